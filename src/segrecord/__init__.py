@@ -1,0 +1,29 @@
+"""Fast, correct segmentation data for MindSpore."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from segrecord.errors import Error
+
+__all__ = ["Error", "convert", "create_dataset", "load_config", "open"]
+
+# Loaded on first use, so that importing the package costs nothing.
+_HOMES = {
+    "convert": ("segrecord.conversion.run", "convert"),
+    "create_dataset": ("segrecord.pipeline.dataset", "create_dataset"),
+    "load_config": ("segrecord.pipeline.recipe", "load_config"),
+    "open": ("segrecord.store.opening", "open_records"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'segrecord' has no attribute {name!r}")
+    module, attribute = _HOMES[name]
+    return getattr(importlib.import_module(module), attribute)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

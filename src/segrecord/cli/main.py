@@ -1,0 +1,100 @@
+"""The `segrecord` command: finds the subcommand, and turns errors into messages and exit statuses."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import importlib.util
+import io
+import logging
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import metadata
+
+from segrecord.errors import Error, RunError
+from segrecord.pipeline.failures import unwrap
+
+_COMMANDS = {
+    "convert": "convert",
+    "info": "info",
+    "verify": "verify",
+    "preview": "preview",
+    "export": "export",
+    "train": "train",
+    "eval": "evaluate",
+    "bench": "bench",
+    "demo": "demo",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        args = _parser().parse_args(argv)
+        with _warnings_on_stderr():
+            args.run(args)
+    except KeyboardInterrupt:
+        print("\nsegrecord: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except Exception as raised:
+        error = _expected(raised)
+        if error is None:
+            raise
+        print(f"segrecord: error: {error}", file=sys.stderr)
+        return error.exit_status
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="segrecord", description="Fast, correct segmentation data for MindSpore."
+    )
+    parser.add_argument("--version", action="version", version=f"segrecord {metadata.version('segrecord')}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, module_name in _COMMANDS.items():
+        if importlib.util.find_spec(f"segrecord.cli.{module_name}") is None:
+            continue
+        module = importlib.import_module(f"segrecord.cli.{module_name}")
+        summary = (module.__doc__ or "").splitlines()[0]
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def _expected(raised: Exception) -> Error | None:
+    """The message for an exception that is not a bug of ours."""
+    if isinstance(raised, Error):
+        return raised
+    if isinstance(raised, OSError) and raised.strerror:
+        where = f"{raised.filename}: " if raised.filename else ""
+        return RunError(f"{where}{raised.strerror}. Check the path, its permissions and the free space.")
+    if isinstance(raised, ImportError) and any(
+        name in str(raised) for name in ("libGL", "libglib", "libgthread")
+    ):
+        return RunError(
+            f"OpenCV cannot load a desktop library ({raised}). On a server, run: "
+            'pip install --force-reinstall --no-deps "opencv-python-headless<4.12"'
+        )
+    return unwrap(raised)
+
+
+@contextmanager
+def _warnings_on_stderr() -> Iterator[None]:
+    logger = logging.getLogger("segrecord")
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(logging.Formatter("segrecord: warning: %(message)s"))
+    handler.setLevel(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)

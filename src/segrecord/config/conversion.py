@@ -1,0 +1,25 @@
+"""The options of a conversion that decide what its records hold: the `convert:` section."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, Optional
+
+from segrecord.config.typed import at_least
+from segrecord.record import Task
+
+
+@dataclass(frozen=True)
+class ConvertOptions:
+    format: str = "auto"
+    task: Optional[Task] = None
+    classes: Optional[tuple[str, ...]] = None  # instances: keep only these, numbered in this order
+    clear_crowd: bool = False  # instances: treat crowds as ordinary objects
+    exif: Literal["upright", "stored"] = "upright"  # where the labelled size fits both
+    keep_bytes: bool = False  # store PNG and other lossless files as they are
+    shard_rows: Optional[int] = None
+
+    def __post_init__(self) -> None:
+        at_least(self, 1, "shard_rows")
+        if self.classes is not None and (not self.classes or len(set(self.classes)) < len(self.classes)):
+            raise ValueError("classes must list at least one name, and each name once")

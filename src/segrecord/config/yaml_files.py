@@ -1,0 +1,176 @@
+"""Reading and writing config files: `base:`, overrides, and errors that name the line."""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError, events
+
+from segrecord.config.experiment import Config
+from segrecord.config.typed import BadOption, Key, build, to_plain
+from segrecord.errors import ConfigError
+from segrecord.files import decode_text
+from segrecord.limits import MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH, MAX_CONFIG_VALUES
+
+Places = dict[Key, str]  # where each key was last set
+
+
+def read_config(
+    path: str | os.PathLike[str],
+    overrides: Iterable[str] = (),
+    check: Callable[[Config], object] = lambda config: None,
+) -> Config:
+    """The config in a file, after `key=value` overrides. `check` may raise `BadOption`."""
+    places: Places = {}
+    data = _read_with_bases(Path(path), places, ())
+    for override in [overrides] if isinstance(overrides, str) else overrides:
+        _override(data, override, places)
+    try:
+        config = dataclasses.replace(build(Config, data), path=str(path))
+        check(config)
+    except BadOption as error:
+        raise ConfigError(f"{_place_of(error, places) or path}: {error}") from None
+    return config
+
+
+def dump_config(config: Config) -> str:
+    """YAML with every key spelled out, which reads back as the same config."""
+    text = io.StringIO()
+    yaml = YAML(typ="safe", pure=True)
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.dump(to_plain(config), text)
+    return text.getvalue()
+
+
+def _place_of(error: BadOption, places: Places) -> str | None:
+    # A section's own check starts its message with the name of the key at fault.
+    key: Key = (*error.key, str(error).split(": ")[bool(error.key)].split(" ")[0])
+    while key and key not in places:
+        key = key[:-1]
+    return places.get(key)
+
+
+def _read_with_bases(path: Path, places: Places, heirs: tuple[Path, ...]) -> dict[str, Any]:
+    if path.resolve() in heirs:
+        raise ConfigError(f"{path} inherits from itself through `base:`. Remove one of the links.")
+    own_places: Places = {}
+    data = _parse(_read_text(path, heirs), str(path), own_places)
+    if not isinstance(data, dict):
+        raise ConfigError(f"{path}: line 1: expected lines of `key: value`. See docs/config.md for the keys.")
+    base = data.pop("base", None)
+    if base is not None:
+        if not isinstance(base, str):
+            raise ConfigError(f"{own_places['base',]}: base must be the name of one file, not {base!r}.")
+        data = _merge(_read_with_bases(path.parent / base, places, (*heirs, path.resolve())), data)
+    places.update(own_places)
+    return data
+
+
+def _read_text(path: Path, heirs: tuple[Path, ...]) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_CONFIG_BYTES + 1)
+        if len(data) > MAX_CONFIG_BYTES:
+            raise ConfigError(f"{path} is over the limit of {MAX_CONFIG_BYTES:,} bytes. Is it a config?")
+        return decode_text(data)
+    except OSError as error:
+        role = f", the base of {heirs[-1]}" if heirs else ""
+        raise ConfigError(f"cannot read config {path}{role}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}: line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
+
+
+def _parse(text: str, name: str, places: Places) -> Any:
+    try:
+        depth = 0
+        for event in YAML().parse(text):  # The parser is lazy and needs no stack; the loader is neither.
+            depth += isinstance(event, events.CollectionStartEvent)
+            depth -= isinstance(event, events.CollectionEndEvent)
+            if depth > MAX_CONFIG_DEPTH:
+                raise ConfigError(f"{name}: line {event.start_mark.line + 1}: {_TOO_BIG}")
+        document = YAML().load(text)
+    except YAMLError as error:
+        raise ConfigError(f"{name}: {_explain(error, text)}") from None
+    except (ValueError, TypeError, KeyError, AssertionError, RecursionError) as error:
+        raise ConfigError(f"{name}: a value cannot be read ({error}). Put it in quotes.") from None
+    return _plain(document, (), name, places, iter(range(MAX_CONFIG_VALUES)))
+
+
+_TOO_BIG = f"over the limit of {MAX_CONFIG_DEPTH} nested levels or {MAX_CONFIG_VALUES:,} values. Simplify it."
+
+
+def _explain(error: YAMLError, text: str) -> str:
+    mark = getattr(error, "problem_mark", None)
+    line = mark.line if mark else text.count("\n", 0, getattr(error, "position", 0))
+    problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+    if "\t" in "".join(text.split("\n")[line : line + 1]):
+        return f"line {line + 1}: YAML does not allow a tab here. Use spaces."
+    if "duplicate key" in problem:
+        return f"line {line + 1}: {problem.split(' with value')[0]}. Remove the repeated key."
+    return f"line {line + 1}: {problem}. Correct the YAML there."
+
+
+def _plain(node: Any, key: Key, name: str, places: Places, budget: Any) -> Any:
+    """Built-in types in place of the loader's, noting each key's line."""
+    if next(budget, None) is None or len(key) > MAX_CONFIG_DEPTH:
+        raise ConfigError(f"{name}: {_TOO_BIG}")
+    if isinstance(node, (dict, list)):
+        lines = getattr(getattr(node, "lc", None), "data", None) or {}
+        children = {}
+        for index, child in node.items() if isinstance(node, dict) else enumerate(node):
+            part = str(index) if isinstance(node, dict) else index
+            if index in lines:
+                places[(*key, part)] = f"{name}: line {lines[index][0] + 1}"
+            children[part] = _plain(child, (*key, part), name, places, budget)
+        return children if isinstance(node, dict) else list(children.values())
+    if node is None:
+        return None
+    if type(node).__name__ == "ScalarBoolean":
+        return bool(node)
+    return next((kind(node) for kind in (bool, int, float) if isinstance(node, kind)), str(node))
+
+
+def _merge(base: Any, changes: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(changes, dict)):
+        return changes
+    return {**base, **{name: _merge(base.get(name), value) for name, value in changes.items()}}
+
+
+def _override(data: dict[str, Any], override: str, places: Places) -> None:
+    dotted, equals, text = override.partition("=")
+    where = f"--set {override}"
+    if not equals or not dotted:
+        raise ConfigError(f"{where}: expected key=value, as in batch_size=4 or output.masks=roi.")
+    key: Key = ()
+    node: Any = data
+    *parents, last = dotted.strip().split(".")
+    for name in parents:
+        part = _child(node, name, key, where)
+        if isinstance(node, dict) and node.get(part) is None:
+            node[part] = {}
+        node, key = node[part], (*key, part)
+    part = _child(node, last, key, where)
+    key = (*key, part)
+    # A path is text, whatever characters it holds.
+    value = text if key == ("records",) else _parse(text, where, {})
+    node[part] = _merge(node.get(part), value) if isinstance(node, dict) else value
+    for stale in [each for each in places if each[: len(key)] == key]:
+        del places[stale]
+    places[key] = where
+    for length in range(1, len(key)):
+        places.setdefault(key[:length], where)
+
+
+def _child(node: Any, name: str, key: Key, where: str) -> str | int:
+    if isinstance(node, dict):
+        return name
+    if isinstance(node, list) and name.isdecimal() and int(name) < len(node):
+        return int(name)
+    holds = f"a list of {len(node)}, numbered from 0" if isinstance(node, list) else "a single value"
+    raise ConfigError(f"{where}: {'.'.join(map(str, key))} is {holds}, and has no '{name}'.")

@@ -1,0 +1,1 @@
+"""Records to training batches: order, steps, plan, render, and the MindSpore dataset."""

@@ -1,0 +1,110 @@
+"""The one vocabulary for what can be wrong with a dataset, shared by every source."""
+
+from __future__ import annotations
+
+import enum
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+class Kind(enum.Enum):
+    """A kind of problem: its name in `problems.jsonl`, its severity, and its remedy or what was done."""
+
+    def __init__(self, label: str, severity: str, remedy: str) -> None:
+        self.label, self.severity, self.remedy = label, severity, remedy
+
+    MISSING_FILE = "missing-file", "error", "Restore the file, or say where the images are with --images."
+    AMBIGUOUS_FILE = "ambiguous-file", "error", "Remove or rename the extra files, or pass --images."
+    BAD_IMAGE = "bad-image", "error", "Replace the file with a whole copy."
+    WRONG_SIZE = "wrong-size", "error", "Use the picture that was labelled, or export the labels again."
+    BAD_ENTRY = "bad-entry", "error", "Correct or remove this entry."
+    DUPLICATE_ID = "duplicate-id", "error", "Give each one an id of its own."
+    UNKNOWN_IMAGE = "unknown-image", "error", "Add the image to the list of images, or remove the entry."
+    UNKNOWN_CLASS = "unknown-class", "error", "Declare the class, or correct the label."
+    BAD_POLYGON = "bad-polygon", "error", "Redraw or remove the object."
+    BAD_RLE = "bad-rle", "error", "Export the mask again at the image's size."
+    BAD_BOX = "bad-box", "error", "Correct the box, or remove it so that it is derived from the mask."
+    MISSING_LABEL = "missing-label", "error", "Restore the label file, or remove the image."
+    BAD_LABEL = "bad-label", "error", "Export the label file again."
+    OVER_LIMIT = "over-limit", "error", "Cut the picture into tiles, or simplify its labels."
+
+    SHORT_POLYGON = "short-polygon", "repair", "The part was dropped."
+    EMPTY_OBJECT = "empty-object", "repair", "The object was dropped."
+    CLIPPED = "clipped", "repair", "The object was clipped to the image."
+    BOX_AS_MASK = "box-as-mask", "repair", "The box is used as the mask."
+    UNPAIRED_LABEL = "unpaired-label", "repair", "The label file was left out."
+    EXIF_GUESS = "exif-guess", "repair", "If labels do not sit on the picture, change --exif upright|stored."
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One thing wrong with one item: a line of `problems.jsonl`."""
+
+    kind: str
+    severity: str  # "repair", or "error": fatal unless `on_error` is "skip", which leaves the item out
+    file: str
+    item: str
+    cause: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.item}: {self.cause}. {self.remedy}"
+
+
+class BadItem(Exception):
+    """Raised where one image or object cannot be used; `Report.item` turns it into a `Problem`."""
+
+    def __init__(self, kind: Kind, cause: str, file: Path | str = "", remedy: str = "") -> None:
+        super().__init__(cause)
+        self.kind, self.cause, self.file, self.remedy = kind, cause, file, remedy
+
+
+@dataclass
+class Report:
+    """Collects problems, and knows which file and item are being read."""
+
+    problems: list[Problem] = field(default_factory=list)
+    _file: str = ""
+    _item: str = ""
+
+    @contextmanager
+    def item(self, file: Path | str, name: str) -> Iterator[None]:
+        """A block about one item. A `BadItem` inside it is noted and ends the block, not the run."""
+        outer = self._file, self._item
+        self._file = str(file) or self._file
+        self._item = f"{self._item}, {name}" if self._item else name
+        try:
+            yield
+        except BadItem as bad:
+            self.add(bad.kind, bad.cause, bad.file, bad.remedy)
+        finally:
+            self._file, self._item = outer
+
+    def add(self, kind: Kind, cause: str, file: Path | str = "", remedy: str = "") -> None:
+        """Note a problem with the current item."""
+        where = str(file) or self._file
+        self.problems.append(
+            Problem(kind.label, kind.severity, where, self._item, cause, remedy or kind.remedy)
+        )
+
+
+def errors_in(problems: Iterable[Problem]) -> list[Problem]:
+    """The problems that were not repaired."""
+    return [problem for problem in problems if problem.severity == "error"]
+
+
+def describe(problems: Iterable[Problem], examples: int) -> str:
+    """Problems grouped by kind, errors first, with counts and the first few of each."""
+    groups: dict[tuple[str, str], list[Problem]] = defaultdict(list)
+    for problem in problems:
+        groups[problem.severity, problem.kind].append(problem)
+    lines = []
+    for (severity, kind), group in sorted(groups.items()):
+        lines.append(f"{kind} ({severity}): {len(group):,}")
+        lines += [f"  {problem}" for problem in group[:examples]]
+        if len(group) > examples:
+            lines.append(f"  ... and {len(group) - examples:,} more")
+    return "\n".join(lines)

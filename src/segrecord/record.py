@@ -1,0 +1,84 @@
+"""The one in-memory form that conversion yields and every reader returns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+Task = Literal["instance", "semantic", "panoptic", "video"]
+BACKGROUND = "background"
+
+
+class Encoded(NamedTuple):
+    """A picture or a label map, and the name of the codec that reads it."""
+
+    codec: str
+    data: bytes | memoryview
+
+
+@dataclass(frozen=True)
+class Objects:
+    """The objects of one picture."""
+
+    boxes: np.ndarray  # float64 [N, 4]: x, y, width, height
+    labels: np.ndarray  # int32 [N]
+    crowd: np.ndarray  # bool [N]
+    areas: np.ndarray  # float64 [N]
+    edges: np.ndarray  # int32: every mask's edges (see `runs`), end to end
+    starts: np.ndarray  # int64 [N + 1]: where each mask's edges begin
+
+    @classmethod
+    def of(
+        cls,
+        boxes: Sequence[Sequence[float]] | np.ndarray = (),
+        labels: Sequence[int] | np.ndarray = (),
+        crowd: Sequence[bool] | np.ndarray = (),
+        areas: Sequence[float] | np.ndarray = (),
+        masks: Sequence[np.ndarray] = (),
+    ) -> Objects:
+        """From one entry per object; `masks` holds each one's edges."""
+        return cls(
+            np.array(boxes, np.float64).reshape(-1, 4),
+            np.array(labels, np.int32),
+            np.array(crowd, bool),
+            np.array(areas, np.float64),
+            np.concatenate([np.empty(0, np.int32), *masks], dtype=np.int32),
+            np.cumsum([0, *map(len, masks)], dtype=np.int64),
+        )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def mask(self, index: int) -> np.ndarray:
+        """One object's edges."""
+        return self.edges[self.starts[index] : self.starts[index + 1]]
+
+    def corners(self) -> np.ndarray:
+        """float64 [N, 4]: x0, y0, x1, y1."""
+        corners = self.boxes.copy()
+        corners[:, 2:] += corners[:, :2]
+        return corners
+
+
+NO_OBJECTS = Objects.of()
+
+
+@dataclass(frozen=True)
+class Record:
+    """One picture with its labels: one row of a shard."""
+
+    key: str
+    height: int  # after `orientation` is applied, like every coordinate
+    width: int
+    image: Encoded
+    key_is_number: bool = False
+    file_name: str = ""
+    orientation: int = 1  # the EXIF code that turns the stored pixels into the labelled picture
+    video: str = ""
+    frame: int = 0  # place in the video, from 0
+    labelled: bool = True
+    label_map: Encoded | None = None
+    objects: Objects = field(default=NO_OBJECTS)

@@ -1,0 +1,126 @@
+"""What a source gives the conversion.
+
+A source is a module with `TASKS` (the first is its default), `LOOKS_FOR` (its layouts, in words),
+`detect(path) -> bool` and `find_splits(request) -> list[Split]`. It only finds and parses files.
+Every check that formats have in common is made once, in `conversion`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from segrecord.config.conversion import ConvertOptions
+from segrecord.problems import Report
+from segrecord.record import Task
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for."""
+
+    path: Path  # absolute: the folder or annotation file that `detect` accepted
+    task: Task
+    images: Path | None
+    options: ConvertOptions
+
+
+@dataclass(frozen=True)
+class Category:
+    name: str
+    source_id: int | str | None = None
+    thing: bool = True
+    used: bool = True  # false where the source knows that no object has it
+
+
+@dataclass(frozen=True)
+class Draft:
+    """One object as its source gives it. What is None is derived from the rest."""
+
+    name: str  # for messages: "annotation 17"
+    label: int  # index into `Listing.categories`
+    edges: np.ndarray | None  # see `runs`
+    box: tuple[float, float, float, float] | None = None  # x, y, width, height
+    crowd: bool = False
+    area: float | None = None
+    overhangs: bool = False  # its outline left the image
+
+
+@dataclass(frozen=True)
+class Labels:
+    """One picture's labels.
+
+    In `label_map`, a class is an index into `Listing.categories`, or `Listing.ignore`. Panoptic maps
+    hold class × divisor + instance, and video maps hold object ids.
+    """
+
+    objects: Sequence[Draft] = ()
+    label_map: np.ndarray | None = None
+
+
+class LabelReader(Protocol):
+    """Reads one picture's labels in a worker, so it is small and can be pickled.
+
+    Its pickle and the state of its `files` tell a resumed run whether the labels have changed.
+    """
+
+    @property
+    def files(self) -> Sequence[Path]:
+        """The files that `read` opens, the main one first."""
+
+    @property
+    def stored_bytes(self) -> int:
+        """About how many bytes the labels add to a row, beyond the size of `files`."""
+
+    def read(self, height: int, width: int, report: Report) -> Labels:
+        """The labels of a picture of this size. Raises `BadItem` if the picture cannot be used."""
+
+
+class Embedded(Protocol):
+    """A picture that is not a file of its own."""
+
+    @property
+    def container(self) -> Path: ...
+
+    @property
+    def stored_bytes(self) -> int: ...
+
+    def read_bytes(self) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class Item:
+    """One picture, listed but not yet read."""
+
+    key: str
+    image: Path | Embedded
+    file_name: str
+    labels: LabelReader | None  # None: the picture is not labelled
+    size: tuple[int, int] | None = None  # height and width, where the annotations state them
+    key_is_number: bool = False
+    video: str = ""  # a video's frames are listed together, in order
+    frame: int = 0
+
+
+@dataclass(frozen=True)
+class Listing:
+    """All of one split. For instances, `categories` leaves out the background."""
+
+    categories: Sequence[Category]
+    items: Sequence[Item]
+    ignore: int = 255
+    divisor: int | None = None
+    warnings: Sequence[str] = field(default=())
+
+
+@dataclass(frozen=True)
+class Split:
+    """A split that was found. It is read only if it is wanted."""
+
+    name: str  # as the source spells it: "train2017", or "" for a lone unnamed set
+    origin: Path  # its annotation file or folder, for messages
+    read: Callable[[Report], Listing]
