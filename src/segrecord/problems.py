@@ -83,6 +83,18 @@ class Report:
         finally:
             self._file, self._item = outer
 
+    @contextmanager
+    def file(self, file: Path) -> Iterator[None]:
+        """A block that reads another of the current item's files. A `BadItem` passes through."""
+        outer, self._file = self._file, str(file)
+        try:
+            yield
+        except BadItem as bad:
+            bad.file = bad.file or file
+            raise
+        finally:
+            self._file = outer
+
     def add(self, kind: Kind, cause: str, file: Path | str = "", remedy: str = "") -> None:
         """Note a problem with the current item."""
         where = str(file) or self._file

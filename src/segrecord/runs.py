@@ -43,6 +43,16 @@ def bounds(edges: np.ndarray, width: int) -> tuple[int, int, int, int]:
     return int(first_x.min()), int(first_y[0]), int(last_x.max()) + 1, int(last_y[-1]) + 1
 
 
+def union(*masks: np.ndarray) -> np.ndarray:
+    """The edges of the pixels that any of the masks covers."""
+    if len(masks) == 1:
+        return masks[0]
+    edges = np.concatenate([np.empty(0, np.int32), *masks])
+    starts, ends = np.sort(edges[0::2]), np.sort(edges[1::2])
+    gaps = starts[1:] > ends[:-1]
+    return np.sort(np.concatenate((starts[:1], starts[1:][gaps], ends[:-1][gaps], ends[-1:])))
+
+
 def transpose(edges: np.ndarray, height: int, width: int) -> np.ndarray:
     """The edges of the transposed mask, at a cost in proportion to its outline and not its area.
 

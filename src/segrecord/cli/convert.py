@@ -1,0 +1,87 @@
+"""Convert a dataset to MindRecord shards."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from segrecord.errors import DataError
+
+if TYPE_CHECKING:
+    from segrecord.conversion.run import Converted
+
+# Each flag is the keyword of the same name in `segrecord.convert`.
+_FLAGS: dict[str, dict[str, Any]] = {
+    "--format": {
+        "metavar": "NAME",
+        "help": "auto, coco, coco-panoptic, cityscapes, davis, folders or modelzoo",
+    },
+    "--task": {"choices": ["instance", "semantic", "panoptic", "video"], "help": "default: the format's own"},
+    "--workers": {"type": int, "metavar": "N", "help": "processes (default: the cores, up to 16)"},
+    "--on-error": {"choices": ["fail", "skip"], "help": "skip leaves bad items out and lists them"},
+    "--overwrite": {"action": "store_true", "help": "replace finished records"},
+    "--dry-run": {"action": "store_true", "help": "report every problem and write nothing"},
+    "--scheduler": {"metavar": "ADDRESS", "help": "run on this Dask cluster, over shared storage"},
+    "--classes": {
+        "type": lambda text: [name.strip() for name in text.split(",")],
+        "metavar": "A,B,...",
+        "help": "keep only these classes, numbered in this order",
+    },
+    "--clear-crowd": {"action": "store_true", "help": "treat objects flagged as crowds as ordinary ones"},
+    "--exif": {"choices": ["upright", "stored"], "help": "how rotated photos were labelled, where both fit"},
+    "--keep-bytes": {
+        "action": "store_true",
+        "help": "store PNG files as they are, though they decode slower",
+    },
+    "--shard-rows": {"type": int, "metavar": "N", "help": "rows per shard (default: 32 to 128 MB of them)"},
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("src", metavar="SRC", help="the dataset's folder, or an annotation file")
+    parser.add_argument("out", metavar="OUT", help="the folder for the records")
+    parser.add_argument(
+        "--split", action="append", default=[], metavar="NAME", help="only this one (repeatable)"
+    )
+    parser.add_argument("--images", metavar="DIR", help="where the images are, when they cannot be found")
+    parser.add_argument("--config", metavar="FILE", help="take options from this file's `convert:` section")
+    for flag, settings in _FLAGS.items():
+        parser.add_argument(flag, default=None, **settings)
+
+
+def run(args: argparse.Namespace) -> None:
+    from segrecord.conversion.run import convert_splits
+    from segrecord.problems import errors_in
+
+    flags = {name: getattr(args, name) for name in (flag[2:].replace("-", "_") for flag in _FLAGS)}
+    results = convert_splits(args.src, args.out, args.split, args.images, args.config, flags)
+    for result in results:
+        print(_checked(result) if args.dry_run else _converted(result))
+    errors = sum(len(errors_in(result.problems)) for result in results)
+    if args.dry_run and errors and args.on_error != "skip":
+        raise DataError(f"{errors:,} items cannot be converted. Correct them, or pass --on-error skip.")
+
+
+def _checked(result: Converted) -> str:
+    from segrecord.problems import describe
+    from segrecord.store.summary import counts
+
+    found = describe(result.problems, examples=5) or "no problems"
+    return f"{result.manifest.split}: {counts(result.manifest, result.rows)}; nothing written\n{found}"
+
+
+def _converted(result: Converted) -> str:
+    from segrecord.store.summary import counts, megabytes
+
+    manifest = result.manifest
+    lines = [f"{manifest.split}: {counts(manifest, result.rows)}"]
+    if result.already_there:
+        lines.append(f"  already converted in {result.folder}; --overwrite converts it again")
+    else:
+        lines.append(f"  {megabytes(sum(shard.bytes for shard in manifest.shards))} in {result.folder}")
+    for severity, heading in (("repair", "repaired"), ("error", "skipped")):
+        kinds = sorted({problem.kind for problem in result.problems if problem.severity == severity})
+        if kinds:
+            listed = ", ".join(f"{manifest.problems[kind]:,} {kind}" for kind in kinds)
+            lines.append(f"  {heading}: {listed} (see problems.jsonl)")
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Sources to store: checks and problems, shard tasks, resuming."""

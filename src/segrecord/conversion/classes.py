@@ -1,0 +1,117 @@
+"""The one class table that all splits share, and each split's way into it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from segrecord.errors import UsageError, suggest
+from segrecord.problems import BadItem, Kind
+from segrecord.record import BACKGROUND, Task
+from segrecord.sources.base import Category, Listing
+
+LEFT_OUT = -1  # The user chose other classes.
+UNKNOWN = -2  # An earlier conversion fixed the table without this class.
+
+
+@dataclass(frozen=True)
+class Relabelling:
+    """From a split's categories to labels."""
+
+    names: tuple[str, ...]
+    labels: tuple[int, ...]
+    ignore: int
+    divisor: int | None
+
+    def of_pixel(self, value: int) -> int:
+        """The label for a class in a label map. Raises `BadItem`."""
+        if value == self.ignore:
+            return value
+        if not 0 <= value < len(self.labels):
+            table = f"0 to {len(self.labels) - 1}, and {self.ignore} for ignore"
+            raise BadItem(Kind.UNKNOWN_CLASS, f"the label {value} is outside the class table ({table})")
+        if self.labels[value] == UNKNOWN:
+            raise self.unknown(value)
+        return self.ignore if self.labels[value] == LEFT_OUT else self.labels[value]
+
+    def unknown(self, category: int) -> BadItem:
+        return BadItem(
+            Kind.UNKNOWN_CLASS,
+            f"its class '{self.names[category]}' is not in the table of the splits converted before",
+            remedy="Convert all splits together, with --overwrite.",
+        )
+
+
+@dataclass(frozen=True)
+class SplitClasses:
+    """What a split's manifest says of its classes."""
+
+    names: list[str]
+    source_ids: list[int | str | None]
+    things: list[bool]
+    relabelling: Relabelling
+    warnings: list[str]
+
+
+def class_table(
+    task: Task, listings: Sequence[Listing], chosen: Sequence[str] | None, existing: Sequence[str] | None
+) -> list[str]:
+    """The `chosen` names, or those of `existing` splits, or else all in the order of the source's ids."""
+    lead = [BACKGROUND] if task == "instance" else []
+    found = list(dict.fromkeys(name for listing in listings for name in _by_name(listing, task)))
+    if chosen is None:
+        return [*lead, *found] if existing is None else list(existing)
+    names = list(chosen[1:] if lead and chosen[0] == BACKGROUND else chosen)
+    if existing is not None and [*lead, *names] != list(existing):
+        raise UsageError(
+            "the chosen classes are not those of the splits converted before, and all splits share one "
+            "table. Convert all splits together with --overwrite, or into a new folder."
+        )
+    if not set(names) & set(found):
+        raise UsageError(
+            f"the source has no class '{names[0] if names else ''}'. {suggest(names[:1], found)}"
+        )
+    return [*lead, *names]
+
+
+def match(task: Task, listing: Listing, table: list[str], chosen: bool) -> SplitClasses:
+    """Match a split's categories to the table by name."""
+    first = int(task == "instance")
+    label_of = {name: label for label, name in enumerate(table) if label >= first}
+    own = _by_name(listing, task)
+    missing = LEFT_OUT if chosen else UNKNOWN
+    names = tuple(category.name for category in listing.categories)
+    relabelling = Relabelling(
+        names, tuple(label_of.get(name, missing) for name in names), listing.ignore, listing.divisor
+    )
+    categories = [own.get(name) if label >= first else None for label, name in enumerate(table)]
+    warnings = [
+        f"the source has no class '{name}'. {suggest(name, own)}"
+        for name in table[first:]
+        if chosen and name not in own
+    ]
+    warnings += [
+        f"the categories {own[each.name].source_id} and {each.source_id} are both named '{each.name}', and "
+        "became one class. Rename one to keep them apart."
+        for each in listing.categories
+        if each.used and each is not own[each.name]
+    ]
+    return SplitClasses(
+        table,
+        [each.source_id if each else None for each in categories],
+        [each.thing if each else bool(first and label) for label, each in enumerate(categories)],
+        relabelling,
+        warnings,
+    )
+
+
+def _by_name(listing: Listing, task: Task) -> dict[str, Category]:
+    """One category for each name. An unused one gives way to a used namesake, or to the background."""
+    taken = {each.name for each in listing.categories if each.used}
+    if task == "instance":
+        taken.add(BACKGROUND)
+    table: dict[str, Category] = {}
+    for each in listing.categories:
+        if each.used or each.name not in taken:
+            table.setdefault(each.name, each)
+    return table

@@ -1,0 +1,64 @@
+"""Finding a dataset's splits, naming them, and listing those that are wanted."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from segrecord import sources
+from segrecord.config.conversion import ConvertOptions
+from segrecord.conversion.jobs import SplitSource
+from segrecord.errors import DataError, UsageError, suggest
+from segrecord.problems import Report
+from segrecord.sources.base import Request, Split
+
+_KNOWN = re.compile(r"(?:(train)(?:ing)?|(val)(?:id|idation)?|(test)(?:ing)?)[-_]?(?:\d{4})?", re.I)
+
+
+def standard_name(name: str) -> str:
+    """`train`, `val` or `test` for their usual spellings; otherwise the name, fit to be a folder's."""
+    known = _KNOWN.fullmatch(name or "train")
+    if known:
+        return known[known.lastindex or 0].lower()
+    return re.sub(r"[/\\]|^\.", "_", name)
+
+
+def list_splits(
+    path: Path, images: Path | None, wanted: Sequence[str], options: ConvertOptions
+) -> list[SplitSource]:
+    """The wanted splits, or all, with `train` first because it leads the class table."""
+    if images is not None and not images.is_dir():
+        raise UsageError(f"--images {images} is not a folder. Give the folder that holds the images.")
+    format, module, root = sources.choose(path, options.format, options.task)
+    task = options.task or module.TASKS[0]
+    by_name: dict[str, Split] = {}
+    for split in _select(module.find_splits(Request(root, task, images, options)), wanted, root):
+        name = standard_name(split.name)
+        if by_name.setdefault(name, split) is not split:
+            raise DataError(
+                f"{by_name[name].origin} and {split.origin} would both become the split '{name}'. Choose one "
+                f"with --split {split.name or name}, or give one annotation file as SRC."
+            )
+    listed = []
+    for name in sorted(by_name, key=lambda name: (name != "train", name != "val", name)):
+        report = Report()
+        listing = by_name[name].read(report)
+        listed.append(SplitSource(name, by_name[name].origin, format, task, listing, report.problems))
+    return listed
+
+
+def _select(found: Sequence[Split], wanted: Sequence[str], root: Path) -> list[Split]:
+    if not found:
+        raise DataError(f"{root} holds no split with images. Check that the download is complete.")
+    chosen: list[Split] = []
+    for name in wanted:
+        exact = [split for split in found if split.name == name]
+        matches = exact or [split for split in found if standard_name(split.name) == standard_name(name)]
+        if not matches and len(found) == len(wanted) == 1 and not found[0].name:
+            matches = [Split(name, found[0].origin, found[0].read)]  # A lone unnamed set takes any name.
+        if not matches:
+            names = [standard_name(split.name) for split in found]
+            raise UsageError(f"{root} has no split '{name}', only {', '.join(names)}. {suggest(name, names)}")
+        chosen += [split for split in matches if split not in chosen]
+    return chosen if wanted else list(found)

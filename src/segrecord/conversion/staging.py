@@ -1,0 +1,173 @@
+"""Where a split's shards wait until all are done, and how they then take their place.
+
+Finished shards and a note on each lie in a hidden folder beside the manifest to come. They are moved
+out under names that no file has, and then the manifest is replaced in one step. So old records stay whole
+until the new ones are, and a run that is killed at any moment can go on.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from segrecord.conversion.tasks import Outcome, ShardTask
+from segrecord.errors import DataError
+from segrecord.files import atomic_write, sync
+from segrecord.problems import Problem
+from segrecord.store import layout, manifest
+from segrecord.store.manifest import Manifest
+from segrecord.store.opening import STAGING
+from segrecord.store.records import problems_path
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a split's files go."""
+
+    folder: Path
+    prefix: str = ""  # starts the manifest's name, for sets that share a folder
+    names: Sequence[str] | None = None  # fixed shard names; the first is published last of all
+
+    @property
+    def manifest_path(self) -> Path:
+        return self.folder / f"{self.prefix}{manifest.NAME}"
+
+    @property
+    def staging(self) -> Path:
+        return self.folder / f"{STAGING}{'-' if self.prefix else ''}{self.prefix.rstrip('.')}"
+
+    def finished(self) -> bool:
+        marks = _with_index(self.folder / self.names[0]) if self.names else []
+        return all(file.exists() for file in [self.manifest_path, *marks])
+
+
+class State(msgspec.Struct):
+    """The choices of the run that began the work, which a later one keeps to."""
+
+    stem: str
+    shard_rows: int
+    page_size: int
+    replaces: list[str]  # the shards of the records that --overwrite is replacing
+
+
+class Staging:
+    def __init__(self, place: Placement) -> None:
+        self.place = place
+        self._state_path = place.staging / "state.json"
+
+    def resume(self) -> State | None:
+        """The state of an unfinished run, if there is one."""
+        try:
+            return msgspec.json.decode(self._state_path.read_bytes(), type=State)
+        except (OSError, msgspec.DecodeError):
+            return None
+
+    def begin(self, shard_rows: int, page_size: int) -> State:
+        """Start, or go on with these choices."""
+        state = self.resume() or State(self._free_stem(), shard_rows, page_size, self._published_shards())
+        state.shard_rows, state.page_size = shard_rows, page_size
+        self.place.staging.mkdir(parents=True, exist_ok=True)
+        for abandoned in self.place.staging.glob("work-*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        with atomic_write(self._state_path) as file:
+            file.write(msgspec.json.encode(state))
+        return state
+
+    def target(self, state: State, number: int) -> Path:
+        names = self.place.names
+        return self.place.staging / (names[number] if names else f"{state.stem}{number:05d}.mindrecord")
+
+    def done(self, task: ShardTask) -> Outcome | None:
+        """The outcome of this very task from an earlier run, if its shard is still whole."""
+        try:
+            outcome = msgspec.json.decode(self._note(task).read_bytes(), type=Outcome)
+            if outcome.shard is None or (outcome.digest, outcome.page_size) != (task.digest, task.page_size):
+                return None
+            staged = self.place.staging / outcome.shard.name
+            for file in _with_index(staged):  # A run killed while publishing has moved some out.
+                if not file.exists():
+                    (self.place.folder / file.name).rename(file)
+            whole = (staged.stat().st_size, layout.digest(staged)) == (
+                outcome.shard.bytes,
+                outcome.shard.digest,
+            )
+        except (OSError, msgspec.DecodeError):
+            return None
+        return outcome if whole else None
+
+    def keep(self, task: ShardTask, outcome: Outcome) -> None:
+        """Take a shard from its worker."""
+        self._note(task).unlink(missing_ok=True)
+        for file in Path(outcome.folder).iterdir():
+            file.replace(self.place.staging / file.name)
+        os.rmdir(outcome.folder)
+        with atomic_write(self._note(task)) as note:
+            note.write(msgspec.json.encode(outcome))
+
+    def list_problems(self, problems: Sequence[Problem]) -> Path:
+        path = self.place.staging / "problems.jsonl"
+        with atomic_write(path) as file:
+            file.write(msgspec.json.Encoder().encode_lines(problems))
+        return path
+
+    def publish(self, description: Manifest, problems: Sequence[Problem]) -> None:
+        place = self.place
+        names = [shard.name for shard in description.shards]
+        last = names[:1] if place.names else []
+        listed = self.list_problems(problems)
+        self._move_out([name for name in names if name not in last])
+        listed.replace(problems_path(place.manifest_path))
+        sync(place.folder)
+        manifest.write(description, place.manifest_path)
+        self._move_out(last)
+        sync(place.folder)
+        self.tidy()
+
+    def tidy(self) -> None:
+        """If the staged records were published, remove the staging folder and the shards they replace."""
+        state = self.resume()
+        current = self._published_shards() if self.place.finished() else []
+        if state is None or not (current and (self.place.names or self._is_staged(current[0], state))):
+            return
+        moved_out = [file.name.removesuffix(".db") for file in self.place.folder.glob(f"{state.stem}[0-9]*")]
+        noted = {note.name.removesuffix(".json") for note in self.place.staging.iterdir()}
+        for name in {*state.replaces, *noted.intersection(moved_out)}.difference(current):
+            for file in _with_index(self.place.folder / Path(name).name):
+                file.unlink(missing_ok=True)
+        self._state_path.unlink()
+        shutil.rmtree(self.place.staging, ignore_errors=True)
+
+    def _is_staged(self, name: str, state: State) -> bool:
+        return name.removeprefix(state.stem)[:1].isdigit() and name not in state.replaces
+
+    def _move_out(self, names: Sequence[str]) -> None:
+        for name in names:
+            for file in _with_index(self.place.staging / name):
+                file.replace(self.place.folder / file.name)
+
+    def _note(self, task: ShardTask) -> Path:
+        return self.place.staging / f"{task.target.name if task.target else task.number}.json"
+
+    def _free_stem(self) -> str:
+        taken = [
+            *(os.listdir(self.place.folder) if self.place.folder.is_dir() else []),
+            *self._published_shards(),
+        ]
+        stems = ("shard-" if n == 1 else f"shard{n}-" for n in itertools.count(1))
+        return next(stem for stem in stems if not any(name.startswith(stem) for name in taken))
+
+    def _published_shards(self) -> list[str]:
+        try:
+            return [shard.name for shard in manifest.read(self.place.manifest_path).shards]
+        except DataError:
+            return []
+
+
+def _with_index(shard: Path) -> list[Path]:
+    return [shard, layout.index_path(shard)]

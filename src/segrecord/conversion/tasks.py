@@ -1,0 +1,147 @@
+"""The work on one shard: the unit that is run in a worker, here or on a cluster, and that is resumed."""
+
+from __future__ import annotations
+
+import math
+import shutil
+import uuid
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Optional
+
+import msgspec
+import numpy as np
+
+from segrecord.config.conversion import ConvertOptions
+from segrecord.conversion import images, labels
+from segrecord.conversion.classes import LEFT_OUT, Relabelling
+from segrecord.limits import MAX_ROW_BYTES
+from segrecord.problems import BadItem, Kind, Problem, Report
+from segrecord.record import NO_OBJECTS, Record, Task
+from segrecord.sources.base import Item, Labels
+from segrecord.store import codecs, schema
+from segrecord.store.manifest import Shard, Statistics
+from segrecord.store.writer import PageTooSmall, ShardWriter
+
+
+@dataclass(frozen=True)
+class ShardTask:
+    number: int
+    items: Sequence[Item]
+    task: Task
+    origin: Path  # the split's annotation file or folder
+    classes: Relabelling
+    options: ConvertOptions
+    digest: str  # of all the above, and of the state of the items' files
+    page_size: int
+    target: Path | None  # The shard is written in a new folder beside this path. None only checks.
+
+
+class Outcome(msgspec.Struct):
+    """What came of a task."""
+
+    digest: str
+    page_size: int
+    shard: Optional[Shard] = None
+    folder: str = ""  # where the worker left the shard
+    rows: int = 0
+    problems: list[Problem] = []
+    statistics: Statistics = msgspec.field(default_factory=Statistics)
+    videos: dict[str, int] = {}
+    other_classes: int = 0  # objects left out because their class was not chosen
+    page_needed: int = 0  # A row did not fit, and there is no shard.
+
+
+def run_task(task: ShardTask) -> Outcome:
+    """Check every item, and write those that can be used."""
+    outcome = Outcome(task.digest, task.page_size)
+    if task.target is None:
+        _fill(task, outcome, None)
+        return outcome
+    # A folder of its own, because a worker that was given up for dead may still be writing.
+    folder = task.target.with_name(f"work-{uuid.uuid4().hex[:12]}")
+    folder.mkdir()
+    try:
+        writer = ShardWriter(folder / task.target.name, task.number, task.page_size, len(task.items))
+        _fill(task, outcome, writer)
+        outcome.shard, outcome.folder = writer.finish(), str(folder)
+    except PageTooSmall as small:
+        outcome.page_needed = small.args[0]
+    finally:
+        if outcome.shard is None:
+            shutil.rmtree(folder, ignore_errors=True)
+    return outcome
+
+
+def _fill(task: ShardTask, outcome: Outcome, writer: ShardWriter | None) -> None:
+    report = Report(outcome.problems)
+    for item in task.items:
+        with report.item(images.file_of(item), f"image {item.key}"):
+            row = _row(item, task, outcome, report)
+            if writer is not None:
+                writer.add(row)
+            outcome.rows += 1
+            if item.video:
+                outcome.videos[item.video] = outcome.videos.get(item.video, 0) + 1
+
+
+def _row(item: Item, task: ShardTask, outcome: Outcome, report: Report) -> dict[str, Any]:
+    picture = images.read_picture(item, task.options, report)
+    size = picture.height, picture.width
+    label_file = item.labels.files[0] if item.labels and item.labels.files else task.origin
+    objects, label_map, pixels = NO_OBJECTS, None, {}
+    with report.file(label_file):
+        read = item.labels.read(*size, report) if item.labels else Labels()
+        if read.objects:
+            objects = labels.check_objects(read.objects, size, task.classes, task.options.clear_crowd, report)
+        if read.label_map is not None:
+            label_map, pixels = labels.check_label_map(read.label_map, size, task.task, task.classes)
+        elif task.task == "video":
+            label_map = np.full(size, task.classes.ignore, np.int32)
+    record = Record(
+        key=item.key,
+        height=picture.height,
+        width=picture.width,
+        image=picture.image,
+        key_is_number=item.key_is_number,
+        file_name=item.file_name,
+        orientation=picture.orientation,
+        video=item.video,
+        frame=item.frame,
+        labelled=item.labels is not None,
+        label_map=None if label_map is None else codecs.encode_label_map(label_map),
+        objects=objects,
+    )
+    statistics = _statistics(record, pixels, task, picture.source_bytes)
+    row = schema.to_row(record, sorted(statistics.class_images))
+    if schema.row_bytes(row) > MAX_ROW_BYTES:
+        cause = f"it takes {schema.row_bytes(row):,} bytes, and the limit for a row is {MAX_ROW_BYTES:,}"
+        raise BadItem(Kind.OVER_LIMIT, cause)
+    outcome.statistics.add(statistics)
+    outcome.other_classes += sum(task.classes.labels[draft.label] == LEFT_OUT for draft in read.objects)
+    return row
+
+
+def _statistics(record: Record, pixels: dict[int, int], task: ShardTask, source_bytes: int) -> Statistics:
+    objects = record.objects
+    examples = objects.labels[~objects.crowd].tolist()
+    present = {*examples, *(label for label in pixels if label != task.classes.ignore)}
+    if task.task == "video":
+        present.discard(0)
+    counted = task.task == "instance" and record.labelled
+    return Statistics(
+        unlabelled=int(not record.labelled),
+        empty=int(record.labelled and not present),
+        objects=len(objects),
+        crowds=len(objects) - len(examples),
+        image_bytes=source_bytes,
+        image_sizes={f"{record.width}x{record.height}": 1},
+        class_images=dict.fromkeys(present, 1),
+        class_objects=Counter(examples),
+        class_pixels=pixels,
+        objects_per_image={len(objects): 1} if counted else {},
+        examples_per_image={len(examples): 1} if counted else {},
+        object_sides=Counter(2 ** int(math.log2(max(area, 1)) / 2) for area in objects.areas.tolist()),
+    )

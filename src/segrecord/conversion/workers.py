@@ -1,0 +1,134 @@
+"""Running shard tasks: in this process, in local workers, or on a Dask cluster."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent import futures
+from contextlib import contextmanager
+from typing import Any
+
+from segrecord import cores
+from segrecord.conversion.tasks import Outcome, ShardTask, run_task
+from segrecord.errors import RunError, UsageError
+
+_MOST_WORKERS = 16  # by default; each holds MindSpore and a shard, about 0.7 GB
+_RESUME = "Run the same command again to resume"
+
+Finished = Generator[tuple[int, Outcome], None, None]
+
+
+def run_tasks(tasks: Sequence[ShardTask], workers: int | None, scheduler: str | None) -> Finished:
+    """Each task's index and outcome, as they finish. Closing the iterator stops the work."""
+    if scheduler is not None:
+        return _on_cluster(tasks, scheduler)
+    count = min(workers or min(cores.available(), _MOST_WORKERS), len(tasks))
+    return _in_workers(tasks, count) if count > 1 else ((n, run_task(task)) for n, task in enumerate(tasks))
+
+
+def _windowed(
+    tasks: Sequence[ShardTask], submit: Callable[[ShardTask], futures.Future], width: Callable[[], int]
+) -> Finished:
+    """Keeps only a few tasks in flight, since each carries a copy of its annotations."""
+    waiting = enumerate(tasks)
+    running: dict[futures.Future, int] = {}
+    while True:
+        for index, task in itertools.islice(waiting, max(width() - len(running), 0)):
+            running[submit(task)] = index
+        if not running:
+            return
+        for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
+            yield running.pop(future), future.result()
+
+
+def _in_workers(tasks: Sequence[ShardTask], count: int) -> Finished:
+    # Unlike multiprocessing, loky neither forks a process that may hold MindSpore's threads nor imports
+    # the user's main script again.
+    import loky
+
+    single = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+    pool = loky.ProcessPoolExecutor(count, initializer=_follow, initargs=(os.getpid(),), env=single)
+
+    def submit(task: ShardTask) -> futures.Future:
+        with _interrupts_held():
+            return pool.submit(run_task, task)
+
+    try:
+        yield from _windowed(tasks, submit, lambda: count + 1)
+    except loky.BrokenProcessPool:
+        raise RunError(
+            f"a worker process died, most likely killed for lack of memory. {_RESUME}, with fewer --workers."
+        ) from None
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Workers started here inherit the block, so Ctrl-C reaches only the parent, which ends them."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _follow(parent: int) -> None:
+    """Make a worker end when its parent does, however that dies."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _on_cluster(tasks: Sequence[ShardTask], address: str) -> Finished:
+    try:
+        import distributed
+    except ImportError:
+        raise UsageError("--scheduler needs Dask. In the checkout, run: pip install '.[dask]'") from None
+    try:
+        client: Any = distributed.Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise RunError(
+            f"cannot reach the Dask scheduler at {address}: {error}. Check that it runs."
+        ) from None
+    with client:
+        pool = client.get_executor(pure=False)
+        try:
+            client.wait_for_workers(1, timeout=60)
+            yield from _windowed(
+                tasks,
+                lambda task: pool.submit(_run_remotely, _Opaque(task)),
+                lambda: 2 * sum(client.nthreads().values()) + 2,
+            )
+        except (distributed.KilledWorker, futures.CancelledError, TimeoutError, ConnectionError) as error:
+            raise RunError(
+                f"the Dask cluster at {address} lost its workers or has none: {error}. {_RESUME}."
+            ) from None
+        finally:
+            pool.shutdown(wait=False)
+
+
+class _Opaque:
+    """Keeps Dask from searching a task for its own kinds of collection."""
+
+    def __init__(self, task: ShardTask) -> None:
+        self.task = task
+
+
+def _run_remotely(wrapped: _Opaque) -> Outcome:
+    task = wrapped.task
+    for path in (task.origin, task.target.parent if task.target else task.origin):
+        if not path.exists():
+            raise RunError(
+                f"a Dask worker cannot see {path}. Mount the source and OUT at the same paths on every host."
+            )
+    return run_task(task)

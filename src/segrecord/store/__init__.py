@@ -1,0 +1,1 @@
+"""Schema, codecs, manifest, writer and reader: all that knows MindRecord's layout."""

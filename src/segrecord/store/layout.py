@@ -1,0 +1,88 @@
+"""The inside of a MindRecord file, as far as we must know it to size one and to trust one.
+
+A file is a header (a length, then JSON) and then pages of one size. Blob pages hold each row's bytes
+and arrays; raw pages hold its scalars. A SQLite file beside it, `<name>.db`, says where each row is.
+"""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+MAX_PAGE = 2**28
+_MIN_PAGE = 2**16
+_BLOCK = 4096
+
+
+def index_path(shard: Path) -> Path:
+    return shard.with_name(shard.name + ".db")
+
+
+def digest(shard: Path) -> str:
+    """A hash of all that MindSpore parses to find a row: the header, the raw pages and the index.
+
+    MindSpore does not survive every kind of damage to these, so they are checked before it sees them.
+    The raw pages hold every row's checksum, so this also pins the shard's content.
+    """
+    hasher = xxhash.xxh3_64(index_path(shard).read_bytes())
+    size = shard.stat().st_size
+    with shard.open("rb") as file:
+        length = file.read(8)
+        text = file.read(min(int.from_bytes(length, "little"), size, 2**27))
+        hasher.update(length + text)
+        try:
+            header = json.loads(text)
+            for page in header["page"]:
+                if page["page_type"] == "RAW_DATA":
+                    file.seek(header["header_size"] + header["page_size"] * page["page_id"])
+                    hasher.update(file.read(min(page["page_size"], size)))
+        except (ValueError, KeyError, TypeError, OSError):
+            return "unreadable"
+    return hasher.hexdigest()
+
+
+def query(shard: Path, columns: str) -> list[tuple[Any, ...]]:
+    """Columns of the index, for every row in order. An indexed field `key` is the column `key_0`."""
+    address = f"{index_path(shard).absolute().as_uri()}?mode=ro&immutable=1"
+    with closing(sqlite3.connect(address, uri=True)) as index:
+        return index.execute(f"SELECT {columns} FROM INDEXES ORDER BY ROW_ID").fetchall()
+
+
+def header_size(rows: int) -> int:
+    """Room for the schema, and for a page entry per row."""
+    return min(_round_up(16384 + 224 * rows), 2**27)
+
+
+def page_size(shards: Sequence[np.ndarray], rough: bool, least: int = 0) -> int:
+    """The page size that wastes least, given each shard's row sizes: upper bounds, or `rough` guesses.
+
+    Shards must share one to be opened together. Pages are filled row by row and the last is kept
+    whole, so small pages waste the end of each, and large ones much of the last.
+    """
+    scales = (0.6, 0.7, 0.8, 0.9, 1.0, 1.2) if rough else (1.0,)
+    filled = [sizes for sizes in shards if len(sizes)]
+    smallest = max(_MIN_PAGE, least, *(int(sizes.max() * scales[-1]) for sizes in filled))
+    sample = [np.cumsum(sizes) * scale for sizes in filled[:: len(filled) // 16 + 1] for scale in scales]
+    largest = max(int(ends[-1]) for ends in sample)
+    sizes = {_round_up(min(max(largest // n + 1, smallest), MAX_PAGE)) for n in range(1, 33)}
+    return min(sorted(sizes), key=lambda size: size * sum(_pages(ends, size) for ends in sample))
+
+
+def _pages(ends: np.ndarray, size: int) -> int:
+    pages = row = 0
+    while row < len(ends):
+        start = ends[row - 1] if row else 0
+        row = max(int(np.searchsorted(ends, start + size, side="right")), row + 1)
+        pages += 1
+    return pages
+
+
+def _round_up(size: int) -> int:
+    return -(-size // _BLOCK) * _BLOCK

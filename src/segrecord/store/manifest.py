@@ -1,0 +1,126 @@
+"""`manifest.json`: what a split holds. It is written last, so records without one are unfinished."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Optional, Union
+
+import msgspec
+import xxhash
+
+from segrecord.errors import DataError
+from segrecord.files import atomic_write
+from segrecord.record import Task
+
+NAME = "manifest.json"
+FORMAT = "segrecord"
+VERSION = 1
+
+
+class Shard(msgspec.Struct, frozen=True):
+    name: str
+    number: int  # part of each row's checksum
+    rows: int
+    bytes: int
+    digest: str  # see `layout.digest`
+
+
+class Video(msgspec.Struct, frozen=True):
+    name: str
+    frames: int
+
+
+class Statistics(msgspec.Struct):
+    """Counts over a split. Each adds up across shards, and has no entry for what never occurs."""
+
+    unlabelled: int = 0
+    empty: int = 0  # labelled pictures with no example of any class
+    objects: int = 0
+    crowds: int = 0
+    image_bytes: int = 0  # of the source's picture files
+    image_sizes: dict[str, int] = {}  # "640x480": pictures
+    class_images: dict[int, int] = {}  # label: pictures with an example of it; crowds are no example
+    class_objects: dict[int, int] = {}  # label: objects other than crowds
+    class_pixels: dict[int, int] = {}  # label, or the ignore value: pixels of label maps
+    objects_per_image: dict[int, int] = {}  # objects with crowds: pictures
+    examples_per_image: dict[int, int] = {}  # objects without crowds: pictures
+    object_sides: dict[int, int] = {}  # s: objects whose area's square root is at least s and under 2s
+
+    def add(self, other: Statistics) -> None:
+        for name in self.__struct_fields__:
+            mine, theirs = getattr(self, name), getattr(other, name)
+            if isinstance(mine, dict):
+                for key, count in theirs.items():
+                    mine[key] = mine.get(key, 0) + count
+            else:
+                setattr(self, name, mine + theirs)
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format: str = FORMAT
+    version: int = VERSION
+    task: Task
+    split: str
+    source_format: str
+    source_digest: str = ""  # tells the same conversion from another
+    classes: list[str]
+    source_ids: list[Union[int, str, None]]
+    things: list[bool]
+    ignore: int = 255
+    divisor: Optional[int] = None
+    shards: list[Shard]
+    videos: list[Video] = []
+    statistics: Statistics = msgspec.field(default_factory=Statistics)
+    problems: dict[str, int] = {}  # kind: count
+    warnings: list[str] = []
+    checksum: str = ""
+
+    @property
+    def rows(self) -> int:
+        return sum(shard.rows for shard in self.shards)
+
+
+class _Stamp(msgspec.Struct):
+    format: str
+    version: int
+
+
+def is_ours(path: Path) -> bool:
+    """Whether a file looks like our manifest, even a damaged one. Other tools write a manifest.json too."""
+    return path.is_file() and f'"{FORMAT}"'.encode() in path.read_bytes()
+
+
+def write(manifest: Manifest, path: Path) -> None:
+    sealed = msgspec.structs.replace(manifest, checksum=_checksum(manifest))
+    with atomic_write(path) as file:
+        file.write(msgspec.json.format(msgspec.json.encode(sealed), indent=1) + b"\n")
+
+
+def read(path: Path) -> Manifest:
+    remedy = "Restore it from a copy, or convert again into a new folder."
+    try:
+        data = path.read_bytes()
+        stamp = msgspec.json.decode(data, type=_Stamp)
+        if stamp.format != FORMAT:
+            raise ValueError(f"its format is '{stamp.format}'")
+        if stamp.version > VERSION:
+            raise DataError(
+                f"{path}: these records have format version {stamp.version}, and this segrecord reads up "
+                f"to {VERSION}. Upgrade segrecord."
+            )
+        manifest = msgspec.json.decode(data, type=Manifest)
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror}. Check its permissions.") from None
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise DataError(f"{path} is damaged, or not a segrecord manifest: {error}. {remedy}") from None
+    if manifest.checksum != _checksum(manifest):
+        raise DataError(f"{path} was edited or damaged: its checksum does not match. {remedy}")
+    return manifest
+
+
+def _checksum(manifest: Manifest) -> str:
+    """Covers what gives the rows their meaning. The list is part of format version 1."""
+    shards = [(shard.name, shard.number, shard.rows, shard.bytes, shard.digest) for shard in manifest.shards]
+    videos = [(video.name, video.frames) for video in manifest.videos]
+    table = manifest.classes, manifest.source_ids, manifest.things, manifest.ignore, manifest.divisor
+    return xxhash.xxh3_64_hexdigest(msgspec.json.encode([manifest.task, table, shards, videos]))

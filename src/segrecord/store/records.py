@@ -1,0 +1,136 @@
+"""A split of records, read by row number."""
+
+from __future__ import annotations
+
+import abc
+import bisect
+import itertools
+import operator
+from collections.abc import Iterator
+from pathlib import Path
+
+from segrecord.errors import DataError
+from segrecord.record import Record, Task
+from segrecord.store import layout, manifest, schema
+from segrecord.store.manifest import Manifest
+from segrecord.store.sample import Sample
+from segrecord.store.shards import OpenShards
+
+
+class Records(abc.ABC):
+    """A sequence of samples. `classes` and `videos` are public; the rest serves segrecord itself."""
+
+    def __init__(self, path: Path, description: Manifest) -> None:
+        self.path = path  # what to call the records in a message
+        self.manifest = description
+        self.task: Task = description.task
+        self.classes: list[str] = list(description.classes)
+        ends = itertools.accumulate(video.frames for video in description.videos)
+        self.videos: dict[str, range] = {
+            video.name: range(end - video.frames, end) for video, end in zip(description.videos, ends)
+        }
+        self._starts = [0, *itertools.accumulate(shard.rows for shard in description.shards)]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, row: int) -> Sample:
+        return Sample(self.record(row))
+
+    def __iter__(self) -> Iterator[Sample]:
+        return (self[row] for row in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"<Records {self.path}: {len(self):,} {self.task} samples>"
+
+    def record(self, row: int) -> Record:
+        """One row, checked but not decoded."""
+        row = operator.index(row)
+        if not -len(self) <= row < len(self):
+            raise IndexError(f"{self.path} has {len(self):,} rows, and no row {row}")
+        row %= len(self)
+        shard = bisect.bisect_right(self._starts, row) - 1
+        return self._read(shard, row - self._starts[shard])
+
+    def rows_of(self, shard: int) -> range:
+        return range(self._starts[shard], self._starts[shard + 1])
+
+    def keys(self) -> list[str]:
+        """Every row's key."""
+        return [self.record(row).key for row in range(len(self))]
+
+    def present(self) -> list[list[int]]:
+        """For every row, the classes that it has examples of."""
+        rows = (self.record(row).objects for row in range(len(self)))
+        return [sorted(set(objects.labels[~objects.crowd].tolist())) for objects in rows]
+
+    def check_files(self) -> None:
+        """Raise now if a shard is missing or cut short, rather than hours into a run."""
+        for shard in range(len(self.manifest.shards)):
+            self.check_shard(shard)
+
+    @abc.abstractmethod
+    def check_shard(self, shard: int) -> None:
+        """Raise `DataError` if a shard's files are not whole, at a cost that is small beside reading it."""
+
+    @abc.abstractmethod
+    def _read(self, shard: int, index: int) -> Record: ...
+
+
+class StoredRecords(Records):
+    """Records of our own schema."""
+
+    def __init__(self, manifest_path: Path) -> None:
+        self.folder = manifest_path.absolute().parent
+        self.problems_path = problems_path(manifest_path.absolute())
+        path = manifest_path.parent if manifest_path.name == manifest.NAME else manifest_path
+        super().__init__(path, manifest.read(manifest_path))
+        self._files = [self.folder / shard.name for shard in self.manifest.shards]
+        self._open = OpenShards(list(schema.SCHEMA), len(self._files))
+        self._checked: set[int] = set()
+
+    def keys(self) -> list[str]:
+        return self._indexed("key")
+
+    def present(self) -> list[list[int]]:
+        return [list(map(int, labels.split())) for labels in self._indexed("present")]
+
+    def check_shard(self, shard: int) -> None:
+        if shard in self._checked:
+            return
+        file, expected = self._files[shard], self.manifest.shards[shard]
+        try:
+            size = file.stat().st_size
+            if size != expected.bytes:
+                raise self._damaged(shard, f"it has {size:,} bytes and should have {expected.bytes:,}")
+            if layout.digest(file) != expected.digest:
+                raise self._damaged(shard, "it or its .db file is not the one that was written")
+        except OSError as error:
+            cause = "is missing" if isinstance(error, FileNotFoundError) else f"fails: {error.strerror}"
+            raise self._damaged(shard, f"{Path(error.filename or file).name} {cause}") from None
+        self._checked.add(shard)
+
+    def _read(self, shard: int, index: int) -> Record:
+        self.check_shard(shard)
+        try:
+            row = self._open.read(self._files[shard], index)
+        except (RuntimeError, ValueError, MemoryError) as error:
+            raise self._damaged(shard, f"MindSpore cannot read its row {index}") from error
+        if schema.checksum(row, self.manifest.shards[shard].number, index) != row["checksum"]:
+            raise self._damaged(shard, f"its row {index} ('{row['key']}') fails its checksum")
+        return schema.from_row(row)
+
+    def _indexed(self, field: str) -> list[str]:
+        self.check_files()
+        return [value for file in self._files for (value,) in layout.query(file, f"{field}_0")]
+
+    def _damaged(self, shard: int, cause: str) -> DataError:
+        return DataError(
+            f"shard {self._files[shard]} is damaged: {cause}. Restore the shard and its .db file under "
+            "these names, or convert again with --overwrite."
+        )
+
+
+def problems_path(manifest_path: Path) -> Path:
+    """Where the list of repairs and skipped items lies."""
+    return manifest_path.with_name(manifest_path.name.removesuffix(manifest.NAME) + "problems.jsonl")

@@ -1,0 +1,123 @@
+"""The one fixed schema, and the way between a `Record` and a row. docs/records.md describes it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from segrecord.record import NO_OBJECTS, Encoded, Objects, Record
+from segrecord.store import zstd
+
+SCHEMA: dict[str, dict[str, Any]] = {
+    "key": {"type": "string"},
+    "key_is_number": {"type": "int32"},
+    "file_name": {"type": "string"},
+    "height": {"type": "int32"},
+    "width": {"type": "int32"},
+    "orientation": {"type": "int32"},
+    "video": {"type": "string"},
+    "frame": {"type": "int32"},
+    "labelled": {"type": "int32"},
+    "present": {"type": "string"},
+    "object_count": {"type": "int32"},
+    "image_codec": {"type": "string"},
+    "label_codec": {"type": "string"},
+    "image": {"type": "bytes"},
+    "label_map": {"type": "bytes"},
+    "masks": {"type": "bytes"},
+    "boxes": {"type": "float64", "shape": [-1, 4]},
+    "areas": {"type": "float64", "shape": [-1]},
+    "labels": {"type": "int32", "shape": [-1]},
+    "crowd": {"type": "int32", "shape": [-1]},
+    "edge_counts": {"type": "int32", "shape": [-1]},
+    "checksum": {"type": "int64"},
+}
+INDEXED = ["key", "present"]  # These are also in a shard's .db, where they can be read without the rows.
+
+SCALARS = [name for name, kind in SCHEMA.items() if kind["type"] != "bytes" and "shape" not in kind]
+BLOBS = [name for name in SCHEMA if name not in SCALARS]
+
+# MindRecord cannot store an empty array or empty bytes, so one zero stands in for them.
+_NOTHING = b"\0"
+
+
+def to_row(record: Record, present: list[int]) -> dict[str, Any]:
+    """A row without its checksum. `present` lists the classes that the record has examples of."""
+    objects = record.objects
+
+    def padded(values: np.ndarray, dtype: type) -> np.ndarray:
+        return values.astype(dtype) if len(objects) else np.zeros((1, *values.shape[1:]), dtype)
+
+    return {
+        "key": record.key,
+        "key_is_number": int(record.key_is_number),
+        "file_name": record.file_name,
+        "height": record.height,
+        "width": record.width,
+        "orientation": record.orientation,
+        "video": record.video,
+        "frame": record.frame,
+        "labelled": int(record.labelled),
+        "present": " ".join(map(str, present)),
+        "object_count": len(objects),
+        "image_codec": record.image.codec,
+        "label_codec": record.label_map.codec if record.label_map else "",
+        "image": bytes(record.image.data),
+        "label_map": bytes(record.label_map.data) if record.label_map else _NOTHING,
+        "masks": _pack_edges(objects.edges) if len(objects) else _NOTHING,
+        "boxes": padded(objects.boxes, np.float64),
+        "areas": padded(objects.areas, np.float64),
+        "labels": padded(objects.labels, np.int32),
+        "crowd": padded(objects.crowd, np.int32),
+        "edge_counts": padded(np.diff(objects.starts), np.int32),
+    }
+
+
+def from_row(row: Mapping[str, Any]) -> Record:
+    """The record in a row whose checksum holds."""
+    objects = NO_OBJECTS
+    if row["object_count"]:
+        starts = np.zeros(row["object_count"] + 1, np.int64)
+        np.add.accumulate(row["edge_counts"], out=starts[1:], dtype=np.int64)
+        edges = _unpack_edges(row["masks"], int(starts[-1]))
+        objects = Objects(row["boxes"], row["labels"], row["crowd"] != 0, row["areas"], edges, starts)
+    return Record(
+        key=row["key"],
+        height=row["height"],
+        width=row["width"],
+        image=Encoded(row["image_codec"], row["image"]),
+        key_is_number=bool(row["key_is_number"]),
+        file_name=row["file_name"],
+        orientation=row["orientation"],
+        video=row["video"],
+        frame=row["frame"],
+        labelled=bool(row["labelled"]),
+        label_map=Encoded(row["label_codec"], row["label_map"]) if row["label_codec"] else None,
+        objects=objects,
+    )
+
+
+def checksum(row: Mapping[str, Any], shard: int, index: int) -> int:
+    """A hash of every other column, and of the row's place."""
+    scalars = [row[name] for name in SCALARS[:-1]]
+    sizes = [len(row[name]) for name in BLOBS]
+    digest = xxhash.xxh3_64("\0".join(map(str, [shard, index, *scalars, *sizes])).encode())
+    for name in BLOBS:
+        digest.update(row[name])
+    return digest.intdigest() >> 1
+
+
+def row_bytes(row: Mapping[str, Any]) -> int:
+    """No less than the room that a row takes in a page."""
+    return sum(memoryview(row[name]).nbytes * (2 if name == "edge_counts" else 1) + 64 for name in BLOBS)
+
+
+def _pack_edges(edges: np.ndarray) -> bytes:
+    return zstd.compress(np.diff(edges, prepend=np.int32(0)).astype("<i4"))
+
+
+def _unpack_edges(data: bytes | memoryview, count: int) -> np.ndarray:
+    return np.add.accumulate(zstd.decompress(data, 4 * count).view("<i4"), dtype=np.int32)

@@ -1,0 +1,109 @@
+"""Writing one shard."""
+
+from __future__ import annotations
+
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from segrecord.errors import RunError
+from segrecord.files import sync
+from segrecord.store import layout, schema
+from segrecord.store.manifest import Shard
+
+_FLUSH_BYTES = 160 * 2**20  # Each further write can leave a page part empty, so most shards take one.
+
+
+class PageTooSmall(Exception):
+    """A row needs a page of at least `args[0]` bytes."""
+
+
+class ShardWriter:
+    """Takes rows in order. The shard is whole only after `finish`."""
+
+    def __init__(self, path: Path, number: int, page_size: int, most_rows: int) -> None:
+        self._path, self._number, self._page_size, self._most_rows = path, number, page_size, most_rows
+        self._writer: Any = None
+        self._waiting: list[dict[str, Any]] = []
+        self._waiting_bytes = self._rows = 0
+
+    def add(self, row: dict[str, Any]) -> None:
+        """Add a row from `schema.to_row`."""
+        size = schema.row_bytes(row)
+        if size > self._page_size:
+            raise PageTooSmall(size)
+        self._waiting.append({**row, "checksum": schema.checksum(row, self._number, self._rows)})
+        self._rows += 1
+        self._waiting_bytes += size
+        if self._waiting_bytes >= _FLUSH_BYTES:
+            self._flush()
+
+    def finish(self) -> Shard:
+        self._flush()
+        with self._explaining():
+            self._writer.commit()
+        # MindSpore creates files with mode 0600. The folder's mode shows what the umask allows.
+        mode = self._path.parent.stat().st_mode & 0o666
+        for file in (self._path, layout.index_path(self._path)):
+            file.chmod(mode)
+            sync(file)
+        written = len(layout.query(self._path, "ROW_ID"))
+        if written != self._rows:  # MindSpore drops a row that it dislikes without an error.
+            raise RunError(
+                f"{self._path}: MindSpore wrote {written} of {self._rows} rows. Check the free space, and "
+                "run the same command again."
+            )
+        size = self._path.stat().st_size
+        return Shard(self._path.name, self._number, self._rows, size, layout.digest(self._path))
+
+    def _flush(self) -> None:
+        with self._explaining():
+            if self._writer is None:
+                self._writer = self._open()
+            # A raw page must hold the scalars of all rows written at once.
+            for rows in _batches(self._waiting, self._page_size):
+                self._writer.write_raw_data(rows)
+        self._waiting, self._waiting_bytes = [], 0
+
+    def _open(self) -> Any:
+        from mindspore.mindrecord import FileWriter
+
+        writer = FileWriter(str(self._path), shard_num=1)
+        writer.set_header_size(layout.header_size(self._most_rows))
+        writer.set_page_size(self._page_size)
+        writer.add_schema(schema.SCHEMA, "segrecord")
+        writer.add_index(schema.INDEXED)
+        return writer
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            if shutil.disk_usage(self._path.parent).free < max(self._waiting_bytes, 2**20):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._path)) from error
+            raise RunError(
+                f"MindSpore could not write {self._path}: {first_line(error)} Check the free space and "
+                "any quota, and run the same command again to resume."
+            ) from error
+
+
+def first_line(error: Exception) -> str:
+    """The gist of one of MindSpore's long messages."""
+    return next((line for line in str(error).splitlines() if line.strip()), type(error).__name__)
+
+
+def _batches(rows: list[dict[str, Any]], page_size: int) -> Iterator[list[dict[str, Any]]]:
+    start = size = 0
+    for end, row in enumerate(rows):
+        scalars = sum(len(str(row[name]).encode()) + len(name) + 8 for name in schema.SCALARS)
+        if size + scalars > page_size and end > start:
+            yield rows[start:end]
+            start, size = end, 0
+        size += scalars
+    if rows:
+        yield rows[start:]
