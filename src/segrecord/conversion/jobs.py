@@ -169,9 +169,7 @@ def _with_unique_keys(items: Sequence[Item], origin: Path, report: Report) -> li
     for item in items:
         if counts[item.key] > 1:
             with report.item(origin, f"image {item.key}"):
-                report.add(
-                    Kind.DUPLICATE_ID, f"'{item.file_name}' is one of {counts[item.key]} images with this id"
-                )
+                report.add(Kind.DUPLICATE_ID, f"'{item.file_name}' is one of {counts[item.key]} with this id")
     return [item for item in items if counts[item.key] == 1]
 
 

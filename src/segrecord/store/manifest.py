@@ -79,6 +79,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     def rows(self) -> int:
         return sum(shard.rows for shard in self.shards)
 
+    @property
+    def void(self) -> int:
+        """The value of an ignored pixel in a label map."""
+        return self.ignore * (self.divisor or 1)
+
 
 class _Stamp(msgspec.Struct):
     format: str

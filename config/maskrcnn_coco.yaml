@@ -1,0 +1,24 @@
+# Mask R-CNN with ResNet-50 and FPN on COCO, with ModelZoo's data pipeline.
+records: data/coco-records
+seed: 0
+batch_size: 2
+workers: auto
+train:
+  split: train
+  steps:
+    - expand: {prob: 0.5, ratio: [1, 4]}
+    - rescale: {width: 1280, height: 768}
+    - pad: {width: 1280, height: 768}
+    - flip: {prob: 0.5}
+eval:
+  split: val
+  steps:
+    - rescale: {width: 1280, height: 768}
+    - pad: {width: 1280, height: 768}
+output:
+  mean: [123.675, 116.28, 103.53]
+  std: [58.395, 57.12, 57.375]
+  dtype: float16
+  channels: rgb
+  max_instances: 128
+  masks: dense  # ModelZoo's form. `roi` is 80 times smaller, and all that the built-in model needs.

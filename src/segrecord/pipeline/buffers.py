@@ -1,0 +1,51 @@
+"""Memory for batches, obtained in the way that is cheapest for what is written to it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import mmap
+import weakref
+from collections import deque
+
+import numpy as np
+
+_WORTH_MAPPING = 8 * 2**20
+_SPARES = 4
+
+
+def zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """For masks, which are mostly zero: fresh pages are zero already, and cost nothing until touched."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _WORTH_MAPPING:
+        return np.zeros(shape, dtype)
+    return np.frombuffer(_mapped(size), dtype).reshape(shape)
+
+
+class Pool:
+    """For arrays that are overwritten whole. Memory comes back once nothing refers to its array."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self._shape, self._dtype = shape, dtype
+        self._spare: deque[mmap.mmap] = deque(maxlen=_SPARES)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Pool, (self._shape, self._dtype)
+
+    def empty(self) -> np.ndarray:
+        try:
+            memory = self._spare.pop()
+        except IndexError:
+            memory = _mapped(math.prod(self._shape) * self._dtype.itemsize)
+        # Every view has this array as its base, and so does a tensor that MindSpore made without a copy.
+        flat = np.frombuffer(memory, self._dtype)
+        weakref.finalize(flat, self._spare.append, memory).atexit = False
+        return flat.reshape(self._shape)
+
+
+def _mapped(size: int) -> mmap.mmap:
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    # Whoever reads the array pays a fault for each page, so ask for pages 512 times as large.
+    with contextlib.suppress(AttributeError, OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory

@@ -1,0 +1,101 @@
+"""A batch's columns: their names, shapes and types, and how a Plan is written into them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from segrecord.config.experiment import OutputOptions
+from segrecord.pipeline import buffers
+from segrecord.pipeline.plan import Plan
+from segrecord.pipeline.render.image import Palette, render_image
+from segrecord.pipeline.render.label_maps import render_label_map
+from segrecord.pipeline.render.objects import Scene
+from segrecord.pipeline.samples import FILLER
+from segrecord.store.manifest import Manifest
+
+Batch = dict[str, np.ndarray]
+
+
+class Column(NamedTuple):
+    shape: tuple[int, ...]  # with the batch size first
+    dtype: np.dtype
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class Columns:
+    def __init__(
+        self, manifest: Manifest, output: OutputOptions, batch_size: int, frames: int, size: tuple[int, int]
+    ) -> None:
+        self._output, self._palette = output, Palette.of(output)
+        self._frames, self._size, self._void = frames, size, manifest.void
+        clip = (frames,) if manifest.task == "video" else ()
+        most, side = output.max_instances, output.roi_size
+        masks = {"dense": size, "packed": (size[0], -(-size[1] // 8)), "roi": (side, side)}[output.masks]
+        kinds = {"image": ((*clip, 3, *size), output.dtype), "image_shape": ((6,), "float32")}
+        if manifest.task == "instance":
+            kinds["box"] = (most, 4), "float32"
+            kinds["label"] = (most,), "int32"
+            kinds["valid_num"] = (most,), "bool"
+            kinds["mask"] = (most, *masks), "uint8" if output.masks == "packed" else "bool"
+        else:
+            kinds["label_map"] = (*clip, *size), "int32"
+        if output.with_index:
+            kinds["index"] = clip, "int32"
+        self.kinds = {
+            name: Column((batch_size, *shape), np.dtype(dtype)) for name, (shape, dtype) in kinds.items()
+        }
+        self._pools = {
+            name: buffers.Pool(*self.kinds[name]) for name in ("image", "label_map") if name in kinds
+        }
+
+    def allocate(self) -> Batch:
+        """Arrays for one batch. Each sample must then be given to `write` or `write_filler`."""
+        return {
+            name: self._pools[name].empty() if name in self._pools else buffers.zeros(*column)
+            for name, column in self.kinds.items()
+        }
+
+    def write(self, plan: Plan, rows: Sequence[int], batch: Batch, slot: int) -> int:
+        """Render a sample into its slot, and return how many objects did not fit."""
+        height, width, x, y = plan.origin
+        batch["image_shape"][slot] = height, width, y.scale, x.scale, y.offset, x.offset
+        if "index" in batch:
+            batch["index"].reshape(-1, self._frames)[slot] = rows
+        if "label_map" in batch:
+            self._write_frames(plan, batch, slot)
+            return 0
+        scene = Scene(plan)
+        dropped = scene.limit(self._output.max_instances)
+        count = len(scene)
+        batch["box"][slot, :count] = scene.boxes()
+        batch["label"][slot, :count] = scene.column("labels")
+        batch["label"][slot, count:] = -1
+        batch["valid_num"][slot, :count] = ~scene.column("crowd")
+        scene.paint(self._output.masks, batch["mask"][slot])
+        render_image(plan, 0, self._palette, scene.cover, self._output.reduced_decode, batch["image"][slot])
+        return dropped
+
+    def write_filler(self, batch: Batch, slot: int) -> None:
+        """Fill up evaluation's last batch: no picture and no labels."""
+        batch["image"][slot] = 0
+        batch["image_shape"][slot] = *self._size, 1, 1, 0, 0
+        for name, value in (("label", -1), ("label_map", self._void), ("index", FILLER)):
+            if name in batch:
+                batch[name][slot] = value
+
+    def _write_frames(self, plan: Plan, batch: Batch, slot: int) -> None:
+        images = batch["image"][slot].reshape(-1, 3, *self._size)
+        label_maps = batch["label_map"][slot].reshape(-1, *self._size)
+        real = len(plan.layers[0].frames)
+        for frame in range(real):
+            render_image(plan, frame, self._palette, None, self._output.reduced_decode, images[frame])
+            render_label_map(plan, frame, self._void, label_maps[frame])
+        images[real:] = images[real - 1]  # A clip that runs past its video holds the last frame, unlabelled.
+        label_maps[real:] = self._void

@@ -1,0 +1,78 @@
+"""An epoch's one global sequence of samples, and each rank's positions in it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+_ORDER, _SAMPLE = 0, 1  # Separate streams under one seed.
+
+
+def sample_rng(seed: int, epoch: int, position: int) -> np.random.Generator:
+    """All the randomness of one sample."""
+    return _rng(seed, _SAMPLE, epoch, position)
+
+
+def _rng(seed: int, *key: int) -> np.random.Generator:
+    return np.random.Generator(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=key)))
+
+
+class Order:
+    """Which sample each position holds. Sample `n` occurs `repeats[n]` times an epoch on average."""
+
+    def __init__(self, repeats: np.ndarray, shuffle: bool, seed: int) -> None:
+        self._whole = repeats.astype(np.int32)
+        self._partial = np.flatnonzero(repeats != self._whole)
+        self._fractions = repeats[self._partial] - self._whole[self._partial]
+        self._extra = round(float(self._fractions.sum()))
+        self._shuffle, self._seed = shuffle, seed
+        self.length = int(self._whole.sum()) + self._extra
+
+    def epoch(self, epoch: int) -> np.ndarray:
+        rng = _rng(self._seed, _ORDER, epoch)
+        samples = np.repeat(np.arange(len(self._whole), dtype=np.int32), self._whole)
+        if self._extra:
+            # Evenly spaced picks along the shuffled fractions round each up as often as it should be, and
+            # give every epoch the same length, which MindSpore needs.
+            shuffled = rng.permutation(len(self._partial))
+            ends = np.cumsum(self._fractions[shuffled])
+            picks = (np.arange(self._extra) + rng.random()) * (ends[-1] / self._extra)
+            extra = self._partial[shuffled[np.searchsorted(ends[:-1], picks, side="right")]]
+            samples = np.sort(np.concatenate([samples, extra]))
+        if self._shuffle:
+            rng.shuffle(samples)
+        return samples
+
+
+def repeat_factors(present: Sequence[Sequence[int]], threshold: float) -> np.ndarray:
+    """LVIS's rule: a picture repeats √(threshold / f) times for its rarest class, found in a share f."""
+    labels = np.array([label for row in present for label in row], np.int64)
+    rows = np.repeat(np.arange(len(present)), [len(row) for row in present])
+    factors = np.ones(len(present))
+    np.maximum.at(factors, rows, np.sqrt(threshold * len(present) / np.bincount(labels)[labels]))
+    return factors
+
+
+@dataclass(frozen=True)
+class Sharding:
+    """Each step takes the next `world_size × batch_size` positions, and rank r the r-th batch of them."""
+
+    rank: int
+    world_size: int
+    batch_size: int
+    keep_remainder: bool
+
+    @property
+    def stride(self) -> int:
+        return self.world_size * self.batch_size
+
+    def steps(self, length: int, consumed: int) -> int:
+        remaining = max(length - consumed, 0)
+        return -(-remaining // self.stride) if self.keep_remainder else remaining // self.stride
+
+    def positions(self, step: int, consumed: int) -> range:
+        """Positions past the epoch's end are filler."""
+        first = consumed + step * self.stride + self.rank * self.batch_size
+        return range(first, first + self.batch_size)

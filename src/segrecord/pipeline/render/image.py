@@ -1,0 +1,111 @@
+"""Rendering the picture."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from segrecord.config.experiment import OutputOptions
+from segrecord.pipeline.plan import Axis, Layer, Plan, Rect
+from segrecord.pipeline.render import pixel_kernels
+from segrecord.store import codecs
+
+
+class Palette(NamedTuple):
+    """How a byte of each channel becomes an output value."""
+
+    channels: tuple[int, int, int]
+    table: np.ndarray  # [3, 256]: the values' bits, as unsigned integers
+
+    @classmethod
+    def of(cls, output: OutputOptions) -> Palette:
+        values = np.tile(np.arange(256.0), (3, 1))
+        if output.dtype != "uint8":
+            values = (values - np.array(output.mean)[:, None]) / np.array(output.std)[:, None]
+        table = values.astype(np.float32).astype(output.dtype)
+        return cls((0, 1, 2) if output.channels == "rgb" else (2, 1, 0), table.view(f"u{table.itemsize}"))
+
+
+BYTES = Palette.of(OutputOptions(dtype="uint8"))
+
+
+def render_image(
+    plan: Plan, frame: int, palette: Palette, cover: np.ndarray | None, reduced: bool, out: np.ndarray
+) -> None:
+    """Write one frame into [3, H, W]. `cover` says which layer shows at each pixel, if there are several."""
+    out = out.view(palette.table.dtype)
+    _draw(plan.layers[0], frame, palette, reduced, out)
+    inner = plan.layers[0].rect()
+    for fill in plan.fills:
+        values = [
+            palette.table[plane, fill.colour[channel]] for plane, channel in enumerate(palette.channels)
+        ]
+        pixel_kernels.surround(inner, fill.rect(), np.array(values), out)
+        inner = fill.rect()
+    for level, layer in enumerate(plan.layers[1:], 1):
+        shown = cover == level
+        rows, columns = np.flatnonzero(shown.any(axis=1)), np.flatnonzero(shown.any(axis=0))
+        if len(rows):
+            x0, y0, x1, y1 = int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1
+            pasted = np.empty((3, y1 - y0, x1 - x0), out.dtype)
+            _draw(_within(layer, (x0, y0, x1, y1)), frame, palette, reduced, pasted)
+            np.copyto(out[:, y0:y1, x0:x1], pasted, where=shown[y0:y1, x0:x1])
+
+
+def _within(layer: Layer, rect: Rect) -> Layer:
+    """The layer on a canvas that is just this rectangle."""
+    x0, y0, x1, y1 = rect
+    return layer._replace(x=layer.x.then(1.0, -x0, x1 - x0), y=layer.y.then(1.0, -y0, y1 - y0))
+
+
+def _draw(layer: Layer, frame: int, palette: Palette, reduced: bool, out: np.ndarray) -> None:
+    rect = x0, y0, x1, y1 = layer.rect()
+    if x0 == x1 or y0 == y1:
+        return
+    if not layer.recolours:
+        _resample(layer, frame, palette, reduced, out)
+        return
+    import cv2
+
+    planes = np.empty((3, y1 - y0, x1 - x0), np.uint8)
+    _resample(_within(layer, rect), frame, BYTES, reduced, planes)
+    pixels = cv2.merge(list(planes))
+    for recolour in layer.recolours:
+        pixels = recolour(pixels)
+    pixel_kernels.place(np.ascontiguousarray(pixels), (0, 0), False, rect, *palette, out)
+
+
+def _resample(layer: Layer, frame: int, palette: Palette, reduced: bool, out: np.ndarray) -> None:
+    record, x, y, rect = layer.frames[frame].record, layer.x, layer.y, layer.rect()
+    if reduced:
+        pixels, divisor = codecs.decode_reduced(record, 1 / max(abs(x.scale), y.scale))
+        x, y = x._replace(scale=x.scale * divisor), y._replace(scale=y.scale * divisor)
+    elif layer.interpolation in ("linear", "nearest"):
+        (x0, x1), (y0, y1) = x.source_range(record.width, 1), y.source_range(record.height, 1)
+        pixels = codecs.decode_image(record, (x0, y0, x1, y1))
+    else:
+        pixels = codecs.decode_image(record)
+
+    if abs(x.scale) == y.scale == 1 and x.offset % 1 == y.offset % 1 == 0:
+        left = x.offset - rect[2] if x.scale < 0 else rect[0] - x.offset
+        pixel_kernels.place(pixels, (int(left), int(rect[1] - y.offset)), x.scale < 0, rect, *palette, out)
+    elif layer.interpolation == "linear":
+        pixel_kernels.resample(pixels, (x.scale, x.offset), (y.scale, y.offset), rect, *palette, out)
+    else:
+        pixel_kernels.place(_by_opencv(pixels, x, y, layer.interpolation), (0, 0), False, rect, *palette, out)
+
+
+def _by_opencv(pixels: np.ndarray, x: Axis, y: Axis, interpolation: str) -> np.ndarray:
+    """The visible pixels, for the interpolations that have no kernel here."""
+    height, width = pixels.shape[:2]
+    if interpolation != "nearest":
+        import cv2
+
+        size = max(round(width * abs(x.scale)), 1), max(round(height * y.scale), 1)
+        method = cv2.INTER_CUBIC if interpolation == "cubic" else cv2.INTER_AREA
+        pixels = cv2.resize(pixels, size, interpolation=method)
+        x, y = x._replace(scale=x.scale * width / size[0]), y._replace(scale=y.scale * height / size[1])
+        width, height = size
+    rows, columns = pixel_kernels.nearest(y.borders(), height), pixel_kernels.nearest(x.borders(), width)
+    return pixels.take(rows, axis=0).take(columns, axis=1)

@@ -1,0 +1,164 @@
+"""Compiled loops over run-length masks. None holds the GIL, and none looks at a pixel outside a mask.
+
+A *shape* is a mask on the canvas as rectangles (x0, y0, x1, y1), one for each run in each source row.
+Shapes come as one int32 [R, 4] array, and the int64 [N + 1] offsets at which each shape begins.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numba import njit
+
+
+@njit(nogil=True, cache=True)
+def _span(first: int, last: int, borders: np.ndarray) -> tuple[int, int]:
+    """The canvas pixels that read source pixels from `first` to before `last`. See `Axis.borders`."""
+    scale, shift, low, high = borders[0], borders[1], borders[2], borders[3]
+    one = math.ceil(min(max(first * scale + shift, low), high))
+    other = math.ceil(min(max(last * scale + shift, low), high))
+    return min(one, other), max(one, other)
+
+
+@njit(nogil=True, cache=True)
+def project(
+    edges: np.ndarray, starts: np.ndarray, chosen: np.ndarray, width: int, borders: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The shapes of the chosen masks. `borders` is [1 or N, 2, 4]: for all or for each, x and then y."""
+    most = 0
+    for index in chosen:
+        for n in range(starts[index], starts[index + 1] - 1, 2):
+            most += (edges[n + 1] - edges[n]) // width + 2
+    rects, offsets = np.empty((most, 4), np.int32), np.zeros(len(chosen) + 1, np.int64)
+    count = 0
+    for shape, index in enumerate(chosen):
+        across, down = borders[shape % len(borders), 0], borders[shape % len(borders), 1]
+        for n in range(starts[index], starts[index + 1] - 1, 2):
+            start, end = np.int64(edges[n]), np.int64(edges[n + 1])
+            for y in range(start // width, (end - 1) // width + 1):
+                x0, x1 = _span(max(start - y * width, 0), min(end - y * width, width), across)
+                y0, y1 = _span(y, y + 1, down)
+                if x0 < x1 and y0 < y1:
+                    rects[count, 0], rects[count, 1], rects[count, 2], rects[count, 3] = x0, y0, x1, y1
+                    count += 1
+        offsets[shape + 1] = count
+    return rects[:count], offsets
+
+
+@njit(nogil=True, cache=True)
+def uncover(
+    rects: np.ndarray, offsets: np.ndarray, cover: np.ndarray, level: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The shapes less the pixels where `cover` is above `level`, and which of them lost any."""
+    left = np.empty((len(rects) + 16, 4), np.int32)
+    left_offsets, lost = np.zeros_like(offsets), np.zeros(len(offsets) - 1, np.bool_)
+    count = 0
+    for shape in range(len(lost)):
+        for rect in rects[offsets[shape] : offsets[shape + 1]]:
+            for y in range(rect[1], rect[3]):
+                row, start = cover[y], np.int64(rect[0])
+                for x in range(rect[0], rect[2] + 1):
+                    if x == rect[2] or row[x] > level:
+                        lost[shape] |= x < rect[2]
+                        if start < x:
+                            if count == len(left):
+                                left = np.concatenate((left, left))
+                            left[count, 0], left[count, 1], left[count, 2], left[count, 3] = (
+                                start,
+                                y,
+                                x,
+                                y + 1,
+                            )
+                            count += 1
+                        start = x + 1
+        left_offsets[shape + 1] = count
+    return left[:count], left_offsets, lost
+
+
+@njit(nogil=True, cache=True)
+def fit_boxes(
+    boxes: np.ndarray,
+    size: tuple[int, int],
+    axes: np.ndarray,
+    rects: np.ndarray,
+    offsets: np.ndarray,
+    lost: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Source xywh boxes as xyxy on the canvas, and the indices of the objects that are still there.
+
+    `axes` is [2, 5]: the `Axis` of x and of y. The box of an object that is partly cropped away or
+    covered tightens to what is left of its shape.
+    """
+    placed, present = np.zeros((len(boxes), 4), np.float64), np.ones(len(boxes), np.bool_)
+    for n in range(len(boxes)):
+        cut = lost[n]
+        for axis in range(2):
+            scale, offset, start, end = axes[axis, 0], axes[axis, 1], axes[axis, 2], axes[axis, 3]
+            one = max(boxes[n, axis], 0.0) * scale + offset
+            other = min(boxes[n, axis] + boxes[n, axis + 2], size[axis]) * scale + offset
+            low, high = min(one, other), max(one, other)
+            cut |= low < start - 1e-6 or high > end + 1e-6
+            placed[n, axis], placed[n, axis + 2] = max(low, start), min(high, end)
+        if cut:
+            shape = rects[offsets[n] : offsets[n + 1]]
+            present[n] = len(shape) > 0
+            if present[n]:
+                placed[n, 0], placed[n, 1] = shape[:, 0].min(), shape[:, 1].min()
+                placed[n, 2], placed[n, 3] = shape[:, 2].max(), shape[:, 3].max()
+    return placed, np.flatnonzero(present)
+
+
+@njit(nogil=True, cache=True)
+def roi_borders(boxes: np.ndarray, axes: np.ndarray, size: int) -> np.ndarray:
+    """For `project`: the maps from the source to a square grid over each canvas box."""
+    borders = np.zeros((len(boxes), 2, 4), np.float64)
+    for n in range(len(boxes)):
+        for axis in range(2):
+            zoom = size / max(boxes[n, axis + 2] - boxes[n, axis], 1e-6)
+            borders[n, axis, 0] = axes[axis, 0] * zoom
+            borders[n, axis, 1] = (axes[axis, 1] - boxes[n, axis]) * zoom - 0.5 - axes[axis, 4]
+            borders[n, axis, 3] = size
+    return borders
+
+
+@njit(nogil=True, cache=True)
+def uncover_rois(boxes: np.ndarray, cover: np.ndarray, level: int, out: np.ndarray) -> None:
+    """Clear the cells of each roi mask whose centre lies where `cover` is above `level`."""
+    size, (height, width) = out.shape[1], cover.shape
+    centres = (np.arange(size) + 0.5) / size
+    for n in range(len(boxes)):
+        x0, y0, x1, y1 = boxes[n, 0], boxes[n, 1], boxes[n, 2], boxes[n, 3]
+        columns = np.clip(x0 + centres * (x1 - x0), 0, width - 1).astype(np.uint32)
+        for cell_y in range(size):
+            row = cover[min(max(int(y0 + centres[cell_y] * (y1 - y0)), 0), height - 1)]
+            for cell_x in range(size):
+                if row[columns[cell_x]] > level:
+                    out[n, cell_y, cell_x] = 0
+
+
+@njit(nogil=True, cache=True)
+def paint(rects: np.ndarray, offsets: np.ndarray, shapes: np.ndarray, value: int, out: np.ndarray) -> None:
+    """Set these shapes' pixels, each in its own plane of uint8 [N, H, W], or all in the one of [1, H, W]."""
+    for slot, shape in enumerate(shapes):
+        plane = out[slot % len(out)]
+        for rect in rects[offsets[shape] : offsets[shape + 1]]:
+            for y in range(rect[1], rect[3]):
+                plane[y, rect[0] : rect[2]] = value
+
+
+@njit(nogil=True, cache=True)
+def paint_packed(rects: np.ndarray, offsets: np.ndarray, shapes: np.ndarray, out: np.ndarray) -> None:
+    """As `paint`, with eight pixels to a byte, the leftmost in the high bit."""
+    for slot, shape in enumerate(shapes):
+        for rect in rects[offsets[shape] : offsets[shape + 1]]:
+            first, last = rect[0] >> 3, (rect[2] - 1) >> 3
+            head, tail = 0xFF >> (rect[0] & 7), 0xFF00 >> ((rect[2] - 1 & 7) + 1) & 0xFF
+            for y in range(rect[1], rect[3]):
+                row = out[slot, y]
+                if first == last:
+                    row[first] |= head & tail
+                else:
+                    row[first] |= head
+                    row[first + 1 : last] = 0xFF
+                    row[last] |= tail

@@ -1,0 +1,82 @@
+"""Photometric distortion, as in ModelZoo's Mask R-CNN: each change is made half of the time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from segrecord.config.typed import at_least
+from segrecord.pipeline.plan import Plan
+from segrecord.pipeline.steps.base import (
+    Context,
+    Step,
+    check_range,
+)
+
+
+@dataclass(frozen=True)
+class ColourJitter(Step):
+    """The ranges that both colour steps draw from."""
+
+    brightness: float = 32.0
+    contrast: tuple[float, float] = (0.5, 1.5)
+    saturation: tuple[float, float] = (0.5, 1.5)
+    hue: float = 18.0
+
+    def __post_init__(self) -> None:
+        at_least(self, 0, "brightness", "hue")
+        check_range(self, "contrast", 0)
+        check_range(self, "saturation", 0)
+
+    def draw(self, rng: np.random.Generator) -> Changes:
+        made = rng.random(5) < 0.5
+        return Changes(
+            brightness=rng.uniform(-self.brightness, self.brightness) if made[0] else 0.0,
+            contrast=rng.uniform(*self.contrast) if made[1] else 1.0,
+            saturation=rng.uniform(*self.saturation) if made[2] else 1.0,
+            hue=rng.uniform(-self.hue, self.hue) if made[3] else 0.0,
+            contrast_first=bool(made[4]),
+        )
+
+
+@dataclass(frozen=True)
+class Changes:
+    brightness: float
+    contrast: float
+    saturation: float
+    hue: float
+    contrast_first: bool
+
+    def contrasts(self) -> tuple[float, float]:
+        """The factors before and after the change of saturation and hue."""
+        return (self.contrast, 1.0) if self.contrast_first else (1.0, self.contrast)
+
+
+@dataclass(frozen=True)
+class Photometric(ColourJitter):
+    swap_channels: bool = True
+
+    def apply(self, plan: Plan, context: Context) -> Plan:
+        changes = self.draw(context.rng)
+        swapped = self.swap_channels and context.rng.random() < 0.5
+        order = context.rng.permutation(3).tolist() if swapped else [0, 1, 2]
+        return plan.recoloured(partial(distort, changes, order))
+
+
+def distort(changes: Changes, order: list[int], pixels: np.ndarray) -> np.ndarray:
+    """In floating point, with hue in degrees, and clipped to bytes only at the end."""
+    import cv2
+
+    before, after = changes.contrasts()
+    levels = (np.arange(256, dtype=np.float32) + changes.brightness) * before
+    if changes.saturation == 1 and changes.hue == 0:
+        pixels = cv2.LUT(pixels, np.rint(levels * after).clip(0, 255).astype(np.uint8))
+    else:
+        hue, saturation, value = cv2.split(cv2.cvtColor(cv2.LUT(pixels, levels), cv2.COLOR_RGB2HSV))
+        hue += changes.hue % 360
+        hue -= np.float32(360) * (hue >= 360)
+        rgb = cv2.cvtColor(cv2.merge([hue, saturation * changes.saturation, value]), cv2.COLOR_HSV2RGB)
+        pixels = cv2.convertScaleAbs(np.maximum(rgb, 0, out=rgb), alpha=after)
+    return pixels if order == [0, 1, 2] else cv2.merge([cv2.extractChannel(pixels, n) for n in order])
