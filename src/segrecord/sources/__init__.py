@@ -12,6 +12,7 @@ from segrecord.sources.walking import folders_in
 
 FORMATS = {
     "coco": "coco",
+    "folders": "folders",
 }
 
 _WRAPPERS = 2  # how many folders deep unzipping may have left a dataset

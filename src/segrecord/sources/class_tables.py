@@ -1,0 +1,180 @@
+"""Class tables: which class each number or colour of a label file stands for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from segrecord.errors import DataError
+from segrecord.problems import BadItem, Kind
+from segrecord.record import BACKGROUND
+from segrecord.sources.base import Category
+from segrecord.sources.label_files import as_numbers, pack_colours, read_label
+from segrecord.sources.pairing import read_lines
+from segrecord.sources.regions import Regions
+from segrecord.sources.walking import files_in
+
+TABLE_FILES = (
+    "labelmap.txt",
+    "label_colors.txt",
+    "label_color.txt",
+    "classes.txt",
+    "class_names.txt",
+    "objectinfo150.txt",
+    "labels.txt",
+)
+MAX_CLASSES = 65_535
+
+_RGB = r"(?P<r>\d{1,3})[\s,]+(?P<g>\d{1,3})[\s,]+(?P<b>\d{1,3})"
+_LINE_FORMS = [
+    re.compile(form)
+    for form in (
+        rf"(?P<name>.+?)\s*:\s*(?:{_RGB})?(?::.*)?",  # CVAT's labelmap.txt
+        rf"{_RGB}[\s,]+(?P<name>.+)",  # label_colors.txt
+        rf"(?P<name>.+?)[\s,]+{_RGB}",
+        r"(?P<value>\d{1,9})[\s:,]+(?P<name>.+)",
+        r"(?P<name>.+)",
+    )
+]
+_ADE_LINE = re.compile(r"(?P<value>\d{1,9})\s+[\d.]+\s+\d+\s+\d+\s+(?P<name>.+)")
+_IGNORE_NAMES = ("ignore", "ignored", "void", "unlabeled", "unlabelled")
+
+
+class Entry(NamedTuple):
+    """One class: its name, its number in label files, and its colour as `pack_colours` gives it."""
+
+    name: str
+    value: int
+    colour: int | None = None
+
+
+@dataclass(frozen=True)
+class ClassTable:
+    """Classes, and the label (an index into them, or `ignore`) of each number and colour."""
+
+    categories: Sequence[Category]
+    values: Mapping[int, int]
+    origin: str  # for messages: "the 3 classes of classes.txt"
+    colours: Mapping[int, int] = field(default_factory=dict)
+    ignore: int = 255
+    remedy: str = ""  # for a number that it lacks
+
+    @classmethod
+    def of(cls, entries: Sequence[Entry], source: str, void: Sequence[Entry] = ()) -> ClassTable:
+        """255 and 65535 mean "ignore" unless a class has them, and so does everything in `void`."""
+        ignore = ignore_for(len(entries))
+        values = {255: ignore, 65535: ignore}
+        colours: dict[int, int] = {}
+        for label, entry in [*enumerate(entries), *((ignore, entry) for entry in void)]:
+            values[entry.value] = label
+            if entry.colour is not None:
+                colours[entry.colour] = -1 if entry.colour in colours else label
+        categories = [Category(entry.name, entry.value, thing=False) for entry in entries]
+        return cls(categories, values, f"the {len(entries)} classes of {source}", colours, ignore)
+
+    def label(self, value: int, path: Path) -> int:
+        """The label of a number in the file at `path`. Raises `BadItem`."""
+        if value not in self.values:
+            cause = f"its label file has the value {value}, which is not among {self.origin}"
+            raise BadItem(Kind.UNKNOWN_CLASS, cause, path, self.remedy)
+        return self.values[value]
+
+    def read(self, path: Path) -> np.ndarray:
+        """A label file of numbers or colours, as labels. Raises `BadItem`."""
+        pixels = read_label(path)
+        if pixels.ndim == 3 and self.colours:
+            return self.paint_colours(pixels, path)
+        remedy = "Give each class its colour in a labelmap.txt, a line each, as in road:128,64,128."
+        regions = Regions(as_numbers(pixels, path, self.remedy or remedy))
+        return regions.paint([self.label(value, path) for value in regions.ids])
+
+    def paint_colours(self, pixels: np.ndarray, path: Path) -> np.ndarray:
+        """RGB pixels as labels. Raises `BadItem`."""
+        packed = pack_colours(pixels)
+        regions = Regions(packed)
+        for colour in regions.ids:
+            if self.colours.get(colour, -1) < 0:
+                y, x = np.argwhere(packed == colour)[0]
+                owners = "more than one" if colour in self.colours else "none"
+                cause = (
+                    f"its label file has the colour {tuple(pixels[y, x].tolist())} at x={x}, y={y}, "
+                    f"which belongs to {owners} of {self.origin}"
+                )
+                remedy = "Give the colour to one class, or export the labels again without smoothing."
+                raise BadItem(Kind.UNKNOWN_CLASS, cause, path, remedy)
+        return regions.paint([self.colours[colour] for colour in regions.ids])
+
+
+def ignore_for(classes: int) -> int:
+    """The ignore value for a table of this many classes."""
+    if classes > MAX_CLASSES:
+        raise DataError(f"there are {classes:,} classes, and the limit is {MAX_CLASSES:,}. Merge some.")
+    return 255 if classes <= 255 else MAX_CLASSES
+
+
+def numbered(names: Iterable[str]) -> list[Entry]:
+    """Entries for names that stand for 0, 1, 2 and so on."""
+    return [Entry(name, value) for value, name in enumerate(names)]
+
+
+def voc_colour(index: int) -> int:
+    """VOC's palette, which DAVIS shares: an index's bits go to red, green and blue in turn, top bit first."""
+    return sum((index >> bit & 1) << (8 * (bit % 3) + 7 - bit // 3) for bit in range(8))
+
+
+def find_table(*folders: Path, names: Sequence[str] = TABLE_FILES) -> Path | None:
+    """The class table in the first of these folders to have one."""
+    for folder in folders:
+        files = {file.name.lower(): file for file in files_in(folder, (".txt",))}
+        for name in names:
+            if name in files:
+                return files[name]
+    return None
+
+
+def read_table(path: Path) -> ClassTable:
+    """The classes in a text file, a line each."""
+    lines = [line for line in read_lines(path) if not line.startswith("#") and line != "__ignore__"]
+    if path.name.lower() == "objectinfo150.txt":  # ADE20K: under a heading, from 1; 0 is not scored.
+        return ClassTable.of(_entries(path, lines[1:], [_ADE_LINE]), str(path), [Entry("", 0)])
+    entries = _entries(path, lines, _LINE_FORMS)
+    void = [entry for entry in entries if entry.value == 255 and entry.name.lower() in _IGNORE_NAMES]
+    return ClassTable.of(with_background([entry for entry in entries if entry not in void]), str(path), void)
+
+
+def with_background(entries: list[Entry]) -> list[Entry]:
+    """Adds class 0 to a table that names only its objects: one alone, or any numbered from 1."""
+    if len(entries) == 1 and entries[0].value == 0:
+        entries = [entries[0]._replace(value=1)]
+    if any(entry.value == 0 or entry.name == BACKGROUND for entry in entries):
+        return entries
+    return [Entry(BACKGROUND, 0, 0 if any(entry.colour for entry in entries) else None), *entries]
+
+
+def _entries(path: Path, lines: list[str], forms: Sequence[re.Pattern[str]]) -> list[Entry]:
+    """All lines are read in the first form that fits them all, so "3 seater sofa" can be a plain name."""
+    form = next(
+        (form for form in forms if all(len(line) < 500 and form.fullmatch(line) for line in lines)), None
+    )
+    if form is None or not lines:
+        raise DataError(f"{path} is not a list of classes. Write one name on each line.")
+    entries = []
+    for number, found in enumerate(filter(None, map(form.fullmatch, lines))):
+        parts = found.groupdict()
+        rgb = [int(parts[channel]) for channel in "rgb" if parts.get(channel)]
+        if max(rgb, default=0) > 255:
+            raise DataError(f"{path}: '{found[0]}' has a colour value above 255. Correct it.")
+        colour = int(pack_colours(np.array(rgb))) if rgb else None
+        entries.append(Entry(parts["name"], int(parts.get("value", number)), colour))
+    for what, column in (("class", 0), ("number", 1)):
+        seen = set()
+        for entry in entries:
+            if entry[column] in seen:
+                raise DataError(f"{path} lists the {what} '{entry[column]}' twice. List each once.")
+            seen.add(entry[column])
+    return sorted(entries, key=lambda entry: entry.value)

@@ -1,0 +1,92 @@
+"""Reading label pictures as the numbers or colours that they hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from segrecord.pictures import TooLarge, open_picture
+from segrecord.problems import BadItem, Kind
+from segrecord.sources.regions import Regions
+
+BLACK_AND_WHITE = frozenset({0, 255})
+_SCAN_THREADS = 4
+
+
+def open_label(path: Path, load: bool = True) -> Image.Image:
+    """The picture in a label file. Raises `BadItem`."""
+    try:
+        picture = open_picture(path.read_bytes(), load)
+    except OSError as error:
+        raise BadItem(Kind.MISSING_LABEL, f"its label file cannot be read: {error.strerror}", path) from None
+    except ValueError as error:
+        kind = Kind.OVER_LIMIT if isinstance(error, TooLarge) else Kind.BAD_LABEL
+        raise BadItem(kind, f"its label file cannot be read: {error}", path) from None
+    if picture.format in ("JPEG", "MPO"):
+        cause = "its label file is a JPEG, which blurs labels into other values"
+        raise BadItem(Kind.BAD_LABEL, cause, path, "Export the labels as PNG.")
+    return picture
+
+
+def read_label(path: Path) -> np.ndarray:
+    """Whole numbers [H, W], which for a palette are its indices, or RGB colours [H, W, 3]."""
+    picture = open_label(path)
+    pixels = np.asarray(picture)
+    if picture.mode in ("LA", "RGBA"):
+        paint, alpha = pixels[..., :-1], pixels[..., -1]
+        if alpha.min() == 0 < alpha.max() and (paint == paint[0, 0]).all():
+            paint = paint * (alpha[..., None] > 0) if paint.any() else alpha[..., None]  # a cut-out
+        return paint[..., 0] if paint.shape[2] == 1 else paint
+    if picture.mode == "F" and (np.abs(pixels) < 2**24).all() and (pixels % 1 == 0).all():
+        return pixels.astype(np.int32)
+    if picture.mode not in ("1", "L", "P", "RGB") and not picture.mode.startswith("I"):
+        cause = f"its label file has the mode {picture.mode}, and holds neither whole numbers nor RGB colours"
+        raise BadItem(Kind.BAD_LABEL, cause, path)
+    return pixels
+
+
+def has_colours(pixels: np.ndarray) -> bool:
+    """Whether `read_label` gave colours, and not all of them greys."""
+    return pixels.ndim == 3 and bool((pixels[..., 1:] != pixels[..., :1]).any())
+
+
+def as_numbers(pixels: np.ndarray, path: Path, remedy: str = "") -> np.ndarray:
+    """[H, W], from what `read_label` gave. Grey saved as RGB counts as numbers."""
+    if has_colours(pixels):
+        raise BadItem(Kind.BAD_LABEL, "its label file holds RGB colours, not numbers", path, remedy)
+    return pixels[..., 0] if pixels.ndim == 3 else pixels
+
+
+def pack_colours(pixels: np.ndarray) -> np.ndarray:
+    """R + 256 G + 65536 B, which is also how panoptic PNGs hold their ids."""
+    red, green, blue = (pixels[..., channel].astype(np.int32) for channel in range(3))
+    return red | green << 8 | blue << 16
+
+
+def values_of(paths: Sequence[Path]) -> Iterator[set[int]]:
+    """The numbers in each file that holds numbers. It reads only a little ahead, so a search can stop."""
+    with ThreadPoolExecutor(_SCAN_THREADS) as pool:
+        for start in range(0, len(paths), 2 * _SCAN_THREADS):
+            yield from filter(None, pool.map(_values, paths[start : start + 2 * _SCAN_THREADS]))
+
+
+def are_black_and_white(paths: Sequence[Path]) -> bool:
+    """Whether 255 is the only label in all these files, so that it must be the object and not "ignore"."""
+    found: set[int] = set()
+    for values in values_of(paths):
+        found |= values
+        if not found <= BLACK_AND_WHITE:
+            return False
+    return 255 in found
+
+
+def _values(path: Path) -> set[int]:
+    try:
+        pixels = as_numbers(read_label(path), path)
+    except BadItem:  # It is reported when its turn comes to be converted.
+        return set()
+    return set(Regions(pixels * np.uint8(255) if pixels.dtype == bool else pixels).ids)

@@ -1,0 +1,101 @@
+"""Pairing pictures with their label files by name, and sorting them into splits."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from segrecord.errors import DataError
+from segrecord.files import decode_text
+from segrecord.problems import BadItem, Kind, Report
+from segrecord.sources.walking import IMAGE_SUFFIXES, folders_in, natural_key, walk
+
+LABEL_SUFFIXES = (*IMAGE_SUFFIXES, ".gif")
+_SPLIT = re.compile(r"(train(ing|val|aug)?|val(id(ation)?)?|test(ing)?|eval|default)([\W_\d].*)?", re.I)
+
+
+def is_split(name: str) -> bool:
+    """Whether a folder or a list has the name of a split: `train`, `val2017`, `test-dev`."""
+    return _SPLIT.fullmatch(name) is not None
+
+
+def is_test(split: str) -> bool:
+    """Whether a split's labels may have been held back."""
+    return split.lower().startswith("test")
+
+
+def folder_named(parent: Path, *names: str) -> Path | None:
+    """The subfolder with the first of these names that exists, in any case."""
+    folders = {folder.name.lower(): folder for folder in folders_in(parent)}
+    return next((folders[name.lower()] for name in names if name.lower() in folders), None)
+
+
+def pictures_below(folder: Path | None, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> dict[Path, str]:
+    """Each picture at any depth, with its path from the folder, in natural order."""
+    if folder is None:
+        return {}
+    depth = len(folder.parts)
+    found = {path: "/".join(path.parts[depth:]) for path in walk(folder) if path.suffix.lower() in suffixes}
+    return dict(sorted(found.items(), key=lambda pair: natural_key(pair[1])))
+
+
+def stem(name: str) -> str:
+    """A relative path without its picture ending, with accents spelt as every system but macOS does."""
+    name = unicodedata.normalize("NFC", name)
+    return name.rpartition(".")[0] if name.lower().endswith(LABEL_SUFFIXES) else name
+
+
+class Named:
+    """Files under the names by which they are paired."""
+
+    def __init__(self, files: Mapping[Path, str], name_of: Callable[[str], str] = stem) -> None:
+        self.paths: dict[str, list[Path]] = {}
+        for path, relative in files.items():
+            self.paths.setdefault(name_of(relative), []).append(path)
+
+    def get(self, name: str) -> Path | None:
+        """The one file of this name, if any. Raises `BadItem` if there are more."""
+        paths = self.paths.get(name, [])
+        if len(paths) > 1:
+            cause = f"{len(paths)} files have this name: {', '.join(map(str, paths[:3]))}"
+            raise BadItem(Kind.AMBIGUOUS_FILE, cause, paths[0], "Remove or rename all but one.")
+        return paths[0] if paths else None
+
+    def report_unpaired(self, pictures: Collection[str], report: Report) -> None:
+        """Note each of these label files that belongs to none of the pictures."""
+        for name, paths in self.paths.items():
+            if name not in pictures:
+                with report.item(paths[0], f"label {name}"):
+                    report.add(Kind.UNPAIRED_LABEL, "no image has this name")
+
+
+def read_lines(path: Path) -> list[str]:
+    """The lines of a user's text file that are not blank, stripped."""
+    try:
+        lines = decode_text(path.read_bytes()).splitlines()
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror}. Check the file.") from None
+    except UnicodeError:
+        raise DataError(f"{path}: the text is not UTF-8. Save the file as UTF-8.") from None
+    return [line.strip() for line in lines if line.strip()]
+
+
+def split_lists(files: Iterable[Path]) -> dict[Path, list[str]]:
+    """The lines of each list. Empty lists are left out, and so is a `trainval` that only repeats others."""
+    lists = {file: read_lines(file) for file in files}
+    others = {line for file, lines in lists.items() if file.stem != "trainval" for line in lines}
+    return {
+        file: lines
+        for file, lines in lists.items()
+        if lines and not (file.stem == "trainval" and others.issuperset(lines))
+    }
+
+
+def left_out(names: Sequence[str], what: str, lists: Path) -> list[str]:
+    """A warning, if there are any, about the things that no split list names."""
+    if not names:
+        return []
+    some = ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
+    return [f"{what} that no list in {lists} names were left out: {len(names):,} ({some})."]
