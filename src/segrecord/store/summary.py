@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import unicodedata
+from collections import Counter
 from typing import Any
 
 from segrecord.store.manifest import Manifest
+
+_SIZES_SHOWN = 3
 
 
 def as_json(manifest: Manifest) -> dict[str, Any]:
@@ -29,18 +33,33 @@ def as_json(manifest: Manifest) -> dict[str, Any]:
         "source_ids": manifest.source_ids,
         "class_images": [statistics.class_images.get(label, 0) for label in labels],
         "class_objects": [statistics.class_objects.get(label, 0) for label in labels],
+        "class_pixels": [statistics.class_pixels.get(label, 0) for label in labels],
+        "ignore": manifest.ignore,
+        "divisor": manifest.divisor,
         "problems": manifest.problems,
         "warnings": manifest.warnings,
     }
 
 
+def as_text(manifest: Manifest) -> str:
+    """What `info` prints for one split."""
+    size = megabytes(sum(shard.bytes for shard in manifest.shards))
+    facts = [
+        ("task", f"{manifest.task}, from {manifest.source_format}"),
+        ("on disk", f"{size} in {plural(len(manifest.shards), 'shard')}"),
+        ("sizes", _sizes(manifest)),
+        ("labels", _label_values(manifest)),
+        ("problems", _problems(manifest)),
+        *(("warning", printable(warning)) for warning in manifest.warnings),
+    ]
+    lines = [f"{manifest.split}: {counts(manifest, manifest.rows)}"]
+    lines += [f"  {name:<9} {value}" for name, value in facts if value]
+    return "\n".join(lines + _class_table(manifest))
+
+
 def counts(manifest: Manifest, rows: int) -> str:
     """One line: "128 images (2 empty), 939 objects (10 crowds), 81 classes"."""
     statistics = manifest.statistics
-
-    def plural(count: int, noun: str) -> str:
-        return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
-
     kinds = {"empty": statistics.empty, "unlabelled": statistics.unlabelled}
     notes = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)
     parts = [plural(rows, "frame" if manifest.videos else "image") + (f" ({notes})" if notes else "")]
@@ -56,3 +75,49 @@ def counts(manifest: Manifest, rows: int) -> str:
 
 def megabytes(size: float) -> str:
     return f"{size / 1e9:,.2f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def printable(text: str) -> str:
+    """A name from a dataset, with control characters spelt out so that they cannot act on a terminal."""
+    return "".join(ascii(char)[1:-1] if unicodedata.category(char) == "Cc" else char for char in text)
+
+
+def _sizes(manifest: Manifest) -> str:
+    sizes = Counter(manifest.statistics.image_sizes)
+    listed = ", ".join(f"{size} ({count:,})" for size, count in sizes.most_common(_SIZES_SHOWN))
+    others = len(sizes) - _SIZES_SHOWN
+    return listed + (f" and {plural(others, 'other')}" if others > 0 else "")
+
+
+def _label_values(manifest: Manifest) -> str:
+    if manifest.task == "instance":
+        return ""
+    values = {"semantic": "class", "panoptic": f"class * {manifest.divisor} + instance", "video": "object id"}
+    return f"{values[manifest.task]}; {manifest.void} is ignored"
+
+
+def _problems(manifest: Manifest) -> str:
+    listed = ", ".join(f"{count:,} {kind}" for kind, count in sorted(manifest.problems.items()))
+    return f"{listed} (see problems.jsonl)" if listed else "none"
+
+
+def _class_table(manifest: Manifest) -> list[str]:
+    """Names come last, so that those in wide scripts do not push the numbers out of line."""
+    statistics = manifest.statistics
+    if manifest.task == "video" or not statistics.class_images:
+        return []
+    instance, pixels = manifest.task == "instance", sum(statistics.class_pixels.values())
+    lines = ["", f"  label    images {'objects' if instance else 'pixels':>9}  class"]
+    for label, name in list(enumerate(manifest.classes))[instance:]:
+        if instance:
+            amount = f"{statistics.class_objects.get(label, 0):,}"
+        else:
+            amount = f"{statistics.class_pixels.get(label, 0) / pixels:.2%}"
+        lines.append(
+            f"  {label:>5} {statistics.class_images.get(label, 0):>9,} {amount:>9}  {printable(name)}"
+        )
+    return lines

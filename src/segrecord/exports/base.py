@@ -1,0 +1,67 @@
+"""What every output format is given, and what it must provide.
+
+A format is a module with one `Format` in it, named `FORMAT`, and one line in the registry.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Callable
+
+from tqdm import tqdm
+
+from segrecord.errors import UsageError
+from segrecord.exports.destination import Destination
+from segrecord.record import Record, Task
+from segrecord.store.records import Records
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    """Each is a flag of `segrecord export`. None leaves the choice to the format."""
+
+    size: tuple[int, int] | None = None  # width, height
+    dtype: str | None = None
+    shards: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.shards is not None and not 1 <= self.shards <= 99_999:
+            raise UsageError(f"--shards must be from 1 to 99,999, not {self.shards}.")
+        if self.size is not None and not all(1 <= side <= 16_384 for side in self.size):
+            raise UsageError(f"--size must be from 1 to 16,384 a side, not {self.size[0]}x{self.size[1]}.")
+
+
+@dataclass(frozen=True)
+class Job:
+    """The export of one split."""
+
+    records: Records
+    split: str
+    options: ExportOptions
+    destination: Destination
+    subfolder: str
+    progress: tqdm
+
+    def read(self, rows: range | None = None) -> Iterator[Record]:
+        """These rows, or all, one at a time. Moves the progress bar."""
+        for row in range(len(self.records)) if rows is None else rows:
+            yield self.records.record(row)
+            self.progress.update()
+
+    def path(self, name: str, owner: str = "") -> Path:
+        """Where to write what will be OUT/`name`. Ask once for each file, as early as you can.
+
+        `owner` is the key that the name came from. Files that a library adds beside this one, such as
+        an index, are published with it.
+        """
+        return self.destination.claim(f"{self.subfolder}{name}", owner)
+
+
+@dataclass(frozen=True)
+class Format:
+    write: Callable[[Job], None]
+    tasks: tuple[Task, ...]
+    options: tuple[str, ...] = ()  # the fields of `ExportOptions` that it reads
+    names_hold_split: bool = False  # If not, each of several splits gets a folder of its own.

@@ -1,0 +1,92 @@
+"""The output folder of an export: files gather out of sight, and appear when all are complete."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from segrecord.errors import DataError, RunError, UsageError
+
+_STAGING = ".segrecord-export"
+
+
+class Destination:
+    def __init__(self, out: Path, gathered: Path, overwrite: bool) -> None:
+        self._out, self._gathered, self._overwrite = out, gathered, overwrite
+        self._owners: dict[str, str] = {}
+
+    def claim(self, name: str, owner: str = "") -> Path:
+        """Where to write OUT/`name`, which must lie inside OUT, be free, and be asked for only once."""
+        if "\0" in name or {"", ".", "..", _STAGING}.intersection(name.split("/")):
+            raise DataError(
+                f"sample '{owner}' would be written to {name!r}, which is not a file inside {self._out}. "
+                "Rename it in the source, and convert again."
+            )
+        path = self._gathered / name
+        if name in self._owners or path.exists():
+            raise DataError(
+                f"samples '{self._owners.get(name, '')}' and '{owner}' would both be written to "
+                f"{self._out / name}. Rename one in the source, and convert again."
+            )
+        self._check_free(Path(name))
+        self._owners[name] = owner
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def publish(self) -> list[Path]:
+        """Move everything into OUT, and return the files. A new OUT appears in one step."""
+        names = [file.relative_to(self._gathered) for file in self._gathered.rglob("*") if file.is_file()]
+        # Backwards, so that what readers look for first (shard 0, annotations/) arrives last.
+        names.sort(reverse=True)
+        if not self._out.exists():
+            self._gathered.rename(self._out)
+        else:
+            for name in names:
+                self._check_free(name)
+            for name in names:
+                (self._out / name).parent.mkdir(parents=True, exist_ok=True)
+                (self._gathered / name).replace(self._out / name)
+        return [self._out / name for name in names]
+
+    def _check_free(self, name: Path) -> None:
+        target = self._out / name
+        for folder in (self._out / parent for parent in list(name.parents)[:-1]):
+            if folder.is_symlink() or folder.is_file():
+                raise UsageError(f"{folder} is a link or a file, not a folder. Export to another folder.")
+        if target.is_dir():
+            raise UsageError(f"{target} is a folder, where a file must go. Export to another folder.")
+        if os.path.lexists(target) and not self._overwrite:
+            raise UsageError(f"{target} exists. Export to another folder, or pass --overwrite to replace it.")
+
+
+@contextlib.contextmanager
+def staged(out: Path, overwrite: bool) -> Iterator[Destination]:
+    """A destination of which nothing stays but what is published. Clears up after a killed export."""
+    if os.path.lexists(out) and not out.is_dir():
+        raise UsageError(f"{out} is not a folder. Name a folder to export to.")
+    staging = out / _STAGING if out.is_dir() else out.with_name(f".{out.name}{_STAGING}")
+    new_parents = [folder for folder in staging.parents if not folder.exists()]
+    staging.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(staging / "lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise RunError(
+            f"another export is writing to {out}. Wait for it, or choose another folder."
+        ) from None
+    try:
+        gathered = staging / "files"
+        shutil.rmtree(gathered, ignore_errors=True)
+        gathered.mkdir()
+        yield Destination(out, gathered, overwrite)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+        lock.release()
+        with contextlib.suppress(OSError):  # They stay if the export is in them.
+            for folder in new_parents:
+                folder.rmdir()

@@ -1,0 +1,43 @@
+"""One export, from the check of its arguments to the files' appearance."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from tqdm import tqdm
+
+from segrecord.errors import UsageError
+from segrecord.exports import FORMATS
+from segrecord.exports.base import ExportOptions, Format, Job
+from segrecord.exports.destination import staged
+from segrecord.store.records import Records
+
+
+def export(
+    splits: Mapping[str, Records], out: Path, to: str, options: ExportOptions, overwrite: bool = False
+) -> list[Path]:
+    """Write every split in the format `to`, and return the files."""
+    chosen = _format(to)
+    for name, value in vars(options).items():
+        if value is not None and name not in chosen.options:
+            raise UsageError(f"--to {to} has no use for --{name}. Leave it out.")
+    for records in splits.values():
+        if records.task not in chosen.tasks:
+            fitting = " or ".join(name for name in FORMATS if records.task in _format(name).tasks)
+            raise UsageError(
+                f"--to {to} takes {' or '.join(chosen.tasks)} records, and {records.path} holds "
+                f"{records.task} records. Use --to {fitting}, or convert with another --task."
+            )
+        records.check_files()
+    with staged(out, overwrite) as destination:
+        for split, records in splits.items():
+            subfolder = f"{split}/" if len(splits) > 1 and not chosen.names_hold_split else ""
+            with tqdm(total=len(records), desc=f"exporting {split}", unit=" images") as bar:
+                chosen.write(Job(records, split, options, destination, subfolder, bar))
+        return destination.publish()
+
+
+def _format(name: str) -> Format:
+    return importlib.import_module(f"segrecord.exports.{FORMATS[name]}").FORMAT
