@@ -36,6 +36,7 @@ class Kind(enum.Enum):
     CLIPPED = "clipped", "repair", "The object was clipped to the image."
     BOX_AS_MASK = "box-as-mask", "repair", "The box is used as the mask."
     UNPAIRED_LABEL = "unpaired-label", "repair", "The label file was left out."
+    NO_LABEL_DRAWN = "no-label-drawn", "repair", "All of it was taken as background."
     EXIF_GUESS = "exif-guess", "repair", "If labels do not sit on the picture, change --exif upright|stored."
 
 

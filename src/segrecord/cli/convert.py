@@ -28,6 +28,13 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "keep only these classes, numbered in this order",
     },
     "--clear-crowd": {"action": "store_true", "help": "treat objects flagged as crowds as ordinary ones"},
+    "--panoptic-crowd": {
+        "choices": ["ignore", "zero"],
+        "help": "in panoptic labels, crowds are ignored (default) or instance 0 of their class",
+    },
+    "--cityscapes-labels": {"choices": ["fine", "coarse"], "help": "default: fine where a split has them"},
+    "--davis-year": {"type": int, "choices": [2016, 2017], "help": "whose splits; 2016 merges all objects"},
+    "--davis-resolution": {"choices": ["480p", "full"], "help": "default: 480p if it is there"},
     "--exif": {"choices": ["upright", "stored"], "help": "how rotated photos were labelled, where both fit"},
     "--keep-bytes": {
         "action": "store_true",

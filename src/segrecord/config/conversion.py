@@ -13,8 +13,12 @@ from segrecord.record import Task
 class ConvertOptions:
     format: str = "auto"
     task: Optional[Task] = None
-    classes: Optional[tuple[str, ...]] = None  # instances: keep only these, numbered in this order
+    classes: Optional[tuple[str, ...]] = None  # keep only these, numbered in this order
     clear_crowd: bool = False  # instances: treat crowds as ordinary objects
+    panoptic_crowd: Literal["ignore", "zero"] = "ignore"  # crowds are ignored, or instance 0 of their class
+    cityscapes_labels: Optional[Literal["fine", "coarse"]] = None  # None: fine where a split has them
+    davis_year: Optional[Literal[2016, 2017]] = None  # None: the latest that has lists
+    davis_resolution: Optional[Literal["480p", "full"]] = None  # None: 480p if it is there
     exif: Literal["upright", "stored"] = "upright"  # where the labelled size fits both
     keep_bytes: bool = False  # store PNG and other lossless files as they are
     shard_rows: Optional[int] = None

@@ -12,6 +12,9 @@ from segrecord.sources.walking import folders_in
 
 FORMATS = {
     "coco": "coco",
+    "coco-panoptic": "coco_panoptic",
+    "cityscapes": "cityscapes",
+    "davis": "davis",
     "folders": "folders",
 }
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from segrecord.errors import DataError
-from segrecord.problems import BadItem, Kind
+from segrecord.problems import BadItem, Kind, Report
 from segrecord.record import BACKGROUND
-from segrecord.sources.base import Category
+from segrecord.sources.base import Category, Labels
 from segrecord.sources.label_files import as_numbers, pack_colours, read_label
 from segrecord.sources.pairing import read_lines
 from segrecord.sources.regions import Regions
@@ -30,6 +30,7 @@ TABLE_FILES = (
 )
 MAX_CLASSES = 65_535
 
+_LONGEST_LINE = 500
 _RGB = r"(?P<r>\d{1,3})[\s,]+(?P<g>\d{1,3})[\s,]+(?P<b>\d{1,3})"
 _LINE_FORMS = [
     re.compile(form)
@@ -110,6 +111,18 @@ class ClassTable:
         return regions.paint([self.colours[colour] for colour in regions.ids])
 
 
+@dataclass(frozen=True)
+class MaskLabels:
+    """One mask of class numbers or colours."""
+
+    files: Sequence[Path]
+    table: ClassTable
+    stored_bytes: int = 0
+
+    def read(self, height: int, width: int, report: Report) -> Labels:
+        return Labels(label_map=self.table.read(self.files[0]))
+
+
 def ignore_for(classes: int) -> int:
     """The ignore value for a table of this many classes."""
     if classes > MAX_CLASSES:
@@ -158,10 +171,9 @@ def with_background(entries: list[Entry]) -> list[Entry]:
 
 def _entries(path: Path, lines: list[str], forms: Sequence[re.Pattern[str]]) -> list[Entry]:
     """All lines are read in the first form that fits them all, so "3 seater sofa" can be a plain name."""
-    form = next(
-        (form for form in forms if all(len(line) < 500 and form.fullmatch(line) for line in lines)), None
-    )
-    if form is None or not lines:
+    plausible = bool(lines) and max(map(len, lines)) <= _LONGEST_LINE
+    form = next((form for form in forms if plausible and all(map(form.fullmatch, lines))), None)
+    if form is None:
         raise DataError(f"{path} is not a list of classes. Write one name on each line.")
     entries = []
     for number, found in enumerate(filter(None, map(form.fullmatch, lines))):

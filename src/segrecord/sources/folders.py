@@ -11,8 +11,8 @@ from pathlib import Path
 from segrecord.errors import DataError
 from segrecord.problems import BadItem, Kind, Report
 from segrecord.record import Task
-from segrecord.sources.base import Item, Labels, Listing, Request, Split
-from segrecord.sources.class_tables import ClassTable, find_table
+from segrecord.sources.base import Item, Listing, Request, Split
+from segrecord.sources.class_tables import ClassTable, MaskLabels, find_table
 from segrecord.sources.folders_classes import choose_table
 from segrecord.sources.pairing import (
     LABEL_SUFFIXES,
@@ -37,18 +37,6 @@ _IMAGE_FOLDERS = ("JPEGImages", "images", "image", "imgs", "img", "img_dir")
 _VOC_FOLDERS = ("SegmentationClassPNG", "SegmentationClass", "SegmentationClassAug")
 _MASK_FOLDERS = (*_VOC_FOLDERS, "masks", "mask", "labels", "label", "annotations", "ann_dir", "ann", "gt")
 _MASK_ENDING = re.compile(r"[_.-](mask|label|seg|segmentation|gt|L)$", re.I)
-
-
-@dataclass(frozen=True)
-class MaskLabels:
-    """One mask of class numbers or colours."""
-
-    files: Sequence[Path]
-    table: ClassTable
-    stored_bytes: int = 0
-
-    def read(self, height: int, width: int, report: Report) -> Labels:
-        return Labels(label_map=self.table.read(self.files[0]))
 
 
 @dataclass(frozen=True)
@@ -142,7 +130,7 @@ def _listed_parts(whole: _Part, lists: dict[Path, list[str]]) -> list[_Part]:
     images = Named(pictures_below(whole.images)).paths
     listed = {_name_in(line, images) for lines in lists.values() for line in lines}
     unlisted = [name for name in _masks(whole.masks, images).paths if name not in listed]
-    warnings = left_out(unlisted, "Masks", parts[0].origin.parent)
+    warnings = left_out(unlisted, "masks", parts[0].origin.parent)
     return [replace(part, warnings=warnings) for part in parts]
 
 

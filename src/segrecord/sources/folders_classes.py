@@ -37,11 +37,10 @@ def choose_table(
     elif voc:
         entries = [each._replace(colour=voc_colour(each.value)) for each in numbered(names or _VOC.split())]
         source = "the option 'classes'" if names else "Pascal VOC"
-        table = ClassTable.of(
-            entries, source, [Entry("", 255, voc_colour(255))] if len(entries) < 256 else []
-        )
+        void = [Entry("", 255, voc_colour(255))] if len(entries) < 256 else []
+        table = ClassTable.of(entries, source, void)
         if not names:
-            warnings = [f"There is no class table, so Pascal VOC's is used. Is it another? {_HOW_TO_NAME}"]
+            warnings = [f"there is no class table, so Pascal VOC's is used. Is it another? {_HOW_TO_NAME}"]
     elif names:
         table = ClassTable.of(numbered(names), "the option 'classes'")
     else:
@@ -62,10 +61,10 @@ def _from_masks(masks: Sequence[Path]) -> tuple[ClassTable, list[str]]:
             f"edges. Export them without smoothing. Is each shade a class? {_HOW_TO_NAME}"
         )
     table = ClassTable.of(numbered(map(str, range(top + 1))), "the masks")
-    return table, [f"There is no class table, so classes are named by value, 0 to {top}. {_HOW_TO_NAME}"]
+    return table, [f"there is no class table, so classes are named by value, 0 to {top}. {_HOW_TO_NAME}"]
 
 
 def _white_is_object(table: ClassTable) -> tuple[ClassTable, list[str]]:
     colours = {0: 0, 0xFFFFFF: 1, **table.colours} if table.colours else {}
-    warning = f"The masks hold only 0 and 255, so 255 is the class '{table.categories[1].name}', not ignore."
+    warning = f"the masks hold only 0 and 255, so 255 is the class '{table.categories[1].name}', not ignore."
     return replace(table, values={**table.values, 255: 1}, colours=colours), [warning]

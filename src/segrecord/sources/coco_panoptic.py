@@ -1,0 +1,111 @@
+"""COCO panoptic: a JSON file for each split, beside a folder of PNGs of the same name."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import Optional, Union
+
+import msgspec
+
+from segrecord.errors import DataError
+from segrecord.problems import Kind, Report
+from segrecord.record import Task
+from segrecord.sources.base import Category, Item, Listing, Request, Split
+from segrecord.sources.coco_objects import entry
+from segrecord.sources.image_paths import ImageFinder
+from segrecord.sources.json_files import peek
+from segrecord.sources.pairing import folder_named, is_split
+from segrecord.sources.panoptic_files import PanopticFile
+from segrecord.sources.segments import Scheme
+from segrecord.sources.walking import files_in
+
+TASKS: tuple[Task, ...] = ("panoptic", "semantic")
+LOOKS_FOR = "annotations/panoptic_<split>.json beside a folder panoptic_<split>/ of PNG files"
+OUTRANKS = ("folders",)
+
+_MOST_FILES = 50  # A folder of thousands of other JSON files is not worth opening one by one.
+
+
+class _Image(msgspec.Struct):
+    id: Union[int, str]
+    file_name: str
+    height: Optional[int] = None
+    width: Optional[int] = None
+
+
+def detect(path: Path) -> bool:
+    return bool(_annotation_files(path))
+
+
+def find_splits(request: Request) -> list[Split]:
+    files = _annotation_files(request.path)
+    splits = []
+    for file in files:
+        name = file.stem.rpartition("panoptic_")[2]
+        named = name != "default" and (len(files) > 1 or is_split(name))
+        splits.append(Split(name if named else "", file, partial(_read, file, name, request)))
+    return splits
+
+
+def _annotation_files(path: Path) -> list[Path]:
+    if path.is_file():
+        files = [path] if path.suffix.lower() == ".json" else []
+    else:
+        folders = filter(None, (path, folder_named(path, "annotations")))
+        files = [file for folder in folders for file in files_in(folder, (".json",))[:_MOST_FILES]]
+    # A file that claims to hold instances is COCO's to refuse.
+    return [file for file in files if not file.name.startswith("instances_") and _is_panoptic(file)]
+
+
+def _is_panoptic(file: Path) -> bool:
+    """By its name and folder too, so that reading a broken file says what is wrong with it."""
+    if not file.is_file():
+        return False
+    text = peek(file)
+    return b'"segments_info"' in text or (file.stem.startswith("panoptic_") and file.with_suffix("").is_dir())
+
+
+def _finder(file: Path, split: str, images: Path | None) -> ImageFinder:
+    root = images or (file.parent.parent if file.parent.name.lower() == "annotations" else file.parent)
+    own = folder_named(root, split) or folder_named(root / "images", split)
+    folder = own or folder_named(root, "images", "input_images") or root
+    return ImageFinder([folder], [])
+
+
+def _read(path: Path, split: str, request: Request, report: Report) -> Listing:
+    file = PanopticFile(path, report)
+    if file.images is None:
+        raise DataError(f"{path} has no 'images' list. If it is Cityscapes', give the dataset's folder.")
+    scheme = Scheme.of(_categories(file), request)
+    label_of = {int(each.source_id or 0): label for label, each in enumerate(scheme.categories)}
+    finder = _finder(path, split, request.images)
+    images = []
+    for number, raw in enumerate(file.images):
+        with report.item(path, f"image number {number + 1}"):
+            images.append(entry(raw, _Image))
+    items = []
+    for image in images:
+        key = str(image.id)
+        size = (image.height, image.width) if image.height and image.width else None
+        with report.item(path, f"image {key}"):
+            labels = file.labels(key, label_of, scheme)
+            picture = finder.find(image.file_name)
+            items.append(Item(key, picture, image.file_name, labels, size, isinstance(image.id, int)))
+    for key in sorted(file.annotations.keys() - {str(image.id) for image in images}):
+        with report.item(path, f"annotation of image {key}"):
+            report.add(Kind.UNKNOWN_IMAGE, f"its image_id {key} is not among the images")
+    return scheme.listing(items)
+
+
+def _categories(file: PanopticFile) -> list[Category]:
+    if not file.categories:
+        raise DataError(f"{file.path} has no 'categories' list. Add it, with id, name and isthing for each.")
+    by_id: dict[int, Category] = {}
+    for each in file.categories:
+        if each.isthing is None:
+            raise DataError(f"{file.path}: the category '{each.name}' has no 'isthing'. Set it to 1 or 0.")
+        category = Category(each.name, each.id, each.isthing)
+        if by_id.setdefault(each.id, category) != category:
+            raise DataError(f"{file.path}: two categories have the id {each.id}. {Kind.DUPLICATE_ID.remedy}")
+    return [by_id[id] for id in sorted(by_id)]

@@ -1,0 +1,142 @@
+"""COCO's panoptic format, which Cityscapes' scripts write too: a JSON of segments, and PNGs of their ids."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Optional
+
+import msgspec
+import numpy as np
+
+from segrecord.errors import DataError
+from segrecord.problems import BadItem, Kind, Report
+from segrecord.sources.base import Labels
+from segrecord.sources.coco_objects import Id, entry, same_id
+from segrecord.sources.image_paths import ImageFinder
+from segrecord.sources.json_files import read_json
+from segrecord.sources.label_files import open_label, pack_colours
+from segrecord.sources.regions import Regions
+from segrecord.sources.segments import Scheme, Segment
+
+_MISMATCH = "The JSON and the PNG disagree: generate both again."
+
+
+class PanopticCategory(msgspec.Struct):
+    id: int
+    name: str
+    isthing: Optional[bool] = None
+
+
+class _File(msgspec.Struct):
+    annotations: list[msgspec.Raw]
+    images: Optional[list[msgspec.Raw]] = None
+    categories: Optional[list[PanopticCategory]] = None
+
+
+class _Annotation(msgspec.Struct):
+    image_id: Id
+    file_name: str
+    segments_info: msgspec.Raw
+
+
+class _Segment(msgspec.Struct):
+    id: int
+    category_id: int
+    area: Optional[float] = None
+    iscrowd: Optional[bool] = None
+
+
+class PanopticFile:
+    """One JSON file, with its PNGs in the folder of the same name."""
+
+    def __init__(self, path: Path, report: Report) -> None:
+        file = read_json(path, _File)
+        if file.annotations and b'"segments_info"' not in bytes(file.annotations[0]):
+            raise DataError(f"{path} has no 'segments_info', so it is not panoptic. Try --format coco.")
+        self.path, self.images, self.categories = path, file.images, file.categories
+        self._folder = _png_folder(path)
+        self._finder = ImageFinder([self._folder], [])
+        self.annotations: dict[str, list[_Annotation]] = {}  # by image id
+        for number, raw in enumerate(file.annotations):
+            with report.item(path, f"annotation number {number + 1}"):
+                annotation = entry(raw, _Annotation)
+                self.annotations.setdefault(same_id(annotation.image_id), []).append(annotation)
+
+    def labels(self, image_id: str, label_of: Mapping[int, int], scheme: Scheme) -> PanopticLabels:
+        """The reader for one picture. `label_of` is by category id. Raises `BadItem`."""
+        found = self.annotations.get(image_id, [])
+        if not found:
+            remedy = "Add its annotation, or remove the image."
+            raise BadItem(Kind.MISSING_LABEL, "no annotation has its image_id", self.path, remedy)
+        if len(found) > 1:
+            cause = f"{len(found)} annotations have its image_id"
+            raise BadItem(Kind.DUPLICATE_ID, cause, self.path, "Keep one annotation for each image.")
+        try:
+            png = self._finder.find(found[0].file_name)
+        except BadItem:
+            cause = f"its label file '{found[0].file_name}' is missing from {self._folder}"
+            raise BadItem(Kind.MISSING_LABEL, cause, self.path) from None
+        return PanopticLabels([png], self.path, bytes(found[0].segments_info), label_of, scheme)
+
+
+def _png_folder(path: Path) -> Path:
+    """Beside the JSON, or one folder up, where `panoptic_val2017.zip` is often unpacked."""
+    places = (path.with_suffix(""), path.parent.parent / path.stem)
+    above = path.parent.name.lower() == "annotations" and not places[0].is_dir() and places[1].is_dir()
+    return places[above]
+
+
+@dataclass(frozen=True)
+class PanopticLabels:
+    """One picture's PNG, and its segments, still as JSON."""
+
+    files: Sequence[Path]
+    json: Path
+    segments: bytes
+    label_of: Mapping[int, int]
+    scheme: Scheme
+    stored_bytes: int = 0
+
+    def read(self, height: int, width: int, report: Report) -> Labels:
+        png = self.files[0]
+        picture = open_label(png)
+        if picture.mode != "RGB":
+            cause = f"a panoptic PNG holds its ids as RGB, and this one has the mode {picture.mode}"
+            raise BadItem(Kind.BAD_LABEL, cause, png)
+        check_size(picture.size, height, width, png)
+        regions = Regions(pack_colours(np.asarray(picture)))
+        areas = regions.areas()
+        segments: dict[int, Segment] = {}
+        for listed in entry(msgspec.Raw(self.segments), list[_Segment]):
+            if listed.id in segments:
+                raise BadItem(Kind.DUPLICATE_ID, f"two of its segments have the id {listed.id}", self.json)
+            segments[listed.id] = self._segment(listed, areas.get(listed.id, 0))
+        for id in regions.ids:
+            if id and id not in segments:
+                cause = f"{areas[id]:,} pixels have the segment id {id}, which {self.json.name} does not list"
+                raise BadItem(Kind.BAD_LABEL, cause, png, _MISMATCH)
+        return self.scheme.labels(regions, [each for each in segments.values() if each.id in areas], png)
+
+    def _segment(self, listed: _Segment, area: int) -> Segment:
+        name = f"segment {listed.id}"
+        if listed.area is not None and listed.area != area:
+            cause = f"{name} has the area {listed.area:.0f}, but covers {area} pixels of {self.files[0].name}"
+            raise BadItem(Kind.BAD_LABEL, cause, self.json, _MISMATCH)
+        if listed.category_id not in self.label_of:
+            cause = f"{name} has the category_id {listed.category_id}, which is not among the categories"
+            raise BadItem(Kind.UNKNOWN_CLASS, cause, self.json)
+        label = self.label_of[listed.category_id]
+        category = self.scheme.categories[label]
+        if listed.iscrowd and not category.thing:
+            cause = f"{name} has iscrowd set, but '{category.name}' is stuff, and only things form crowds"
+            raise BadItem(Kind.BAD_ENTRY, cause, self.json)
+        return Segment(listed.id, label, bool(listed.iscrowd))
+
+
+def check_size(size: Sequence[int], height: int, width: int, path: Path) -> None:
+    """For maps that may become objects, whose size the conversion cannot see. `size` is width first."""
+    if tuple(size) != (width, height):
+        cause = f"the label map is {size[0]}x{size[1]}, but the image is {width}x{height}"
+        raise BadItem(Kind.WRONG_SIZE, cause, path)
