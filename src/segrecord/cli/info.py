@@ -1,27 +1,54 @@
-"""Show the counts, classes, sizes and warnings of records."""
+"""Show the counts, classes, sizes and warnings of records, and what a config will do to them."""
 
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import json
+from typing import Any
 
-from segrecord.cli.common import add_records_argument
+from segrecord.cli.common import add_set_argument, config_from
+from segrecord.errors import UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_records_argument(parser)
+    parser.add_argument(
+        "records",
+        metavar="RECORDS",
+        nargs="?",
+        help="a converted folder, or one of its splits (default: the config's)",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--config", metavar="FILE", help="tell what this config will do to the records")
+    parser.add_argument(
+        "--devices", type=int, metavar="N", help="for the config's steps per epoch (default: 1)"
+    )
+    add_set_argument(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from segrecord.store import summary
     from segrecord.store.opening import open_splits
 
-    splits = open_splits(args.records)
+    if not args.config and (args.set or args.devices is not None):
+        raise UsageError("--set and --devices go with a config. Add --config FILE.")
+    config = config_from(args) if args.config else None
+    path = args.records or (config and config.records)
+    if not path:
+        raise UsageError(
+            "name the records, as in `segrecord info RECORDS`, or a --config that has the key 'records'."
+        )
+    splits = open_splits(path)
     for records in splits.values():
         records.check_files()
-    if args.json:
-        described = {name: summary.as_json(records.manifest) for name, records in splits.items()}
-        print(json.dumps({"splits": described}, indent=2))
-    else:
-        print("\n\n".join(summary.as_text(records.manifest) for records in splits.values()))
+    described: dict[str, Any] = {
+        "splits": {name: summary.as_json(each.manifest) for name, each in splits.items()}
+    }
+    texts = [summary.as_text(records.manifest, classes=not config) for records in splits.values()]
+    if config:
+        from segrecord.preview import forecast
+
+        modes = forecast.forecasts(path, config, 1 if args.devices is None else args.devices)
+        described["config"] = {mode: dataclasses.asdict(each) for mode, each in modes.items()}
+        texts += [forecast.as_text(mode, each) for mode, each in modes.items()]
+    print(json.dumps(described, indent=2) if args.json else "\n\n".join(texts))

@@ -5,17 +5,24 @@ A format is a module with one `Format` in it, named `FORMAT`, and one line in th
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Callable
+from typing import Callable, TypeVar
 
 from tqdm import tqdm
 
+from segrecord import cores
 from segrecord.errors import UsageError
 from segrecord.exports.destination import Destination
 from segrecord.record import Record, Task
 from segrecord.store.records import Records
+
+T = TypeVar("T")
+
+_MOST_THREADS = 16
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,18 @@ class Job:
         for row in range(len(self.records)) if rows is None else rows:
             yield self.records.record(row)
             self.progress.update()
+
+    def map(self, work: Callable[[Record], T], rows: range | None = None) -> Iterator[T]:
+        """As `read`, through `work` on several threads: in order, and only a few rows ahead."""
+        threads = min(cores.available(), _MOST_THREADS)
+        pending: deque[Future[T]] = deque()
+        with ThreadPoolExecutor(threads) as pool:
+            for record in self.read(rows):
+                pending.append(pool.submit(work, record))
+                if len(pending) > threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
 
     def path(self, name: str, owner: str = "") -> Path:
         """Where to write what will be OUT/`name`. Ask once for each file, as early as you can.

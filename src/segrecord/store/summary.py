@@ -41,7 +41,7 @@ def as_json(manifest: Manifest) -> dict[str, Any]:
     }
 
 
-def as_text(manifest: Manifest) -> str:
+def as_text(manifest: Manifest, classes: bool) -> str:
     """What `info` prints for one split."""
     size = megabytes(sum(shard.bytes for shard in manifest.shards))
     facts = [
@@ -54,7 +54,7 @@ def as_text(manifest: Manifest) -> str:
     ]
     lines = [f"{manifest.split}: {counts(manifest, manifest.rows)}"]
     lines += [f"  {name:<9} {value}" for name, value in facts if value]
-    return "\n".join(lines + _class_table(manifest))
+    return "\n".join(lines + (_class_table(manifest) if classes else []))
 
 
 def counts(manifest: Manifest, rows: int) -> str:

@@ -1,0 +1,98 @@
+"""COCO instances: OUT/annotations/instances_<split>.json and OUT/<split>/, with the source's ids."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import logging
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
+
+from segrecord import runs
+from segrecord.exports import picture_files
+from segrecord.exports.base import Format, Job
+from segrecord.record import Record
+from segrecord.store import codecs
+from segrecord.store.manifest import Manifest
+
+_log = logging.getLogger("segrecord")
+
+
+def write(job: Job) -> None:
+    manifest = job.records.manifest
+    ids = _category_ids(manifest)
+    folder, images, numbers = _ImageFolder(job), [], itertools.count(1)
+    labelled = manifest.statistics.unlabelled < len(job.records)
+    with job.path(f"annotations/instances_{job.split}.json").open("w", encoding="ascii") as file:
+        # Annotations are written as they come, so they stand before the images.
+        file.write('{"info": {}, "licenses": [],\n' + ('"annotations": [' if labelled else ""))
+        for record, data in job.map(lambda record: (record, picture_files.as_in_source(record))):
+            name = folder.add(record, data)
+            images.append(
+                {"id": _id(record), "file_name": name, "height": record.height, "width": record.width}
+            )
+            for annotation, number in zip(_annotations(record, ids), numbers):
+                file.write((",\n" if number > 1 else "\n") + json.dumps({"id": number, **annotation}))
+        categories = [{"id": each, "name": manifest.classes[label]} for label, each in ids.items()]
+        file.write("],\n" if labelled else "")
+        file.write(f'"categories": {json.dumps(categories)},\n"images": {json.dumps(images)}}}\n')
+    if folder.renamed:
+        _log.warning(
+            "%s images of %s have new file names, because theirs were taken or led outside the folder, as "
+            "in %r to %r. The JSON has the new names.",
+            *(f"{len(folder.renamed):,}", job.split, *folder.renamed[0]),
+        )
+
+
+class _ImageFolder:
+    """Gives each picture its source's name, or the nearest that is free and inside the folder."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._written: dict[str, Path] = {}
+        self.renamed: list[tuple[str, str]] = []
+
+    def add(self, record: Record, data: bytes) -> str:
+        suffix = ".jpg" if record.image.codec == codecs.JPEG else ".png"
+        stated = PureWindowsPath(record.file_name or record.key + suffix)  # Reads both kinds of slash.
+        outside = stated.anchor or ".." in stated.parts
+        wanted = PurePosixPath(stated.name if outside else stated.as_posix())
+        others = (f"{wanted.with_suffix('')}-{number}{wanted.suffix}" for number in itertools.count(2))
+        name = next(each for each in itertools.chain([str(wanted)], others) if self._suits(each, data))
+        if name not in self._written:
+            self._written[name] = self._job.path(f"{self._job.split}/{name}", record.key)
+            self._written[name].write_bytes(data)
+        if name != stated.as_posix():
+            self.renamed.append((record.file_name or record.key, name))
+        return name
+
+    def _suits(self, name: str, data: bytes) -> bool:
+        """Several images may share one file."""
+        return name not in self._written or self._written[name].read_bytes() == data
+
+
+def _id(record: Record) -> int | str:
+    return int(record.key) if record.key_is_number else record.key
+
+
+def _category_ids(manifest: Manifest) -> dict[int, int | str]:
+    """By label, for the classes that this split's source declared; the labels, if it had no ids."""
+    stated = {label: each for label, each in enumerate(manifest.source_ids) if each is not None}
+    return stated or {label: label for label in range(1, len(manifest.classes))}
+
+
+def _annotations(record: Record, category_ids: dict[int, int | str]) -> Iterator[dict[str, Any]]:
+    objects = record.objects
+    for index, label in enumerate(objects.labels.tolist()):
+        yield {
+            "image_id": _id(record),
+            "category_id": category_ids[label],
+            "bbox": objects.boxes[index].tolist(),
+            "area": float(objects.areas[index]),
+            "iscrowd": int(objects.crowd[index]),
+            "segmentation": runs.to_coco(objects.mask(index), record.height, record.width),
+        }
+
+
+FORMAT = Format(write, tasks=("instance",), names_hold_split=True)

@@ -1,0 +1,43 @@
+"""Stored pictures as files again. Nothing is encoded lossily."""
+
+from __future__ import annotations
+
+import io
+from pathlib import PurePosixPath
+
+import numpy as np
+from PIL import Image
+
+from segrecord import pictures
+from segrecord.record import Record
+from segrecord.store import codecs
+
+_LOSSLESS = {".bmp": "BMP", ".tif": "TIFF", ".tiff": "TIFF", ".ppm": "PPM"}
+
+
+def encode(pixels: np.ndarray, kind: str = "PNG") -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, kind, compress_level=1)
+    return buffer.getvalue()
+
+
+def as_in_source(record: Record) -> bytes:
+    """The source's own file where it was kept, and otherwise its pixels in the format that it had."""
+    if record.image.codec in (codecs.JPEG, codecs.FILE):
+        return bytes(record.image.data)
+    suffix = PurePosixPath(record.file_name).suffix.lower()
+    return encode(codecs.decode_image(record), _LOSSLESS.get(suffix, "PNG"))
+
+
+def is_plain_jpeg(record: Record) -> bool:
+    """Whether a reader that ignores EXIF, as TensorFlow does, sees the labelled picture in its bytes."""
+    return record.image.codec == codecs.JPEG and record.orientation == 1
+
+
+def as_png(record: Record) -> bytes:
+    """An upright RGB PNG: the source's own file if it is one."""
+    if record.image.codec == codecs.FILE and record.orientation == 1:
+        header = pictures.open_picture(record.image.data, load=False)
+        if (header.format, header.mode) == ("PNG", "RGB"):
+            return bytes(record.image.data)
+    return encode(codecs.decode_image(record))

@@ -1,0 +1,93 @@
+"""TFRecord shards: an Example per image as DeepLab2 writes it, or a SequenceExample per DAVIS video."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from segrecord.errors import DataError
+from segrecord.exports import picture_files, tf_messages
+from segrecord.exports.base import Format, Job
+from segrecord.exports.tf_messages import Value
+from segrecord.record import Record
+from segrecord.store import codecs
+
+_SHARDS = 10
+_ROOM_PER_FRAME = 1024  # for a message's keys and lengths
+
+
+def write(job: Job) -> None:
+    records = job.records
+    if records.task == "video":
+        count, shards = len(records.videos), _SHARDS if job.split == "train" else 1
+        messages: Iterator[bytes] = (_video(job, name, rows) for name, rows in records.videos.items())
+    else:
+        count, shards = len(records), _SHARDS
+        messages = job.map(partial(_image, panoptic=records.task == "panoptic"))
+    shards = job.options.shards or shards
+    paths = [job.path(f"{job.split}-{shard:05d}-of-{shards:05d}.tfrecord") for shard in range(shards)]
+    for path in paths:
+        with path.open("wb") as file:
+            for message in itertools.islice(messages, -(-count // shards)):
+                tf_messages.write_record(file, message)
+
+
+def _image(record: Record, panoptic: bool) -> bytes:
+    jpeg = picture_files.is_plain_jpeg(record)
+    features: dict[str, Value] = {
+        "image/encoded": bytes(record.image.data) if jpeg else picture_files.as_png(record),
+        "image/filename": record.key,
+        "image/format": "jpeg" if jpeg else "png",
+        "image/height": record.height,
+        "image/width": record.width,
+        "image/channels": 3,
+    }
+    label_map = codecs.decode_label_map(record)
+    if label_map is not None:
+        encoded = label_map.astype("<i4").tobytes() if panoptic else _label_png(record)
+        features["image/segmentation/class/encoded"] = encoded
+        features["image/segmentation/class/format"] = "raw" if panoptic else "png"
+    return tf_messages.example(features)
+
+
+def _video(job: Job, name: str, rows: range) -> bytes:
+    frames, labels = zip(*job.map(lambda record: (record, _label_png(record)), rows))
+    jpeg = all(map(picture_files.is_plain_jpeg, frames))  # A video states one format for all its frames.
+    images = [bytes(frame.image.data) if jpeg else picture_files.as_png(frame) for frame in frames]
+    size = sum(map(len, [*images, *labels])) + _ROOM_PER_FRAME * len(frames)
+    if size > tf_messages.MAX_MESSAGE_BYTES:
+        raise DataError(
+            f"video '{name}' of {job.records.path} takes {size:,} bytes, and a SequenceExample holds 2 GB "
+            "at most. Cut it into shorter videos, and convert again."
+        )
+    context: dict[str, Value] = {
+        "video_id": name,
+        "clip/frames": len(frames),
+        "image/format": "JPEG" if jpeg else "PNG",
+        "image/channels": 3,
+        "image/height": frames[0].height,
+        "image/width": frames[0].width,
+        "segmentation/object/format": "PNG",
+        "segmentation/object/height": frames[0].height,
+        "segmentation/object/width": frames[0].width,
+    }
+    return tf_messages.sequence_example(
+        context, {"image/encoded": images, "segmentation/object/encoded": labels}
+    )
+
+
+def _label_png(record: Record) -> bytes:
+    """Grey and without a palette, which TensorFlow would turn into colours."""
+    label_map = codecs.decode_label_map(record)
+    if label_map is None or label_map.dtype != np.uint8:
+        raise DataError(
+            f"sample '{record.key}' has labels outside 0 to 255, and this format's readers take labels as "
+            "8-bit PNG. Convert again with fewer classes."
+        )
+    return picture_files.encode(label_map)
+
+
+FORMAT = Format(write, tasks=("semantic", "panoptic", "video"), options=("shards",), names_hold_split=True)

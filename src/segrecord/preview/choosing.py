@@ -1,0 +1,52 @@
+"""Which rows a preview may show."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from segrecord.errors import UsageError, suggest
+from segrecord.store.records import Records
+
+
+def wanted_rows(records: Records, classes: Sequence[str], keys: Sequence[str]) -> np.ndarray:
+    """bool [rows]: those with an example of any of `classes`, and a key or video that any of `keys` fits."""
+    wanted = np.ones(len(records), bool)
+    if classes:
+        wanted &= _with_classes(records, classes)
+    if keys:
+        wanted &= _with_keys(records, keys)
+    if not wanted.any():
+        among = " among those keys" if keys else ""
+        raise UsageError(
+            f"{records.path} has no example of {' or '.join(classes) or 'anything'}{among}. "
+            "`segrecord info` counts each class's images."
+        )
+    return wanted
+
+
+def _with_classes(records: Records, classes: Sequence[str]) -> list[bool]:
+    if records.task == "video":
+        raise UsageError(f"{records.path} holds videos, whose objects have no class. Choose them with --key.")
+    for name in classes:
+        if name not in records.classes:
+            raise UsageError(f"{records.path} has no class '{name}'. {suggest(name, records.classes)}")
+    labels = {label for label, name in enumerate(records.classes) if name in classes}
+    return [not labels.isdisjoint(present) for present in records.present()]
+
+
+def _with_keys(records: Records, patterns: Sequence[str]) -> np.ndarray:
+    keys = records.keys()
+    wanted = np.zeros(len(keys), bool)
+    for pattern in patterns:
+        fitting = [row for row, key in enumerate(keys) if key == pattern or fnmatchcase(key, pattern)]
+        fitting += records.videos.get(pattern, ())
+        if not fitting:
+            raise UsageError(
+                f"{records.path} has no key '{pattern}'. Its keys are like '{keys[0]}', and * stands for "
+                "any text."
+            )
+        wanted[fitting] = True
+    return wanted

@@ -1,0 +1,86 @@
+"""The HTML page: samples, plots and conversion problems in one file that fetches nothing."""
+
+from __future__ import annotations
+
+import base64
+import io
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import jinja2
+import msgspec
+from PIL import Image
+
+from segrecord.errors import DataError
+from segrecord.preview.charts import charts
+from segrecord.preview.colours import colour_of, overlay
+from segrecord.preview.regions import View
+from segrecord.problems import Problem
+from segrecord.store import summary
+from segrecord.store.records import Records, StoredRecords
+
+_PROBLEMS_PER_KIND = 100
+
+
+def html_page(views: Iterable[View], records: Records, heading: str) -> bytes:
+    cards = [_card(view) for view in views]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("segrecord.preview", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["colour"] = lambda label: f"rgb{colour_of(label)}"
+    environment.filters["percent"] = lambda share: f"{share:.3%}"
+    page = environment.get_template("page.html.jinja").render(
+        heading=heading,
+        manifest=records.manifest,
+        counts=summary.counts(records.manifest, len(records)),
+        cards=cards,
+        classes=Counter(each for card in cards for each in card["classes"]),
+        charts=charts(records.manifest),
+        problems=_problems(records),
+    )
+    return page.encode(errors="backslashreplace")
+
+
+def _card(view: View) -> dict[str, Any]:
+    classes: Counter[tuple[int, str]] = Counter()
+    frames = []
+    for frame in view.frames:
+        classes |= Counter((region.label, region.name) for region in frame.regions)
+        frames.append(
+            {
+                "key": frame.key,
+                "aspect": frame.picture.width / frame.picture.height,
+                "picture": _embedded(frame.picture, "jpeg", quality=82),
+                "overlay": _embedded(overlay(frame), "png"),
+                "regions": frame.regions,
+            }
+        )
+    return {"title": view.title, "note": view.note, "frames": frames, "classes": classes}
+
+
+def _embedded(picture: Image.Image, kind: str, **options: int) -> str:
+    buffer = io.BytesIO()
+    picture.save(buffer, kind, **options)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def _problems(records: Records) -> dict[str, list[Problem]]:
+    """The first few of each kind."""
+    kinds: dict[str, list[Problem]] = defaultdict(list)
+    if not (isinstance(records, StoredRecords) and records.manifest.problems):
+        return {}
+    try:
+        with records.problems_path.open("rb") as file:
+            for problem in (msgspec.json.decode(line, type=Problem) for line in file if line.strip()):
+                if len(kinds[problem.kind]) < _PROBLEMS_PER_KIND:
+                    kinds[problem.kind].append(problem)
+    except FileNotFoundError:
+        pass  # The page says so, and still has the manifest's counts.
+    except msgspec.DecodeError as error:
+        raise DataError(f"{records.problems_path} is damaged: {error}. Restore it, or delete it.") from None
+    return dict(kinds)

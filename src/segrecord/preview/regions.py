@@ -1,0 +1,136 @@
+"""A picture at preview size with what is labelled on it: the form that the sheet and the page draw."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from segrecord.record import BACKGROUND
+from segrecord.store.manifest import Manifest
+
+IGNORE = -1  # the label of an ignore region
+NOTHING = -1  # in `Frame.owners`
+
+_WIDTH, _HEIGHT = 1024, 512
+_DEPTH_STRIDE = 4
+
+Box = tuple[float, float, float, float]
+# Whether a mask covers each point of a grid, given the grid's rows and columns in the picture's coordinates.
+Mask = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Region:
+    """An object, or all that has one value in a label map. Places are shares of the picture's size."""
+
+    label: int
+    name: str
+    crowd: bool
+    at: tuple[float, float]  # where its name goes
+    box: Box | None = None
+
+    @property
+    def text(self) -> str:
+        return f"{self.name} (crowd)" if self.crowd else self.name
+
+
+@dataclass(frozen=True)
+class Frame:
+    key: str
+    picture: Image.Image
+    owners: np.ndarray  # int32 [H, W]: the index of the region that shows at each pixel
+    regions: list[Region]  # largest first
+
+
+class View(NamedTuple):
+    """One sample: a picture, or the frames of a clip."""
+
+    title: str
+    note: str
+    frames: list[Frame]
+
+
+class Shape(NamedTuple):
+    label: int
+    crowd: bool
+    box: Sequence[float]  # x0, y0, x1, y1
+    mask: Mask
+
+
+def of_objects(key: str, image: np.ndarray, shapes: Sequence[Shape], manifest: Manifest) -> Frame:
+    """Small objects lie over large ones."""
+    picture, ys, xs = _shrunk(image)
+    height, width = image.shape[:2]
+    owners, regions = np.full((len(ys), len(xs)), NOTHING, np.int32), []
+    for index, (label, crowd, (x0, y0, x1, y1), mask) in enumerate(sorted(shapes, key=_area, reverse=True)):
+        owners[mask(ys, xs)] = index
+        box = x0 / width, y0 / height, x1 / width, y1 / height
+        regions.append(Region(label, manifest.classes[label], crowd, box[:2], box))
+    return Frame(key, picture, owners, regions)
+
+
+def of_label_map(key: str, image: np.ndarray, label_map: np.ndarray, manifest: Manifest) -> Frame:
+    picture, ys, xs = _shrunk(image)
+    values, which, areas = np.unique(
+        label_map[np.ix_(ys.astype(int), xs.astype(int))], return_inverse=True, return_counts=True
+    )
+    which = which.reshape(len(ys), len(xs))
+    depths = _depths(which)
+    indices = np.full(len(values), NOTHING, np.int32)
+    regions: list[Region] = []
+    for place in np.argsort(-areas, kind="stable"):
+        label, name, crowd = _meaning(int(values[place]), manifest)
+        if name != BACKGROUND:
+            y, x = divmod(int(np.argmax(depths * (which == place))), len(xs))
+            indices[place] = len(regions)
+            regions.append(Region(label, name, crowd, ((x + 0.5) / len(xs), (y + 0.5) / len(ys))))
+    return Frame(key, picture, indices[which], regions)
+
+
+def _meaning(value: int, manifest: Manifest) -> tuple[int, str, bool]:
+    label, instance = divmod(value, manifest.divisor or 1)
+    if label == manifest.ignore:
+        return IGNORE, "ignore", False
+    if manifest.task == "video":
+        return label, f"object {label}" if label else BACKGROUND, False
+    if not 0 <= label < len(manifest.classes):  # A user's step can write anything.
+        return label, f"unknown label {label}", False
+    return (
+        label,
+        manifest.classes[label],
+        manifest.task == "panoptic" and manifest.things[label] and not instance,
+    )
+
+
+def _shrunk(image: np.ndarray) -> tuple[Image.Image, np.ndarray, np.ndarray]:
+    """The picture at preview size, and where its pixels' centres lie in the full one."""
+    height, width = image.shape[:2]
+    zoom = min(_WIDTH / width, _HEIGHT / height)
+    size = max(round(width * zoom), 1), max(round(height * zoom), 1)
+    picture = Image.fromarray(image).resize(size, Image.Resampling.BICUBIC, reducing_gap=3)
+    return (
+        picture,
+        (np.arange(size[1]) + 0.5) * height / size[1],
+        (np.arange(size[0]) + 0.5) * width / size[0],
+    )
+
+
+def _area(shape: Shape) -> float:
+    x0, y0, x1, y1 = shape.box
+    return (x1 - x0) * (y1 - y0)
+
+
+def _depths(which: np.ndarray) -> np.ndarray:
+    """Roughly how far each pixel is from its region's outline, from 1."""
+    coarse = np.pad(which[::_DEPTH_STRIDE, ::_DEPTH_STRIDE], 1, constant_values=NOTHING)
+    depths = np.ones(coarse.shape, np.int32)
+    while (coarse != NOTHING).any():
+        rolled = [np.roll(coarse, shift, axis) for shift in (1, -1) for axis in (0, 1)]
+        coarse = np.where((np.array(rolled) == coarse).all(axis=0), coarse, NOTHING)
+        depths += coarse != NOTHING
+    rows, columns = (np.arange(length) // _DEPTH_STRIDE + 1 for length in which.shape)
+    return depths[np.ix_(rows, columns)]

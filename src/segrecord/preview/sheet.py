@@ -1,0 +1,140 @@
+"""The PNG contact sheet: rows of pictures with their labels drawn on, over a legend."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from PIL import Image, ImageDraw
+
+from segrecord.preview.colours import colour_of, overlay
+from segrecord.preview.fonts import Fonts, Text
+from segrecord.preview.regions import Region, View
+
+_WIDTH, _ROW_HEIGHT, _GAP = 1600, 300, 12
+_LINE = 26  # the height of a caption, or of a line of the legend
+_TAG = 16  # the height of a name on a picture
+_DASH = 6
+_PAPER, _INK, _FAINT = (22, 24, 29), (232, 234, 238), (150, 156, 168)
+
+
+class _Tile(NamedTuple):
+    picture: Image.Image
+    regions: list[Region]
+    title: str
+    note: str
+
+
+def contact_sheet(views: Iterable[View], heading: str) -> bytes:
+    fonts = Fonts()
+    rows = list(_rows(views))
+    strips = [_heading(heading, fonts), *(_row(row, fonts) for row in rows)]
+    strips += _legend([region for row in rows for tile in row for region in tile.regions], fonts)
+    sheet, top = _paper(sum(strip.height for strip in strips) + _GAP), 0
+    for strip in strips:
+        sheet.paste(strip, (0, top))
+        top += strip.height
+    buffer = io.BytesIO()
+    sheet.save(buffer, "PNG", compress_level=3)
+    return buffer.getvalue()
+
+
+def _rows(views: Iterable[View]) -> Iterator[list[_Tile]]:
+    """Pictures fill a row from left to right. A clip starts a new one."""
+    row: list[_Tile] = []
+    for view in views:
+        clip = len(view.frames) > 1
+        for number, frame in enumerate(view.frames):
+            picture = Image.alpha_composite(frame.picture.convert("RGBA"), overlay(frame)).convert("RGB")
+            if row and (
+                (clip and not number) or _filling_height(row) <= _ROW_HEIGHT * (0.85 if clip else 1.1)
+            ):
+                yield row
+                row = []
+            row.append(_Tile(picture, frame.regions, frame.key, "" if number else view.note))
+    yield row
+
+
+def _filling_height(row: Sequence[_Tile]) -> float:
+    """The height at which a row is as wide as the sheet."""
+    return (_WIDTH - _GAP * (len(row) + 1)) / sum(tile.picture.width / tile.picture.height for tile in row)
+
+
+def _row(row: Sequence[_Tile], fonts: Fonts) -> Image.Image:
+    height = max(round(min(_filling_height(row), _ROW_HEIGHT * 1.1)), 1)
+    strip, left = _paper(height + _LINE + _GAP // 2), _GAP
+    for tile in row:
+        width = max(round(tile.picture.width * height / tile.picture.height), 1)
+        picture = tile.picture.resize((width, height), Image.Resampling.LANCZOS)
+        _draw_boxes(picture, tile.regions)
+        _draw_names(picture, tile.regions, fonts)
+        strip.paste(picture, (left, 0))
+        title = fonts.text(tile.title, 14).within(width)
+        _write(strip, (left, height + _LINE / 2), title, _INK)
+        if width - title.width > 4 * _GAP:
+            note = fonts.text(tile.note, 13).within(width - title.width - _GAP)
+            _write(strip, (left + title.width + _GAP, height + _LINE / 2), note, _FAINT)
+        left += width + _GAP
+    return strip
+
+
+def _draw_boxes(picture: Image.Image, regions: Sequence[Region]) -> None:
+    draw = ImageDraw.Draw(picture)
+    for region in regions:
+        if region.box is None:
+            continue
+        x0, y0, x1, y1 = (round(share * side) for share, side in zip(region.box, picture.size * 2))
+        x1, y1, colour = max(x1 - 1, x0), max(y1 - 1, y0), colour_of(region.label)
+        if not region.crowd:
+            draw.rectangle((x0, y0, x1, y1), outline=colour)
+            continue
+        dashes = [(x, y, min(x + _DASH, x1), y) for x in range(x0, x1, 2 * _DASH) for y in (y0, y1)]
+        dashes += [(x, y, x, min(y + _DASH, y1)) for y in range(y0, y1, 2 * _DASH) for x in (x0, x1)]
+        for dash in dashes:
+            draw.line(dash, colour)
+
+
+def _draw_names(picture: Image.Image, regions: Sequence[Region], fonts: Fonts) -> None:
+    """A name that would cover a larger region's is left to the legend."""
+    taken: list[tuple[float, float, float, float]] = []
+    for region in regions:
+        text = fonts.text(region.text, 12, f"class {region.label}").within(picture.width - 6)
+        width, x, y = text.width + 6, region.at[0] * picture.width, region.at[1] * picture.height
+        x, y = (x, y - _TAG) if region.box else (x - width / 2, y - _TAG / 2)
+        x, y = round(max(min(x, picture.width - width), 0)), round(max(min(y, picture.height - _TAG), 0))
+        if not any(x < x1 and x0 < x + width and y < y1 and y0 < y + _TAG for x0, y0, x1, y1 in taken):
+            taken.append((x, y, x + width, y + _TAG))
+            picture.paste(colour_of(region.label), (x, y, x + width, y + _TAG))
+            _write(picture, (x + 3, y + _TAG / 2), text, (0, 0, 0))
+
+
+def _heading(heading: str, fonts: Fonts) -> Image.Image:
+    strip, left = _paper(_LINE + 2 * _GAP), _GAP
+    for word in heading.split():
+        text = fonts.text(f"{word} ", 18)
+        _write(strip, (left, strip.height / 2), text, _INK)
+        left += text.width
+    return strip
+
+
+def _legend(regions: Sequence[Region], fonts: Fonts) -> list[Image.Image]:
+    lines, left = [], _WIDTH
+    for label, name in sorted({(region.label, region.name) for region in regions}):
+        text = fonts.text(name, 14, f"class {label}")
+        if left + _LINE + text.width > _WIDTH:
+            lines.append(_paper(_LINE))
+            left = _GAP
+        lines[-1].paste(colour_of(label), (left, 6, left + 14, 20))
+        _write(lines[-1], (left + 20, _LINE / 2), text, _INK)
+        left += text.width + 40
+    return lines
+
+
+def _paper(height: int) -> Image.Image:
+    return Image.new("RGB", (_WIDTH, height), _PAPER)
+
+
+def _write(picture: Image.Image, at: tuple[float, float], text: Text, colour: tuple[int, int, int]) -> None:
+    baseline = round(at[1] + 0.35 * text.font.size)
+    ImageDraw.Draw(picture).text((at[0], baseline), text.letters, colour, text.font, anchor="ls")

@@ -1,0 +1,67 @@
+"""Views of samples as they are stored."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from segrecord import runs
+from segrecord.preview import regions
+from segrecord.preview.regions import Frame, Shape, View
+from segrecord.record import Record
+from segrecord.store import codecs
+from segrecord.store.manifest import Manifest
+from segrecord.store.records import Records
+from segrecord.store.summary import plural
+
+_FRAMES_PER_VIDEO = 4
+
+
+def views(records: Records, wanted: np.ndarray, count: int) -> Iterator[View]:
+    """Up to `count` pictures or videos, spread evenly over the rows that are `wanted`."""
+    if not records.videos:
+        for row in _spread(np.flatnonzero(wanted), count):
+            record = records.record(row)
+            yield View(record.key, _note(record, records.manifest), [_frame(record, records.manifest)])
+        return
+    videos = [(name, rows) for name, rows in records.videos.items() if wanted[rows].any()]
+    for name, rows in (videos[index] for index in _spread(np.arange(len(videos)), count)):
+        shown = [records.record(rows[at]) for at in _spread(np.flatnonzero(wanted[rows]), _FRAMES_PER_VIDEO)]
+        note = f"{shown[0].width}×{shown[0].height}, {len(shown)} of {plural(len(rows), 'frame')}"
+        yield View(name, note, [_frame(record, records.manifest) for record in shown])
+
+
+def _spread(values: np.ndarray, count: int) -> list[int]:
+    return values[np.linspace(0, len(values) - 1, min(count, len(values))).round().astype(int)].tolist()
+
+
+def _note(record: Record, manifest: Manifest) -> str:
+    size = f"{record.width}×{record.height}"
+    if not record.labelled:
+        return f"{size}, unlabelled"
+    return f"{size}, {plural(len(record.objects), 'object')}" if manifest.task == "instance" else size
+
+
+def _frame(record: Record, manifest: Manifest) -> Frame:
+    image, label_map, objects = codecs.decode_image(record), codecs.decode_label_map(record), record.objects
+    if label_map is not None:
+        return regions.of_label_map(record.key, image, label_map, manifest)
+    described = zip(objects.labels.tolist(), objects.crowd.tolist(), objects.corners().tolist())
+    shapes = [
+        Shape(*each, partial(_covers, objects.mask(index), record.width))
+        for index, each in enumerate(described)
+    ]
+    return regions.of_objects(record.key, image, shapes, manifest)
+
+
+def _covers(edges: np.ndarray, width: int, ys: np.ndarray, xs: np.ndarray) -> np.ndarray:
+    """Straight from the runs, so that a huge picture with many objects is never decoded for each."""
+    covered = np.zeros((len(ys), len(xs)), bool)
+    if len(edges):
+        x0, y0, x1, y1 = runs.bounds(edges, width)
+        rows, columns = slice(*np.searchsorted(ys, (y0, y1))), slice(*np.searchsorted(xs, (x0, x1)))
+        positions = ys[rows, None].astype(np.int32) * width + xs[columns].astype(np.int32)
+        covered[rows, columns] = np.searchsorted(edges, positions, side="right") % 2
+    return covered
