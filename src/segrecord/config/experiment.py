@@ -54,6 +54,9 @@ class OutputOptions:
         at_least(self, 1, "max_instances", "roi_size")
         if min(self.std) <= 0:
             raise ValueError(f"std must be above 0, not {list(self.std)}")
+        largest = max(max(abs(mean), abs(255 - mean)) / std for mean, std in zip(self.mean, self.std))
+        if self.dtype == "float16" and largest > 65504:
+            raise ValueError("std is too small for float16. Give mean and std for pixels from 0 to 255")
 
 
 @dataclass(frozen=True)

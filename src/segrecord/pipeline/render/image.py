@@ -16,15 +16,12 @@ class Palette(NamedTuple):
     """How a byte of each channel becomes an output value."""
 
     channels: tuple[int, int, int]
-    table: np.ndarray  # [3, 256]: the values' bits, as unsigned integers
+    levels: np.ndarray  # float32 [3, 2]: each plane's mean, and 1 / std
 
     @classmethod
     def of(cls, output: OutputOptions) -> Palette:
-        values = np.tile(np.arange(256.0), (3, 1))
-        if output.dtype != "uint8":
-            values = (values - np.array(output.mean)[:, None]) / np.array(output.std)[:, None]
-        table = values.astype(np.float32).astype(output.dtype)
-        return cls((0, 1, 2) if output.channels == "rgb" else (2, 1, 0), table.view(f"u{table.itemsize}"))
+        levels = np.array([(mean, 1 / std) for mean, std in zip(output.mean, output.std)], np.float32)
+        return cls((0, 1, 2) if output.channels == "rgb" else (2, 1, 0), levels)
 
 
 BYTES = Palette.of(OutputOptions(dtype="uint8"))
@@ -34,14 +31,12 @@ def render_image(
     plan: Plan, frame: int, palette: Palette, cover: np.ndarray | None, reduced: bool, out: np.ndarray
 ) -> None:
     """Write one frame into [3, H, W]. `cover` says which layer shows at each pixel, if there are several."""
-    out = out.view(palette.table.dtype)
+    if out.dtype == np.float16:
+        out = out.view(np.uint16)
     _draw(plan.layers[0], frame, palette, reduced, out)
     inner = plan.layers[0].rect()
     for fill in plan.fills:
-        values = [
-            palette.table[plane, fill.colour[channel]] for plane, channel in enumerate(palette.channels)
-        ]
-        pixel_kernels.surround(inner, fill.rect(), np.array(values), out)
+        pixel_kernels.surround_with_colour(inner, fill.rect(), fill.colour, *palette, out)
         inner = fill.rect()
     for level, layer in enumerate(plan.layers[1:], 1):
         shown = cover == level

@@ -1,7 +1,7 @@
 """Compiled loops over pixels. None holds the GIL, and none checks bounds: `image` and `label_maps` do.
 
-`out` is [3, H, W] of any unsigned type, and `table` [3, 256] of the same type, so that one kernel writes
-float16, float32 or uint8. Plane `c` of `out` takes channel `channels[c]` through `table[c]`.
+`out` is [3, H, W] of uint8, float32, or uint16 that holds the bits of float16, which Numba lacks. Its
+plane `c` takes channel `channels[c]`, less `levels[c, 0]` and times `levels[c, 1]`.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import math
 import numpy as np
 from numba import njit
 
-from segrecord.pipeline.plan import Rect
+from segrecord.pipeline.plan import Colour, Rect
 
 _ONE = 2048  # OpenCV's fixed-point weights, so that the result is `cv2.resize`'s, bit for bit
 
@@ -48,9 +48,32 @@ def _stretch(
 
 
 @njit(nogil=True, cache=True)
-def _look_up(values: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
-    for x in range(len(out)):
-        out[x] = table[values[x]]
+def _half(value: np.float32) -> np.uint16:
+    """The bits of the nearest float16, for a value within its range, by steps that every processor has."""
+    size = np.float32(abs(value))
+    bits = np.float32(size).view(np.uint32)
+    # Move the exponent's bias from 127 to 15, and drop 13 bits, rounding ties to even.
+    odd = np.uint32(np.uint32(bits >> np.uint32(13)) & np.uint32(1))
+    normal = np.uint32(np.uint32(bits + odd + np.uint32(0xC8000FFF)) >> np.uint32(13))
+    # Below 2⁻¹⁴, adding ½ leaves the answer in the low bits.
+    tiny = np.float32(size + np.float32(0.5)).view(np.uint32)
+    sign = np.uint32(np.uint32(np.float32(value).view(np.uint32) >> np.uint32(16)) & np.uint32(0x8000))
+    return np.uint16(sign | np.uint32(tiny if size < np.float32(2.0**-14) else normal))
+
+
+@njit(nogil=True, cache=True)
+def normalise(values: np.ndarray, levels: np.ndarray, out: np.ndarray) -> None:
+    """One row of bytes. This arithmetic compiles to vector instructions, and a look-up table does not."""
+    mean, gain = levels[0], levels[1]
+    if out.itemsize == 1:
+        for x in range(len(out)):
+            out[x] = values[x]
+    elif out.itemsize == 2:
+        for x in range(len(out)):
+            out[x] = _half((np.float32(values[x]) - mean) * gain)
+    else:
+        for x in range(len(out)):
+            out[x] = (np.float32(values[x]) - mean) * gain
 
 
 @njit(nogil=True, cache=True)
@@ -60,7 +83,7 @@ def resample(
     y_map: tuple[float, float],
     rect: Rect,
     channels: tuple[int, int, int],
-    table: np.ndarray,
+    levels: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """Fill `rect` bilinearly from uint8 [H, W, 3], where canvas = source × map[0] + map[1]."""
@@ -88,7 +111,7 @@ def resample(
                 high = np.uint16(np.uint32(upper[x]) * np.uint32(upper_weight) >> np.uint32(16))
                 low = np.uint16(np.uint32(lower[x]) * np.uint32(lower_weight) >> np.uint32(16))
                 blended[x] = np.uint16(high + low + np.uint16(2)) >> np.uint16(2)
-            _look_up(blended, table[plane], out[plane, y0 + n, x0:x1])
+            normalise(blended, levels[plane], out[plane, y0 + n, x0:x1])
 
 
 @njit(nogil=True, cache=True)
@@ -98,7 +121,7 @@ def place(
     mirrored: bool,
     rect: Rect,
     channels: tuple[int, int, int],
-    table: np.ndarray,
+    levels: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """Fill `rect` from the part of uint8 [H, W, 3] of the same size whose top left is `corner`."""
@@ -116,7 +139,7 @@ def place(
             if mirrored:
                 for x in range(count):
                     reverse[x] = values[np.uint64(count - 1 - x)]
-            _look_up(reverse if mirrored else values, table[plane], out[plane, y0 + n, x0:x1])
+            normalise(reverse if mirrored else values, levels[plane], out[plane, y0 + n, x0:x1])
 
 
 @njit(nogil=True, cache=True)
@@ -129,6 +152,21 @@ def surround(inner: Rect, outer: Rect, values: np.ndarray, out: np.ndarray) -> N
                 out[plane, y, inner[2] : outer[2]] = values[plane]
             else:
                 out[plane, y, outer[0] : outer[2]] = values[plane]
+
+
+@njit(nogil=True, cache=True)
+def surround_with_colour(
+    inner: Rect,
+    outer: Rect,
+    colour: Colour,
+    channels: tuple[int, int, int],
+    levels: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    values = np.empty(3, out.dtype)
+    for plane in range(3):
+        normalise(np.full(1, colour[channels[plane]], np.uint8), levels[plane], values[plane : plane + 1])
+    surround(inner, outer, values, out)
 
 
 @njit(nogil=True, cache=True)

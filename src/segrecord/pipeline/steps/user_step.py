@@ -53,14 +53,15 @@ class UserStep(Step):
             place = traceback.extract_tb(error.__traceback__)[1:2]
             where = f" at {place[0].filename}, line {place[0].lineno}" if place else ""
             raise RunError(
-                f"the step {self._reference} failed on sample '{record.key}'{where}: {error!r}. Correct the step."
+                f"the step {self._reference} failed on sample '{record.key}'{where}: {error!r}. "
+                "Correct the step."
             ) from error
         try:
             return _to_record(sample, record, len(manifest.classes))
         except ValueError as error:
             raise RunError(
-                f"the step {self._reference} returned a bad result for sample '{record.key}': {error}. Return "
-                "sample.replace(...), with attributes that fit each other."
+                f"the step {self._reference} returned a bad result for sample '{record.key}': {error}. "
+                "Return sample.replace(...), with attributes that fit each other."
             ) from None
 
 

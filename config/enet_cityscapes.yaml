@@ -1,0 +1,17 @@
+# ENet on Cityscapes. Evaluation sees the middle 480 pixels, as in `export --to bin`.
+records: data/cityscapes-records
+batch_size: 8
+convert:
+  task: semantic
+train:
+  steps:
+    - flip: {prob: 0.5}
+    - resize_short_side: {sizes: [260, 1040], sample: range}
+    - crop: {width: 480, height: 480}
+    - pad: {width: 480, height: 480}
+eval:
+  steps:
+    - resize_short_side: {sizes: [480]}
+    - center_crop: {width: 480, height: 480}
+model:
+  name: enet

@@ -1,0 +1,46 @@
+"""Time a config's training pipeline: samples/s, memory, and where the time goes."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+
+from segrecord.cli.common import add_config_arguments, config_from
+from segrecord.errors import UsageError
+
+_STAGES = {
+    "read": "reading and checking rows",
+    "decode": "decoding pictures",
+    "image": "resampling, colour and normalising",
+    "labels": "boxes, masks and label maps",
+    "steps": "steps, and the rest",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument("--seconds", type=float, default=4.0, help="time spent on each figure (default: 4)")
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+
+
+def run(args: argparse.Namespace) -> None:
+    if not 0 < args.seconds <= 3600:
+        raise UsageError(f"--seconds must be above 0 and at most 3600, not {args.seconds:g}.")
+    config = config_from(args)
+    from segrecord.pipeline.measure import measure
+
+    result = measure(config, args.seconds)
+    if args.json:
+        print(json.dumps(dataclasses.asdict(result)))
+        return
+    print(f"{result.samples_per_second:9,.1f} samples/s on {result.workers} workers")
+    print(
+        f"{result.samples_per_second_copied:9,.1f} samples/s when every byte is copied ({result.batch_mb:,} MB a batch)"
+    )
+    print(f"{result.decode_samples_per_second:9,.1f} samples/s for decoding whole pictures alone")
+    print(f"{result.peak_memory_mb:9,} MB peak memory")
+    total = sum(result.milliseconds.values())
+    print(f"\nOne sample on one thread takes {total:.1f} ms:")
+    for stage, spent in result.milliseconds.items():
+        print(f"{spent:9.2f} ms {spent / total:4.0%}  {_STAGES[stage]}")

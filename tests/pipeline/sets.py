@@ -1,0 +1,124 @@
+"""Small generated datasets, and records that need no files."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from segrecord import runs
+from segrecord.config import Config
+from segrecord.config.typed import build
+from segrecord.pipeline.batches import Batches
+from segrecord.record import NO_OBJECTS, Encoded, Objects, Record
+from segrecord.store import codecs
+from segrecord.store.manifest import Manifest, Shard, Video
+from segrecord.store.records import Records
+
+
+class InMemory(Records):
+    def __init__(self, rows, task="instance", videos=(), divisor=None):
+        classes = [f"class {n}" for n in range(200)]
+        manifest = Manifest(
+            task=task,
+            split="train",
+            source_format="test",
+            classes=classes,
+            source_ids=[None] * len(classes),
+            things=[True] * len(classes),
+            divisor=divisor,
+            shards=[Shard("memory", 0, len(rows), 0, "")],
+            videos=[Video(name, frames) for name, frames in videos],
+        )
+        super().__init__(Path("memory"), manifest)
+        self.rows, self.reads = rows, []
+
+    def check_shard(self, shard):
+        pass
+
+    def _read(self, shard, index):
+        self.reads.append(index)
+        return self.rows[index]
+
+
+def tight_box(mask):
+    rows, columns = np.nonzero(mask)
+    return [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+
+
+def make_record(image, masks=(), labels=None, crowd=None, boxes=None, label_map=None, key="picture"):
+    objects = NO_OBJECTS
+    if len(masks):
+        corners = np.array([tight_box(mask) for mask in masks] if boxes is None else boxes, float)
+        objects = Objects.of(
+            np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]),
+            range(1, len(masks) + 1) if labels is None else labels,
+            [False] * len(masks) if crowd is None else crowd,
+            [mask.sum() for mask in masks],
+            [runs.from_mask(mask) for mask in masks],
+        )
+    return Record(
+        key=key,
+        height=image.shape[0],
+        width=image.shape[1],
+        image=Encoded(codecs.RAW, np.ascontiguousarray(image).tobytes()),
+        label_map=None if label_map is None else codecs.encode_label_map(label_map),
+        objects=objects,
+    )
+
+
+def noise(rng, height, width):
+    return rng.integers(0, 256, (height, width, 3), np.uint8)
+
+
+def blobs(rng, count, height, width):
+    """Masks with holes and several parts, some touching the edges."""
+    masks = []
+    for _ in range(count):
+        mask = np.zeros((height, width), np.uint8)
+        for value in (1, 0, 1):
+            centre = int(rng.integers(width)), int(rng.integers(height))
+            axes = int(rng.integers(width // 3 + 1)), int(rng.integers(height // 3 + 1))
+            cv2.ellipse(mask, centre, axes, float(rng.uniform(0, 180)), 0, 360, value, -1)
+        mask[rng.integers(height), rng.integers(width)] = 1
+        masks.append(mask > 0)
+    return masks
+
+
+def numbered(count):
+    """Sample n is all of the value n, so that order and loss show at a glance."""
+    mask = np.tri(6, 8, dtype=bool)
+    return [make_record(np.full((6, 8, 3), n, np.uint8), [mask], key=str(n)) for n in range(count)]
+
+
+def make_batches(records, steps, mode="train", rank=0, world_size=1, train=None, output=None, **keys):
+    config = {
+        "batch_size": 1,
+        "workers": 1,
+        "train": {"steps": steps, "shuffle": False, **(train or {})},
+        "eval": {"steps": steps},
+        "output": {"dtype": "uint8", "max_instances": 8, "with_index": True, **(output or {})},
+        **keys,
+    }
+    records = records if isinstance(records, Records) else InMemory(records)
+    return Batches(build(Config, config), mode, rank, world_size, records)
+
+
+def samples_of(batches, epoch=0, consumed=0):
+    """Each sample as a dict of its columns."""
+    return [
+        {name: column[slot] for name, column in batch.items()}
+        for batch in batches.iterate(epoch, consumed)
+        for slot in range(len(batch["image"]))
+    ]
+
+
+def first_sample(records, steps, **options):
+    return samples_of(make_batches(records, steps, **options))[0]
+
+
+def hwc(sample):
+    return np.moveaxis(sample["image"], -3, -1)
+
+
+def pad(width, height, **options):
+    return {"pad": {"width": width, "height": height, **options}}

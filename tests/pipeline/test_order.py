@@ -1,0 +1,159 @@
+"""Order, sharding, resuming and sampling, on numbered samples."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from segrecord.errors import DataError, UsageError
+from segrecord.pipeline import ranks
+from segrecord.pipeline.order import Order, Sharding
+from tests.pipeline.sets import InMemory, make_batches, make_record, numbered, pad, samples_of
+
+RANDOM = [
+    {"expand": {}},
+    {"scale_jitter": {"width": 16, "height": 16}},
+    {"crop": {"width": 16, "height": 16}},
+    "flip",
+    "ssd_color",
+    pad(16, 16),
+    "copy_paste",
+]
+PLAIN = [pad(8, 6)]
+
+
+def by_position(rows, world_size, batch_size, workers=1, epoch=0, consumed=0, mode="train", **train):
+    """The bytes at each position from `consumed` on, put together from all ranks."""
+    options = {"batch_size": batch_size, "workers": workers, "train": {"shuffle": True, **train}}
+    per_rank = [
+        list(make_batches(rows, RANDOM, mode, rank, world_size, **options).iterate(epoch, consumed))
+        for rank in range(world_size)
+    ]
+    assert len({len(batches) for batches in per_rank}) == 1
+    return [
+        (int(batch["index"][slot]), b"".join(column[slot].tobytes() for column in batch.values()))
+        for step in zip(*per_rank)
+        for batch in step
+        for slot in range(batch_size)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("world_size", "batch_size", "workers"), [(1, 4, 5), (2, 2, 1), (3, 2, 2), (8, 3, 3)]
+)
+def test_a_position_holds_the_same_bytes_for_any_ranks_batches_and_workers(world_size, batch_size, workers):
+    rows, stride = numbered(53), world_size * batch_size
+    whole = by_position(rows, 1, 1, epoch=2)
+    assert sorted(index for index, _ in whole) == list(range(53))
+    assert by_position(rows, world_size, batch_size, workers, epoch=2) == whole[: 53 // stride * stride]
+    resumed = by_position(rows, world_size, batch_size, workers, epoch=2, consumed=7)
+    assert resumed == whole[7 : 7 + 46 // stride * stride]
+
+
+@pytest.mark.parametrize("world_size", [1, 2, 3, 8])
+def test_evaluation_yields_each_row_once_and_then_filler(world_size):
+    indices = [index for index, _ in by_position(numbered(13), world_size, 2, mode="eval")]
+    assert indices == [*range(13), *[-1] * (-13 % (2 * world_size))]
+
+
+def test_filler_has_no_picture_and_no_objects():
+    filler = samples_of(make_batches(numbered(3)[1:2], PLAIN, "eval", batch_size=2))[1]
+    assert (filler["label"] == -1).all()
+    assert not any(filler[name].any() for name in ("image", "box", "valid_num", "mask"))
+
+
+def test_seed_and_epoch_each_change_the_order():
+    orders = {tuple(Order(np.ones(50), True, seed).epoch(epoch)) for seed in range(3) for epoch in range(3)}
+    assert len(orders) == 9
+
+
+def test_resuming_reads_no_row_before_its_position():
+    records = InMemory(numbered(40))
+    assert [each["index"] for each in samples_of(make_batches(records, PLAIN), consumed=37)] == [37, 38, 39]
+    assert records.reads == [37, 38, 39]
+
+
+def test_1024_ranks_share_ten_million_rows():
+    order = Order(np.ones(10_000_000), True, 0).epoch(5)
+    assert (np.bincount(order) == 1).all() and len(order) == 10_000_000
+    for keep_remainder, steps in ((False, 610), (True, 611)):  # 10,000,000 / (1,024 × 16) = 610.35
+        uses = np.zeros(steps * 1024 * 16, np.int8)
+        for rank in range(1024):
+            sharding = Sharding(rank, 1024, 16, keep_remainder)
+            assert sharding.steps(len(order), 0) == steps
+            starts = np.array([sharding.positions(step, 0).start for step in range(steps)])
+            uses[starts[:, None] + np.arange(16)] += 1
+        assert (uses == 1).all()
+
+
+def test_too_few_samples_for_one_step_is_an_error():
+    with pytest.raises(DataError, match=r"has 5 samples .* one step needs 6 \(batch_size 2 on 3 devices\)"):
+        make_batches(numbered(5), PLAIN, world_size=3, batch_size=2)
+
+
+def rows_of_classes(classes):
+    """Class 9 stands for a crowd."""
+    image, mask = np.zeros((6, 8, 3), np.uint8), np.ones((6, 8), bool)
+    return [make_record(image, [mask] * len(labels), labels, [n == 9 for n in labels]) for labels in classes]
+
+
+def test_skip_empty_leaves_out_pictures_with_nothing_to_learn_from():
+    rows = rows_of_classes([[1], [], [9], [2, 9]])
+    assert [each["index"] for each in samples_of(make_batches(rows, PLAIN, train={"skip_empty": True}))] == [
+        0,
+        3,
+    ]
+    assert len(samples_of(make_batches(rows, PLAIN, "eval", train={"skip_empty": True}))) == 4
+
+
+def test_repeat_factors_follow_the_rarest_class_in_epochs_of_one_length():
+    rows = rows_of_classes([[1, 2], *[[1, 3]] * 4, *[[1]] * 15])
+    batches = make_batches(rows, PLAIN, train={"repeat_threshold": 0.5, "shuffle": True})
+    epochs = [batches.order.epoch(epoch) for epoch in range(400)]
+    expected = [(0.5 / 0.05) ** 0.5, *[(0.5 / 0.2) ** 0.5] * 4, *[1] * 15]
+    assert {len(epoch) for epoch in epochs} == {round(sum(expected))}
+    counts = np.array([np.bincount(epoch) for epoch in epochs])
+    assert (abs(counts - expected) < 1).all()
+    np.testing.assert_allclose(counts.mean(axis=0), expected, atol=0.16)  # The length is rounded: 24.49.
+
+
+def test_repeated_samples_shard_and_resume_like_the_rest():
+    rows = rows_of_classes([[1, 2], [], *[[1]] * 20])
+    options = {"repeat_threshold": 0.9, "skip_empty": True}
+    whole = by_position(rows, 1, 1, **options)
+    assert Counter(index for index, _ in whole)[0] == 4 and len(whole) == 24
+    assert by_position(rows, 3, 2, 2, consumed=6, **options) == whole[6:]
+
+
+@pytest.fixture
+def launch(monkeypatch):
+    def launch(**variables):
+        monkeypatch.setattr("os.environ", variables)
+        monkeypatch.setattr("segrecord.cores.available", lambda: 192)
+
+    return launch
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected", "workers"),
+    [
+        ({}, (0, 1), 192),
+        ({"RANK_ID": "3", "MS_WORKER_NUM": "4", "MS_ROLE": "MS_WORKER"}, (3, 4), 48),
+        ({"RANK_ID": "9", "RANK_SIZE": "16"}, (9, 16), 24),
+        (
+            {"OMPI_COMM_WORLD_RANK": "5", "OMPI_COMM_WORLD_SIZE": "6", "OMPI_COMM_WORLD_LOCAL_SIZE": "2"},
+            (5, 6),
+            96,
+        ),
+        ({"OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "2", "RANK_SIZE": "2"}, (1, 2), 96),
+    ],
+)
+def test_launchers(launch, variables, expected, workers):
+    launch(**variables)
+    assert (ranks.from_launcher(), ranks.auto_workers()) == (expected, workers)
+
+
+def test_a_size_without_a_rank_is_refused(launch):
+    launch(RANK_SIZE="8")
+    with pytest.raises(UsageError, match="RANK_SIZE is 8 but RANK_ID is not set"):
+        ranks.from_launcher()
