@@ -43,7 +43,7 @@ def detect(path: Path) -> bool:
 
 def find_splits(request: Request) -> list[Split]:
     root, given = request.path, request.images
-    tops = _image_folders(given) or [given] if given else _image_folders(root)
+    tops = (_image_folders(given) or [given]) if given else _image_folders(root)
     if not tops:
         raise DataError(f"{root} has no {_IMAGES}/ folder. Say where the images are with --images.")
     splits = []
@@ -91,7 +91,8 @@ def _read(request: Request, split: str, folder: Path, report: Report) -> Listing
     nested = len({path.stem for path in files}) < len({stem(relative) for relative in files.values()})
     images = Named(files, partial(_name, nested))
     labels = _SplitLabels(request, split, nested, report)
-    held_back = not labels.own and (is_test(split) or split == "demoVideo")
+    # The official test split has label files too, but they mark only what is never scored.
+    held_back = (is_test(split) or split == "demoVideo") and not (labels.own and labels.top)
     if not held_back:
         labels.check(list(images.paths))
     items = []
@@ -101,8 +102,8 @@ def _read(request: Request, split: str, folder: Path, report: Report) -> Listing
             items.append(Item(name, image, files[image], None if held_back else labels.reader(name)))
     warnings = []
     if not labels.own and _OFFICIAL_SIZES.get(split, len(files)) != len(files):
-        official = f"the official split '{split}' has {_OFFICIAL_SIZES[split]:,}"
-        warnings.append(f"this is not all of Cityscapes: it has {len(files):,} images, and {official}.")
+        official = f"Cityscapes' official split '{split}' has {_OFFICIAL_SIZES[split]:,}"
+        warnings.append(f"{official} images, and this one has {len(files):,}.")
     return labels.scheme.listing(items, warnings)
 
 
@@ -120,8 +121,8 @@ class _SplitLabels:
         wanted = request.options.cityscapes_labels
         self._names = [_LABELS[wanted]] if wanted else list(_LABELS.values())
         tops = [top for name in self._names for top in _unpacked(request.path, name)]
-        self._top = next((top for top in tops if (top / split).is_dir() or self._prepared_in(top)), None)
-        found = pictures_below(self._top and self._top / split)
+        self.top = next((top for top in tops if (top / split).is_dir() or self._prepared_in(top)), None)
+        found = pictures_below(self.top and self.top / split)
         self._files = {
             kind: Named(
                 {path: relative for path, relative in found.items() if path.stem.endswith(f"_{kind}")},
@@ -140,7 +141,7 @@ class _SplitLabels:
             Named({file.path / key: key for key in file.annotations}).report_unpaired(
                 set(names), self._report
             )
-        elif not (self.own and self._top):
+        elif not (self.own and self.top):
             folders = " or ".join(f"{name}/{self._split}" for name in self._names)
             raise DataError(
                 f"{self._request.path} has no {self._kinds()} in {folders}, and the task "
@@ -157,21 +158,19 @@ class _SplitLabels:
         if self._prepared:
             file, label_of = self._prepared
             return file.labels(name, label_of, self.scheme)
-        if self.own and self._top and not self._has_any_file(name):
+        if self.own and self.top and not self._has_any_file(name):
             self._report.add(
                 Kind.NO_LABEL_DRAWN, "it has no label files, like any picture left blank in CVAT"
             )
             return BackgroundLabels(self.scheme)
-        raise BadItem(Kind.MISSING_LABEL, f"{self._top} has no {self._kinds()} for it")
+        raise BadItem(Kind.MISSING_LABEL, f"{self.top} has no {self._kinds()} for it")
 
     def _has_any_file(self, name: str) -> bool:
         return f"{name.rpartition('/')[2]}_gtFine" in self._drawn
 
     @cached_property
     def _drawn(self) -> set[str]:
-        return {
-            path.stem.rpartition("_")[0] for path in pictures_below(self._top and self._top / self._split)
-        }
+        return {path.stem.rpartition("_")[0] for path in pictures_below(self.top and self.top / self._split)}
 
     def _kinds(self) -> str:
         return f"{', '.join(f'*_{kind}.png' for kind in self._files)} or panoptic files"
@@ -184,7 +183,7 @@ class _SplitLabels:
     @cached_property
     def _prepared(self) -> tuple[PanopticFile, dict[int, int]] | None:
         """The prepared panoptic file, and the label of each of its category ids."""
-        path = self._prepared_in(self._top) if self._top and not self.own else None
+        path = self._prepared_in(self.top) if self.top and not self.own else None
         if path is None:
             return None
         file = PanopticFile(path, self._report)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from tqdm import tqdm
 
 from segrecord.pictures import TooLarge, open_picture
 from segrecord.problems import BadItem, Kind
@@ -69,9 +70,12 @@ def pack_colours(pixels: np.ndarray) -> np.ndarray:
 
 def values_of(paths: Sequence[Path]) -> Iterator[set[int]]:
     """The numbers in each file that holds numbers. It reads only a little ahead, so a search can stop."""
-    with ThreadPoolExecutor(_SCAN_THREADS) as pool:
+    progress = tqdm(desc="reading masks", total=len(paths), unit=" masks", delay=2, leave=False, disable=None)
+    with ThreadPoolExecutor(_SCAN_THREADS) as pool, progress:
         for start in range(0, len(paths), 2 * _SCAN_THREADS):
-            yield from filter(None, pool.map(_values, paths[start : start + 2 * _SCAN_THREADS]))
+            some = paths[start : start + 2 * _SCAN_THREADS]
+            yield from filter(None, pool.map(_values, some))
+            progress.update(len(some))
 
 
 def are_black_and_white(paths: Sequence[Path]) -> bool:

@@ -13,7 +13,11 @@ from segrecord.problems import BadItem, Kind, Report
 from segrecord.sources.walking import IMAGE_SUFFIXES, folders_in, natural_key, walk
 
 LABEL_SUFFIXES = (*IMAGE_SUFFIXES, ".gif")
-_SPLIT = re.compile(r"(train(ing|val|aug)?|val(id(ation)?)?|test(ing)?|eval|default)([\W_\d].*)?", re.I)
+_SPLIT = re.compile(
+    r"(train(ing)?|val(id(ation)?)?|test(ing)?|eval|default)"
+    r"[-_]?(\d+|val|aug|extra|dev|challenge|all_frames)?",
+    re.I,
+)
 
 
 def is_split(name: str) -> bool:
@@ -23,7 +27,7 @@ def is_split(name: str) -> bool:
 
 def is_test(split: str) -> bool:
     """Whether a split's labels may have been held back."""
-    return split.lower().startswith("test")
+    return is_split(split) and split.lower().startswith("test")
 
 
 def folder_named(parent: Path, *names: str) -> Path | None:

@@ -109,7 +109,8 @@ class PanopticLabels:
         regions = Regions(pack_colours(np.asarray(picture)))
         areas = regions.areas()
         segments: dict[int, Segment] = {}
-        for listed in entry(msgspec.Raw(self.segments), list[_Segment]):
+        for raw in entry(msgspec.Raw(self.segments), list[msgspec.Raw], repeats=True):
+            listed = entry(raw, _Segment)
             if listed.id in segments:
                 raise BadItem(Kind.DUPLICATE_ID, f"two of its segments have the id {listed.id}", self.json)
             segments[listed.id] = self._segment(listed, areas.get(listed.id, 0))

@@ -1,0 +1,94 @@
+"""Writing small label-map datasets, and reading back what a conversion makes of them."""
+
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import segrecord
+
+SHAPE = (6, 8)
+
+
+def stripes(*values, dtype=np.uint8):
+    """A map of `SHAPE` whose columns repeat these numbers or colours."""
+    return np.array([[values[x % len(values)] for x in range(SHAPE[1])]] * SHAPE[0], dtype)
+
+
+def palette(indices):
+    """A palette picture whose colours say nothing of its indices."""
+    picture = Image.frombytes("P", indices.shape[::-1], indices.tobytes())
+    picture.putpalette(np.random.default_rng(0).integers(0, 256, 768).tolist())
+    return picture
+
+
+def write(root, files):
+    """Each value is text, bytes, pixels, a picture, or the shade of a plain grey photograph."""
+    for name, content in files.items():
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, int):
+            content = np.full((*SHAPE, 3), content, np.uint8)
+        if isinstance(content, np.ndarray):
+            content = Image.fromarray(content)
+        if isinstance(content, Image.Image):
+            content.save(path)
+        else:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return root
+
+
+def pixels(path):
+    return np.array(Image.open(path))
+
+
+def convert(source, tmp_path, **options):
+    """The records of each split, by name."""
+    out = Path(tempfile.mkdtemp(dir=tmp_path.parent))
+    segrecord.convert(source, out, workers=1, **options)
+    return {path.parent.name: segrecord.open(path.parent) for path in sorted(out.glob("*/manifest.json"))}
+
+
+def refusal(source, tmp_path, **options):
+    """The message with which the conversion fails."""
+    with pytest.raises(segrecord.Error) as caught:
+        convert(source, tmp_path, **options)
+    return str(caught.value)
+
+
+def problems(records):
+    """Each listed problem's kind and item."""
+    lines = map(json.loads, records.problems_path.read_text().splitlines())
+    return [(line["kind"], line["item"]) for line in lines]
+
+
+def warnings(records):
+    return "\n".join(records.manifest.warnings)
+
+
+def maps(records):
+    """Each key's first row of labels, which is all there is to `stripes`."""
+    return {sample.key: sample.label_map[0].tolist() for sample in records}
+
+
+def row(*values):
+    return stripes(*values, dtype=np.int64)[0].tolist()
+
+
+def deeplab2_labels(png, segments, label_of, things, crowd_as_ignore=True):
+    """DeepLab2's rule, a segment at a time, from a panoptic PNG and its `segments_info`."""
+    ids = pixels(png).astype(np.int64) @ [1, 256, 65536]
+    expected = np.full(ids.shape, 255_000)
+    counted = []
+    for segment in segments:
+        label = label_of(segment["category_id"])
+        if label in things and not segment["iscrowd"]:
+            counted.append(label)
+        if not (segment["iscrowd"] and crowd_as_ignore):
+            expected[ids == segment["id"]] = label * 1000 + (
+                0 if segment["iscrowd"] else counted.count(label)
+            )
+    return expected
