@@ -35,11 +35,9 @@ def run(args: argparse.Namespace) -> None:
         print(json.dumps(dataclasses.asdict(result)))
         return
     print(f"{result.samples_per_second:9,.1f} samples/s on {result.workers} workers")
-    print(
-        f"{result.samples_per_second_copied:9,.1f} samples/s when every byte is copied ({result.batch_mb:,} MB a batch)"
-    )
+    print(f"{result.samples_per_second_copied:9,.1f} samples/s for a consumer that copies every byte")
     print(f"{result.decode_samples_per_second:9,.1f} samples/s for decoding whole pictures alone")
-    print(f"{result.peak_memory_mb:9,} MB peak memory")
+    print(f"{result.peak_memory_mb:9,} MB peak memory, with batches of {result.batch_mb:,} MB")
     total = sum(result.milliseconds.values())
     print(f"\nOne sample on one thread takes {total:.1f} ms:")
     for stage, spent in result.milliseconds.items():

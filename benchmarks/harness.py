@@ -1,0 +1,118 @@
+"""What the benchmarks share: fresh processes, their memory, rates, and the table that is printed."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import itertools
+import json
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent
+SHARED = ROOT.parent / "shared"
+COCO128 = SHARED / "data/coco128"
+COCO_CONFIG = ROOT / "config/maskrcnn_coco.yaml"
+SECONDS = 5.0  # of steady running, for each rate
+ROUNDS = 3  # Contenders take turns, and each figure is the median.
+
+Figures = dict[str, float]
+
+
+@contextlib.contextmanager
+def workspace(description: str | None) -> Iterator[Path]:
+    """Parses the command line, and yields a scratch folder."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--scratch", help="where to make the scratch folder (default: the system's)")
+    scratch = parser.parse_args().scratch
+    if not COCO128.is_dir():
+        sys.exit(f"The benchmarks need the real datasets and the original programs in {SHARED}.")
+    print(f"{len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.1f} at the start")
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        yield Path(folder)
+
+
+def run(*arguments: object, python: str = sys.executable, prefix: Sequence[str] = ()) -> Figures:
+    """Run Python afresh. Returns any JSON on its last line, its wall time, and the peak of the resident
+    memory of it and all its children together."""
+    command = [*prefix, python, *map(str, arguments)]
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        start, peak = time.perf_counter(), 0
+        process = psutil.Popen(command, stdout=out, stderr=err, cwd=ROOT)
+        while True:
+            with contextlib.suppress(psutil.Error):
+                peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(True)]))
+            with contextlib.suppress(psutil.TimeoutExpired):
+                status = process.wait(0.1)
+                break
+        seconds = time.perf_counter() - start
+        out.seek(0), err.seek(0)
+        if status:
+            sys.exit(f"{' '.join(command)} failed:\n{err.read()[-3000:]}")
+        printed = [line for line in out.read().splitlines() if line.startswith("{")]
+    return {**json.loads(printed[-1] if printed else "{}"), "wall": seconds, "peak_mb": peak / 1e6}
+
+
+def convert(source: Path, out: Path, *flags: str) -> Figures:
+    return run("-m", "segrecord", "convert", source, out, *flags)
+
+
+def read(config: Path, records: Path, *settings: str, prefix: Sequence[str] = ()) -> Figures:
+    """Our pipeline's rate. See `reading.py`."""
+    return run(HERE / "reading.py", "ours", config, f"records={records}", *settings, prefix=prefix)
+
+
+def repeated_coco(folder: Path, times: int) -> Path:
+    run(SHARED / "tools/repeat_coco.py", COCO128, folder / f"coco-{times}", times)
+    return folder / f"coco-{times}"
+
+
+def in_turns(contenders: dict[str, Callable[[], Figures]]) -> dict[str, Figures]:
+    rounds = [{name: measure() for name, measure in contenders.items()} for _ in range(ROUNDS)]
+    return {
+        name: {key: statistics.median(each[name][key] for each in rounds) for key in rounds[0][name]}
+        for name in contenders
+    }
+
+
+def rate(counts: Iterator[int], seconds: float = SECONDS) -> float:
+    """Samples a second, from an endless iterator of batch sizes, once its queues have run dry."""
+    start = time.perf_counter()
+    for done in itertools.count(1):
+        next(counts)
+        if done >= 24 and time.perf_counter() - start > 1:
+            break
+    start, samples = time.perf_counter(), 0
+    while time.perf_counter() - start < seconds or samples < 40:
+        samples += next(counts)
+    return samples / (time.perf_counter() - start)
+
+
+def endless(iterable: Any) -> Iterator[Any]:
+    while True:
+        yield from iterable
+
+
+def size_of(folder: Path) -> int:
+    """Apparent sizes, as a copy would take."""
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+
+
+def table(*rows: Sequence[object]) -> None:
+    """Print Markdown. The first row is the heading."""
+    for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]):
+        cells = (
+            f"{cell:,.{0 if cell >= 100 else 1 if cell >= 10 else 2}f}" if isinstance(cell, float) else cell
+            for cell in row
+        )
+        print("|", " | ".join(map(str, cells)), "|")
+    print(flush=True)

@@ -1,0 +1,51 @@
+"""From a tenth of COCO's size to all of it. Needs 25 GB of scratch space."""
+
+from __future__ import annotations
+
+import time
+from functools import partial
+
+import numpy as np
+from harness import COCO_CONFIG, convert, in_turns, read, repeated_coco, run, size_of, table, workspace
+
+from segrecord.pipeline.order import Order
+
+SIZES = {92: 11_776, 925: 118_400}
+FIRST_BATCH = """
+import os, sys, segrecord
+config = segrecord.load_config(sys.argv[1], ["records=" + sys.argv[2]])
+dataset = segrecord.create_dataset(config, "train", epoch=3, consumed=int(sys.argv[3]))
+next(dataset.create_tuple_iterator(num_epochs=1))
+os._exit(0)
+"""
+
+if __name__ == "__main__":
+    with workspace(__doc__) as scratch:
+        columns = {}
+        for times, count in SIZES.items():
+            source, records = repeated_coco(scratch, times), scratch / f"records-{times}"
+            converted = convert(source, records)
+            first = partial(run, "-c", FIRST_BATCH, COCO_CONFIG, records)
+            columns[times] = {
+                "converting, s": converted["wall"],
+                "converting, peak MB of all processes": converted["peak_mb"],
+                "size ÷ images": size_of(records) / size_of(source / "train2017"),
+                "first batch, s from the start of Python": first(0)["wall"],
+                "the same, resuming at the last step": first(count - 2)["wall"],
+            }
+        readers = {
+            str(times): partial(read, COCO_CONFIG, scratch / f"records-{times}", "--seconds=10")
+            for times in SIZES
+        }
+        for times, figures in zip(SIZES, in_turns(readers).values()):
+            columns[times].update(
+                {"reading, samples/s": figures["rate"], "reading, peak MB": figures["peak_mb"]}
+            )
+        small, large = columns.values()
+        table(
+            ["", "11,776 images", "118,400", "ratio"],
+            *([name, small[name], large[name], large[name] / small[name]] for name in small),
+        )
+    start = time.perf_counter()
+    Order(np.ones(10_000_000), shuffle=True, seed=0).epoch(0)
+    print(f"An epoch's order for 10 million rows: {time.perf_counter() - start:.2f} s")
