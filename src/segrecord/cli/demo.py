@@ -1,0 +1,34 @@
+"""Draw a small dataset, convert it, train on it briefly and draw the predictions."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from pathlib import Path
+
+from segrecord.cli import evaluate, train
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", help="where to put everything")
+    parser.add_argument("--no-train", action="store_true", help="stop after converting")
+
+
+def run(args: argparse.Namespace) -> None:
+    from segrecord.training import process
+
+    process.set_environment()
+    from segrecord.demo import project
+
+    folder = Path(args.folder).absolute()
+    config, semantic_config = project.create(folder)
+    print(f"Drew shapes in {folder / 'source'} and converted them to {folder / 'records'}", flush=True)
+    if not args.no_train:
+        summary, scores, picture = project.train_briefly(config)
+        if summary["steps"]:
+            print(train.describe(summary))
+        print(evaluate.describe(scores))
+        print(f"The predictions are drawn in {picture}")
+    for model, path in (("Mask R-CNN", config), ("ENet", semantic_config)):
+        name = shlex.quote(str(path))
+        print(f"To train {model} in full: segrecord train {name} && segrecord eval {name}")

@@ -1,0 +1,56 @@
+"""Train a model, or continue a run that was stopped."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from segrecord.cli.common import add_config_arguments, config_from
+
+if TYPE_CHECKING:
+    from segrecord.training.jobs import Job
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    group = parser.add_argument_group("several devices, started with msrun")
+    group.add_argument(
+        "--devices", type=int, default=1, metavar="N", help="devices on each host (default: 1)"
+    )
+    group.add_argument("--nodes", type=int, default=1, metavar="N", help="hosts (default: 1)")
+    group.add_argument("--node-rank", type=int, metavar="N", help="this host's number, from 0")
+    group.add_argument("--master-addr", metavar="ADDRESS", help="the address of host 0")
+    group.add_argument(
+        "--master-port",
+        type=int,
+        metavar="PORT",
+        help="its port (default: 8118, or any free one for one host)",
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    summary = run_job("train", args)
+    if summary:
+        print(describe(summary))
+
+
+def run_job(job: Job, args: argparse.Namespace) -> dict[str, Any] | None:
+    """Run a job on the devices that the arguments name."""
+    from segrecord.training import jobs, process
+
+    process.set_environment()
+    from segrecord.training.launch.msrun import Layout, launch
+
+    layout = Layout(args.devices, args.nodes, args.node_rank, args.master_addr, args.master_port)
+    config = config_from(args)
+    return jobs.run_here(job, config) if layout.size == 1 else launch(job, config, args.set, layout)
+
+
+def describe(summary: dict[str, Any]) -> str:
+    if not summary["steps"]:
+        return f"The run in {summary['folder']} is finished. Raise training.epochs to go on."
+    return (
+        f"Took {summary['steps']:,} steps on {summary['ranks']} x {summary['device']} in {summary['seconds']:,.0f} s, "
+        f"{summary['data_wait']:.1%} of it waiting for data. The last loss was {summary['loss']:.3f}.\n"
+        f"The checkpoint, metrics and loss plot are in {summary['folder']}"
+    )

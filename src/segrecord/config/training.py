@@ -1,0 +1,74 @@
+"""The `model` and `training` sections of a config. The defaults are the ResNet-50 COCO recipe."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Optional
+
+from segrecord.config.typed import at_least
+
+
+def _check_positive(options: object, *names: str) -> None:
+    for name in names:
+        value = getattr(options, name)
+        if value is not None and not value > 0:
+            raise ValueError(f"{name} must be above 0, not {value}")
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """Which model to build, and how large. ENet reads only `width`."""
+
+    name: Optional[str] = None
+    width: int = 64
+    depth: Literal[10, 18, 34, 50, 101] = 50
+    pretrained: Optional[str] = None
+    channels: int = 256
+    anchor_size: float = 32.0
+    proposals: int = 1000
+    rois: int = 512
+    roi_samples: int = 2
+    mask_convs: int = 4
+    detections: int = 100
+    min_score: float = 0.05
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.name not in (None, "maskrcnn", "enet") and ":" not in str(self.name):
+            raise ValueError(f"name must be maskrcnn, enet or module:factory, not {self.name!r}")
+        _check_positive(self, "channels", "anchor_size", "proposals", "roi_samples", "detections")
+        at_least(self, 0, "mask_convs")
+        if self.width < 16 or self.width % 16:
+            raise ValueError(f"width must be 16 or a multiple of it, not {self.width}")
+        if not 4 <= self.rois <= self.proposals:
+            raise ValueError(f"rois must lie between 4 and proposals ({self.proposals}), not {self.rois}")
+        if not 0 <= self.min_score < 1:
+            raise ValueError(f"min_score must lie in [0, 1), not {self.min_score}")
+
+
+@dataclass(frozen=True)
+class TrainingOptions:
+    """The optimiser, its schedule, and where and how often a run is saved."""
+
+    folder: Optional[str] = None
+    epochs: int = 12
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    lr: float = 0.02
+    lr_batch_size: Optional[int] = 16
+    weight_decay: float = 0.0001
+    schedule: Literal["step", "cosine", "poly", "constant"] = "step"
+    milestones: tuple[float, ...] = (2 / 3, 11 / 12)
+    warmup_steps: int = 500
+    clip_norm: Optional[float] = 35.0
+    precision: Literal["auto", "float16", "float32"] = "auto"
+    compile: bool = True
+    cpu_threads: Optional[int] = None
+    checkpoint_steps: int = 1000
+
+    def __post_init__(self) -> None:
+        _check_positive(self, "epochs", "lr", "lr_batch_size", "clip_norm", "cpu_threads", "checkpoint_steps")
+        at_least(self, 0, "weight_decay", "warmup_steps")
+        if not all(0 < milestone < 1 for milestone in self.milestones):
+            raise ValueError(
+                f"milestones are shares of the run, between 0 and 1, not {list(self.milestones)}"
+            )

@@ -1,0 +1,39 @@
+"""A contact sheet of a results file's detections."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from segrecord import runs
+from segrecord.files import atomic_write
+from segrecord.store.records import Records
+
+_ROWS, _COLUMNS = 3, 4
+_MIN_SCORE = 0.4
+
+
+def draw_predictions(records: Records, results: Path, out: Path) -> None:
+    """The first pictures, each with its confident detections: outline, box, class and score."""
+    detections = [entry for entry in json.loads(results.read_bytes()) if entry["score"] >= _MIN_SCORE]
+    figure = Figure(figsize=(3 * _COLUMNS, 2.7 * _ROWS), layout="constrained")
+    for axes, sample in zip(figure.subplots(_ROWS, _COLUMNS).flat, records):
+        axes.imshow(sample.image)
+        axes.set_axis_off()
+        axes.autoscale(False)
+        for entry in (entry for entry in detections if str(entry["image_id"]) == sample.key):
+            label = records.manifest.source_ids.index(entry["category_id"])
+            colour, (x, y, width, height) = f"C{label}", entry["bbox"]
+            size, counts = entry["segmentation"]["size"], entry["segmentation"]["counts"].encode()
+            mask = runs.to_mask(runs.from_coco_counts(runs.parse_coco_string(counts), *size), *size)
+            axes.contour(mask.astype(np.float32), [0.5], colors="white", linewidths=1.5)
+            axes.add_patch(Rectangle((x - 0.5, y - 0.5), width, height, fill=False, color=colour))
+            caption = f"{records.classes[label]} {entry['score']:.2f}"
+            plate = {"color": colour, "pad": 1}
+            axes.text(x, y, caption, color="white", size=8, va="top", bbox=plate, clip_on=True)
+    with atomic_write(out) as file:
+        figure.savefig(file, format="png")

@@ -1,0 +1,56 @@
+"""Draws pictures of overlapping shapes, with the visible part of each as its mask."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+CLASSES = ("circle", "square", "triangle", "star")
+_MIN_VISIBLE = 0.7
+
+
+@dataclass(frozen=True)
+class Scene:
+    """An RGB picture, and for each shape its index into CLASSES and its visible pixels."""
+
+    image: np.ndarray
+    kinds: list[int]
+    masks: list[np.ndarray]
+
+
+def _outline(kind: int, random: np.random.Generator) -> np.ndarray:
+    """The corners of a shape of radius about 1, turned at random."""
+    radii = (np.full(48, 0.85), np.full(4, 1.05), np.full(3, 1.15), np.tile([1.2, 0.55], 5))[kind]
+    angles = np.linspace(0, 2 * np.pi, len(radii), endpoint=False) + random.uniform(-0.3, 0.3)
+    angles += np.pi / 4 if CLASSES[kind] == "square" else 0
+    return np.stack([np.sin(angles), -np.cos(angles)], 1) * radii[:, None]
+
+
+def _colour(random: np.random.Generator) -> np.ndarray:
+    """A bright colour of any hue: it says nothing about the class."""
+    hsv = random.uniform([0, 110, 190], [180, 255, 255]).astype(np.uint8)
+    return cv2.cvtColor(hsv[None, None], cv2.COLOR_HSV2RGB)[0, 0]
+
+
+def draw_scene(random: np.random.Generator) -> Scene:
+    """One picture, of its own size, with up to five shapes on a mottled ground."""
+    width, height = (int(side) for side in random.integers([224, 192], [289, 257]))
+    ground = random.uniform(20, 110, (4, 4, 3)).astype(np.float32)
+    image = cv2.resize(ground, (width, height), interpolation=cv2.INTER_CUBIC)
+    kinds: list[int] = []
+    masks: list[np.ndarray] = []
+    areas: list[int] = []
+    for _ in range(random.integers(2, 6)):
+        kind, radius = int(random.integers(len(CLASSES))), random.uniform(26, 52)
+        centre = random.uniform(0.8 * radius, np.array([width, height]) - 0.8 * radius)
+        corners = np.rint(centre + radius * _outline(kind, random)).astype(np.int32)
+        mask = cv2.fillPoly(np.zeros((height, width), np.uint8), [corners], (1,)).astype(bool)
+        visible = [earlier & ~mask for earlier in masks]
+        if any(left.sum() < _MIN_VISIBLE * area for left, area in zip(visible, areas)):
+            continue
+        image[mask] = _colour(random)
+        kinds, masks, areas = [*kinds, kind], [*visible, mask], [*areas, int(mask.sum())]
+    image += random.standard_normal(image.shape, np.float32) * 4
+    return Scene(image.clip(0, 255).astype(np.uint8), kinds, masks)

@@ -1,0 +1,61 @@
+"""Writes drawn scenes to disk, as a COCO instances set and as folders of label maps."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from segrecord import runs
+from segrecord.demo.shapes import CLASSES, Scene, draw_scene
+from segrecord.record import BACKGROUND
+
+SPLITS = {"train": 400, "val": 60}
+
+
+def write_sources(coco: Path, semantic: Path, splits: Mapping[str, int] = SPLITS) -> None:
+    """The same pictures in both layouts. They are the same on every run."""
+    categories = [{"id": kind + 1, "name": name} for kind, name in enumerate(CLASSES)]
+    image_id = 0
+    for split, count in splits.items():
+        pictures, masks = semantic / "images" / split, semantic / "masks" / split
+        for folder in (coco / "annotations", coco / split, pictures, masks):
+            folder.mkdir(parents=True, exist_ok=True)
+        images, objects = [], []
+        for _ in range(count):
+            image_id += 1
+            scene, name = draw_scene(np.random.default_rng(image_id)), f"{image_id:04}.jpg"
+            Image.fromarray(scene.image).save(coco / split / name, quality=90)
+            (pictures / name).write_bytes((coco / split / name).read_bytes())
+            Image.fromarray(_label_map(scene)).save((masks / name).with_suffix(".png"))
+            height, width = scene.image.shape[:2]
+            images.append({"id": image_id, "file_name": name, "height": height, "width": width})
+            objects += [_annotation(image_id, *shape) for shape in zip(scene.kinds, scene.masks)]
+        annotations = [{"id": number, **entry} for number, entry in enumerate(objects, 1)]
+        content = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
+        (coco / "annotations" / f"instances_{split}.json").write_text(json.dumps(content))
+    (semantic / "classes.txt").write_text("\n".join((BACKGROUND, *CLASSES, "")))
+
+
+def _label_map(scene: Scene) -> np.ndarray:
+    labels = np.zeros(scene.image.shape[:2], np.uint8)
+    for kind, mask in zip(scene.kinds, scene.masks):
+        labels[mask] = kind + 1
+    return labels
+
+
+def _annotation(image_id: int, kind: int, mask: np.ndarray) -> dict[str, Any]:
+    edges = runs.from_mask(mask)
+    left, top, right, bottom = runs.bounds(edges, mask.shape[1])
+    return {
+        "image_id": image_id,
+        "category_id": kind + 1,
+        "bbox": [left, top, right - left, bottom - top],
+        "area": runs.area(edges),
+        "iscrowd": 0,
+        "segmentation": runs.to_coco(edges, *mask.shape),
+    }

@@ -1,0 +1,77 @@
+"""The ranks of a data-parallel run, and what they say to each other."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import mindspore as ms
+import numpy as np
+from mindspore import Tensor, communication, ops
+
+from segrecord.errors import RunError
+from segrecord.files import atomic_write
+from segrecord.pipeline import ranks
+
+
+@dataclass(frozen=True)
+class Cluster:
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def join(cls) -> Cluster:
+        """Meet the other ranks, if a launcher started any. msrun's scheduler serves them and exits here."""
+        if os.environ.get("MS_ROLE") == "MS_SCHED":
+            communication.init()
+            sys.exit(0)
+        if not os.environ.get("MS_ROLE") and ranks.from_launcher()[1] == 1:
+            return cls()
+        try:
+            communication.init()
+        except (RuntimeError, ValueError) as error:
+            cause = str(error).strip().splitlines()[0]
+            raise RunError(
+                f"this process was started as one of several ranks, but cannot join the others: {cause} "
+                "Check the launcher's settings. On CPUs, start the ranks with --devices N or msrun."
+            ) from error
+        return cls(communication.get_rank(), communication.get_group_size())
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the one rank that writes and reports."""
+        return self.rank == 0
+
+    def sum(self, values: Tensor) -> Tensor:
+        """The sum over all ranks. CPUs can all-reduce nothing else, and only floats."""
+        return values if self.size == 1 else ops.AllReduce()(values)
+
+    def wait(self) -> None:
+        """Return once every rank has come this far."""
+        self.sum(Tensor([0], ms.float32)).asnumpy()
+
+    def agree(self, number: int) -> bool:
+        """Whether every rank has the same number."""
+        digits = np.frombuffer(number.to_bytes(8, "little"), np.uint8)
+        table = np.zeros((self.size, len(digits)), np.float32)
+        table[self.rank] = digits
+        return bool((self.sum(Tensor(table)).asnumpy() == digits).all())
+
+    def gather(self, part: Any, folder: Path) -> list[Any]:
+        """Every rank's JSON value on the leader, by way of a shared folder. The others get none."""
+        if self.size == 1:
+            return [part]
+        files = [folder / f".part-{rank}.json" for rank in range(self.size)]
+        with atomic_write(files[self.rank]) as file:
+            file.write(json.dumps(part).encode())
+        self.wait()
+        if not self.leads:
+            return []
+        parts = [json.loads(path.read_bytes()) for path in files]
+        for path in files:
+            path.unlink()
+        return parts

@@ -1,0 +1,1 @@
+"""Starting a job on several devices with msrun, and watching over its ranks."""

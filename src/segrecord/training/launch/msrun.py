@@ -1,0 +1,209 @@
+"""Runs msrun and watches its ranks.
+
+Left to itself, msrun exits 0 on Ctrl-C, leaves a failed rank's error in a log file, and then waits minutes
+for its scheduler.
+"""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from segrecord.config import Config
+from segrecord.errors import RunError, UsageError
+from segrecord.pipeline.batches import Batches
+from segrecord.training import process
+from segrecord.training.folder import claimed, run_folder
+from segrecord.training.jobs import Job
+from segrecord.training.launch import reports
+from segrecord.training.launch.lifeline import die_with_parent
+
+_DEFAULT_PORT = 8118
+_POLL_SECONDS = 0.1
+_FAREWELL_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Which ranks there are, and which of them run on this host."""
+
+    devices: int = 1  # on each host
+    nodes: int = 1
+    node_rank: int | None = None
+    master_addr: str | None = None
+    master_port: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.devices < 1 or self.nodes < 1:
+            raise UsageError(f"devices and nodes must be 1 or more, not {self.devices} and {self.nodes}.")
+        if self.nodes > 1 and (self.master_addr is None or self.node_rank is None):
+            raise UsageError(
+                "several nodes need --master-addr, the address of node 0, and each its --node-rank."
+            )
+        if not 0 <= (self.node_rank or 0) < self.nodes:
+            raise UsageError(
+                f"--node-rank {self.node_rank} is not one of {self.nodes} --nodes. They count from 0."
+            )
+        if self.master_port is not None and not 1024 <= self.master_port <= 65535:
+            raise UsageError(f"--master-port must be from 1024 to 65535, not {self.master_port}.")
+
+    @property
+    def size(self) -> int:
+        return self.devices * self.nodes
+
+    @property
+    def local_ranks(self) -> range:
+        first = (self.node_rank or 0) * self.devices
+        return range(first, first + self.devices)
+
+    def flags(self) -> list[str]:
+        """The layout as msrun takes it."""
+        return [
+            f"--worker_num={self.size}",
+            f"--local_worker_num={self.devices}",
+            f"--node_rank={self.node_rank or 0}",
+            f"--master_addr={self.master_addr or '127.0.0.1'}",
+            f"--master_port={self.master_port or (_DEFAULT_PORT if self.nodes > 1 else _free_port())}",
+        ]
+
+
+def launch(job: Job, config: Config, overrides: Sequence[str], layout: Layout) -> dict[str, Any] | None:
+    """Run a job on this host's devices. Returns its result if the leading rank is among them."""
+    if os.environ.get("MS_ROLE"):
+        raise UsageError("msrun has started this process already. Leave out --devices and --nodes.")
+    Batches(config, job, 0, layout.size)  # Most mistakes show here, before any rank has started.
+    logs = run_folder(config) / "logs" / f"{job}-node{layout.node_rank or 0}"
+    with claimed(logs):
+        for rank in layout.local_ranks:
+            reports.path_of(logs, rank).unlink(missing_ok=True)
+            _log_of(logs, rank).write_bytes(b"")
+        print(
+            f"starting {layout.devices} of {layout.size} ranks with msrun; logs are in {logs}",
+            file=sys.stderr,
+        )
+        msrun = _start(layout, logs, [str(os.getpid()), str(logs), job, config.path, *overrides])
+        try:
+            result = _watch(msrun, logs, layout.local_ranks)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                msrun.wait(_FAREWELL_SECONDS)
+            return result
+        finally:
+            _stop(msrun)
+
+
+def _start(layout: Layout, logs: Path, arguments: list[str]) -> subprocess.Popen[bytes]:
+    process.set_environment()
+    command = [
+        *(
+            sys.executable,
+            "-c",
+            "from mindspore.parallel.cluster.run import main; main()",
+        ),  # this Python's msrun
+        *layout.flags(),
+        *("--join=True", f"--log_dir={logs}"),
+        f"--tail_worker_log={layout.size}",  # No rank has this number, so msrun starts no `tail`.
+        *("python", "-m", "segrecord.training.launch.rank", *arguments),
+    ]
+    search_path = os.pathsep.join((str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)))
+    environment = {**os.environ, "PATH": search_path, "LOCAL_WORLD_SIZE": str(layout.devices)}
+    with (logs / "msrun.log").open("wb") as log:
+        return subprocess.Popen(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+            preexec_fn=die_with_parent,
+        )
+
+
+def _watch(msrun: subprocess.Popen[bytes], logs: Path, ranks: range) -> dict[str, Any] | None:
+    """Relay the first local rank's output until all have finished. Raises as soon as one fails."""
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    with _log_of(logs, ranks[0]).open("rb") as log:
+        while True:
+            gave_up = msrun.poll() is not None or b"exit with exception" in (logs / "msrun.log").read_bytes()
+            states = {rank: _state(logs, rank) for rank in ranks}
+            print(decoder.decode(log.read()), end="", file=sys.stderr, flush=True)
+            failed = {rank: state for rank, state in states.items() if state and state.status}
+            if failed:
+                raise _failure(logs, failed)
+            finished = [state for state in states.values() if state and state.status == 0]
+            if len(finished) == len(ranks):
+                return finished[0].result
+            if gave_up and (msrun.poll() is not None or None in states.values()):
+                unstarted = [_log_of(logs, rank) for rank, state in states.items() if state is None]
+                raise RunError("msrun failed." + "".join(map(_ending, [logs / "msrun.log", *unstarted[:1]])))
+            time.sleep(_POLL_SECONDS)
+
+
+def _state(logs: Path, rank: int) -> reports.Report | None:
+    """A rank's report. One that died without a last word is given the status -1."""
+    report = reports.read(logs, rank)
+    if report is None or report.status is not None or _is_running(report.pid):
+        return report
+    last = reports.read(logs, rank)
+    return last if last and last.status is not None else reports.Report(report.pid, -1)
+
+
+def _failure(logs: Path, failed: dict[int, reports.Report]) -> RunError:
+    """The error of the rank that failed first: its peers then fail too, for want of it."""
+    rank = min(failed, key=lambda rank: reports.path_of(logs, rank).stat().st_mtime_ns)
+    print(file=sys.stderr)
+    if not failed[rank].error:
+        return RunError(
+            f"rank {rank} was killed or crashed, perhaps for lack of memory.{_ending(_log_of(logs, rank))}"
+        )
+    error = RunError(f"rank {rank} failed: {failed[rank].error}")
+    error.exit_status = failed[rank].status or 1
+    return error
+
+
+def _stop(msrun: subprocess.Popen[bytes]) -> None:
+    """Kill msrun and all that it started, and wait until they are gone."""
+    family = []
+    if msrun.poll() is None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            family = psutil.Process(msrun.pid).children(recursive=True)
+    msrun.kill()
+    for member in family:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            member.kill()
+    msrun.wait()
+    deadline = time.monotonic() + 1
+    while any(_is_running(member.pid) for member in family) and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _log_of(logs: Path, rank: int) -> Path:
+    return logs / f"worker_{rank}.log"
+
+
+def _ending(log: Path) -> str:
+    lines = log.read_text(errors="replace").strip().splitlines()[-8:]
+    return f"\n{log} ends:\n  " + "\n  ".join(lines) if lines else ""
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

@@ -1,0 +1,45 @@
+"""What msrun runs for each rank and for its scheduler: LAUNCHER_PID LOGS JOB CONFIG [KEY=VALUE ...]."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from segrecord.errors import Error
+from segrecord.training.launch import reports
+from segrecord.training.launch.lifeline import die_with_parent
+
+
+def main(launcher: str, logs: str, job: Any, config: str, *overrides: str) -> None:
+    die_with_parent()
+    if int(launcher) not in [parent.pid for parent in psutil.Process().parents()]:
+        return  # It died before the line above could take effect.
+
+    def report(**outcome: Any) -> None:
+        if os.environ["MS_ROLE"] != "MS_SCHED":
+            reports.write(Path(logs), int(os.environ["RANK_ID"]), reports.Report(os.getpid(), **outcome))
+
+    report()
+    from segrecord.pipeline.failures import unwrap
+    from segrecord.pipeline.recipe import load_config
+    from segrecord.training.jobs import run_here
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("segrecord: warning: %(message)s"))
+    logging.getLogger("segrecord").addHandler(handler)
+    try:
+        report(result=run_here(job, load_config(config, overrides)), status=0)
+    except Exception as raised:
+        error = raised if isinstance(raised, (Error, OSError)) else unwrap(raised)
+        report(status=getattr(error, "exit_status", 1), error=str(error) if error else traceback.format_exc())
+        os._exit(1)  # An orderly exit would wait for the other ranks.
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,69 @@
+"""Arithmetic on batches of xyxy boxes in continuous coordinates."""
+
+from __future__ import annotations
+
+import math
+
+import mindspore as ms
+from mindspore import Tensor, nn, ops
+
+_MAX_LOG_SCALE = math.log(1000 / 16)
+_TINY = 1e-3
+
+
+def take(values: Tensor, index: Tensor) -> Tensor:
+    """`values[b, index[b, k]]`: from [B, N, ...] and [B, K] to [B, K, ...]."""
+    batch, count = values.shape[:2]
+    first = ops.arange(0, batch * count, count, dtype=ms.int32).reshape(batch, 1)
+    return ops.gather(values.reshape((batch * count,) + values.shape[2:]), index + first, 0)
+
+
+def area(boxes: Tensor) -> Tensor:
+    """The areas of [..., 4] boxes."""
+    left, top, right, bottom = ops.unstack(boxes, -1)
+    return (right - left) * (bottom - top)
+
+
+def intersection(rows: Tensor, columns: Tensor) -> Tensor:
+    """The area shared by each of [B, M, 4] boxes and each of [B or 1, N, 4], as [B, M, N]."""
+    left, top, right, bottom = ops.unstack(rows.expand_dims(2), -1)
+    left2, top2, right2, bottom2 = ops.unstack(columns.expand_dims(1), -1)
+    width = ops.relu(ops.minimum(right, right2) - ops.maximum(left, left2))
+    return width * ops.relu(ops.minimum(bottom, bottom2) - ops.maximum(top, top2))
+
+
+def _centre_and_size(boxes: Tensor) -> tuple[Tensor, Tensor]:
+    low, high = ops.split(boxes, 2, -1)
+    return (low + high) * 0.5, ops.maximum(high - low, _TINY)
+
+
+def encode(boxes: Tensor, references: Tensor) -> Tensor:
+    """The (dx, dy, log dw, log dh) that turn `references` into `boxes`."""
+    centre, size = _centre_and_size(boxes)
+    from_centre, from_size = _centre_and_size(references)
+    return ops.concat(((centre - from_centre) / from_size, ops.log(size / from_size)), -1)
+
+
+def decode(deltas: Tensor, references: Tensor, height: int, width: int) -> Tensor:
+    """The inverse of `encode`, clipped to the canvas."""
+    shift, scale = ops.split(deltas, 2, -1)
+    centre, size = _centre_and_size(references)
+    centre, half = centre + shift * size, size * ops.exp(ops.minimum(scale, _MAX_LOG_SCALE)) * 0.5
+    boxes = ops.relu(ops.concat((centre - half, centre + half), -1))
+    return ops.minimum(boxes, Tensor([width, height, width, height], ms.float32))
+
+
+class Suppression(nn.Cell):
+    """Non-maximum suppression of [B, N] boxes, given best first. A loser's score becomes -1."""
+
+    def __init__(self, threshold: float) -> None:
+        super().__init__()
+        self.nms = ops.NMSWithMask(threshold)
+
+    def construct(self, boxes: Tensor, scores: Tensor) -> Tensor:
+        # The operator sorts by score. Ranks have no ties, so its flags come back in our order.
+        count = scores.shape[1]
+        ranks = ops.arange(count, 0, -1, dtype=ms.float32).reshape(1, count, 1)
+        ranked = ops.concat((boxes, ops.tile(ranks, (scores.shape[0], 1, 1))), -1)
+        kept = ops.stack([self.nms(image)[2] for image in ops.unstack(ranked)])
+        return ops.masked_fill(scores, ops.logical_not(kept), -1.0)

@@ -1,0 +1,83 @@
+"""The feature pyramid, and RoIAlign over it."""
+
+from __future__ import annotations
+
+import mindspore as ms
+import numpy as np
+from mindspore import Tensor, nn, ops
+
+from segrecord.training.models.layers import conv
+from segrecord.training.models.maskrcnn.boxes import area
+
+STRIDES = (4, 8, 16, 32, 64)
+
+
+def level_sizes(height: int, width: int) -> list[tuple[int, int]]:
+    """The height and width of each level for a canvas."""
+    return [(-(-height // stride), -(-width // stride)) for stride in STRIDES]
+
+
+class Pyramid(nn.Cell):
+    """FPN: the backbone's four stages become five levels of equal width."""
+
+    def __init__(self, inputs: tuple[int, ...], channels: int) -> None:
+        super().__init__()
+        self.lateral = nn.CellList([conv(n, channels, 1, bias=True, std=(2 * n) ** -0.5) for n in inputs])
+        std = (9 * channels) ** -0.5
+        self.output = nn.CellList([conv(channels, channels, 3, bias=True, std=std) for _ in inputs])
+
+    def construct(self, stages: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        merged = self.lateral[3](stages[3])
+        levels = (self.output[3](merged),)
+        for stage in (2, 1, 0):
+            above = ops.ResizeNearestNeighbor(stages[stage].shape[2:])(merged)
+            merged = self.lateral[stage](stages[stage]) + above
+            levels = (self.output[stage](merged),) + levels
+        return levels + (ops.MaxPool(1, 2, "valid")(levels[3]),)
+
+
+class RoIAlign(nn.Cell):
+    """Aligned RoIAlign, each box reading the level that suits its size.
+
+    With fixed shapes the usual way is to pool every box from all four levels and discard three.
+    Here the levels are laid one under another on a sheet, and one operator reads the sheet once.
+    A border of zeros keeps the levels apart.
+    """
+
+    def __init__(self, height: int, width: int, finest: float, samples: int) -> None:
+        super().__init__()
+        sizes = level_sizes(height, width)[:4]
+        tops = np.cumsum([1] + [rows + 1 for rows, _ in sizes])
+        self.sheet_size = (int(tops[-1]), sizes[0][1] + 2)
+        self.pads = tuple(
+            ((0, 0), (int(level == 0), 1), (1, self.sheet_size[1] - 1 - columns), (0, 0))
+            for level, (_, columns) in enumerate(sizes)
+        )
+        self.scales = Tensor([[1 / stride] for stride in STRIDES[:4]], ms.float32)
+        self.origins = Tensor([[0.5, top - 0.5] for top in tops[:4]], ms.float32)
+        self.area_limits = Tensor([(finest * 2**level) ** 2 for level in range(3)], ms.float32)
+        self.last = Tensor([self.sheet_size[1] - 1, self.sheet_size[0] - 1], ms.float32)
+        self.samples = samples
+
+    def sheet(self, levels: tuple[Tensor, ...]) -> Tensor:
+        """The four finest levels as one [B, H, W, C] picture."""
+        parts = [ops.Pad(self.pads[n])(levels[n].transpose(0, 2, 3, 1)) for n in range(4)]
+        return ops.concat(parts, 1).astype(ms.float32)
+
+    def construct(self, sheet: Tensor, boxes: Tensor, size: int) -> Tensor:
+        """Features [B x R, size, size, C] of [B, R, 4] boxes."""
+        batch, count = boxes.shape[:2]
+        boxes = boxes.reshape(-1, 4)
+        level = (area(boxes).expand_dims(1) >= self.area_limits).astype(ms.float32).sum(1).astype(ms.int32)
+        low, high = ops.split(boxes * ops.gather(self.scales, level, 0), 2, 1)
+        origin, points = ops.gather(self.origins, level, 0), size * self.samples
+        inset = (high - low) * (0.5 / points)
+        x0, y0 = ops.unstack((origin + low + inset) / self.last, 1)
+        x1, y1 = ops.unstack((origin + high - inset) / self.last, 1)
+        image = ops.arange(batch * count, dtype=ms.int32) // count
+        corners = ops.stop_gradient(ops.stack((y0, x0, y1, x1), 1))
+        crops = ops.CropAndResize()(sheet, corners, image, (points, points))
+        if self.samples == 1:
+            return crops
+        bins = crops.reshape(batch * count * size, self.samples, size, self.samples, -1)
+        return bins.mean((1, 3)).reshape(batch * count, size, size, -1)

@@ -1,0 +1,156 @@
+"""One training step: gradients, their mean over the ranks, and the update."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import mindspore as ms
+import numpy as np
+from mindspore import Parameter, Tensor, amp, nn, ops
+
+from segrecord.config import Config
+from segrecord.config.training import TrainingOptions
+from segrecord.errors import ConfigError, RunError
+from segrecord.training import device
+from segrecord.training.cluster import Cluster
+
+_GROW_AFTER = 2000
+
+
+@dataclass
+class LossScale:
+    """Dynamic loss scaling: halve on overflow, double after a long run without one."""
+
+    value: float = 1024.0
+    good_steps: int = 0
+
+    def update(self, overflowed: bool) -> None:
+        self.good_steps = 0 if overflowed else self.good_steps + 1
+        if overflowed:
+            self.value /= 2
+        elif self.good_steps == _GROW_AFTER:
+            self.value, self.good_steps = self.value * 2, 0
+
+
+class Stepper:
+    """Trains a model batch by batch. Every rank applies the same update, so their weights stay equal."""
+
+    def __init__(self, config: Config, model: nn.Cell, cluster: Cluster, half: bool) -> None:
+        self._model, self._cluster, self._half = model.set_train(True), cluster, half
+        self._clip_norm = config.training.clip_norm or math.inf
+        self._optimizer = optimizer = _optimizer(model, config.training)
+        self._statistics = _running_statistics(model) if cluster.size > 1 else []
+        self.scale = LossScale(1024.0 if half else 1.0)
+        weights = optimizer.parameters
+        sizes, shapes = tuple(each.size for each in weights), tuple(each.shape for each in weights)
+
+        def objective(batch: dict[str, Tensor], scale: Tensor) -> tuple[Tensor, Tensor]:
+            losses = model(batch)
+            losses = ops.stack(losses) if isinstance(losses, (tuple, list)) else losses.mean().reshape(1)
+            losses = losses.astype(ms.float32)
+            return losses.sum() * scale, losses
+
+        differentiate = ms.value_and_grad(objective, None, weights, has_aux=True)
+
+        def gradients(batch: dict[str, Tensor], scale: Tensor) -> tuple[Tensor, Tensor]:
+            (_, losses), each = differentiate(batch, scale)
+            return losses, ops.concat([gradient.reshape(-1).astype(ms.float32) for gradient in each])
+
+        def update(flat: Tensor, factor: Tensor, rate: Tensor) -> Tensor:
+            parts = ops.split(flat * factor, sizes)
+            ops.assign(optimizer.learning_rate, rate)
+            optimizer(tuple([parts[n].reshape(shapes[n]) for n in range(len(shapes))]))
+            return rate
+
+        self._gradients, self._update = device.compiled(gradients, config), device.compiled(update, config)
+
+    def state(self) -> dict[str, Parameter]:
+        """The model's parameters under their own names, and the optimiser's."""
+        own = {parameter.name: parameter for parameter in self._model.get_parameters()}
+        slots = {
+            f"optimizer.{each.name}": each
+            for each in self._optimizer.get_parameters()
+            if each.name not in own
+        }
+        return {**own, **slots}
+
+    def synchronise(self) -> None:
+        """Give every rank the leader's weights, in case a model's own start is not seeded."""
+        if self._cluster.size > 1:
+            weights = [each for each in self._model.get_parameters() if each.dtype == ms.float32]
+            _scatter(self._cluster.sum(_flatten(weights) * float(self._cluster.leads)), weights)
+
+    def step(self, batch: dict[str, Tensor], rate: float) -> dict[str, float]:
+        """Learn from a batch. Returns the losses' means over all ranks, with their sum as `loss`."""
+        scale, ranks = self.scale.value, self._cluster.size
+        losses, flat = self._gradients(batch, Tensor(scale, ms.float32))
+        # Some Ascend chips saturate where others give infinity; only `all_finite` sees that.
+        overflow = self._half and not amp.all_finite((flat,))
+        report = ops.concat((losses, Tensor([float(overflow)], ms.float32)))
+        if ranks > 1:
+            report, flat = self._exchange(report, flat)
+        *sums, overflows = report.asnumpy().tolist()
+        norm = math.sqrt(float(ops.square(flat).sum())) / (scale * ranks)
+        overflowed = overflows > 0 or not math.isfinite(norm)
+        named = dict(zip(self._loss_names(len(sums)), (value / ranks for value in sums)))
+        if not math.isfinite(sum(sums)) or (overflowed and scale <= 1):
+            raise RunError(
+                f"training diverged: the losses are {named} and the gradient's norm is {norm}. The last "
+                "checkpoint is kept. Lower training.lr, or raise training.warmup_steps."
+            )
+        if not overflowed:
+            factor = min(1.0, self._clip_norm / max(norm, 1e-12)) / (scale * ranks)
+            self._update(flat, Tensor(factor, ms.float32), Tensor(rate, ms.float32))
+        if self._half:
+            self.scale.update(overflowed)
+        return {"loss": sum(named.values()), **{f"loss_{name}": value for name, value in named.items()}}
+
+    def _exchange(self, report: Tensor, flat: Tensor) -> tuple[Tensor, Tensor]:
+        """Sum both over the ranks, and average batch norms' running statistics, in one all-reduce."""
+        parts = [report, flat] + ([_flatten(self._statistics)] if self._statistics else [])
+        report, flat, *rest = ops.split(self._cluster.sum(ops.concat(parts)), [part.size for part in parts])
+        if rest:
+            _scatter(rest[0] / self._cluster.size, self._statistics)
+        return report, flat
+
+    def _loss_names(self, count: int) -> list[str]:
+        names = list(getattr(self._model, "loss_names", map(str, range(count))))
+        if len(set(names)) != count:
+            raise ConfigError(
+                f"the model returns {count} losses, but its loss_names are {names}. Name each once."
+            )
+        return names
+
+
+def _optimizer(model: nn.Cell, options: TrainingOptions) -> nn.Optimizer:
+    """Weight decay spares biases and the scales of norms and activations."""
+    weights = model.trainable_params()
+    if not weights:
+        raise ConfigError("the model has no trainable parameters. Create its layers in __init__.")
+    groups = [
+        {"params": [each for each in weights if each.ndim > 1], "weight_decay": options.weight_decay},
+        {"params": [each for each in weights if each.ndim <= 1], "weight_decay": 0.0},
+    ]
+    groups = [group for group in groups if group["params"]]
+    if options.optimizer == "sgd":
+        return nn.Momentum(groups, options.lr, 0.9)
+    return nn.AdamWeightDecay(groups, options.lr, beta2=0.99)
+
+
+def _running_statistics(model: nn.Cell) -> list[Parameter]:
+    norms = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+    cells = [cell for _, cell in model.cells_and_names() if isinstance(cell, norms)]
+    moving = [cell for cell in cells if cell.use_batch_statistics is not False]
+    return [statistic for cell in moving for statistic in (cell.moving_mean, cell.moving_variance)]
+
+
+def _flatten(parameters: list[Parameter]) -> Tensor:
+    return ops.concat([each.reshape(-1) for each in parameters])
+
+
+def _scatter(flat: Tensor, parameters: list[Parameter]) -> None:
+    for parameter, part in zip(
+        parameters, ops.split(flat, [int(np.prod(each.shape)) for each in parameters])
+    ):
+        ops.assign(parameter, part.reshape(parameter.shape))
