@@ -15,6 +15,11 @@ def decode_text(data: bytes) -> str:
     return data.decode(json.detect_encoding(data))
 
 
+def storable(name: str) -> str:
+    """Text that JSON and MindRecord can hold. A file's name may have any bytes, in any locale."""
+    return name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace").replace("\0", "\\0")
+
+
 def sync(path: Path) -> None:
     """Wait until a file, or a folder's list of files, is on the disk."""
     descriptor = os.open(path, os.O_RDONLY)

@@ -36,6 +36,8 @@ def open_picture(data: bytes | memoryview, load: bool = True) -> Image.Image:
         raise TooLarge(f"it has more pixels than the limit of {MAX_PIXELS:,}") from None
     except Image.UnidentifiedImageError:
         raise ValueError("it is not a JPEG, PNG, BMP, TIFF or WebP picture") from None
+    except MemoryError:
+        raise
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
         raise ValueError(f"it is damaged or truncated ({error})") from error
     return picture

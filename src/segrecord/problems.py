@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from segrecord.files import storable
+
 
 class Kind(enum.Enum):
     """A kind of problem: its name in `problems.jsonl`, its severity, and its remedy or what was done."""
@@ -37,6 +39,7 @@ class Kind(enum.Enum):
     BOX_AS_MASK = "box-as-mask", "repair", "The box is used as the mask."
     UNPAIRED_LABEL = "unpaired-label", "repair", "The label file was left out."
     NO_LABEL_DRAWN = "no-label-drawn", "repair", "All of it was taken as background."
+    ODD_JPEG = "odd-jpeg", "repair", "The file was kept as it is. Check that the picture looks right."
     EXIF_GUESS = "exif-guess", "repair", "If labels do not sit on the picture, change --exif upright|stored."
 
 
@@ -98,10 +101,8 @@ class Report:
 
     def add(self, kind: Kind, cause: str, file: Path | str = "", remedy: str = "") -> None:
         """Note a problem with the current item."""
-        where = str(file) or self._file
-        self.problems.append(
-            Problem(kind.label, kind.severity, where, self._item, cause, remedy or kind.remedy)
-        )
+        texts = str(file) or self._file, self._item, cause, remedy or kind.remedy
+        self.problems.append(Problem(kind.label, kind.severity, *map(storable, texts)))
 
 
 def errors_in(problems: Iterable[Problem]) -> list[Problem]:

@@ -6,9 +6,14 @@ turns on and off. `[3, 5, 9, 10]` covers positions 3, 4 and 9. COCO's run length
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
+
+
+class TooIntricate(ValueError):
+    """A mask's outline is longer than the caller allows."""
 
 
 def from_mask(mask: np.ndarray) -> np.ndarray:
@@ -53,24 +58,27 @@ def union(*masks: np.ndarray) -> np.ndarray:
     return np.sort(np.concatenate((starts[:1], starts[1:][gaps], ends[:-1][gaps], ends[-1:])))
 
 
-def transpose(edges: np.ndarray, height: int, width: int) -> np.ndarray:
+def transpose(edges: np.ndarray, height: int, width: int, most: float = math.inf) -> np.ndarray:
     """The edges of the transposed mask, at a cost in proportion to its outline and not its area.
 
     The transposed mask has an edge wherever a pixel differs from the one above it. Those pixels are
     the mask XOR itself moved down a row, and the edges of an XOR are those of both, less pairs.
+    Raises `TooIntricate` rather than make more than `most` edges.
     """
     wide = edges.astype(np.int64)
     changed = _cancel_pairs(np.concatenate((wide, wide + width)))
     starts, lengths = changed[0::2], changed[1::2] - changed[0::2]
+    if lengths.sum() > most:
+        raise TooIntricate
     pixels = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
     y, x = np.divmod(pixels, width)
     return _cancel_pairs(x * height + y).astype(np.int32)
 
 
-def from_coco_counts(counts: np.ndarray, height: int, width: int) -> np.ndarray:
+def from_coco_counts(counts: np.ndarray, height: int, width: int, most: float = math.inf) -> np.ndarray:
     """The edges of COCO run lengths that are not negative and add up to height × width."""
     ends = np.cumsum(counts, dtype=np.int64)
-    return transpose(_cancel_pairs(ends[: len(ends) // 2 * 2]), width, height)
+    return transpose(_cancel_pairs(ends[: len(ends) // 2 * 2]), width, height, most)
 
 
 def to_coco_counts(edges: np.ndarray, height: int, width: int) -> list[int]:

@@ -74,6 +74,8 @@ def _expected(raised: Exception) -> Error | None:
     """The message for an exception that is not a bug of ours."""
     if isinstance(raised, Error):
         return raised
+    if isinstance(raised, MemoryError):
+        return RunError("there is not enough memory. Use fewer workers, or a smaller batch.")
     if isinstance(raised, OSError) and raised.strerror:
         where = f"{raised.filename}: " if raised.filename else ""
         return RunError(f"{where}{raised.strerror}. Check the path, its permissions and the free space.")

@@ -14,6 +14,7 @@ T = TypeVar("T")
 Key = tuple[Union[str, int], ...]
 
 _NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text", type(None): "null"}
+_SWITCHES = {"yes": True, "on": True, "no": False, "off": False}  # as YAML 1.1 had them
 
 
 class BadOption(ConfigError):
@@ -47,6 +48,13 @@ def build(cls: type[T], data: Any, key: Key = ()) -> T:
 def option_fields(options: Any) -> list[dataclasses.Field]:
     """The fields that are config keys: all but those that are left out of comparisons."""
     return [each for each in dataclasses.fields(options) if each.init and each.compare]
+
+
+def takes_text(cls: Any, key: Key) -> bool:
+    """Whether a key of an option class holds a name or a path."""
+    for name in key:
+        cls = get_type_hints(cls).get(str(name)) if dataclasses.is_dataclass(cls) else None
+    return cls in (str, Union[str, None])
 
 
 def to_plain(value: Any) -> Any:
@@ -99,6 +107,8 @@ def _convert(hint: Any, value: Any, key: Key) -> Any:
         return int(value)
     elif hint is str and type(value) is int:
         return str(value)
+    elif hint is bool and isinstance(value, str) and value.lower() in _SWITCHES:
+        return _SWITCHES[value.lower()]
     elif type(value) is hint and hint is not float:
         return value
     raise BadOption(key, f"expected {_describe(hint)}, not {reprlib.repr(value)}.")

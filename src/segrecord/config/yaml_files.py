@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import io
 import os
+import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError, events
 
 from segrecord.config.experiment import Config
-from segrecord.config.typed import BadOption, Key, build, to_plain
+from segrecord.config.typed import BadOption, Key, build, takes_text, to_plain
 from segrecord.errors import ConfigError
 from segrecord.files import decode_text
 from segrecord.limits import MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH, MAX_CONFIG_VALUES
@@ -56,7 +57,9 @@ def _place_of(error: BadOption, places: Places) -> str | None:
 
 
 def _read_with_bases(path: Path, places: Places, heirs: tuple[Path, ...]) -> dict[str, Any]:
-    if path.resolve() in heirs:
+    if len(heirs) > MAX_CONFIG_DEPTH:
+        raise ConfigError(f"{heirs[0]}: its chain of `base:` files is over the limit of {MAX_CONFIG_DEPTH}.")
+    if Path(os.path.realpath(path)) in heirs:
         raise ConfigError(f"{path} inherits from itself through `base:`. Remove one of the links.")
     own_places: Places = {}
     data = _parse(_read_text(path, heirs), str(path), own_places)
@@ -64,9 +67,14 @@ def _read_with_bases(path: Path, places: Places, heirs: tuple[Path, ...]) -> dic
         raise ConfigError(f"{path}: line 1: expected lines of `key: value`. See docs/config.md for the keys.")
     base = data.pop("base", None)
     if base is not None:
-        if not isinstance(base, str):
+        if not isinstance(base, str) or "\0" in base:
             raise ConfigError(f"{own_places['base',]}: base must be the name of one file, not {base!r}.")
-        data = _merge(_read_with_bases(path.parent / base, places, (*heirs, path.resolve())), data)
+        inherited = _read_with_bases(path.parent / base, places, (*heirs, path.resolve()))
+        # A section whose lines are all commented out changes nothing.
+        bare = [
+            name for name, value in data.items() if value is None and isinstance(inherited.get(name), dict)
+        ]
+        data = _merge(inherited, {name: value for name, value in data.items() if name not in bare})
     places.update(own_places)
     return data
 
@@ -89,15 +97,20 @@ def _read_text(path: Path, heirs: tuple[Path, ...]) -> str:
 def _parse(text: str, name: str, places: Places) -> Any:
     try:
         depth = 0
-        for event in YAML().parse(text):  # The parser is lazy and needs no stack; the loader is neither.
+        # The parser is lazy and needs no stack; the loader is neither.
+        for count, event in enumerate(YAML().parse(text)):
             depth += isinstance(event, events.CollectionStartEvent)
             depth -= isinstance(event, events.CollectionEndEvent)
-            if depth > MAX_CONFIG_DEPTH:
+            if depth > MAX_CONFIG_DEPTH or count > 2 * MAX_CONFIG_VALUES:
                 raise ConfigError(f"{name}: line {event.start_mark.line + 1}: {_TOO_BIG}")
-        document = YAML().load(text)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of forms that are read right, such as 1e-4 under %YAML 1.1
+            document = YAML().load(text)
+    except ConfigError:
+        raise
     except YAMLError as error:
         raise ConfigError(f"{name}: {_explain(error, text)}") from None
-    except (ValueError, TypeError, KeyError, AssertionError, RecursionError) as error:
+    except Exception as error:  # The loader raises many types for a value that its tag does not fit.
         raise ConfigError(f"{name}: a value cannot be read ({error}). Put it in quotes.") from None
     return _plain(document, (), name, places, iter(range(MAX_CONFIG_VALUES)))
 
@@ -157,8 +170,9 @@ def _override(data: dict[str, Any], override: str, places: Places) -> None:
         node, key = node[part], (*key, part)
     part = _child(node, last, key, where)
     key = (*key, part)
-    # A path is text, whatever characters it holds.
-    value = text if key == ("records",) else _parse(text, where, {})
+    # A name or a path is text, whatever characters it holds.
+    verbatim = takes_text(Config, key) and text not in ("", "null") and text[0] not in "'\""
+    value = text if verbatim else _parse(text, where, {})
     node[part] = _merge(node.get(part), value) if isinstance(node, dict) else value
     for stale in [each for each in places if each[: len(key)] == key]:
         del places[stale]

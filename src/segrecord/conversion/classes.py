@@ -68,9 +68,8 @@ def class_table(
             "table. Convert all splits together with --overwrite, or into a new folder."
         )
     if not set(names) & set(found):
-        raise UsageError(
-            f"the source has no class '{names[0] if names else ''}'. {suggest(names[:1], found)}"
-        )
+        name = names[0] if names else BACKGROUND
+        raise UsageError(f"the source has no class '{name}'. {suggest(name, found)}")
     return [*lead, *names]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import stat
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from segrecord.sources.base import Item
 from segrecord.store import codecs
 
 _ORIENTATION_TAG = 0x0112
+_UNDONE_BY = {6: 8, 8: 6}  # Every other EXIF rotation undoes itself.
 _WORTH_RECODING = 1.15  # A file that strips would outgrow by more than this is kept as it is.
 _LOST_PIXELS = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")
 
@@ -39,24 +41,33 @@ def read_picture(item: Item, options: ConvertOptions, report: Report) -> Picture
     """An item's picture, proven to decode and turned to fit its labels. Raises `BadItem`."""
     try:
         data = _read_bytes(item)
-        header = pictures.open_picture(data, load=False)
-        orientation = _orientation(header, item, options, report)
-        image = _encode(data, header, options)
+        picture = pictures.open_picture(data, load=False)
+        fast = picture.format in ("JPEG", "MPO") and picture.mode != "CMYK" and _jpeg_decodes(data, report)
+        image = Encoded(codecs.JPEG, data)
+        code = _exif_code(picture)  # Decoding a TIFF removes its tag, and decoding a PNG may find one.
+        if not fast:
+            recodable = _is_recodable(picture) and not options.keep_bytes
+            picture = _decoded(data)
+            image = (recodable and _as_strips(picture, len(data))) or Encoded(codecs.FILE, data)
+        orientation = _orientation(picture, max(code, _exif_code(picture)), item, options, report)
     except OSError as error:
         raise BadItem(Kind.MISSING_FILE, f"the image is missing or unreadable: {error.strerror}") from None
     except pictures.TooLarge as error:
         raise BadItem(Kind.OVER_LIMIT, str(error)) from None
     except ValueError as error:
         raise BadItem(Kind.BAD_IMAGE, str(error)) from None
-    return Picture(image, *_turned(header, orientation), orientation, len(data))
+    return Picture(image, *_turned(picture, orientation), orientation, len(data))
 
 
 def _read_bytes(item: Item) -> bytes:
     if not isinstance(item.image, Path):
         return item.image.read_bytes()
-    size = item.image.stat().st_size
-    if size > MAX_ROW_BYTES:
-        raise BadItem(Kind.OVER_LIMIT, f"the file has {size:,} bytes, and the limit is {MAX_ROW_BYTES:,}")
+    status = item.image.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise ValueError("it is not a file")
+    if status.st_size > MAX_ROW_BYTES:
+        cause = f"the file has {status.st_size:,} bytes, and the limit is {MAX_ROW_BYTES:,}"
+        raise BadItem(Kind.OVER_LIMIT, cause)
     return item.image.read_bytes()
 
 
@@ -64,11 +75,12 @@ def _turned(header: Image.Image, orientation: int) -> tuple[int, int]:
     return (header.width, header.height) if orientation >= 5 else (header.height, header.width)
 
 
-def _orientation(header: Image.Image, item: Item, options: ConvertOptions, report: Report) -> int:
+def _orientation(header: Image.Image, code: int, item: Item, options: ConvertOptions, report: Report) -> int:
     """The EXIF code to apply: the one under which the picture has the size that its labels have."""
-    code = _exif_code(header)
+    # Pillow has turned a TIFF upright already.
+    upright, stored = (1, _UNDONE_BY.get(code, code)) if header.format == "TIFF" else (code, 1)
     size = item.size or (_label_size(item, header) if code >= 5 else None)
-    fitting = [each for each in {code, 1} if size in (None, _turned(header, each))]
+    fitting = [each for each in {upright, stored} if size in (None, _turned(header, each))]
     if size and not fitting:
         stated = "the video's first frame is" if item.video else "its annotations say"
         cause = f"the image is {header.width}x{header.height}, but {stated} {size[1]}x{size[0]}"
@@ -78,7 +90,7 @@ def _orientation(header: Image.Image, item: Item, options: ConvertOptions, repor
     report.add(
         Kind.EXIF_GUESS, f"its size fits with and without EXIF rotation {code}; taken as {options.exif}"
     )
-    return code if options.exif == "upright" else 1
+    return upright if options.exif == "upright" else stored
 
 
 def _label_size(item: Item, header: Image.Image) -> tuple[int, int] | None:
@@ -91,8 +103,7 @@ def _label_size(item: Item, header: Image.Image) -> tuple[int, int] | None:
 
 
 def _exif_code(header: Image.Image) -> int:
-    # Pillow turns a TIFF upright by itself, and would decode a whole PNG to look for a late tag.
-    if "exif" not in header.info or header.format == "TIFF":
+    if "exif" not in header.info and header.format != "TIFF":
         return 1
     try:
         code = header.getexif().get(_ORIENTATION_TAG)
@@ -101,31 +112,39 @@ def _exif_code(header: Image.Image) -> int:
     return code if isinstance(code, int) and 1 <= code <= 8 else 1
 
 
-def _encode(data: bytes, header: Image.Image, options: ConvertOptions) -> Encoded:
-    if header.format in ("JPEG", "MPO") and header.mode != "CMYK" and _jpeg_decodes(data):
-        return Encoded(codecs.JPEG, data)
+def _is_recodable(header: Image.Image) -> bool:
     # Pillow opens 16-bit colour as "RGB" too, and only its raw mode tells.
-    plain_rgb = header.mode == "RGB" and "16" not in str([tile[3] for tile in header.tile[:1]])
+    deep = any(";16" in str(tile[3]) for tile in header.tile[:1])
+    return header.mode == "RGB" and not deep and header.format in ("PNG", "BMP", "TIFF", "PPM")
+
+
+def _decoded(data: bytes) -> Image.Image:
     picture = pictures.open_picture(data)
-    if plain_rgb and header.format in ("PNG", "BMP", "TIFF", "PPM") and not options.keep_bytes:
-        from segrecord.store import strips  # Numba takes a moment to load.
-
-        packed = strips.encode(np.asarray(picture))
-        if len(packed) <= min(len(data) * _WORTH_RECODING, MAX_ROW_BYTES):
-            return Encoded(codecs.STRIPS, packed)
-    return Encoded(codecs.FILE, data)
+    if picture.mode == "F" or (picture.mode == "I" and picture.format == "TIFF"):
+        cause = "it holds signed, 32-bit or floating-point values, and which of them is white is unknown"
+        raise BadItem(Kind.BAD_IMAGE, cause, remedy="Save it with 8 or 16 bits per channel.")
+    pictures.to_rgb(picture.crop((0, 0, 1, 1)))  # Some modes have no way to RGB.
+    return picture
 
 
-def _jpeg_decodes(data: bytes) -> bool:
-    """Whether the fast decoder takes the file. At 1/8 size it still reads every bit of it."""
-    for strict in (True, False):
-        try:
-            simplejpeg.decode_jpeg(data, min_height=1, min_width=1, strict=strict)
-        except ValueError as error:
-            if any(sign in str(error).lower() for sign in _LOST_PIXELS):
-                raise ValueError(f"it is damaged or truncated ({error})") from None
-        else:
-            if not strict:  # A harmless flaw ended the strict pass early, so look for a cut another way.
-                pictures.open_picture(data)
-            return True
+def _as_strips(picture: Image.Image, file_bytes: int) -> Encoded | None:
+    from segrecord.store import strips  # Numba takes a moment to load.
+
+    packed = strips.encode(np.asarray(picture))
+    worth_it = len(packed) <= min(file_bytes * _WORTH_RECODING, MAX_ROW_BYTES)
+    return Encoded(codecs.STRIPS, packed) if worth_it else None
+
+
+def _jpeg_decodes(data: bytes, report: Report) -> bool:
+    """Whether the fast decoder takes the file without a complaint. At 1/8 size it still reads every bit."""
+    try:
+        simplejpeg.decode_jpeg(data, min_height=1, min_width=1)
+    except ValueError as error:
+        complaint = str(error)
+    else:
+        return True
+    if any(sign in complaint.lower() for sign in _LOST_PIXELS):
+        raise ValueError(f"it is damaged or truncated ({complaint})")
+    if "corrupt" in complaint.lower():  # Cameras pad files so, but a damaged stretch can look the same.
+        report.add(Kind.ODD_JPEG, f"the decoder complains: {complaint}")
     return False

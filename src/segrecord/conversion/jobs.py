@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import io
 import math
 import os
 import pickle
@@ -17,8 +18,9 @@ from segrecord import pictures
 from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion.classes import SplitClasses
 from segrecord.conversion.images import file_of
-from segrecord.conversion.staging import Placement, Staging
+from segrecord.conversion.staging import Placement, Staging, State
 from segrecord.conversion.tasks import Outcome, ShardTask
+from segrecord.limits import MAX_ROW_BYTES
 from segrecord.problems import Kind, Problem, Report
 from segrecord.record import Task
 from segrecord.sources.base import Item, Listing
@@ -27,6 +29,7 @@ from segrecord.store.manifest import VERSION, Manifest, Statistics, Video
 
 _SHARD_BYTES = 32 * 2**20, 128 * 2**20  # small enough to share out and to redo, large enough to fill pages
 _MOST_SHARD_ROWS = 4096
+_LOST_PER_TASK = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,17 +51,19 @@ class Job:
         self.source, self.staging = source, Staging(place)
         self._classes, self._options = classes, options
         report = Report(list(source.problems))
-        self.items = _sized_by_video(_with_unique_keys(source.listing.items, source.origin, report))
+        self.items = _sized_by_video(_with_unique_keys(source.listing, source.origin, report))
         self._listing_problems = report.problems
         surveyed = [_survey(item) for item in self.items]
         self._sizes = np.array([size for size, _ in surveyed], np.int64)
         self._stamps = [stamp for _, stamp in surveyed]
+        self._dry_run = False
         self.tasks: list[ShardTask] = []
         self.outcomes: dict[int, Outcome] = {}
 
     def digest(self, rows: slice = slice(None)) -> str:
         """Changes when anything that decides these rows does."""
-        rules = VERSION, self.source.task, self._classes.relabelling, self._options
+        options = dataclasses.replace(self._options, format=self.source.format, task=self.source.task)
+        rules = VERSION, self._classes.relabelling, options
         return xxhash.xxh3_64_hexdigest(repr(rules).encode() + b"".join(self._stamps[rows]))
 
     def plan(self, write: bool, least_page: int = 0) -> None:
@@ -76,22 +81,34 @@ class Job:
             rough = any(file_of(item).suffix.lower() not in (".jpg", ".jpeg") for item in self.items)
             page_size = layout.page_size([self._sizes[cut] for cut in cuts], rough, least_page)
         state = self.staging.begin(shard_rows, page_size) if write else None
+        self._dry_run = not write
         self.tasks = [
-            ShardTask(
-                number=number,
-                items=self.items[cut],
-                task=self.source.task,
-                origin=self.source.origin,
-                classes=self._classes.relabelling,
-                options=self._options,
-                digest=self.digest(cut),
-                page_size=page_size,
-                target=self.staging.target(state, number) if state else None,
-            )
+            self._task(number, self.items[cut], self.digest(cut), page_size, state)
             for number, cut in enumerate(cuts)
         ]
         earlier_outcomes = {task.number: self.staging.done(task) for task in self.tasks if earlier}
         self.outcomes = {number: outcome for number, outcome in earlier_outcomes.items() if outcome}
+        # With no picture at all, a real run should say so at once.
+        lost = self.source.listing.lost if self.items or not write else ()
+        for start in range(0, len(lost), _LOST_PER_TASK):
+            task = self._task(len(self.tasks), lost[start : start + _LOST_PER_TASK], "", 0, None)
+            self.tasks.append(dataclasses.replace(task, lost=True))
+
+    def _task(
+        self, number: int, items: Sequence[Item], digest: str, page_size: int, state: State | None
+    ) -> ShardTask:
+        return ShardTask(
+            number=number,
+            items=items,
+            task=self.source.task,
+            origin=self.source.origin,
+            classes=self._classes.relabelling,
+            options=self._options,
+            digest=digest,
+            page_size=page_size,
+            target=self.staging.target(state, number) if state else None,
+            dry_run=self._dry_run,
+        )
 
     def accept(self, task: ShardTask, outcome: Outcome) -> None:
         if outcome.shard is not None:
@@ -140,7 +157,8 @@ class Job:
 
     def _warnings(self, statistics: Statistics, problems: Counter[str]) -> list[str]:
         warnings = [*self.source.listing.warnings, *self._classes.warnings]
-        objects, crowds = statistics.objects, statistics.crowds
+        counted = [statistics, *(outcome.unused for outcome in self.outcomes.values() if self._dry_run)]
+        objects, crowds = sum(each.objects for each in counted), sum(each.crowds for each in counted)
         if 2 * crowds > objects:
             warnings.append(
                 f"{crowds:,} of {objects:,} objects are flagged as crowds, and no model trains on those. If "
@@ -154,8 +172,8 @@ class Job:
         if problems[Kind.EXIF_GUESS.label]:
             warnings.append(
                 f"{problems[Kind.EXIF_GUESS.label]:,} images fit their labels' size with and without their "
-                f"EXIF rotation, and were taken as {self._options.exif}. Check them with `segrecord preview`; "
-                "--exif upright|stored decides."
+                f"EXIF rotation, and were taken as {self._options.exif}. Check them with "
+                "`segrecord preview`; --exif upright|stored decides."
             )
         left_out = sum(outcome.other_classes for outcome in self.outcomes.values())
         if left_out:
@@ -163,14 +181,14 @@ class Job:
         return warnings
 
 
-def _with_unique_keys(items: Sequence[Item], origin: Path, report: Report) -> list[Item]:
+def _with_unique_keys(listing: Listing, origin: Path, report: Report) -> list[Item]:
     """Without any item whose key another has too: there is no telling whose labels are whose."""
-    counts = Counter(item.key for item in items)
-    for item in items:
+    counts = Counter(item.key for item in (*listing.items, *listing.lost))
+    for item in (*listing.items, *listing.lost):
         if counts[item.key] > 1:
             with report.item(origin, f"image {item.key}"):
                 report.add(Kind.DUPLICATE_ID, f"'{item.file_name}' is one of {counts[item.key]} with this id")
-    return [item for item in items if counts[item.key] == 1]
+    return [item for item in listing.items if counts[item.key] == 1]
 
 
 def _sized_by_video(items: list[Item]) -> list[Item]:
@@ -196,7 +214,11 @@ def _survey(item: Item) -> tuple[int, bytes]:
     image_bytes = states[0][0] if isinstance(item.image, Path) else item.image.stored_bytes
     label_bytes = item.labels.stored_bytes if item.labels else 0
     size = image_bytes + label_bytes + sum(size for size, _ in states[1:]) + 1024
-    return size, xxhash.xxh3_64_digest(pickle.dumps((item, states), protocol=4))
+    pickled = io.BytesIO()
+    pickler = pickle.Pickler(pickled, protocol=4)
+    pickler.fast = True  # Without the memo, the bytes do not depend on which equal values are one object.
+    pickler.dump((item, states))
+    return 1024 if image_bytes > MAX_ROW_BYTES else size, xxhash.xxh3_64_digest(pickled.getvalue())
 
 
 def _state(file: Path) -> tuple[int, int]:

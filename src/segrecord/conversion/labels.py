@@ -9,10 +9,9 @@ import numpy as np
 
 from segrecord import runs
 from segrecord.conversion.classes import LEFT_OUT, UNKNOWN, Relabelling
-from segrecord.limits import MAX_OBJECTS
 from segrecord.problems import BadItem, Kind, Report
 from segrecord.record import Objects, Task
-from segrecord.sources.base import Draft
+from segrecord.sources.base import Draft, check_edge_count, check_object_count
 
 Box = tuple[float, float, float, float]
 
@@ -23,9 +22,9 @@ def check_objects(
     drafts: Sequence[Draft], size: tuple[int, int], classes: Relabelling, clear_crowd: bool, report: Report
 ) -> Objects:
     """The objects that can be used, with what their source left out derived from the mask."""
-    if len(drafts) > MAX_OBJECTS:
-        raise BadItem(Kind.OVER_LIMIT, f"it has {len(drafts):,} objects, and the limit is {MAX_OBJECTS:,}")
+    check_object_count(len(drafts))
     kept = []
+    edge_count = 0
     for draft in drafts:
         label = classes.labels[draft.label]
         if label == LEFT_OUT:
@@ -36,6 +35,8 @@ def check_objects(
             box, edges = _shape(draft, *size, report)
             area = draft.area if draft.area and 0 < draft.area < math.inf else runs.area(edges)
             kept.append((box, label, draft.crowd and not clear_crowd, area, edges))
+            edge_count += len(edges)
+        check_edge_count(edge_count)
     return Objects.of(*zip(*kept))
 
 

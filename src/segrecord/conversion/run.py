@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
+import errno
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Literal, Optional, Union
 
-import filelock
-from tqdm import tqdm
-
 from segrecord.config import Config, read_config
 from segrecord.config.conversion import ConvertOptions
-from segrecord.config.typed import at_least, build, to_plain
-from segrecord.conversion import classes
+from segrecord.config.typed import at_least, build, option_fields, to_plain
+from segrecord.conversion import classes, destination
 from segrecord.conversion.jobs import Job, SplitSource
 from segrecord.conversion.splits import list_splits
 from segrecord.conversion.staging import Placement
 from segrecord.conversion.workers import run_tasks
-from segrecord.errors import DataError, RunError, UsageError
+from segrecord.errors import DataError, RunError, UsageError, suggest
 from segrecord.problems import Problem, describe, errors_in
+from segrecord.progress import progress
 from segrecord.store import manifest
 from segrecord.store.manifest import Manifest
 
@@ -85,76 +84,54 @@ def convert_splits(
     folder = Path(out).absolute()
     wanted = [splits] if isinstance(splits, str) else splits
     image_folder = None if images is None else Path(os.path.abspath(images))
-    found = list_splits(Path(os.path.abspath(src)), image_folder, wanted, options)
-    places = [Placement(folder / source.name) for source in found]
-    if run.dry_run:
-        return _convert_into(folder, found, places, options, run)
-    with _locked(folder):
-        return _convert_into(folder, found, places, options, run)
+    with _explaining_os_errors():
+        found = list_splits(Path(os.path.abspath(src)), image_folder, wanted, options)
+        with nullcontext() if run.dry_run else destination.locked(folder):
+            return _convert_into(folder, found, options, run)
 
 
 def _options(config: StrPath | Config | None, flags: dict[str, Any]) -> tuple[ConvertOptions, RunOptions]:
     if config is not None and not isinstance(config, Config):
         config = read_config(config)
+    of_run = [each.name for each in option_fields(RunOptions)]
+    known = ["splits", "images", "config", *of_run, *(each.name for each in option_fields(ConvertOptions))]
+    for name in flags:
+        if name not in known:
+            raise UsageError(f"convert has no option '{name}'. {suggest(name, known)}")
     given = {name: value for name, value in flags.items() if value is not None}
-    run = {each.name: given.pop(each.name) for each in dataclasses.fields(RunOptions) if each.name in given}
-    return build(ConvertOptions, {**to_plain(config.convert if config else {}), **given}), build(
-        RunOptions, run
-    )
+    run = build(RunOptions, {name: given.pop(name) for name in of_run if name in given})
+    return build(ConvertOptions, {**to_plain(config.convert if config else {}), **given}), run
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / ".segrecord.lock", timeout=0)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise RunError(f"another conversion into {folder} is running. Wait for it, or stop it.") from None
+def _explaining_os_errors() -> Iterator[None]:
     try:
         yield
-    finally:
-        lock.release()
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "Make room" if full else "Check the path and its permissions"
+        where = f"{error.filename}: " if error.filename else ""
+        raise RunError(
+            f"{where}{error.strerror or error}. {remedy}, and run the same command again to resume."
+        ) from error
 
 
 def _convert_into(
-    folder: Path, found: list[SplitSource], places: list[Placement], options: ConvertOptions, run: RunOptions
+    folder: Path, found: list[SplitSource], options: ConvertOptions, run: RunOptions
 ) -> list[Converted]:
-    replaced = [place.manifest_path for place in places] if run.overwrite or run.dry_run else []
-    staying = [path for path in sorted(folder.glob(f"*/{manifest.NAME}")) if path not in replaced]
-    others = [manifest.read(path) for path in staying if manifest.is_ours(path)]
+    places = [Placement(folder / source.name) for source in found]
     task = found[0].task
-    if any(other.task != task for other in others):
-        raise UsageError(f"{folder} holds {others[0].task} records, not {task}. Convert into a new folder.")
-    existing = others[0].classes if others else None
+    existing = destination.fixed_classes(folder, task, places if run.overwrite or run.dry_run else [])
     table = classes.class_table(task, [source.listing for source in found], options.classes, existing)
     jobs = [
         Job(source, classes.match(task, source.listing, table, options.classes is not None), options, place)
         for source, place in zip(found, places)
     ]
-    kept = [] if run.dry_run else [job for job in jobs if _is_already_there(job, run.overwrite)]
+    kept = [] if run.dry_run else [job for job in jobs if destination.is_already_there(job, run.overwrite)]
     return [
         *(_as_it_is(job.staging.place) for job in kept),
         *run_jobs([job for job in jobs if job not in kept], run),
     ]
-
-
-def _is_already_there(job: Job, overwrite: bool) -> bool:
-    """Whether this very conversion was done before. Raises if other records are in its way."""
-    place = job.staging.place
-    if not place.finished():
-        return False
-    if not manifest.is_ours(place.manifest_path):
-        raise UsageError(f"{place.manifest_path} was not written by segrecord. Convert into another folder.")
-    job.staging.tidy()
-    if overwrite:
-        return False
-    if manifest.read(place.manifest_path).source_digest != job.digest():
-        raise UsageError(
-            f"{place.folder} holds finished records of another source or other options. Pass --overwrite to "
-            "replace them, or convert into another folder."
-        )
-    return True
 
 
 def _as_it_is(place: Placement) -> Converted:
@@ -162,6 +139,7 @@ def _as_it_is(place: Placement) -> Converted:
     return Converted(place.folder, description, description.rows, already_there=True)
 
 
+@_explaining_os_errors()
 def run_jobs(jobs: Sequence[Job], run: RunOptions) -> list[Converted]:
     """Do what is left of each job. Nothing is published unless all can be."""
     for job in jobs:
@@ -180,6 +158,8 @@ def run_jobs(jobs: Sequence[Job], run: RunOptions) -> list[Converted]:
         _refuse_empty(jobs)
         for job, result in zip(jobs, results):
             job.staging.publish(result.manifest, result.problems)
+    elif run.on_error == "skip" or not any(errors_in(result.problems) for result in results):
+        _refuse_empty(jobs)
     for result in results:
         _warn(result, run)
     return results
@@ -200,10 +180,12 @@ def refuse_errors(problems: Sequence[Problem], on_error: str | None, lists: Sequ
 def _refuse_empty(jobs: Sequence[Job]) -> None:
     for job in jobs:
         if not job.rows():
-            raise DataError(
-                f"{job.source.origin}: the split '{job.source.name}' has no image that can be used.\n"
-                f"{describe(errors_in(job.problems()), 3)}\nCorrect it, or choose other splits with --split."
-            )
+            lines = [
+                f"{job.source.origin}: the split '{job.source.name}' has no image that can be used.",
+                describe(errors_in(job.problems()), 3),
+                "Correct it, or choose other splits with --split.",
+            ]
+            raise DataError("\n".join(filter(None, lines)))
 
 
 def _work(jobs: Sequence[Job], run: RunOptions) -> bool:
@@ -211,11 +193,11 @@ def _work(jobs: Sequence[Job], run: RunOptions) -> bool:
     todo = [(job, task) for job in jobs for task in job.tasks if task.number not in job.outcomes]
     if not todo:
         return False
-    total = sum(len(job.items) for job in jobs)
+    total = sum(len(task.items) for job in jobs for task in job.tasks)
     done = total - sum(len(task.items) for _, task in todo)
     verb = "checking" if run.dry_run else "resuming" if done else "converting"
     finished = run_tasks([task for _, task in todo], run.workers, run.scheduler)
-    with tqdm(total=total, initial=done, desc=verb, unit=" images") as bar, closing(finished):
+    with progress(verb, total, "images", done) as bar, closing(finished):
         for index, outcome in finished:
             job, task = todo[index]
             job.accept(task, outcome)

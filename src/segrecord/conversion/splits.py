@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +12,7 @@ from segrecord import sources
 from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion.jobs import SplitSource
 from segrecord.errors import DataError, UsageError, suggest
+from segrecord.files import storable
 from segrecord.problems import Report
 from segrecord.sources.base import Request, Split
 
@@ -21,7 +24,7 @@ def standard_name(name: str) -> str:
     known = _KNOWN.fullmatch(name or "train")
     if known:
         return known[known.lastindex or 0].lower()
-    return re.sub(r"[/\\]|^\.", "_", name)
+    return re.sub(r"[/\\]|^\.", "_", storable(name))
 
 
 def list_splits(
@@ -45,7 +48,35 @@ def list_splits(
         report = Report()
         listing = by_name[name].read(report)
         listed.append(SplitSource(name, by_name[name].origin, format, task, listing, report.problems))
-    return listed
+    return [_warned_of_overlap(source, listed[0]) for source in _without_empty(listed, bool(wanted))]
+
+
+def _without_empty(listed: list[SplitSource], asked_for: bool) -> list[SplitSource]:
+    """Tools export a subset that has no images too. It must not hold up the others."""
+    empty = [source for source in listed if not source.listing.items and not source.problems]
+    if asked_for or len(empty) == len(listed):
+        return listed
+    for source in empty:
+        logging.getLogger("segrecord").warning("%s lists no images, and was left out.", source.origin)
+    return [source for source in listed if source.listing.items or source.problems]
+
+
+def _warned_of_overlap(source: SplitSource, first: SplitSource) -> SplitSource:
+    """Also tells of a split whose own folder is missing, and whose names all found namesakes in train."""
+    if first.name != "train" or source.name not in ("val", "test"):
+        return source
+    trained = {item.image for item in first.listing.items if isinstance(item.image, Path)}
+    both = [
+        item.image for item in source.listing.items if isinstance(item.image, Path) and item.image in trained
+    ]
+    if not both:
+        return source
+    warning = (
+        f"{len(both):,} of its images are files that train uses too, such as {storable(str(both[0]))}. "
+        "Check that this split's own images are in place."
+    )
+    listing = dataclasses.replace(source.listing, warnings=[*source.listing.warnings, warning])
+    return dataclasses.replace(source, listing=listing)
 
 
 def _select(found: Sequence[Split], wanted: Sequence[str], root: Path) -> list[Split]:

@@ -19,11 +19,14 @@ import msgspec
 from segrecord.conversion.tasks import Outcome, ShardTask
 from segrecord.errors import DataError
 from segrecord.files import atomic_write, sync
-from segrecord.problems import Problem
+from segrecord.problems import Kind, Problem
 from segrecord.store import layout, manifest
 from segrecord.store.manifest import Manifest
 from segrecord.store.opening import STAGING
 from segrecord.store.records import problems_path
+
+# A file can become readable with no change that a task's digest sees.
+_PASSING = (Kind.MISSING_FILE.label, Kind.MISSING_LABEL.label)
 
 
 @dataclass(frozen=True)
@@ -89,24 +92,24 @@ class Staging:
             outcome = msgspec.json.decode(self._note(task).read_bytes(), type=Outcome)
             if outcome.shard is None or (outcome.digest, outcome.page_size) != (task.digest, task.page_size):
                 return None
+            if any(problem.kind in _PASSING for problem in outcome.problems):
+                return None
             staged = self.place.staging / outcome.shard.name
             for file in _with_index(staged):  # A run killed while publishing has moved some out.
                 if not file.exists():
                     (self.place.folder / file.name).rename(file)
-            whole = (staged.stat().st_size, layout.digest(staged)) == (
-                outcome.shard.bytes,
-                outcome.shard.digest,
-            )
+            hashes = layout.digest(staged), layout.file_hash(staged)
         except (OSError, msgspec.DecodeError):
             return None
-        return outcome if whole else None
+        return outcome if hashes == (outcome.shard.digest, outcome.shard.file_hash) else None
 
     def keep(self, task: ShardTask, outcome: Outcome) -> None:
         """Take a shard from its worker."""
-        self._note(task).unlink(missing_ok=True)
-        for file in Path(outcome.folder).iterdir():
+        self._note(task).write_bytes(b"")  # Emptied and not removed: `tidy` takes a note as proof of ours.
+        folder = self.place.staging / outcome.folder
+        for file in folder.iterdir():
             file.replace(self.place.staging / file.name)
-        os.rmdir(outcome.folder)
+        folder.rmdir()
         with atomic_write(self._note(task)) as note:
             note.write(msgspec.json.encode(outcome))
 
@@ -133,15 +136,19 @@ class Staging:
         """If the staged records were published, remove the staging folder and the shards they replace."""
         state = self.resume()
         current = self._published_shards() if self.place.finished() else []
-        if state is None or not (current and (self.place.names or self._is_staged(current[0], state))):
+        if not current or (state and not (self.place.names or self._is_staged(current[0], state))):
             return
+        if state:
+            self._remove_replaced(state, current)
+            self._state_path.unlink()
+        shutil.rmtree(self.place.staging, ignore_errors=True)
+
+    def _remove_replaced(self, state: State, current: list[str]) -> None:
         moved_out = [file.name.removesuffix(".db") for file in self.place.folder.glob(f"{state.stem}[0-9]*")]
         noted = {note.name.removesuffix(".json") for note in self.place.staging.iterdir()}
         for name in {*state.replaces, *noted.intersection(moved_out)}.difference(current):
             for file in _with_index(self.place.folder / Path(name).name):
                 file.unlink(missing_ok=True)
-        self._state_path.unlink()
-        shutil.rmtree(self.place.staging, ignore_errors=True)
 
     def _is_staged(self, name: str, state: State) -> bool:
         return name.removeprefix(state.stem)[:1].isdigit() and name not in state.replaces

@@ -17,9 +17,10 @@ import numpy as np
 from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion import images, labels
 from segrecord.conversion.classes import LEFT_OUT, Relabelling
-from segrecord.limits import MAX_ROW_BYTES
-from segrecord.problems import BadItem, Kind, Problem, Report
-from segrecord.record import NO_OBJECTS, Record, Task
+from segrecord.files import storable
+from segrecord.limits import MAX_PIXELS, MAX_ROW_BYTES
+from segrecord.problems import BadItem, Kind, Problem, Report, errors_in
+from segrecord.record import NO_OBJECTS, Objects, Record, Task
 from segrecord.sources.base import Item, Labels
 from segrecord.store import codecs, schema
 from segrecord.store.manifest import Shard, Statistics
@@ -37,6 +38,8 @@ class ShardTask:
     digest: str  # of all the above, and of the state of the items' files
     page_size: int
     target: Path | None  # The shard is written in a new folder beside this path. None only checks.
+    dry_run: bool = False
+    lost: bool = False  # The items have no pictures, and only their labels are checked.
 
 
 class Outcome(msgspec.Struct):
@@ -45,10 +48,11 @@ class Outcome(msgspec.Struct):
     digest: str
     page_size: int
     shard: Optional[Shard] = None
-    folder: str = ""  # where the worker left the shard
+    folder: str = ""  # where the worker left the shard, within the staging folder
     rows: int = 0
     problems: list[Problem] = []
     statistics: Statistics = msgspec.field(default_factory=Statistics)
+    unused: Statistics = msgspec.field(default_factory=Statistics)  # of items whose picture is bad or lost
     videos: dict[str, int] = {}
     other_classes: int = 0  # objects left out because their class was not chosen
     page_needed: int = 0  # A row did not fit, and there is no shard.
@@ -66,7 +70,7 @@ def run_task(task: ShardTask) -> Outcome:
     try:
         writer = ShardWriter(folder / task.target.name, task.number, task.page_size, len(task.items))
         _fill(task, outcome, writer)
-        outcome.shard, outcome.folder = writer.finish(), str(folder)
+        outcome.shard, outcome.folder = writer.finish(), folder.name
     except PageTooSmall as small:
         outcome.page_needed = small.args[0]
     finally:
@@ -76,20 +80,37 @@ def run_task(task: ShardTask) -> Outcome:
 
 
 def _fill(task: ShardTask, outcome: Outcome, writer: ShardWriter | None) -> None:
-    report = Report(outcome.problems)
     for item in task.items:
+        report, picture, row = Report(), None, None
         with report.item(images.file_of(item), f"image {item.key}"):
-            row = _row(item, task, outcome, report)
-            if writer is not None:
-                writer.add(row)
-            outcome.rows += 1
-            if item.video:
-                outcome.videos[item.video] = outcome.videos.get(item.video, 0) + 1
+            picture = None if task.lost else images.read_picture(item, task.options, report)
+        with report.item(images.file_of(item), f"image {item.key}"):
+            if picture is None:
+                _check_labels_alone(item, task, outcome, report)
+            else:
+                row = _row(item, picture, task, outcome, report)
+        # Nothing was repaired in an item that is left out, but a dry run tells what would be.
+        outcome.problems += report.problems if row or task.dry_run else errors_in(report.problems)
+        if row is None:
+            continue
+        if writer is not None:
+            writer.add(row)
+        outcome.rows += 1
+        if row["video"]:
+            outcome.videos[row["video"]] = outcome.videos.get(row["video"], 0) + 1
 
 
-def _row(item: Item, task: ShardTask, outcome: Outcome, report: Report) -> dict[str, Any]:
-    picture = images.read_picture(item, task.options, report)
-    size = picture.height, picture.width
+def _check_labels_alone(item: Item, task: ShardTask, outcome: Outcome, report: Report) -> None:
+    """So that one run tells of everything, objects are checked at their stated size even with no picture."""
+    if task.task == "instance" and item.size and item.size[0] * item.size[1] <= MAX_PIXELS:
+        objects = _labels(item, item.size, task, report)[1]
+        outcome.unused.add(Statistics(objects=len(objects), crowds=int(objects.crowd.sum())))
+
+
+def _labels(
+    item: Item, size: tuple[int, int], task: ShardTask, report: Report
+) -> tuple[Labels, Objects, np.ndarray | None, dict[int, int]]:
+    """The labels as read; then, once checked, the objects, the label map and its pixels of each class."""
     label_file = item.labels.files[0] if item.labels and item.labels.files else task.origin
     objects, label_map, pixels = NO_OBJECTS, None, {}
     with report.file(label_file):
@@ -100,15 +121,22 @@ def _row(item: Item, task: ShardTask, outcome: Outcome, report: Report) -> dict[
             label_map, pixels = labels.check_label_map(read.label_map, size, task.task, task.classes)
         elif task.task == "video":
             label_map = np.full(size, task.classes.ignore, np.int32)
+    return read, objects, label_map, pixels
+
+
+def _row(
+    item: Item, picture: images.Picture, task: ShardTask, outcome: Outcome, report: Report
+) -> dict[str, Any]:
+    read, objects, label_map, pixels = _labels(item, (picture.height, picture.width), task, report)
     record = Record(
-        key=item.key,
+        key=storable(item.key),
         height=picture.height,
         width=picture.width,
         image=picture.image,
         key_is_number=item.key_is_number,
-        file_name=item.file_name,
+        file_name=storable(item.file_name),
         orientation=picture.orientation,
-        video=item.video,
+        video=storable(item.video),
         frame=item.frame,
         labelled=item.labels is not None,
         label_map=None if label_map is None else codecs.encode_label_map(label_map),

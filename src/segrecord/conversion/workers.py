@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import itertools
 import os
 import signal
@@ -10,6 +11,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent import futures
 from contextlib import contextmanager
+from importlib import metadata
 from typing import Any
 
 from segrecord import cores
@@ -17,7 +19,9 @@ from segrecord.conversion.tasks import Outcome, ShardTask, run_task
 from segrecord.errors import RunError, UsageError
 
 _MOST_WORKERS = 16  # by default; each holds MindSpore and a shard, about 0.7 GB
+_PATIENCE = 60  # seconds that a cluster may have no worker
 _RESUME = "Run the same command again to resume"
+_LOST = (TimeoutError, asyncio.TimeoutError, ConnectionError)
 
 Finished = Generator[tuple[int, Outcome], None, None]
 
@@ -41,7 +45,7 @@ def _windowed(
             running[submit(task)] = index
         if not running:
             return
-        for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
+        for future in futures.wait(running, timeout=5, return_when=futures.FIRST_COMPLETED).done:
             yield running.pop(future), future.result()
 
 
@@ -103,18 +107,35 @@ def _on_cluster(tasks: Sequence[ShardTask], address: str) -> Finished:
     with client:
         pool = client.get_executor(pure=False)
         try:
-            client.wait_for_workers(1, timeout=60)
+            _cluster_width(client)
+            _check_versions(client)
             yield from _windowed(
                 tasks,
                 lambda task: pool.submit(_run_remotely, _Opaque(task)),
-                lambda: 2 * sum(client.nthreads().values()) + 2,
+                lambda: _cluster_width(client),
             )
-        except (distributed.KilledWorker, futures.CancelledError, TimeoutError, ConnectionError) as error:
+        except (distributed.KilledWorker, futures.CancelledError, *_LOST) as error:
             raise RunError(
                 f"the Dask cluster at {address} lost its workers or has none: {error}. {_RESUME}."
             ) from None
         finally:
             pool.shutdown(wait=False)
+
+
+def _cluster_width(client: Any) -> int:
+    """How many tasks to keep in flight. Raises TimeoutError if no worker comes."""
+    client.wait_for_workers(1, timeout=_PATIENCE)
+    return 2 * sum(client.nthreads().values()) + 2
+
+
+def _check_versions(client: Any) -> None:
+    ours = metadata.version("segrecord")
+    for worker, theirs in client.run(metadata.version, "segrecord", on_error="return").items():
+        if theirs != ours and not isinstance(theirs, OSError):  # Dask deals with a worker that has just gone.
+            found = f"version {theirs}" if isinstance(theirs, str) else "none"
+            raise RunError(
+                f"the Dask worker {worker} needs segrecord {ours}, and has {found}. Install it there."
+            )
 
 
 class _Opaque:

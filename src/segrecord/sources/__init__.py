@@ -16,6 +16,7 @@ FORMATS = {
     "cityscapes": "cityscapes",
     "davis": "davis",
     "folders": "folders",
+    "modelzoo": "modelzoo",
 }
 
 _WRAPPERS = 2  # how many folders deep unzipping may have left a dataset
@@ -38,7 +39,7 @@ def choose(path: Path, format: str, task: Task | None) -> tuple[str, ModuleType,
     looked_for = "\n".join(f"  {name}: {module.LOOKS_FOR}" for name, module in modules.items())
     raise DataError(
         f"{path} holds no dataset of a known layout. Looked for:\n{looked_for}\n"
-        "Give the dataset's own folder, or its annotation file."
+        "Give the dataset's own folder, unpacked, or its annotation file."
     )
 
 

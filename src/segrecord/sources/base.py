@@ -15,7 +15,8 @@ from typing import Protocol
 import numpy as np
 
 from segrecord.config.conversion import ConvertOptions
-from segrecord.problems import Report
+from segrecord.limits import MAX_EDGES, MAX_OBJECTS
+from segrecord.problems import BadItem, Kind, Report
 from segrecord.record import Task
 
 
@@ -60,6 +61,20 @@ class Labels:
 
     objects: Sequence[Draft] = ()
     label_map: np.ndarray | None = None
+
+
+def check_object_count(count: int) -> None:
+    """Raise `BadItem` for a picture with too many objects. A source may ask before it draws them."""
+    if count > MAX_OBJECTS:
+        raise BadItem(Kind.OVER_LIMIT, f"it has {count:,} objects, and the limit is {MAX_OBJECTS:,}")
+
+
+def check_edge_count(count: int) -> None:
+    """The same, for the edges of a picture's masks so far."""
+    if count > MAX_EDGES:
+        raise BadItem(
+            Kind.OVER_LIMIT, f"its masks' outlines are past the limit of {MAX_EDGES:,} pixels in all"
+        )
 
 
 class LabelReader(Protocol):
@@ -115,6 +130,7 @@ class Listing:
     ignore: int = 255
     divisor: int | None = None
     warnings: Sequence[str] = field(default=())
+    lost: Sequence[Item] = ()  # Their pictures were reported as not found. Their labels are still checked.
 
 
 @dataclass(frozen=True)

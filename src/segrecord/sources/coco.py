@@ -51,17 +51,30 @@ def _annotation_files(folder: Path) -> list[Path]:
             files += files_in(inner, (".json",))
     # By name first: a folder of thousands of other JSON files is not worth opening one by one.
     named = [file for file in files if file.stem in _TOOL_NAMES or file.stem.startswith("instances_")]
-    found = [file for file in named if _holds_instances(file, trusted=True)]
-    others = [file for file in files[:50] if not file.name.startswith(_OTHER_TASKS)]
-    return found or [file for file in others if _holds_instances(file, trusted=False)]
+    found = [file for file in named if _holds_instances(file)]
+    others = [file for file in files[:50] if file not in named and not file.name.startswith(_OTHER_TASKS)]
+    if found:  # Beside those, another file counts only if it is of a split that they lack.
+        have = {"", *(_split_kind(file, folder) or "tr" for file in found)}
+        others = [file for file in others if _split_kind(file, folder) not in have]
+    return found + [file for file in others if _holds_instances(file)]
 
 
-def _holds_instances(file: Path, trusted: bool) -> bool:
-    """A file with a trusted name is accepted even if broken, so that reading it says what is wrong."""
+def _holds_instances(file: Path) -> bool:
+    """A file with a telling name is accepted even if broken, so that reading it says what is wrong."""
+    if file.stem.startswith(("instances_", "_annotations.coco")):
+        return True
     text = peek(file)
-    if b'"segments_info"' in text:
-        return file.stem.startswith("instances_")
-    return trusted or (b'"images"' in text and (b'"segmentation"' in text or b'"bbox"' in text))
+    tables = b'"images"' in text or b'"annotations"' in text
+    shapes = b'"segmentation"' in text or b'"bbox"' in text
+    return b'"segments_info"' not in text and (
+        tables or shapes if file.stem in _TOOL_NAMES else tables and shapes
+    )
+
+
+def _split_kind(file: Path, root: Path) -> str:
+    """ "tr", "va" or "te" for any spelling of the usual splits; otherwise nothing."""
+    word = _SPLIT_WORD.search(_split_name(file, root))
+    return word[1][:2].lower() if word else ""
 
 
 def _root_of(file: Path) -> Path:

@@ -3,38 +3,50 @@
 from __future__ import annotations
 
 import functools
+import json
 import math
 import reprlib
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Optional, TypeVar, Union
+from typing import Any, Literal, TypeVar, Union
 
 import msgspec
 import numpy as np
 from pycocotools import mask as coco_mask
 
 from segrecord import runs
-from segrecord.limits import MAX_OBJECTS, MAX_OUTLINE, MAX_VERTICES
+from segrecord.limits import MAX_NUMBERS, MAX_OUTLINE, MAX_PARTS, MAX_VERTICES
 from segrecord.problems import BadItem, Kind, Report
-from segrecord.sources.base import Draft, Labels
+from segrecord.sources.base import Draft, Labels, check_edge_count, check_object_count
 
 T = TypeVar("T")
 Id = Union[int, float, str]
 
-_MAX_ENTRY_BYTES = 64 * 2**20
+_FLAGS: dict[object, bool] = {
+    None: False,
+    "": False,
+    0: False,
+    1: True,
+    "0": False,
+    "1": True,
+    "false": False,
+    "true": True,
+}
 
 
 class _Name(msgspec.Struct):
-    id: Any = None
+    id: Union[Id, None] = None
 
 
 class _Annotation(msgspec.Struct):
     category_id: Id
     segmentation: Any = None
-    bbox: Optional[list[float]] = None
-    area: Optional[float] = None
-    iscrowd: Optional[bool] = None
+    bbox: Union[list[float], Literal[""], None] = None
+    area: Union[float, str, None] = None
+    iscrowd: Union[bool, float, str, None] = None
+    image_id: msgspec.Raw = msgspec.Raw()  # only so that a second one is noticed
 
 
 def same_id(value: Id) -> str:
@@ -42,12 +54,33 @@ def same_id(value: Id) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
-def entry(raw: msgspec.Raw, type: type[T]) -> T:
-    """One entry of a table. Numbers may be strings, and flags numbers."""
+def entry(raw: msgspec.Raw, type: type[T], repeats: bool = False) -> T:
+    """One entry of a table. Numbers may be strings. A repeated key is refused, unless `repeats`."""
     try:
-        return _decoder(type).decode(raw)
+        parsed = _decoder(type).decode(raw)
+        if not repeats:
+            _refuse_repeats(bytes(raw), getattr(type, "__struct_fields__", ()))
     except (msgspec.DecodeError, RecursionError, ValueError) as error:
         raise BadItem(Kind.BAD_ENTRY, str(error).replace("`", "'").replace("$.", "")) from None
+    return parsed
+
+
+def name_of(raw: msgspec.Raw) -> str:
+    """What to call an annotation in a message, if it has an id."""
+    try:
+        known = entry(raw, _Name, repeats=True).id
+    except BadItem:
+        return ""
+    return "" if known is None else f"annotation {known}"
+
+
+def _refuse_repeats(text: bytes, fields: Sequence[str]) -> None:
+    suspects = [name for name in fields if text.count(b'"%s"' % name.encode()) > 1]
+    if suspects:  # The second may be inside another value.
+        keys = Counter(key for key, _ in json.loads(text, object_pairs_hook=list))
+        for name in suspects:
+            if keys[name] > 1:
+                raise ValueError(f"the key '{name}' is repeated")
 
 
 @functools.cache
@@ -69,40 +102,54 @@ class CocoLabels:
         return sum(len(raw) + 256 for raw in self.annotations)
 
     def read(self, height: int, width: int, report: Report) -> Labels:
-        if len(self.annotations) > MAX_OBJECTS:
-            cause = f"it has {len(self.annotations):,} objects, and the limit is {MAX_OBJECTS:,}"
-            raise BadItem(Kind.OVER_LIMIT, cause, self.path)
-        drafts = []
+        check_object_count(len(self.annotations))
+        drafts: list[Draft] = []
+        edges = 0
         for number, raw in enumerate(self.annotations):
-            known = entry(raw, _Name).id
-            name = f"annotation {known}" if known is not None else f"its annotation number {number + 1}"
+            name = name_of(raw) or f"its annotation number {number + 1}"
             with report.item(self.path, name):
-                drafts.append(self._draft(name, raw, height, width, report))
+                drafts.append(draft := self._draft(name, raw, height, width, report))
+                edges += 0 if draft.edges is None else len(draft.edges)
+            check_edge_count(edges)
         return Labels(drafts)
 
     def _draft(self, name: str, raw: msgspec.Raw, height: int, width: int, report: Report) -> Draft:
-        if len(raw) > _MAX_ENTRY_BYTES:
-            raise BadItem(
-                Kind.OVER_LIMIT, f"it takes {len(raw):,} bytes, and the limit is {_MAX_ENTRY_BYTES:,}"
-            )
+        if len(raw) > MAX_NUMBERS and sum(map(bytes(raw).count, (b",", b"[", b"{"))) > MAX_NUMBERS:
+            raise BadItem(Kind.OVER_LIMIT, f"it holds more numbers than the limit of {MAX_NUMBERS:,}")
         annotation = entry(raw, _Annotation)
         label = self.labels.get(same_id(annotation.category_id))
         if label is None:
             cause = f"its category_id {annotation.category_id} is not among the categories"
             raise BadItem(Kind.UNKNOWN_CLASS, cause)
-        box = annotation.bbox
+        box = annotation.bbox or None
         if box and len(box) != 4:
             raise BadItem(Kind.BAD_BOX, f"its bbox has {len(box)} numbers, not x, y, width and height")
-        edges, overhangs = _mask(annotation.segmentation, height, width, report)
+        flag = annotation.iscrowd.lower() if isinstance(annotation.iscrowd, str) else annotation.iscrowd
+        if flag not in _FLAGS:
+            raise BadItem(Kind.BAD_ENTRY, f"its iscrowd is {annotation.iscrowd!r}, not 0 or 1")
+        try:
+            edges, overhangs = _mask(annotation.segmentation, height, width, report)
+        except runs.TooIntricate:
+            raise BadItem(
+                Kind.OVER_LIMIT, f"its outline is past the limit of {MAX_OUTLINE:,} pixels"
+            ) from None
         return Draft(
             name=name,
             label=label,
             edges=edges,
             box=(box[0], box[1], box[2], box[3]) if box else None,
-            crowd=bool(annotation.iscrowd),
-            area=annotation.area,
+            crowd=_FLAGS[flag],
+            area=_area(annotation.area),
             overhangs=overhangs,
         )
+
+
+def _area(stated: float | str | None) -> float | None:
+    """The mask knows its area, so one that is not a number counts as absent."""
+    try:
+        return float(stated or 0) or None
+    except ValueError:
+        return None
 
 
 def _mask(segmentation: Any, height: int, width: int, report: Report) -> tuple[np.ndarray | None, bool]:
@@ -111,15 +158,31 @@ def _mask(segmentation: Any, height: int, width: int, report: Report) -> tuple[n
         return None, False
     nested = isinstance(segmentation, list) and isinstance(segmentation[0], (list, dict))
     parts = segmentation if nested else [segmentation]
-    if all(isinstance(part, dict) for part in parts):
-        masks = [runs.from_coco_counts(_counts(part, height, width), height, width) for part in parts]
-        return runs.union(*masks), False
-    return _fill(parts, height, width, report)
+    if len(parts) > MAX_PARTS:
+        raise BadItem(Kind.OVER_LIMIT, f"it has {len(parts):,} parts, and the limit is {MAX_PARTS:,}")
+    if len(parts) > 2 and all(map(_is_point, parts)):
+        parts = [parts]  # One polygon, as a list of points.
+    if not all(isinstance(part, dict) for part in parts):
+        return _fill(parts, height, width, report)
+    masks: list[np.ndarray] = []
+    room = MAX_OUTLINE
+    for part in parts:
+        masks.append(runs.from_coco_counts(_counts(part, height, width), height, width, room))
+        room -= len(masks[-1])
+    return runs.union(*masks), False
+
+
+def _is_point(value: Any) -> bool:
+    return isinstance(value, list) and len(value) == 2 and not isinstance(value[0], list)
 
 
 def _counts(rle: dict[str, Any], height: int, width: int) -> np.ndarray:
     counts = rle.get("counts")
+    if isinstance(counts, str) and len(counts) > 2 * MAX_NUMBERS:
+        raise runs.TooIntricate
     try:
+        if not isinstance(counts, (str, list)):
+            raise ValueError("it has no counts")
         size = [float(side) for side in rle.get("size") or (height, width)]
         if size != [height, width]:
             swapped = ": it is swapped" if size == [width, height] else ""
@@ -176,6 +239,8 @@ def _points(part: Any) -> np.ndarray:
         numbers = np.array(part, np.float64)
     except (ValueError, TypeError, OverflowError):
         numbers = np.array(0.0)
+    if numbers.shape[1:] == (2,):
+        return numbers
     if numbers.ndim != 1:
         raise BadItem(Kind.BAD_POLYGON, f"its polygon is not a flat list of numbers: {reprlib.repr(part)}")
     if len(numbers) % 2:

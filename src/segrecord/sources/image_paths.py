@@ -10,8 +10,12 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
+from segrecord.files import storable
 from segrecord.problems import BadItem, Kind
 from segrecord.sources.walking import walk
+
+_DEEPEST = 8  # folders that are compared to tell namesakes apart
+_MOST_RANKED = 16  # More namesakes than this are ambiguous wherever they lie.
 
 
 class ImageFinder:
@@ -20,6 +24,7 @@ class ImageFinder:
     def __init__(self, roots: Sequence[Path], likely: Sequence[Path]) -> None:
         self._roots = roots
         self._likely = [folder for folder in dict.fromkeys([*likely, *roots]) if folder.is_dir()]
+        self._tails: dict[str, dict[tuple[str, ...], list[Path]]] = {}
 
     def find(self, *names: str) -> Path:
         """The file that the first of `names` to match anything means. Raises `BadItem`."""
@@ -42,17 +47,32 @@ class ImageFinder:
 
     def _closest(self, parts: list[str]) -> list[Path]:
         """The files of this name whose folders agree longest with `parts`, in the likeliest place."""
-        wanted = [_fold(part) for part in reversed(parts)]
+        wanted = tuple(map(_fold, parts))
+        tails = self._tails_of(wanted[-1])
+        longest = min(len(wanted), _DEEPEST)
+        paths = next((tails[wanted[-n:]] for n in range(longest, 0, -1) if wanted[-n:] in tails), [])
+        if len(paths) < 2 or len(paths) > _MOST_RANKED:
+            return paths
 
-        def closeness(path: Path) -> tuple[int, int, bool]:
-            pairs = zip(wanted, map(_fold, reversed(path.parts)))
-            shared = next((n for n, (left, right) in enumerate(pairs) if left != right), len(wanted))
+        def rank(path: Path) -> tuple[int, bool]:
             place = next(n for n, folder in enumerate(self._likely) if folder in path.parents)
-            return shared, -place, path.name == parts[-1]
+            return place, path.name != parts[-1]
 
-        ranked = {path: closeness(path) for path in self._by_name.get(wanted[0], [])}
-        best = max(ranked.values(), default=None)
-        return [path for path, rank in ranked.items() if rank == best]
+        best = min(map(rank, paths))
+        return [path for path in paths if rank(path) == best]
+
+    def _tails_of(self, name: str) -> dict[tuple[str, ...], list[Path]]:
+        """The files of one name, under each ending of their paths. Every video may have a 0001.jpg."""
+        paths = self._by_name.get(name, [])
+        if len(paths) < 2:
+            return {(name,): paths}
+        if name not in self._tails:
+            tails = self._tails[name] = defaultdict(list)
+            for path in paths:
+                folded = tuple(map(_fold, path.parts[-_DEEPEST:]))
+                for start in range(len(folded)):
+                    tails[folded[start:]].append(path)
+        return self._tails[name]
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
@@ -62,10 +82,16 @@ class ImageFinder:
         return files
 
 
+def is_tail(name: str, path: Path) -> bool:
+    """Whether the path ends with all of the name, as opposed to its last parts only."""
+    parts = [_fold(part) for part in _parts(name)]
+    return parts == [_fold(part) for part in path.parts[-len(parts) :]]
+
+
 def _parts(name: str) -> list[str]:
     return [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
 
 
 def _fold(name: str) -> str:
     """Windows ignores case, and macOS stores accents apart from their letters."""
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFC", storable(name)).casefold()

@@ -2,47 +2,85 @@
 
 from __future__ import annotations
 
+import codecs
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from segrecord.errors import DataError
-from segrecord.files import decode_text
 
 _PEEK = 2**20
-# Python writes these three words, which JSON lacks. Strings are matched only to pass over them.
-_NOT_FINITE = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|(NaN|-?Infinity)')
+_NOT_FINITE = re.compile(rb"\\.|NaN|Infinity|-Infinity")  # Escapes are matched only to pass over them.
 
 
-def read_json(path: Path, type: Any = Any) -> Any:
-    """The file's content as `type`. NaN and Infinity arrive as strings, so that one item fails, not all."""
+def read_json(path: Path, type: Any = Any, tables: Sequence[str] = ()) -> Any:
+    """The file's content as `type`. NaN and Infinity arrive as strings, so that one item fails, not all.
+
+    `tables` names keys at the top that must not be repeated, since all but the last would be lost.
+    """
     try:
-        data = path.read_bytes()
-        if json.detect_encoding(data) != "utf-8":
-            data = decode_text(data).encode()
-        elif not data.isascii():
-            data.decode()  # Parts that are parsed later must not fail then.
+        data = _read_as_utf8(path)
         try:
-            return msgspec.json.decode(data, type=type, strict=False)
+            content = msgspec.json.decode(data, type=type, strict=False)
         except msgspec.DecodeError:
             if b"NaN" not in data and b"Infinity" not in data:
                 raise
-        data = _NOT_FINITE.sub(lambda found: b'"%s"' % found[1] if found[1] else found[0], data)
-        return msgspec.json.decode(data, type=type, strict=False)
+            data = _quote_not_finite(data)
+            content = msgspec.json.decode(data, type=type, strict=False)
+        for name in () if isinstance(content, list) else tables:
+            _refuse_repeat(path, data, name)
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    except UnicodeError as error:
-        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise DataError(f"{path}: line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
     except RecursionError:
         raise DataError(f"{path}: its nesting is past the limit. Is it an annotation file?") from None
     except msgspec.ValidationError as error:
         raise DataError(f"{path} does not have the expected form: {error}. Export it again.") from None
     except msgspec.DecodeError as error:
         raise DataError(f"{path}: {_where_it_breaks(data, str(error))}") from None
+    return content
+
+
+def _read_as_utf8(path: Path) -> bytearray:
+    """A block at a time: as one string, a file with a single emoji would take four times its size."""
+    data = bytearray()
+    with path.open("rb") as file:
+        encoding = json.detect_encoding(file.peek(4)[:4])
+        try:
+            for text in codecs.iterdecode(iter(lambda: file.read(_PEEK), b""), encoding):
+                data += text.encode()
+        except UnicodeDecodeError as error:
+            line = data.count(b"\n") + error.object.count(b"\n", 0, error.start) + 1
+            raise DataError(f"{path}: line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
+    return data
+
+
+def _quote_not_finite(data: bytearray) -> bytearray:
+    """Python writes three words that JSON lacks. They are put in quotes, unless within a string."""
+    quoted, view = bytearray(), memoryview(data)
+    copied = counted = quotes = 0
+    for found in _NOT_FINITE.finditer(data):
+        quotes += data.count(b'"', counted, found.start())
+        counted = found.end()
+        if quotes % 2 == 0 and not found[0].startswith(b"\\"):
+            quoted += view[copied : found.start()]
+            quoted += b'"%s"' % found[0]
+            copied = found.end()
+    quoted += view[copied:]
+    return quoted
+
+
+def _refuse_repeat(path: Path, data: bytearray, name: str) -> None:
+    key = f'"{name}"'.encode()
+    count = data.count(key)
+    if count > 1:  # Whether two are at the top shows once all but the last have another name.
+        top = msgspec.json.decode(data.replace(key, b'"~' + key[1:], count - 1), type=dict[str, msgspec.Raw])
+        if name in top and f"~{name}" in top:
+            line = data.count(b"\n", 0, data.rfind(key)) + 1
+            raise DataError(f"{path}: line {line}: the key '{name}' is repeated. Join its lists into one.")
 
 
 def peek(path: Path) -> bytes:
@@ -53,7 +91,9 @@ def peek(path: Path) -> bytes:
         return (head + file.read()).replace(b"\0", b"")
 
 
-def _where_it_breaks(data: bytes, message: str) -> str:
+def _where_it_breaks(data: bytearray, message: str) -> str:
+    if not data or data.isspace():
+        return "the file is empty. Download or export it again."
     found = re.search(r" \(byte (\d+)\)", message)
     offset = int(found[1]) if found else len(data)
     line, column = data.count(b"\n", 0, offset) + 1, offset - data.rfind(b"\n", 0, offset)

@@ -8,7 +8,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
-_LITTER = {"__macosx", "thumbs.db", "desktop.ini"}
+_LITTER = {
+    "__macosx",
+    "thumbs.db",
+    "desktop.ini",
+    "lost+found",
+    "@eadir",
+    "$recycle.bin",
+    "system volume information",
+}
 
 
 def natural_key(name: str) -> tuple[list[int | str], str]:

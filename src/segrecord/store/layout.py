@@ -7,6 +7,7 @@ and arrays; raw pages hold its scalars. A SQLite file beside it, `<name>.db`, sa
 from __future__ import annotations
 
 import json
+import os
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
@@ -48,11 +49,50 @@ def digest(shard: Path) -> str:
     return hasher.hexdigest()
 
 
-def query(shard: Path, columns: str) -> list[tuple[Any, ...]]:
+def file_hash(shard: Path) -> str:
+    """A hash of every byte, padding included."""
+    hasher = xxhash.xxh3_64()
+    with shard.open("rb") as file:
+        while block := file.read(2**20):
+            hasher.update(block)
+    return hasher.hexdigest()
+
+
+def seal_blobs(shard: Path, header_size: int, page_size: int) -> None:
+    """Add a table to the index: where each row's blob lies in the file, and its hash.
+
+    MindSpore trusts the lengths inside a blob, and a flipped bit in one kills the process before any
+    checksum in the row can be looked at. So a blob is checked as it lies, before MindSpore reads it.
+    """
+    places = query(shard, "ROW_ID, PAGE_ID_BLOB, PAGE_OFFSET_BLOB, PAGE_OFFSET_BLOB_END")
+    seals = []
+    for row, page, start, end in places:
+        span = header_size + page * page_size + start, end - start
+        seals.append((row, *span, blob_hash(shard, *span)))
+    with closing(sqlite3.connect(index_path(shard))) as index, index:
+        index.execute("PRAGMA synchronous = OFF")  # The writer syncs the file itself.
+        index.execute("CREATE TABLE BLOBS(ROW_ID INTEGER PRIMARY KEY, START INT, SIZE INT, HASH INT)")
+        index.executemany("INSERT INTO BLOBS VALUES (?, ?, ?, ?)", seals)
+
+
+def blob_seals(shard: Path) -> np.ndarray:
+    """int64 [rows, 3]: the start, size and hash of each row's blob."""
+    return np.array(query(shard, "START, SIZE, HASH", "BLOBS"), np.int64)
+
+
+def blob_hash(shard: Path, start: int, size: int) -> int:
+    descriptor = os.open(shard, os.O_RDONLY)
+    try:
+        return xxhash.xxh3_64_intdigest(os.pread(descriptor, size, start)) >> 1
+    finally:
+        os.close(descriptor)
+
+
+def query(shard: Path, columns: str, table: str = "INDEXES") -> list[tuple[Any, ...]]:
     """Columns of the index, for every row in order. An indexed field `key` is the column `key_0`."""
     address = f"{index_path(shard).absolute().as_uri()}?mode=ro&immutable=1"
     with closing(sqlite3.connect(address, uri=True)) as index:
-        return index.execute(f"SELECT {columns} FROM INDEXES ORDER BY ROW_ID").fetchall()
+        return index.execute(f"SELECT {columns} FROM {table} ORDER BY ROW_ID").fetchall()
 
 
 def header_size(rows: int) -> int:

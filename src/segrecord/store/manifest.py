@@ -23,6 +23,7 @@ class Shard(msgspec.Struct, frozen=True):
     rows: int
     bytes: int
     digest: str  # see `layout.digest`
+    file_hash: str = ""  # of every byte; only `verify` takes the time
 
 
 class Video(msgspec.Struct, frozen=True):
@@ -125,7 +126,7 @@ def read(path: Path) -> Manifest:
 
 def _checksum(manifest: Manifest) -> str:
     """Covers what gives the rows their meaning. The list is part of format version 1."""
-    shards = [(shard.name, shard.number, shard.rows, shard.bytes, shard.digest) for shard in manifest.shards]
+    shards = [(s.name, s.number, s.rows, s.bytes, s.digest, s.file_hash) for s in manifest.shards]
     videos = [(video.name, video.frames) for video in manifest.videos]
     table = manifest.classes, manifest.source_ids, manifest.things, manifest.ignore, manifest.divisor
     return xxhash.xxh3_64_hexdigest(msgspec.json.encode([manifest.task, table, shards, videos]))

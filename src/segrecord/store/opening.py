@@ -68,7 +68,7 @@ def _open_folder(folder: Path) -> Records:
     if _is_split(folder):
         raise DataError(
             f"the records in {folder} are unfinished: there is no {manifest.NAME}. Run the same "
-            "`segrecord convert` command again to finish them."
+            "`segrecord convert` command again to finish them, or delete that folder."
         )
     raise DataError(
         f"{folder} holds no records. Make them with `segrecord convert SRC OUT`, or, for a ModelZoo set, "

@@ -6,8 +6,12 @@ import abc
 import bisect
 import itertools
 import operator
+import sqlite3
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+import numpy as np
 
 from segrecord.errors import DataError
 from segrecord.record import Record, Task
@@ -69,6 +73,12 @@ class Records(abc.ABC):
         for shard in range(len(self.manifest.shards)):
             self.check_shard(shard)
 
+    def verify_shard(self, shard: int) -> None:
+        """Raise `DataError` if any part of a shard is damaged."""
+        self.check_shard(shard)
+        for row in self.rows_of(shard):
+            self.record(row)
+
     @abc.abstractmethod
     def check_shard(self, shard: int) -> None:
         """Raise `DataError` if a shard's files are not whole, at a cost that is small beside reading it."""
@@ -87,7 +97,7 @@ class StoredRecords(Records):
         super().__init__(path, manifest.read(manifest_path))
         self._files = [self.folder / shard.name for shard in self.manifest.shards]
         self._open = OpenShards(list(schema.SCHEMA), len(self._files))
-        self._checked: set[int] = set()
+        self._seals: dict[int, np.ndarray] = {}  # of the shards that have been checked
 
     def keys(self) -> list[str]:
         return self._indexed("key")
@@ -96,22 +106,29 @@ class StoredRecords(Records):
         return [list(map(int, labels.split())) for labels in self._indexed("present")]
 
     def check_shard(self, shard: int) -> None:
-        if shard in self._checked:
+        if shard in self._seals:
             return
         file, expected = self._files[shard], self.manifest.shards[shard]
-        try:
+        with self._reading(shard):
             size = file.stat().st_size
             if size != expected.bytes:
                 raise self._damaged(shard, f"it has {size:,} bytes and should have {expected.bytes:,}")
             if layout.digest(file) != expected.digest:
                 raise self._damaged(shard, "it or its .db file is not the one that was written")
-        except OSError as error:
-            cause = "is missing" if isinstance(error, FileNotFoundError) else f"fails: {error.strerror}"
-            raise self._damaged(shard, f"{Path(error.filename or file).name} {cause}") from None
-        self._checked.add(shard)
+            self._seals[shard] = layout.blob_seals(file)
+
+    def verify_shard(self, shard: int) -> None:
+        super().verify_shard(shard)
+        with self._reading(shard):
+            if layout.file_hash(self._files[shard]) != self.manifest.shards[shard].file_hash:
+                raise self._damaged(shard, "its rows are whole, but the bytes between them have changed")
 
     def _read(self, shard: int, index: int) -> Record:
         self.check_shard(shard)
+        start, size, expected = self._seals[shard][index].tolist()
+        with self._reading(shard):
+            if layout.blob_hash(self._files[shard], start, size) != expected:
+                raise self._damaged(shard, f"its row {index} fails its checksum")
         try:
             row = self._open.read(self._files[shard], index)
         except (RuntimeError, ValueError, MemoryError) as error:
@@ -123,6 +140,18 @@ class StoredRecords(Records):
     def _indexed(self, field: str) -> list[str]:
         self.check_files()
         return [value for file in self._files for (value,) in layout.query(file, f"{field}_0")]
+
+    @contextmanager
+    def _reading(self, shard: int) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError as error:
+            raise self._damaged(shard, f"{Path(error.filename).name} is missing") from None
+        except (OSError, sqlite3.Error) as error:
+            raise DataError(
+                f"cannot read shard {self._files[shard]}: {error}. Check its permissions and the disk, or "
+                "convert again with --overwrite."
+            ) from None
 
     def _damaged(self, shard: int, cause: str) -> DataError:
         return DataError(

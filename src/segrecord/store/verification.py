@@ -4,24 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from tqdm import tqdm
-
 from segrecord.errors import DataError
+from segrecord.progress import progress
 from segrecord.store.records import Records
 
 
 def verify(splits: Collection[Records]) -> None:
     """Raise one `DataError` that names each damaged shard."""
     failures = []
-    with tqdm(total=sum(map(len, splits)), desc="verifying", unit=" rows") as bar:
+    with progress("verifying", sum(map(len, splits)), "rows") as bar:
         for records in splits:
             for shard in range(len(records.manifest.shards)):
                 try:
-                    records.check_shard(shard)
-                    for row in records.rows_of(shard):
-                        records.record(row)
-                        bar.update()
+                    records.verify_shard(shard)
                 except DataError as error:
                     failures.append(str(error))
+                bar.update(len(records.rows_of(shard)))
     if failures:
         raise DataError("\n".join(failures))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import shutil
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,10 +34,11 @@ class ShardWriter:
 
     def add(self, row: dict[str, Any]) -> None:
         """Add a row from `schema.to_row`."""
-        size = schema.row_bytes(row)
+        row = {**row, "checksum": schema.checksum(row, self._number, self._rows)}
+        size = max(schema.row_bytes(row), _scalar_bytes(row))
         if size > self._page_size:
             raise PageTooSmall(size)
-        self._waiting.append({**row, "checksum": schema.checksum(row, self._number, self._rows)})
+        self._waiting.append(row)
         self._rows += 1
         self._waiting_bytes += size
         if self._waiting_bytes >= _FLUSH_BYTES:
@@ -46,6 +48,7 @@ class ShardWriter:
         self._flush()
         with self._explaining():
             self._writer.commit()
+            layout.seal_blobs(self._path, layout.header_size(self._most_rows), self._page_size)
         # MindSpore creates files with mode 0600. The folder's mode shows what the umask allows.
         mode = self._path.parent.stat().st_mode & 0o666
         for file in (self._path, layout.index_path(self._path)):
@@ -57,8 +60,8 @@ class ShardWriter:
                 f"{self._path}: MindSpore wrote {written} of {self._rows} rows. Check the free space, and "
                 "run the same command again."
             )
-        size = self._path.stat().st_size
-        return Shard(self._path.name, self._number, self._rows, size, layout.digest(self._path))
+        hashes = layout.digest(self._path), layout.file_hash(self._path)
+        return Shard(self._path.name, self._number, self._rows, self._path.stat().st_size, *hashes)
 
     def _flush(self) -> None:
         with self._explaining():
@@ -83,7 +86,7 @@ class ShardWriter:
     def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except RuntimeError as error:
+        except (RuntimeError, sqlite3.Error) as error:
             if shutil.disk_usage(self._path.parent).free < max(self._waiting_bytes, 2**20):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._path)) from error
             raise RunError(
@@ -97,10 +100,14 @@ def first_line(error: Exception) -> str:
     return next((line for line in str(error).splitlines() if line.strip()), type(error).__name__)
 
 
+def _scalar_bytes(row: dict[str, Any]) -> int:
+    return sum(len(str(row[name]).encode()) + len(name) + 8 for name in schema.SCALARS)
+
+
 def _batches(rows: list[dict[str, Any]], page_size: int) -> Iterator[list[dict[str, Any]]]:
     start = size = 0
     for end, row in enumerate(rows):
-        scalars = sum(len(str(row[name]).encode()) + len(name) + 8 for name in schema.SCALARS)
+        scalars = _scalar_bytes(row)
         if size + scalars > page_size and end > start:
             yield rows[start:end]
             start, size = end, 0

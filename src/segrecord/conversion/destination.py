@@ -1,0 +1,73 @@
+"""What OUT already holds, and what that means for a conversion into it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+
+from segrecord.conversion.jobs import Job
+from segrecord.conversion.staging import Placement
+from segrecord.errors import RunError, UsageError
+from segrecord.record import Task
+from segrecord.store import manifest
+from segrecord.store.records import problems_path
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other conversions out. The system drops the lock however its holder ends."""
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder} is a file. Give a folder for the records.")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / ".segrecord.lock", timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise RunError(f"another conversion into {folder} is running. Wait for it, or stop it.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def fixed_classes(folder: Path, task: Task, replaced: Sequence[Placement]) -> list[str] | None:
+    """The class table of the splits that stay, if there are any."""
+    going = [place.manifest_path for place in replaced]
+    staying = [path for path in sorted(folder.glob(f"*/{manifest.NAME}")) if path not in going]
+    others = [manifest.read(path) for path in staying if manifest.is_ours(path)]
+    if any(other.task != task for other in others):
+        raise UsageError(f"{folder} holds {others[0].task} records, not {task}. Convert into a new folder.")
+    return others[0].classes if others else None
+
+
+def is_already_there(job: Job, overwrite: bool) -> bool:
+    """Whether this very conversion was done before. Raises if other records or files are in its way."""
+    place = job.staging.place
+    _refuse_foreign(place)
+    if not place.finished():
+        return False
+    job.staging.tidy()
+    if overwrite:
+        return False
+    if manifest.read(place.manifest_path).source_digest != job.digest():
+        raise UsageError(
+            f"{place.folder} holds finished records of another source or other options. Pass --overwrite to "
+            "replace them, or convert into another folder."
+        )
+    return True
+
+
+def _refuse_foreign(place: Placement) -> None:
+    """Shards take names that are free, but these two names are fixed."""
+    problems = problems_path(place.manifest_path)
+    if place.manifest_path.exists():
+        foreign = None if manifest.is_ours(place.manifest_path) else place.manifest_path
+    else:
+        foreign = (
+            problems if problems.exists() and problems.read_bytes()[:8] not in (b"", b'{"kind":') else None
+        )
+    if foreign:
+        raise UsageError(f"{foreign} was not written by segrecord. Convert into another folder.")
