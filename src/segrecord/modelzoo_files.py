@@ -16,6 +16,7 @@ from typing import Any, BinaryIO, NamedTuple, Optional
 
 import msgspec
 import numpy as np
+from tqdm import tqdm
 
 from segrecord import runs
 from segrecord.errors import DataError
@@ -29,6 +30,7 @@ SCHEMA: dict[str, dict[str, Any]] = {
 PLACEHOLDER = (0, 0, 0, 0, 0, 1)  # the only annotation of an empty image, and of each evaluation image
 
 _MOST_HEADER_BYTES = 2**27
+_SUFFIXES = {b"\x89P": "png", b"BM": "bmp", b"II": "tif", b"MM": "tif", b"RI": "webp"}  # by the first bytes
 
 
 class _Page(msgspec.Struct):
@@ -63,8 +65,13 @@ class Row:
     file: Path
     objects: np.ndarray  # int32 [N, 6], without the placeholder
     size: tuple[int, int] | None  # the masks' height and width; None for an evaluation image
+    suffix: str  # of the picture's format
     image: Span
     masks: Span
+
+    def file_name(self, number: int) -> str:
+        """A name for the picture, made from the row's number in its set."""
+        return f"{number:012d}.{self.suffix}"
 
     def read_image(self) -> bytes:
         with self.file.open("rb", buffering=0) as file:
@@ -117,6 +124,7 @@ class File:
             fields = self._locate(file, *self._spans[index].tolist())
             annotation = _integers(_read(file, *fields["annotation"]))
             shape = _integers(_read(file, *fields["mask_shape"]))
+            suffix = _SUFFIXES.get(_read(file, fields["image"].start, 2), "jpg")
         if len(shape) != 3 or min(shape) < 1 or shape[0] * shape[1] * shape[2] != fields["mask"].length:
             raise ValueError(f"the masks have {fields['mask'].length:,} bytes and the shape {shape[:4]}")
         if len(annotation) != 6 * shape[0]:
@@ -126,7 +134,7 @@ class File:
         if not empty and not 0 <= min(annotation[4::6]) <= max(annotation[4::6]) < 2**16:
             raise ValueError("a label is not from 0 to 65,535")
         size = None if empty and shape == [1, 1, 1] else (shape[1], shape[2])
-        return Row(self.path, objects, size, fields["image"], fields["mask"])
+        return Row(self.path, objects, size, suffix, fields["image"], fields["mask"])
 
     def damaged(self, cause: str) -> DataError:
         return _damaged(self.path, cause)
@@ -173,6 +181,17 @@ def members(path: Path) -> list[Path]:
     if path.name not in names:
         raise _damaged(path, f"it was renamed; the files of its set are {names[0]} to {names[-1]}")
     return [path.with_name(name) for name in names]
+
+
+def each_row(files: list[File]) -> Iterator[tuple[File, int]]:
+    """The place of every row of a set, with a progress bar if that takes a while."""
+    places = ((file, index) for file in files for index in range(len(file)))
+    yield from tqdm(places, total=sum(map(len, files)), desc="listing", unit=" rows", delay=2)
+
+
+def file_names(prefix: str, count: int) -> list[str]:
+    """The names that MindSpore gives the files of a set."""
+    return [prefix] if count == 1 else [f"{prefix}{n:0{len(str(count - 1))}d}" for n in range(count)]
 
 
 def numbered_classes(highest: int) -> list[str]:

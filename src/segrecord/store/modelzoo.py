@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import simplejpeg
-from tqdm import tqdm
 
 from segrecord import modelzoo_files, pictures, runs
 from segrecord.modelzoo_files import File, Row
@@ -57,7 +56,7 @@ class ModelZooRecords(Records):
         file, number = self._files[shard], self.rows_of(shard)[index]
         with file.reading(index):
             row = file.row(index)
-            image, size, kind = _picture(row)
+            image, size = _picture(row)
             masks = row.read_masks()
         boxes = row.objects[:, :4].astype(float)
         boxes[:, 2:] -= boxes[:, :2]
@@ -65,7 +64,7 @@ class ModelZooRecords(Records):
         return Record(
             key=str(number),
             key_is_number=True,
-            file_name=f"{number:012d}.{'jpg' if kind == 'jpeg' else kind}",
+            file_name=row.file_name(number),
             height=size[0],
             width=size[1],
             image=image,
@@ -76,8 +75,7 @@ class ModelZooRecords(Records):
     def _survey(self) -> tuple[Statistics, int]:
         """The counts and the highest label, from the annotations alone: no mask is read."""
         statistics, highest = Statistics(), 0
-        places = [(file, index) for file in self._files for index in range(len(file))]
-        for file, index in tqdm(places, desc="opening", unit=" rows", delay=2):
+        for file, index in modelzoo_files.each_row(self._files):
             with file.reading(index):
                 row = file.row(index)
                 counts = _statistics(row)
@@ -107,19 +105,19 @@ def _statistics(row: Row) -> Statistics:
     )
 
 
-def _picture(row: Row) -> tuple[Encoded, tuple[int, int], str]:
-    """A row's picture with its size and format, proven to decode: nothing checked it when it was written."""
+def _picture(row: Row) -> tuple[Encoded, tuple[int, int]]:
+    """A row's picture with its size, proven to decode: nothing checked it when it was written."""
     data = row.read_image()
     header = pictures.open_picture(data, load=False)
-    size, kind = (header.height, header.width), str(header.format).lower().replace("mpo", "jpeg")
+    size = header.height, header.width
     if row.size not in (None, size):
         raise ValueError(
             f"the image is {size[1]}x{size[0]} and its masks are not; if it has an EXIF rotation, "
             "`segrecord convert` applies that"
         )
-    if kind == "jpeg" and header.mode != "CMYK":
+    if header.format in ("JPEG", "MPO") and header.mode != "CMYK":
         with suppress(ValueError):
             simplejpeg.decode_jpeg(data, min_height=1, min_width=1)
-            return Encoded(codecs.JPEG, data), size, kind
+            return Encoded(codecs.JPEG, data), size
     pictures.open_picture(data)
-    return Encoded(codecs.FILE, data), size, kind
+    return Encoded(codecs.FILE, data), size

@@ -1,0 +1,111 @@
+"""The files that ModelZoo's Mask R-CNN writes for itself: integer boxes and a byte for each mask pixel."""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from segrecord import modelzoo_files, runs
+from segrecord.errors import DataError, RunError, UsageError
+from segrecord.exports import picture_files
+from segrecord.exports.base import Format, Job
+from segrecord.record import Record
+from segrecord.store import layout
+from segrecord.store.manifest import Statistics
+from segrecord.store.writer import first_line
+
+_PREFIX = "maskrcnn.mindrecord"
+_FILES, _MOST_FILES = 8, 1000  # ModelZoo's default, and MindSpore's limit
+_USUAL_PAGE = 2**25
+_USUAL_MOST_OBJECTS = 128
+
+_log = logging.getLogger("segrecord")
+
+
+def _write(job: Job) -> None:
+    count, statistics = job.options.shards or _FILES, job.records.manifest.statistics
+    if count > _MOST_FILES:
+        raise UsageError(
+            f"--to modelzoo writes at most {_MOST_FILES:,} files, not {count:,}. Lower --shards."
+        )
+    files = [job.path(name) for name in modelzoo_files.file_names(_PREFIX, count)]
+    _warn(job.split, statistics, count)
+    try:
+        _fill(job, files[0].with_name(_PREFIX), count, _page_size(statistics))
+    except RuntimeError as error:
+        raise RunError(
+            f"MindSpore could not write {_PREFIX}: {first_line(error)} Check the free space: with dense "
+            "masks, these files are about ten times the size of the records."
+        ) from error
+    mode = files[0].parent.stat().st_mode & 0o666  # MindSpore creates files with mode 0600.
+    for file in [*files, *map(layout.index_path, files)]:
+        file.chmod(mode)
+    written = sum(len(modelzoo_files.File(file)) for file in files)
+    if written != len(job.records):  # MindSpore drops a row that it dislikes without an error.
+        raise RunError(f"MindSpore wrote {written:,} of {len(job.records):,} rows. Check the free space.")
+
+
+def _fill(job: Job, prefix: Path, count: int, page_size: int) -> None:
+    from mindspore.mindrecord import FileWriter
+
+    writer = FileWriter(str(prefix), count)
+    writer.set_page_size(page_size)
+    writer.add_schema(modelzoo_files.SCHEMA, "maskrcnn_json")
+    for record in job.read():
+        writer.write_raw_data([_row(record, page_size)])
+    writer.commit()
+
+
+def _row(record: Record, page_size: int) -> dict[str, Any]:
+    objects = record.objects
+    plain = picture_files.is_plain_jpeg(record)
+    image = bytes(record.image.data) if plain else picture_files.as_png(record)
+    count = max(len(objects), 1)
+    height, width = (record.height, record.width) if record.labelled else (1, 1)
+    size = len(image) + count * (height * width + 32) + 1024
+    if size > page_size:
+        raise DataError(
+            f"sample '{record.key}' would take {size:,} bytes with {count:,} dense masks, and a MindRecord "
+            f"row holds {page_size:,}. Cut the picture into tiles, or use segrecord.maskrcnn on the records."
+        )
+    masks = np.zeros((count, height, width), bool)
+    for index in range(len(objects)):
+        masks[index] = runs.to_mask(objects.mask(index), height, width)
+    annotation = np.column_stack([objects.corners(), objects.labels, objects.crowd])
+    return {
+        "image": image,
+        "annotation": np.array(annotation if len(objects) else [modelzoo_files.PLACEHOLDER], np.int32),
+        "mask": masks.tobytes(),
+        "mask_shape": np.array(masks.shape, np.int32),
+    }
+
+
+def _page_size(statistics: Statistics) -> int:
+    """Room for the most masks on the largest picture, which may itself take eight bytes a pixel."""
+    pixels = max(
+        int(width) * int(height) for width, height in (size.split("x") for size in statistics.image_sizes)
+    )
+    needed = (max(statistics.objects_per_image, default=1) + 9) * (pixels + 32)
+    return min(-(-needed // _USUAL_PAGE) * _USUAL_PAGE, layout.MAX_PAGE)
+
+
+def _warn(split: str, statistics: Statistics, count: int) -> None:
+    most = max(statistics.objects_per_image, default=0)
+    if most > _USUAL_MOST_OBJECTS:
+        _log.warning(
+            "%s: an image has %d objects. Set max_instance_count to that, or ModelZoo's reader will crash.",
+            split,
+            most,
+        )
+    if count > 1 and not split.startswith("train"):
+        _log.warning(
+            "%s: MindSpore spreads rows over the files at random. ModelZoo's eval.py needs them in order: "
+            "for that, export with --shards 1.",
+            split,
+        )
+
+
+FORMAT = Format(_write, tasks=("instance",), options=("shards",))

@@ -1,0 +1,113 @@
+"""Converting COCO under ModelZoo's file names, safely when every rank asks at once."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from segrecord.conversion.jobs import Job
+from segrecord.conversion.run import RunOptions, run_jobs
+from segrecord.conversion.staging import Placement, Staging
+from segrecord.errors import RunError, UsageError
+from segrecord.maskrcnn import coco, settings
+from segrecord.modelzoo_files import file_names
+from segrecord.store.layout import index_path
+
+_log = logging.getLogger("segrecord")
+
+
+def data_to_mindrecord_byte_image(
+    dataset: str = "coco",
+    is_training: bool = True,
+    prefix: str = "maskrcnn.mindrecord",
+    file_num: int = 8,
+    *,
+    config: Any = None,
+) -> None:
+    """Write records as `<prefix>0`, `<prefix>1`, ... in `config.mindrecord_dir`, or as `<prefix>` alone.
+
+    The first file appears last, and a set that has it is left as it is. A second caller waits for the
+    first, and a call after a killed one resumes it.
+    """
+    if dataset != "coco":
+        raise UsageError(f"the dataset must be 'coco', not {dataset!r}. For others, use `segrecord convert`.")
+    if not isinstance(file_num, int) or not 1 <= file_num <= 1000:
+        raise UsageError(f"file_num must be from 1 to 1000, not {file_num!r}.")
+    path = Path(os.path.abspath(settings.read(settings.Target, config).mindrecord_dir), prefix)
+    names = file_names(path.name, file_num)
+    first, place = path.with_name(names[0]), Placement(path.parent, f"{path.name}.", names)
+    if _is_published(first):
+        _log.warning("%s exists, and is kept. Delete %s* to convert again.", first, path)
+        return
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with _turn(path):
+            _finish_publishing(first, path.name)
+            if not _is_published(first):
+                _refuse_strangers(place, names)
+                run_jobs([Job(*coco.list_split(config, is_training), coco.OPTIONS, place)], RunOptions())
+    except OSError as error:
+        raise RunError(
+            f"cannot write {error.filename or path}: {error.strerror}. Check the free space and the "
+            "permissions, and run again to resume."
+        ) from None
+
+
+def wait_for(file: Path) -> None:
+    """If the set that begins with this file is still being written, wait until that is over."""
+    if file.is_dir() or _is_published(file):
+        return
+    for end in range(max(len(file.name.rstrip("0")), 1), len(file.name) + 1):
+        path = file.with_name(file.name[:end])
+        if _lock_path(path).exists() or Placement(file.parent, f"{path.name}.").staging.exists():
+            with suppress(OSError), _turn(path):  # Opening the set then says what is wrong with it.
+                _finish_publishing(file, path.name)
+
+
+def _is_published(first: Path) -> bool:
+    return first.exists() and index_path(first).exists()
+
+
+def _lock_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}.lock")
+
+
+@contextmanager
+def _turn(path: Path) -> Iterator[None]:
+    """A block that only one process at a time is in, for one prefix."""
+    lock = filelock.FileLock(_lock_path(path))
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        _log.warning("waiting for another process, which is writing %s", path)
+        lock.acquire(poll_interval=0.2)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _finish_publishing(first: Path, prefix: str) -> None:
+    """The first file and its index cannot appear in one step, and either tells scripts not to convert."""
+    place = Placement(first.parent, f"{prefix}.", [first.name])
+    missing = [file for file in (first, index_path(first)) if not file.exists()]
+    if len(missing) == 1 and place.manifest_path.exists() and (place.staging / missing[0].name).exists():
+        (place.staging / missing[0].name).replace(missing[0])
+        Staging(place).tidy()
+
+
+def _refuse_strangers(place: Placement, names: list[str]) -> None:
+    if place.staging.exists() or place.manifest_path.exists():
+        return
+    for name in names:
+        if (place.folder / name).exists():
+            raise UsageError(
+                f"{place.folder / name} is part of an incomplete set that segrecord did not write. Delete "
+                f"{place.folder / place.prefix[:-1]}*, or choose another prefix."
+            )

@@ -1,0 +1,142 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import segrecord
+from segrecord import modelzoo_files
+from segrecord.errors import DataError
+from tests.maskrcnn.conftest import coco, old  # noqa: F401
+from tests.maskrcnn.oracle import EVAL, TRAIN, drawn_row, write_rows
+
+# ruff: noqa: F811
+
+
+def test_the_first_file_opens_every_image_with_its_objects(coco, old):
+    records = segrecord.open(old / f"{TRAIN}0")
+    rows = {bytes(records.record(row).image.data): row for row in range(len(records))}
+    assert len(records) == len(rows) == 7
+    for image in coco.images:
+        sample = records[rows[coco.picture_bytes(image)]]
+        assert sample.labels.tolist() == coco.labels(image)  # None for the empty image.
+        assert sample.crowd.tolist() == [bool(each["iscrowd"]) for each in coco.annotations(image)]
+        np.testing.assert_array_equal(sample.boxes, np.trunc(coco.corners(image)))
+        np.testing.assert_array_equal(sample.masks, coco.masks(image))
+        assert records.present()[int(sample.key)] == sorted(set(sample.labels[~sample.crowd]))
+
+
+def test_an_evaluation_file_is_unlabelled_and_in_the_json_order(coco, old):
+    records = segrecord.open(old / EVAL)
+    assert records.keys() == list("0123456")
+    for row, image in enumerate(coco.images):
+        assert not records.record(row).labelled
+        assert len(records[row].labels) == 0
+        expected = Image.open(coco.root / "val2017" / image["file_name"]).convert("RGB")
+        np.testing.assert_array_equal(records[row].image, expected)
+
+
+def test_info_counts_the_objects_without_reading_a_mask(coco, old, run, monkeypatch):
+    read = []
+    pread = modelzoo_files.os.pread
+    monkeypatch.setattr(modelzoo_files.os, "pread", lambda *where: read.append(where[1]) or pread(*where))
+    records = segrecord.open(old / f"{TRAIN}0")
+    assert 0 < sum(read) < 2000
+    counts = records.manifest.statistics
+    assert (counts.objects, counts.crowds, counts.empty) == (len(coco.data["annotations"]), 1, 1)
+    assert len(records.classes) == 1 + max(max(coco.labels(image), default=0) for image in coco.images)
+    result = run("info", old / f"{TRAIN}0", "--json")
+    assert f'"objects": {counts.objects}' in json.dumps(json.loads(result.out))
+
+
+def test_rows_equal_what_mindspore_reads(tmp_path):
+    from mindspore.dataset import MindDataset
+
+    rng = np.random.default_rng(0)
+    rows = []
+    for count in range(1, 40):  # Numbers of every width and sign, over several pages.
+        numbers = rng.integers(-(2**31), 2**31, (count, 6)) >> rng.integers(0, 32, (count, 6))
+        numbers[:, 4] = rng.integers(0, 300, count)
+        rows.append(drawn_row(numbers, size=(12, 20)))
+    write_rows(tmp_path / "set", rows)
+    ours = modelzoo_files.File(tmp_path / "set")
+    theirs = MindDataset(str(tmp_path / "set"), ["annotation", "image"], shuffle=False)
+    assert len(ours) == len(rows)
+    for index, (annotation, image) in enumerate(
+        theirs.create_tuple_iterator(num_epochs=1, output_numpy=True)
+    ):
+        np.testing.assert_array_equal(ours.row(index).objects, annotation)
+        assert ours.row(index).read_image() == image.tobytes()
+
+
+def test_files_without_rows_are_no_obstacle(tmp_path):
+    write_rows(tmp_path / "set", [drawn_row(), drawn_row()], files=12)
+    assert [sample.masks.sum() for sample in segrecord.open(tmp_path / "set00")] == [16, 16]
+
+
+def _overwrite(path, at, data):
+    with path.open("r+b") as file:
+        file.seek(at)
+        file.write(data)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda file: file.unlink(), "set1 is damaged: it is missing"),
+        (lambda file: file.with_name("set1.db").unlink(), "set1.db is missing"),
+        (lambda file: file.with_name("set1.db").write_bytes(b"x" * 999), "set1.db cannot be read"),
+        (lambda file: file.write_bytes(file.read_bytes()[:20000]), "set1 is damaged: it has 20,000 bytes"),
+        (lambda file: _overwrite(file, 9, b"\xff"), "set1 is not a MindRecord file"),
+        (lambda file: _overwrite(file, 2**14 + 8, b"\xff"), "set1 is damaged: in its row 0, the fields"),
+        (lambda file: _overwrite(file, 2**14 + 16, b"\xff"), "set1 is damaged: in its row 0, an array"),
+    ],
+)
+def test_damage_is_an_error_that_names_the_file(tmp_path, damage, message):
+    write_rows(tmp_path / "set", [drawn_row()] * 4, files=2)
+    damage(tmp_path / "set1")
+    with pytest.raises(DataError, match=message):
+        segrecord.open(tmp_path / "set0")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"image": drawn_row(format="JPEG")["image"][:-40]}, "damaged or truncated"),
+        ({"image": drawn_row(size=(10, 8))["image"]}, "the image is 8x10 and its masks are not"),
+        ({"mask": bytes([7] * 80)}, "values other than 0 and 1"),
+        ({"mask": bytes(79)}, "79 bytes and the shape"),
+    ],
+)
+def test_a_bad_row_is_never_a_sample(tmp_path, run, changes, message):
+    write_rows(tmp_path / "set", [drawn_row(), drawn_row(**changes)])
+    result = run("verify", tmp_path / "set")
+    assert result.status == 1
+    assert "in its row 1" in result.err and message in result.err
+
+
+def test_a_renamed_set_says_what_its_names_were(tmp_path):
+    write_rows(tmp_path / "set", [drawn_row()] * 2, files=2)
+    (tmp_path / "set0").rename(tmp_path / "new0")
+    with pytest.raises(DataError, match=r"renamed.*set0 to set1"):
+        segrecord.open(tmp_path / "new0")
+
+
+def test_other_files_are_told_apart(tmp_path, coco128):
+    from mindspore.mindrecord import FileWriter
+
+    writer = FileWriter(str(tmp_path / "other"))
+    writer.add_schema({"caption": {"type": "string"}})
+    writer.write_raw_data([{"caption": "a cat"}])
+    writer.commit()
+    (tmp_path / "empty").touch()
+    shard = next((coco128 / "train").glob("*.mindrecord"))
+    shutil.copy(shard, tmp_path / "ours")
+    for name, message in [
+        ("other", "columns caption"),
+        ("empty", "not a MindRecord"),
+        ("ours", "unfinished"),
+    ]:
+        with pytest.raises(DataError, match=message):
+            segrecord.open(tmp_path / name)
