@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from segrecord.preview.regions import IGNORE
 from segrecord.store.manifest import Manifest
+from segrecord.store.summary import plural
 
 _MOST_BINS = 16
 _MOST_SIZES = 10
@@ -52,7 +53,11 @@ def _class_balance(manifest: Manifest) -> Chart:
     if manifest.task == "instance":
         counts = {label: statistics.class_objects.get(label, 0) for label in names if label}
         bars = [Bar(names[label], count, f"{count:,}", label) for label, count in counts.items()]
-        return Chart("Class balance", "objects, without crowds", sorted(bars, key=lambda bar: -bar.value))
+        return Chart(
+            "Class balance",
+            f"objects in {plural(len(bars), 'class')}, without crowds",
+            sorted(bars, key=lambda bar: -bar.value),
+        )
     pixels = dict(statistics.class_pixels)
     total = max(sum(pixels.values()), 1)
     pixels[IGNORE] = pixels.pop(manifest.ignore, 0)

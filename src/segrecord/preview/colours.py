@@ -12,6 +12,9 @@ from segrecord.preview.regions import IGNORE, NOTHING, Frame
 Colour = tuple[int, int, int]
 
 _GOLDEN = 0.618034  # Steps of this around the hue circle keep neighbouring labels far apart.
+_HUES = 7  # After this many, hues come close to earlier ones, and the tone changes.
+_TONES = ((0.58, 0.95), (0.8, 1.0), (0.55, 0.42), (0.42, 0.9))  # lightness and saturation
+_DARKEST = 0.52
 _GREY = (205, 208, 214)
 _FILL, _STRIPE, _GAP, _OUTLINE = 105, 170, 35, 255  # opacities
 _STRIPE_WIDTH = 5
@@ -21,8 +24,10 @@ def colour_of(label: int) -> Colour:
     """Light enough for black text."""
     if label == IGNORE:
         return _GREY
-    shade = colorsys.hls_to_rgb((label * _GOLDEN + 0.92) % 1, (0.62, 0.56, 0.72)[label % 3], 0.95)
-    red, green, blue = (round(255 * each) for each in shade)
+    shade = colorsys.hls_to_rgb((label * _GOLDEN + 0.92) % 1, *_TONES[label // _HUES % len(_TONES)])
+    brightness = float(np.dot(shade, (0.299, 0.587, 0.114)))
+    white = max(_DARKEST - brightness, 0) / (1 - brightness)
+    red, green, blue = (round(255 * (each + (1 - each) * white)) for each in shade)
     return red, green, blue
 
 

@@ -17,6 +17,7 @@ NOTHING = -1  # in `Frame.owners`
 
 _WIDTH, _HEIGHT = 1024, 512
 _DEPTH_STRIDE = 4
+_SMALL = 0.015  # of the picture: a region that its name would hide
 
 Box = tuple[float, float, float, float]
 # Whether a mask covers each point of a grid, given the grid's rows and columns in the picture's coordinates.
@@ -31,6 +32,7 @@ class Region:
     name: str
     crowd: bool
     at: tuple[float, float]  # where its name goes
+    above: bool  # The name stands on that point, rather than being centred on it.
     box: Box | None = None
 
     @property
@@ -69,7 +71,7 @@ def of_objects(key: str, image: np.ndarray, shapes: Sequence[Shape], manifest: M
     for index, (label, crowd, (x0, y0, x1, y1), mask) in enumerate(sorted(shapes, key=_area, reverse=True)):
         owners[mask(ys, xs)] = index
         box = x0 / width, y0 / height, x1 / width, y1 / height
-        regions.append(Region(label, manifest.classes[label], crowd, box[:2], box))
+        regions.append(Region(label, manifest.classes[label], crowd, box[:2], True, box))
     return Frame(key, picture, owners, regions)
 
 
@@ -85,9 +87,10 @@ def of_label_map(key: str, image: np.ndarray, label_map: np.ndarray, manifest: M
     for place in np.argsort(-areas, kind="stable"):
         label, name, crowd = _meaning(int(values[place]), manifest)
         if name != BACKGROUND:
-            y, x = divmod(int(np.argmax(depths * (which == place))), len(xs))
+            inside, small = which == place, bool(areas[place] < _SMALL * which.size)
+            y, x = divmod(int(np.argmax(inside if small else depths * inside)), len(xs))
             indices[place] = len(regions)
-            regions.append(Region(label, name, crowd, ((x + 0.5) / len(xs), (y + 0.5) / len(ys))))
+            regions.append(Region(label, name, crowd, (x / len(xs), y / len(ys)), small))
     return Frame(key, picture, indices[which], regions)
 
 

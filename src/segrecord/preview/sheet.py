@@ -29,7 +29,8 @@ class _Tile(NamedTuple):
 def contact_sheet(views: Iterable[View], heading: str) -> bytes:
     fonts = Fonts()
     rows = list(_rows(views))
-    strips = [_heading(heading, fonts), *(_row(row, fonts) for row in rows)]
+    tallest = _ROW_HEIGHT * (1.1 if len(rows) > 1 else 1.7)
+    strips = [_heading(heading, fonts), *(_row(row, tallest, fonts) for row in rows)]
     strips += _legend([region for row in rows for tile in row for region in tile.regions], fonts)
     sheet, top = _paper(sum(strip.height for strip in strips) + _GAP), 0
     for strip in strips:
@@ -61,8 +62,8 @@ def _filling_height(row: Sequence[_Tile]) -> float:
     return (_WIDTH - _GAP * (len(row) + 1)) / sum(tile.picture.width / tile.picture.height for tile in row)
 
 
-def _row(row: Sequence[_Tile], fonts: Fonts) -> Image.Image:
-    height = max(round(min(_filling_height(row), _ROW_HEIGHT * 1.1)), 1)
+def _row(row: Sequence[_Tile], tallest: float, fonts: Fonts) -> Image.Image:
+    height = max(round(min(_filling_height(row), tallest)), 1)
     strip, left = _paper(height + _LINE + _GAP // 2), _GAP
     for tile in row:
         width = max(round(tile.picture.width * height / tile.picture.height), 1)
@@ -101,7 +102,7 @@ def _draw_names(picture: Image.Image, regions: Sequence[Region], fonts: Fonts) -
     for region in regions:
         text = fonts.text(region.text, 12, f"class {region.label}").within(picture.width - 6)
         width, x, y = text.width + 6, region.at[0] * picture.width, region.at[1] * picture.height
-        x, y = (x, y - _TAG) if region.box else (x - width / 2, y - _TAG / 2)
+        x, y = (x, y - _TAG) if region.above else (x - width / 2, y - _TAG / 2)
         x, y = round(max(min(x, picture.width - width), 0)), round(max(min(y, picture.height - _TAG), 0))
         if not any(x < x1 and x0 < x + width and y < y1 and y0 < y + _TAG for x0, y0, x1, y1 in taken):
             taken.append((x, y, x + width, y + _TAG))

@@ -1,0 +1,163 @@
+import json
+import shutil
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+import segrecord
+from tests import coco_sets
+from tests.conftest import ROOT
+
+CONFIG = ROOT / "config/maskrcnn_coco.yaml"
+
+
+@pytest.fixture(scope="module")
+def source(shared):
+    return json.loads((shared / "data/coco128/annotations/instances_train2017.json").read_bytes())
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    root = tmp_path_factory.mktemp("small")
+    data = coco_sets.document()
+    data["categories"][1]["name"] = "狗\x1b[2J"
+    data["annotations"][0]["segmentation"].append([1, 1, 2, 2])
+    for split in ("train", "val"):
+        coco_sets.write_set(root / "source", data, split=split)
+    segrecord.convert(root / "source", root / "records", workers=1)
+    return root / "records"
+
+
+def forecast(run, records, *flags):
+    result = run("info", records, "--config", CONFIG, "--json", *flags)
+    assert result.status == 0, result.err
+    return json.loads(result.out)["config"]
+
+
+def test_one_split_as_text(run, small):
+    result = run("info", small / "val")
+    assert (result.status, result.err) == (0, "")
+    lines = result.out.splitlines()
+    assert lines.pop(2).endswith("MB in 1 shard")
+    assert lines == [
+        "val: 3 images, 6 objects, 3 classes",
+        "  task      instance, from coco",
+        "  sizes     40x30 (3)",
+        "  problems  1 short-polygon (see problems.jsonl)",
+        "",
+        "  label    images   objects  class",
+        "      1         3         3  cat",
+        "      2         3         3  狗\\x1b[2J",
+    ]
+
+
+def test_json_has_one_shape_for_a_folder_and_a_split(run, small):
+    both, one = (json.loads(run("info", path, "--json").out) for path in (small, small / "val"))
+    assert list(both["splits"]) == ["train", "val"]
+    assert one == {"splits": {"val": both["splits"]["val"]}}
+
+
+def test_json_counts_equal_the_sources(run, coco128, source):
+    described = json.loads(run("info", coco128, "--json").out)["splits"]["train"]
+    annotations = source["annotations"]
+    examples = [(each["category_id"], each["image_id"]) for each in annotations if not each["iscrowd"]]
+    ids = [None, *sorted(each["id"] for each in source["categories"])]
+    expected = {
+        "samples": len(source["images"]),
+        "objects": len(annotations),
+        "crowds": len(annotations) - len(examples),
+        "empty": len(source["images"]) - len({image for _, image in examples}),
+        "image_sizes": Counter(f"{each['width']}x{each['height']}" for each in source["images"]),
+        "source_ids": ids,
+        "class_objects": [sum(category == each for category, _ in examples) for each in ids],
+        "class_images": [sum(category == each for category, _ in set(examples)) for each in ids],
+        "bytes": sum(file.stat().st_size for file in coco128.glob("train/*.mindrecord")),
+    }
+    assert {key: described[key] for key in expected} == expected
+
+
+def test_every_json_key_is_documented(run, small):
+    described = json.loads(run("info", small, "--config", CONFIG, "--json").out)
+    manual = (ROOT / "docs/inspecting.md").read_text(encoding="utf-8")
+    keys = [*described["splits"]["train"], *described["config"]["train"]]
+    assert [key for key in keys if f"`{key}`" not in manual] == []
+
+
+@pytest.mark.parametrize(
+    ("lost", "message"),
+    [("manifest.json", "unfinished"), ("*.mindrecord", "is missing"), ("*.db", "is missing")],
+)
+def test_incomplete_records_are_an_error(run, small, tmp_path, lost, message):
+    records = shutil.copytree(small, tmp_path / "records")
+    next((records / "val").glob(lost)).unlink()
+    result = run("info", records)
+    assert (result.status, result.out) == (1, "")
+    assert message in result.err and str(records / "val") in result.err
+
+
+def test_mindspore_is_not_imported(small):
+    code = "import sys; from segrecord.cli.main import main; sys.exit(main() or 'mindspore' in sys.modules)"
+    flags = ["--config", CONFIG, "--set", f"records={small}", "--set", "train.repeat_threshold=0.5"]
+    result = subprocess.run([sys.executable, "-c", code, "info", *flags], capture_output=True, check=True)
+    assert b"1 step over 3 samples" in result.stdout
+
+
+def test_config_counts_lost_objects_and_classes_without_examples(run, coco128, source):
+    train = forecast(run, coco128, "--set", "output.max_instances=12")["train"]
+    objects = Counter(each["image_id"] for each in source["annotations"])
+    examples = Counter(each["image_id"] for each in source["annotations"] if not each["iscrowd"])
+    lost, lost_examples = (sum(max(n - 12, 0) for n in each.values()) for each in (objects, examples))
+    assert (train["objects_lost"], train["crowds_lost"]) == (lost, lost - lost_examples)
+    assert train["images_over_limit"] == sum(n > 12 for n in objects.values())
+    assert f"{max(objects.values())} keeps all" in train["warnings"][0]
+    used = {each["category_id"] for each in source["annotations"] if not each["iscrowd"]}
+    assert train["classes_without_examples"] == [
+        each["name"] for each in source["categories"] if each["id"] not in used
+    ]
+
+
+def test_config_counts_steps(run, coco128):
+    flags = [
+        "--devices",
+        "3",
+        "--set",
+        "batch_size=7",
+        "--set",
+        "train.skip_empty=true",
+        "--set",
+        "eval.split=train",
+    ]
+    modes = forecast(run, coco128, *flags)
+    assert [(each["samples_per_epoch"], each["steps_per_epoch"]) for each in modes.values()] == [
+        (126, 6),
+        (128, 7),
+    ]
+
+
+@pytest.mark.parametrize(("batch_size", "warnings"), [(2, 0), (3, 1)])
+def test_config_weighs_a_batch_against_the_sink_limit(run, small, batch_size, warnings):
+    train = forecast(run, small, "--set", f"batch_size={batch_size}", "--set", "output.masks=dense")["train"]
+    sample = 768 * 1280 * (3 * 2 + 128) + 6 * 4 + 128 * (4 * 4 + 4 + 1)
+    assert train["batch_bytes"] == batch_size * sample
+    assert ["Lower batch_size to 2" in each for each in train["warnings"]] == [True] * warnings
+
+
+def test_a_mode_that_cannot_run_says_why(run, small):
+    result = run("info", small, "--config", CONFIG, "--devices", "8", "--set", "eval.split=test")
+    assert result.status == 0
+    assert "one step needs 16" in result.out and "no split 'test'" in result.out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "name the records"),
+        (["x", "--devices", "2"], "Add --config"),
+        (["x", "--config", CONFIG, "--set", "sed=1"], "'seed'"),
+    ],
+)
+def test_bad_arguments(run, arguments, message):
+    result = run("info", *arguments)
+    assert result.status == 2 and message in result.err

@@ -1,0 +1,151 @@
+"""What holds for every format: the output folder, and the arguments."""
+
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from segrecord.errors import DataError, RunError, UsageError
+from segrecord.exports.destination import staged
+from segrecord.store.records import StoredRecords
+
+TRAIN = ["annotations/instances_train.json", "train/1.jpg", "train/2.jpg", "train/3.jpg"]
+
+# Stops at the last row, says so, and waits there for a signal.
+STALLED = """
+import sys, time
+from segrecord.cli.main import main
+from segrecord.store.records import Records
+read = Records.record
+def record(self, row):
+    if row == 2:
+        print("stalled", flush=True)
+        time.sleep(60)
+    return read(self, row)
+Records.record = record
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+def files(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+
+
+def test_results_go_to_stdout_and_progress_to_stderr(run, small, tmp_path):
+    out = tmp_path / "new/输出 folder"
+    result = run("export", small / "train", out, "--to", "coco")
+    assert result.status == 0
+    assert result.out == f"train: 3 images, 6 objects, 3 classes\n4 files, 0.0 MB in {out}\n"
+    assert "3/3" in result.err
+    assert files(tmp_path) == [f"new/输出 folder/{name}" for name in TRAIN]
+
+
+def test_users_files_are_replaced_only_on_request_and_never_deleted(run, small, tmp_path):
+    (tmp_path / "train").mkdir()
+    for name in ("notes.txt", "train/3.jpg"):
+        (tmp_path / name).write_text("mine")
+    refused = run("export", small / "train", tmp_path, "--to", "coco")
+    assert refused.status == 2 and "train/3.jpg exists" in refused.err and "--overwrite" in refused.err
+    assert files(tmp_path) == ["notes.txt", "train/3.jpg"]
+    assert (tmp_path / "train/3.jpg").read_text() == "mine"
+
+    assert run("export", small / "train", tmp_path, "--to", "coco", "--overwrite").status == 0
+    assert files(tmp_path) == sorted([*TRAIN, "notes.txt"])
+    assert (tmp_path / "train/3.jpg").read_bytes() == (small.parent / "source/train/3.jpg").read_bytes()
+
+
+def test_a_file_that_appears_meanwhile_is_not_replaced(tmp_path):
+    with staged(tmp_path / "out", overwrite=False) as destination:
+        destination.claim("a").write_text("ours")
+        (tmp_path / "out").mkdir()
+        (tmp_path / "out/a").write_text("mine")
+        with pytest.raises(UsageError, match="a exists"):
+            destination.publish()
+    assert (tmp_path / "out/a").read_text() == "mine"
+
+
+def test_links_in_the_output_folder_are_not_written_through(run, small, tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/train").symlink_to(tmp_path / "elsewhere")
+    result = run("export", small / "train", tmp_path / "out", "--to", "coco", "--overwrite")
+    assert result.status == 2 and "is a link" in result.err
+    assert files(tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    "name", ["../x", "a/../../x", "{tmp}/x", "a//b", "", "a\0b", ".segrecord-export/lock"]
+)
+def test_no_name_leaves_the_folder(tmp_path, name):
+    with staged(tmp_path / "out", False) as destination, pytest.raises(DataError, match="sample 'k'"):
+        destination.claim(name.format(tmp=tmp_path), "k")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_second_export_to_one_folder_is_refused(tmp_path):
+    with staged(tmp_path / "out", False) as first:
+        first.claim("a").write_text("first")
+        with pytest.raises(RunError, match="another export"), staged(tmp_path / "out", False):
+            pass
+        first.publish()
+    assert files(tmp_path) == ["out/a"]
+
+
+@pytest.mark.parametrize(
+    ("raised", "status"), [(KeyboardInterrupt(), 130), (OSError(28, "No space left"), 1)]
+)
+def test_a_failure_in_the_last_split_leaves_nothing(run, small, tmp_path, monkeypatch, raised, status):
+    read = StoredRecords.record
+
+    def record(self, row):
+        assert not (tmp_path / "new/out").exists()
+        if (self.manifest.split, row) == ("val", 2):
+            raise raised
+        return read(self, row)
+
+    monkeypatch.setattr(StoredRecords, "record", record)
+    assert run("export", small, tmp_path / "new/out", "--to", "coco").status == status
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
+def test_a_signal_leaves_no_export_and_the_next_run_clears_up(run, small, tmp_path, sent):
+    arguments = ["export", small / "train", tmp_path / "out", "--to", "coco"]
+    with subprocess.Popen(
+        [sys.executable, "-c", STALLED, *arguments],
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job ignores it.
+    ) as process:
+        assert process.stdout.readline() == b"stalled\n"
+        process.send_signal(sent)
+        assert process.wait(30) == (130 if sent == signal.SIGINT else -sent)
+    left = [path.name for path in tmp_path.iterdir()]
+    assert left == ([] if sent == signal.SIGINT else [".out.segrecord-export"])
+    assert run(*arguments).status == 0
+    assert files(tmp_path) == [f"out/{name}" for name in TRAIN]
+
+
+def test_a_missing_shard_stops_it_before_any_work(run, small, tmp_path):
+    records = shutil.copytree(small, tmp_path / "records")
+    (shard,) = (records / "val").glob("*.mindrecord")
+    shard.unlink()
+    result = run("export", records, tmp_path / "out", "--to", "coco")
+    assert result.status == 1 and shard.name in result.err and "exporting" not in result.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--to", "tfrecord"], "holds instance records. Use --to coco or modelzoo"),
+        (["--to", "coco", "--size", "64"], "--to coco has no use for --size"),
+        (["--to", "tfrecord", "--shards", "0"], "--shards must be from 1"),
+        (["--to", "bin", "--size", "0"], "--size must be from 1"),
+        (["--to", "bin", "--size", "big"], "WIDTHxHEIGHT"),
+    ],
+)
+def test_bad_arguments(run, small, tmp_path, flags, message):
+    result = run("export", small, tmp_path / "out", *flags)
+    assert result.status == 2 and message in result.err
+    assert list(tmp_path.iterdir()) == []

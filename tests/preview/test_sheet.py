@@ -1,0 +1,91 @@
+"""The command, and its PNG."""
+
+import os
+
+import numpy as np
+import pytest
+from matplotlib import font_manager
+from PIL import Image
+
+from segrecord.preview.colours import colour_of
+from segrecord.preview.fonts import Fonts
+from tests.preview.conftest import BACKDROP, CHINESE, write_config
+
+
+def test_the_sheet_tints_masks_stripes_crowds_and_leaves_the_rest(run, instances, tmp_path):
+    out = tmp_path / "new/sheet.PNG"
+    result = run("preview", instances, out, "--key", "1")
+    assert (result.status, result.out) == (0, f"train: 1 sample in {out}\n")
+    sheet = np.array(Image.open(out)).astype(int)
+    rows, columns = np.nonzero((sheet == BACKDROP).all(axis=2))
+    picture = sheet[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
+    zoom = len(picture) / 32
+
+    def tints(label, x0, y0, x1, y1):
+        """How far each pixel of a window went from the backdrop to the class's colour."""
+        window = picture[int(y0 * zoom) : int(y1 * zoom), int(x0 * zoom) : int(x1 * zoom)] - BACKDROP
+        way = np.subtract(colour_of(label), BACKDROP)
+        return window @ way / (way @ way)
+
+    assert picture.shape[1] == 2 * picture.shape[0]
+    assert 0.3 < tints(1, 5, 5, 11, 27).min() == tints(1, 5, 21, 19, 27).max() < 0.6
+    assert not tints(1, 13, 5, 19, 19).any()  # inside the box, outside the L
+    assert tints(1, 19.8, 5, 20.2, 19).max(axis=1).min() == 1  # the box's right side
+    assert np.ptp(tints(2, 34, 10, 54, 22)) > 0.4
+
+
+def test_chinese_is_drawn_with_a_font_that_has_it():
+    text = Fonts().text(CHINESE, 16, "class 2")
+    if text.letters != CHINESE:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs a Chinese font, such as fonts-noto-cjk")
+    first, second = (bytes(text.font.getmask(letter)) for letter in CHINESE)
+    assert first != second  # Missing letters would both be the same box.
+
+
+def test_without_such_a_font_names_become_numbers(run, instances, tmp_path, monkeypatch):
+    monkeypatch.setattr(font_manager, "findSystemFonts", list)
+    result = run("preview", instances, tmp_path / "sheet.png", "--count", "2")
+    assert result.status == 0 and result.err.count("fonts-noto-cjk") == 1
+    texts = [Fonts().text(CHINESE, 16, "class 2"), Fonts().text("图1", 16), Fonts().text("Straße\n", 16)]
+    assert [text.letters for text in texts] == ["class 2", "\\u56fe1", "Straße\\n"]
+
+
+@pytest.mark.parametrize(
+    ("split", "flags", "shown", "steps"),
+    [
+        ("", [], "train", "train"),
+        ("val", [], "val", "eval"),
+        ("", ["--mode", "eval"], "val", "eval"),
+        ("val", ["--mode", "train"], "val", "train"),
+    ],
+)
+def test_the_split_and_the_steps_go_together(run, instances, tmp_path, split, flags, shown, steps):
+    config, out = write_config(tmp_path / "c.yaml"), tmp_path / "page.html"
+    assert run("preview", instances / split, out, "--config", config, "--count", "1", *flags).status == 0
+    page = out.read_text(encoding="utf-8")
+    assert f"{shown}: instance samples after the {steps} steps of c.yaml" in page
+    assert {"train": "128×64", "eval": "32×16"}[steps] in page
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "message"),
+    [
+        ("a.jpg", [], "ends in .png"),
+        ("a.png", ["--class", "unusde"], "Did you mean 'unused'?"),
+        ("a.png", ["--class", "unused"], "no example of unused"),
+        ("a.png", ["--key", "9"], "no key '9'"),
+        ("a.png", ["--count", "0"], "--count must be from 1"),
+        ("a.png", ["--set", "seed=1"], "Add --config"),
+        ("a.png", ["--mode", "eval"], "Add --config"),
+    ],
+)
+def test_bad_arguments(run, instances, tmp_path, name, flags, message):
+    result = run("preview", instances, tmp_path / name, *flags)
+    assert result.status == 2 and message in result.err
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_samples_that_training_skips_are_not_shown(run, instances, tmp_path):
+    flags = ["--config", write_config(tmp_path / "c.yaml"), "--set", "train.skip_empty=true", "--key", "4"]
+    result = run("preview", instances, tmp_path / "a.png", *flags)
+    assert result.status == 2 and "none of the chosen samples" in result.err
