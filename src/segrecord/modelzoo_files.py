@@ -180,6 +180,8 @@ def members(path: Path) -> list[Path]:
         return [path]
     if path.name not in names:
         raise _damaged(path, f"it was renamed; the files of its set are {names[0]} to {names[-1]}")
+    if not all(name and "\0" not in name for name in names):
+        raise _damaged(path, "its header does not name the files of its set")
     return [path.with_name(name) for name in names]
 
 

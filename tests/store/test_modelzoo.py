@@ -140,3 +140,19 @@ def test_other_files_are_told_apart(tmp_path, coco128):
     ]:
         with pytest.raises(DataError, match=message):
             segrecord.open(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["set0", "set0.db"])
+def test_random_damage_is_an_error_or_harmless_and_never_a_crash(tmp_path, name):
+    write_rows(tmp_path / "set", [drawn_row(), drawn_row(format="JPEG")] * 2, files=2)
+    whole, rng = np.fromfile(tmp_path / name, np.uint8), np.random.default_rng(0)
+    refused = 0
+    for at in rng.choice(np.flatnonzero(whole), 300):
+        _overwrite(tmp_path / name, at, rng.bytes(1))
+        try:
+            for sample in segrecord.open(tmp_path / "set0"):
+                assert sample.image.shape[:2] == sample.masks.shape[1:] == (8, 10)
+        except DataError:
+            refused += 1
+        _overwrite(tmp_path / name, at, whole[at].tobytes())
+    assert refused > 50
