@@ -1,10 +1,10 @@
 """The HTML page, in a real browser."""
 
+import importlib.util
 import os
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from segrecord.cli.main import main
 from tests.preview.conftest import CHINESE, MARKUP, ODD_KEY
@@ -22,8 +22,10 @@ QUIET = [
 @pytest.fixture(scope="module")
 def browser():
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if program is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium on PATH")
+    if program is None or importlib.util.find_spec("playwright") is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs playwright, and chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=QUIET)
 

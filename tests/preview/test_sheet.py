@@ -1,5 +1,6 @@
 """The command, and its PNG."""
 
+import io
 import os
 
 import numpy as np
@@ -9,6 +10,8 @@ from PIL import Image
 
 from segrecord.preview.colours import colour_of
 from segrecord.preview.fonts import Fonts
+from segrecord.preview.regions import Frame, View
+from segrecord.preview.sheet import contact_sheet
 from tests.preview.conftest import BACKDROP, CHINESE, write_config
 
 
@@ -32,6 +35,16 @@ def test_the_sheet_tints_masks_stripes_crowds_and_leaves_the_rest(run, instances
     assert not tints(1, 13, 5, 19, 19).any()  # inside the box, outside the L
     assert tints(1, 19.8, 5, 20.2, 19).max(axis=1).min() == 1  # the box's right side
     assert np.ptp(tints(2, 34, 10, 54, 22)) > 0.4
+
+
+def test_a_panorama_does_not_shrink_its_neighbours():
+    def view(width, height, colour):
+        picture = Image.new("RGB", (width, height), colour)
+        return View("k", "", [Frame("k", picture, np.full((height, width), -1), [])])
+
+    sheet = Image.open(io.BytesIO(contact_sheet([view(512, 512, "red"), view(1024, 1, "blue")], "")))
+    counts = {colour: count for count, colour in sheet.getcolors(2**16)}
+    assert counts[255, 0, 0] > 200**2 and counts[0, 0, 255] > 1000
 
 
 def test_chinese_is_drawn_with_a_font_that_has_it():

@@ -12,7 +12,8 @@ from segrecord.preview.colours import colour_of, overlay
 from segrecord.preview.fonts import Fonts, Text
 from segrecord.preview.regions import Region, View
 
-_WIDTH, _ROW_HEIGHT, _GAP = 1600, 300, 12
+_WIDTH, _GAP = 1600, 12
+_LOWEST, _TALLEST = 215, 512  # of a row
 _LINE = 26  # the height of a caption, or of a line of the legend
 _TAG = 16  # the height of a name on a picture
 _DASH = 6
@@ -29,7 +30,7 @@ class _Tile(NamedTuple):
 def contact_sheet(views: Iterable[View], heading: str) -> bytes:
     fonts = Fonts()
     rows = list(_rows(views))
-    tallest = _ROW_HEIGHT * (1.1 if len(rows) > 1 else 1.7)
+    tallest = min(max(map(_filling_height, rows[:-1] or rows)), _TALLEST)  # The last row may not be full.
     strips = [_heading(heading, fonts), *(_row(row, tallest, fonts) for row in rows)]
     strips += _legend([region for row in rows for tile in row for region in tile.regions], fonts)
     sheet, top = _paper(sum(strip.height for strip in strips) + _GAP), 0
@@ -42,18 +43,17 @@ def contact_sheet(views: Iterable[View], heading: str) -> bytes:
 
 
 def _rows(views: Iterable[View]) -> Iterator[list[_Tile]]:
-    """Pictures fill a row from left to right. A clip starts a new one."""
+    """Pictures join a row for as long as it stays tall enough to read. A clip starts a new one."""
     row: list[_Tile] = []
     for view in views:
-        clip = len(view.frames) > 1
         for number, frame in enumerate(view.frames):
             picture = Image.alpha_composite(frame.picture.convert("RGBA"), overlay(frame)).convert("RGB")
-            if row and (
-                (clip and not number) or _filling_height(row) <= _ROW_HEIGHT * (0.85 if clip else 1.1)
-            ):
+            tile = _Tile(picture, frame.regions, frame.key, "" if number else view.note)
+            starts_clip = len(view.frames) > 1 and not number
+            if row and (starts_clip or _filling_height([*row, tile]) < _LOWEST):
                 yield row
                 row = []
-            row.append(_Tile(picture, frame.regions, frame.key, "" if number else view.note))
+            row.append(tile)
     yield row
 
 
