@@ -97,3 +97,13 @@ def contents(path):
 
 def problems(split):
     return [json.loads(line) for line in (split / "problems.jsonl").read_bytes().splitlines()]
+
+
+def converted(source, out, **options):
+    """Converts in this process, and returns the folder of the split `train`."""
+    segrecord.convert(source, out, **{"workers": 1, **options})
+    return out / "train"
+
+
+def kinds(split):
+    return [problem["kind"] for problem in problems(split)]

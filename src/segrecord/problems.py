@@ -39,8 +39,10 @@ class Kind(enum.Enum):
     BOX_AS_MASK = "box-as-mask", "repair", "The box is used as the mask."
     UNPAIRED_LABEL = "unpaired-label", "repair", "The label file was left out."
     NO_LABEL_DRAWN = "no-label-drawn", "repair", "All of it was taken as background."
-    ODD_JPEG = "odd-jpeg", "repair", "The file was kept as it is. Check that the picture looks right."
     EXIF_GUESS = "exif-guess", "repair", "If labels do not sit on the picture, change --exif upright|stored."
+
+    ODD_JPEG = "odd-jpeg", "warning", "The file was kept as it is. Check that the picture looks right."
+    STRAY_BOX = "stray-box", "warning", "Both were kept. Remove the bbox to have it derived from the mask."
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Problem:
     """One thing wrong with one item: a line of `problems.jsonl`."""
 
     kind: str
-    severity: str  # "repair", or "error": fatal unless `on_error` is "skip", which leaves the item out
+    severity: str  # "repair", "warning", or "error": fatal unless `on_error` is "skip", which leaves it out
     file: str
     item: str
     cause: str
@@ -106,7 +108,7 @@ class Report:
 
 
 def errors_in(problems: Iterable[Problem]) -> list[Problem]:
-    """The problems that were not repaired."""
+    """The problems that stop an item from being converted."""
     return [problem for problem in problems if problem.severity == "error"]
 
 

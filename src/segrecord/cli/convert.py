@@ -86,7 +86,7 @@ def _converted(result: Converted) -> str:
         lines.append(f"  already converted in {result.folder}; --overwrite converts it again")
     else:
         lines.append(f"  {megabytes(sum(shard.bytes for shard in manifest.shards))} in {result.folder}")
-    for severity, heading in (("repair", "repaired"), ("error", "skipped")):
+    for severity, heading in (("repair", "repaired"), ("warning", "worth a look"), ("error", "skipped")):
         kinds = sorted({problem.kind for problem in result.problems if problem.severity == severity})
         if kinds:
             listed = ", ".join(f"{manifest.problems[kind]:,} {kind}" for kind in kinds)

@@ -111,7 +111,9 @@ def _convert(hint: Any, value: Any, key: Key) -> Any:
         return _SWITCHES[value.lower()]
     elif type(value) is hint and hint is not float:
         return value
-    raise BadOption(key, f"expected {_describe(hint)}, not {reprlib.repr(value)}.")
+    found = "an empty value" if value is None else reprlib.repr(value)
+    quoted = hint in (int, float) and isinstance(value, str) and value.replace(".", "", 1).isdecimal()
+    raise BadOption(key, f"expected {_describe(hint)}, not {found}.{' Remove the quotes.' * quoted}")
 
 
 def _describe(hint: Any) -> str:

@@ -115,6 +115,7 @@ def _parse(text: str, name: str, places: Places) -> Any:
     return _plain(document, (), name, places, iter(range(MAX_CONFIG_VALUES)))
 
 
+_LOOKALIKES = {"\xa0": "a no-break space", "\u3000": "a full-width space", "\uff1a": "a full-width colon"}
 _TOO_BIG = f"over the limit of {MAX_CONFIG_DEPTH} nested levels or {MAX_CONFIG_VALUES:,} values. Simplify it."
 
 
@@ -124,6 +125,11 @@ def _explain(error: YAMLError, text: str) -> str:
     problem = getattr(error, "problem", None) or str(error).splitlines()[0]
     if "\t" in "".join(text.split("\n")[line : line + 1]):
         return f"line {line + 1}: YAML does not allow a tab here. Use spaces."
+    # The parser stumbles on the line after a key that it could not see.
+    for number, content in list(enumerate(text.split("\n"), 1))[max(line - 1, 0) : line + 1]:
+        for character, name in _LOOKALIKES.items():
+            if character in content.partition("#")[0] and "duplicate key" not in problem:
+                return f"line {number}: YAML does not take {name} for the plain one. Type it again."
     if "duplicate key" in problem:
         return f"line {line + 1}: {problem.split(' with value')[0]}. Remove the repeated key."
     return f"line {line + 1}: {problem}. Correct the YAML there."

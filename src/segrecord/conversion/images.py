@@ -114,7 +114,7 @@ def _exif_code(header: Image.Image) -> int:
 
 def _is_recodable(header: Image.Image) -> bool:
     # Pillow opens 16-bit colour as "RGB" too, and only its raw mode tells.
-    deep = any(";16" in str(tile[3]) for tile in header.tile[:1])
+    deep = any(";16" in str(tile[3]) for tile in getattr(header, "tile", [])[:1])
     return header.mode == "RGB" and not deep and header.format in ("PNG", "BMP", "TIFF", "PPM")
 
 

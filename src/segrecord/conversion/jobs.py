@@ -169,6 +169,12 @@ class Job:
                 "no object has a segmentation, so every mask is just its box. This is a detection dataset: "
                 "to train masks, export it again with polygons or masks."
             )
+        if problems[Kind.STRAY_BOX.label]:
+            warnings.append(
+                f"the boxes of {problems[Kind.STRAY_BOX.label]:,} of {objects:,} objects do not hold their "
+                "masks. A bbox must be x, y, width and height in pixels; without one, it is derived from "
+                "the mask."
+            )
         if problems[Kind.EXIF_GUESS.label]:
             warnings.append(
                 f"{problems[Kind.EXIF_GUESS.label]:,} images fit their labels' size with and without their "

@@ -64,12 +64,26 @@ def _shape(draft: Draft, height: int, width: int, report: Report) -> tuple[Box, 
                 report.add(Kind.BOX_AS_MASK, "it has a box and no segmentation")
     if edges is None or not len(edges):
         raise BadItem(Kind.EMPTY_OBJECT, "its mask is empty")
+    left, top, right, bottom = runs.bounds(edges, width)
+    tight = (left, top, right - left, bottom - top)
     if box is None:
-        left, top, right, bottom = runs.bounds(edges, width)
-        box = (left, top, right - left, bottom - top)
+        box = tight
+    elif _sticks_out(tight, box):
+        stated = [round(side, 1) for side in draft.box or box]
+        report.add(Kind.STRAY_BOX, f"its bbox is {stated}, but its mask covers {list(tight)}")
     if clipped:
         report.add(Kind.CLIPPED, f"it reaches outside the {width}x{height} image")
     return box, edges
+
+
+def _sticks_out(tight: Box, box: Box) -> bool:
+    """Whether a mask leaves its box by more than loose drawing explains. A box may well be the larger."""
+    for axis in (0, 1):
+        start, length = tight[axis], tight[axis + 2]
+        outside = max(box[axis] - start, start + length - box[axis] - box[axis + 2])
+        if outside > 2 + length / 4:
+            return True
+    return False
 
 
 def check_label_map(

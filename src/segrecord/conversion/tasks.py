@@ -112,7 +112,8 @@ def _labels(
 ) -> tuple[Labels, Objects, np.ndarray | None, dict[int, int]]:
     """The labels as read; then, once checked, the objects, the label map and its pixels of each class."""
     label_file = item.labels.files[0] if item.labels and item.labels.files else task.origin
-    objects, label_map, pixels = NO_OBJECTS, None, {}
+    objects, label_map = NO_OBJECTS, None
+    pixels: dict[int, int] = {}
     with report.file(label_file):
         read = item.labels.read(*size, report) if item.labels else Labels()
         if read.objects:

@@ -30,7 +30,8 @@ def run_tasks(tasks: Sequence[ShardTask], workers: int | None, scheduler: str | 
     """Each task's index and outcome, as they finish. Closing the iterator stops the work."""
     if scheduler is not None:
         return _on_cluster(tasks, scheduler)
-    count = min(workers or min(cores.available(), _MOST_WORKERS), len(tasks))
+    worth_a_worker = sum(not task.lost or len(task.items) > 256 for task in tasks)
+    count = min(workers or min(cores.available(), _MOST_WORKERS), worth_a_worker)
     return _in_workers(tasks, count) if count > 1 else ((n, run_task(task)) for n, task in enumerate(tasks))
 
 

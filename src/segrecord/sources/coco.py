@@ -22,6 +22,7 @@ OUTRANKS = ("folders",)
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_", "images_info_")
 _TOOL_NAMES = ("_annotations.coco", "annotations", "result", "labels", "instances", "instances_default")
+_IMAGE_FOLDERS = ("", "images", "data", "JPEGImages")
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?)(?![a-z])", re.I)
 
 
@@ -54,8 +55,8 @@ def _annotation_files(folder: Path) -> list[Path]:
     found = [file for file in named if _holds_instances(file)]
     others = [file for file in files[:50] if file not in named and not file.name.startswith(_OTHER_TASKS)]
     if found:  # Beside those, another file counts only if it is of a split that they lack.
-        have = {"", *(_split_kind(file, folder) or "tr" for file in found)}
-        others = [file for file in others if _split_kind(file, folder) not in have]
+        have = {"", *(_split_kind(_split_name(file, folder)) or "tr" for file in found)}
+        others = [file for file in others if _split_kind(_split_name(file, folder)) not in have]
     return found + [file for file in others if _holds_instances(file)]
 
 
@@ -71,9 +72,9 @@ def _holds_instances(file: Path) -> bool:
     )
 
 
-def _split_kind(file: Path, root: Path) -> str:
-    """ "tr", "va" or "te" for any spelling of the usual splits; otherwise nothing."""
-    word = _SPLIT_WORD.search(_split_name(file, root))
+def _split_kind(name: str) -> str:
+    """Two letters that all spellings of train, of val or of test share; nothing for other names."""
+    word = _SPLIT_WORD.search(name)
     return word[1][:2].lower() if word else ""
 
 
@@ -97,4 +98,7 @@ def _finder(file: Path, name: str, root: Path, images: Path | None) -> ImageFind
     if images is None and file.parent != root and file.parent.name.lower() != "annotations":
         own.insert(0, file.parent)
     own = [folder for folder in own if folder.is_dir()]
-    return ImageFinder(own or [top], [*own, top, top / "images", top / "data", top / "JPEGImages"])
+    kind = _split_kind(name)
+    beside = [] if own or not kind else [*folders_in(top), *folders_in(top / "images")]
+    near = [*own, *(folder for folder in beside if _split_kind(folder.name) == kind), top]
+    return ImageFinder(own or [top], [each / inner for each in near for inner in _IMAGE_FOLDERS])

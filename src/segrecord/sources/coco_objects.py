@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar, Union
+from typing import Any, Literal, TypeVar, Union, cast
 
 import msgspec
 import numpy as np
@@ -57,7 +57,7 @@ def same_id(value: Id) -> str:
 def entry(raw: msgspec.Raw, type: type[T], repeats: bool = False) -> T:
     """One entry of a table. Numbers may be strings. A repeated key is refused, unless `repeats`."""
     try:
-        parsed = _decoder(type).decode(raw)
+        parsed = _decoder(cast(Any, type)).decode(raw)
         if not repeats:
             _refuse_repeats(bytes(raw), getattr(type, "__struct_fields__", ()))
     except (msgspec.DecodeError, RecursionError, ValueError) as error:

@@ -14,7 +14,7 @@ FILE = "file"  # the source file, untouched, in any other format that Pillow rea
 STRIPS = "strips"  # see `strips`
 RAW = "raw"  # bare pixels, or a bare int32 label map: in memory only
 
-_LABEL_TYPES = {"zstd-uint8": np.dtype("u1"), "zstd-int32": np.dtype("<i4")}
+_LABEL_TYPES: dict[str, np.dtype] = {"zstd-uint8": np.dtype("u1"), "zstd-int32": np.dtype("<i4")}
 
 
 def decode_image(record: Record, window: tuple[int, int, int, int] | None = None) -> np.ndarray:

@@ -33,6 +33,7 @@ def decode(
 ) -> np.ndarray:
     """uint8 [H, W, 3]. Given a window (x0, y0, x1, y1), pixels outside it may hold anything."""
     x0, y0, x1, y1 = window or (0, 0, width, height)
+    x0, y0, x1, y1 = max(x0, 0), max(y0, 0), min(x1, width), min(y1, height)
     count = -(-height // _ROWS)
     ends = [0, *np.frombuffer(data, "<u4", count).tolist()]
     frames = memoryview(data)[4 * count :]
@@ -40,7 +41,7 @@ def decode(
     for strip in range(y0 // _ROWS, -(-y1 // _ROWS)):
         rows = pixels[strip * _ROWS : (strip + 1) * _ROWS]
         planes = zstd.decompress(frames[ends[strip] : ends[strip + 1]], rows.size)
-        _restore(planes.reshape(3, len(rows), width), rows.reshape(len(rows), -1), max(x0, 0), min(x1, width))
+        _restore(planes.reshape(3, len(rows), width), rows.reshape(len(rows), -1), x0, x1)
     return pixels
 
 

@@ -17,6 +17,7 @@ from segrecord.store import layout, schema
 from segrecord.store.manifest import Shard
 
 _FLUSH_BYTES = 160 * 2**20  # Each further write can leave a page part empty, so most shards take one.
+_LEAST_FREE = 11 * 2**20  # MindSpore refuses to write with under 10 MB free.
 
 
 class PageTooSmall(Exception):
@@ -87,7 +88,7 @@ class ShardWriter:
         try:
             yield
         except (RuntimeError, sqlite3.Error) as error:
-            if shutil.disk_usage(self._path.parent).free < max(self._waiting_bytes, 2**20):
+            if shutil.disk_usage(self._path.parent).free < max(self._waiting_bytes, _LEAST_FREE):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._path)) from error
             raise RunError(
                 f"MindSpore could not write {self._path}: {first_line(error)} Check the free space and "

@@ -1,0 +1,64 @@
+import subprocess
+import sys
+
+import pytest
+
+from segrecord.cli import verify
+from tests.coco_sets import converted, write_set
+
+
+@pytest.mark.parametrize("arguments", [[], ["nonsense"], ["convert"], ["convert", "a", "b", "--over"]])
+def test_bad_usage_is_status_2(run, arguments):
+    result = run(*arguments)
+    assert (result.status, result.out) == (2, "")
+    assert "usage: segrecord" in result.err
+
+
+@pytest.mark.parametrize(
+    ("raised", "status", "message"),
+    [
+        (KeyboardInterrupt(), 130, "interrupted"),
+        (PermissionError(13, "Permission denied", "out"), 1, "out: Permission denied"),
+        (MemoryError(), 1, "not enough memory"),
+        (ImportError("libGL.so.1: cannot open"), 1, "opencv-python-headless"),
+    ],
+)
+def test_what_is_no_bug_of_ours_is_a_message(run, monkeypatch, raised, status, message):
+    def fail(args):
+        raise raised
+
+    monkeypatch.setattr(verify, "run", fail)
+    result = run("verify", "out")
+    assert (result.status, result.out) == (status, "")
+    assert message in result.err
+
+
+def test_a_bug_keeps_its_traceback(run, monkeypatch):
+    monkeypatch.setattr(verify, "run", lambda args: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        run("verify", "out")
+
+
+def test_help_info_and_a_dry_run_do_not_import_mindspore(tmp_path):
+    converted(write_set(tmp_path / "source"), tmp_path / "out")
+    for arguments in (["--help"], ["info", "out"], ["convert", "source", "out", "--dry-run"]):
+        command = [sys.executable, "-X", "importtime", "-m", "segrecord", *arguments]
+        imports = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+        assert "segrecord.errors" in imports
+        assert "mindspore" not in imports
+
+
+def test_a_reader_that_has_gone_causes_no_traceback(tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "segrecord",
+        "convert",
+        write_set(tmp_path),
+        tmp_path / "out",
+        "--dry-run",
+    ]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    process.stdout.close()
+    assert b"Error" not in process.stderr.read()
+    assert process.wait() == 1

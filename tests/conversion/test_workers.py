@@ -1,0 +1,174 @@
+"""Real worker processes, local and on a Dask cluster: order, deaths and Ctrl-C."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+import segrecord
+from tests.coco_sets import contents, converted, document, write_set
+
+COUNT = 40
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    data = document(COUNT)
+    data["images"] = data["images"][1::2] + data["images"][::2]
+    return write_set(tmp_path_factory.mktemp("source"), data, COUNT)
+
+
+@pytest.fixture(scope="module")
+def expected(source, tmp_path_factory):
+    rows = contents(converted(source, tmp_path_factory.mktemp("unbroken")))
+    assert [row[0] for row in rows] == [str(n) for n in (*range(2, COUNT + 1, 2), *range(1, COUNT, 2))]
+    return rows
+
+
+@pytest.fixture
+def start():
+    """Starts Python modules, each in a process group of its own that ends with the test."""
+    started = []
+
+    def start(*arguments, stderr=subprocess.PIPE):
+        command = [sys.executable, "-m", *map(str, arguments)]
+        started.append(subprocess.Popen(command, stderr=stderr, text=True, start_new_session=True))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return value
+
+
+def shards_done(out):
+    return len(list(out.glob("train/.unfinished/*.mindrecord.json")))
+
+
+def start_converting(start, source, out, *flags):
+    return start("segrecord", "convert", source, out, "--shard-rows", 1, *flags)
+
+
+def workers_of(process):
+    return [
+        child for child in psutil.Process(process.pid).children() if "LokyProcess" in str(child.cmdline())
+    ]
+
+
+def all_ended(processes):
+    def ended(process):
+        try:
+            return process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    return all(map(ended, processes))
+
+
+def test_a_dead_worker_is_an_error_and_more_workers_resume_to_the_same_rows(
+    start, source, expected, tmp_path
+):
+    process = start_converting(start, source, tmp_path, "--workers", 2)
+    wait_for(lambda: shards_done(tmp_path))
+    children = psutil.Process(process.pid).children()
+    workers_of(process)[0].kill()
+    messages = process.communicate()[1]
+    assert process.returncode == 1
+    assert "a worker process died" in messages
+    assert "Traceback" not in messages
+    wait_for(lambda: all_ended(children))
+    assert contents(converted(source, tmp_path, shard_rows=1, workers=3)) == expected
+
+
+@pytest.mark.parametrize("moment", ["starting", "writing"])
+def test_ctrl_c_leaves_no_process_and_no_traceback(start, source, expected, tmp_path, moment):
+    process = start_converting(start, source, tmp_path, "--workers", 2)
+    wait_for(lambda: shards_done(tmp_path) if moment == "writing" else len(workers_of(process)) == 2)
+    children = psutil.Process(process.pid).children()
+    os.killpg(process.pid, signal.SIGINT)
+    messages = process.communicate()[1]
+    assert process.returncode == 130
+    assert [line for line in messages.splitlines() if line and "converting" not in line] == [
+        "segrecord: interrupted"
+    ]
+    wait_for(lambda: all_ended(children))
+    assert shards_done(tmp_path) < COUNT
+
+
+def test_a_running_conversion_holds_out_and_its_workers_end_with_it(start, source, expected, tmp_path):
+    process = start_converting(start, source, tmp_path, "--workers", 2)
+    children = wait_for(lambda: len(workers_of(process)) == 2 and psutil.Process(process.pid).children())
+    with pytest.raises(segrecord.Error, match="another conversion into"):
+        converted(source, tmp_path)
+    process.kill()
+    wait_for(lambda: all_ended(children))
+    assert contents(converted(source, tmp_path, shard_rows=20)) == expected
+
+
+def test_a_dask_cluster_that_loses_a_worker_gives_the_same_rows(start, source, expected, tmp_path):
+    pytest.importorskip("distributed")
+    file, out = tmp_path / "scheduler.json", tmp_path / "out"
+    local = (
+        "--host",
+        "127.0.0.1",
+        "--no-dashboard",
+        "--dashboard-address",
+        "127.0.0.1:0",
+        "--scheduler-file",
+        file,
+    )
+    start("dask", "scheduler", *local, "--port", 0, stderr=None)
+    cluster = [
+        start(
+            "dask",
+            "worker",
+            *local,
+            "--no-nanny",
+            "--nthreads",
+            2,
+            "--local-directory",
+            tmp_path,
+            stderr=None,
+        )
+        for _ in range(2)
+    ]
+    address = json.loads(wait_for(lambda: file.exists() and file.read_text()))["address"]
+    process = start_converting(start, source, out, "--scheduler", address)
+
+    def writing():
+        files = {worker: psutil.Process(worker.pid).open_files() for worker in cluster}
+        return [worker for worker in cluster if any(".mindrecord" in each.path for each in files[worker])]
+
+    wait_for(writing)[0].kill()
+    assert shards_done(out) < COUNT
+    messages = process.communicate()[1]
+    assert process.returncode == 0, messages
+    assert contents(out) == expected
+    assert len(os.listdir(out / "train")) == 2 + 2 * COUNT
+
+
+def test_a_scheduler_address_that_makes_no_sense(source, tmp_path):
+    pytest.importorskip("distributed")
+    with pytest.raises(segrecord.Error, match="cannot reach the Dask scheduler at nonsense://"):
+        converted(source, tmp_path, scheduler="nonsense://")
+
+
+def test_dask_is_asked_for_when_absent(source, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(segrecord.Error, match="--scheduler needs Dask"):
+        converted(source, tmp_path, scheduler="nonsense://")
