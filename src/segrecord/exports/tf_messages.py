@@ -1,43 +1,36 @@
-"""TensorFlow's Example and SequenceExample, and the framing of a TFRecord file, without TensorFlow."""
+"""TensorFlow's Example and SequenceExample, and the framing of a TFRecord file, without TensorFlow.
+
+The protobuf package is not used: MindSpore 2.7 fails to import once it has been loaded. The messages are:
+
+    Example                  1: Features
+    SequenceExample          1: Features, 2: FeatureLists
+    Features, FeatureLists   1: a map of name to Feature, or to FeatureList
+    Feature                  1: BytesList, or 3: Int64List
+    each of the three lists  1: its values
+"""
 
 from __future__ import annotations
 
 import struct
 from collections.abc import Mapping, Sequence
-from functools import cache
-from typing import Any, BinaryIO, Union
+from typing import BinaryIO, Union
 
 import google_crc32c
-from google.protobuf import descriptor_pb2, message_factory
 
 Value = Union[bytes, str, int]
 
 MAX_MESSAGE_BYTES = 2**31 - 1
 
-# Each message's fields as (number, name, type); a star marks a repeated one. On the wire, a map is a
-# repeated entry of key and value.
-_MESSAGES = {
-    "BytesList": [(1, "value", "bytes*")],
-    "Int64List": [(1, "value", "int64*")],
-    "Feature": [(1, "bytes_list", "BytesList"), (3, "int64_list", "Int64List")],
-    "NamedFeature": [(1, "key", "string"), (2, "value", "Feature")],
-    "Features": [(1, "feature", "NamedFeature*")],
-    "FeatureList": [(1, "feature", "Feature*")],
-    "NamedList": [(1, "key", "string"), (2, "value", "FeatureList")],
-    "FeatureLists": [(1, "feature_list", "NamedList*")],
-    "Example": [(1, "features", "Features")],
-    "SequenceExample": [(1, "context", "Features"), (2, "feature_lists", "FeatureLists")],
-}
-
 
 def example(features: Mapping[str, Value]) -> bytes:
-    return _classes()["Example"](features=_features(features)).SerializeToString()
+    return _field(1, *(_entry(name, _feature(value)) for name, value in features.items()))
 
 
 def sequence_example(context: Mapping[str, Value], lists: Mapping[str, Sequence[Value]]) -> bytes:
-    named = [{"key": key, "value": {"feature": list(map(_feature, each))}} for key, each in lists.items()]
-    message = _classes()["SequenceExample"](context=_features(context), feature_lists={"feature_list": named})
-    return message.SerializeToString()
+    entries = (
+        _entry(name, *(_field(1, _feature(each)) for each in values)) for name, values in lists.items()
+    )
+    return example(context) + _field(2, *entries)
 
 
 def write_record(file: BinaryIO, message: bytes) -> None:
@@ -51,29 +44,22 @@ def _checksum(data: bytes) -> bytes:
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-def _features(features: Mapping[str, Value]) -> dict[str, Any]:
-    return {"feature": [{"key": key, "value": _feature(value)} for key, value in features.items()]}
-
-
-def _feature(value: Value) -> dict[str, Any]:
+def _feature(value: Value) -> bytes:
     if isinstance(value, int):
-        return {"int64_list": {"value": [value]}}
-    return {"bytes_list": {"value": [value.encode() if isinstance(value, str) else value]}}
+        return _field(3, _field(1, _varint(value)))
+    return _field(1, _field(1, value.encode() if isinstance(value, str) else value))
 
 
-@cache
-def _classes() -> dict[str, Any]:
-    """Built at run time, because generated code would tie us to one release of protobuf."""
-    file = descriptor_pb2.FileDescriptorProto(name="segrecord/example.proto", syntax="proto3")
-    for message_name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=message_name)
-        for number, name, declared in fields:
-            kind = declared.removesuffix("*")
-            label = "LABEL_OPTIONAL" if kind == declared else "LABEL_REPEATED"
-            if kind in _MESSAGES:
-                message.field.add(
-                    name=name, number=number, label=label, type="TYPE_MESSAGE", type_name=f".{kind}"
-                )
-            else:
-                message.field.add(name=name, number=number, label=label, type=f"TYPE_{kind.upper()}")
-    return message_factory.GetMessages([file])
+def _entry(name: str, *value: bytes) -> bytes:
+    """One entry of a map."""
+    return _field(1, _field(1, name.encode()), _field(2, *value))
+
+
+def _field(number: int, *parts: bytes) -> bytes:
+    """A length-delimited field, which is the only kind that these messages have."""
+    return b"".join([_varint(number << 3 | 2), _varint(sum(map(len, parts))), *parts])
+
+
+def _varint(value: int) -> bytes:
+    """Of a number that is not negative: seven bits to a byte, lowest first."""
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
