@@ -38,7 +38,10 @@ class Columns:
         clip = (frames,) if manifest.task == "video" else ()
         most, side = output.max_instances, output.roi_size
         masks = {"dense": size, "packed": (size[0], -(-size[1] // 8)), "roi": (side, side)}[output.masks]
-        kinds = {"image": ((*clip, 3, *size), output.dtype), "image_shape": ((6,), "float32")}
+        kinds: dict[str, tuple[tuple[int, ...], str]] = {
+            "image": ((*clip, 3, *size), output.dtype),
+            "image_shape": ((6,), "float32"),
+        }
         if manifest.task == "instance":
             kinds["box"] = (most, 4), "float32"
             kinds["label"] = (most,), "int32"

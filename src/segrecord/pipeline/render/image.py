@@ -39,7 +39,7 @@ def render_image(
         pixel_kernels.surround_with_colour(inner, fill.rect(), fill.colour, *palette, out)
         inner = fill.rect()
     for level, layer in enumerate(plan.layers[1:], 1):
-        shown = cover == level
+        shown = np.asarray(cover) == level
         rows, columns = np.flatnonzero(shown.any(axis=1)), np.flatnonzero(shown.any(axis=0))
         if len(rows):
             x0, y0, x1, y1 = int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1

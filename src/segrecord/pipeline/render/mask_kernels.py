@@ -47,6 +47,21 @@ def project(
 
 
 @njit(nogil=True, cache=True)
+def _open_runs(row: np.ndarray, level: int, x0: int, y: int, out: np.ndarray, count: int) -> tuple[int, bool]:
+    """Append the runs where a row is not above `level`. Returns the new count, and whether any of it is."""
+    hidden, start = False, 0
+    for x in range(len(row)):
+        hidden |= row[x] > np.uint8(level)
+    for x in range(0 if hidden else len(row), len(row) + 1):
+        if x == len(row) or row[x] > level:
+            if start < x:
+                out[count, 0], out[count, 1], out[count, 2], out[count, 3] = x0 + start, y, x0 + x, y + 1
+                count += 1
+            start = x + 1
+    return count, hidden
+
+
+@njit(nogil=True, cache=True)
 def uncover(
     rects: np.ndarray, offsets: np.ndarray, cover: np.ndarray, level: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -57,21 +72,11 @@ def uncover(
     for shape in range(len(lost)):
         for rect in rects[offsets[shape] : offsets[shape + 1]]:
             for y in range(rect[1], rect[3]):
-                row, start = cover[y], np.int64(rect[0])
-                for x in range(rect[0], rect[2] + 1):
-                    if x == rect[2] or row[x] > level:
-                        lost[shape] |= x < rect[2]
-                        if start < x:
-                            if count == len(left):
-                                left = np.concatenate((left, left))
-                            left[count, 0], left[count, 1], left[count, 2], left[count, 3] = (
-                                start,
-                                y,
-                                x,
-                                y + 1,
-                            )
-                            count += 1
-                        start = x + 1
+                row = cover[y, rect[0] : rect[2]]
+                if count + len(row) > len(left):
+                    left = np.concatenate((left, np.empty((len(left) + len(row), 4), np.int32)))
+                count, hidden = _open_runs(row, level, rect[0], y, left, count)
+                lost[shape] |= hidden
         left_offsets[shape + 1] = count
     return left[:count], left_offsets, lost
 

@@ -112,7 +112,8 @@ def _project(layer: Layer) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     objects = record.objects
     sources = np.arange(len(objects)) if layer.chosen is None else layer.chosen
     borders = np.array([[layer.x.borders(), layer.y.borders()]])
-    return sources, *mask_kernels.project(objects.edges, objects.starts, sources, record.width, borders)
+    rects, offsets = mask_kernels.project(objects.edges, objects.starts, sources, record.width, borders)
+    return sources, rects, offsets
 
 
 def _axes(layer: Layer) -> np.ndarray:

@@ -77,7 +77,7 @@ def _rendered(plan: Plan, frame: int, manifest: Manifest) -> Record:
         label_map = np.empty(size, np.int32)
         render_label_map(plan, frame, manifest.void, label_map)
     objects = _objects(scene.boxes(), scene.column("labels"), scene.column("crowd"), masks)
-    return _in_memory(plan.layers[0].frames[frame].record, np.dstack(planes), label_map, objects)
+    return _in_memory(plan.layers[0].frames[frame].record, np.dstack(list(planes)), label_map, objects)
 
 
 def _to_record(sample: object, given: Record, classes: int) -> Record:
