@@ -50,7 +50,6 @@ def describe(summary: dict[str, Any]) -> str:
     if not summary["steps"]:
         return f"The run in {summary['folder']} is finished. Raise training.epochs to go on."
     return (
-        f"Took {summary['steps']:,} steps on {summary['ranks']} x {summary['device']} in {summary['seconds']:,.0f} s, "
-        f"{summary['data_wait']:.1%} of it waiting for data. The last loss was {summary['loss']:.3f}.\n"
-        f"The checkpoint, metrics and loss plot are in {summary['folder']}"
-    )
+        "Took {steps:,} steps on {ranks} x {device} in {seconds:,.0f} s, {data_wait:.1%} of it waiting "
+        "for data. The last loss was {loss:.3f}.\nThe checkpoint, metrics and loss plot are in {folder}"
+    ).format(**summary)

@@ -34,7 +34,7 @@ training:
   folder: $folder
   epochs: 8
   optimizer: adamw
-  lr: 0.003
+  lr: 0.0015
   lr_batch_size: null
   schedule: cosine
   warmup_steps: 30

@@ -38,7 +38,7 @@ def create(folder: Path, splits: Mapping[str, int] = SPLITS) -> tuple[Path, Path
 
 
 def train_briefly(config_path: Path) -> tuple[dict[str, Any], dict[str, Any], Path]:
-    """A short run beside the config's own. Returns its summary, its scores and a picture of its predictions."""
+    """A short run beside the config's own. Returns its summary, its scores and a picture."""
     folder = config_path.parent
     brief = [f"training.folder={_quoted(folder / 'brief-run')}", f"training.epochs={_BRIEF_EPOCHS}"]
     config = load_config(config_path, brief)

@@ -14,6 +14,7 @@ from segrecord.errors import RunError
 from segrecord.pipeline import ranks
 
 _TARGETS = ("Ascend", "GPU", "CPU")
+OfBatch = Callable[[dict[str, ms.Tensor]], Any]
 
 
 def is_present(target: str) -> bool:
@@ -58,6 +59,15 @@ def uses_half(config: Config, target: str) -> bool:
     return precision == "float16" or (precision == "auto" and target != "CPU")
 
 
-def compiled(function: Callable[..., Any], config: Config) -> Callable[..., Any]:
+def compiled(function: OfBatch, config: Config) -> OfBatch:
     """The function as one static graph, unless the config says to run it operator by operator."""
-    return ms.jit(function) if config.training.compile else function
+    if not config.training.compile:
+        return function
+
+    # Columns go in one by one. A graph takes a plain dict for a constant, and given a mutable one,
+    # MindSpore 2.10 hands the gradients to the wrong parameters.
+    @ms.jit
+    def graph(names: tuple[str, ...], *columns: ms.Tensor) -> Any:
+        return function({names[n]: columns[n] for n in range(len(names))})
+
+    return lambda batch: graph(tuple(batch), *batch.values())

@@ -39,7 +39,7 @@ class Feed:
         tensors["image"] = tensors["image"].astype(ms.float32)
         if self._output.dtype == "uint8":
             tensors["image"] = (tensors["image"] - self._mean) / self._std
-        return ms.mutable(tensors)  # or else a compiled graph would take them for constants
+        return tensors
 
 
 def roi_masks(batch: Batch, size: int, packed: bool) -> np.ndarray:

@@ -14,7 +14,7 @@ _PLOTTED_POINTS = 500
 
 
 class Journal:
-    """Opening it drops the lines after `step`: those steps were lost with the run, and will be taken again."""
+    """Opening it drops the lines after `step`: those steps were lost, and will be taken again."""
 
     def __init__(self, folder: Path, step: int) -> None:
         self._path, self._plot = folder / "metrics.jsonl", folder / "loss.png"

@@ -172,8 +172,8 @@ class Run:
         for key in (*_ORDER_KEYS, "samples in an epoch"):
             if key in changes:
                 raise ConfigError(
-                    f"the run in {self.folder} cannot go on in the same order: {changes[key]}. Change it back, "
-                    "or set training.folder to start a new run."
+                    f"the run in {self.folder} cannot go on in the same order: {changes[key]}. "
+                    "Change it back, or set training.folder to start a new run."
                 )
         notable = [change for key, change in changes.items() if not key.startswith(_FREE_KEYS)]
         if notable and self.cluster.leads:

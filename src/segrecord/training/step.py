@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import mindspore as ms
-import numpy as np
 from mindspore import Parameter, Tensor, amp, nn, ops
 
 from segrecord.config import Config
@@ -39,31 +39,24 @@ class Stepper:
     def __init__(self, config: Config, model: nn.Cell, cluster: Cluster, half: bool) -> None:
         self._model, self._cluster, self._half = model.set_train(True), cluster, half
         self._clip_norm = config.training.clip_norm or math.inf
-        self._optimizer = optimizer = _optimizer(model, config.training)
+        self._optimizer = _optimizer(model, config.training)
         self._statistics = _running_statistics(model) if cluster.size > 1 else []
         self.scale = LossScale(1024.0 if half else 1.0)
-        weights = optimizer.parameters
-        sizes, shapes = tuple(each.size for each in weights), tuple(each.shape for each in weights)
 
-        def objective(batch: dict[str, Tensor], scale: Tensor) -> tuple[Tensor, Tensor]:
+        def forward(batch: dict[str, Tensor]) -> Tensor:
             losses = model(batch)
             losses = ops.stack(losses) if isinstance(losses, (tuple, list)) else losses.mean().reshape(1)
-            losses = losses.astype(ms.float32)
+            return losses.astype(ms.float32)
+
+        # The backward pass of a compiled function is a graph too. It compiles several times faster
+        # this way round than with the differentiation inside the compiled function.
+        graph = device.compiled(forward, config)
+
+        def objective(batch: dict[str, Tensor], scale: float) -> tuple[Tensor, Tensor]:
+            losses = graph(batch)
             return losses.sum() * scale, losses
 
-        differentiate = ms.value_and_grad(objective, None, weights, has_aux=True)
-
-        def gradients(batch: dict[str, Tensor], scale: Tensor) -> tuple[Tensor, Tensor]:
-            (_, losses), each = differentiate(batch, scale)
-            return losses, ops.concat([gradient.reshape(-1).astype(ms.float32) for gradient in each])
-
-        def update(flat: Tensor, factor: Tensor, rate: Tensor) -> Tensor:
-            parts = ops.split(flat * factor, sizes)
-            ops.assign(optimizer.learning_rate, rate)
-            optimizer(tuple([parts[n].reshape(shapes[n]) for n in range(len(shapes))]))
-            return rate
-
-        self._gradients, self._update = device.compiled(gradients, config), device.compiled(update, config)
+        self._differentiate = ms.value_and_grad(objective, None, self._optimizer.parameters, has_aux=True)
 
     def state(self) -> dict[str, Parameter]:
         """The model's parameters under their own names, and the optimiser's."""
@@ -84,7 +77,8 @@ class Stepper:
     def step(self, batch: dict[str, Tensor], rate: float) -> dict[str, float]:
         """Learn from a batch. Returns the losses' means over all ranks, with their sum as `loss`."""
         scale, ranks = self.scale.value, self._cluster.size
-        losses, flat = self._gradients(batch, Tensor(scale, ms.float32))
+        (_, losses), gradients = self._differentiate(batch, scale)
+        flat = _flatten(gradients)
         # Some Ascend chips saturate where others give infinity; only `all_finite` sees that.
         overflow = self._half and not amp.all_finite((flat,))
         report = ops.concat((losses, Tensor([float(overflow)], ms.float32)))
@@ -101,10 +95,14 @@ class Stepper:
             )
         if not overflowed:
             factor = min(1.0, self._clip_norm / max(norm, 1e-12)) / (scale * ranks)
-            self._update(flat, Tensor(factor, ms.float32), Tensor(rate, ms.float32))
+            self._update(flat * factor, rate)
         if self._half:
             self.scale.update(overflowed)
         return {"loss": sum(named.values()), **{f"loss_{name}": value for name, value in named.items()}}
+
+    def _update(self, gradients: Tensor, rate: float) -> None:
+        ops.assign(self._optimizer.learning_rate, Tensor(rate, ms.float32))
+        self._optimizer(_unflatten(gradients, self._optimizer.parameters))
 
     def _exchange(self, report: Tensor, flat: Tensor) -> tuple[Tensor, Tensor]:
         """Sum both over the ranks, and average batch norms' running statistics, in one all-reduce."""
@@ -145,12 +143,15 @@ def _running_statistics(model: nn.Cell) -> list[Parameter]:
     return [statistic for cell in moving for statistic in (cell.moving_mean, cell.moving_variance)]
 
 
-def _flatten(parameters: list[Parameter]) -> Tensor:
-    return ops.concat([each.reshape(-1) for each in parameters])
+def _flatten(tensors: Sequence[Tensor]) -> Tensor:
+    return ops.concat([each.reshape(-1) for each in tensors])
 
 
-def _scatter(flat: Tensor, parameters: list[Parameter]) -> None:
-    for parameter, part in zip(
-        parameters, ops.split(flat, [int(np.prod(each.shape)) for each in parameters])
-    ):
-        ops.assign(parameter, part.reshape(parameter.shape))
+def _unflatten(flat: Tensor, like: Sequence[Parameter]) -> tuple[Tensor, ...]:
+    parts = ops.split(flat, [each.size for each in like])
+    return tuple(part.reshape(each.shape) for part, each in zip(parts, like))
+
+
+def _scatter(flat: Tensor, parameters: Sequence[Parameter]) -> None:
+    for parameter, value in zip(parameters, _unflatten(flat, parameters)):
+        ops.assign(parameter, value)

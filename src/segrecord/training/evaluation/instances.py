@@ -25,7 +25,7 @@ Entry = dict[str, Any]
 
 
 class InstanceScorer:
-    """Collects detections. Until they are written out, an image's id is its row and a category's its label."""
+    """Collects detections. Until they are written out, image ids are rows and category ids are labels."""
 
     outputs = ("box", "label", "score", "mask")
 

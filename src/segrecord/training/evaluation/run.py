@@ -8,7 +8,7 @@ from contextlib import closing
 from typing import Any
 
 import numpy as np
-from mindspore import Tensor, nn
+from mindspore import nn
 from tqdm import tqdm
 
 from segrecord.config import Config
@@ -75,11 +75,7 @@ def _predictor(config: Config, model: nn.Cell, names: Sequence[str]) -> Callable
     if not hasattr(model, "predict"):
         raise ConfigError(complaint)
     model.set_train(False)
-
-    def forward(batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        return model.predict(batch)
-
-    feed, graph = Feed(config, model), device.compiled(forward, config)
+    feed, graph = Feed(config, model), device.compiled(model.predict, config)
 
     def predict(batch: Batch) -> Batch:
         outputs = graph(feed(batch))

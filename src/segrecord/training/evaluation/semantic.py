@@ -31,7 +31,7 @@ class SemanticScorer:
             return
         if canvas.min() < 0 or canvas.max() >= self._classes:
             raise RunError(
-                f"the model predicts labels from {canvas.min()} to {canvas.max()}, but {self._records.path} has "
+                f"the model predicts labels from {canvas.min()} to {canvas.max()}, but the records have "
                 f"{self._classes} classes. Make its predict() return indices into the classes."
             )
         _, _, scale_y, scale_x, offset_y, offset_x = image_shape.tolist()

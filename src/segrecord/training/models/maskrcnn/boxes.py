@@ -15,7 +15,7 @@ def take(values: Tensor, index: Tensor) -> Tensor:
     """`values[b, index[b, k]]`: from [B, N, ...] and [B, K] to [B, K, ...]."""
     batch, count = values.shape[:2]
     first = ops.arange(0, batch * count, count, dtype=ms.int32).reshape(batch, 1)
-    return ops.gather(values.reshape((batch * count,) + values.shape[2:]), index + first, 0)
+    return ops.gather(values.reshape((batch * count, *values.shape[2:])), index + first, 0)
 
 
 def area(boxes: Tensor) -> Tensor:

@@ -99,7 +99,7 @@ class MaskRCNN(nn.Cell):
             "box": boxes,
             "label": labels,
             "score": ops.masked_fill(scores, unused, -1.0),
-            "mask": masks.reshape(scores.shape + (MASK_SIZE, MASK_SIZE)),
+            "mask": masks.reshape((*scores.shape, MASK_SIZE, MASK_SIZE)),
         }
 
     def _candidates(self, sheet: Tensor, rois: Tensor, real: Tensor) -> tuple[Tensor, Tensor, Tensor]:

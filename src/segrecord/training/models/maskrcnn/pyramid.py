@@ -28,12 +28,13 @@ class Pyramid(nn.Cell):
 
     def construct(self, stages: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         merged = self.lateral[3](stages[3])
-        levels = (self.output[3](merged),)
+        coarsest = self.output[3](merged)
+        levels = [coarsest, ops.MaxPool(1, 2, "valid")(coarsest)]
         for stage in (2, 1, 0):
             above = ops.ResizeNearestNeighbor(stages[stage].shape[2:])(merged)
             merged = self.lateral[stage](stages[stage]) + above
-            levels = (self.output[stage](merged),) + levels
-        return levels + (ops.MaxPool(1, 2, "valid")(levels[3]),)
+            levels = [self.output[stage](merged), *levels]
+        return tuple(levels)
 
 
 class RoIAlign(nn.Cell):

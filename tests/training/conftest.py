@@ -1,0 +1,23 @@
+import pytest
+
+from segrecord.demo import project
+from segrecord.training import process
+
+process.set_environment()
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """A small demo folder: 24 pictures to train on and 7 to evaluate."""
+    folder = tmp_path_factory.mktemp("shapes")
+    project.create(folder, {"train": 24, "val": 7})
+    return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_cpu_thread():
+    from segrecord.config import Config
+    from segrecord.config.training import TrainingOptions
+    from segrecord.training import device
+
+    device.activate(Config(device="CPU", training=TrainingOptions(cpu_threads=1)))

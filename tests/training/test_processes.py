@@ -1,0 +1,163 @@
+"""Real processes: kills, Ctrl-C, and ranks under msrun on the loopback interface."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import psutil
+import pytest
+
+from tests.conftest import ROOT
+from tests.training.runs import metrics, seen, tiny, watched, weights
+
+PATIENCE = 300
+
+
+@contextmanager
+def script(arguments, devices):
+    environment = {
+        **os.environ,
+        "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]),
+    }
+    command = [ROOT / "scripts/run_train.sh", arguments[0], str(devices), *arguments[1:]]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=ROOT, env=environment, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def finish(arguments, devices):
+    with script(arguments, devices) as process:
+        out, err = process.communicate(timeout=PATIENCE)
+    return process.returncode, out, err
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def processes_of(folder):
+    """The living processes whose arguments name this test's folder."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if str(folder) in " ".join(process.cmdline()):
+                found.append(process)
+    return found
+
+
+def losses(folder):
+    return [(line["step"], line["loss"]) for line in metrics(folder)]
+
+
+@pytest.fixture(scope="module")
+def two_ranks(shapes, tmp_path_factory):
+    """An unbroken run of 12 steps on two ranks."""
+    folder = tmp_path_factory.mktemp("two")
+    status, out, err = finish(watched(shapes, folder, "batch_size=2"), 2)
+    assert status == 0, err
+    assert out.count("Took 12 steps on 2 x CPU") == 1 and "12/12" in err
+    assert not processes_of(folder)
+    return folder
+
+
+def test_a_run_killed_mid_epoch_ends_with_the_weights_of_an_unbroken_one(run, shapes, tmp_path):
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    assert run("train", *watched(shapes, whole)).status == 0
+    arguments = watched(shapes, broken)
+    (broken / "kill-0-11").touch()
+    assert finish(arguments, 1)[0] == -signal.SIGKILL
+    (broken / "rank-0").unlink()
+    assert "Took 4 steps" in run("train", *arguments).out
+    assert seen(broken)[0] == seen(whole)[0][8:]
+    assert weights(broken) == weights(whole) and losses(broken) == losses(whole)
+
+
+def test_two_ranks_share_out_the_samples_and_keep_equal_weights(run, shapes, tmp_path, two_ranks):
+    (rows0, weights0), (rows1, weights1) = seen(two_ranks, 0), seen(two_ranks, 1)
+    assert weights0 == weights1 and len(set(weights0)) == 12
+    assert run("train", *watched(shapes, tmp_path)).status == 0
+    assert np.hstack([rows0, rows1]).tolist() == seen(tmp_path)[0]
+
+
+def test_a_failed_rank_stops_all_and_the_same_command_goes_on(run, shapes, tmp_path, two_ranks):
+    arguments = watched(shapes, tmp_path, "batch_size=2")
+    (tmp_path / "raise-1-10").touch()
+    status, _, err = finish(arguments, 2)
+    assert status == 1 and "rank 1 failed" in err and "the model's own fault" in err
+    assert not processes_of(tmp_path)
+    saved = (tmp_path / "checkpoint.safetensors").read_bytes()
+
+    assert finish(arguments, 2)[0] == 0
+    assert weights(tmp_path) == weights(two_ranks) and losses(tmp_path) == losses(two_ranks)
+
+    (tmp_path / "checkpoint.safetensors").write_bytes(saved)
+    (tmp_path / "rank-0").unlink()
+    assert run("train", *arguments).status == 0  # now on one device
+    unseen = np.hstack([seen(two_ranks, rank)[0] for rank in (0, 1)])[8:]
+    assert np.ravel(seen(tmp_path)[0]).tolist() == unseen.ravel().tolist()
+
+
+def test_two_ranks_average_their_gradients(run, shapes, tmp_path):
+    settings = ("training.optimizer=sgd", "training.clip_norm=null", "training.epochs=1")
+    one, two = tmp_path / "one", tmp_path / "two"
+    assert run("train", *tiny(shapes, one, *settings, model="Linear")).status == 0
+    arguments = tiny(shapes, two, *settings, "batch_size=2", "training.compile=true", model="Linear")
+    assert finish(arguments, 2)[0] == 0
+    assert weights(two)["weight"] == pytest.approx(weights(one)["weight"], rel=1e-5)
+
+
+def test_evaluation_on_two_ranks_counts_each_image_once(run, shapes, two_ranks, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    arguments = ["eval", *watched(shapes, two_ranks, "batch_size=3"), "--json"]
+    alone, shared = run(*arguments), run(*arguments, "--devices=2")
+    assert shared.status == 0, shared.err
+    assert json.loads(shared.out) == json.loads(alone.out)
+
+
+@pytest.mark.parametrize(("devices", "how"), [(1, signal.SIGINT), (2, signal.SIGINT), (2, signal.SIGKILL)])
+def test_a_signal_leaves_no_process_behind(shapes, tmp_path, devices, how):
+    arguments = watched(shapes, tmp_path)
+    (tmp_path / "hang-0-1").touch()
+    started = "rank-0" if devices == 1 else "logs/train-node0/.rank-1.json"
+    with script(arguments, devices) as process:
+        wait_until(lambda: (tmp_path / started).exists() or process.poll() is not None)
+        process.send_signal(how)
+        _, err = process.communicate(timeout=PATIENCE)
+    assert process.returncode in (-how, 128 + how) and "Traceback" not in err
+    wait_until(lambda: not processes_of(tmp_path))
+
+
+def test_a_rank_that_is_killed_is_named(shapes, tmp_path):
+    report = tmp_path / "logs/train-node0/.rank-1.json"
+    with script(tiny(shapes, tmp_path), 2) as process:
+        wait_until(lambda: report.exists() or process.poll() is not None)
+        os.kill(json.loads(report.read_text())["pid"], signal.SIGKILL)
+        _, err = process.communicate(timeout=PATIENCE)
+    assert process.returncode == 1 and "rank 1 was killed" in err
+    assert not processes_of(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        (["--devices=0"], 2, "must be 1 or more"),
+        (["--nodes=2"], 2, "need --master-addr"),
+        (["--nodes=2", "--node-rank=2", "--master-addr=127.0.0.1"], 2, "not one of 2"),
+        (["--devices=8"], 1, "one step needs 32"),
+    ],
+)
+def test_a_bad_layout_is_refused_before_any_rank_starts(run, shapes, tmp_path, flags, status, message):
+    result = run("train", *tiny(shapes, tmp_path), *flags)
+    assert result.status == status and message in result.err
+    assert not (tmp_path / "logs").exists()
