@@ -41,11 +41,12 @@ def area(edges: np.ndarray) -> int:
 
 def bounds(edges: np.ndarray, width: int) -> tuple[int, int, int, int]:
     """The tight box (x0, y0, x1, y1) of a mask that is not empty."""
-    first_y, first_x = np.divmod(edges[0::2], width)
-    last_y, last_x = np.divmod(edges[1::2] - 1, width)
-    if (first_y != last_y).any():
-        return 0, int(first_y[0]), width, int(last_y[-1]) + 1
-    return int(first_x.min()), int(first_y[0]), int(last_x.max()) + 1, int(last_y[-1]) + 1
+    top, bottom = int(edges[0]) // width, (int(edges[-1]) - 1) // width + 1
+    lefts = edges[0::2] % width
+    right = int((lefts + (edges[1::2] - edges[0::2])).max())
+    if right > width:  # A run goes on into the next row.
+        return 0, top, width, bottom
+    return int(lefts.min()), top, right, bottom
 
 
 def union(*masks: np.ndarray) -> np.ndarray:
@@ -65,20 +66,22 @@ def transpose(edges: np.ndarray, height: int, width: int, most: float = math.inf
     the mask XOR itself moved down a row, and the edges of an XOR are those of both, less pairs.
     Raises `TooIntricate` rather than make more than `most` edges.
     """
-    wide = edges.astype(np.int64)
-    changed = _cancel_pairs(np.concatenate((wide, wide + width)))
-    starts, lengths = changed[0::2], changed[1::2] - changed[0::2]
-    if lengths.sum() > most:
+    narrow = edges.astype(np.int32, copy=False)
+    changed = _cancel_pairs(np.concatenate((narrow, narrow + np.int32(width))))
+    lengths = changed[1::2] - changed[0::2]
+    ends = lengths.cumsum(dtype=np.int32)
+    count = int(ends[-1]) if len(ends) else 0
+    if count > most:
         raise TooIntricate
-    pixels = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
-    y, x = np.divmod(pixels, width)
-    return _cancel_pairs(x * height + y).astype(np.int32)
+    pixels = (changed[1::2] - ends).repeat(lengths) + np.arange(count, dtype=np.int32)
+    y = pixels // np.int32(width)
+    return _cancel_pairs((pixels - y * np.int32(width)) * np.int32(height) + y)
 
 
 def from_coco_counts(counts: np.ndarray, height: int, width: int, most: float = math.inf) -> np.ndarray:
     """The edges of COCO run lengths that are not negative and add up to height × width."""
-    ends = np.cumsum(counts, dtype=np.int64)
-    return transpose(_cancel_pairs(ends[: len(ends) // 2 * 2]), width, height, most)
+    ends = counts.cumsum(dtype=np.int32)  # Runs of no length cancel when the mask is transposed.
+    return transpose(ends[: len(ends) // 2 * 2], width, height, most)
 
 
 def to_coco_counts(edges: np.ndarray, height: int, width: int) -> list[int]:
@@ -103,19 +106,20 @@ def parse_coco_string(text: bytes) -> np.ndarray:
     Each character holds five bits and a "more follows" flag, offset by 48. Numbers are signed, and
     from the fourth on are differences from the number two places back.
     """
-    codes = np.frombuffer(text, np.uint8).astype(np.int64) - 48
-    if not len(codes) or codes.min() < 0 or codes.max() > 63 or codes[-1] & 32:
+    codes = np.frombuffer(text, np.uint8) - np.uint8(48)
+    if not len(codes) or codes.max() > 63 or codes[-1] > 31:
         raise ValueError("it is not a compressed RLE string")
-    ends = np.flatnonzero(codes & 32 == 0)
-    starts = np.concatenate(([0], ends[:-1] + 1))
-    digits = ends - starts + 1
-    if digits.max() > 7:
+    ends = (codes < 32).nonzero()[0]
+    digits = ends - np.concatenate(([-1], ends[:-1]))
+    longest = int(digits.max())
+    if longest > 7:
         raise ValueError("it holds a run longer than any image")
-    shifts = 5 * (np.arange(len(codes)) - np.repeat(starts, digits))
-    counts = np.add.reduceat((codes & 31) << shifts, starts)
-    counts -= (codes[ends] >> 4 & 1) << (5 * digits)
-    counts[1::2] = np.cumsum(counts[1::2])
-    counts[2::2] = np.cumsum(counts[2::2])
+    counts = (codes[ends].astype(np.int64) ^ 16) - 16  # A number's last character is its highest, and signed.
+    for place in range(1, longest):
+        longer = (digits > place).nonzero()[0]
+        counts[longer] = counts[longer] * 32 + (codes[ends[longer] - place] - 32)
+    counts[1::2] = counts[1::2].cumsum()
+    counts[2::2] = counts[2::2].cumsum()
     return counts
 
 
@@ -124,10 +128,11 @@ def _lengths(edges: np.ndarray, total: int) -> np.ndarray:
 
 
 def _cancel_pairs(positions: np.ndarray) -> np.ndarray:
-    """The positions that occur an odd number of times, sorted."""
-    ordered = np.sort(positions, kind="stable")
-    same = ordered[1:] == ordered[:-1]
-    if not same.any():
-        return ordered
-    firsts = np.flatnonzero(np.concatenate(([True], ~same, [True])))
-    return ordered[firsts[:-1][(firsts[1:] - firsts[:-1]) & 1 == 1]]
+    """The positions that occur an odd number of times, sorted. It reorders its argument."""
+    positions.sort(kind="stable")
+    differs = np.ones(len(positions) + 1, bool)
+    np.not_equal(positions[1:], positions[:-1], out=differs[1:-1])
+    firsts = differs.nonzero()[0]
+    if len(firsts) > len(positions):
+        return positions
+    return positions[firsts[:-1][(firsts[1:] - firsts[:-1]) & 1 == 1]]

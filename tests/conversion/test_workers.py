@@ -41,7 +41,10 @@ def start():
         started.append(subprocess.Popen(command, stderr=stderr, text=True, start_new_session=True))
         return started[-1]
 
+    # A suite run in the background ignores Ctrl-C, and its children would inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield start
+    signal.signal(signal.SIGINT, before)
     for process in started:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)

@@ -214,8 +214,10 @@ def _fill(parts: list[Any], height: int, width: int, report: Report) -> tuple[np
         if len(points) < 3:
             report.add(Kind.SHORT_POLYGON, f"part {number + 1} of its polygon has {len(points)} points")
             continue
-        (left, top), (right, bottom) = points.min(axis=0).tolist(), points.max(axis=0).tolist()
-        if math.isnan(left + top) or min(left, top) < -reach or max(right - width, bottom - height) > reach:
+        numbers = points.ravel().tolist()
+        xs, ys = numbers[0::2], numbers[1::2]
+        left, top, right, bottom = min(xs), min(ys), max(xs), max(ys)
+        if math.isnan(sum(numbers)) or max(-left, -top, right - width, bottom - height) > reach:
             worst = points.flat[np.argmax(np.abs(points))]
             value = "NaN" if math.isnan(worst) else f"{worst:g}"
             raise BadItem(
@@ -227,7 +229,7 @@ def _fill(parts: list[Any], height: int, width: int, report: Report) -> tuple[np
         if vertices > MAX_VERTICES or outline > MAX_OUTLINE:
             limits = f"{MAX_VERTICES:,} vertices or {MAX_OUTLINE:,} pixels of outline"
             raise BadItem(Kind.OVER_LIMIT, f"its polygon is past the limit of {limits}")
-        polygons.append(points.ravel().tolist())
+        polygons.append(numbers)
     # Parts are joined here because pycocotools' `merge` takes four bytes for each pixel of the image.
     filled: Any = coco_mask.frPyObjects(polygons, height, width) if polygons else []
     masks = [runs.from_coco_counts(runs.parse_coco_string(rle["counts"]), height, width) for rle in filled]

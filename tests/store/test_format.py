@@ -1,0 +1,89 @@
+"""Format version 1 stays readable, by segrecord and as docs/records.md tells.
+
+`golden/version-1.tar.gz` holds what `golden_sources.convert_all` wrote at the first release. Never make it
+again: a new format version adds an archive of its own.
+"""
+
+import re
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import segrecord
+from segrecord.problems import Kind
+from segrecord.store.schema import SCHEMA
+from tests.coco_sets import SQUARE, TRIANGLE, coco_masks, put
+from tests.conftest import ROOT
+from tests.store.golden_sources import CLASSES, OBJECT_IDS, RGB, SEGMENTS, convert_all
+
+MASKS = np.array([coco_masks([polygon], 36, 40) for polygon in (TRIANGLE, SQUARE)])
+NONE = MASKS[:0]
+# Each row's key, masks and label map.
+ROWS = {
+    "instance": [("1", MASKS, None), ("2", MASKS, None), ("3", MASKS, None), ("4", NONE, None)],
+    "semantic": [("a", NONE, CLASSES)],
+    "panoptic": [("a", NONE, np.array([255_000, 1, 2, 1000])[SEGMENTS])],
+    "video": [("clip/00000", NONE, OBJECT_IDS), ("clip/00001", NONE, np.full((36, 40), 255))],
+}
+JPEGS = ("1", "clip/00000", "clip/00001")
+
+
+@pytest.fixture(scope="module", params=["version-1", "this release"])
+def splits(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("format")
+    if request.param == "this release":
+        return convert_all(folder)
+    with tarfile.open(Path(__file__).with_name("golden") / f"{request.param}.tar.gz") as archive:
+        for member in archive:
+            put(folder / member.name, archive.extractfile(member).read())
+    return {task: folder / task / "train" for task in ROWS}
+
+
+def read_with_segrecord(split):
+    return [(sample.key, sample.image, sample.masks, sample.label_map) for sample in segrecord.open(split)]
+
+
+def read_as_documented(split):
+    text = (ROOT / "docs/records.md").read_text(encoding="utf-8")
+    names = {}
+    exec(re.search(r"## Reading with plain MindDataset.*?```python\n(.*?)```", text, re.S)[1], names)
+    return list(names["read"](split))
+
+
+@pytest.mark.parametrize("read", [read_with_segrecord, read_as_documented])
+@pytest.mark.parametrize("task", ROWS)
+def test_pictures_masks_and_label_maps(splits, task, read):
+    rows = read(splits[task])
+    assert [row[0] for row in rows] == [row[0] for row in ROWS[task]]
+    for (key, picture, masks, label_map), expected in zip(rows, ROWS[task]):
+        assert np.abs(picture.astype(int) - RGB).max() <= (4 if key in JPEGS else 0)
+        assert np.array_equal(masks, expected[1])
+        assert np.array_equal(label_map, expected[2])
+
+
+def test_objects_classes_and_videos(splits, run):
+    records = {task: segrecord.open(split) for task, split in splits.items()}
+    sample = records["instance"][0]
+    assert sample.boxes.tolist() == [[4.5, 3.25, 30, 25.5], [20, 10, 32, 22]]
+    assert (sample.labels.tolist(), sample.crowd.tolist()) == ([1, 2], [False, True])
+    assert records["instance"].classes == ["background", "cat", "dog"]
+    assert records["semantic"].classes == ["road", "sky"]
+    assert records["video"].videos == {"clip": range(2)}
+    assert [run("verify", split).status for split in splits.values()] == [0] * 4
+
+
+def test_the_set_has_every_codec_and_several_shards(splits):
+    opened = [segrecord.open(split) for split in splits.values()]
+    rows = [records.record(row) for records in opened for row in range(len(records))]
+    codecs = {each.codec for row in rows for each in (row.image, row.label_map) if each}
+    assert codecs == {"jpeg", "file", "strips", "zstd-uint8", "zstd-int32"}
+    assert {row.orientation for row in rows} == {1, 6}
+    assert len(opened[0].manifest.shards) == 2
+
+
+def test_the_docs_name_every_column_and_kind_of_problem():
+    records, datasets = ((ROOT / "docs" / name).read_text("utf-8") for name in ("records.md", "datasets.md"))
+    assert [name for name in SCHEMA if f"`{name}`" not in records] == []
+    assert [kind.label for kind in Kind if f"| `{kind.label}` | {kind.severity} |" not in datasets] == []
