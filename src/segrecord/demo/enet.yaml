@@ -19,11 +19,11 @@ model:
   width: 32
 training:
   folder: $folder
-  epochs: 6
+  epochs: 3
   optimizer: adamw
   lr: 0.01
   lr_batch_size: null
   schedule: cosine
   warmup_steps: 30
   cpu_threads: 1  # a model this small gains nothing from more
-  checkpoint_steps: 200
+  checkpoint_steps: 100

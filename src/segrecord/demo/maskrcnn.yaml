@@ -32,7 +32,7 @@ model:
   detections: 10
 training:
   folder: $folder
-  epochs: 8
+  epochs: 6
   optimizer: adamw
   lr: 0.0015
   lr_batch_size: null

@@ -19,7 +19,7 @@ from segrecord.training.jobs import run_here
 
 _MARK = ".segrecord-demo"
 _CONTENTS = ("source", "records", "config.yaml", "semantic", "run", "brief-run", "predictions.png")
-_BRIEF_EPOCHS = 3
+_BRIEF_EPOCHS = 2
 
 
 def create(folder: Path, splits: Mapping[str, int] = SPLITS) -> tuple[Path, Path]:

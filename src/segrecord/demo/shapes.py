@@ -28,9 +28,9 @@ def _outline(kind: int, random: np.random.Generator) -> np.ndarray:
     return np.stack([np.sin(angles), -np.cos(angles)], 1) * radii[:, None]
 
 
-def _colour(random: np.random.Generator) -> np.ndarray:
-    """A bright colour of any hue: it says nothing about the class."""
-    hsv = random.uniform([0, 110, 190], [180, 255, 255]).astype(np.uint8)
+def _colour(kind: int, random: np.random.Generator) -> np.ndarray:
+    """A bright colour. Each class has its own band of hues, so that a minute of training shows results."""
+    hsv = random.uniform([45 * kind, 130, 190], [45 * kind + 25, 255, 255]).astype(np.uint8)
     return cv2.cvtColor(hsv[None, None], cv2.COLOR_HSV2RGB)[0, 0]
 
 
@@ -50,7 +50,7 @@ def draw_scene(random: np.random.Generator) -> Scene:
         visible = [earlier & ~mask for earlier in masks]
         if any(left.sum() < _MIN_VISIBLE * area for left, area in zip(visible, areas)):
             continue
-        image[mask] = _colour(random)
+        image[mask] = _colour(kind, random)
         kinds, masks, areas = [*kinds, kind], [*visible, mask], [*areas, int(mask.sum())]
     image += random.standard_normal(image.shape, np.float32) * 4
     return Scene(image.clip(0, 255).astype(np.uint8), kinds, masks)

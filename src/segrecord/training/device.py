@@ -65,9 +65,9 @@ def compiled(function: OfBatch, config: Config) -> OfBatch:
         return function
 
     # Columns go in one by one. A graph takes a plain dict for a constant, and given a mutable one,
-    # MindSpore 2.10 hands the gradients to the wrong parameters.
+    # MindSpore 2.10 hands the gradients to the wrong parameters. 2.7 would differentiate bool columns.
     @ms.jit
     def graph(names: tuple[str, ...], *columns: ms.Tensor) -> Any:
-        return function({names[n]: columns[n] for n in range(len(names))})
+        return function({names[n]: ms.ops.stop_gradient(columns[n]) for n in range(len(names))})
 
     return lambda batch: graph(tuple(batch), *batch.values())

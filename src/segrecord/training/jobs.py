@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from typing import Any, Literal
 
 from segrecord.config import Config
@@ -13,7 +14,9 @@ Job = Literal["train", "eval"]
 def run_here(job: Job, config: Config) -> dict[str, Any] | None:
     """Run a job as one rank, which may be the only one. Only the leading rank gets a result."""
     process.set_environment()
-    with process.dying_on_interrupt():
+    # Ctrl-C ends the process at once: Python's own handler would wait for MindSpore to finish compiling.
+    # Nothing needs cleaning up, as every file of a run is replaced atomically or mended on resuming.
+    with process.on_interrupt(signal.SIG_DFL):
         if job == "train":
             from segrecord.training.loop import train
 

@@ -7,6 +7,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 _ENVIRONMENT = {
     # Compiling a graph logs pages of warnings about MindSpore's own functions.
@@ -26,15 +27,12 @@ def set_environment() -> None:
 
 
 @contextmanager
-def dying_on_interrupt() -> Iterator[None]:
-    """Let Ctrl-C end the process at once. Python would wait for MindSpore to finish compiling.
-
-    Nothing needs cleaning up: every file of a run is replaced atomically or mended on resuming.
-    """
+def on_interrupt(handler: Any) -> Iterator[None]:
+    """Handle SIGINT so within the block, even if a shell started this process with it ignored."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    before = signal.signal(signal.SIGINT, handler)
     try:
         yield
     finally:

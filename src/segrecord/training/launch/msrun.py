@@ -9,6 +9,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -84,7 +85,7 @@ def launch(job: Job, config: Config, overrides: Sequence[str], layout: Layout) -
         raise UsageError("msrun has started this process already. Leave out --devices and --nodes.")
     Batches(config, job, 0, layout.size)  # Most mistakes show here, before any rank has started.
     logs = run_folder(config) / "logs" / f"{job}-node{layout.node_rank or 0}"
-    with claimed(logs):
+    with claimed(logs), process.on_interrupt(signal.default_int_handler):
         for rank in layout.local_ranks:
             reports.path_of(logs, rank).unlink(missing_ok=True)
             _log_of(logs, rank).write_bytes(b"")
