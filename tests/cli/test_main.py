@@ -33,6 +33,29 @@ def test_what_is_no_bug_of_ours_is_a_message(run, monkeypatch, raised, status, m
     assert message in result.err
 
 
+INTERRUPTING = """
+import signal, sys
+from segrecord.cli.main import main
+
+def interrupt(event, arguments):
+    if event == "import" and arguments[0] == "mindspore.nn":
+        signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(interrupt)
+sys.exit(main())
+"""
+
+
+def test_ctrl_c_while_mindspore_loads(tmp_path):
+    command = [sys.executable, "-c", INTERRUPTING, "convert", write_set(tmp_path), tmp_path / "out"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 130
+    assert result.stderr.endswith("\nsegrecord: interrupted\n")
+    assert "Traceback" not in result.stderr
+    assert not list(tmp_path.glob("out/train/.unfinished/work-*"))
+
+
 def test_a_bug_keeps_its_traceback(run, monkeypatch):
     monkeypatch.setattr(verify, "run", lambda args: 1 / 0)
     with pytest.raises(ZeroDivisionError):

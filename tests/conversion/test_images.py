@@ -1,5 +1,6 @@
 import io
 import os
+import random
 import struct
 import zlib
 
@@ -168,3 +169,19 @@ def test_an_image_that_is_missing_or_not_a_file(tmp_path, stand_in):
     stand_in(source / "train/2.jpg")
     with pytest.raises(segrecord.Error, match=r"image 2: .*(missing|not a file)"):
         converted(source, tmp_path / "out")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_fuzzed_image_is_refused_or_decodes_at_its_size(tmp_path):
+    count, generator = 400, random.Random(0)
+    files = [*(form[0] for form in FORMS.values()), *(tagged(RGB, 3, each) for each in ("JPEG", "TIFF"))]
+    put(tmp_path / "source/result.json", document(count))
+    for number in range(count):
+        data = bytearray(generator.choice(files))
+        data[generator.randrange(min(generator.choice([60, 300, 9999]), len(data)))] ^= (
+            1 << generator.randrange(8)
+        )
+        put(tmp_path / f"source/images/{number + 1}.jpg", bytes(data))
+    records = segrecord.open(converted(tmp_path / "source", tmp_path / "out", on_error="skip"))
+    assert {sample.image.shape for sample in records} == {(30, 40, 3)}
+    assert 50 < len(records) < count - 50

@@ -28,7 +28,7 @@ def flawed(tmp_path):
     data = document(8)
     for annotation in data["annotations"][::2]:
         annotation["segmentation"][0].pop()
-    data["annotations"][-1]["bbox"][0] = -1
+    data["annotations"][-1]["bbox"] = [-1, 10, 33, 12]
     source = write_set(tmp_path / "flawed", data, 8)
     (source / "train/1.jpg").unlink()
     put(source / "train/2.jpg", encoded(pixels())[:900])

@@ -123,7 +123,7 @@ def test_a_running_conversion_holds_out_and_its_workers_end_with_it(start, sourc
     assert contents(converted(source, tmp_path, shard_rows=20)) == expected
 
 
-def test_a_dask_cluster_that_loses_a_worker_gives_the_same_rows(start, source, expected, tmp_path):
+def test_a_dask_cluster_that_loses_a_worker_and_then_its_scheduler(start, source, expected, tmp_path):
     pytest.importorskip("distributed")
     file, out = tmp_path / "scheduler.json", tmp_path / "out"
     local = (
@@ -135,7 +135,7 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_same_rows(start, source, e
         "--scheduler-file",
         file,
     )
-    start("dask", "scheduler", *local, "--port", 0, stderr=None)
+    scheduler = start("dask", "scheduler", *local, "--port", 0, stderr=None)
     cluster = [
         start(
             "dask",
@@ -163,6 +163,14 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_same_rows(start, source, e
     assert process.returncode == 0, messages
     assert contents(out) == expected
     assert len(os.listdir(out / "train")) == 2 + 2 * COUNT
+
+    process = start_converting(start, source, tmp_path / "again", "--scheduler", address)
+    wait_for(lambda: shards_done(tmp_path / "again"))
+    scheduler.kill()
+    messages = process.communicate()[1]
+    assert process.returncode == 1
+    assert "is gone, or has no workers. Run the same command again" in messages
+    assert "Traceback" not in messages
 
 
 def test_a_scheduler_address_that_makes_no_sense(source, tmp_path):

@@ -10,9 +10,10 @@ import logging
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import metadata
 
+from segrecord.cli import interrupts
 from segrecord.errors import Error, RunError
 from segrecord.pipeline.failures import unwrap
 
@@ -36,11 +37,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     try:
         args = _parser().parse_args(argv)
-        with _warnings_on_stderr():
+        # A caller that passes arguments shares this process, and it is not ours to end.
+        with _warnings_on_stderr(), interrupts.safe_during_imports() if argv is None else nullcontext():
             args.run(args)
     except KeyboardInterrupt:
-        print("\nsegrecord: interrupted", file=sys.stderr)
-        return 130
+        print(interrupts.MESSAGE, file=sys.stderr)
+        return interrupts.STATUS
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

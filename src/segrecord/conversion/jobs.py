@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import io
-import math
 import os
 import pickle
 from collections import Counter
@@ -16,6 +15,7 @@ import xxhash
 
 from segrecord import pictures
 from segrecord.config.conversion import ConvertOptions
+from segrecord.conversion import sizing
 from segrecord.conversion.classes import SplitClasses
 from segrecord.conversion.images import file_of
 from segrecord.conversion.staging import Placement, Staging, State
@@ -27,8 +27,6 @@ from segrecord.sources.base import Item, Listing
 from segrecord.store import layout
 from segrecord.store.manifest import VERSION, Manifest, Statistics, Video
 
-_SHARD_BYTES = 32 * 2**20, 128 * 2**20  # small enough to share out and to redo, large enough to fill pages
-_MOST_SHARD_ROWS = 4096
 _LOST_PER_TASK = 1024
 
 
@@ -70,7 +68,7 @@ class Job:
         """Cut the tasks, keeping to an unfinished run's cuts and taking over its shards."""
         earlier = self.staging.resume() if write else None
         names = self.staging.place.names
-        shard_rows = self._options.shard_rows or (earlier.shard_rows if earlier else self._shard_rows())
+        shard_rows = self._options.shard_rows or (earlier.shard_rows if earlier else sizing.shard_rows(self._sizes))
         if names:
             ends = [-(-len(self.items) * n // len(names)) for n in range(len(names) + 1)]
         else:
@@ -78,8 +76,8 @@ class Job:
         cuts = [slice(start, end) for start, end in zip(ends, ends[1:])]
         page_size = earlier.page_size if earlier else 0
         if self.items and page_size <= least_page:
-            rough = any(file_of(item).suffix.lower() not in (".jpg", ".jpeg") for item in self.items)
-            page_size = layout.page_size([self._sizes[cut] for cut in cuts], rough, least_page)
+            growth = sizing.growth(self.items, self._options) if write else 1.0
+            page_size = layout.page_size([self._sizes[cut] for cut in cuts], growth, least_page)
         state = self.staging.begin(shard_rows, page_size) if write else None
         self._dry_run = not write
         self.tasks = [
@@ -149,12 +147,6 @@ class Job:
     def _in_order(self) -> list[Outcome]:
         return [self.outcomes[number] for number in sorted(self.outcomes)]
 
-    def _shard_rows(self) -> int:
-        total = int(self._sizes.sum())
-        shard_bytes = min(max(total // 16, _SHARD_BYTES[0]), _SHARD_BYTES[1])
-        shards = max(math.ceil(total / shard_bytes), math.ceil(len(self.items) / _MOST_SHARD_ROWS), 1)
-        return max(math.ceil(len(self.items) / shards), 1)
-
     def _warnings(self, statistics: Statistics, problems: Counter[str]) -> list[str]:
         warnings = [*self.source.listing.warnings, *self._classes.warnings]
         counted = [statistics, *(outcome.unused for outcome in self.outcomes.values() if self._dry_run)]
@@ -219,7 +211,7 @@ def _survey(item: Item) -> tuple[int, bytes]:
     states = [_state(file) for file in (file_of(item), *(item.labels.files if item.labels else ()))]
     image_bytes = states[0][0] if isinstance(item.image, Path) else item.image.stored_bytes
     label_bytes = item.labels.stored_bytes if item.labels else 0
-    size = image_bytes + label_bytes + sum(size for size, _ in states[1:]) + 1024
+    size = image_bytes + label_bytes + 2 * sum(size for size, _ in states[1:]) + 1024
     pickled = io.BytesIO()
     pickler = pickle.Pickler(pickled, protocol=4)
     pickler.fast = True  # Without the memo, the bytes do not depend on which equal values are one object.

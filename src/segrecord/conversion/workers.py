@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+import logging
 import os
 import signal
 import threading
@@ -12,6 +13,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent import futures
 from contextlib import contextmanager
 from importlib import metadata
+from multiprocessing import resource_tracker
 from typing import Any
 
 from segrecord import cores
@@ -21,7 +23,7 @@ from segrecord.errors import RunError, UsageError
 _MOST_WORKERS = 16  # by default; each holds MindSpore and a shard, about 0.7 GB
 _PATIENCE = 60  # seconds that a cluster may have no worker
 _RESUME = "Run the same command again to resume"
-_LOST = (TimeoutError, asyncio.TimeoutError, ConnectionError)
+_LOST = (futures.CancelledError, TimeoutError, asyncio.TimeoutError, ConnectionError)
 
 Finished = Generator[tuple[int, Outcome], None, None]
 
@@ -75,6 +77,7 @@ def _in_workers(tasks: Sequence[ShardTask], count: int) -> Finished:
 @contextmanager
 def _interrupts_held() -> Iterator[None]:
     """Workers started here inherit the block, so Ctrl-C reaches only the parent, which ends them."""
+    resource_tracker.ensure_running()  # It lifts the block when it starts, which the first worker makes it do.
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
         yield
@@ -105,7 +108,7 @@ def _on_cluster(tasks: Sequence[ShardTask], address: str) -> Finished:
         raise RunError(
             f"cannot reach the Dask scheduler at {address}: {error}. Check that it runs."
         ) from None
-    with client:
+    with _dask_quiet(), client:
         pool = client.get_executor(pure=False)
         try:
             _cluster_width(client)
@@ -115,12 +118,28 @@ def _on_cluster(tasks: Sequence[ShardTask], address: str) -> Finished:
                 lambda task: pool.submit(_run_remotely, _Opaque(task)),
                 lambda: _cluster_width(client),
             )
-        except (distributed.KilledWorker, futures.CancelledError, *_LOST) as error:
+        except distributed.KilledWorker:
             raise RunError(
-                f"the Dask cluster at {address} lost its workers or has none: {error}. {_RESUME}."
+                f"one shard has killed several Dask workers, most likely for lack of memory. {_RESUME}."
             ) from None
+        except (distributed.comm.CommClosedError, *_LOST):
+            raise RunError(f"the Dask cluster at {address} is gone, or has no workers. {_RESUME}.") from None
         finally:
             pool.shutdown(wait=False)
+
+
+@contextmanager
+def _dask_quiet() -> Iterator[None]:
+    """Dask's client logs tracebacks of a lost connection, which is told of in one line instead."""
+    loggers = [logging.getLogger(name) for name in ("distributed", "distributed.client")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        for logger, level in zip(loggers, levels):
+            logger.setLevel(level)
 
 
 def _cluster_width(client: Any) -> int:

@@ -100,16 +100,15 @@ def header_size(rows: int) -> int:
     return min(_round_up(16384 + 224 * rows), 2**27)
 
 
-def page_size(shards: Sequence[np.ndarray], rough: bool, least: int = 0) -> int:
-    """The page size that wastes least, given each shard's row sizes: upper bounds, or `rough` guesses.
+def page_size(shards: Sequence[np.ndarray], growth: float, least: int = 0) -> int:
+    """The page size that wastes least, if each shard's rows are at most `growth` times these sizes.
 
     Shards must share one to be opened together. Pages are filled row by row and the last is kept
     whole, so small pages waste the end of each, and large ones much of the last.
     """
-    scales = (0.6, 0.7, 0.8, 0.9, 1.0, 1.2) if rough else (1.0,)
     filled = [sizes for sizes in shards if len(sizes)]
-    smallest = max(_MIN_PAGE, least, *(int(sizes.max() * scales[-1]) for sizes in filled))
-    sample = [np.cumsum(sizes) * scale for sizes in filled[:: len(filled) // 16 + 1] for scale in scales]
+    smallest = max(_MIN_PAGE, least, *(int(sizes.max() * max(growth, 1)) for sizes in filled))
+    sample = [np.cumsum(sizes) * growth for sizes in filled[:: len(filled) // 256 + 1]]
     largest = max(int(ends[-1]) for ends in sample)
     sizes = {_round_up(min(max(largest // n + 1, smallest), MAX_PAGE)) for n in range(1, 33)}
     return min(sorted(sizes), key=lambda size: size * sum(_pages(ends, size) for ends in sample))

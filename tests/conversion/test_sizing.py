@@ -1,0 +1,28 @@
+"""Records take hardly more room than their images, sparse pages included."""
+
+import numpy as np
+import pytest
+
+import segrecord
+from segrecord.conversion import sizing
+from tests.sources.cityscapes_set import build
+
+
+def size_of(folder):
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+
+
+def test_jpeg_records(shared, coco128):
+    assert size_of(coco128) <= 1.1 * size_of(shared / "data/coco128/train2017")
+
+
+def test_png_records_in_several_shards(shared, tmp_path):
+    source = build(tmp_path / "source", shared / "data/coco128", (512, 1536), {"train": 12})
+    segrecord.convert(source, tmp_path / "out", workers=1, shard_rows=6)
+    assert size_of(tmp_path / "out") <= 1.15 * size_of(source / "leftImg8bit")
+
+
+@pytest.mark.parametrize("count", [1, 2, 16, 64, 97, 500, 2975])
+def test_the_last_shard_is_nearly_as_full_as_the_rest(count):
+    rows = sizing.shard_rows(np.full(count, 3_500_000))
+    assert 1 <= rows <= 39 and -count % rows <= 0.03 * count
