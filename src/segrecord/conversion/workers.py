@@ -77,7 +77,7 @@ def _in_workers(tasks: Sequence[ShardTask], count: int) -> Finished:
 @contextmanager
 def _interrupts_held() -> Iterator[None]:
     """Workers started here inherit the block, so Ctrl-C reaches only the parent, which ends them."""
-    resource_tracker.ensure_running()  # It lifts the block when it starts, which the first worker makes it do.
+    resource_tracker.ensure_running()  # Left to start with the first worker, it would lift the block.
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
         yield
