@@ -188,7 +188,7 @@ def members(path: Path) -> list[Path]:
 def each_row(files: list[File]) -> Iterator[tuple[File, int]]:
     """The place of every row of a set, with a progress bar if that takes a while."""
     places = ((file, index) for file in files for index in range(len(file)))
-    yield from tqdm(places, total=sum(map(len, files)), desc="listing", unit=" rows", delay=2)
+    yield from tqdm(places, total=sum(map(len, files)), desc="listing", unit=" rows", delay=2, disable=None)
 
 
 def file_names(prefix: str, count: int) -> list[str]:

@@ -214,7 +214,7 @@ def test_a_row_larger_than_mindrecords_default_page(tmp_path):
 
 
 def test_a_row_that_outgrows_the_planned_page_makes_all_pages_grow(tmp_path, monkeypatch):
-    monkeypatch.setattr(layout, "page_size", lambda shards, rough, least: max(2**16, least))
+    monkeypatch.setattr(layout, "page_size", lambda shards, growth, least: max(2**16, least))
     data, large = document(), pixels(0, 300, 400)
     data["images"][2].update(height=300, width=400)
     source = write_set(tmp_path / "source", data)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import importlib.util
 import io
 import logging
 import os
@@ -62,8 +61,6 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"segrecord {metadata.version('segrecord')}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, module_name in _COMMANDS.items():
-        if importlib.util.find_spec(f"segrecord.cli.{module_name}") is None:
-            continue
         module = importlib.import_module(f"segrecord.cli.{module_name}")
         summary = (module.__doc__ or "").splitlines()[0]
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)

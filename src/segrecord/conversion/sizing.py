@@ -20,7 +20,7 @@ _MARGIN = 1.05
 
 
 def shard_rows(sizes: np.ndarray) -> int:
-    """Rows per shard, given each row's size. A shard's last page is kept whole, so the last should be full."""
+    """Rows per shard, given each row's size. Shards share a page size, so they should be even."""
     total, count = int(sizes.sum()), max(len(sizes), 1)
     shard_bytes = min(max(total // 16, _SHARD_BYTES[0]), _SHARD_BYTES[1])
     shards = max(math.ceil(total / shard_bytes), math.ceil(count / _MOST_SHARD_ROWS), 1)

@@ -6,12 +6,11 @@ import importlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from tqdm import tqdm
-
 from segrecord.errors import UsageError
 from segrecord.exports import FORMATS
 from segrecord.exports.base import ExportOptions, Format, Job
 from segrecord.exports.destination import staged
+from segrecord.progress import progress
 from segrecord.store.records import Records
 
 
@@ -34,7 +33,7 @@ def export(
     with staged(out, overwrite) as destination:
         for split, records in splits.items():
             subfolder = f"{split}/" if len(splits) > 1 and not chosen.names_hold_split else ""
-            with tqdm(total=len(records), desc=f"exporting {split}", unit=" images") as bar:
+            with progress(f"exporting {split}", len(records), "images") as bar:
                 chosen.write(Job(records, split, options, destination, subfolder, bar))
         return destination.publish()
 
