@@ -85,3 +85,20 @@ def test_a_reader_that_has_gone_causes_no_traceback(tmp_path):
     process.stdout.close()
     assert b"Error" not in process.stderr.read()
     assert process.wait() == 1
+
+
+def test_ctrl_c_does_not_wait_for_a_busy_thread():
+    script = """
+import signal, sys, threading
+from segrecord.cli import main, verify
+
+def run(args):
+    threading.Thread(target=threading.Event().wait).start()
+    signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+verify.run, sys.argv[1:] = run, ["verify", "records"]
+sys.exit(main.main())
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
+    assert (result.returncode, result.stderr.strip()) == (130, "segrecord: interrupted")

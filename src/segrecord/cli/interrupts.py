@@ -1,4 +1,4 @@
-"""Ctrl-C while a package is being imported.
+"""Ending promptly on Ctrl-C, even while a package is being imported or a kernel compiled.
 
 MindSpore takes seconds to load. Interrupted halfway, it may swallow the interrupt or turn it into another
 error, and its exit hooks then abort the interpreter.
@@ -22,7 +22,7 @@ _GRACE = 1.0  # seconds for the command to clean up
 
 
 @contextmanager
-def safe_during_imports() -> Iterator[None]:
+def ending_promptly() -> Iterator[None]:
     """After an interrupt within an import, the block unwinds and the process ends without its exit hooks."""
     ending = threading.Timer(_GRACE, _end)
 
@@ -38,6 +38,12 @@ def safe_during_imports() -> Iterator[None]:
         signal.signal(signal.SIGINT, interrupt)
     try:
         yield
+    except KeyboardInterrupt:
+        # On its way out Python waits for every thread, and one may have seconds of compiling left.
+        deadline = threading.Timer(_GRACE, os._exit, [STATUS])
+        deadline.daemon = True
+        deadline.start()
+        raise
     finally:
         if ending.ident is not None:
             _end()

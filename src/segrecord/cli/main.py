@@ -37,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _parser().parse_args(argv)
         # A caller that passes arguments shares this process, and it is not ours to end.
-        with _warnings_on_stderr(), interrupts.safe_during_imports() if argv is None else nullcontext():
+        with _warnings_on_stderr(), interrupts.ending_promptly() if argv is None else nullcontext():
             args.run(args)
     except KeyboardInterrupt:
         print(interrupts.MESSAGE, file=sys.stderr)
