@@ -15,9 +15,8 @@ def shapes(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def one_cpu_thread():
+def cpu():
     from segrecord.config import Config
-    from segrecord.config.training import TrainingOptions
     from segrecord.training import device
 
-    device.activate(Config(device="CPU", training=TrainingOptions(cpu_threads=1)))
+    device.activate(Config(device="CPU"))

@@ -7,6 +7,8 @@ from typing import Any, Literal, Optional
 
 from segrecord.config.typed import at_least
 
+_MOST_SUPPRESSED = 2864  # the limit of MindSpore's operator for non-maximum suppression
+
 
 def _check_positive(options: object, *names: str) -> None:
     for name in names:
@@ -40,6 +42,8 @@ class ModelOptions:
         at_least(self, 0, "mask_convs")
         if self.width < 16 or self.width % 16:
             raise ValueError(f"width must be 16 or a multiple of it, not {self.width}")
+        if self.proposals > _MOST_SUPPRESSED:
+            raise ValueError(f"proposals must be at most {_MOST_SUPPRESSED}, not {self.proposals}")
         if not 4 <= self.rois <= self.proposals:
             raise ValueError(f"rois must lie between 4 and proposals ({self.proposals}), not {self.rois}")
         if not 0 <= self.min_score < 1:
@@ -62,7 +66,7 @@ class TrainingOptions:
     clip_norm: Optional[float] = 35.0
     precision: Literal["auto", "float16", "float32"] = "auto"
     compile: bool = True
-    cpu_threads: Optional[int] = None
+    cpu_threads: int = 1
     checkpoint_steps: int = 1000
 
     def __post_init__(self) -> None:

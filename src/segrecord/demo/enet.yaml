@@ -6,12 +6,12 @@ workers: 1
 train:
   split: train
   steps:
-    - resize: {width: 96, height: 96}
+    - resize: {width: 144, height: 144}
     - flip: {prob: 0.5}
 eval:
   split: val
   steps:
-    - resize: {width: 96, height: 96}
+    - resize: {width: 144, height: 144}
 output:
   dtype: float32
 model:
@@ -19,11 +19,10 @@ model:
   width: 32
 training:
   folder: $folder
-  epochs: 3
+  epochs: 2
   optimizer: adamw
   lr: 0.01
   lr_batch_size: null
   schedule: cosine
   warmup_steps: 30
-  cpu_threads: 1  # a model this small gains nothing from more
   checkpoint_steps: 100

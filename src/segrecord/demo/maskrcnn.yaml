@@ -38,5 +38,4 @@ training:
   lr_batch_size: null
   schedule: cosine
   warmup_steps: 30
-  cpu_threads: 1  # a model this small gains nothing from more
   checkpoint_steps: 100

@@ -13,7 +13,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, communication, ops
 
-from segrecord.errors import RunError
+from segrecord.errors import RunError, UsageError
 from segrecord.files import atomic_write
 from segrecord.pipeline import ranks
 
@@ -24,20 +24,23 @@ class Cluster:
     size: int = 1
 
     @classmethod
-    def join(cls) -> Cluster:
+    def join(cls, target: str) -> Cluster:
         """Meet the other ranks, if a launcher started any. msrun's scheduler serves them and exits here."""
         if os.environ.get("MS_ROLE") == "MS_SCHED":
             communication.init()
             sys.exit(0)
-        if not os.environ.get("MS_ROLE") and ranks.from_launcher()[1] == 1:
-            return cls()
+        if not os.environ.get("MS_ROLE"):
+            if ranks.from_launcher()[1] == 1:
+                return cls()
+            if target == "CPU":
+                raise UsageError("MindSpore joins CPU ranks only under msrun. Start them with --devices N.")
         try:
             communication.init()
         except (RuntimeError, ValueError) as error:
             cause = str(error).strip().splitlines()[0]
             raise RunError(
                 f"this process was started as one of several ranks, but cannot join the others: {cause} "
-                "Check the launcher's settings. On CPUs, start the ranks with --devices N or msrun."
+                "Check the launcher's settings."
             ) from error
         return cls(communication.get_rank(), communication.get_group_size())
 

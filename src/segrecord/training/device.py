@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import os
 from collections.abc import Callable
 from typing import Any
 
 import mindspore as ms
 
 from segrecord.config import Config
-from segrecord.errors import RunError
-from segrecord.pipeline import ranks
+from segrecord.errors import RunError, UsageError
 
 _TARGETS = ("Ascend", "GPU", "CPU")
+_DEVICE_VARIABLES = ("DEVICE_ID", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID")
 OfBatch = Callable[[dict[str, ms.Tensor]], Any]
 
 
@@ -39,17 +40,27 @@ def choose(wanted: str) -> str:
     return wanted
 
 
+def device_number() -> int | None:
+    """Which of the host's devices is this rank's. msrun negotiates that; otherwise MindSpore would take 0."""
+    name = next((name for name in _DEVICE_VARIABLES if os.environ.get(name)), None)
+    if name is None or os.environ.get("MS_ROLE"):
+        return None
+    if not os.environ[name].isdecimal():
+        raise UsageError(f"{name} is '{os.environ[name]}'. Set it to a device's number, from 0.")
+    return int(os.environ[name])
+
+
 def activate(config: Config) -> str:
-    """Make the config's device MindSpore's, and return its name. The launcher says which of its kind."""
+    """Make the config's device MindSpore's, and return its name."""
     target = choose(config.device)
     # These can be set only until the first operator runs, and stay for a second run in the same process.
     with contextlib.suppress(RuntimeError):
-        ms.set_device(target)
+        ms.set_device(target, None if target == "CPU" else device_number())
         if target == "CPU":
             # MindSpore's threads spin while they wait, so every spare one takes a core from the work.
             ms.runtime.launch_blocking()
             ms.runtime.dispatch_threads_num(1)
-            ms.device_context.cpu.op_tuning.threads_num(config.training.cpu_threads or ranks.auto_workers())
+            ms.device_context.cpu.op_tuning.threads_num(config.training.cpu_threads)
     return target
 
 

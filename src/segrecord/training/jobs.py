@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Literal
 
 from segrecord.config import Config
+from segrecord.errors import RunError
 from segrecord.training import process
 
 Job = Literal["train", "eval"]
@@ -16,7 +19,7 @@ def run_here(job: Job, config: Config) -> dict[str, Any] | None:
     process.set_environment()
     # Ctrl-C ends the process at once: Python's own handler would wait for MindSpore to finish compiling.
     # Nothing needs cleaning up, as every file of a run is replaced atomically or mended on resuming.
-    with process.on_interrupt(signal.SIG_DFL):
+    with process.on_interrupt(signal.SIG_DFL), _explaining_lack_of_memory():
         if job == "train":
             from segrecord.training.loop import train
 
@@ -24,3 +27,13 @@ def run_here(job: Job, config: Config) -> dict[str, Any] | None:
         from segrecord.training.evaluation.run import evaluate
 
         return evaluate(config)
+
+
+@contextmanager
+def _explaining_lack_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if "Memory not enough" not in str(error):
+            raise
+        raise RunError("the device ran out of memory. Lower batch_size or the canvas's size.") from error

@@ -37,7 +37,7 @@ _FREE_KEYS = ("records", "workers", "device", "eval.", "convert.", "training.fol
 def train(config: Config) -> dict[str, Any] | None:
     """Train to the end. Returns a summary on the leading rank, and None on the others."""
     target = device.activate(config)
-    cluster = Cluster.join()
+    cluster = Cluster.join(target)
     run = Run(_resolved(config), cluster, target)
     with claimed(run.folder) if cluster.leads else nullcontext():
         run.start()

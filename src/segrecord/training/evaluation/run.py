@@ -31,7 +31,7 @@ _SCORERS = {"instance": InstanceScorer, "semantic": SemanticScorer}
 def evaluate(config: Config) -> dict[str, Any] | None:
     """Score the run's latest checkpoint. Returns the scores on the leading rank, and None on the others."""
     target = device.activate(config)
-    cluster = Cluster.join()
+    cluster = Cluster.join(target)
     batches, folder = Batches(config, "eval", cluster.rank, cluster.size), run_folder(config)
     records = batches.records
     if records.task not in _SCORERS:

@@ -52,7 +52,7 @@ def mask_targets(rois: Tensor, match: Tensor, boxes: Tensor, masks: Tensor, size
     cells = masks.shape[-1]
     left, top, right, bottom = ops.split(rois.reshape(-1, 4), 1, 1)
     x0, y0, x1, y1 = ops.split(take(boxes, match).reshape(-1, 4), 1, 1)
-    chosen = take(masks, match).reshape(-1, cells, cells).astype(ms.float32)
+    chosen = take(masks.astype(ms.int8), match).reshape(-1, cells, cells).astype(ms.float32)
     rows = ops.bmm(_resampling(top, bottom, y0, y1, size, cells), chosen)
     view = ops.bmm(rows, _resampling(left, right, x0, x1, size, cells).swapaxes(1, 2))
     return (view >= 0.5).astype(ms.float32)
