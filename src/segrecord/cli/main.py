@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with _warnings_on_stderr(), interrupts.ending_promptly() if argv is None else nullcontext():
             args.run(args)
     except KeyboardInterrupt:
-        print(interrupts.MESSAGE, file=sys.stderr)
+        interrupts.announce()
         return interrupts.STATUS
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
