@@ -43,20 +43,20 @@ class Stepper:
         self._statistics = _running_statistics(model) if cluster.size > 1 else []
         self.scale = LossScale(1024.0 if half else 1.0)
 
-        def forward(batch: dict[str, Tensor]) -> Tensor:
+        def objective(batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
             losses = model(batch)
             losses = ops.stack(losses) if isinstance(losses, (tuple, list)) else losses.mean().reshape(1)
-            return losses.astype(ms.float32)
+            losses = losses.astype(ms.float32)
+            return losses.sum() * batch["loss_scale"], losses
 
-        # The backward pass of a compiled function is a graph too. It compiles several times faster
-        # this way round than with the differentiation inside the compiled function.
-        graph = device.compiled(forward, config)
+        differentiate = ms.value_and_grad(objective, None, self._optimizer.parameters, has_aux=True)
 
-        def objective(batch: dict[str, Tensor], scale: float) -> tuple[Tensor, Tensor]:
-            losses = graph(batch)
-            return losses.sum() * scale, losses
+        # Compiling the forward pass alone is quicker, but then a step needs gigabytes more.
+        def gradients(batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+            (_, losses), each = differentiate(batch)
+            return losses, _flatten(each)
 
-        self._differentiate = ms.value_and_grad(objective, None, self._optimizer.parameters, has_aux=True)
+        self._gradients = device.compiled(gradients, config)
 
     def state(self) -> dict[str, Parameter]:
         """The model's parameters under their own names, and the optimiser's."""
@@ -77,8 +77,7 @@ class Stepper:
     def step(self, batch: dict[str, Tensor], rate: float) -> dict[str, float]:
         """Learn from a batch. Returns the losses' means over all ranks, with their sum as `loss`."""
         scale, ranks = self.scale.value, self._cluster.size
-        (_, losses), gradients = self._differentiate(batch, scale)
-        flat = _flatten(gradients)
+        losses, flat = self._gradients({**batch, "loss_scale": Tensor(scale, ms.float32)})
         # Some Ascend chips saturate where others give infinity; only `all_finite` sees that.
         overflow = self._half and not amp.all_finite((flat,))
         report = ops.concat((losses, Tensor([float(overflow)], ms.float32)))
