@@ -75,9 +75,10 @@ def compiled(function: OfBatch, config: Config) -> OfBatch:
     if not config.training.compile:
         return function
 
-    # Columns go in one by one, because a graph takes a dict for a constant.
+    # Columns go in one by one, because a graph takes a plain dict for a constant, and given a mutable one
+    # MindSpore 2.10 hands gradients to the wrong parameters. 2.7 would differentiate bool columns.
     @ms.jit
     def graph(names: tuple[str, ...], *columns: ms.Tensor) -> Any:
-        return function({names[n]: columns[n] for n in range(len(names))})
+        return function({names[n]: ms.ops.stop_gradient(columns[n]) for n in range(len(names))})
 
     return lambda batch: graph(tuple(batch), *batch.values())

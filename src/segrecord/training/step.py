@@ -14,6 +14,7 @@ from segrecord.config.training import TrainingOptions
 from segrecord.errors import ConfigError, RunError
 from segrecord.training import device
 from segrecord.training.cluster import Cluster
+from segrecord.training.models.maskrcnn.model import MaskRCNN
 
 _GROW_AFTER = 2000
 
@@ -42,21 +43,7 @@ class Stepper:
         self._optimizer = _optimizer(model, config.training)
         self._statistics = _running_statistics(model) if cluster.size > 1 else []
         self.scale = LossScale(1024.0 if half else 1.0)
-
-        def objective(batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-            losses = model(batch)
-            losses = ops.stack(losses) if isinstance(losses, (tuple, list)) else losses.mean().reshape(1)
-            losses = losses.astype(ms.float32)
-            return losses.sum() * batch["loss_scale"], losses
-
-        differentiate = ms.value_and_grad(objective, None, self._optimizer.parameters, has_aux=True)
-
-        # Compiling the forward pass alone is quicker, but then a step needs gigabytes more.
-        def gradients(batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-            (_, losses), each = differentiate(batch)
-            return losses, _flatten(each)
-
-        self._gradients = device.compiled(gradients, config)
+        self._gradients = _gradient_function(model, self._optimizer.parameters, config)
 
     def state(self) -> dict[str, Parameter]:
         """The model's parameters under their own names, and the optimiser's."""
@@ -118,6 +105,34 @@ class Stepper:
                 f"the model returns {count} losses, but its loss_names are {names}. Name each once."
             )
         return names
+
+
+def _gradient_function(model: nn.Cell, weights: Sequence[Parameter], config: Config) -> device.OfBatch:
+    """From a batch to its losses and their gradient, scaled by the batch's `loss_scale` and flattened.
+
+    Compiling the forward pass alone (its backward pass is then a graph too) is several times quicker for a
+    deep, narrow model such as ENet. Mask R-CNN is compiled whole, which saves it gigabytes of memory.
+    """
+    whole = isinstance(model, MaskRCNN)
+
+    def losses_of(batch: dict[str, Tensor]) -> Tensor:
+        losses = model(batch)
+        losses = ops.stack(losses) if isinstance(losses, (tuple, list)) else losses.mean().reshape(1)
+        return losses.astype(ms.float32)
+
+    forward = losses_of if whole else device.compiled(losses_of, config)
+
+    def objective(batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        losses = forward(batch)
+        return losses.sum() * batch["loss_scale"], losses
+
+    differentiate = ms.value_and_grad(objective, None, weights, has_aux=True)
+
+    def gradients(batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        (_, losses), each = differentiate(batch)
+        return losses, _flatten(each)
+
+    return device.compiled(gradients, config) if whole else gradients
 
 
 def _optimizer(model: nn.Cell, options: TrainingOptions) -> nn.Optimizer:
