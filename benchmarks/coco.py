@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from harness import (
     COCO_CONFIG,
     HERE,
     SHARED,
+    Figures,
     convert,
     in_turns,
     read,
@@ -52,22 +54,33 @@ def reading(folder: Path) -> None:
         ["Memory over epochs, dense", "epochs", "MB at the end", "peak MB"],
         *(
             [f"after {seconds} s", round(each["rate"] * seconds / 128), each["last_mb"], each["peak_mb"]]
-            for seconds, each in ((5, results["dense"]), (40, long))
+            for seconds, each in ((4, results["dense"]), (40, long))
         ),
     )
 
 
 def converting(folder: Path) -> None:
     source = repeated_coco(folder, 20)
-    images, results = size_of(source / "train2017"), {}
-    for name in ("original", "ours"):
-        out = folder / f"{name}-2560"
+    images, out = size_of(source / "train2017"), folder / "out"
+
+    def measure(name: str) -> Figures:
         figures = convert(source, out) if name == "ours" else run(ORIGINAL, "convert", source, out)
-        results[name] = 2560 / figures["wall"], figures["peak_mb"], size_of(out) / images
+        figures = {
+            "rate": 2560 / figures["wall"],
+            "peak_mb": figures["peak_mb"],
+            "size": size_of(out) / images,
+        }
         shutil.rmtree(out)
+        os.sync()
+        return figures
+
+    results = {"original": measure("original"), **in_turns({"ours": partial(measure, "ours")})}
     table(
         ["Converting 2,560 images", "images/s", "× the original", "peak MB", "size ÷ images"],
-        *([name, speed, speed / results["original"][0], *rest] for name, (speed, *rest) in results.items()),
+        *(
+            [name, each["rate"], each["rate"] / results["original"]["rate"], each["peak_mb"], each["size"]]
+            for name, each in results.items()
+        ),
     )
 
 

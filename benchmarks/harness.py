@@ -22,7 +22,7 @@ ROOT = HERE.parent
 SHARED = ROOT.parent / "shared"
 COCO128 = SHARED / "data/coco128"
 COCO_CONFIG = ROOT / "config/maskrcnn_coco.yaml"
-SECONDS = 5.0  # of steady running, for each rate
+SECONDS = 4.0  # of steady running, for each rate
 ROUNDS = 3  # Contenders take turns, and each figure is the median.
 
 Figures = dict[str, float]

@@ -34,7 +34,9 @@ if __name__ == "__main__":
                 "the same, resuming at the last step": first(count - 2)["wall"],
             }
         readers = {
-            str(times): partial(read, COCO_CONFIG, scratch / f"records-{times}", "--seconds=10")
+            str(times): partial(
+                read, COCO_CONFIG, scratch / f"records-{times}", "output.masks=dense", "--seconds=8"
+            )
             for times in SIZES
         }
         for times, figures in zip(SIZES, in_turns(readers).values()):

@@ -7,9 +7,15 @@ turns on and off. `[3, 5, 9, 10]` covers positions 3, 4 and 9. COCO's run length
 from __future__ import annotations
 
 import math
+import re
 from typing import Any
 
 import numpy as np
+
+# The characters of compressed RLE, and their values. A number's last character is its highest, and signed.
+_LETTERS, _MORE_FOLLOWS = bytes(range(48, 112)), 80
+_DIGITS = np.array([*[0] * 48, *range(16), *range(-16, 0), *range(32)], np.int64)
+_TOO_LONG = re.compile(b"[P-o]{7}")
 
 
 class TooIntricate(ValueError):
@@ -106,20 +112,18 @@ def parse_coco_string(text: bytes) -> np.ndarray:
     Each character holds five bits and a "more follows" flag, offset by 48. Numbers are signed, and
     from the fourth on are differences from the number two places back.
     """
-    codes = np.frombuffer(text, np.uint8) - np.uint8(48)
-    if not len(codes) or codes.max() > 63 or codes[-1] > 31:
+    if not text or text.translate(None, _LETTERS) or text[-1] >= _MORE_FOLLOWS:
         raise ValueError("it is not a compressed RLE string")
-    ends = (codes < 32).nonzero()[0]
-    digits = ends - np.concatenate(([-1], ends[:-1]))
-    longest = int(digits.max())
-    if longest > 7:
+    if _TOO_LONG.search(text):
         raise ValueError("it holds a run longer than any image")
-    counts = (codes[ends].astype(np.int64) ^ 16) - 16  # A number's last character is its highest, and signed.
-    for place in range(1, longest):
-        longer = (digits > place).nonzero()[0]
-        counts[longer] = counts[longer] * 32 + (codes[ends[longer] - place] - 32)
-    counts[1::2] = counts[1::2].cumsum()
-    counts[2::2] = counts[2::2].cumsum()
+    codes = np.frombuffer(text, np.uint8)
+    first = np.ones(len(codes), bool)
+    np.less(codes[:-1], _MORE_FOLLOWS, out=first[1:])
+    shifts = np.arange(0, 5 * len(codes), 5, dtype=np.int32)
+    shifts -= np.maximum.accumulate(shifts * first)
+    counts = np.add.reduceat(_DIGITS.take(codes) << shifts, first.nonzero()[0])
+    np.add.accumulate(counts[1::2], out=counts[1::2])
+    np.add.accumulate(counts[2::2], out=counts[2::2])
     return counts
 
 

@@ -136,9 +136,9 @@ def _as_strips(picture: Image.Image, file_bytes: int) -> Encoded | None:
 
 
 def _jpeg_decodes(data: bytes, report: Report) -> bool:
-    """Whether the fast decoder takes the file without a complaint. At 1/8 size it still reads every bit."""
+    """Whether the fast decoder takes the file without a complaint. Small and grey, it reads every bit."""
     try:
-        simplejpeg.decode_jpeg(data, min_height=1, min_width=1)
+        simplejpeg.decode_jpeg(data, colorspace="GRAY", min_height=1, min_width=1)
     except ValueError as error:
         complaint = str(error)
     else:

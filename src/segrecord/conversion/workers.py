@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import itertools
 import logging
 import os
@@ -22,6 +23,13 @@ from segrecord.errors import RunError, UsageError
 
 _MOST_WORKERS = 16  # by default; each holds MindSpore and a shard, about 0.7 GB
 _PATIENCE = 60  # seconds that a cluster may have no worker
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # Each shard is copied several times on its way to the disk, so glibc should keep the last one's pages.
+    "MALLOC_TRIM_THRESHOLD_": str(2**29),
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+}
 _RESUME = "Run the same command again to resume"
 _LOST = (futures.CancelledError, TimeoutError, asyncio.TimeoutError, ConnectionError)
 
@@ -57,8 +65,7 @@ def _in_workers(tasks: Sequence[ShardTask], count: int) -> Finished:
     # the user's main script again.
     import loky
 
-    single = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
-    pool = loky.ProcessPoolExecutor(count, initializer=_follow, initargs=(os.getpid(),), env=single)
+    pool = loky.ProcessPoolExecutor(count, initializer=_follow, initargs=(os.getpid(),), env=_ENVIRONMENT)
 
     def submit(task: ShardTask) -> futures.Future:
         with _interrupts_held():
@@ -94,6 +101,7 @@ def _follow(parent: int) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.set_threshold(200_000)  # Importing MindSpore makes many objects, and little garbage.
     threading.Thread(target=watch, daemon=True).start()
 
 

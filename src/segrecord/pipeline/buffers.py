@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import mmap
+import threading
 import weakref
 from collections import deque
 
@@ -12,6 +13,9 @@ import numpy as np
 
 _WORTH_MAPPING = 8 * 2**20
 _SPARES = 4
+_MOST_SCRATCH = 8 * 2**20
+
+_local = threading.local()
 
 
 def zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -20,6 +24,13 @@ def zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     if size < _WORTH_MAPPING:
         return np.zeros(shape, dtype)
     return np.frombuffer(_mapped(size), dtype).reshape(shape)
+
+
+def scratch(size: int) -> np.ndarray | None:
+    """This thread's bytes for a decoded picture, good until its next call. None for a very large one."""
+    if not hasattr(_local, "scratch"):
+        _local.scratch = np.frombuffer(_mapped(_MOST_SCRATCH), np.uint8)
+    return _local.scratch[:size] if size <= _MOST_SCRATCH else None
 
 
 class Pool:

@@ -70,6 +70,11 @@ class Frame:
             self._label_map = codecs.decode_label_map(self.record)
         return self._label_map
 
+    def take_label_map(self) -> np.ndarray | None:
+        """For its last use, so that the next frame of a clip can have the same memory."""
+        label_map, self._label_map = self.label_map(), None
+        return label_map
+
 
 class Layer(NamedTuple):
     """A picture, or every frame of a clip, and where it lies on the canvas."""

@@ -17,13 +17,18 @@ RAW = "raw"  # bare pixels, or a bare int32 label map: in memory only
 _LABEL_TYPES: dict[str, np.dtype] = {"zstd-uint8": np.dtype("u1"), "zstd-int32": np.dtype("<i4")}
 
 
-def decode_image(record: Record, window: tuple[int, int, int, int] | None = None) -> np.ndarray:
-    """uint8 [H, W, 3], RGB. Given a window (x0, y0, x1, y1), pixels outside it may hold anything."""
+def decode_image(
+    record: Record, window: tuple[int, int, int, int] | None = None, scratch: np.ndarray | None = None
+) -> np.ndarray:
+    """uint8 [H, W, 3], RGB. Given a window (x0, y0, x1, y1), pixels outside it may hold anything.
+
+    The result may lie in `scratch`, if that is given: as many bytes as the picture has.
+    """
     codec, data = record.image
     if codec == RAW:
         return np.frombuffer(data, np.uint8).reshape(record.height, record.width, 3)
     if codec == JPEG:
-        pixels = simplejpeg.decode_jpeg(data, strict=False)
+        pixels = simplejpeg.decode_jpeg(data, buffer=scratch, strict=False)
     elif codec == STRIPS:
         from segrecord.store import strips  # Numba takes a moment to load.
 

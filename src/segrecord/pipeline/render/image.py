@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from segrecord.config.experiment import OutputOptions
+from segrecord.pipeline import buffers
 from segrecord.pipeline.plan import Axis, Layer, Plan, Rect
 from segrecord.pipeline.render import pixel_kernels
 from segrecord.store import codecs
@@ -78,7 +79,9 @@ def _resample(layer: Layer, frame: int, palette: Palette, reduced: bool, out: np
         x, y = x._replace(scale=x.scale * divisor), y._replace(scale=y.scale * divisor)
     elif layer.interpolation in ("linear", "nearest"):
         (x0, x1), (y0, y1) = x.source_range(record.width, 1), y.source_range(record.height, 1)
-        pixels = codecs.decode_image(record, (x0, y0, x1, y1))
+        pixels = codecs.decode_image(
+            record, (x0, y0, x1, y1), buffers.scratch(3 * record.height * record.width)
+        )
     else:
         pixels = codecs.decode_image(record)
 
