@@ -15,3 +15,10 @@ eval:
     - center_crop: {width: 480, height: 480}
 model:
   name: enet
+training:
+  epochs: 300
+  optimizer: adamw
+  lr: 0.0005
+  lr_batch_size: null
+  weight_decay: 0.0002
+  schedule: poly

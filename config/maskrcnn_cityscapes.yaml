@@ -14,5 +14,8 @@ eval:
   steps:
     - rescale: {width: 2048, height: 1024}
     - pad: {width: 2048, height: 1024}
-output:
-  masks: roi
+training:
+  epochs: 64
+  lr: 0.01
+  lr_batch_size: 8
+  milestones: [0.75]

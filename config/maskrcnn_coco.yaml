@@ -1,4 +1,5 @@
 # Mask R-CNN with ResNet-50 and FPN on COCO, with ModelZoo's data pipeline.
+# The schedule expects a pretrained backbone: add --set model.pretrained=timm/resnet50.a1_in1k
 records: data/coco-records
 seed: 0
 batch_size: 2
@@ -21,4 +22,7 @@ output:
   dtype: float16
   channels: rgb
   max_instances: 128
-  masks: dense  # ModelZoo's form. `roi` is 80 times smaller, and all that the built-in model needs.
+  masks: roi  # all that the built-in model needs. `dense` is ModelZoo's form, and 80 times as large.
+model:
+  name: maskrcnn
+  depth: 50

@@ -13,5 +13,9 @@ eval:
   steps:
     - rescale: {width: 1024, height: 1024}
     - pad: {width: 1024, height: 1024, color: [128, 128, 128]}
-output:
-  masks: roi
+training:
+  epochs: 100
+  lr: 0.1
+  lr_batch_size: 64
+  weight_decay: 0.00004
+  milestones: [0.889, 0.963]

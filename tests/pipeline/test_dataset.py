@@ -153,7 +153,7 @@ def test_real_coco_batches_hold_pycocotools_masks(shared, coco128):
     from pycocotools.coco import COCO as Annotations
 
     coco = Annotations(shared / "data/coco128/annotations/instances_train2017.json")
-    config = segrecord.load_config(COCO, [f"records={coco128}", "eval.split=train"])
+    config = segrecord.load_config(COCO, [f"records={coco128}", "eval.split=train", "output.masks=dense"])
     dataset = segrecord.create_dataset(config, "eval", rank=5, world_size=16)
     assert dataset.get_col_names() == ["image", "image_shape", "box", "label", "valid_num", "mask", "index"]
     for batch in dataset.create_dict_iterator(num_epochs=1, output_numpy=True):
