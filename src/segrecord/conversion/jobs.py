@@ -68,7 +68,9 @@ class Job:
         """Cut the tasks, keeping to an unfinished run's cuts and taking over its shards."""
         earlier = self.staging.resume() if write else None
         names = self.staging.place.names
-        shard_rows = self._options.shard_rows or (earlier.shard_rows if earlier else sizing.shard_rows(self._sizes))
+        shard_rows = self._options.shard_rows or (
+            earlier.shard_rows if earlier else sizing.shard_rows(self._sizes)
+        )
         if names:
             ends = [-(-len(self.items) * n // len(names)) for n in range(len(names) + 1)]
         else:
