@@ -38,10 +38,10 @@ def test_the_demo_is_an_ordinary_dataset_with_configs_that_work_from_anywhere(ru
 def test_a_second_demo_keeps_an_edited_config_trains_and_draws(run, tmp_path):
     assert run("demo", tmp_path, "--no-train").status == 0
     with (tmp_path / "config.yaml").open("a") as file:
-        file.write("  compile: false\n")
+        file.write("  clip_norm: 7\n")
     result = run("demo", tmp_path)
     assert result.status == 0 and "mask AP50" in result.out, result.err
-    assert not segrecord.load_config(tmp_path / "brief-run/config.yaml").training.compile
+    assert segrecord.load_config(tmp_path / "brief-run/config.yaml").training.clip_norm == 7
     assert {
         entry["image_id"] for entry in json.loads((tmp_path / "brief-run/results-val.json").read_text())
     } == {5, 6, 7}

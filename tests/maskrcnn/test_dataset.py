@@ -99,7 +99,8 @@ def test_evaluation_equals_the_original_from_either_kind_of_file(coco, old, ours
     ],
 )
 def test_the_fast_path_equals_preprocess_fn(coco, ours, changes):
-    config, seed = coco.config(**{**SMALL, **changes}), ds.config.get_seed()
+    config, seed = coco.config(**{**SMALL, **changes}), 5489
+    ds.config.set_seed(seed)
     files, annotations, masks, shapes = maskrcnn.create_coco_label(True, config=config)
     samples = samples_of(create(ours / f"{TRAIN}0", batch_size=7, config=config))
     for position, row in enumerate(Order(np.ones(7), True, seed).epoch(0)):
