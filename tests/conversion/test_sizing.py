@@ -5,6 +5,7 @@ import pytest
 
 import segrecord
 from segrecord.conversion import sizing
+from segrecord.store import layout
 from tests.sources.cityscapes_set import build
 
 
@@ -26,3 +27,15 @@ def test_png_records_in_several_shards(shared, tmp_path):
 def test_the_last_shard_is_nearly_as_full_as_the_rest(count):
     rows = sizing.shard_rows(np.full(count, 3_500_000))
     assert 1 <= rows <= 39 and -count % rows <= 0.03 * count
+
+
+@pytest.mark.parametrize("page_size", [2**20, 2**25])
+def test_a_shard_written_in_parts_holds_the_same_rows(shared, coco128, tmp_path, monkeypatch, page_size):
+    monkeypatch.setattr(layout, "WRITE_BYTES", 3 * 2**20)
+    monkeypatch.setattr(layout, "page_size", lambda shards, growth, least: page_size)
+    segrecord.convert(shared / "data/coco128", tmp_path, workers=1)
+    whole, in_parts = segrecord.open(coco128), segrecord.open(tmp_path)
+    assert len(in_parts) == 128
+    for one, other in ((whole.record(row), in_parts.record(row)) for row in range(128)):
+        assert (one.key, bytes(one.image.data)) == (other.key, bytes(other.image.data))
+        assert np.array_equal(one.objects.edges, other.objects.edges)

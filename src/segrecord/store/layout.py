@@ -18,6 +18,7 @@ import numpy as np
 import xxhash
 
 MAX_PAGE = 2**28
+WRITE_BYTES = 40 * 2**20  # of rows at a time, because MindSpore holds several copies of them
 _MIN_PAGE = 2**16
 _BLOCK = 4096
 
@@ -110,7 +111,7 @@ def page_size(shards: Sequence[np.ndarray], growth: float, least: int = 0) -> in
     smallest = max(_MIN_PAGE, least, *(int(sizes.max() * max(growth, 1)) for sizes in filled))
     sample = [np.cumsum(sizes) * growth for sizes in filled[:: len(filled) // 256 + 1]]
     largest = max(int(ends[-1]) for ends in sample)
-    sizes = {_round_up(min(max(largest // n + 1, smallest), MAX_PAGE)) for n in range(1, 33)}
+    sizes = {_round_up(min(max(largest // n + 1, smallest), MAX_PAGE)) for n in range(1, 49)}
     return min(sorted(sizes), key=lambda size: size * sum(_pages(ends, size) for ends in sample))
 
 
@@ -120,7 +121,8 @@ def _pages(ends: np.ndarray, size: int) -> int:
         start = ends[row - 1] if row else 0
         row = max(int(np.searchsorted(ends, start + size, side="right")), row + 1)
         pages += 1
-    return pages
+    # The raw page follows the first write's pages, and is kept whole too if more come after it.
+    return pages + int(pages > 1 and ends[-1] > WRITE_BYTES)
 
 
 def _round_up(size: int) -> int:

@@ -16,7 +16,6 @@ from segrecord.files import sync
 from segrecord.store import layout, schema
 from segrecord.store.manifest import Shard
 
-_FLUSH_BYTES = 160 * 2**20  # Each further write can leave a page part empty, so most shards take one.
 _LEAST_FREE = 11 * 2**20  # MindSpore refuses to write with under 10 MB free.
 
 
@@ -42,7 +41,7 @@ class ShardWriter:
         self._waiting.append(row)
         self._rows += 1
         self._waiting_bytes += size
-        if self._waiting_bytes >= _FLUSH_BYTES:
+        if self._waiting_bytes >= layout.WRITE_BYTES:
             self._flush()
 
     def finish(self) -> Shard:
