@@ -13,6 +13,7 @@ from time import perf_counter
 import cv2
 import numpy as np
 from harness import COCO128, ROOT, SECONDS, Figures, convert, in_turns, read, run, size_of, table, workspace
+from PIL import Image
 
 sys.path.insert(0, str(ROOT))  # for the tests' generator of Cityscapes' layout
 
@@ -20,15 +21,25 @@ SHORT_SIDES = range(512, 2049, 256)
 CROP = 512, 1024
 
 
-def plain_sample(image_file: Path, label_file: Path, rng: np.random.Generator) -> np.ndarray:
-    """Decode the PNGs, resize the whole frame, augment, crop. It uses OpenCV, which is faster than the
-    mapper's Pillow, and our own colour code, and does not normalise."""
+def with_pillow(image_file: Path, label_file: Path, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """As in the mapper."""
+    image = Image.open(image_file).resize(size, Image.Resampling.BILINEAR)
+    return np.asarray(image), np.asarray(Image.open(label_file).resize(size, Image.Resampling.NEAREST))
+
+
+def with_opencv(image_file: Path, label_file: Path, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    image, labels = cv2.imread(str(image_file)), cv2.imread(str(label_file), cv2.IMREAD_UNCHANGED)
+    return cv2.resize(image, size), cv2.resize(labels, size, interpolation=cv2.INTER_NEAREST)
+
+
+def plain_sample(library: str, image_file: Path, label_file: Path, rng: np.random.Generator) -> np.ndarray:
+    """Decode the PNGs, resize the whole frame, augment, crop. It is given our colour code, which is
+    faster than the mapper's, and does not normalise."""
     from segrecord.pipeline.steps.ssd_color import SsdColor, augment
 
-    image, labels = cv2.imread(str(image_file)), cv2.imread(str(label_file), cv2.IMREAD_UNCHANGED)
     short = int(rng.choice(SHORT_SIDES))
-    image = cv2.resize(image, (2 * short, short))
-    labels = cv2.resize(labels, (2 * short, short), interpolation=cv2.INTER_NEAREST)
+    load = with_pillow if library == "Pillow" else with_opencv
+    image, labels = load(image_file, label_file, (2 * short, short))
     if rng.random() < 0.5:
         image, labels = cv2.flip(image, 1), cv2.flip(labels, 1)
     image = augment(SsdColor().draw(rng), image)
@@ -41,16 +52,16 @@ def plain_sample(image_file: Path, label_file: Path, rng: np.random.Generator) -
     return np.ascontiguousarray(image[window].transpose(2, 0, 1))
 
 
-def plain_rate(source: Path) -> Figures:
+def plain_rate(library: str, source: Path) -> Figures:
     images, labels = sorted(source.rglob("*_leftImg8bit.png")), sorted(source.rglob("*_labelTrainIds.png"))
     cv2.setNumThreads(0)
-    plain_sample(images[0], labels[0], np.random.default_rng(0))
+    plain_sample(library, images[0], labels[0], np.random.default_rng(0))
     threads, start = len(os.sched_getaffinity(0)), perf_counter()
 
     def work(seed: int) -> int:
         rng, count = np.random.default_rng(seed), 0
-        while perf_counter() - start < 2 * SECONDS:
-            plain_sample(images[count % len(images)], labels[count % len(images)], rng)
+        while perf_counter() - start < 1.5 * SECONDS:
+            plain_sample(library, images[count % len(images)], labels[count % len(images)], rng)
             count += 1
         return count
 
@@ -63,29 +74,26 @@ def compare(folder: Path) -> None:
 
     source = build(folder / "source", COCO128, (1024, 2048), {"train": 64}, train_ids=True, objects=40)
     convert(source, folder / "strips")
-    convert(source, folder / "png", "--keep-bytes")
-    ours = partial(read, ROOT / "config/pointrend_cityscapes.yaml")
     results = in_turns(
         {
-            "plain": partial(run, __file__, "plain", source),
-            "segrecord": partial(ours, folder / "strips"),
-            "segrecord, --keep-bytes": partial(ours, folder / "png"),
+            "plain, Pillow": partial(run, __file__, "plain", "Pillow", source),
+            "plain, OpenCV": partial(run, __file__, "plain", "OpenCV", source),
+            "segrecord": partial(read, ROOT / "config/pointrend_cityscapes.yaml", folder / "strips"),
         }
     )
-    pngs = size_of(source / "leftImg8bit")
-    sizes = [1.0, size_of(folder / "strips") / pngs, size_of(folder / "png") / pngs]
+    best = results["segrecord"]["rate"]
     table(
-        ["", "samples/s", "× plain", "peak MB", "size ÷ the images' PNGs"],
-        *(
-            [name, each["rate"], each["rate"] / results["plain"]["rate"], each["peak_mb"], size]
-            for (name, each), size in zip(results.items(), sizes)
-        ),
+        ["", "samples/s", "segrecord ÷ this", "peak MB"],
+        *([name, each["rate"], best / each["rate"], each["peak_mb"]] for name, each in results.items()),
+    )
+    print(
+        f"The records are {size_of(folder / 'strips') / size_of(source / 'leftImg8bit'):.2f} times the PNGs."
     )
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["plain"]:
-        print(json.dumps(plain_rate(Path(sys.argv[2]))))
+        print(json.dumps(plain_rate(sys.argv[2], Path(sys.argv[3]))))
     else:
         with workspace(__doc__) as scratch:
             compare(scratch)

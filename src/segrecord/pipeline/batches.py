@@ -15,7 +15,7 @@ import numpy as np
 from segrecord.config import Config
 from segrecord.config.typed import BadOption
 from segrecord.errors import ConfigError, DataError, UsageError
-from segrecord.pipeline import ranks, samples
+from segrecord.pipeline import buffers, ranks, samples
 from segrecord.pipeline.columns import Batch, Columns
 from segrecord.pipeline.order import Order, Sharding, sample_rng
 from segrecord.pipeline.plan import Plan
@@ -69,6 +69,7 @@ class Batches:
 
     def iterate(self, epoch: int = 0, consumed: int = 0) -> Generator[Batch, None, None]:
         """One epoch's batches, from position `consumed` on."""
+        buffers.keep_freed_pages()
         order = self.order.epoch(epoch)
         pool = ThreadPoolExecutor(self.workers, thread_name_prefix="segrecord")
 

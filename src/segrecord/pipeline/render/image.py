@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,6 +50,14 @@ def render_image(
             np.copyto(out[:, y0:y1, x0:x1], pasted, where=shown[y0:y1, x0:x1])
 
 
+@functools.cache
+def _opencv() -> Any:
+    import cv2
+
+    cv2.setNumThreads(0)  # Samples already run side by side, and its own threads only get in their way.
+    return cv2
+
+
 def _within(layer: Layer, rect: Rect) -> Layer:
     """The layer on a canvas that is just this rectangle."""
     x0, y0, x1, y1 = rect
@@ -62,8 +71,7 @@ def _draw(layer: Layer, frame: int, palette: Palette, reduced: bool, out: np.nda
     if not layer.recolours:
         _resample(layer, frame, palette, reduced, out)
         return
-    import cv2
-
+    cv2 = _opencv()
     planes = np.empty((3, y1 - y0, x1 - x0), np.uint8)
     _resample(_within(layer, rect), frame, BYTES, reduced, planes)
     pixels = cv2.merge(list(planes))
@@ -98,8 +106,7 @@ def _by_opencv(pixels: np.ndarray, x: Axis, y: Axis, interpolation: str) -> np.n
     """The visible pixels, for the interpolations that have no kernel here."""
     height, width = pixels.shape[:2]
     if interpolation != "nearest":
-        import cv2
-
+        cv2 = _opencv()
         size = max(round(width * abs(x.scale)), 1), max(round(height * y.scale), 1)
         method = cv2.INTER_CUBIC if interpolation == "cubic" else cv2.INTER_AREA
         pixels = cv2.resize(pixels, size, interpolation=method)
