@@ -123,34 +123,30 @@ def test_a_running_conversion_holds_out_and_its_workers_end_with_it(start, sourc
     assert contents(converted(source, tmp_path, shard_rows=20)) == expected
 
 
-def test_a_dask_cluster_that_loses_a_worker_and_then_its_scheduler(start, source, expected, tmp_path):
+def start_cluster(start, folder, workers, *flags):
+    """A scheduler with these flags, its address, and its workers."""
     pytest.importorskip("distributed")
-    file, out = tmp_path / "scheduler.json", tmp_path / "out"
-    local = (
-        "--host",
-        "127.0.0.1",
-        "--no-dashboard",
-        "--dashboard-address",
-        "127.0.0.1:0",
-        "--scheduler-file",
-        file,
+    file = folder / "scheduler.json"
+    local = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+    scheduler = start("dask", "scheduler", *local, "--scheduler-file", file, "--port", 0, *flags, stderr=None)
+    address = json.loads(
+        wait_for(lambda: file.exists() and (text := file.read_text()).endswith("}") and text)
     )
-    scheduler = start("dask", "scheduler", *local, "--port", 0, stderr=None)
-    cluster = [
-        start(
-            "dask",
-            "worker",
-            *local,
-            "--no-nanny",
-            "--nthreads",
-            2,
-            "--local-directory",
-            tmp_path,
-            stderr=None,
-        )
-        for _ in range(2)
-    ]
-    address = json.loads(wait_for(lambda: file.exists() and file.read_text()))["address"]
+    options = "--no-nanny", "--nthreads", 2, "--local-directory", folder
+    command = "dask", "worker", address["address"], *local, *options
+    return scheduler, address["address"], [start(*command, stderr=None) for _ in range(workers)]
+
+
+def assert_cluster_is_reported_gone(process):
+    lines = [line for line in process.communicate()[1].splitlines() if line and "converting" not in line]
+    assert process.returncode == 1
+    assert len(lines) == 1, lines
+    assert "is gone, or has no workers. Run the same command again" in lines[0]
+
+
+def test_a_dask_cluster_that_loses_a_worker_and_then_its_scheduler(start, source, expected, tmp_path):
+    scheduler, address, cluster = start_cluster(start, tmp_path, 2)
+    out = tmp_path / "out"
     process = start_converting(start, source, out, "--scheduler", address)
 
     def writing():
@@ -167,10 +163,16 @@ def test_a_dask_cluster_that_loses_a_worker_and_then_its_scheduler(start, source
     process = start_converting(start, source, tmp_path / "again", "--scheduler", address)
     wait_for(lambda: shards_done(tmp_path / "again"))
     scheduler.kill()
-    messages = process.communicate()[1]
-    assert process.returncode == 1
-    assert "is gone, or has no workers. Run the same command again" in messages
-    assert "Traceback" not in messages
+    assert_cluster_is_reported_gone(process)
+
+
+@pytest.mark.parametrize("request_name", ["broadcast", "ncores", "gather"])
+def test_a_dask_scheduler_that_dies_in_the_middle_of_a_request(start, source, tmp_path, request_name):
+    preload = tmp_path / "dying.py"
+    dying = f"scheduler.handlers[{request_name!r}] = lambda **_: os._exit(1)"
+    preload.write_text(f"import os\ndef dask_setup(scheduler): {dying}")
+    _, address, _ = start_cluster(start, tmp_path, 1, "--preload", preload)
+    assert_cluster_is_reported_gone(start_converting(start, source, tmp_path / "out", "--scheduler", address))
 
 
 def test_a_scheduler_address_that_makes_no_sense(source, tmp_path):

@@ -7,6 +7,7 @@ import gc
 import itertools
 import logging
 import os
+import queue
 import signal
 import threading
 import time
@@ -22,6 +23,7 @@ from segrecord.conversion.tasks import Outcome, ShardTask, run_task
 from segrecord.errors import RunError, UsageError
 
 _MOST_WORKERS = 16  # by default; each holds MindSpore and a shard, about 0.7 GB
+_POLL = 5  # seconds
 _PATIENCE = 60  # seconds that a cluster may have no worker
 _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
@@ -31,7 +33,8 @@ _ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
 }
 _RESUME = "Run the same command again to resume"
-_LOST = (futures.CancelledError, TimeoutError, asyncio.TimeoutError, ConnectionError)
+_TIMEOUTS = (TimeoutError, asyncio.TimeoutError)  # two classes before Python 3.11
+_LOST = (futures.CancelledError, asyncio.CancelledError, ConnectionError, *_TIMEOUTS)
 
 Finished = Generator[tuple[int, Outcome], None, None]
 
@@ -46,18 +49,33 @@ def run_tasks(tasks: Sequence[ShardTask], workers: int | None, scheduler: str | 
 
 
 def _windowed(
-    tasks: Sequence[ShardTask], submit: Callable[[ShardTask], futures.Future], width: Callable[[], int]
+    tasks: Sequence[ShardTask], submit: Callable[[ShardTask], Any], width: Callable[[], int]
 ) -> Finished:
-    """Keeps only a few tasks in flight, since each carries a copy of its annotations."""
+    """Keeps only a few tasks in flight, since each carries a copy of its annotations.
+
+    `submit` gives a future, Python's or Dask's. `width` is asked every few seconds, and may raise.
+    """
     waiting = enumerate(tasks)
-    running: dict[futures.Future, int] = {}
+    running: dict[Any, int] = {}
+    done: queue.SimpleQueue[Any] = queue.SimpleQueue()
     while True:
         for index, task in itertools.islice(waiting, max(width() - len(running), 0)):
-            running[submit(task)] = index
+            future = submit(task)
+            running[future] = index
+            future.add_done_callback(done.put)
         if not running:
             return
-        for future in futures.wait(running, timeout=5, return_when=futures.FIRST_COMPLETED).done:
-            yield running.pop(future), future.result()
+        try:
+            future = done.get(timeout=_POLL)
+            outcome = future.result(timeout=_PATIENCE)
+        except queue.Empty:
+            continue
+        except _TIMEOUTS:
+            if future.done():
+                raise
+            future.add_done_callback(done.put)  # Its worker died holding the result, and Dask runs it again.
+            continue
+        yield running.pop(future), outcome
 
 
 def _in_workers(tasks: Sequence[ShardTask], count: int) -> Finished:
@@ -117,13 +135,13 @@ def _on_cluster(tasks: Sequence[ShardTask], address: str) -> Finished:
             f"cannot reach the Dask scheduler at {address}: {error}. Check that it runs."
         ) from None
     with _dask_quiet(), client:
-        pool = client.get_executor(pure=False)
         try:
             _cluster_width(client)
             _check_versions(client)
             yield from _windowed(
                 tasks,
-                lambda task: pool.submit(_run_remotely, _Opaque(task)),
+                # Not `get_executor`: its futures never finish if the connection breaks during a fetch.
+                lambda task: client.submit(_run_remotely, _Opaque(task), pure=False),
                 lambda: _cluster_width(client),
             )
         except distributed.KilledWorker:
@@ -132,14 +150,15 @@ def _on_cluster(tasks: Sequence[ShardTask], address: str) -> Finished:
             ) from None
         except (distributed.comm.CommClosedError, *_LOST):
             raise RunError(f"the Dask cluster at {address} is gone, or has no workers. {_RESUME}.") from None
-        finally:
-            pool.shutdown(wait=False)
 
 
 @contextmanager
 def _dask_quiet() -> Iterator[None]:
     """Dask's client logs tracebacks of a lost connection, which is told of in one line instead."""
-    loggers = [logging.getLogger(name) for name in ("distributed", "distributed.client")]
+    loggers = [
+        logging.getLogger(name)
+        for name in ("distributed", "distributed.client", "tornado.application", "asyncio")
+    ]
     levels = [logger.level for logger in loggers]
     for logger in loggers:
         logger.setLevel(logging.CRITICAL)
