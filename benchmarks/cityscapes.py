@@ -32,17 +32,27 @@ def with_opencv(image_file: Path, label_file: Path, size: tuple[int, int]) -> tu
     return cv2.resize(image, size), cv2.resize(labels, size, interpolation=cv2.INTER_NEAREST)
 
 
-def plain_sample(library: str, image_file: Path, label_file: Path, rng: np.random.Generator) -> np.ndarray:
-    """Decode the PNGs, resize the whole frame, augment, crop. It is given our colour code, which is
-    faster than the mapper's, and does not normalise."""
-    from segrecord.pipeline.steps.ssd_color import SsdColor, augment
+def ssd_colour(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each change half of the time. Tables and one trip through HSV make it faster than the mapper's."""
+    levels, made = np.arange(256.0), rng.random(4) < 0.5
+    shift, contrast, gain, turn = np.where(
+        made, rng.uniform((-32, 0.5, 0.5, -18), (32, 1.5, 1.5, 18)), (0, 1, 1, 0)
+    )
+    image = cv2.LUT(image, ((levels + shift).clip(0, 255) * contrast).clip(0, 255).astype(np.uint8))
+    if not made[2:].any():
+        return image
+    table = np.dstack([(levels + round(turn)) % 180, (levels * gain).clip(0, 255), levels]).astype(np.uint8)
+    return cv2.cvtColor(cv2.LUT(cv2.cvtColor(image, cv2.COLOR_RGB2HSV), table), cv2.COLOR_HSV2RGB)
 
+
+def plain_sample(library: str, image_file: Path, label_file: Path, rng: np.random.Generator) -> np.ndarray:
+    """Decode the PNGs, resize the whole frame, augment, crop. It does not normalise."""
     short = int(rng.choice(SHORT_SIDES))
     load = with_pillow if library == "Pillow" else with_opencv
     image, labels = load(image_file, label_file, (2 * short, short))
     if rng.random() < 0.5:
         image, labels = cv2.flip(image, 1), cv2.flip(labels, 1)
-    image = augment(SsdColor().draw(rng), image)
+    image = ssd_colour(image, rng)
     for _ in range(10):
         top, left = rng.integers(short - CROP[0] + 1), rng.integers(2 * short - CROP[1] + 1)
         window = np.s_[top : top + CROP[0], left : left + CROP[1]]

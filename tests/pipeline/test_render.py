@@ -226,23 +226,19 @@ def test_reduced_decoding_keeps_the_picture_in_place(shrink):
     assert difference.any() == (shrink > 2)
 
 
-def test_no_kernel_goes_out_of_bounds(tmp_path):
-    """The random tests again, with every index checked."""
-    if os.environ.get("NUMBA_BOUNDSCHECK"):
-        pytest.skip("this is that run")
-    chosen = "plain_path or aligned or strips or roi or paste or crop or interpolations"
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        __file__,
-        "tests/pipeline/test_steps.py",
-    ]
-    environment = {**os.environ, "NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
-    result = subprocess.run(
-        [*command, "-k", chosen], cwd=ROOT, env=environment, capture_output=True, text=True
-    )
+def run_again(chosen, cache, **environment):
+    """Some tests of the kernels, compiled afresh under other settings."""
+    files = __file__, "tests/pipeline/test_steps.py"
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files, "-k", chosen]
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(cache), **environment}
+    result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
+
+
+def test_no_kernel_goes_out_of_bounds(tmp_path):
+    chosen = "plain_path or aligned or strips or roi or paste or crop or interpolations or colour_steps"
+    run_again(chosen, tmp_path, NUMBA_BOUNDSCHECK="1")
+
+
+def test_a_processor_without_half_floats(tmp_path):
+    run_again("float16_rounding", tmp_path, NUMBA_CPU_NAME="generic")

@@ -100,35 +100,46 @@ def some_changes():
         yield Changes(*np.where(made[:4], drawn, [0, 1, 1, 0]).tolist(), bool(made[4]))
 
 
+def recoloured(change, *arguments, image):
+    pixels = image.reshape(-1, 3).T.copy()
+    change(*arguments, pixels)
+    return pixels.T.reshape(image.shape)
+
+
+# Every third level, so that greys, ties between channels and both ends are among the colours.
+COLOURS = np.mgrid[:256:3, :256:3, :256:3].reshape(3, -1, 86).transpose(1, 2, 0).astype(np.uint8, order="C")
+
+
 def test_photometric_equals_the_same_changes_made_with_mmcv():
-    image = np.random.default_rng(6).integers(33, 256, (20, 30, 3), np.uint8)
     for changes in some_changes():
-        bgr = image[..., ::-1].astype(np.float32) + changes.brightness
-        hsv = mmcv.bgr2hsv(bgr * changes.contrast if changes.contrast_first else bgr)
-        hsv[..., 1] *= changes.saturation
-        hsv[..., 0] = (hsv[..., 0] + changes.hue) % 360
-        bgr = mmcv.hsv2bgr(hsv) * (1 if changes.contrast_first else changes.contrast)
+        bgr = COLOURS[..., ::-1].astype(np.float32) + changes.brightness
+        bgr *= changes.contrast if changes.contrast_first else 1
+        if changes.saturation != 1 or changes.hue:
+            hsv = mmcv.bgr2hsv(bgr)
+            hsv[..., 1] *= changes.saturation
+            hsv[..., 0] = (hsv[..., 0] + changes.hue) % 360
+            bgr = mmcv.hsv2bgr(hsv)
+        bgr *= 1 if changes.contrast_first else changes.contrast
         expected = bgr[..., ::-1][..., [2, 0, 1]].clip(0, 255)
-        np.testing.assert_allclose(distort(changes, [2, 0, 1], image), expected, atol=0.51)
+        assert abs(recoloured(distort, changes, [2, 0, 1], image=COLOURS) - expected).max() < 0.51
 
 
 def test_ssd_color_equals_the_same_changes_made_one_at_a_time():
-    image = noise(np.random.default_rng(7), 20, 30)
-
     def linear(values, gain, bias=0.0):
         return (values.astype(np.float32) * np.float32(gain) + np.float32(bias)).clip(0, 255).astype(np.uint8)
 
     for changes in some_changes():
-        expected = linear(
-            linear(image, 1, changes.brightness), changes.contrast if changes.contrast_first else 1
-        )
+        before, after = (changes.contrast, 1) if changes.contrast_first else (1, changes.contrast)
+        rgb = linear(linear(COLOURS, 1, changes.brightness), before)
         if changes.saturation != 1 or round(changes.hue):
-            hsv = cv2.cvtColor(expected, cv2.COLOR_RGB2HSV)
+            hsv = cv2.cvtColor(rgb, cv2.COLOR_RGB2HSV)
             hsv[..., 1] = linear(hsv[..., 1], changes.saturation)
             hsv[..., 0] = (hsv[..., 0].astype(int) + round(changes.hue)) % 180
-            expected = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
-        expected = linear(expected, 1 if changes.contrast_first else changes.contrast)
-        np.testing.assert_array_equal(augment(changes, image), expected)
+            # In floats, because with bytes OpenCV rounds some pixels of a row and truncates the others.
+            rgb = cv2.cvtColor(hsv * np.float32([2, 1 / 255, 1]), cv2.COLOR_HSV2RGB)
+        low, high = (linear(np.rint(rgb + tie), after) for tie in (-0.001, 0.001))
+        result = recoloured(augment, changes, image=COLOURS)
+        assert ((result == low) | (result == high)).all()
 
 
 @pytest.mark.parametrize("step", ["photometric", "ssd_color"])

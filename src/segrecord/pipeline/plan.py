@@ -13,7 +13,7 @@ from segrecord.store import codecs
 
 Interpolation = Literal["linear", "nearest", "cubic", "area"]
 Colour = tuple[int, int, int]
-Recolour = Callable[[np.ndarray], np.ndarray]  # uint8 RGB [H, W, 3] to the same, pixel by pixel
+Recolour = Callable[[np.ndarray], None]  # changes uint8 RGB [3, N] in place, pixel by pixel
 Rect = tuple[int, int, int, int]  # x0, y0, x1, y1
 
 # A pixel centre can fall exactly on the border of two source pixels. It then reads the later one, and a
@@ -153,10 +153,10 @@ class Plan(NamedTuple):
     def recoloured(self, recolour: Recolour) -> Plan:
         """With a change of colour to all that is on the canvas so far."""
         layers = tuple(each._replace(recolours=(*each.recolours, recolour)) for each in self.layers)
-        fills = tuple(
-            each._replace(colour=tuple(recolour(np.array([[each.colour]], np.uint8))[0, 0].tolist()))
-            for each in self.fills
-        )
+        colours = np.array([each.colour for each in self.fills], np.uint8).reshape(-1, 3).T.copy()
+        if self.fills:
+            recolour(colours)
+        fills = tuple(each._replace(colour=tuple(new)) for each, new in zip(self.fills, colours.T.tolist()))
         return self._replace(layers=layers, fills=fills)
 
     def _moved(self, x: tuple[float, float, int], y: tuple[float, float, int]) -> Plan:

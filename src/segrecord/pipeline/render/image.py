@@ -71,13 +71,11 @@ def _draw(layer: Layer, frame: int, palette: Palette, reduced: bool, out: np.nda
     if not layer.recolours:
         _resample(layer, frame, palette, reduced, out)
         return
-    cv2 = _opencv()
     planes = np.empty((3, y1 - y0, x1 - x0), np.uint8)
     _resample(_within(layer, rect), frame, BYTES, reduced, planes)
-    pixels = cv2.merge(list(planes))
     for recolour in layer.recolours:
-        pixels = recolour(pixels)
-    pixel_kernels.place(np.ascontiguousarray(pixels), (0, 0), False, rect, *palette, out)
+        recolour(planes.reshape(3, -1))
+    pixel_kernels.place_planes(planes, rect, *palette, out)
 
 
 def _resample(layer: Layer, frame: int, palette: Palette, reduced: bool, out: np.ndarray) -> None:

@@ -7,9 +7,12 @@ plane `c` takes channel `channels[c]`, less `levels[c, 0]` and times `levels[c, 
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
-from numba import njit
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
 
 from segrecord.pipeline.plan import Colour, Rect
 
@@ -47,8 +50,7 @@ def _stretch(
             plane[x] = wide[x] >> shift & np.uint64(0x7FFF)
 
 
-@njit(nogil=True, cache=True)
-def _half(value: np.float32) -> np.uint16:
+def _half_by_steps(value: np.float32) -> np.uint16:
     """The bits of the nearest float16, for a value within its range, by steps that every processor has."""
     size = np.float32(abs(value))
     bits = np.float32(size).view(np.uint32)
@@ -59,6 +61,19 @@ def _half(value: np.float32) -> np.uint16:
     tiny = np.float32(size + np.float32(0.5)).view(np.uint32)
     sign = np.uint32(np.uint32(np.float32(value).view(np.uint32) >> np.uint32(16)) & np.uint32(0x8000))
     return np.uint16(sign | np.uint32(tiny if size < np.float32(2.0**-14) else normal))
+
+
+@intrinsic
+def _half(_: Any, value: Any) -> Any:
+    """As `_half_by_steps`, in one instruction where the processor has one."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        triple, _, features = context.codegen().magic_tuple()
+        if triple.startswith("aarch64") or "+f16c" in features.split(","):
+            return builder.bitcast(builder.fptrunc(arguments[0], ir.HalfType()), ir.IntType(16))
+        return context.compile_internal(builder, _half_by_steps, signature, arguments)
+
+    return types.uint16(types.float32), generate
 
 
 @njit(nogil=True, cache=True)
@@ -140,6 +155,17 @@ def place(
                 for x in range(count):
                     reverse[x] = values[np.uint64(count - 1 - x)]
             normalise(reverse if mirrored else values, levels[plane], out[plane, y0 + n, x0:x1])
+
+
+@njit(nogil=True, cache=True)
+def place_planes(
+    source: np.ndarray, rect: Rect, channels: tuple[int, int, int], levels: np.ndarray, out: np.ndarray
+) -> None:
+    """Fill `rect` from uint8 [3, H, W] of its size."""
+    x0, y0, x1, y1 = rect
+    for plane in range(3):
+        for y in range(y0, y1):
+            normalise(source[channels[plane], y - y0], levels[plane], out[plane, y, x0:x1])
 
 
 @njit(nogil=True, cache=True)

@@ -9,11 +9,7 @@ import numpy as np
 
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render.objects import visible_objects
-from segrecord.pipeline.steps.base import (
-    Context,
-    Step,
-    check_probability,
-)
+from segrecord.pipeline.steps.base import Context, Step, check_probability
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,7 @@ import numpy as np
 
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render.label_maps import count_classes
-from segrecord.pipeline.steps.base import (
-    Context,
-    Size,
-    Step,
-    check_size,
-)
+from segrecord.pipeline.steps.base import Context, Size, Step, check_size
 
 _TRIES = 10
 

@@ -5,14 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.steps.base import (
-    Context,
-    Size,
-    Step,
-    check_probability,
-    check_range,
-    to_colour,
-)
+from segrecord.pipeline.steps.base import Context, Size, Step, check_probability, check_range, to_colour
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.steps.base import (
-    Context,
-    Step,
-    check_probability,
-)
+from segrecord.pipeline.steps.base import Context, Step, check_probability
 
 
 @dataclass(frozen=True)

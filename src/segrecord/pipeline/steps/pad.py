@@ -5,12 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.steps.base import (
-    Context,
-    Size,
-    SizedStep,
-    to_colour,
-)
+from segrecord.pipeline.steps.base import Context, Size, SizedStep, to_colour
 
 
 @dataclass(frozen=True)

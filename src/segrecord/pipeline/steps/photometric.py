@@ -9,11 +9,8 @@ import numpy as np
 
 from segrecord.config.typed import at_least
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.steps.base import (
-    Context,
-    Step,
-    check_range,
-)
+from segrecord.pipeline.render import colour_kernels
+from segrecord.pipeline.steps.base import Context, Step, check_range
 
 
 @dataclass(frozen=True)
@@ -49,9 +46,10 @@ class Changes:
     hue: float
     contrast_first: bool
 
-    def contrasts(self) -> tuple[float, float]:
-        """The factors before and after the change of saturation and hue."""
-        return (self.contrast, 1.0) if self.contrast_first else (1.0, self.contrast)
+    def jitter(self, hue: float) -> np.ndarray:
+        """For `colour_kernels`, with the hue in the kernel's own units."""
+        before, after = (self.contrast, 1.0) if self.contrast_first else (1.0, self.contrast)
+        return np.array([self.brightness, before, self.saturation, hue, after], np.float32)
 
 
 @dataclass(frozen=True)
@@ -65,18 +63,8 @@ class Photometric(ColourJitter):
         return plan.recoloured(partial(distort, changes, order))
 
 
-def distort(changes: Changes, order: list[int], pixels: np.ndarray) -> np.ndarray:
+def distort(changes: Changes, order: list[int], pixels: np.ndarray) -> None:
     """In floating point, with hue in degrees, and clipped to bytes only at the end."""
-    import cv2
-
-    before, after = changes.contrasts()
-    levels = (np.arange(256, dtype=np.float32) + changes.brightness) * before
-    if changes.saturation == 1 and changes.hue == 0:
-        pixels = cv2.LUT(pixels, np.rint(levels * after).clip(0, 255).astype(np.uint8))
-    else:
-        hue, saturation, value = cv2.split(cv2.cvtColor(cv2.LUT(pixels, levels), cv2.COLOR_RGB2HSV))
-        hue += changes.hue % 360
-        hue -= np.float32(360) * (hue >= 360)
-        rgb = cv2.cvtColor(cv2.merge([hue, saturation * changes.saturation, value]), cv2.COLOR_HSV2RGB)
-        pixels = cv2.convertScaleAbs(np.maximum(rgb, 0, out=rgb), alpha=after)
-    return pixels if order == [0, 1, 2] else cv2.merge([cv2.extractChannel(pixels, n) for n in order])
+    colour_kernels.in_floats(pixels, changes.jitter(changes.hue % 360))
+    if order != [0, 1, 2]:
+        pixels[:] = pixels[order]

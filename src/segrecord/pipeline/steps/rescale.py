@@ -5,11 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from segrecord.pipeline.plan import Interpolation, Plan
-from segrecord.pipeline.steps.base import (
-    Context,
-    Size,
-    SizedStep,
-)
+from segrecord.pipeline.steps.base import Context, Size, SizedStep
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from segrecord.pipeline.plan import Interpolation, Plan
-from segrecord.pipeline.steps.base import (
-    Context,
-    SizedStep,
-)
+from segrecord.pipeline.steps.base import Context, SizedStep
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,7 @@ from typing import Literal, Optional
 
 from segrecord.config.typed import at_least
 from segrecord.pipeline.plan import Interpolation, Plan
-from segrecord.pipeline.steps.base import (
-    Context,
-    Size,
-    Step,
-    check_range,
-)
+from segrecord.pipeline.steps.base import Context, Size, Step, check_range
 
 
 @dataclass(frozen=True)

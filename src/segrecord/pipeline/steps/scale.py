@@ -5,12 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from segrecord.pipeline.plan import Interpolation, Plan
-from segrecord.pipeline.steps.base import (
-    Context,
-    Size,
-    Step,
-    check_range,
-)
+from segrecord.pipeline.steps.base import Context, Size, Step, check_range
 
 
 @dataclass(frozen=True)

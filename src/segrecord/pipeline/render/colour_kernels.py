@@ -1,0 +1,106 @@
+"""Compiled colour changes, in place on uint8 [3, N]: the red, green and blue of N pixels.
+
+All is float32 arithmetic without branches or tables, which compiles to vector instructions.
+`jitter` is float32 [5]: brightness, contrast before, saturation, hue, and contrast after.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numba import njit
+
+_f = np.float32
+_Three = tuple[np.float32, np.float32, np.float32]
+_kernel = njit(nogil=True, cache=True, error_model="numpy")
+_part = njit(inline="always")
+
+
+@_part
+def _clip(value: np.float32, top: float) -> np.float32:
+    value = value if value > _f(0) else _f(0)
+    return value if value < _f(top) else _f(top)
+
+
+@_part
+def _hexagon(red: np.float32, green: np.float32, blue: np.float32) -> _Three:
+    """The highest channel, its lead over the lowest, and the hue in sixths of a turn times that lead."""
+    high, low = (red, green) if red > green else (green, red)
+    high, low = high if high > blue else blue, low if low < blue else blue
+    lead = high - low
+    other = blue - red + _f(2) * lead if high == green else red - green + _f(4) * lead
+    return high, lead, green - blue if high == red else other
+
+
+@_part
+def _channel(value: np.float32, lead: np.float32, sixths: np.float32, peak: float) -> np.float32:
+    """From HSV, with the hue in [0, 6]: the channel that is brightest at the hue `peak`."""
+    away = abs(sixths - _f(peak))
+    away = away if away < _f(3) else _f(6) - away
+    return value - lead * _clip(away - _f(1), 1)
+
+
+@_part
+def _byte(value: np.float32) -> np.uint8:
+    return np.uint8(np.int32(_clip(value, 255)))
+
+
+@_part
+def _levels(value: np.uint8, brightness: np.float32, contrast: np.float32) -> np.float32:
+    return np.floor(_clip(np.floor(_clip(_f(value) + brightness, 255)) * contrast, 255))
+
+
+@_part
+def _ratio(top: np.float32, unit: float, bottom: np.float32) -> np.float32:
+    """top × unit / bottom, in the fixed-point steps of OpenCV's conversion of bytes to HSV."""
+    factor = np.rint(_f(unit * 4096) / (bottom if bottom > _f(0) else _f(1)))
+    return np.floor((top * factor + _f(2048)) * _f(1 / 4096))
+
+
+@_kernel
+def in_bytes(pixels: np.ndarray, jitter: np.ndarray) -> None:
+    """Rounded and clipped after each change, with the hue a whole number of 180ths of a turn from 0 up."""
+    brightness, before, gain, turn, after = jitter[0], jitter[1], jitter[2], jitter[3], jitter[4]
+    if gain == 1 and turn == 0:
+        flat = pixels.reshape(-1)
+        for n in range(len(flat)):
+            flat[n] = _byte(_levels(flat[n], brightness, before) * after)
+        return
+    reds, greens, blues = pixels[0], pixels[1], pixels[2]
+    for n in range(len(reds)):
+        value, lead, angle = _hexagon(
+            _levels(reds[n], brightness, before),
+            _levels(greens[n], brightness, before),
+            _levels(blues[n], brightness, before),
+        )
+        hue = _ratio(angle, 30, lead) + turn
+        hue = hue + _f(180) if hue < _f(0) else hue
+        sixths = (hue - _f(180) if hue >= _f(180) else hue) * _f(1 / 30)
+        lead = value * np.floor(_clip(_ratio(lead, 255, value) * gain, 255)) * _f(1 / 255)
+        reds[n] = _byte(np.rint(_channel(value, lead, sixths, 0)) * after)
+        greens[n] = _byte(np.rint(_channel(value, lead, sixths, 2)) * after)
+        blues[n] = _byte(np.rint(_channel(value, lead, sixths, 4)) * after)
+
+
+@_kernel
+def in_floats(pixels: np.ndarray, jitter: np.ndarray) -> None:
+    """Rounded and clipped only at the end, with the hue in degrees from 0 to 360."""
+    brightness, before, gain, turn, after = jitter[0], jitter[1], jitter[2], jitter[3], jitter[4]
+    if gain == 1 and turn == 0:
+        flat = pixels.reshape(-1)
+        for n in range(len(flat)):
+            flat[n] = _byte(np.rint((_f(flat[n]) + brightness) * before * after))
+        return
+    reds, greens, blues = pixels[0], pixels[1], pixels[2]
+    for n in range(len(reds)):
+        value, lead, angle = _hexagon(
+            (_f(reds[n]) + brightness) * before,
+            (_f(greens[n]) + brightness) * before,
+            (_f(blues[n]) + brightness) * before,
+        )
+        sixths = angle / (lead + _f(1e-7)) + turn * _f(1 / 60)
+        sixths = sixths + _f(6) if sixths < _f(0) else sixths
+        sixths = sixths - _f(6) if sixths >= _f(6) else sixths
+        lead *= gain * value / (abs(value) + _f(1e-7))  # As in OpenCV, where a value can be below zero.
+        reds[n] = _byte(np.rint(_channel(value, lead, sixths, 0) * after))
+        greens[n] = _byte(np.rint(_channel(value, lead, sixths, 2) * after))
+        blues[n] = _byte(np.rint(_channel(value, lead, sixths, 4) * after))
