@@ -25,6 +25,7 @@ def test_a_run_leaves_its_config_metrics_and_plot(run, shapes, tmp_path):
     result = run("train", *tiny(shapes, tmp_path))
     assert result.status == 0, result.err
     assert "Took 12 steps on 1 x CPU" in result.out and "waiting for data" in result.err
+    assert "12/12 steps" in result.err and "\r" not in result.err  # A log gets whole lines.
     lines = metrics(tmp_path)
     assert [(line["step"], line["epoch"], line["consumed"]) for line in lines[4:8]] == [
         *[(5, 0, 20), (6, 0, 24), (7, 1, 4), (8, 1, 8)]

@@ -8,14 +8,7 @@ from pathlib import Path
 
 from segrecord.errors import DataError, UsageError
 from segrecord.record import BACKGROUND
-from segrecord.sources.class_tables import (
-    MAX_CLASSES,
-    ClassTable,
-    Entry,
-    numbered,
-    read_table,
-    voc_colour,
-)
+from segrecord.sources.class_tables import MAX_CLASSES, ClassTable, Entry, numbered, read_table, voc_colour
 from segrecord.sources.label_files import BLACK_AND_WHITE, are_black_and_white, values_of
 
 _VOC = (

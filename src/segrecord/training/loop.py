@@ -10,13 +10,12 @@ from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from segrecord.config import Config, dump_config
 from segrecord.config.typed import to_plain
 from segrecord.errors import ConfigError, RunError
 from segrecord.files import atomic_write
 from segrecord.pipeline.batches import Batches
+from segrecord.progress import progress
 from segrecord.training import checkpoint, device
 from segrecord.training.checkpoint import Header, Progress
 from segrecord.training.cluster import Cluster
@@ -85,15 +84,8 @@ class Run:
             return summary
         journal = self._open_journal() if self.cluster.leads else None
         waited = spent = 0.0
-        bar = tqdm(
-            desc=f"train on {self.cluster.size} x {self.target}",
-            unit="step",
-            initial=self.progress.step,
-            total=last_step,
-            mininterval=1,
-            disable=not self.cluster.leads,
-        )
-        with bar:
+        verb = f"train on {self.cluster.size} x {self.target}"
+        with progress(verb, last_step, "steps", self.progress.step, shown=self.cluster.leads) as bar:
             for entry in self._steps():
                 waited, spent = waited + entry["data_wait"] * entry["seconds"], spent + entry["seconds"]
                 status = f"epoch {entry['epoch'] + 1}/{options.epochs}, loss {entry['loss']:.3f}"
@@ -134,13 +126,9 @@ class Run:
     def _remaining_steps(self) -> int:
         return sum(self.batches.steps(consumed) * epochs for _, consumed, epochs in self._spans())
 
-    def _settled(self, progress: Progress) -> Progress:
+    def _settled(self, at: Progress) -> Progress:
         """The same place, or the next epoch's start if no whole step is left in this one."""
-        return (
-            progress
-            if self.batches.steps(progress.consumed)
-            else Progress(progress.epoch + 1, 0, progress.step)
-        )
+        return at if self.batches.steps(at.consumed) else Progress(at.epoch + 1, 0, at.step)
 
     def _open_journal(self) -> Journal:
         if Path(self.config.path).resolve() != (self.folder / "config.yaml").resolve():

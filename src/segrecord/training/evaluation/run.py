@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 from mindspore import nn
-from tqdm import tqdm
 
 from segrecord.config import Config
 from segrecord.errors import ConfigError, RunError
 from segrecord.pipeline.batches import Batches
 from segrecord.pipeline.columns import Batch
+from segrecord.progress import progress
 from segrecord.training import checkpoint, device
 from segrecord.training.cluster import Cluster
 from segrecord.training.evaluation.instances import InstanceScorer
@@ -50,14 +50,14 @@ def evaluate(config: Config) -> dict[str, Any] | None:
         )
     scorer: Any = _SCORERS[records.task](records)
     predict = _predictor(config, model, scorer.outputs)
-    with closing(read_batches(config, "eval", cluster)) as reading:
-        for batch in tqdm(
-            reading, "eval", batches.steps(), unit="step", mininterval=1, disable=not cluster.leads
-        ):
+    bar = progress("evaluating", batches.steps(), "steps", shown=cluster.leads)
+    with bar, closing(read_batches(config, "eval", cluster)) as reading:
+        for batch in reading:
             outputs = predict(batch)
             for slot in np.flatnonzero(batch["index"] >= 0):
                 prediction = {name: values[slot] for name, values in outputs.items()}
                 scorer.add(int(batch["index"][slot]), batch["image_shape"][slot], prediction)
+            bar.update()
     parts = cluster.gather(scorer.part(), folder)
     if not cluster.leads:
         return None

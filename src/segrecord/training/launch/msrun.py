@@ -21,6 +21,7 @@ from typing import Any
 
 import psutil
 
+from segrecord import progress
 from segrecord.config import Config
 from segrecord.errors import RunError, UsageError
 from segrecord.pipeline.batches import Batches
@@ -30,6 +31,7 @@ from segrecord.training.jobs import Job
 from segrecord.training.launch import reports
 from segrecord.training.launch.lifeline import die_with_parent
 
+_MSRUN = "from mindspore.parallel.cluster.run import main; main()"  # this Python's, whatever is on PATH
 _DEFAULT_PORT = 8118
 _POLL_SECONDS = 0.1
 _FAREWELL_SECONDS = 60
@@ -106,11 +108,7 @@ def launch(job: Job, config: Config, overrides: Sequence[str], layout: Layout) -
 def _start(layout: Layout, logs: Path, arguments: list[str]) -> subprocess.Popen[bytes]:
     process.set_environment()
     command = [
-        *(
-            sys.executable,
-            "-c",
-            "from mindspore.parallel.cluster.run import main; main()",
-        ),  # this Python's msrun
+        *(sys.executable, "-c", _MSRUN),
         *layout.flags(),
         *("--join=True", f"--log_dir={logs}"),
         f"--tail_worker_log={layout.size}",  # No rank has this number, so msrun starts no `tail`.
@@ -118,6 +116,8 @@ def _start(layout: Layout, logs: Path, arguments: list[str]) -> subprocess.Popen
     ]
     search_path = os.pathsep.join((str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)))
     environment = {**os.environ, "PATH": search_path, "LOCAL_WORLD_SIZE": str(layout.devices)}
+    if progress.on_terminal():
+        environment[progress.RELAYED] = "1"
     with (logs / "msrun.log").open("wb") as log:
         return subprocess.Popen(
             command,
