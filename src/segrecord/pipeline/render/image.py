@@ -10,7 +10,7 @@ import numpy as np
 from segrecord.config.experiment import OutputOptions
 from segrecord.pipeline import buffers
 from segrecord.pipeline.plan import Axis, Layer, Plan, Rect
-from segrecord.pipeline.render import pixel_kernels
+from segrecord.pipeline.render import label_kernels, pixel_kernels
 from segrecord.store import codecs
 
 
@@ -110,5 +110,5 @@ def _by_opencv(pixels: np.ndarray, x: Axis, y: Axis, interpolation: str) -> np.n
         pixels = cv2.resize(pixels, size, interpolation=method)
         x, y = x._replace(scale=x.scale * width / size[0]), y._replace(scale=y.scale * height / size[1])
         width, height = size
-    rows, columns = pixel_kernels.nearest(y.borders(), height), pixel_kernels.nearest(x.borders(), width)
+    rows, columns = label_kernels.nearest(y.borders(), height), label_kernels.nearest(x.borders(), width)
     return pixels.take(rows, axis=0).take(columns, axis=1)

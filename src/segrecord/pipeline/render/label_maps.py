@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from segrecord.pipeline.plan import Layer, Plan
-from segrecord.pipeline.render import pixel_kernels
+from segrecord.pipeline.render import label_kernels, pixel_kernels
 
 
 def render_label_map(plan: Plan, frame: int, void: int, out: np.ndarray) -> None:
@@ -15,7 +15,7 @@ def render_label_map(plan: Plan, frame: int, void: int, out: np.ndarray) -> None
     if source is None or rect[0] == rect[2] or rect[1] == rect[3]:
         out.fill(void)
         return
-    pixel_kernels.gather(source, *_sampled(layer, source), rect, out)
+    label_kernels.gather(source, *_sampled(layer, source), rect, out)
     pixel_kernels.surround(rect, (0, 0, plan.width, plan.height), np.array([void], np.int32), out[None])
 
 
@@ -25,11 +25,11 @@ def count_classes(plan: Plan, divisor: int, ignore: int, classes: int) -> np.nda
     source, rect = layer.frames[0].label_map(), layer.rect()
     if source is None or rect[0] == rect[2] or rect[1] == rect[3]:
         return np.zeros(classes, np.int64)
-    counts = pixel_kernels.count_classes(source, *_sampled(layer, source), divisor, classes)
+    counts = label_kernels.count_classes(source, *_sampled(layer, source), divisor, classes)
     counts[ignore : ignore + 1] = 0
     return counts
 
 
 def _sampled(layer: Layer, source: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     height, width = source.shape
-    return pixel_kernels.nearest(layer.x.borders(), width), pixel_kernels.nearest(layer.y.borders(), height)
+    return label_kernels.nearest(layer.x.borders(), width), label_kernels.nearest(layer.y.borders(), height)

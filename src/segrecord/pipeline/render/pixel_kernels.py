@@ -1,4 +1,4 @@
-"""Compiled loops over pixels. None holds the GIL, and none checks bounds: `image` and `label_maps` do.
+"""Compiled loops over pixels. None holds the GIL, and none checks bounds: their callers do.
 
 `out` is [3, H, W] of uint8, float32, or uint16 that holds the bits of float16, which Numba lacks. Its
 plane `c` takes channel `channels[c]`, less `levels[c, 0]` and times `levels[c, 1]`.
@@ -15,6 +15,7 @@ from numba import njit, types
 from numba.extending import intrinsic
 
 from segrecord.pipeline.plan import Colour, Rect
+from segrecord.pipeline.render import vectors
 
 _ONE = 2048  # OpenCV's fixed-point weights, so that the result is `cv2.resize`'s, bit for bit
 
@@ -34,20 +35,14 @@ def _taps(scale: float, offset: float, first: int, last: int, length: int) -> np
 
 @njit(nogil=True, cache=True)
 def _stretch(
-    row: np.ndarray, taps: np.ndarray, packed: np.ndarray, wide: np.ndarray, out: np.ndarray
+    row: np.ndarray, starts: np.ndarray, weights: np.ndarray, room: np.ndarray, out: np.ndarray
 ) -> None:
-    """Resample one row. Three channels share a 64-bit word, so each pixel takes two loads and not six."""
-    for x in range(len(packed)):
-        red, green, blue = np.uint64(row[3 * x]), np.uint64(row[3 * x + 1]), np.uint64(row[3 * x + 2])
-        packed[x] = red | green << np.uint64(21) | blue << np.uint64(42)
-    left, right, weights = taps[0], taps[1], taps[2]
-    for x in range(len(wide)):
-        weight = np.uint64(weights[x])
-        wide[x] = packed[left[x]] * (np.uint64(_ONE) - weight) + packed[right[x]] * weight
-    for channel in range(3):
-        plane, shift = out[channel], np.uint64(21 * channel + 4)
-        for x in range(len(wide)):
-            plane[x] = wide[x] >> shift & np.uint64(0x7FFF)
+    """Resample one row into three planes. It is copied to `room`, which can be read past its end."""
+    for x in range(len(row)):
+        room[x] = row[x]
+    red, green, blue = out[0], out[1], out[2]
+    for x in range(0, len(starts), vectors.STRETCHED):
+        vectors.stretch(room, starts, weights, x, red, green, blue)
 
 
 def _half_by_steps(value: np.float32) -> np.uint16:
@@ -106,26 +101,26 @@ def resample(
     height, width = source.shape[:2]
     across, down = _taps(x_map[0], x_map[1], x0, x1, width), _taps(y_map[0], y_map[1], y0, y1, height)
     first, last = np.int64(across[0].min()), np.int64(across[1].max()) + 1
-    across[:2] -= np.uint32(first)
-    rows = source.reshape(height, 3 * width)
-    packed, wide = np.empty(last - first, np.uint64), np.empty(x1 - x0, np.uint64)
-    stretched = np.empty((2, 3, x1 - x0), np.uint16)  # an even and an odd source row
+    count = -(-(x1 - x0) // vectors.BLENDED) * vectors.BLENDED
+    starts, weights = np.zeros(count, np.uint32), np.zeros(2 * count, np.int16)
+    for x in range(x1 - x0):
+        weight = across[2, x] if across[0, x] != across[1, x] else 0
+        starts[x], weights[2 * x], weights[2 * x + 1] = 3 * (across[0, x] - first), _ONE - weight, weight
+    rows, room = source.reshape(height, 3 * width), np.zeros(3 * (last - first) + 8, np.uint8)
+    stretched = np.empty((2, 3, count), np.uint16)  # an even and an odd source row
     held = np.full(2, -1, np.int64)
-    blended = np.empty(x1 - x0, np.uint8)
+    blended, shares = np.empty(count, np.uint8), np.empty(2 * vectors.BLENDED, np.uint16)
     for n in range(y1 - y0):
         above, below = np.int64(down[0, n]), np.int64(down[1, n])
         for y in (above, below):
             if held[y & 1] != y:
                 held[y & 1] = y
-                _stretch(rows[y, 3 * first : 3 * last], across, packed, wide, stretched[y & 1])
-        lower_weight = np.uint16(down[2, n])
-        upper_weight = np.uint16(_ONE - lower_weight)
+                _stretch(rows[y, 3 * first : 3 * last], starts, weights, room, stretched[y & 1])
+        shares[: vectors.BLENDED], shares[vectors.BLENDED :] = _ONE - down[2, n], down[2, n]
         for plane in range(3):
             upper, lower = stretched[above & 1, channels[plane]], stretched[below & 1, channels[plane]]
-            for x in range(len(blended)):
-                high = np.uint16(np.uint32(upper[x]) * np.uint32(upper_weight) >> np.uint32(16))
-                low = np.uint16(np.uint32(lower[x]) * np.uint32(lower_weight) >> np.uint32(16))
-                blended[x] = np.uint16(high + low + np.uint16(2)) >> np.uint16(2)
+            for x in range(0, count, vectors.BLENDED):
+                vectors.blend(upper, lower, shares, x, blended)
             normalise(blended, levels[plane], out[plane, y0 + n, x0:x1])
 
 
@@ -193,51 +188,3 @@ def surround_with_colour(
     for plane in range(3):
         normalise(np.full(1, colour[channels[plane]], np.uint8), levels[plane], values[plane : plane + 1])
     surround(inner, outer, values, out)
-
-
-@njit(nogil=True, cache=True)
-def nearest(borders: tuple[float, float, float, float], length: int) -> np.ndarray:
-    """The source pixel that each visible canvas pixel reads. See `Axis.borders`."""
-    scale, shift, low, high = borders
-    sources = np.empty(int(high - low), np.uint32)
-    for n in range(len(sources)):
-        sources[n] = min(max(math.floor((low + n - shift) / scale), 0), length - 1)
-    return sources
-
-
-@njit(nogil=True, cache=True)
-def gather(source: np.ndarray, columns: np.ndarray, rows: np.ndarray, rect: Rect, out: np.ndarray) -> None:
-    """Fill `rect` of [H, W] from these rows and columns of a label map."""
-    x0, y0, x1, _ = rect
-    first = np.int64(columns[0])
-    straight = np.all(columns[1:] == columns[:-1] + np.uint32(1))
-    for n in range(len(rows)):
-        row, target = source[rows[n]], out[y0 + n, x0:x1]
-        if n and rows[n] == rows[n - 1]:
-            previous = out[y0 + n - 1, x0:x1]
-            for x in range(len(target)):
-                target[x] = previous[x]
-        elif straight:
-            part = row[first : first + len(target)]
-            for x in range(len(target)):
-                target[x] = part[x]
-        else:
-            for x in range(len(target)):
-                target[x] = row[columns[x]]
-
-
-@njit(nogil=True, cache=True)
-def count_classes(
-    source: np.ndarray, columns: np.ndarray, rows: np.ndarray, divisor: int, top: int
-) -> np.ndarray:
-    """How many of the pixels at these rows and columns have each class below `top`."""
-    counts = np.zeros(top + 1, np.int64)
-    for y in rows:
-        row = source[y]
-        value, since = row[columns[0]], 0
-        for x in range(len(columns) + 1):
-            if x == len(columns) or row[columns[x]] != value:
-                label = value // divisor
-                counts[label if 0 <= label < top else top] += x - since
-                value, since = row[columns[min(x, len(columns) - 1)]], x
-    return counts[:top]
