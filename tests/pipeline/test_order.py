@@ -1,5 +1,7 @@
 """Order, sharding, resuming and sampling, on numbered samples."""
 
+import hashlib
+import struct
 from collections import Counter
 
 import numpy as np
@@ -7,7 +9,7 @@ import pytest
 
 from segrecord.errors import DataError, UsageError
 from segrecord.pipeline import ranks
-from segrecord.pipeline.order import Order, Sharding
+from segrecord.pipeline.order import Order, Sharding, sample_rng
 from tests.pipeline.sets import InMemory, make_batches, make_record, numbered, pad, samples_of
 
 RANDOM = [
@@ -114,7 +116,10 @@ def test_repeat_factors_follow_the_rarest_class_in_epochs_of_one_length():
     assert {len(epoch) for epoch in epochs} == {round(sum(expected))}
     counts = np.array([np.bincount(epoch) for epoch in epochs])
     assert (abs(counts - expected) < 1).all()
-    np.testing.assert_allclose(counts.mean(axis=0), expected, atol=0.16)  # The length is rounded: 24.49.
+    # The factors add up to 24.49 and an epoch has 24 places, so their fractions shrink to fit.
+    fractions, whole = np.modf(expected)
+    fitted = whole + fractions * (24 - whole.sum()) / fractions.sum()
+    np.testing.assert_allclose(counts.mean(axis=0), fitted, atol=0.075)  # three standard errors
 
 
 def test_repeated_samples_shard_and_resume_like_the_rest():
@@ -157,3 +162,18 @@ def test_a_size_without_a_rank_is_refused(launch):
     launch(RANK_SIZE="8")
     with pytest.raises(UsageError, match="RANK_SIZE is 8 but RANK_ID is not set"):
         ranks.from_launcher()
+
+
+def test_the_random_streams_are_those_of_the_first_release():
+    """A checkpoint holds only a place in the order, so a later release must draw the same one."""
+
+    def seeded(name):
+        high, low, *stream = struct.unpack("<4Q", hashlib.blake2b(name).digest()[:32])
+        step = (stream[0] << 65 | stream[1] << 1 | 1) % 2**128
+        state = ((step + (high << 64 | low)) * 0x2360ED051FC65DA44385DF649FCCF645 + step) % 2**128
+        bits = np.random.PCG64()
+        bits.state = {**bits.state, "state": {"state": state, "inc": step}}
+        return np.random.Generator(bits)
+
+    assert Order(np.ones(50), True, 7).epoch(3).tolist() == seeded(b"order 7 3").permutation(50).tolist()
+    assert sample_rng(7, 3, 11).random(4).tolist() == seeded(b"sample 7 3 11").random(4).tolist()

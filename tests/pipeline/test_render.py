@@ -24,7 +24,7 @@ def render(plan, task="instance", **output):
     options = OutputOptions(**{"dtype": "uint8", "max_instances": 6, **output})
     columns = Columns(InMemory([], task).manifest, options, 1, 1, (plan.height, plan.width))
     batch = columns.allocate()
-    columns.write(plan, [0], batch, 0)
+    columns.write(columns.prepare(plan, [0]), batch, 0)
     return {name: column[0] for name, column in batch.items()}
 
 

@@ -6,9 +6,10 @@ import dataclasses
 import itertools
 import logging
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,15 +17,19 @@ from segrecord.config import Config
 from segrecord.config.typed import BadOption
 from segrecord.errors import ConfigError, DataError, UsageError
 from segrecord.pipeline import buffers, ranks, samples
-from segrecord.pipeline.columns import Batch, Columns
+from segrecord.pipeline.columns import Batch, Columns, Planned
 from segrecord.pipeline.order import Order, Sharding, sample_rng
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.recipe import Mode, Recipe
 from segrecord.pipeline.steps.base import Context
+from segrecord.pipeline.steps.user_step import UserStep
 from segrecord.store.opening import open_split
 from segrecord.store.records import Records
 
 _log = logging.getLogger("segrecord")
+_GROUP_BYTES, _GROUP_SAMPLES = 3 * 2**19, 8
+
+T = TypeVar("T")
 
 
 class Batches:
@@ -62,6 +67,7 @@ class Batches:
         )
         self.columns = list(self.layout.kinds)
         self._check_usable()
+        self._group = self._group_size()
 
     def steps(self, consumed: int = 0) -> int:
         """How many batches each rank has in an epoch, from this position on."""
@@ -70,21 +76,22 @@ class Batches:
     def iterate(self, epoch: int = 0, consumed: int = 0) -> Generator[Batch, None, None]:
         """One epoch's batches, from position `consumed` on."""
         buffers.keep_freed_pages()
-        order = self.order.epoch(epoch)
+        order, steps, size = self.order.epoch(epoch), range(self.steps(consumed)), self.sharding.batch_size
         pool = ThreadPoolExecutor(self.workers, thread_name_prefix="segrecord")
 
-        def start(step: int) -> tuple[Batch, list[Future[int]]]:
-            batch = self.layout.allocate()
-            positions = enumerate(self.sharding.positions(step, consumed))
-            return batch, [pool.submit(self.render, order, epoch, at, batch, slot) for slot, at in positions]
+        positions = (at for step in steps for at in self.sharding.positions(step, consumed))
+        groups = iter(lambda: list(itertools.islice(positions, self._group)), [])
+        planning = (pool.submit(list, map(partial(self._planned, order, epoch), group)) for group in groups)
+        ahead = 1 + (size + self.workers) // self._group
+        planned = (sample for group in _started_early(planning, ahead) for sample in group.result())
 
-        upcoming = map(start, range(self.steps(consumed)))
+        def start(_: int) -> tuple[Batch, list[Future[int]]]:
+            batch = self.layout.allocate()
+            return batch, [pool.submit(self.layout.write, next(planned), batch, slot) for slot in range(size)]
+
         dropped = 0
         try:
-            started = deque(itertools.islice(upcoming, 1 + 2 * self.workers // self.sharding.batch_size))
-            while started:
-                started.extend(itertools.islice(upcoming, 1))
-                batch, slots = started.popleft()
+            for batch, slots in _started_early(map(start, steps), 1 + 2 * self.workers // size):
                 before, dropped = dropped, dropped + sum(slot.result() for slot in slots)
                 if dropped and not before:
                     self._warn_of_dropped(f"{dropped:,} objects in a batch")
@@ -96,9 +103,12 @@ class Batches:
 
     def render(self, order: np.ndarray, epoch: int, position: int, batch: Batch, slot: int) -> int:
         """Write the sample at one position into a batch, and return how many objects did not fit."""
+        return self.layout.write(self._planned(order, epoch, position), batch, slot)
+
+    def _planned(self, order: np.ndarray, epoch: int, position: int) -> Planned | None:
+        """All of a position that can be settled without its pixels. None is filler."""
         if position >= len(order):
-            self.layout.write_filler(batch, slot)
-            return 0
+            return None
         rows = self._samples[order[position]].tolist()
         rng = sample_rng(self._config.seed, epoch if self._mode == "train" else 0, position)
         plan = self._plan(rows, rng, len(self.recipe.steps))
@@ -113,7 +123,7 @@ class Batches:
                 f"{self._where}{self._mode}.steps leave sample '{record.key}' at {plan.width}x{plan.height}, "
                 f"not {self.size[1]}x{self.size[0]}. Make them {remedy}."
             )
-        return self.layout.write(plan, rows, batch, slot)
+        return self.layout.prepare(plan, rows)
 
     def _plan(self, rows: Sequence[int], rng: np.random.Generator, steps: int) -> Plan:
         """A sample, taken through the first `steps` steps."""
@@ -145,6 +155,17 @@ class Batches:
                 )
         return recipe
 
+    def _group_size(self) -> int:
+        """How many samples one task plans.
+
+        Rendering empties the processor's caches, and after it Python and MindDataset take twice as long. So
+        small rows are read and planned several in a row. A user's step is heavy itself, and gains nothing.
+        """
+        if any(isinstance(step, UserStep) for step in self.recipe.steps):
+            return 1
+        row_bytes = sum(shard.bytes for shard in self.records.manifest.shards) // len(self.records) + 1
+        return min(max(_GROUP_BYTES // (row_bytes * self._samples.shape[1]), 1), _GROUP_SAMPLES)
+
     def _check_usable(self) -> None:
         if not self.steps():
             sharding = self.sharding
@@ -163,3 +184,11 @@ class Batches:
         _log.warning(
             "dropped %s, crowds first, to fit output.max_instances=%d. Raise it to keep them.", what, most
         )
+
+
+def _started_early(tasks: Iterator[T], count: int) -> Iterator[T]:
+    """The same items, each drawn `count` places before its turn."""
+    started = deque(itertools.islice(tasks, count))
+    while started:
+        started.extend(itertools.islice(tasks, 1))
+        yield started.popleft()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,16 @@ class Column(NamedTuple):
     @property
     def bytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+
+class Planned(NamedTuple):
+    """A sample that lacks only its pixels."""
+
+    plan: Plan
+    rows: Sequence[int]
+    scene: Scene | None = None
+    objects: Mapping[str, np.ndarray] = MappingProxyType({})  # the columns with an entry for each
+    dropped: int = 0
 
 
 class Columns:
@@ -59,33 +70,41 @@ class Columns:
         }
 
     def allocate(self) -> Batch:
-        """Arrays for one batch. Each sample must then be given to `write` or `write_filler`."""
+        """Arrays for one batch. Each sample must then be given to `write`."""
         return {
             name: self._pools[name].empty() if name in self._pools else buffers.zeros(*column)
             for name, column in self.kinds.items()
         }
 
-    def write(self, plan: Plan, rows: Sequence[int], batch: Batch, slot: int) -> int:
-        """Render a sample into its slot, and return how many objects did not fit."""
+    def prepare(self, plan: Plan, rows: Sequence[int]) -> Planned:
+        if "mask" not in self.kinds:
+            return Planned(plan, rows)
+        scene = Scene(plan)
+        dropped = scene.limit(self._output.max_instances)
+        objects = {"box": scene.boxes(), "label": scene.column("labels"), "valid_num": ~scene.column("crowd")}
+        return Planned(plan, rows, scene, objects, dropped)
+
+    def write(self, sample: Planned | None, batch: Batch, slot: int) -> int:
+        """Render a sample, or else filler, into its slot. Returns how many objects did not fit."""
+        if sample is None:
+            self._write_filler(batch, slot)
+            return 0
+        plan, rows, scene, objects, dropped = sample
         height, width, x, y = plan.origin
         batch["image_shape"][slot] = height, width, y.scale, x.scale, y.offset, x.offset
         if "index" in batch:
             batch["index"].reshape(-1, self._frames)[slot] = rows
-        if "label_map" in batch:
+        if scene is None:
             self._write_frames(plan, batch, slot)
             return 0
-        scene = Scene(plan)
-        dropped = scene.limit(self._output.max_instances)
-        count = len(scene)
-        batch["box"][slot, :count] = scene.boxes()
-        batch["label"][slot, :count] = scene.column("labels")
-        batch["label"][slot, count:] = -1
-        batch["valid_num"][slot, :count] = ~scene.column("crowd")
+        batch["label"][slot] = -1
+        for name, values in objects.items():
+            batch[name][slot, : len(values)] = values
         scene.paint(self._output.masks, batch["mask"][slot])
         render_image(plan, 0, self._palette, scene.cover, self._output.reduced_decode, batch["image"][slot])
         return dropped
 
-    def write_filler(self, batch: Batch, slot: int) -> None:
+    def _write_filler(self, batch: Batch, slot: int) -> None:
         """Fill up evaluation's last batch: no picture and no labels."""
         batch["image"][slot] = 0
         batch["image_shape"][slot] = *self._size, 1, 1, 0, 0

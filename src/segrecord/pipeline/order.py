@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-
-_ORDER, _SAMPLE = 0, 1  # Separate streams under one seed.
+from numpy.random.bit_generator import ISeedSequence
 
 
 def sample_rng(seed: int, epoch: int, position: int) -> np.random.Generator:
     """All the randomness of one sample."""
-    return _rng(seed, _SAMPLE, epoch, position)
+    return _rng(f"sample {seed} {epoch} {position}")
 
 
-def _rng(seed: int, *key: int) -> np.random.Generator:
-    return np.random.Generator(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=key)))
+def _rng(name: str) -> np.random.Generator:
+    return np.random.Generator(np.random.PCG64(_Hashed(name)))  # type: ignore[arg-type]
+
+
+class _Hashed(ISeedSequence):
+    """A generator's state from a hash of its name. `SeedSequence` would take a tenth of a sample's GIL time."""
+
+    def __init__(self, name: str) -> None:
+        self._digest = hashlib.blake2b(name.encode()).digest()
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> np.ndarray:
+        return np.frombuffer(self._digest, dtype, n_words)
 
 
 class Order:
@@ -31,7 +42,7 @@ class Order:
         self.length = int(self._whole.sum()) + self._extra
 
     def epoch(self, epoch: int) -> np.ndarray:
-        rng = _rng(self._seed, _ORDER, epoch)
+        rng = _rng(f"order {self._seed} {epoch}")
         samples = np.repeat(np.arange(len(self._whole), dtype=np.int32), self._whole)
         if self._extra:
             # Evenly spaced picks along the shuffled fractions round each up as often as it should be, and
