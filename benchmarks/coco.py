@@ -74,7 +74,7 @@ def converting(folder: Path) -> None:
         os.sync()
         return figures
 
-    results = {"original": measure("original"), **in_turns({"ours": partial(measure, "ours")})}
+    results = in_turns({name: partial(measure, name) for name in ("original", "ours")})
     table(
         ["Converting 2,560 images", "images/s", "× the original", "peak MB", "size ÷ images"],
         *(

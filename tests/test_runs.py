@@ -41,6 +41,22 @@ def test_union_equals_logical_or(several):
     assert runs.union(*map(runs.from_mask, several)).tolist() == runs.from_mask(np.any(several, 0)).tolist()
 
 
+@given(shapes.flatmap(lambda shape: st.lists(arrays(bool, shape), min_size=1, max_size=5)))
+def test_masks_read_together_equal_each_alone(several):
+    together = runs.from_pycocotools([coco_rle(mask)["counts"] for mask in several], *several[0].shape)
+    assert [edges.tolist() for edges in together] == [runs.from_mask(mask).tolist() for mask in several]
+
+
+def test_masks_too_large_to_lay_side_by_side_in_32_bits():
+    side = 15_000
+    boxes = np.array([[side - 1 - n, side - 2, 1, 2] for n in range(20)], float)
+    texts = [rle["counts"] for rle in coco_mask.frPyObjects(boxes, side, side)]
+    expected = [
+        [y * side + x for y in (side - 2, side - 1) for x in (left, left + 1)] for left in boxes[:, 0]
+    ]
+    assert [edges.tolist() for edges in runs.from_pycocotools(texts, side, side)] == expected
+
+
 @given(st.lists(st.integers(0, 7), min_size=4, max_size=4))
 def test_a_box_equals_a_filled_slice(numbers):
     (x0, x1), (y0, y1) = sorted(numbers[:2]), sorted(numbers[2:])

@@ -6,8 +6,10 @@ turns on and off. `[3, 5, 9, 10]` covers positions 3, 4 and 9. COCO's run length
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -68,9 +70,16 @@ def union(*masks: np.ndarray) -> np.ndarray:
 def transpose(edges: np.ndarray, height: int, width: int, most: float = math.inf) -> np.ndarray:
     """The edges of the transposed mask, at a cost in proportion to its outline and not its area.
 
-    The transposed mask has an edge wherever a pixel differs from the one above it. Those pixels are
-    the mask XOR itself moved down a row, and the edges of an XOR are those of both, less pairs.
     Raises `TooIntricate` rather than make more than `most` edges.
+    """
+    y, x = _unlike_above(edges, width, most)
+    return _cancel_pairs(x * np.int32(height) + y)
+
+
+def _unlike_above(edges: np.ndarray, width: int, most: float = math.inf) -> tuple[np.ndarray, np.ndarray]:
+    """The row and column of each pixel that differs from the one above it: the transposed mask's edges.
+
+    They are the mask XOR itself moved down a row, and the edges of an XOR are those of both, less pairs.
     """
     narrow = edges.astype(np.int32, copy=False)
     changed = _cancel_pairs(np.concatenate((narrow, narrow + np.int32(width))))
@@ -81,13 +90,34 @@ def transpose(edges: np.ndarray, height: int, width: int, most: float = math.inf
         raise TooIntricate
     pixels = (changed[1::2] - ends).repeat(lengths) + np.arange(count, dtype=np.int32)
     y = pixels // np.int32(width)
-    return _cancel_pairs((pixels - y * np.int32(width)) * np.int32(height) + y)
+    return y, pixels - y * np.int32(width)
 
 
 def from_coco_counts(counts: np.ndarray, height: int, width: int, most: float = math.inf) -> np.ndarray:
     """The edges of COCO run lengths that are not negative and add up to height × width."""
     ends = counts.cumsum(dtype=np.int32)  # Runs of no length cancel when the mask is transposed.
     return transpose(ends[: len(ends) // 2 * 2], width, height, most)
+
+
+def from_pycocotools(texts: Sequence[bytes], height: int, width: int) -> list[np.ndarray]:
+    """The edges of masks that pycocotools itself compressed.
+
+    NumPy's cost for each call outweighs that of a small mask. So the masks are laid side by side, each with a
+    blank column after it, and transposed as one.
+    """
+    stride = (width + 1) * height
+    fitting = (2**31 - 1) // stride
+    if not 0 < len(texts) <= fitting:
+        parts = (texts[first : first + fitting] for first in range(0, len(texts), fitting))
+        return [edges for part in parts for edges in from_pycocotools(part, height, width)]
+    each = _parse_strings(texts)
+    ends = [counts[: len(counts) // 2 * 2].cumsum() + n * stride for n, counts in enumerate(each)]
+    column, y = _unlike_above(np.concatenate(ends), height)
+    mask, x = np.divmod(column, np.int32(width + 1))
+    edges = _cancel_pairs(mask * np.int32(stride) + y * np.int32(width) + x)
+    cuts = [0, *edges.searchsorted(np.arange(1, len(texts) + 1) * stride).tolist()]
+    edges %= np.int32(stride)
+    return [edges[start:end] for start, end in zip(cuts, cuts[1:])]
 
 
 def to_coco_counts(edges: np.ndarray, height: int, width: int) -> list[int]:
@@ -107,24 +137,30 @@ def to_coco(edges: np.ndarray, height: int, width: int) -> dict[str, Any]:
 
 
 def parse_coco_string(text: bytes) -> np.ndarray:
-    """The run lengths in a compressed RLE string. Raises ValueError where pycocotools would misread.
-
-    Each character holds five bits and a "more follows" flag, offset by 48. Numbers are signed, and
-    from the fourth on are differences from the number two places back.
-    """
+    """The run lengths in a compressed RLE string. Raises ValueError where pycocotools would misread."""
     if not text or text.translate(None, _LETTERS) or text[-1] >= _MORE_FOLLOWS:
         raise ValueError("it is not a compressed RLE string")
     if _TOO_LONG.search(text):
         raise ValueError("it holds a run longer than any image")
-    codes = np.frombuffer(text, np.uint8)
+    return _parse_strings([text])[0]
+
+
+def _parse_strings(texts: Sequence[bytes]) -> list[np.ndarray]:
+    """Each character holds five bits and a "more follows" flag, offset by 48. Numbers are signed, and from
+    the fourth on are differences from the number two places back."""
+    codes = np.frombuffer(b"".join(texts), np.uint8)
     first = np.ones(len(codes), bool)
     np.less(codes[:-1], _MORE_FOLLOWS, out=first[1:])
     shifts = np.arange(0, 5 * len(codes), 5, dtype=np.int32)
     shifts -= np.maximum.accumulate(shifts * first)
-    counts = np.add.reduceat(_DIGITS.take(codes) << shifts, first.nonzero()[0])
-    np.add.accumulate(counts[1::2], out=counts[1::2])
-    np.add.accumulate(counts[2::2], out=counts[2::2])
-    return counts
+    starts = first.nonzero()[0]
+    numbers = np.add.reduceat(_DIGITS.take(codes) << shifts, starts)
+    cuts = [0, *starts.searchsorted(list(itertools.accumulate(map(len, texts)))).tolist()]
+    each = [numbers[start:end] for start, end in zip(cuts, cuts[1:])]
+    for counts in each:
+        for alternate in (counts[1::2], counts[2::2]):
+            np.add.accumulate(alternate, out=alternate)
+    return each
 
 
 def _lengths(edges: np.ndarray, total: int) -> np.ndarray:

@@ -21,7 +21,7 @@ def _rng(name: str) -> np.random.Generator:
 
 
 class _Hashed(ISeedSequence):
-    """A generator's state from a hash of its name. `SeedSequence` would take a tenth of a sample's GIL time."""
+    """A generator's state from a hash. `SeedSequence` would take a tenth of a sample's time under the GIL."""
 
     def __init__(self, name: str) -> None:
         self._digest = hashlib.blake2b(name.encode()).digest()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import functools
 import os
 import shutil
 import sqlite3
@@ -80,6 +81,8 @@ class ShardWriter:
         writer.set_page_size(self._page_size)
         writer.add_schema(schema.SCHEMA, "segrecord")
         writer.add_index(schema.INDEXED)
+        # MindSpore would fetch the schema from C++ eight times for each row: a fifth of the time of writing.
+        writer._header._get_meta = functools.cache(writer._header._get_meta)
         return writer
 
     @contextmanager

@@ -1,0 +1,132 @@
+"""A COCO annotation's `segmentation`: polygons, and both kinds of RLE."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import reprlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from pycocotools import mask as coco_mask
+
+from segrecord import runs
+from segrecord.limits import MAX_NUMBERS, MAX_OUTLINE, MAX_PARTS, MAX_VERTICES
+from segrecord.problems import BadItem, Kind, Report
+
+
+class Shape(NamedTuple):
+    """A checked segmentation. Polygons are left for `filled`, which is quicker with many at once."""
+
+    edges: np.ndarray | None = None
+    polygons: Sequence[list[float]] | None = None
+    outline: float = 0.0  # about the pixels along it
+    overhangs: bool = False  # it leaves the image
+
+
+def filled(shapes: Sequence[Shape], height: int, width: int) -> list[np.ndarray | None]:
+    """Each shape's edges, or None where there is no segmentation."""
+    polygons = [polygon for shape in shapes for polygon in shape.polygons or ()]
+    rles: Any = coco_mask.frPyObjects(polygons, height, width) if polygons else []
+    parts = iter(runs.from_pycocotools([rle["counts"] for rle in rles], height, width))
+    # Parts are joined here because pycocotools' `merge` takes four bytes for each pixel of the image.
+    return [
+        shape.edges if shape.polygons is None else runs.union(*itertools.islice(parts, len(shape.polygons)))
+        for shape in shapes
+    ]
+
+
+def read_shape(segmentation: Any, height: int, width: int, report: Report) -> Shape:
+    """Raises `BadItem` or `runs.TooIntricate`."""
+    if segmentation in (None, [], [[]], {}, ""):
+        return Shape()
+    nested = isinstance(segmentation, list) and isinstance(segmentation[0], (list, dict))
+    parts = segmentation if nested else [segmentation]
+    if len(parts) > MAX_PARTS:
+        raise BadItem(Kind.OVER_LIMIT, f"it has {len(parts):,} parts, and the limit is {MAX_PARTS:,}")
+    if len(parts) > 2 and all(map(_is_point, parts)):
+        parts = [parts]  # One polygon, as a list of points.
+    if not all(isinstance(part, dict) for part in parts):
+        return _polygons(parts, height, width, report)
+    masks: list[np.ndarray] = []
+    room = MAX_OUTLINE
+    for part in parts:
+        masks.append(runs.from_coco_counts(_counts(part, height, width), height, width, room))
+        room -= len(masks[-1])
+    return Shape(runs.union(*masks), outline=MAX_OUTLINE - room)
+
+
+def _is_point(value: Any) -> bool:
+    return isinstance(value, list) and len(value) == 2 and not isinstance(value[0], list)
+
+
+def _counts(rle: dict[str, Any], height: int, width: int) -> np.ndarray:
+    counts = rle.get("counts")
+    if isinstance(counts, str) and len(counts) > 2 * MAX_NUMBERS:
+        raise runs.TooIntricate
+    try:
+        if not isinstance(counts, (str, list)):
+            raise ValueError("it has no counts")
+        size = [float(side) for side in rle.get("size") or (height, width)]
+        if size != [height, width]:
+            swapped = ": it is swapped" if size == [width, height] else ""
+            raise ValueError(
+                f"its size is {rle['size']} and the image's [height, width] is {[height, width]}{swapped}"
+            )
+        numbers = (
+            runs.parse_coco_string(counts.encode()) if isinstance(counts, str) else np.array(counts, float)
+        )
+        if numbers.ndim != 1 or not np.all((numbers >= 0) & (numbers == np.floor(numbers))):
+            raise ValueError("its counts are not all whole numbers from 0 up")
+        if numbers.sum(dtype=float) != height * width:
+            raise ValueError(
+                f"its runs add up to {numbers.sum(dtype=float):,.0f} pixels, not {height * width:,}"
+            )
+    except (ValueError, TypeError, OverflowError) as error:
+        raise BadItem(Kind.BAD_RLE, f"its RLE is wrong: {error}") from None
+    return numbers.astype(np.int64)
+
+
+def _polygons(parts: list[Any], height: int, width: int, report: Report) -> Shape:
+    """Polygons that will not crash pycocotools."""
+    polygons = []
+    overhangs = False
+    vertices, outline = 0, 0.0
+    reach = 2 * max(height, width) + 100
+    for number, part in enumerate(parts):
+        points = _points(part)
+        if len(points) < 3:
+            report.add(Kind.SHORT_POLYGON, f"part {number + 1} of its polygon has {len(points)} points")
+            continue
+        numbers = points.ravel().tolist()
+        xs, ys = numbers[0::2], numbers[1::2]
+        left, top, right, bottom = min(xs), min(ys), max(xs), max(ys)
+        if math.isnan(sum(numbers)) or max(-left, -top, right - width, bottom - height) > reach:
+            worst = points.flat[np.argmax(np.abs(points))]
+            value = "NaN" if math.isnan(worst) else f"{worst:g}"
+            raise BadItem(
+                Kind.BAD_POLYGON, f"its polygon has the coordinate {value}, in a {width}x{height} image"
+            )
+        overhangs |= left < 0 or top < 0 or right > width or bottom > height
+        vertices += len(points)
+        outline += np.abs(points[1:] - points[:-1]).sum() + (right - left) + (bottom - top)
+        if vertices > MAX_VERTICES or outline > MAX_OUTLINE:
+            limits = f"{MAX_VERTICES:,} vertices or {MAX_OUTLINE:,} pixels of outline"
+            raise BadItem(Kind.OVER_LIMIT, f"its polygon is past the limit of {limits}")
+        polygons.append(numbers)
+    return Shape(None, polygons, outline, overhangs)
+
+
+def _points(part: Any) -> np.ndarray:
+    try:
+        numbers = np.array(part, np.float64)
+    except (ValueError, TypeError, OverflowError):
+        numbers = np.array(0.0)
+    if numbers.shape[1:] == (2,):
+        return numbers
+    if numbers.ndim != 1:
+        raise BadItem(Kind.BAD_POLYGON, f"its polygon is not a flat list of numbers: {reprlib.repr(part)}")
+    if len(numbers) % 2:
+        raise BadItem(Kind.BAD_POLYGON, f"its polygon has an odd count of numbers, {len(numbers)}")
+    return numbers.reshape(-1, 2)
