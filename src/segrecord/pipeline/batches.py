@@ -92,7 +92,8 @@ class Batches:
         dropped = 0
         try:
             for batch, slots in _started_early(map(start, steps), 1 + 2 * self.workers // size):
-                before, dropped = dropped, dropped + sum(slot.result() for slot in slots)
+                # The last slot first, so that this thread is mostly woken once.
+                before, dropped = dropped, dropped + sum(slot.result() for slot in reversed(slots))
                 if dropped and not before:
                     self._warn_of_dropped(f"{dropped:,} objects in a batch")
                 yield batch
