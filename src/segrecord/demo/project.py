@@ -41,9 +41,8 @@ def train_briefly(config_path: Path) -> tuple[dict[str, Any], dict[str, Any], Pa
     """A short run beside the config's own. Returns its summary, its scores and a picture."""
     folder = config_path.parent
     brief = [f"training.folder={_quoted(folder / 'brief-run')}", f"training.epochs={_BRIEF_EPOCHS}"]
-    summary = run_here("train", load_config(config_path, brief)) or {}
-    # Having compiled the training step, MindSpore fails to compile the prediction in the same process.
-    scores = run_here("eval", load_config(config_path, [*brief, "training.compile=false"])) or {}
+    config = load_config(config_path, brief)
+    summary, scores = run_here("train", config) or {}, run_here("eval", config) or {}
     picture = folder / "predictions.png"
     draw_predictions(open_split(folder / "records", "val"), Path(scores["results"]), picture)
     return summary, scores, picture

@@ -79,6 +79,9 @@ def compiled(function: OfBatch, config: Config) -> OfBatch:
     # MindSpore 2.10 hands gradients to the wrong parameters. 2.7 would differentiate bool columns.
     @ms.jit
     def graph(names: tuple[str, ...], *columns: ms.Tensor) -> Any:
-        return function({names[n]: ms.ops.stop_gradient(columns[n]) for n in range(len(names))})
+        batch = {}
+        for n in range(len(names)):  # From a comprehension, a process's second graph fails to compile.
+            batch[names[n]] = ms.ops.stop_gradient(columns[n])
+        return function(batch)
 
     return lambda batch: graph(tuple(batch), *batch.values())
