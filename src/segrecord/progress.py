@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
+from typing import Any
 
 from tqdm import tqdm
 
 RELAYED = "_SEGRECORD_RELAYED"  # set for a process whose stderr is a file that is copied to a terminal
 
 _LOG_SECONDS = 30
+_COUNTS = "{n:,}/{total:,}{unit} [{elapsed}<{remaining}, {rate_noinv_fmt}{postfix}]"
 
 
 def on_terminal() -> bool:
@@ -18,19 +20,11 @@ def on_terminal() -> bool:
 
 def progress(verb: str, total: int, unit: str, done: int = 0, shown: bool = True) -> tqdm:
     """A tqdm bar, to use in a `with` block."""
-    if on_terminal() or not shown:
-        return tqdm(desc=verb, total=total, initial=done, unit=f" {unit}", mininterval=0.5, disable=not shown)
-    return tqdm(
-        desc=verb,
-        total=total,
-        initial=done,
-        unit=f" {unit}",
-        file=_Lines(),
-        mininterval=_LOG_SECONDS,
-        maxinterval=10 * _LOG_SECONDS,
-        bar_format="{desc}: {n:,}/{total:,}{unit} [{elapsed}<{remaining}, {rate_noinv_fmt}{postfix}]",
-        position=0,
-    )
+    options: dict[str, Any] = {"bar_format": "{l_bar}{bar}| " + _COUNTS, "mininterval": 0.5}
+    if not on_terminal():
+        options = {"bar_format": "{desc}: " + _COUNTS, "file": _Lines(), "position": 0}
+        options.update(mininterval=_LOG_SECONDS, maxinterval=10 * _LOG_SECONDS)
+    return tqdm(desc=verb, total=total, initial=done, unit=f" {unit}", disable=not shown, **options)
 
 
 class _Lines:
