@@ -12,7 +12,20 @@ from time import perf_counter
 
 import cv2
 import numpy as np
-from harness import COCO128, ROOT, SECONDS, Figures, convert, in_turns, read, run, size_of, table, workspace
+from harness import (
+    COCO128,
+    ROOT,
+    SECONDS,
+    Figures,
+    convert,
+    in_turns,
+    read,
+    run,
+    show_stages,
+    size_of,
+    table,
+    workspace,
+)
 from PIL import Image
 
 sys.path.insert(0, str(ROOT))  # for the tests' generator of Cityscapes' layout
@@ -96,6 +109,7 @@ def compare(folder: Path) -> None:
         ["", "samples/s", "segrecord ÷ this", "peak MB"],
         *([name, each["rate"], best / each["rate"], each["peak_mb"]] for name, each in results.items()),
     )
+    show_stages(ROOT / "config/pointrend_cityscapes.yaml", folder / "strips")
     print(
         f"The records are {size_of(folder / 'strips') / size_of(source / 'leftImg8bit'):.2f} times the PNGs."
     )

@@ -6,7 +6,7 @@ import shutil
 from functools import partial
 from pathlib import Path
 
-from harness import HERE, ROOT, SHARED, convert, in_turns, read, run, table, workspace
+from harness import HERE, ROOT, SHARED, convert, in_turns, read, run, show_stages, table, workspace
 
 
 def make_videos(folder: Path, frames: int) -> Path:
@@ -42,3 +42,4 @@ if __name__ == "__main__":
                 for name, each in results.items()
             ),
         )
+        show_stages(config, scratch / "records-100")

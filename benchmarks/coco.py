@@ -18,6 +18,7 @@ from harness import (
     read,
     repeated_coco,
     run,
+    show_stages,
     size_of,
     table,
     workspace,
@@ -49,6 +50,7 @@ def reading(folder: Path) -> None:
         baseline = results["original, copied" if "copied" in name else "original"]
         rows.append([name, figures["rate"], figures["rate"] / baseline["rate"], figures["peak_mb"]])
     table(["Reading", "samples/s", "× the original", "peak MB"], *rows)
+    show_stages(COCO_CONFIG, folder / "ours")
     long = ours("output.masks=dense", "--seconds=40")
     table(
         ["Memory over epochs, dense", "epochs", "MB at the end", "peak MB"],

@@ -23,7 +23,7 @@ SHARED = ROOT.parent / "shared"
 COCO128 = SHARED / "data/coco128"
 COCO_CONFIG = ROOT / "config/maskrcnn_coco.yaml"
 SECONDS = 4.0  # of steady running, for each rate
-ROUNDS = 3  # Contenders take turns, and each figure is the median.
+ROUNDS = 5  # Contenders take turns, and each figure is the median.
 
 Figures = dict[str, float]
 
@@ -69,6 +69,12 @@ def convert(source: Path, out: Path, *flags: str) -> Figures:
 def read(config: Path, records: Path, *settings: str, prefix: Sequence[str] = ()) -> Figures:
     """Our pipeline's rate. See `reading.py`."""
     return run(HERE / "reading.py", "ours", config, f"records={records}", *settings, prefix=prefix)
+
+
+def show_stages(config: Path, records: Path) -> None:
+    """Where one sample's time goes, by `segrecord bench`."""
+    figures: Any = run("-m", "segrecord", "bench", config, f"--set=records={records}", "--json")
+    table(["One sample on one thread", "ms"], *figures["milliseconds"].items())
 
 
 def repeated_coco(folder: Path, times: int) -> Path:

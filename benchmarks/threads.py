@@ -18,8 +18,9 @@ def pinned(cores: int) -> list[str]:
     return ["taskset", "-c", ",".join(map(str, CORES[:cores]))]
 
 
-def gil_share(records: Path) -> float:
-    """With one worker busy on one core, the share of py-spy's samples at which some thread holds the GIL."""
+def gil_shares(records: Path) -> tuple[float, float]:
+    """With one worker busy on one core, the share of py-spy's samples at which some thread holds the GIL;
+    and at which MindDataset does."""
     command = [
         sys.executable,
         HERE / "reading.py",
@@ -40,7 +41,9 @@ def gil_share(records: Path) -> float:
         ]
         limits = [f"--pid={reader.pid}", f"--rate={rate}", f"--duration={seconds}", f"--output={output}"]
         subprocess.run(["taskset", "-c", str(CORES[1]), *spy, *limits], check=True, capture_output=True)
-    return sum(int(line.rsplit(" ", 1)[1]) for line in output.read_text().splitlines()) / (rate * seconds)
+    stacks = [line.rsplit(" ", 1) for line in output.read_text().splitlines()]
+    reading = sum(int(count) for stack, count in stacks if "datasets_standard_format.py" in stack)
+    return sum(int(count) for _, count in stacks) / (rate * seconds), reading / (rate * seconds)
 
 
 if __name__ == "__main__":
@@ -58,6 +61,7 @@ if __name__ == "__main__":
             ["samples/s", "one core", "two", "ratio"],
             *([name, one, two, two / one] for name, (one, two) in rates.items()),
         )
-        share = gil_share(scratch / "records")
+        share, reading = gil_shares(scratch / "records")
         print(f"The GIL is held for {share:.0%} of the time, so one process can reach at most ", end="")
         print(f"{rates['roi masks'][0] / share:,.0f} samples/s, on {1 / share:.1f} such cores.")
+        print(f"MindDataset alone holds it for {reading:.0%}.")
