@@ -159,8 +159,8 @@ class Batches:
     def _group_size(self) -> int:
         """How many samples one task plans.
 
-        Rendering empties the processor's caches, and after it Python and MindDataset take twice as long. So
-        small rows are read and planned several in a row. A user's step is heavy itself, and gains nothing.
+        Python and MindDataset are slower once rendering has emptied the processor's caches. So small rows are
+        read and planned several in a row. A user's step is heavy itself, and gains nothing.
         """
         if any(isinstance(step, UserStep) for step in self.recipe.steps):
             return 1
