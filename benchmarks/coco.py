@@ -11,6 +11,7 @@ from harness import (
     COCO128,
     COCO_CONFIG,
     HERE,
+    SECONDS,
     SHARED,
     Figures,
     convert,
@@ -55,8 +56,8 @@ def reading(folder: Path) -> None:
     table(
         ["Memory over epochs, dense", "epochs", "MB at the end", "peak MB"],
         *(
-            [f"after {seconds} s", round(each["rate"] * seconds / 128), each["last_mb"], each["peak_mb"]]
-            for seconds, each in ((4, results["dense"]), (40, long))
+            [f"after {seconds:g} s", round(each["rate"] * seconds / 128), each["last_mb"], each["peak_mb"]]
+            for seconds, each in ((SECONDS, results["dense"]), (40, long))
         ),
     )
 

@@ -105,9 +105,11 @@ def from_pycocotools(texts: Sequence[bytes], height: int, width: int) -> list[np
     NumPy's cost for each call outweighs that of a small mask. So the masks are laid side by side, each with a
     blank column after it, and transposed as one.
     """
+    if not texts:
+        return []
     stride = (width + 1) * height
     fitting = (2**31 - 1) // stride
-    if not 0 < len(texts) <= fitting:
+    if len(texts) > fitting:
         parts = (texts[first : first + fitting] for first in range(0, len(texts), fitting))
         return [edges for part in parts for edges in from_pycocotools(part, height, width)]
     each = _parse_strings(texts)

@@ -5,9 +5,8 @@ A format is a module with one `Format` in it, named `FORMAT`, and one line in th
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable, TypeVar
@@ -17,6 +16,7 @@ from tqdm import tqdm
 from segrecord import cores
 from segrecord.errors import UsageError
 from segrecord.exports.destination import Destination
+from segrecord.lookahead import started_early
 from segrecord.record import Record, Task
 from segrecord.store.records import Records
 
@@ -60,14 +60,9 @@ class Job:
     def map(self, work: Callable[[Record], T], rows: range | None = None) -> Iterator[T]:
         """As `read`, through `work` on several threads: in order, and only a few rows ahead."""
         threads = min(cores.available(), _MOST_THREADS)
-        pending: deque[Future[T]] = deque()
         with ThreadPoolExecutor(threads) as pool:
-            for record in self.read(rows):
-                pending.append(pool.submit(work, record))
-                if len(pending) > threads:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+            for future in started_early((pool.submit(work, record) for record in self.read(rows)), threads):
+                yield future.result()
 
     def path(self, name: str, owner: str = "") -> Path:
         """Where to write what will be OUT/`name`. Ask once for each file, as early as you can.

@@ -5,17 +5,16 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import logging
-from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
 from segrecord.config import Config
 from segrecord.config.typed import BadOption
 from segrecord.errors import ConfigError, DataError, UsageError
+from segrecord.lookahead import started_early
 from segrecord.pipeline import buffers, ranks, samples
 from segrecord.pipeline.columns import Batch, Columns, Planned
 from segrecord.pipeline.order import Order, Sharding, sample_rng
@@ -28,8 +27,6 @@ from segrecord.store.records import Records
 
 _log = logging.getLogger("segrecord")
 _GROUP_BYTES, _GROUP_SAMPLES = 3 * 2**19, 8
-
-T = TypeVar("T")
 
 
 class Batches:
@@ -83,7 +80,7 @@ class Batches:
         groups = iter(lambda: list(itertools.islice(positions, self._group)), [])
         planning = (pool.submit(list, map(partial(self._planned, order, epoch), group)) for group in groups)
         ahead = 1 + (size + self.workers) // self._group
-        planned = (sample for group in _started_early(planning, ahead) for sample in group.result())
+        planned = (sample for group in started_early(planning, ahead) for sample in group.result())
 
         def start(_: int) -> tuple[Batch, list[Future[int]]]:
             batch = self.layout.allocate()
@@ -91,7 +88,7 @@ class Batches:
 
         dropped = 0
         try:
-            for batch, slots in _started_early(map(start, steps), 1 + 2 * self.workers // size):
+            for batch, slots in started_early(map(start, steps), 1 + 2 * self.workers // size):
                 # The last slot first, so that this thread is mostly woken once.
                 before, dropped = dropped, dropped + sum(slot.result() for slot in reversed(slots))
                 if dropped and not before:
@@ -185,11 +182,3 @@ class Batches:
         _log.warning(
             "dropped %s, crowds first, to fit output.max_instances=%d. Raise it to keep them.", what, most
         )
-
-
-def _started_early(tasks: Iterator[T], count: int) -> Iterator[T]:
-    """The same items, each drawn `count` places before its turn."""
-    started = deque(itertools.islice(tasks, count))
-    while started:
-        started.extend(itertools.islice(tasks, 1))
-        yield started.popleft()

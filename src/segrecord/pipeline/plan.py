@@ -153,9 +153,10 @@ class Plan(NamedTuple):
     def recoloured(self, recolour: Recolour) -> Plan:
         """With a change of colour to all that is on the canvas so far."""
         layers = tuple(each._replace(recolours=(*each.recolours, recolour)) for each in self.layers)
-        colours = np.array([each.colour for each in self.fills], np.uint8).reshape(-1, 3).T.copy()
-        if self.fills:
-            recolour(colours)
+        if not self.fills:
+            return self._replace(layers=layers)
+        colours = np.array([each.colour for each in self.fills], np.uint8).T.copy()
+        recolour(colours)
         fills = tuple(each._replace(colour=tuple(new)) for each, new in zip(self.fills, colours.T.tolist()))
         return self._replace(layers=layers, fills=fills)
 

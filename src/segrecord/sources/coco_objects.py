@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, cast
 
@@ -20,7 +20,7 @@ from segrecord.sources.coco_masks import Shape, filled, read_shape
 
 T = TypeVar("T")
 Id = Union[int, float, str]
-_Unfilled = tuple[Callable[..., Draft], Shape]  # a draft that lacks its `edges`, and where they come from
+_Unfilled = tuple[Draft, Shape]  # a draft that lacks its `edges`, and where they come from
 
 _GROUP_OUTLINE = 100_000
 _FLAGS: dict[object, bool] = {
@@ -106,7 +106,7 @@ class CocoLabels:
         edges = 0
         for group in self._groups(height, width, report):
             for (draft, _), mask in zip(group, filled([shape for _, shape in group], height, width)):
-                drafts.append(draft(edges=mask))
+                drafts.append(replace(draft, edges=mask))
                 edges += 0 if mask is None else len(mask)
             check_edge_count(edges)
         return Labels(drafts)
@@ -145,10 +145,10 @@ class CocoLabels:
             raise BadItem(
                 Kind.OVER_LIMIT, f"its outline is past the limit of {MAX_OUTLINE:,} pixels"
             ) from None
-        draft = functools.partial(
-            Draft,
+        draft = Draft(
             name=name,
             label=label,
+            edges=None,
             box=(box[0], box[1], box[2], box[3]) if box else None,
             crowd=_FLAGS[flag],
             area=_area(annotation.area),
