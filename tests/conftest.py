@@ -16,14 +16,19 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def unavailable(what):
+    """Skip a test for lack of something, except in CI, where every test must run."""
+    if os.environ.get("CI"):
+        pytest.fail(f"CI needs {what}")
+    pytest.skip(f"needs {what}")
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real datasets and original programs, beside the checkout."""
     folder = ROOT.parent / "shared"
     if not (folder / "data").is_dir():
-        if os.environ.get("CI"):
-            pytest.fail(f"CI needs the real datasets in {folder}")
-        pytest.skip(f"needs the real datasets in {folder}")
+        unavailable(f"the real datasets in {folder}")
     return folder
 
 

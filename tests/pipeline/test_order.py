@@ -177,3 +177,15 @@ def test_the_random_streams_are_those_of_the_first_release():
 
     assert Order(np.ones(50), True, 7).epoch(3).tolist() == seeded(b"order 7 3").permutation(50).tolist()
     assert sample_rng(7, 3, 11).random(4).tolist() == seeded(b"sample 7 3 11").random(4).tolist()
+
+
+def test_the_order_and_the_random_streams_have_the_values_of_the_first_release():
+    assert Order(np.ones(12), True, 7).epoch(3).tolist() == [3, 7, 9, 1, 10, 0, 5, 8, 11, 2, 4, 6]
+    repeats = np.array([1, 2.5, 1.5, 1, 0, 1.25, 1.75])
+    assert Order(repeats, True, 0).epoch(1).tolist() == [6, 1, 2, 6, 0, 1, 5, 2, 3]
+    assert Order(repeats, False, 0).epoch(2).tolist() == [0, 1, 1, 1, 2, 3, 5, 6, 6]
+    rng = sample_rng(7, 3, 11)
+    assert rng.random(2).tolist() == [0.8087280058829013, 0.3876245760642092]
+    assert rng.integers(1000, size=4).tolist() == [470, 937, 461, 273]
+    assert rng.permutation(5).tolist() == [1, 4, 2, 0, 3]
+    assert rng.choice(9, 3, replace=False).tolist() == [7, 0, 5]
