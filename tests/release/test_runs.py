@@ -8,7 +8,9 @@ import pytest
 from safetensors.numpy import load_file
 
 MODELS = {"maskrcnn": "config.yaml", "enet": "semantic/config.yaml"}
-MAKE = "import sys, pathlib, segrecord.demo.project as p; p.create(pathlib.Path(sys.argv[1]), dict(train=8, val=3))"
+MAKE = """import pathlib, sys
+from segrecord.demo import project
+project.create(pathlib.Path(sys.argv[1]), {"train": 8, "val": 3})"""
 QUICK = [
     "training.compile=false",
     "training.schedule=constant",
