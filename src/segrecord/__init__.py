@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from segrecord.errors import Error
+from segrecord.core.errors import Error
 
 __all__ = ["Error", "convert", "create_dataset", "load_config", "open"]
 

@@ -18,8 +18,8 @@ import msgspec
 import numpy as np
 from tqdm import tqdm
 
-from segrecord import runs
-from segrecord.errors import DataError
+from segrecord.core import rle
+from segrecord.core.errors import DataError
 
 SCHEMA: dict[str, dict[str, Any]] = {
     "image": {"type": "bytes"},
@@ -85,7 +85,7 @@ class Row:
             masks = np.frombuffer(_read(file, *self.masks), np.uint8).reshape(len(self.objects), -1)
         if masks.max() > 1:
             raise ValueError("its masks hold values other than 0 and 1")
-        return [runs.from_mask(mask.view(bool)) for mask in masks]
+        return [rle.from_mask(mask.view(bool)) for mask in masks]
 
 
 class File:

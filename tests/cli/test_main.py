@@ -67,7 +67,7 @@ def test_help_info_and_a_dry_run_do_not_import_mindspore(tmp_path):
     for arguments in (["--help"], ["info", "out"], ["convert", "source", "out", "--dry-run"]):
         command = [sys.executable, "-X", "importtime", "-m", "segrecord", *arguments]
         imports = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
-        assert "segrecord.errors" in imports
+        assert "segrecord.core.errors" in imports
         assert "mindspore" not in imports
 
 

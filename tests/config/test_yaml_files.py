@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from segrecord.config import Config, dump_config, read_config
-from segrecord.errors import ConfigError
+from segrecord.core.errors import ConfigError
 
 TEXT = """\
 records: données/猫  # a comment

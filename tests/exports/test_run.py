@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from segrecord.errors import DataError, RunError, UsageError
+from segrecord.core.errors import DataError, RunError, UsageError
 from segrecord.exports.destination import staged
 from segrecord.store.records import StoredRecords
 

@@ -1,6 +1,7 @@
 import pytest
 
-from segrecord import cores, maskrcnn
+from segrecord import maskrcnn
+from segrecord.utils import cpus
 from tests.maskrcnn import oracle
 
 

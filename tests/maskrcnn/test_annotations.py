@@ -3,7 +3,7 @@ import pytest
 from pycocotools import mask as coco_mask
 
 from segrecord import maskrcnn
-from segrecord.errors import DataError, UsageError
+from segrecord.core.errors import DataError, UsageError
 
 
 @pytest.mark.parametrize("mode", ["iou", "iof"])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from segrecord import maskrcnn
-from segrecord.errors import ConfigError, DataError
+from segrecord.core.errors import ConfigError, DataError
 
 SMALL = {"img_width": 96, "img_height": 64, "max_instance_count": 4}
 CONFIG = SimpleNamespace(**SMALL)

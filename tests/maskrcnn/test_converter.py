@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import segrecord
-from segrecord.errors import ConfigError, UsageError
+from segrecord.core.errors import ConfigError, UsageError
 from segrecord.maskrcnn import create_maskrcnn_dataset
 from segrecord.maskrcnn import data_to_mindrecord_byte_image as convert
 from tests.maskrcnn.oracle import EVAL, TRAIN, drawn_row, write_rows
@@ -137,9 +137,10 @@ def test_a_reader_waits_for_a_set_that_is_half_published(coco, tmp_path, monkeyp
 CALLER = """
 import json, sys
 import segrecord
-from segrecord import cores, maskrcnn
+from segrecord import maskrcnn
+from segrecord.utils import cpus
 
-cores.available = lambda: 1
+cpus.available = lambda: 1
 config = json.loads(sys.argv[1])
 print("ready", flush=True)
 input()

@@ -10,7 +10,7 @@ from PIL import Image
 
 import segrecord
 from segrecord import maskrcnn
-from segrecord.errors import ConfigError, DataError, UsageError
+from segrecord.core.errors import ConfigError, DataError, UsageError
 from segrecord.maskrcnn import create_maskrcnn_dataset as create
 from segrecord.pipeline.batches import Batches
 from segrecord.pipeline.order import Order, sample_rng

@@ -5,11 +5,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from segrecord import runs
 from segrecord.config import Config
 from segrecord.config.typed import build
+from segrecord.core import rle
+from segrecord.core.record import NO_OBJECTS, Encoded, Objects, Record
 from segrecord.pipeline.batches import Batches
-from segrecord.record import NO_OBJECTS, Encoded, Objects, Record
 from segrecord.store import codecs
 from segrecord.store.manifest import Manifest, Shard, Video
 from segrecord.store.records import Records
@@ -54,7 +54,7 @@ def make_record(image, masks=(), labels=None, crowd=None, boxes=None, label_map=
             range(1, len(masks) + 1) if labels is None else labels,
             [False] * len(masks) if crowd is None else crowd,
             [mask.sum() for mask in masks],
-            [runs.from_mask(mask) for mask in masks],
+            [rle.from_mask(mask) for mask in masks],
         )
     return Record(
         key=key,

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import segrecord
-from segrecord.errors import ConfigError, UsageError
+from segrecord.core.errors import ConfigError, UsageError
 from tests.conftest import ROOT
 from tests.pipeline.plain import sample_centres
 

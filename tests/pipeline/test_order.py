@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from segrecord.errors import DataError, UsageError
+from segrecord.core.errors import DataError, UsageError
 from segrecord.pipeline import ranks
 from segrecord.pipeline.order import Order, Sharding, sample_rng
 from tests.pipeline.sets import InMemory, make_batches, make_record, numbered, pad, samples_of
@@ -134,7 +134,7 @@ def test_repeated_samples_shard_and_resume_like_the_rest():
 def launch(monkeypatch):
     def launch(**variables):
         monkeypatch.setattr("os.environ", variables)
-        monkeypatch.setattr("segrecord.cores.available", lambda: 192)
+        monkeypatch.setattr("segrecord.utils.cpus.available", lambda: 192)
 
     return launch
 

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from segrecord.config.experiment import OutputOptions
+from segrecord.core.record import Encoded, Record
 from segrecord.pipeline.columns import Columns
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render import pixel_kernels
-from segrecord.record import Encoded, Record
 from segrecord.store import codecs, strips
 from tests.conftest import ROOT
 from tests.pipeline.plain import Plain, sample_centres

@@ -3,7 +3,7 @@ import mmcv
 import numpy as np
 import pytest
 
-from segrecord.errors import ConfigError
+from segrecord.core.errors import ConfigError
 from segrecord.pipeline.steps.photometric import Changes, distort
 from segrecord.pipeline.steps.ssd_color import augment
 from tests.pipeline.plain import sample_centres

@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from segrecord.errors import ConfigError, RunError
+from segrecord.core.errors import ConfigError, RunError
 from tests.conftest import ROOT
 from tests.pipeline.sets import (
     InMemory,

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
-from segrecord import runs
+from segrecord.core import rle
 from segrecord.sources.regions import Regions
 from tests.sources.label_sets import convert, maps, palette, problems, refusal, row, stripes, warnings, write
 
@@ -223,4 +223,4 @@ def test_regions_agree_with_comparing_every_pixel(ids):
     assert regions.areas() == dict(zip(*np.unique(ids, return_counts=True)))
     assert np.array_equal(regions.paint([id + 1 for id in regions.ids]), ids + 1)
     for id, edges in regions.edges().items():
-        assert np.array_equal(edges, runs.from_mask(ids == id))
+        assert np.array_equal(edges, rle.from_mask(ids == id))

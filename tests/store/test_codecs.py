@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from segrecord.record import Encoded, Record
+from segrecord.core.record import Encoded, Record
 from segrecord.store import codecs, strips, zstd
 from tests.coco_sets import pixels
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import segrecord
-from segrecord.problems import Kind
+from segrecord.core.problems import Kind
 from segrecord.store.schema import SCHEMA
 from tests.coco_sets import SQUARE, TRIANGLE, coco_masks, put
 from tests.conftest import ROOT

@@ -7,7 +7,7 @@ from PIL import Image
 
 import segrecord
 from segrecord import modelzoo_files
-from segrecord.errors import DataError
+from segrecord.core.errors import DataError
 from tests.maskrcnn.conftest import coco, old  # noqa: F401
 from tests.maskrcnn.oracle import EVAL, TRAIN, drawn_row, write_rows
 

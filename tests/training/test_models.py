@@ -6,7 +6,7 @@ from mindspore import Tensor
 from safetensors.numpy import save_file
 
 import segrecord
-from segrecord.errors import ConfigError
+from segrecord.core.errors import ConfigError
 from segrecord.pipeline.batches import Batches
 from segrecord.training.feed import Feed
 from segrecord.training.models.building import build_model

@@ -7,7 +7,7 @@ import dataclasses
 import json
 
 from segrecord.cli.common import add_config_arguments, config_from
-from segrecord.errors import UsageError
+from segrecord.core.errors import UsageError
 
 _STAGES = {
     "read": "reading and checking rows",

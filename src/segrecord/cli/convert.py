@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from segrecord.errors import DataError
+from segrecord.core.errors import DataError
 
 if TYPE_CHECKING:
     from segrecord.conversion.run import Converted
@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from segrecord.conversion.run import convert_splits
-    from segrecord.problems import errors_in
+    from segrecord.core.problems import errors_in
 
     flags = {name: getattr(args, name) for name in (flag[2:].replace("-", "_") for flag in _FLAGS)}
     results = convert_splits(args.src, args.out, args.split, args.images, args.config, flags)
@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _checked(result: Converted) -> str:
-    from segrecord.problems import describe
+    from segrecord.core.problems import describe
     from segrecord.store.summary import counts
 
     found = describe(result.problems, examples=5) or "no problems"

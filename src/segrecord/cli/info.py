@@ -8,7 +8,7 @@ import json
 from typing import Any
 
 from segrecord.cli.common import add_set_argument, config_from
-from segrecord.errors import UsageError
+from segrecord.core.errors import UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

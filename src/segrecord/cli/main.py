@@ -13,7 +13,7 @@ from contextlib import contextmanager, nullcontext
 from importlib import metadata
 
 from segrecord.cli import interrupts
-from segrecord.errors import Error, RunError
+from segrecord.core.errors import Error, RunError
 from segrecord.pipeline.failures import unwrap
 
 _COMMANDS = {

@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 from segrecord.cli.common import add_records_argument, add_set_argument, config_from
-from segrecord.errors import UsageError
+from segrecord.core.errors import UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

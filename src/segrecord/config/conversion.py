@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, Optional
 
 from segrecord.config.typed import at_least
-from segrecord.record import Task
+from segrecord.core.record import Task
 
 
 @dataclass(frozen=True)

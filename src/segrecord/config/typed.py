@@ -8,7 +8,7 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
-from segrecord.errors import ConfigError, suggest
+from segrecord.core.errors import ConfigError, suggest
 
 T = TypeVar("T")
 Key = tuple[Union[str, int], ...]

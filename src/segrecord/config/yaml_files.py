@@ -14,9 +14,9 @@ from ruamel.yaml import YAML, YAMLError, events
 
 from segrecord.config.experiment import Config
 from segrecord.config.typed import BadOption, Key, build, takes_text, to_plain
-from segrecord.errors import ConfigError
-from segrecord.files import decode_text
-from segrecord.limits import MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH, MAX_CONFIG_VALUES
+from segrecord.core.errors import ConfigError
+from segrecord.core.limits import MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH, MAX_CONFIG_VALUES
+from segrecord.utils.files import decode_text
 
 Places = dict[Key, str]  # where each key was last set
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from segrecord.errors import UsageError, suggest
-from segrecord.problems import BadItem, Kind
-from segrecord.record import BACKGROUND, Task
+from segrecord.core.errors import UsageError, suggest
+from segrecord.core.problems import BadItem, Kind
+from segrecord.core.record import BACKGROUND, Task
 from segrecord.sources.base import Category, Listing
 
 LEFT_OUT = -1  # The user chose other classes.

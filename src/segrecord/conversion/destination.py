@@ -10,8 +10,8 @@ import filelock
 
 from segrecord.conversion.jobs import Job
 from segrecord.conversion.staging import Placement
-from segrecord.errors import RunError, UsageError
-from segrecord.record import Task
+from segrecord.core.errors import RunError, UsageError
+from segrecord.core.record import Task
 from segrecord.store import manifest
 from segrecord.store.records import problems_path
 

@@ -10,11 +10,11 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
-from segrecord import pictures
 from segrecord.config.conversion import ConvertOptions
-from segrecord.limits import MAX_ROW_BYTES
-from segrecord.problems import BadItem, Kind, Report
-from segrecord.record import Encoded
+from segrecord.core import image_files
+from segrecord.core.limits import MAX_ROW_BYTES
+from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.core.record import Encoded
 from segrecord.sources.base import Item
 from segrecord.store import codecs
 
@@ -41,7 +41,7 @@ def read_picture(item: Item, options: ConvertOptions, report: Report) -> Picture
     """An item's picture, proven to decode and turned to fit its labels. Raises `BadItem`."""
     try:
         data = _read_bytes(item)
-        picture = pictures.open_picture(data, load=False)
+        picture = image_files.open_picture(data, load=False)
         fast = picture.format in ("JPEG", "MPO") and picture.mode != "CMYK" and _jpeg_decodes(data, report)
         image = Encoded(codecs.JPEG, data)
         code = _exif_code(picture)  # Decoding a TIFF removes its tag, and decoding a PNG may find one.
@@ -52,7 +52,7 @@ def read_picture(item: Item, options: ConvertOptions, report: Report) -> Picture
         orientation = _orientation(picture, max(code, _exif_code(picture)), item, options, report)
     except OSError as error:
         raise BadItem(Kind.MISSING_FILE, f"the image is missing or unreadable: {error.strerror}") from None
-    except pictures.TooLarge as error:
+    except image_files.TooLarge as error:
         raise BadItem(Kind.OVER_LIMIT, str(error)) from None
     except ValueError as error:
         raise BadItem(Kind.BAD_IMAGE, str(error)) from None
@@ -119,11 +119,11 @@ def _is_recodable(header: Image.Image) -> bool:
 
 
 def _decoded(data: bytes) -> Image.Image:
-    picture = pictures.open_picture(data)
+    picture = image_files.open_picture(data)
     if picture.mode == "F" or (picture.mode == "I" and picture.format == "TIFF"):
         cause = "it holds signed, 32-bit or floating-point values, and which of them is white is unknown"
         raise BadItem(Kind.BAD_IMAGE, cause, remedy="Save it with 8 or 16 bits per channel.")
-    pictures.to_rgb(picture.crop((0, 0, 1, 1)))  # Some modes have no way to RGB.
+    image_files.to_rgb(picture.crop((0, 0, 1, 1)))  # Some modes have no way to RGB.
     return picture
 
 

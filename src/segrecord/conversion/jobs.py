@@ -13,16 +13,16 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from segrecord import pictures
 from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion import sizing
 from segrecord.conversion.classes import SplitClasses
 from segrecord.conversion.images import file_of
 from segrecord.conversion.staging import Placement, Staging, State
 from segrecord.conversion.tasks import Outcome, ShardTask
-from segrecord.limits import MAX_ROW_BYTES
-from segrecord.problems import Kind, Problem, Report
-from segrecord.record import Task
+from segrecord.core import image_files
+from segrecord.core.limits import MAX_ROW_BYTES
+from segrecord.core.problems import Kind, Problem, Report
+from segrecord.core.record import Task
 from segrecord.sources.base import Item, Listing
 from segrecord.store import layout
 from segrecord.store.manifest import VERSION, Manifest, Statistics, Video
@@ -201,7 +201,7 @@ def _sized_by_video(items: list[Item]) -> list[Item]:
             items[index] = dataclasses.replace(item, size=sizes[item.video])
             continue
         try:
-            header = pictures.open_picture(file_of(item).read_bytes(), load=False)
+            header = image_files.open_picture(file_of(item).read_bytes(), load=False)
         except (OSError, ValueError):
             continue  # Its task reports it.
         sizes[item.video] = header.height, header.width

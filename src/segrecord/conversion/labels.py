@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from segrecord import runs
 from segrecord.conversion.classes import LEFT_OUT, UNKNOWN, Relabelling
-from segrecord.problems import BadItem, Kind, Report
-from segrecord.record import Objects, Task
+from segrecord.core import rle
+from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.core.record import Objects, Task
 from segrecord.sources.base import Draft, check_edge_count, check_object_count
 
 Box = tuple[float, float, float, float]
@@ -33,7 +33,7 @@ def check_objects(
             if label == UNKNOWN:
                 raise classes.unknown(draft.label)
             box, edges = _shape(draft, *size, report)
-            area = draft.area if draft.area and 0 < draft.area < math.inf else runs.area(edges)
+            area = draft.area if draft.area and 0 < draft.area < math.inf else rle.area(edges)
             kept.append((box, label, draft.crowd and not clear_crowd, area, edges))
             edge_count += len(edges)
         check_edge_count(edge_count)
@@ -59,12 +59,12 @@ def _shape(draft: Draft, height: int, width: int, report: Report) -> tuple[Box, 
         if edges is None:
             x, y, w, h = box
             left, top, right, bottom = (math.floor(side + 0.5) for side in (x, y, x + w, y + h))
-            edges = runs.from_box(left, top, right, bottom, width)
+            edges = rle.from_box(left, top, right, bottom, width)
             if len(edges):
                 report.add(Kind.BOX_AS_MASK, "it has a box and no segmentation")
     if edges is None or not len(edges):
         raise BadItem(Kind.EMPTY_OBJECT, "its mask is empty")
-    left, top, right, bottom = runs.bounds(edges, width)
+    left, top, right, bottom = rle.bounds(edges, width)
     tight = (left, top, right - left, bottom - top)
     if box is None:
         box = tight

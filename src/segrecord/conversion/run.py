@@ -19,11 +19,11 @@ from segrecord.conversion.jobs import Job, SplitSource
 from segrecord.conversion.splits import list_splits
 from segrecord.conversion.staging import Placement
 from segrecord.conversion.workers import run_tasks
-from segrecord.errors import DataError, RunError, UsageError, suggest
-from segrecord.problems import Problem, describe, errors_in
-from segrecord.progress import progress
+from segrecord.core.errors import DataError, RunError, UsageError, suggest
+from segrecord.core.problems import Problem, describe, errors_in
 from segrecord.store import manifest
 from segrecord.store.manifest import Manifest
+from segrecord.utils.progress import progress
 
 StrPath = Union[str, "os.PathLike[str]"]
 

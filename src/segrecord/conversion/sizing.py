@@ -10,7 +10,7 @@ import numpy as np
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion.images import file_of, read_picture
-from segrecord.problems import BadItem, Report
+from segrecord.core.problems import BadItem, Report
 from segrecord.sources.base import Item
 
 _SHARD_BYTES = 32 * 2**20, 128 * 2**20  # small enough to share out and to redo, large enough to fill pages

@@ -11,10 +11,10 @@ from pathlib import Path
 from segrecord import sources
 from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion.jobs import SplitSource
-from segrecord.errors import DataError, UsageError, suggest
-from segrecord.files import storable
-from segrecord.problems import Report
+from segrecord.core.errors import DataError, UsageError, suggest
+from segrecord.core.problems import Report
 from segrecord.sources.base import Request, Split
+from segrecord.utils.files import storable
 
 _KNOWN = re.compile(r"(?:(train)(?:ing)?|(val)(?:id|idation)?|(test)(?:ing)?)[-_]?(?:\d{4})?", re.I)
 

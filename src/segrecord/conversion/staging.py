@@ -17,13 +17,13 @@ from pathlib import Path
 import msgspec
 
 from segrecord.conversion.tasks import Outcome, ShardTask
-from segrecord.errors import DataError
-from segrecord.files import atomic_write, sync
-from segrecord.problems import Kind, Problem
+from segrecord.core.errors import DataError
+from segrecord.core.problems import Kind, Problem
 from segrecord.store import layout, manifest
 from segrecord.store.manifest import Manifest
 from segrecord.store.opening import STAGING
 from segrecord.store.records import problems_path
+from segrecord.utils.files import atomic_write, sync
 
 # A file can become readable with no change that a task's digest sees.
 _PASSING = (Kind.MISSING_FILE.label, Kind.MISSING_LABEL.label)

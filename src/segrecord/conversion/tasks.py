@@ -17,14 +17,14 @@ import numpy as np
 from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion import images, labels
 from segrecord.conversion.classes import LEFT_OUT, Relabelling
-from segrecord.files import storable
-from segrecord.limits import MAX_PIXELS, MAX_ROW_BYTES
-from segrecord.problems import BadItem, Kind, Problem, Report, errors_in
-from segrecord.record import NO_OBJECTS, Objects, Record, Task
+from segrecord.core.limits import MAX_PIXELS, MAX_ROW_BYTES
+from segrecord.core.problems import BadItem, Kind, Problem, Report, errors_in
+from segrecord.core.record import NO_OBJECTS, Objects, Record, Task
 from segrecord.sources.base import Item, Labels
 from segrecord.store import codecs, schema
 from segrecord.store.manifest import Shard, Statistics
 from segrecord.store.writer import PageTooSmall, ShardWriter
+from segrecord.utils.files import storable
 
 
 @dataclass(frozen=True)

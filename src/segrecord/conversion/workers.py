@@ -18,9 +18,9 @@ from importlib import metadata
 from multiprocessing import resource_tracker
 from typing import Any
 
-from segrecord import cores
 from segrecord.conversion.tasks import Outcome, ShardTask, run_task
-from segrecord.errors import RunError, UsageError
+from segrecord.core.errors import RunError, UsageError
+from segrecord.utils import cpus
 
 _MOST_WORKERS = 16  # by default; each holds MindSpore and a shard, about 0.7 GB
 _POLL = 5  # seconds
@@ -44,7 +44,7 @@ def run_tasks(tasks: Sequence[ShardTask], workers: int | None, scheduler: str | 
     if scheduler is not None:
         return _on_cluster(tasks, scheduler)
     worth_a_worker = sum(not task.lost or len(task.items) > 256 for task in tasks)
-    count = min(workers or min(cores.available(), _MOST_WORKERS), worth_a_worker)
+    count = min(workers or min(cpus.available(), _MOST_WORKERS), worth_a_worker)
     return _in_workers(tasks, count) if count > 1 else ((n, run_task(task)) for n, task in enumerate(tasks))
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from segrecord import runs
-from segrecord.files import atomic_write
+from segrecord.core import rle
 from segrecord.store.records import Records
+from segrecord.utils.files import atomic_write
 
 _ROWS, _COLUMNS = 3, 4
 _MIN_SCORE = 0.4
@@ -29,7 +29,7 @@ def draw_predictions(records: Records, results: Path, out: Path) -> None:
             label = records.manifest.source_ids.index(entry["category_id"])
             colour, (x, y, width, height) = f"C{label}", entry["bbox"]
             size, counts = entry["segmentation"]["size"], entry["segmentation"]["counts"].encode()
-            mask = runs.to_mask(runs.from_coco_counts(runs.parse_coco_string(counts), *size), *size)
+            mask = rle.to_mask(rle.from_coco_counts(rle.parse_coco_string(counts), *size), *size)
             axes.contour(mask.astype(np.float32), [0.5], colors="white", linewidths=1.5)
             axes.add_patch(Rectangle((x - 0.5, y - 0.5), width, height, fill=False, color=colour))
             caption = f"{records.classes[label]} {entry['score']:.2f}"

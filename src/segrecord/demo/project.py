@@ -10,9 +10,9 @@ from string import Template
 from typing import Any
 
 from segrecord.conversion.run import convert
+from segrecord.core.errors import UsageError
 from segrecord.demo.drawing import draw_predictions
 from segrecord.demo.sources import SPLITS, write_sources
-from segrecord.errors import UsageError
 from segrecord.pipeline.recipe import load_config
 from segrecord.store.opening import open_split
 from segrecord.training.jobs import run_here

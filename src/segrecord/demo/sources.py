@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from segrecord import runs
+from segrecord.core import rle
+from segrecord.core.record import BACKGROUND
 from segrecord.demo.shapes import CLASSES, Scene, draw_scene
-from segrecord.record import BACKGROUND
 
 SPLITS = {"train": 400, "val": 60}
 
@@ -49,13 +49,13 @@ def _label_map(scene: Scene) -> np.ndarray:
 
 
 def _annotation(image_id: int, kind: int, mask: np.ndarray) -> dict[str, Any]:
-    edges = runs.from_mask(mask)
-    left, top, right, bottom = runs.bounds(edges, mask.shape[1])
+    edges = rle.from_mask(mask)
+    left, top, right, bottom = rle.bounds(edges, mask.shape[1])
     return {
         "image_id": image_id,
         "category_id": kind + 1,
         "bbox": [left, top, right - left, bottom - top],
-        "area": runs.area(edges),
+        "area": rle.area(edges),
         "iscrowd": 0,
-        "segmentation": runs.to_coco(edges, *mask.shape),
+        "segmentation": rle.to_coco(edges, *mask.shape),
     }

@@ -13,12 +13,12 @@ from typing import Callable, TypeVar
 
 from tqdm import tqdm
 
-from segrecord import cores
-from segrecord.errors import UsageError
+from segrecord.core.errors import UsageError
+from segrecord.core.record import Record, Task
 from segrecord.exports.destination import Destination
-from segrecord.lookahead import started_early
-from segrecord.record import Record, Task
 from segrecord.store.records import Records
+from segrecord.utils import cpus
+from segrecord.utils.prefetch import started_early
 
 T = TypeVar("T")
 
@@ -59,7 +59,7 @@ class Job:
 
     def map(self, work: Callable[[Record], T], rows: range | None = None) -> Iterator[T]:
         """As `read`, through `work` on several threads: in order, and only a few rows ahead."""
-        threads = min(cores.available(), _MOST_THREADS)
+        threads = min(cpus.available(), _MOST_THREADS)
         with ThreadPoolExecutor(threads) as pool:
             for future in started_early((pool.submit(work, record) for record in self.read(rows)), threads):
                 yield future.result()

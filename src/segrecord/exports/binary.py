@@ -11,10 +11,10 @@ from pathlib import PureWindowsPath
 import numpy as np
 from PIL import Image
 
-from segrecord.errors import DataError
+from segrecord.core.errors import DataError
+from segrecord.core.limits import MAX_PIXELS
+from segrecord.core.record import Record
 from segrecord.exports.base import Format, Job
-from segrecord.limits import MAX_PIXELS
-from segrecord.record import Record
 from segrecord.store import codecs
 
 _SIZE = (480, 480)

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
-from segrecord import runs
+from segrecord.core import rle
+from segrecord.core.record import Record
 from segrecord.exports import picture_files
 from segrecord.exports.base import Format, Job
-from segrecord.record import Record
 from segrecord.store import codecs
 from segrecord.store.manifest import Manifest
 
@@ -91,7 +91,7 @@ def _annotations(record: Record, category_ids: dict[int, int | str]) -> Iterator
             "bbox": objects.boxes[index].tolist(),
             "area": float(objects.areas[index]),
             "iscrowd": int(objects.crowd[index]),
-            "segmentation": runs.to_coco(objects.mask(index), record.height, record.width),
+            "segmentation": rle.to_coco(objects.mask(index), record.height, record.width),
         }
 
 

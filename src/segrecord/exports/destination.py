@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from segrecord.errors import DataError, RunError, UsageError
+from segrecord.core.errors import DataError, RunError, UsageError
 
 _STAGING = ".segrecord-export"
 

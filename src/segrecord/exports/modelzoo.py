@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from segrecord import modelzoo_files, runs
-from segrecord.errors import DataError, RunError, UsageError
+from segrecord import modelzoo_files
+from segrecord.core import rle
+from segrecord.core.errors import DataError, RunError, UsageError
+from segrecord.core.record import Record
 from segrecord.exports import picture_files
 from segrecord.exports.base import Format, Job
-from segrecord.record import Record
 from segrecord.store import layout
 from segrecord.store.manifest import Statistics
 from segrecord.store.writer import first_line
@@ -73,7 +74,7 @@ def _row(record: Record, page_size: int) -> dict[str, Any]:
         )
     masks = np.zeros((count, height, width), bool)
     for index in range(len(objects)):
-        masks[index] = runs.to_mask(objects.mask(index), height, width)
+        masks[index] = rle.to_mask(objects.mask(index), height, width)
     annotation = np.column_stack([objects.corners(), objects.labels, objects.crowd])
     return {
         "image": image,

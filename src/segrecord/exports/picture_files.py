@@ -8,8 +8,8 @@ from pathlib import PurePosixPath
 import numpy as np
 from PIL import Image
 
-from segrecord import pictures
-from segrecord.record import Record
+from segrecord.core import image_files
+from segrecord.core.record import Record
 from segrecord.store import codecs
 
 _LOSSLESS = {".bmp": "BMP", ".tif": "TIFF", ".tiff": "TIFF", ".ppm": "PPM"}
@@ -37,7 +37,7 @@ def is_plain_jpeg(record: Record) -> bool:
 def as_png(record: Record) -> bytes:
     """An upright RGB PNG: the source's own file if it is one."""
     if record.image.codec == codecs.FILE and record.orientation == 1:
-        header = pictures.open_picture(record.image.data, load=False)
+        header = image_files.open_picture(record.image.data, load=False)
         if (header.format, header.mode) == ("PNG", "RGB"):
             return bytes(record.image.data)
     return encode(codecs.decode_image(record))

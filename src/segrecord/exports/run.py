@@ -6,12 +6,12 @@ import importlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from segrecord.errors import UsageError
+from segrecord.core.errors import UsageError
 from segrecord.exports import FORMATS
 from segrecord.exports.base import ExportOptions, Format, Job
 from segrecord.exports.destination import staged
-from segrecord.progress import progress
 from segrecord.store.records import Records
+from segrecord.utils.progress import progress
 
 
 def export(

@@ -8,11 +8,11 @@ from functools import partial
 
 import numpy as np
 
-from segrecord.errors import DataError
+from segrecord.core.errors import DataError
+from segrecord.core.record import Record
 from segrecord.exports import picture_files, tf_messages
 from segrecord.exports.base import Format, Job
 from segrecord.exports.tf_messages import Value
-from segrecord.record import Record
 from segrecord.store import codecs
 
 _SHARDS = 10

@@ -9,13 +9,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from segrecord import runs
 from segrecord.conversion import images, labels
 from segrecord.conversion.classes import Relabelling
-from segrecord.errors import DataError, UsageError
+from segrecord.core import rle
+from segrecord.core.errors import DataError, UsageError
+from segrecord.core.problems import Report, describe, errors_in
 from segrecord.maskrcnn import coco
 from segrecord.modelzoo_files import PLACEHOLDER
-from segrecord.problems import Report, describe, errors_in
 from segrecord.sources.base import Item
 from segrecord.sources.coco_objects import CocoLabels
 
@@ -50,8 +50,8 @@ def annToMask(ann: Mapping[str, Any], height: int, width: int) -> np.ndarray:
     report = Report()
     drafts = CocoLabels(Path("annToMask"), {"0": 0}, [msgspec.Raw(text)]).read(height, width, report).objects
     _refuse_errors(report)
-    edges = runs.union() if drafts[0].edges is None else drafts[0].edges
-    return runs.to_mask(edges, height, width).view(np.uint8)
+    edges = rle.union() if drafts[0].edges is None else drafts[0].edges
+    return rle.to_mask(edges, height, width).view(np.uint8)
 
 
 def create_coco_label(
@@ -83,7 +83,7 @@ def _objects(item: Item, classes: Relabelling, report: Report) -> tuple[np.ndarr
         size = picture.height, picture.width
     drafts = item.labels.read(*size, report).objects if item.labels else ()
     objects = labels.check_objects(drafts, size, classes, False, report)
-    masks = [runs.to_mask(objects.mask(index), *size) for index in range(len(objects))]
+    masks = [rle.to_mask(objects.mask(index), *size) for index in range(len(objects))]
     annotations = np.column_stack([objects.corners(), objects.labels, objects.crowd])
     return annotations, np.array(masks, bool).reshape(-1, *size)
 

@@ -15,9 +15,9 @@ from segrecord.conversion import classes
 from segrecord.conversion.classes import SplitClasses
 from segrecord.conversion.jobs import SplitSource
 from segrecord.conversion.splits import list_splits
-from segrecord.errors import ConfigError
+from segrecord.core.errors import ConfigError
+from segrecord.core.record import BACKGROUND
 from segrecord.maskrcnn import settings
-from segrecord.record import BACKGROUND
 from segrecord.sources.json_files import read_json
 
 OPTIONS = ConvertOptions(format="coco")

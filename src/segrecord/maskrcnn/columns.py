@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from segrecord.config.experiment import OutputOptions
-from segrecord.errors import DataError
+from segrecord.core.errors import DataError
 from segrecord.maskrcnn import settings
 from segrecord.maskrcnn.augmentations import Array, Expand, PhotoMetricDistortion, expand
 from segrecord.maskrcnn.settings import Preprocessing

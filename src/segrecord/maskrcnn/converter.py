@@ -14,7 +14,7 @@ import filelock
 from segrecord.conversion.jobs import Job
 from segrecord.conversion.run import RunOptions, run_jobs
 from segrecord.conversion.staging import Placement, Staging
-from segrecord.errors import RunError, UsageError
+from segrecord.core.errors import RunError, UsageError
 from segrecord.maskrcnn import coco, settings
 from segrecord.modelzoo_files import file_names
 from segrecord.store.layout import index_path

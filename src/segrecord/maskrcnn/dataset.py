@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from segrecord import cores
 from segrecord.config import Config
 from segrecord.config.typed import build
-from segrecord.errors import UsageError
+from segrecord.core.errors import UsageError
 from segrecord.maskrcnn import settings
 from segrecord.maskrcnn.records import open_for
 from segrecord.maskrcnn.settings import Preprocessing
+from segrecord.utils import cpus
 
 if TYPE_CHECKING:
     from segrecord.pipeline.batches import Batches
@@ -54,7 +54,7 @@ def create_maskrcnn_dataset(
         **_recipe(options, is_training),
         "seed": ds.config.get_seed(),
         "batch_size": int(batch_size),
-        "workers": min(num_parallel_workers or 1, cores.available()),
+        "workers": min(num_parallel_workers or 1, cpus.available()),
     }
     batches = Batches(build(Config, keys), "train" if is_training else "eval", rank_id, device_num, records)
     source = _Training(batches, options) if is_training else _Evaluation(batches, options)

@@ -12,7 +12,7 @@ from typing import Any, Literal, Optional, TypeVar
 import numpy as np
 
 from segrecord.config.typed import BadOption, at_least, build
-from segrecord.errors import ConfigError
+from segrecord.core.errors import ConfigError
 
 T = TypeVar("T")
 

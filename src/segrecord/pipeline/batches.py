@@ -13,8 +13,7 @@ import numpy as np
 
 from segrecord.config import Config
 from segrecord.config.typed import BadOption
-from segrecord.errors import ConfigError, DataError, UsageError
-from segrecord.lookahead import started_early
+from segrecord.core.errors import ConfigError, DataError, UsageError
 from segrecord.pipeline import buffers, ranks, samples
 from segrecord.pipeline.columns import Batch, Columns, Planned
 from segrecord.pipeline.order import Order, Sharding, sample_rng
@@ -24,6 +23,7 @@ from segrecord.pipeline.steps.base import Context
 from segrecord.pipeline.steps.user_step import UserStep
 from segrecord.store.opening import open_split
 from segrecord.store.records import Records
+from segrecord.utils.prefetch import started_early
 
 _log = logging.getLogger("segrecord")
 _GROUP_BYTES, _GROUP_SAMPLES = 3 * 2**19, 8

@@ -11,7 +11,7 @@ import mindspore.dataset as ds
 import numpy as np
 
 from segrecord.config import Config
-from segrecord.errors import Error, UsageError
+from segrecord.core.errors import Error, UsageError
 from segrecord.pipeline import failures, ranks
 from segrecord.pipeline.batches import Batches
 from segrecord.pipeline.columns import Batch

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 
-from segrecord.errors import Error
+from segrecord.core.errors import Error
 
 _recent: deque[Error] = deque(maxlen=8)
 

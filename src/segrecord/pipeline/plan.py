@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from segrecord.record import Record
+from segrecord.core.record import Record
 from segrecord.store import codecs
 
 Interpolation = Literal["linear", "nearest", "cubic", "area"]

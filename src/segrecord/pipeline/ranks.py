@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from segrecord import cores
-from segrecord.errors import UsageError
+from segrecord.core.errors import UsageError
+from segrecord.utils import cpus
 
 _LAUNCHERS = (  # the variables for the rank and for the number of ranks
     ("RANK_ID", "MS_WORKER_NUM"),  # msrun
@@ -37,7 +37,7 @@ def auto_workers() -> int:
     stated = next((_number(name) for name in _LOCAL_RANKS if os.environ.get(name)), None)
     sizes = (_number(size) for _, size in _LAUNCHERS if os.environ.get(size))
     local = stated or min(next(sizes, 1), _DEVICES_PER_HOST)
-    return max(cores.available() // max(local, 1), 1)
+    return max(cpus.available() // max(local, 1), 1)
 
 
 def _number(name: str) -> int:

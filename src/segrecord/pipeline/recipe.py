@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from segrecord.config import Config, read_config
 from segrecord.config.typed import BadOption, Key, build
-from segrecord.errors import ConfigError, suggest
+from segrecord.core.errors import ConfigError, suggest
 from segrecord.pipeline.steps import STEPS
 from segrecord.pipeline.steps.base import Size, Step
 from segrecord.pipeline.steps.user_step import UserStep

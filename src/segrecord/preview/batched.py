@@ -10,7 +10,7 @@ import numpy as np
 
 from segrecord.config import Config
 from segrecord.config.experiment import OutputOptions
-from segrecord.errors import UsageError
+from segrecord.core.errors import UsageError
 from segrecord.pipeline import samples
 from segrecord.pipeline.batches import Batches
 from segrecord.pipeline.columns import Batch

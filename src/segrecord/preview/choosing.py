@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from segrecord.errors import UsageError, suggest
+from segrecord.core.errors import UsageError, suggest
 from segrecord.store.records import Records
 
 

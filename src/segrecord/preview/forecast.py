@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from segrecord.config import Config
-from segrecord.errors import ConfigError, DataError, UsageError
+from segrecord.core.errors import ConfigError, DataError, UsageError
 from segrecord.pipeline.batches import Batches
 from segrecord.pipeline.recipe import Mode
 from segrecord.store.manifest import Manifest

@@ -12,11 +12,11 @@ import jinja2
 import msgspec
 from PIL import Image
 
-from segrecord.errors import DataError
+from segrecord.core.errors import DataError
+from segrecord.core.problems import Problem
 from segrecord.preview.charts import charts
 from segrecord.preview.colours import colour_of, overlay
 from segrecord.preview.regions import View
-from segrecord.problems import Problem
 from segrecord.store import summary
 from segrecord.store.records import Records, StoredRecords
 

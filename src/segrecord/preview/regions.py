@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from segrecord.record import BACKGROUND
+from segrecord.core.record import BACKGROUND
 from segrecord.store.manifest import Manifest
 
 IGNORE = -1  # the label of an ignore region

@@ -9,8 +9,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from segrecord.config import Config
-from segrecord.errors import UsageError
-from segrecord.files import atomic_write
+from segrecord.core.errors import UsageError
 from segrecord.pipeline.recipe import Mode
 from segrecord.preview import batched, stored
 from segrecord.preview.choosing import wanted_rows
@@ -19,6 +18,7 @@ from segrecord.preview.regions import View
 from segrecord.preview.sheet import contact_sheet
 from segrecord.store.opening import open_split, open_splits
 from segrecord.store.records import Records
+from segrecord.utils.files import atomic_write
 
 _COUNTS = {".png": (12, 4), ".html": (48, 12)}  # of pictures and of clips, by default
 _MOST = 500

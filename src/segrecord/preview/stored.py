@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from segrecord import runs
+from segrecord.core import rle
+from segrecord.core.record import Record
 from segrecord.preview import regions
 from segrecord.preview.regions import Frame, Shape, View
-from segrecord.record import Record
 from segrecord.store import codecs
 from segrecord.store.manifest import Manifest
 from segrecord.store.records import Records
@@ -60,7 +60,7 @@ def _covers(edges: np.ndarray, width: int, ys: np.ndarray, xs: np.ndarray) -> np
     """Straight from the runs, so that a huge picture with many objects is never decoded for each."""
     covered = np.zeros((len(ys), len(xs)), bool)
     if len(edges):
-        x0, y0, x1, y1 = runs.bounds(edges, width)
+        x0, y0, x1, y1 = rle.bounds(edges, width)
         rows, columns = slice(*np.searchsorted(ys, (y0, y1))), slice(*np.searchsorted(xs, (x0, x1)))
         positions = ys[rows, None].astype(np.int32) * width + xs[columns].astype(np.int32)
         covered[rows, columns] = np.searchsorted(edges, positions, side="right") % 2

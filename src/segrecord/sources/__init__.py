@@ -6,8 +6,8 @@ import importlib
 from pathlib import Path
 from types import ModuleType
 
-from segrecord.errors import DataError, UsageError, suggest
-from segrecord.record import Task
+from segrecord.core.errors import DataError, UsageError, suggest
+from segrecord.core.record import Task
 from segrecord.sources.walking import folders_in
 
 FORMATS = {

@@ -15,9 +15,9 @@ from typing import Protocol
 import numpy as np
 
 from segrecord.config.conversion import ConvertOptions
-from segrecord.limits import MAX_EDGES, MAX_OBJECTS
-from segrecord.problems import BadItem, Kind, Report
-from segrecord.record import Task
+from segrecord.core.limits import MAX_EDGES, MAX_OBJECTS
+from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.core.record import Task
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
-from segrecord.errors import DataError
-from segrecord.problems import BadItem, Kind, Report
-from segrecord.record import Task
+from segrecord.core.errors import DataError
+from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.core.record import Task
 from segrecord.sources.base import Item, LabelReader, Listing, Request, Split
 from segrecord.sources.cityscapes_labels import (
     CLASSES,

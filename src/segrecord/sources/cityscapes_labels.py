@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from segrecord.problems import BadItem, Kind, Report
+from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.sources.base import Category, Labels
 from segrecord.sources.class_tables import ClassTable
 from segrecord.sources.label_files import as_numbers, read_label

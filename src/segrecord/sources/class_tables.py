@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segrecord.errors import DataError
-from segrecord.problems import BadItem, Kind, Report
-from segrecord.record import BACKGROUND
+from segrecord.core.errors import DataError
+from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.core.record import BACKGROUND
 from segrecord.sources.base import Category, Labels
 from segrecord.sources.label_files import as_numbers, pack_colours, read_label
 from segrecord.sources.pairing import read_lines

@@ -6,7 +6,7 @@ import re
 from functools import partial
 from pathlib import Path
 
-from segrecord.record import Task
+from segrecord.core.record import Task
 from segrecord.sources.base import Request, Split
 from segrecord.sources.coco_listing import read_listing
 from segrecord.sources.image_paths import ImageFinder

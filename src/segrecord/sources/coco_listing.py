@@ -11,8 +11,8 @@ from typing import Any, Optional, Union
 
 import msgspec
 
-from segrecord.errors import DataError
-from segrecord.problems import BadItem, Kind, Report
+from segrecord.core.errors import DataError
+from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.sources.base import Category, Item, Listing
 from segrecord.sources.coco_objects import CocoLabels, Id, entry, name_of, same_id
 from segrecord.sources.image_paths import ImageFinder, is_tail

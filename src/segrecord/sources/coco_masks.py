@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from segrecord import runs
-from segrecord.limits import MAX_NUMBERS, MAX_OUTLINE, MAX_PARTS, MAX_VERTICES
-from segrecord.problems import BadItem, Kind, Report
+from segrecord.core import rle
+from segrecord.core.limits import MAX_NUMBERS, MAX_OUTLINE, MAX_PARTS, MAX_VERTICES
+from segrecord.core.problems import BadItem, Kind, Report
 
 
 class Shape(NamedTuple):
@@ -29,16 +29,16 @@ def filled(shapes: Sequence[Shape], height: int, width: int) -> list[np.ndarray 
     """Each shape's edges, or None where there is no segmentation."""
     polygons = [polygon for shape in shapes for polygon in shape.polygons or ()]
     rles: Any = coco_mask.frPyObjects(polygons, height, width) if polygons else []
-    parts = iter(runs.from_pycocotools([rle["counts"] for rle in rles], height, width))
+    parts = iter(rle.from_pycocotools([rle["counts"] for rle in rles], height, width))
     # Parts are joined here because pycocotools' `merge` takes four bytes for each pixel of the image.
     return [
-        shape.edges if shape.polygons is None else runs.union(*itertools.islice(parts, len(shape.polygons)))
+        shape.edges if shape.polygons is None else rle.union(*itertools.islice(parts, len(shape.polygons)))
         for shape in shapes
     ]
 
 
 def read_shape(segmentation: Any, height: int, width: int, report: Report) -> Shape:
-    """Raises `BadItem` or `runs.TooIntricate`."""
+    """Raises `BadItem` or `rle.TooIntricate`."""
     if segmentation in (None, [], [[]], {}, ""):
         return Shape()
     nested = isinstance(segmentation, list) and isinstance(segmentation[0], (list, dict))
@@ -52,9 +52,9 @@ def read_shape(segmentation: Any, height: int, width: int, report: Report) -> Sh
     masks: list[np.ndarray] = []
     room = MAX_OUTLINE
     for part in parts:
-        masks.append(runs.from_coco_counts(_counts(part, height, width), height, width, room))
+        masks.append(rle.from_coco_counts(_counts(part, height, width), height, width, room))
         room -= len(masks[-1])
-    return Shape(runs.union(*masks), outline=MAX_OUTLINE - room)
+    return Shape(rle.union(*masks), outline=MAX_OUTLINE - room)
 
 
 def _is_point(value: Any) -> bool:
@@ -64,7 +64,7 @@ def _is_point(value: Any) -> bool:
 def _counts(rle: dict[str, Any], height: int, width: int) -> np.ndarray:
     counts = rle.get("counts")
     if isinstance(counts, str) and len(counts) > 2 * MAX_NUMBERS:
-        raise runs.TooIntricate
+        raise rle.TooIntricate
     try:
         if not isinstance(counts, (str, list)):
             raise ValueError("it has no counts")
@@ -75,7 +75,7 @@ def _counts(rle: dict[str, Any], height: int, width: int) -> np.ndarray:
                 f"its size is {rle['size']} and the image's [height, width] is {[height, width]}{swapped}"
             )
         numbers = (
-            runs.parse_coco_string(counts.encode()) if isinstance(counts, str) else np.array(counts, float)
+            rle.parse_coco_string(counts.encode()) if isinstance(counts, str) else np.array(counts, float)
         )
         if numbers.ndim != 1 or not np.all((numbers >= 0) & (numbers == np.floor(numbers))):
             raise ValueError("its counts are not all whole numbers from 0 up")

@@ -12,9 +12,9 @@ from typing import Any, Literal, TypeVar, Union, cast
 
 import msgspec
 
-from segrecord import runs
-from segrecord.limits import MAX_NUMBERS, MAX_OUTLINE
-from segrecord.problems import BadItem, Kind, Report
+from segrecord.core import rle
+from segrecord.core.limits import MAX_NUMBERS, MAX_OUTLINE
+from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.sources.base import Draft, Labels, check_edge_count, check_object_count
 from segrecord.sources.coco_masks import Shape, filled, read_shape
 
@@ -141,7 +141,7 @@ class CocoLabels:
             raise BadItem(Kind.BAD_ENTRY, f"its iscrowd is {annotation.iscrowd!r}, not 0 or 1")
         try:
             shape = read_shape(annotation.segmentation, height, width, report)
-        except runs.TooIntricate:
+        except rle.TooIntricate:
             raise BadItem(
                 Kind.OVER_LIMIT, f"its outline is past the limit of {MAX_OUTLINE:,} pixels"
             ) from None

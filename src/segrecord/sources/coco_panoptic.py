@@ -8,9 +8,9 @@ from typing import Optional, Union
 
 import msgspec
 
-from segrecord.errors import DataError
-from segrecord.problems import Kind, Report
-from segrecord.record import Task
+from segrecord.core.errors import DataError
+from segrecord.core.problems import Kind, Report
+from segrecord.core.record import Task
 from segrecord.sources.base import Category, Item, Listing, Request, Split
 from segrecord.sources.coco_objects import entry
 from segrecord.sources.image_paths import ImageFinder

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from segrecord.errors import DataError, UsageError, suggest
-from segrecord.problems import BadItem, Kind, Report
-from segrecord.record import Task
+from segrecord.core.errors import DataError, UsageError, suggest
+from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.core.record import Task
 from segrecord.sources.base import Item, Labels, Listing, Request, Split
 from segrecord.sources.class_tables import ClassTable, voc_colour
 from segrecord.sources.label_files import are_black_and_white, as_numbers, has_colours, open_label, read_label

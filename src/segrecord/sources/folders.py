@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
-from segrecord.errors import DataError
-from segrecord.problems import BadItem, Kind, Report
-from segrecord.record import Task
+from segrecord.core.errors import DataError
+from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.core.record import Task
 from segrecord.sources.base import Item, Listing, Request, Split
 from segrecord.sources.class_tables import ClassTable, MaskLabels, find_table
 from segrecord.sources.folders_classes import choose_table

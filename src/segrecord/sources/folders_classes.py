@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from segrecord.errors import DataError, UsageError
-from segrecord.record import BACKGROUND
+from segrecord.core.errors import DataError, UsageError
+from segrecord.core.record import BACKGROUND
 from segrecord.sources.class_tables import MAX_CLASSES, ClassTable, Entry, numbered, read_table, voc_colour
 from segrecord.sources.label_files import BLACK_AND_WHITE, are_black_and_white, values_of
 

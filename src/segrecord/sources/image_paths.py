@@ -10,9 +10,9 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
-from segrecord.files import storable
-from segrecord.problems import BadItem, Kind
+from segrecord.core.problems import BadItem, Kind
 from segrecord.sources.walking import walk
+from segrecord.utils.files import storable
 
 _DEEPEST = 8  # folders that are compared to tell namesakes apart
 _MOST_RANKED = 16  # More namesakes than this are ambiguous wherever they lie.

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from segrecord.errors import DataError
+from segrecord.core.errors import DataError
 
 _PEEK = 2**20
 _NOT_FINITE = re.compile(rb"\\.|NaN|Infinity|-Infinity")  # Escapes are matched only to pass over them.

@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from segrecord.pictures import TooLarge, open_picture
-from segrecord.problems import BadItem, Kind
+from segrecord.core.image_files import TooLarge, open_picture
+from segrecord.core.problems import BadItem, Kind
 from segrecord.sources.regions import Regions
 
 BLACK_AND_WHITE = frozenset({0, 255})

@@ -7,10 +7,10 @@ import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from segrecord.errors import DataError
-from segrecord.files import decode_text
-from segrecord.problems import BadItem, Kind, Report
+from segrecord.core.errors import DataError
+from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.sources.walking import IMAGE_SUFFIXES, folders_in, natural_key, walk
+from segrecord.utils.files import decode_text
 
 LABEL_SUFFIXES = (*IMAGE_SUFFIXES, ".gif")
 _SPLIT = re.compile(

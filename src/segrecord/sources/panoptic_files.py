@@ -10,8 +10,8 @@ from typing import Optional
 import msgspec
 import numpy as np
 
-from segrecord.errors import DataError
-from segrecord.problems import BadItem, Kind, Report
+from segrecord.core.errors import DataError
+from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.sources.base import Labels
 from segrecord.sources.coco_objects import Id, entry, same_id
 from segrecord.sources.image_paths import ImageFinder

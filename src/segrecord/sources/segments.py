@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from segrecord.problems import BadItem, Kind
+from segrecord.core.problems import BadItem, Kind
 from segrecord.sources.base import Category, Draft, Item, Labels, Listing, Request
 from segrecord.sources.class_tables import ignore_for
 from segrecord.sources.regions import Regions

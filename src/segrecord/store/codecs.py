@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import simplejpeg
 
-from segrecord import pictures
-from segrecord.record import Encoded, Record
+from segrecord.core import image_files
+from segrecord.core.record import Encoded, Record
 from segrecord.store import zstd
 
 JPEG = "jpeg"  # the source file, untouched
@@ -36,8 +36,8 @@ def decode_image(
         stored = (width, height) if record.orientation >= 5 else (height, width)
         pixels = strips.decode(data, *stored, window if record.orientation == 1 else None)
     else:
-        pixels = pictures.to_rgb(pictures.open_picture(data))
-    return pictures.orient(pixels, record.orientation)
+        pixels = image_files.to_rgb(image_files.open_picture(data))
+    return image_files.orient(pixels, record.orientation)
 
 
 def decode_reduced(record: Record, shrink: float) -> tuple[np.ndarray, int]:

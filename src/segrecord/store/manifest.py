@@ -8,9 +8,9 @@ from typing import Optional, Union
 import msgspec
 import xxhash
 
-from segrecord.errors import DataError
-from segrecord.files import atomic_write
-from segrecord.record import Task
+from segrecord.core.errors import DataError
+from segrecord.core.record import Task
+from segrecord.utils.files import atomic_write
 
 NAME = "manifest.json"
 FORMAT = "segrecord"

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import simplejpeg
 
-from segrecord import modelzoo_files, pictures, runs
+from segrecord import modelzoo_files
+from segrecord.core import image_files, rle
+from segrecord.core.record import BACKGROUND, Encoded, Objects, Record
 from segrecord.modelzoo_files import File, Row
-from segrecord.record import BACKGROUND, Encoded, Objects, Record
 from segrecord.store import codecs
 from segrecord.store.manifest import Manifest, Shard, Statistics
 from segrecord.store.records import Records
@@ -69,7 +70,7 @@ class ModelZooRecords(Records):
             width=size[1],
             image=image,
             labelled=row.size is not None,
-            objects=Objects.of(boxes, labels, crowd, [runs.area(mask) for mask in masks], masks),
+            objects=Objects.of(boxes, labels, crowd, [rle.area(mask) for mask in masks], masks),
         )
 
     def _survey(self) -> tuple[Statistics, int]:
@@ -87,7 +88,7 @@ class ModelZooRecords(Records):
 
 def _statistics(row: Row) -> Statistics:
     objects, labelled = row.objects.tolist(), row.size is not None
-    height, width = row.size or pictures.open_picture(row.read_image(), load=False).size[::-1]
+    height, width = row.size or image_files.open_picture(row.read_image(), load=False).size[::-1]
     examples = [label for *_, label, crowd in objects if not crowd]
     areas = [(x1 - x0) * (y1 - y0) for x0, y0, x1, y1, _, _ in objects]  # The box stands in for the mask.
     return Statistics(
@@ -108,7 +109,7 @@ def _statistics(row: Row) -> Statistics:
 def _picture(row: Row) -> tuple[Encoded, tuple[int, int]]:
     """A row's picture with its size, proven to decode: nothing checked it when it was written."""
     data = row.read_image()
-    header = pictures.open_picture(data, load=False)
+    header = image_files.open_picture(data, load=False)
     size = header.height, header.width
     if row.size not in (None, size):
         raise ValueError(
@@ -119,5 +120,5 @@ def _picture(row: Row) -> tuple[Encoded, tuple[int, int]]:
         with suppress(ValueError):
             simplejpeg.decode_jpeg(data, min_height=1, min_width=1)
             return Encoded(codecs.JPEG, data), size
-    pictures.open_picture(data)
+    image_files.open_picture(data)
     return Encoded(codecs.FILE, data), size

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from segrecord.errors import DataError, UsageError, suggest
+from segrecord.core.errors import DataError, UsageError, suggest
 from segrecord.store import manifest
 from segrecord.store.records import Records, StoredRecords
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from segrecord.errors import DataError
-from segrecord.record import Record, Task
+from segrecord.core.errors import DataError
+from segrecord.core.record import Record, Task
 from segrecord.store import layout, manifest, schema
 from segrecord.store.manifest import Manifest
 from segrecord.store.sample import Sample

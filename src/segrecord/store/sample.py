@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from segrecord import runs
-from segrecord.errors import UsageError, suggest
-from segrecord.record import Record
+from segrecord.core import rle
+from segrecord.core.errors import UsageError, suggest
+from segrecord.core.record import Record
 from segrecord.store import codecs
 
 _FIELDS = ("key", "image", "boxes", "labels", "crowd", "masks", "label_map")
@@ -36,7 +36,7 @@ class Sample:
         record = self._record
         masks = np.zeros((len(record.objects), record.height, record.width), bool)
         for index in range(len(masks)):
-            masks[index] = runs.to_mask(record.objects.mask(index), record.height, record.width)
+            masks[index] = rle.to_mask(record.objects.mask(index), record.height, record.width)
         return masks
 
     @cached_property

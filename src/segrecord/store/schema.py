@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from segrecord.record import NO_OBJECTS, Encoded, Objects, Record
+from segrecord.core.record import NO_OBJECTS, Encoded, Objects, Record
 from segrecord.store import zstd
 
 SCHEMA: dict[str, dict[str, Any]] = {

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from segrecord.errors import DataError
-from segrecord.progress import progress
+from segrecord.core.errors import DataError
 from segrecord.store.records import Records
+from segrecord.utils.progress import progress
 
 
 def verify(splits: Collection[Records]) -> None:

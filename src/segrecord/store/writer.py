@@ -12,10 +12,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from segrecord.errors import RunError
-from segrecord.files import sync
+from segrecord.core.errors import RunError
 from segrecord.store import layout, schema
 from segrecord.store.manifest import Shard
+from segrecord.utils.files import sync
 
 _LEAST_FREE = 11 * 2**20  # MindSpore refuses to write with under 10 MB free.
 

@@ -13,8 +13,8 @@ import safetensors.numpy
 import xxhash
 from mindspore import Parameter, Tensor
 
-from segrecord.errors import ConfigError, DataError
-from segrecord.files import atomic_write
+from segrecord.core.errors import ConfigError, DataError
+from segrecord.utils.files import atomic_write
 
 _VERSION = 1
 _ANEW = "Use the config that it was trained with, or set training.folder to start a new run."

@@ -13,9 +13,9 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, communication, ops
 
-from segrecord.errors import RunError, UsageError
-from segrecord.files import atomic_write
+from segrecord.core.errors import RunError, UsageError
 from segrecord.pipeline import ranks
+from segrecord.utils.files import atomic_write
 
 
 @dataclass(frozen=True)

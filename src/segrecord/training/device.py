@@ -11,7 +11,7 @@ from typing import Any
 import mindspore as ms
 
 from segrecord.config import Config
-from segrecord.errors import RunError, UsageError
+from segrecord.core.errors import RunError, UsageError
 
 _TARGETS = ("Ascend", "GPU", "CPU")
 _DEVICE_VARIABLES = ("DEVICE_ID", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID")

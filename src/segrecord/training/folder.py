@@ -9,7 +9,7 @@ from pathlib import Path
 import filelock
 
 from segrecord.config import Config
-from segrecord.errors import RunError
+from segrecord.core.errors import RunError
 
 CHECKPOINT = "checkpoint.safetensors"
 

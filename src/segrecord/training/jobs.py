@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 from segrecord.config import Config
-from segrecord.errors import RunError
+from segrecord.core.errors import RunError
 from segrecord.training import process
 
 Job = Literal["train", "eval"]

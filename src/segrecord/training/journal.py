@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from segrecord.files import atomic_write
+from segrecord.utils.files import atomic_write
 
 _PLOTTED_POINTS = 500
 

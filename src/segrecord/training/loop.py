@@ -12,10 +12,8 @@ from typing import Any
 
 from segrecord.config import Config, dump_config
 from segrecord.config.typed import to_plain
-from segrecord.errors import ConfigError, RunError
-from segrecord.files import atomic_write
+from segrecord.core.errors import ConfigError, RunError
 from segrecord.pipeline.batches import Batches
-from segrecord.progress import progress
 from segrecord.training import checkpoint, device
 from segrecord.training.checkpoint import Header, Progress
 from segrecord.training.cluster import Cluster
@@ -27,6 +25,8 @@ from segrecord.training.models.pretrained import load_backbone
 from segrecord.training.reading import read_batches
 from segrecord.training.schedule import learning_rate
 from segrecord.training.step import LossScale, Stepper
+from segrecord.utils.files import atomic_write
+from segrecord.utils.progress import progress
 
 _log = logging.getLogger("segrecord")
 _ORDER_KEYS = ("seed", "train.shuffle", "train.skip_empty", "train.repeat_threshold")

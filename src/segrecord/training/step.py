@@ -11,7 +11,7 @@ from mindspore import Parameter, Tensor, amp, nn, ops
 
 from segrecord.config import Config
 from segrecord.config.training import TrainingOptions
-from segrecord.errors import ConfigError, RunError
+from segrecord.core.errors import ConfigError, RunError
 from segrecord.training import device
 from segrecord.training.cluster import Cluster
 from segrecord.training.models.maskrcnn.model import MaskRCNN

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple, Optional
 import numpy as np
 
 from segrecord.config.typed import at_least
-from segrecord.limits import MAX_PIXELS
+from segrecord.core.limits import MAX_PIXELS
 from segrecord.pipeline.plan import Colour, Plan
 from segrecord.store.manifest import Manifest
 

@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from segrecord import plugins, runs
-from segrecord.errors import RunError
+from segrecord.config import plugins
+from segrecord.core import rle
+from segrecord.core.errors import RunError
+from segrecord.core.record import Encoded, Objects, Record
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render.image import BYTES, render_image
 from segrecord.pipeline.render.label_maps import render_label_map
 from segrecord.pipeline.render.objects import Scene
 from segrecord.pipeline.steps.base import Context, Step
-from segrecord.record import Encoded, Objects, Record
 from segrecord.store import codecs
 from segrecord.store.manifest import Manifest
 from segrecord.store.sample import Sample
@@ -108,9 +109,9 @@ def _to_record(sample: object, given: Record, classes: int) -> Record:
 
 
 def _objects(corners: np.ndarray, labels: np.ndarray, crowd: np.ndarray, masks: np.ndarray) -> Objects:
-    edges = [runs.from_mask(mask) for mask in masks]
+    edges = [rle.from_mask(mask) for mask in masks]
     boxes = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
-    return Objects.of(boxes, labels, crowd, [runs.area(each) for each in edges], edges)
+    return Objects.of(boxes, labels, crowd, [rle.area(each) for each in edges], edges)
 
 
 def _in_memory(record: Record, image: np.ndarray, label_map: np.ndarray | None, objects: Objects) -> Record:

@@ -16,9 +16,9 @@ from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from segrecord import runs
-from segrecord.files import atomic_write
+from segrecord.core import rle
 from segrecord.store.records import Records
+from segrecord.utils.files import atomic_write
 
 _log = logging.getLogger("segrecord")
 Entry = dict[str, Any]
@@ -128,7 +128,7 @@ def _ground_truth(records: Records) -> tuple[list[int | str], list[Entry], list[
                 "bbox": objects.boxes[index].tolist(),
                 "area": float(objects.areas[index]),
                 "iscrowd": int(objects.crowd[index]),
-                "segmentation": runs.to_coco(objects.mask(index), record.height, record.width),
+                "segmentation": rle.to_coco(objects.mask(index), record.height, record.width),
             }
             for index in range(len(objects))
         ]

@@ -11,10 +11,9 @@ import numpy as np
 from mindspore import nn
 
 from segrecord.config import Config
-from segrecord.errors import ConfigError, RunError
+from segrecord.core.errors import ConfigError, RunError
 from segrecord.pipeline.batches import Batches
 from segrecord.pipeline.columns import Batch
-from segrecord.progress import progress
 from segrecord.training import checkpoint, device
 from segrecord.training.cluster import Cluster
 from segrecord.training.evaluation.instances import InstanceScorer
@@ -23,6 +22,7 @@ from segrecord.training.feed import Feed
 from segrecord.training.folder import CHECKPOINT, run_folder
 from segrecord.training.models.building import build_model
 from segrecord.training.reading import read_batches
+from segrecord.utils.progress import progress
 
 _log = logging.getLogger("segrecord")
 _SCORERS = {"instance": InstanceScorer, "semantic": SemanticScorer}

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from segrecord.errors import RunError
+from segrecord.core.errors import RunError
 from segrecord.store.records import Records
 
 _log = logging.getLogger("segrecord")

@@ -21,15 +21,15 @@ from typing import Any
 
 import psutil
 
-from segrecord import progress
 from segrecord.config import Config
-from segrecord.errors import RunError, UsageError
+from segrecord.core.errors import RunError, UsageError
 from segrecord.pipeline.batches import Batches
 from segrecord.training import process
 from segrecord.training.folder import claimed, run_folder
 from segrecord.training.jobs import Job
 from segrecord.training.launch import reports
 from segrecord.training.launch.lifeline import die_with_parent
+from segrecord.utils import progress
 
 _MSRUN = "from mindspore.parallel.cluster.run import main; main()"  # this Python's, whatever is on PATH
 _DEFAULT_PORT = 8118

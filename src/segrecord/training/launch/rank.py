@@ -11,7 +11,7 @@ from typing import Any
 
 import psutil
 
-from segrecord.errors import Error
+from segrecord.core.errors import Error
 from segrecord.training.launch import reports
 from segrecord.training.launch.lifeline import die_with_parent
 

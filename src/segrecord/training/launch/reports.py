@@ -7,7 +7,7 @@ from typing import Any, Optional
 
 import msgspec
 
-from segrecord.files import atomic_write
+from segrecord.utils.files import atomic_write
 
 
 class Report(msgspec.Struct, frozen=True):

@@ -8,9 +8,8 @@ import mindspore as ms
 import numpy as np
 from mindspore import nn
 
-from segrecord import plugins
-from segrecord.config import Config
-from segrecord.errors import ConfigError
+from segrecord.config import Config, plugins
+from segrecord.core.errors import ConfigError
 from segrecord.store.manifest import Manifest
 from segrecord.training.models.enet import ENet, class_weights
 from segrecord.training.models.maskrcnn.model import MaskRCNN

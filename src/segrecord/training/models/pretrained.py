@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from mindspore import Tensor, nn
 
-from segrecord.errors import ConfigError, RunError
+from segrecord.core.errors import ConfigError, RunError
 from segrecord.training.checkpoint import read_arrays
 
 _FILE = "model.safetensors"

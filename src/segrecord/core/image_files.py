@@ -8,7 +8,7 @@ import warnings
 import numpy as np
 from PIL import Image
 
-from segrecord.limits import MAX_PIXELS
+from segrecord.core.limits import MAX_PIXELS
 
 _FORMATS = ["JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM"]
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from segrecord.files import storable
+from segrecord.utils.files import storable
 
 
 class Kind(enum.Enum):

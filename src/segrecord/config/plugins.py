@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any
 
-from segrecord.errors import ConfigError, suggest
+from segrecord.core.errors import ConfigError, suggest
 
 
 def load(reference: str) -> Any:

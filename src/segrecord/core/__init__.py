@@ -1,0 +1,1 @@
+"""The vocabulary: records, run-length masks, tasks, problems, limits and errors."""
