@@ -9,7 +9,7 @@ from PIL import Image
 
 import segrecord
 from segrecord.conversion import destination
-from segrecord.store import layout
+from segrecord.mindrecord import layout
 from tests.coco_sets import contents, converted, document, encoded, kinds, pixels, put, write_set
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import segrecord
 from segrecord.conversion import sizing
-from segrecord.store import layout
+from segrecord.mindrecord import layout
 from tests.sources.cityscapes_set import build
 
 

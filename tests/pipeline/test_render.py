@@ -14,7 +14,8 @@ from segrecord.core.record import Encoded, Record
 from segrecord.pipeline.columns import Columns
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render import pixel_kernels
-from segrecord.store import codecs, strips
+from segrecord.store import codecs
+from segrecord.store.codecs import strips
 from tests.conftest import ROOT
 from tests.pipeline.plain import Plain, sample_centres
 from tests.pipeline.sets import InMemory, blobs, first_sample, hwc, make_record, noise, pad, tight_box

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from segrecord.core.record import Encoded, Record
-from segrecord.store import codecs, strips, zstd
+from segrecord.store import codecs
+from segrecord.store.codecs import strips, zstd
 from tests.coco_sets import pixels
 
 
@@ -38,7 +39,7 @@ def test_a_block_never_yields_more_than_expected():
 FUZZ = """
 import random
 import numpy as np
-from segrecord.store import strips
+from segrecord.store.codecs import strips
 
 generator, decoded = random.Random(0), 0
 for _ in range(3000):

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 import segrecord
-from segrecord import modelzoo_files
 from segrecord.core.errors import DataError
+from segrecord.mindrecord import modelzoo_files
 from tests.maskrcnn.conftest import coco, old  # noqa: F401
 from tests.maskrcnn.oracle import EVAL, TRAIN, drawn_row, write_rows
 

@@ -23,8 +23,8 @@ from segrecord.core import image_files
 from segrecord.core.limits import MAX_ROW_BYTES
 from segrecord.core.problems import Kind, Problem, Report
 from segrecord.core.record import Task
+from segrecord.mindrecord import layout
 from segrecord.sources.base import Item, Listing
-from segrecord.store import layout
 from segrecord.store.manifest import VERSION, Manifest, Statistics, Video
 
 _LOST_PER_TASK = 1024

@@ -19,7 +19,8 @@ import msgspec
 from segrecord.conversion.tasks import Outcome, ShardTask
 from segrecord.core.errors import DataError
 from segrecord.core.problems import Kind, Problem
-from segrecord.store import layout, manifest
+from segrecord.mindrecord import layout
+from segrecord.store import manifest
 from segrecord.store.manifest import Manifest
 from segrecord.store.opening import STAGING
 from segrecord.store.records import problems_path

@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from segrecord import modelzoo_files
 from segrecord.core import rle
 from segrecord.core.errors import DataError, RunError, UsageError
 from segrecord.core.record import Record
 from segrecord.exports import picture_files
 from segrecord.exports.base import Format, Job
-from segrecord.store import layout
+from segrecord.mindrecord import layout, modelzoo_files
 from segrecord.store.manifest import Statistics
 from segrecord.store.writer import first_line
 

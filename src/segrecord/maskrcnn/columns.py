@@ -17,7 +17,7 @@ from segrecord.core.errors import DataError
 from segrecord.maskrcnn import settings
 from segrecord.maskrcnn.augmentations import Array, Expand, PhotoMetricDistortion, expand
 from segrecord.maskrcnn.settings import Preprocessing
-from segrecord.modelzoo_files import PLACEHOLDER
+from segrecord.mindrecord.modelzoo_files import PLACEHOLDER
 
 Columns = tuple[Array, Any, Array, Array, Array, Array]
 

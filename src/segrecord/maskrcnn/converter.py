@@ -16,8 +16,8 @@ from segrecord.conversion.run import RunOptions, run_jobs
 from segrecord.conversion.staging import Placement, Staging
 from segrecord.core.errors import RunError, UsageError
 from segrecord.maskrcnn import coco, settings
-from segrecord.modelzoo_files import file_names
-from segrecord.store.layout import index_path
+from segrecord.mindrecord.layout import index_path
+from segrecord.mindrecord.modelzoo_files import file_names
 
 _log = logging.getLogger("segrecord")
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from segrecord import modelzoo_files
 from segrecord.core.errors import UsageError
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import BACKGROUND, Task
-from segrecord.modelzoo_files import File, Row
+from segrecord.mindrecord import modelzoo_files
+from segrecord.mindrecord.modelzoo_files import File, Row
 from segrecord.sources.base import Category, Draft, Item, Labels, Listing, Request, Split
 from segrecord.sources.walking import files_in
 

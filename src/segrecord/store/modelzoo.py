@@ -9,10 +9,10 @@ from pathlib import Path
 
 import simplejpeg
 
-from segrecord import modelzoo_files
 from segrecord.core import image_files, rle
 from segrecord.core.record import BACKGROUND, Encoded, Objects, Record
-from segrecord.modelzoo_files import File, Row
+from segrecord.mindrecord import modelzoo_files
+from segrecord.mindrecord.modelzoo_files import File, Row
 from segrecord.store import codecs
 from segrecord.store.manifest import Manifest, Shard, Statistics
 from segrecord.store.records import Records

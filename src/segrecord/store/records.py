@@ -15,7 +15,8 @@ import numpy as np
 
 from segrecord.core.errors import DataError
 from segrecord.core.record import Record, Task
-from segrecord.store import layout, manifest, schema
+from segrecord.mindrecord import layout
+from segrecord.store import manifest, schema
 from segrecord.store.manifest import Manifest
 from segrecord.store.sample import Sample
 from segrecord.store.shards import OpenShards

@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 
 from segrecord.core.record import NO_OBJECTS, Encoded, Objects, Record
-from segrecord.store import zstd
+from segrecord.store.codecs import zstd
 
 SCHEMA: dict[str, dict[str, Any]] = {
     "key": {"type": "string"},

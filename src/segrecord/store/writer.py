@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from segrecord.core.errors import RunError
-from segrecord.store import layout, schema
+from segrecord.mindrecord import layout
+from segrecord.store import schema
 from segrecord.store.manifest import Shard
 from segrecord.utils.files import sync
 

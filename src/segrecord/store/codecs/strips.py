@@ -11,7 +11,7 @@ from __future__ import annotations
 import numba
 import numpy as np
 
-from segrecord.store import zstd
+from segrecord.store.codecs import zstd
 
 _ROWS = 32
 

@@ -7,7 +7,7 @@ import simplejpeg
 
 from segrecord.core import image_files
 from segrecord.core.record import Encoded, Record
-from segrecord.store import zstd
+from segrecord.store.codecs import zstd
 
 JPEG = "jpeg"  # the source file, untouched
 FILE = "file"  # the source file, untouched, in any other format that Pillow reads

@@ -1,0 +1,1 @@
+"""All that knows MindRecord's bytes and MindSpore's FileWriter."""
