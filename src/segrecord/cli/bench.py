@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> None:
     if not 0 < args.seconds <= 3600:
         raise UsageError(f"--seconds must be above 0 and at most 3600, not {args.seconds:g}.")
     config = config_from(args)
-    from segrecord.pipeline.measure import measure
+    from segrecord.inspection.bench import measure
 
     result = measure(config, args.seconds)
     if args.json:

@@ -71,14 +71,14 @@ def run(args: argparse.Namespace) -> None:
 
 def _checked(result: Converted) -> str:
     from segrecord.core.problems import describe
-    from segrecord.store.summary import counts
+    from segrecord.inspection.summary import counts
 
     found = describe(result.problems, examples=5) or "no problems"
     return f"{result.manifest.split}: {counts(result.manifest, result.rows)}; nothing written\n{found}"
 
 
 def _converted(result: Converted) -> str:
-    from segrecord.store.summary import counts, megabytes
+    from segrecord.inspection.summary import counts, megabytes
 
     manifest = result.manifest
     lines = [f"{manifest.split}: {counts(manifest, result.rows)}"]

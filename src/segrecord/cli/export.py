@@ -23,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from segrecord.exports.base import ExportOptions
     from segrecord.exports.run import export
+    from segrecord.inspection.summary import counts, megabytes, plural
     from segrecord.store.opening import open_splits
-    from segrecord.store.summary import counts, megabytes, plural
 
     options = ExportOptions(args.size, args.dtype, args.shards)
     splits = open_splits(args.records)

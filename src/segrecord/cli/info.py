@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from segrecord.store import summary
+    from segrecord.inspection import summary
     from segrecord.store.opening import open_splits
 
     if not args.config and (args.set or args.devices is not None):
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> None:
     }
     texts = [summary.as_text(records.manifest, classes=not config) for records in splits.values()]
     if config:
-        from segrecord.preview import forecast
+        from segrecord.inspection import forecast
 
         modes = forecast.forecasts(path, config, 1 if args.devices is None else args.devices)
         described["config"] = {mode: dataclasses.asdict(each) for mode, each in modes.items()}

@@ -35,8 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from segrecord.preview.run import PreviewOptions, preview
-    from segrecord.store.summary import plural
+    from segrecord.inspection.preview.run import PreviewOptions, preview
+    from segrecord.inspection.summary import plural
 
     if args.set and not args.config:
         raise UsageError("--set changes a config. Add --config FILE.")

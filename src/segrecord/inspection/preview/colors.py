@@ -7,7 +7,7 @@ import colorsys
 import numpy as np
 from PIL import Image
 
-from segrecord.preview.regions import IGNORE, NOTHING, Frame
+from segrecord.inspection.preview.regions import IGNORE, NOTHING, Frame
 
 Colour = tuple[int, int, int]
 

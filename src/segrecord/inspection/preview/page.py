@@ -14,10 +14,10 @@ from PIL import Image
 
 from segrecord.core.errors import DataError
 from segrecord.core.problems import Problem
-from segrecord.preview.charts import charts
-from segrecord.preview.colours import colour_of, overlay
-from segrecord.preview.regions import View
-from segrecord.store import summary
+from segrecord.inspection import summary
+from segrecord.inspection.preview.charts import charts
+from segrecord.inspection.preview.colors import colour_of, overlay
+from segrecord.inspection.preview.regions import View
 from segrecord.store.records import Records, StoredRecords
 
 _PROBLEMS_PER_KIND = 100
@@ -26,7 +26,7 @@ _PROBLEMS_PER_KIND = 100
 def html_page(views: Iterable[View], records: Records, heading: str) -> bytes:
     cards = [_card(view) for view in views]
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("segrecord.preview", "."),
+        loader=jinja2.PackageLoader("segrecord.inspection.preview", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

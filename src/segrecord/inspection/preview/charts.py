@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from segrecord.preview.regions import IGNORE
+from segrecord.inspection.preview.regions import IGNORE
+from segrecord.inspection.summary import plural
 from segrecord.store.manifest import Manifest
-from segrecord.store.summary import plural
 
 _MOST_BINS = 16
 _MOST_SIZES = 10

@@ -8,11 +8,11 @@ import pytest
 from matplotlib import font_manager
 from PIL import Image
 
-from segrecord.preview.colours import colour_of
-from segrecord.preview.fonts import Fonts
-from segrecord.preview.regions import Frame, View
-from segrecord.preview.sheet import contact_sheet
-from tests.preview.conftest import BACKDROP, CHINESE, write_config
+from segrecord.inspection.preview.colors import colour_of
+from segrecord.inspection.preview.fonts import Fonts
+from segrecord.inspection.preview.regions import Frame, View
+from segrecord.inspection.preview.sheet import contact_sheet
+from tests.inspection.preview.conftest import BACKDROP, CHINESE, write_config
 
 
 def test_the_sheet_tints_masks_stripes_crowds_and_leaves_the_rest(run, instances, tmp_path):

@@ -9,12 +9,12 @@ import numpy as np
 
 from segrecord.core import rle
 from segrecord.core.record import Record
-from segrecord.preview import regions
-from segrecord.preview.regions import Frame, Shape, View
+from segrecord.inspection.preview import regions
+from segrecord.inspection.preview.regions import Frame, Shape, View
+from segrecord.inspection.summary import plural
 from segrecord.store import codecs
 from segrecord.store.manifest import Manifest
 from segrecord.store.records import Records
-from segrecord.store.summary import plural
 
 _FRAMES_PER_VIDEO = 4
 

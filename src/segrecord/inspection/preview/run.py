@@ -10,12 +10,12 @@ from tqdm import tqdm
 
 from segrecord.config import Config
 from segrecord.core.errors import UsageError
+from segrecord.inspection.preview import batched, stored
+from segrecord.inspection.preview.choosing import wanted_rows
+from segrecord.inspection.preview.page import html_page
+from segrecord.inspection.preview.regions import View
+from segrecord.inspection.preview.sheet import contact_sheet
 from segrecord.pipeline.recipe import Mode
-from segrecord.preview import batched, stored
-from segrecord.preview.choosing import wanted_rows
-from segrecord.preview.page import html_page
-from segrecord.preview.regions import View
-from segrecord.preview.sheet import contact_sheet
 from segrecord.store.opening import open_split, open_splits
 from segrecord.store.records import Records
 from segrecord.utils.files import atomic_write

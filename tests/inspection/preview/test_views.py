@@ -4,11 +4,19 @@ import numpy as np
 import pytest
 
 import segrecord
+from segrecord.inspection.preview import batched, regions, stored
+from segrecord.inspection.preview.choosing import wanted_rows
 from segrecord.pipeline.batches import Batches
-from segrecord.preview import batched, regions, stored
-from segrecord.preview.choosing import wanted_rows
 from segrecord.store.manifest import Manifest
-from tests.preview.conftest import BACKDROP, CHINESE, MARKUP, ODD_KEY, ZOOM, video_mask, write_config
+from tests.inspection.preview.conftest import (
+    BACKDROP,
+    CHINESE,
+    MARKUP,
+    ODD_KEY,
+    ZOOM,
+    video_mask,
+    write_config,
+)
 
 
 def first_image():

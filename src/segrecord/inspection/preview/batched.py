@@ -11,14 +11,14 @@ import numpy as np
 from segrecord.config import Config
 from segrecord.config.experiment import OutputOptions
 from segrecord.core.errors import UsageError
+from segrecord.inspection.preview import regions
+from segrecord.inspection.preview.regions import Frame, Mask, Shape, View
+from segrecord.inspection.summary import plural
 from segrecord.pipeline import samples
 from segrecord.pipeline.batches import Batches
 from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.recipe import Mode
-from segrecord.preview import regions
-from segrecord.preview.regions import Frame, Mask, Shape, View
 from segrecord.store.records import Records
-from segrecord.store.summary import plural
 
 
 def views(records: Records, wanted: np.ndarray, count: int, config: Config, mode: Mode) -> Iterator[View]:

@@ -8,11 +8,11 @@ from typing import Any
 
 from segrecord.config import Config
 from segrecord.core.errors import ConfigError, DataError, UsageError
+from segrecord.inspection.summary import plural, printable
 from segrecord.pipeline.batches import Batches
 from segrecord.pipeline.recipe import Mode
 from segrecord.store.manifest import Manifest
 from segrecord.store.opening import open_split
-from segrecord.store.summary import plural, printable
 
 _SINK_LIMIT = 256 * 2**20  # what MindSpore's data sinking moves to a device at once
 _NAMES_SHOWN = 12

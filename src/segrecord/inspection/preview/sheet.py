@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw
 
-from segrecord.preview.colours import colour_of, overlay
-from segrecord.preview.fonts import Fonts, Text
-from segrecord.preview.regions import Region, View
+from segrecord.inspection.preview.colors import colour_of, overlay
+from segrecord.inspection.preview.fonts import Fonts, Text
+from segrecord.inspection.preview.regions import Region, View
 
 _WIDTH, _GAP = 1600, 12
 _LOWEST, _TALLEST = 215, 512  # of a row

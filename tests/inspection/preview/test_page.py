@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from segrecord.cli.main import main
-from tests.preview.conftest import CHINESE, MARKUP, ODD_KEY
+from tests.inspection.preview.conftest import CHINESE, MARKUP, ODD_KEY
 
 QUIET = [
     "--disable-gpu",
