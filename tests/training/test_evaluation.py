@@ -7,9 +7,9 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import segrecord
+from segrecord.evaluation.instances import InstanceScorer
+from segrecord.evaluation.semantic import SemanticScorer
 from segrecord.pipeline.batches import Batches
-from segrecord.training.evaluation.instances import InstanceScorer
-from segrecord.training.evaluation.semantic import SemanticScorer
 from tests import coco_sets
 from tests.conftest import ROOT
 from tests.sources import cityscapes_set

@@ -7,9 +7,9 @@ from mindspore import Tensor
 from pycocotools import mask as coco_mask
 
 from segrecord.config.training import ModelOptions
-from segrecord.training.models.maskrcnn import boxes, targets
-from segrecord.training.models.maskrcnn.pyramid import RoIAlign, level_sizes
-from segrecord.training.models.maskrcnn.rpn import ProposalNetwork
+from segrecord.models.maskrcnn import boxes, targets
+from segrecord.models.maskrcnn.pyramid import RoIAlign, level_sizes
+from segrecord.models.maskrcnn.rpn import ProposalNetwork
 
 
 def floats(values):

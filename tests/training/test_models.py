@@ -7,12 +7,12 @@ from safetensors.numpy import save_file
 
 import segrecord
 from segrecord.core.errors import ConfigError
+from segrecord.models.building import build_model
+from segrecord.models.enet import ENet
+from segrecord.models.pretrained import load_backbone
+from segrecord.models.resnet import ResNet
 from segrecord.pipeline.batches import Batches
-from segrecord.training.feed import Feed
-from segrecord.training.models.building import build_model
-from segrecord.training.models.enet import ENet
-from segrecord.training.models.pretrained import load_backbone
-from segrecord.training.models.resnet import ResNet
+from segrecord.training.model_inputs import Feed
 from tests.training.runs import metrics, weights
 
 

@@ -24,7 +24,7 @@ def run_here(job: Job, config: Config) -> dict[str, Any] | None:
             from segrecord.training.loop import train
 
             return train(config)
-        from segrecord.training.evaluation.run import evaluate
+        from segrecord.training.evaluate import evaluate
 
         return evaluate(config)
 

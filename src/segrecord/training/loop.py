@@ -13,15 +13,15 @@ from typing import Any
 from segrecord.config import Config, dump_config
 from segrecord.config.typed import to_plain
 from segrecord.core.errors import ConfigError, RunError
+from segrecord.models.building import build_model
+from segrecord.models.pretrained import load_backbone
 from segrecord.pipeline.batches import Batches
 from segrecord.training import checkpoint, device
 from segrecord.training.checkpoint import Header, Progress
 from segrecord.training.cluster import Cluster
-from segrecord.training.feed import Feed
 from segrecord.training.folder import CHECKPOINT, claimed, run_folder
-from segrecord.training.journal import Journal
-from segrecord.training.models.building import build_model
-from segrecord.training.models.pretrained import load_backbone
+from segrecord.training.metrics_log import Journal
+from segrecord.training.model_inputs import Feed
 from segrecord.training.reading import read_batches
 from segrecord.training.schedule import learning_rate
 from segrecord.training.step import LossScale, Stepper

@@ -12,9 +12,9 @@ from mindspore import Parameter, Tensor, amp, nn, ops
 from segrecord.config import Config
 from segrecord.config.training import TrainingOptions
 from segrecord.core.errors import ConfigError, RunError
+from segrecord.models.maskrcnn.model import MaskRCNN
 from segrecord.training import device
 from segrecord.training.cluster import Cluster
-from segrecord.training.models.maskrcnn.model import MaskRCNN
 
 _GROW_AFTER = 2000
 

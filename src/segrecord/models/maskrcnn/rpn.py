@@ -7,10 +7,10 @@ import numpy as np
 from mindspore import Tensor, nn, ops
 
 from segrecord.config.training import ModelOptions
-from segrecord.training.models.layers import conv
-from segrecord.training.models.maskrcnn.boxes import Suppression, decode, encode, take
-from segrecord.training.models.maskrcnn.pyramid import STRIDES, level_sizes
-from segrecord.training.models.maskrcnn.targets import draw, overlaps
+from segrecord.models.layers import conv
+from segrecord.models.maskrcnn.boxes import Suppression, decode, encode, take
+from segrecord.models.maskrcnn.pyramid import STRIDES, level_sizes
+from segrecord.models.maskrcnn.targets import draw, overlaps
 
 _RATIOS = np.array([0.5, 1.0, 2.0])
 _SAMPLED = 256

@@ -10,9 +10,9 @@ from mindspore import nn
 
 from segrecord.config import Config, plugins
 from segrecord.core.errors import ConfigError
+from segrecord.models.enet import ENet, class_weights
+from segrecord.models.maskrcnn.model import MaskRCNN
 from segrecord.store.manifest import Manifest
-from segrecord.training.models.enet import ENet, class_weights
-from segrecord.training.models.maskrcnn.model import MaskRCNN
 
 _BUILT_IN = {"instance": "maskrcnn", "semantic": "enet"}
 

@@ -7,7 +7,7 @@ import numpy as np
 from mindspore import Tensor, nn, ops
 from mindspore.common.initializer import HeNormal
 
-from segrecord.training.models.layers import conv
+from segrecord.models.layers import conv
 
 _STRIDE = 8
 _CONTEXT = (1, 2, "asymmetric", 4, 1, 8, "asymmetric", 16)  # stages 2 and 3; a number is a dilation

@@ -6,8 +6,8 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from segrecord.training.models.layers import conv
-from segrecord.training.models.maskrcnn.boxes import area
+from segrecord.models.layers import conv
+from segrecord.models.maskrcnn.boxes import area
 
 STRIDES = (4, 8, 16, 32, 64)
 

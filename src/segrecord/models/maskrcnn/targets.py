@@ -5,7 +5,7 @@ from __future__ import annotations
 import mindspore as ms
 from mindspore import Tensor, ops
 
-from segrecord.training.models.maskrcnn.boxes import area, intersection, take
+from segrecord.models.maskrcnn.boxes import area, intersection, take
 
 _CROWD_COVER = 0.5
 

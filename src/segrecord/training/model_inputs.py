@@ -9,8 +9,8 @@ import numpy as np
 from mindspore import Tensor, nn
 
 from segrecord.config import Config
+from segrecord.models.maskrcnn.model import MaskRCNN
 from segrecord.pipeline.columns import Batch
-from segrecord.training.models.maskrcnn.model import MaskRCNN
 
 _NOISE_STREAM = 0x6E6F6973  # keeps the model's random numbers apart from the pipeline's
 

@@ -12,15 +12,15 @@ from mindspore import nn
 
 from segrecord.config import Config
 from segrecord.core.errors import ConfigError, RunError
+from segrecord.evaluation.instances import InstanceScorer
+from segrecord.evaluation.semantic import SemanticScorer
+from segrecord.models.building import build_model
 from segrecord.pipeline.batches import Batches
 from segrecord.pipeline.columns import Batch
 from segrecord.training import checkpoint, device
 from segrecord.training.cluster import Cluster
-from segrecord.training.evaluation.instances import InstanceScorer
-from segrecord.training.evaluation.semantic import SemanticScorer
-from segrecord.training.feed import Feed
 from segrecord.training.folder import CHECKPOINT, run_folder
-from segrecord.training.models.building import build_model
+from segrecord.training.model_inputs import Feed
 from segrecord.training.reading import read_batches
 from segrecord.utils.progress import progress
 

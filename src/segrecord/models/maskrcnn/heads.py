@@ -6,8 +6,8 @@ import mindspore as ms
 from mindspore import Tensor, nn, ops
 from mindspore.common.initializer import Normal
 
-from segrecord.training.models.layers import conv, dense
-from segrecord.training.models.maskrcnn.boxes import take
+from segrecord.models.layers import conv, dense
+from segrecord.models.maskrcnn.boxes import take
 
 BOX_POOL, MASK_POOL, MASK_SIZE = 7, 14, 28
 

@@ -6,12 +6,12 @@ import mindspore as ms
 from mindspore import Tensor, nn, ops
 
 from segrecord.config.training import ModelOptions
-from segrecord.training.models.maskrcnn.boxes import Suppression, area, decode, encode, take
-from segrecord.training.models.maskrcnn.heads import BOX_POOL, MASK_POOL, MASK_SIZE, BoxHead, MaskHead
-from segrecord.training.models.maskrcnn.pyramid import Pyramid, RoIAlign
-from segrecord.training.models.maskrcnn.rpn import ProposalNetwork
-from segrecord.training.models.maskrcnn.targets import draw, mask_targets, overlaps
-from segrecord.training.models.resnet import ResNet
+from segrecord.models.maskrcnn.boxes import Suppression, area, decode, encode, take
+from segrecord.models.maskrcnn.heads import BOX_POOL, MASK_POOL, MASK_SIZE, BoxHead, MaskHead
+from segrecord.models.maskrcnn.pyramid import Pyramid, RoIAlign
+from segrecord.models.maskrcnn.rpn import ProposalNetwork
+from segrecord.models.maskrcnn.targets import draw, mask_targets, overlaps
+from segrecord.models.resnet import ResNet
 
 _POSITIVE_IOU, _NMS_IOU = 0.5, 0.5
 # Boxes up to this many of the smallest anchors across (112 pixels for 32) read the finest level.
