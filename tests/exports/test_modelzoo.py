@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import segrecord
-from tests.maskrcnn.conftest import coco, old  # noqa: F401
-from tests.maskrcnn.oracle import EVAL, TRAIN, tool
+from tests.dropins.maskrcnn.conftest import coco, old  # noqa: F401
+from tests.dropins.maskrcnn.oracle import EVAL, TRAIN, tool
 
 # ruff: noqa: F811
 

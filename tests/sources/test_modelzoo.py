@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import segrecord
-from tests.maskrcnn.conftest import coco, old  # noqa: F401
-from tests.maskrcnn.oracle import TRAIN, drawn_row, write_rows
+from tests.dropins.maskrcnn.conftest import coco, old  # noqa: F401
+from tests.dropins.maskrcnn.oracle import TRAIN, drawn_row, write_rows
 
 # ruff: noqa: F811
 

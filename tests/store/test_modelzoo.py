@@ -8,8 +8,8 @@ from PIL import Image
 import segrecord
 from segrecord.core.errors import DataError
 from segrecord.mindrecord import modelzoo_files
-from tests.maskrcnn.conftest import coco, old  # noqa: F401
-from tests.maskrcnn.oracle import EVAL, TRAIN, drawn_row, write_rows
+from tests.dropins.maskrcnn.conftest import coco, old  # noqa: F401
+from tests.dropins.maskrcnn.oracle import EVAL, TRAIN, drawn_row, write_rows
 
 # ruff: noqa: F811
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from segrecord.core.errors import ConfigError, UsageError
 from segrecord.core.record import Objects, Record
-from segrecord.maskrcnn.converter import wait_for
+from segrecord.dropins.maskrcnn.converter import wait_for
 from segrecord.mindrecord.modelzoo_files import numbered_classes
 from segrecord.store.modelzoo import ModelZooRecords
 from segrecord.store.opening import open_split

@@ -15,7 +15,7 @@ from segrecord.conversion.jobs import Job
 from segrecord.conversion.run import RunOptions, run_jobs
 from segrecord.conversion.staging import Placement, Staging
 from segrecord.core.errors import RunError, UsageError
-from segrecord.maskrcnn import coco, settings
+from segrecord.dropins.maskrcnn import coco, settings
 from segrecord.mindrecord.layout import index_path
 from segrecord.mindrecord.modelzoo_files import file_names
 

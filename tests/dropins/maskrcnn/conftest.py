@@ -2,7 +2,7 @@ import pytest
 
 from segrecord import maskrcnn
 from segrecord.utils import cpus
-from tests.maskrcnn import oracle
+from tests.dropins.maskrcnn import oracle
 
 
 @pytest.fixture(scope="session")

@@ -12,9 +12,9 @@ import numpy as np
 from segrecord.config import Config
 from segrecord.config.typed import build
 from segrecord.core.errors import UsageError
-from segrecord.maskrcnn import settings
-from segrecord.maskrcnn.records import open_for
-from segrecord.maskrcnn.settings import Preprocessing
+from segrecord.dropins.maskrcnn import settings
+from segrecord.dropins.maskrcnn.records import open_for
+from segrecord.dropins.maskrcnn.settings import Preprocessing
 from segrecord.utils import cpus
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from segrecord.conversion.classes import Relabelling
 from segrecord.core import rle
 from segrecord.core.errors import DataError, UsageError
 from segrecord.core.problems import Report, describe, errors_in
-from segrecord.maskrcnn import coco
+from segrecord.dropins.maskrcnn import coco
 from segrecord.mindrecord.modelzoo_files import PLACEHOLDER
 from segrecord.sources.base import Item
 from segrecord.sources.coco_objects import CocoLabels

@@ -14,9 +14,9 @@ import numpy as np
 
 from segrecord.config.experiment import OutputOptions
 from segrecord.core.errors import DataError
-from segrecord.maskrcnn import settings
-from segrecord.maskrcnn.augmentations import Array, Expand, PhotoMetricDistortion, expand
-from segrecord.maskrcnn.settings import Preprocessing
+from segrecord.dropins.maskrcnn import settings
+from segrecord.dropins.maskrcnn.augmentations import Array, Expand, PhotoMetricDistortion, expand
+from segrecord.dropins.maskrcnn.settings import Preprocessing
 from segrecord.mindrecord.modelzoo_files import PLACEHOLDER
 
 Columns = tuple[Array, Any, Array, Array, Array, Array]

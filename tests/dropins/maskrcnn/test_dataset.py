@@ -15,7 +15,7 @@ from segrecord.maskrcnn import create_maskrcnn_dataset as create
 from segrecord.pipeline.batches import Batches
 from segrecord.pipeline.order import Order, sample_rng
 from tests.conftest import ROOT
-from tests.maskrcnn.oracle import EVAL, TRAIN, batches_of, drawn_row, samples_of, write_rows
+from tests.dropins.maskrcnn.oracle import EVAL, TRAIN, batches_of, drawn_row, samples_of, write_rows
 
 SMALL = {"img_width": 200, "img_height": 120, "max_instance_count": 16}
 STILL = {"flip_ratio": 0, "expand_ratio": 0}

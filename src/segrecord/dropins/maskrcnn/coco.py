@@ -17,7 +17,7 @@ from segrecord.conversion.jobs import SplitSource
 from segrecord.conversion.splits import list_splits
 from segrecord.core.errors import ConfigError
 from segrecord.core.record import BACKGROUND
-from segrecord.maskrcnn import settings
+from segrecord.dropins.maskrcnn import settings
 from segrecord.sources.json_files import read_json
 
 OPTIONS = ConvertOptions(format="coco")

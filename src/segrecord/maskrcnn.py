@@ -4,9 +4,9 @@ Where that file reads its global config, these functions take `config=`: any obj
 names, read at each call. Where it draws from NumPy's global generator, they take `rng=`.
 """
 
-from segrecord.maskrcnn.annotations import annToMask, bbox_overlaps, create_coco_label
-from segrecord.maskrcnn.augmentations import Expand, PhotoMetricDistortion
-from segrecord.maskrcnn.columns import (
+from segrecord.dropins.maskrcnn.annotations import annToMask, bbox_overlaps, create_coco_label
+from segrecord.dropins.maskrcnn.augmentations import Expand, PhotoMetricDistortion
+from segrecord.dropins.maskrcnn.columns import (
     expand_column,
     flip_column,
     imnormalize_column,
@@ -20,8 +20,8 @@ from segrecord.maskrcnn.columns import (
     resize_column_test,
     transpose_column,
 )
-from segrecord.maskrcnn.converter import data_to_mindrecord_byte_image
-from segrecord.maskrcnn.dataset import create_maskrcnn_dataset
+from segrecord.dropins.maskrcnn.converter import data_to_mindrecord_byte_image
+from segrecord.dropins.maskrcnn.dataset import create_maskrcnn_dataset
 
 __all__ = [
     "Expand",

@@ -11,7 +11,7 @@ import segrecord
 from segrecord.core.errors import ConfigError, UsageError
 from segrecord.maskrcnn import create_maskrcnn_dataset
 from segrecord.maskrcnn import data_to_mindrecord_byte_image as convert
-from tests.maskrcnn.oracle import EVAL, TRAIN, drawn_row, write_rows
+from tests.dropins.maskrcnn.oracle import EVAL, TRAIN, drawn_row, write_rows
 
 
 def keys_of(coco):

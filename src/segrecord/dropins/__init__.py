@@ -1,0 +1,1 @@
+"""Replacements for other programs' dataset scripts. Their public faces are modules of `segrecord`."""
