@@ -8,7 +8,7 @@ from types import ModuleType
 
 from segrecord.core.errors import DataError, UsageError, suggest
 from segrecord.core.record import Task
-from segrecord.sources.walking import folders_in
+from segrecord.sources.common.walking import folders_in
 
 FORMATS = {
     "coco": "coco",

@@ -12,13 +12,13 @@ from segrecord.core.errors import DataError
 from segrecord.core.problems import Kind, Report
 from segrecord.core.record import Task
 from segrecord.sources.base import Category, Item, Listing, Request, Split
-from segrecord.sources.coco_objects import entry
-from segrecord.sources.image_paths import ImageFinder
-from segrecord.sources.json_files import peek
-from segrecord.sources.pairing import folder_named, is_split
-from segrecord.sources.panoptic_files import PanopticFile
-from segrecord.sources.segments import Scheme
-from segrecord.sources.walking import files_in
+from segrecord.sources.coco.objects import entry
+from segrecord.sources.common.image_paths import ImageFinder
+from segrecord.sources.common.json_files import peek
+from segrecord.sources.common.pairing import folder_named, is_split
+from segrecord.sources.common.panoptic_files import PanopticFile
+from segrecord.sources.common.segments import Scheme
+from segrecord.sources.common.walking import files_in
 
 TASKS: tuple[Task, ...] = ("panoptic", "semantic")
 LOOKS_FOR = "annotations/panoptic_<split>.json beside a folder panoptic_<split>/ of PNG files"

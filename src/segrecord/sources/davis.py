@@ -14,9 +14,15 @@ from segrecord.core.errors import DataError, UsageError, suggest
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import Task
 from segrecord.sources.base import Item, Labels, Listing, Request, Split
-from segrecord.sources.class_tables import ClassTable, voc_colour
-from segrecord.sources.label_files import are_black_and_white, as_numbers, has_colours, open_label, read_label
-from segrecord.sources.pairing import (
+from segrecord.sources.common.class_tables import ClassTable, voc_colour
+from segrecord.sources.common.label_files import (
+    are_black_and_white,
+    as_numbers,
+    has_colours,
+    open_label,
+    read_label,
+)
+from segrecord.sources.common.pairing import (
     LABEL_SUFFIXES,
     Named,
     folder_named,
@@ -25,7 +31,7 @@ from segrecord.sources.pairing import (
     left_out,
     split_lists,
 )
-from segrecord.sources.walking import IMAGE_SUFFIXES, files_in, folders_in
+from segrecord.sources.common.walking import IMAGE_SUFFIXES, files_in, folders_in
 
 TASKS: tuple[Task, ...] = ("video",)
 LOOKS_FOR = "JPEGImages/[480p/]<video>/ beside Annotations/[480p/]<video>/, at the top or in split folders"

@@ -15,7 +15,7 @@ from segrecord.core.record import BACKGROUND, Task
 from segrecord.mindrecord import modelzoo_files
 from segrecord.mindrecord.modelzoo_files import File, Row
 from segrecord.sources.base import Category, Draft, Item, Labels, Listing, Request, Split
-from segrecord.sources.walking import files_in
+from segrecord.sources.common.walking import files_in
 
 TASKS: tuple[Task, ...] = ("instance",)
 LOOKS_FOR = "MindRecord files of ModelZoo's Mask R-CNN, such as MaskRcnn.mindrecord0"

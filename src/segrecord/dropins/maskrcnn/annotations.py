@@ -17,7 +17,7 @@ from segrecord.core.problems import Report, describe, errors_in
 from segrecord.dropins.maskrcnn import coco
 from segrecord.mindrecord.modelzoo_files import PLACEHOLDER
 from segrecord.sources.base import Item
-from segrecord.sources.coco_objects import CocoLabels
+from segrecord.sources.coco.objects import CocoLabels
 
 Arrays = dict[str, np.ndarray]
 

@@ -18,7 +18,7 @@ from segrecord.conversion.splits import list_splits
 from segrecord.core.errors import ConfigError
 from segrecord.core.record import BACKGROUND
 from segrecord.dropins.maskrcnn import settings
-from segrecord.sources.json_files import read_json
+from segrecord.sources.common.json_files import read_json
 
 OPTIONS = ConvertOptions(format="coco")
 

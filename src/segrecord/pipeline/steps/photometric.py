@@ -9,7 +9,7 @@ import numpy as np
 
 from segrecord.config.typed import at_least
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.render import colour_kernels
+from segrecord.pipeline.render import color_kernels
 from segrecord.pipeline.steps.base import Context, Step, check_range
 
 
@@ -65,6 +65,6 @@ class Photometric(ColourJitter):
 
 def distort(changes: Changes, order: list[int], pixels: np.ndarray) -> None:
     """In floating point, with hue in degrees, and clipped to bytes only at the end."""
-    colour_kernels.in_floats(pixels, changes.jitter(changes.hue % 360))
+    color_kernels.in_floats(pixels, changes.jitter(changes.hue % 360))
     if order != [0, 1, 2]:
         pixels[:] = pixels[order]

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.render import colour_kernels
+from segrecord.pipeline.render import color_kernels
 from segrecord.pipeline.steps.base import Context
 from segrecord.pipeline.steps.photometric import Changes, ColourJitter
 
@@ -21,4 +21,4 @@ class SsdColor(ColourJitter):
 
 def augment(changes: Changes, pixels: np.ndarray) -> None:
     """In bytes, clipped after each change, with hue in OpenCV's units of two degrees."""
-    colour_kernels.in_bytes(pixels, changes.jitter(round(changes.hue) % 180))
+    color_kernels.in_bytes(pixels, changes.jitter(round(changes.hue) % 180))

@@ -11,7 +11,7 @@ from segrecord.core.errors import DataError
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import Task
 from segrecord.sources.base import Item, LabelReader, Listing, Request, Split
-from segrecord.sources.cityscapes_labels import (
+from segrecord.sources.cityscapes.labels import (
     CLASSES,
     LABEL_IDS,
     TRAIN_IDS,
@@ -19,11 +19,11 @@ from segrecord.sources.cityscapes_labels import (
     InstanceLabels,
     own_classes,
 )
-from segrecord.sources.class_tables import ClassTable, MaskLabels, find_table, read_table
-from segrecord.sources.pairing import Named, folder_named, is_split, is_test, pictures_below, stem
-from segrecord.sources.panoptic_files import PanopticFile
-from segrecord.sources.segments import Scheme
-from segrecord.sources.walking import files_in, folders_in
+from segrecord.sources.common.class_tables import ClassTable, MaskLabels, find_table, read_table
+from segrecord.sources.common.pairing import Named, folder_named, is_split, is_test, pictures_below, stem
+from segrecord.sources.common.panoptic_files import PanopticFile
+from segrecord.sources.common.segments import Scheme
+from segrecord.sources.common.walking import files_in, folders_in
 
 TASKS: tuple[Task, ...] = ("semantic", "panoptic", "instance")
 LOOKS_FOR = "leftImg8bit/ or imgsFine/ beside gtFine/ or gtCoarse/"

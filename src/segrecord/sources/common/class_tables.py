@@ -14,10 +14,10 @@ from segrecord.core.errors import DataError
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import BACKGROUND
 from segrecord.sources.base import Category, Labels
-from segrecord.sources.label_files import as_numbers, pack_colours, read_label
-from segrecord.sources.pairing import read_lines
-from segrecord.sources.regions import Regions
-from segrecord.sources.walking import files_in
+from segrecord.sources.common.label_files import as_numbers, pack_colours, read_label
+from segrecord.sources.common.pairing import read_lines
+from segrecord.sources.common.regions import Regions
+from segrecord.sources.common.walking import files_in
 
 TABLE_FILES = (
     "labelmap.txt",

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from segrecord.core.image_files import TooLarge, open_picture
 from segrecord.core.problems import BadItem, Kind
-from segrecord.sources.regions import Regions
+from segrecord.sources.common.regions import Regions
 
 BLACK_AND_WHITE = frozenset({0, 255})
 _SCAN_THREADS = 4

@@ -14,9 +14,9 @@ import msgspec
 from segrecord.core.errors import DataError
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.sources.base import Category, Item, Listing
-from segrecord.sources.coco_objects import CocoLabels, Id, entry, name_of, same_id
-from segrecord.sources.image_paths import ImageFinder, is_tail
-from segrecord.sources.json_files import read_json
+from segrecord.sources.coco.objects import CocoLabels, Id, entry, name_of, same_id
+from segrecord.sources.common.image_paths import ImageFinder, is_tail
+from segrecord.sources.common.json_files import read_json
 
 
 class _File(msgspec.Struct):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from segrecord.core.errors import DataError
 from segrecord.core.problems import BadItem, Kind, Report
-from segrecord.sources.walking import IMAGE_SUFFIXES, folders_in, natural_key, walk
+from segrecord.sources.common.walking import IMAGE_SUFFIXES, folders_in, natural_key, walk
 from segrecord.utils.files import decode_text
 
 LABEL_SUFFIXES = (*IMAGE_SUFFIXES, ".gif")

@@ -10,11 +10,11 @@ import numpy as np
 
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.sources.base import Category, Labels
-from segrecord.sources.class_tables import ClassTable
-from segrecord.sources.label_files import as_numbers, read_label
-from segrecord.sources.panoptic_files import check_size
-from segrecord.sources.regions import Regions
-from segrecord.sources.segments import Scheme, Segment
+from segrecord.sources.common.class_tables import ClassTable
+from segrecord.sources.common.label_files import as_numbers, read_label
+from segrecord.sources.common.panoptic_files import check_size
+from segrecord.sources.common.regions import Regions
+from segrecord.sources.common.segments import Scheme, Segment
 
 # The scored classes by label id, in the order of their train ids.
 _SCORED = {

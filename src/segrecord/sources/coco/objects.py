@@ -16,7 +16,7 @@ from segrecord.core import rle
 from segrecord.core.limits import MAX_NUMBERS, MAX_OUTLINE
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.sources.base import Draft, Labels, check_edge_count, check_object_count
-from segrecord.sources.coco_masks import Shape, filled, read_shape
+from segrecord.sources.coco.masks import Shape, filled, read_shape
 
 T = TypeVar("T")
 Id = Union[int, float, str]

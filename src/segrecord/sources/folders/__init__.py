@@ -12,9 +12,8 @@ from segrecord.core.errors import DataError
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import Task
 from segrecord.sources.base import Item, Listing, Request, Split
-from segrecord.sources.class_tables import ClassTable, MaskLabels, find_table
-from segrecord.sources.folders_classes import choose_table
-from segrecord.sources.pairing import (
+from segrecord.sources.common.class_tables import ClassTable, MaskLabels, find_table
+from segrecord.sources.common.pairing import (
     LABEL_SUFFIXES,
     Named,
     folder_named,
@@ -25,7 +24,8 @@ from segrecord.sources.pairing import (
     split_lists,
     stem,
 )
-from segrecord.sources.walking import files_in, folders_in, walk
+from segrecord.sources.common.walking import files_in, folders_in, walk
+from segrecord.sources.folders.classes import choose_table
 
 TASKS: tuple[Task, ...] = ("semantic",)
 LOOKS_FOR = (

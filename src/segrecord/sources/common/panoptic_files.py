@@ -13,12 +13,12 @@ import numpy as np
 from segrecord.core.errors import DataError
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.sources.base import Labels
-from segrecord.sources.coco_objects import Id, entry, same_id
-from segrecord.sources.image_paths import ImageFinder
-from segrecord.sources.json_files import read_json
-from segrecord.sources.label_files import open_label, pack_colours
-from segrecord.sources.regions import Regions
-from segrecord.sources.segments import Scheme, Segment
+from segrecord.sources.coco.objects import Id, entry, same_id
+from segrecord.sources.common.image_paths import ImageFinder
+from segrecord.sources.common.json_files import read_json
+from segrecord.sources.common.label_files import open_label, pack_colours
+from segrecord.sources.common.regions import Regions
+from segrecord.sources.common.segments import Scheme, Segment
 
 _MISMATCH = "The JSON and the PNG disagree: generate both again."
 

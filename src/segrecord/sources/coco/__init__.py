@@ -8,10 +8,10 @@ from pathlib import Path
 
 from segrecord.core.record import Task
 from segrecord.sources.base import Request, Split
-from segrecord.sources.coco_listing import read_listing
-from segrecord.sources.image_paths import ImageFinder
-from segrecord.sources.json_files import peek
-from segrecord.sources.walking import files_in, folders_in
+from segrecord.sources.coco.listing import read_listing
+from segrecord.sources.common.image_paths import ImageFinder
+from segrecord.sources.common.json_files import peek
+from segrecord.sources.common.walking import files_in, folders_in
 
 TASKS: tuple[Task, ...] = ("instance",)
 LOOKS_FOR = (

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from segrecord.core.problems import BadItem, Kind
 from segrecord.sources.base import Category, Draft, Item, Labels, Listing, Request
-from segrecord.sources.class_tables import ignore_for
-from segrecord.sources.regions import Regions
+from segrecord.sources.common.class_tables import ignore_for
+from segrecord.sources.common.regions import Regions
 
 DIVISOR = 1000
 

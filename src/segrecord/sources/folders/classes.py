@@ -8,8 +8,15 @@ from pathlib import Path
 
 from segrecord.core.errors import DataError, UsageError
 from segrecord.core.record import BACKGROUND
-from segrecord.sources.class_tables import MAX_CLASSES, ClassTable, Entry, numbered, read_table, voc_colour
-from segrecord.sources.label_files import BLACK_AND_WHITE, are_black_and_white, values_of
+from segrecord.sources.common.class_tables import (
+    MAX_CLASSES,
+    ClassTable,
+    Entry,
+    numbered,
+    read_table,
+    voc_colour,
+)
+from segrecord.sources.common.label_files import BLACK_AND_WHITE, are_black_and_white, values_of
 
 _VOC = (
     "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike "

@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from segrecord.core.problems import BadItem, Kind
-from segrecord.sources.walking import walk
+from segrecord.sources.common.walking import walk
 from segrecord.utils.files import storable
 
 _DEEPEST = 8  # folders that are compared to tell namesakes apart
