@@ -16,6 +16,7 @@ import segrecord
 
 SETS = {  # The source, and the task.
     "instance": ("coco-val50", "instance"),
+    "facades": ("exports/roboflow", "instance"),
     "street": ("cityscapes-frame", "semantic"),
     "voc": ("formats/voc", "semantic"),
     "panoptic": ("coco-panoptic/sample_data", "panoptic"),
@@ -24,7 +25,7 @@ SETS = {  # The source, and the task.
 CONFIGS = {  # The records that each one reads.
     "maskrcnn_coco": "instance",
     "maskrcnn_coco_lsj": "instance",
-    "maskrcnn_cityscapes": "instance",
+    "maskrcnn_cityscapes": "facades",
     "enet_cityscapes": "street",
     "pointrend_cityscapes": "street",
     "deeplabv3_voc": "voc",

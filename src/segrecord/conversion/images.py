@@ -128,7 +128,7 @@ def _decoded(data: bytes) -> Image.Image:
 
 
 def _as_strips(picture: Image.Image, file_bytes: int) -> Encoded | None:
-    from segrecord.store import strips  # Numba takes a moment to load.
+    from segrecord.store.codecs import strips  # Numba takes a moment to load.
 
     packed = strips.encode(np.asarray(picture))
     worth_it = len(packed) <= min(file_bytes * _WORTH_RECODING, MAX_ROW_BYTES)

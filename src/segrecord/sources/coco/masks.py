@@ -29,7 +29,7 @@ def filled(shapes: Sequence[Shape], height: int, width: int) -> list[np.ndarray 
     """Each shape's edges, or None where there is no segmentation."""
     polygons = [polygon for shape in shapes for polygon in shape.polygons or ()]
     rles: Any = coco_mask.frPyObjects(polygons, height, width) if polygons else []
-    parts = iter(rle.from_pycocotools([rle["counts"] for rle in rles], height, width))
+    parts = iter(rle.from_pycocotools([encoded["counts"] for encoded in rles], height, width))
     # Parts are joined here because pycocotools' `merge` takes four bytes for each pixel of the image.
     return [
         shape.edges if shape.polygons is None else rle.union(*itertools.islice(parts, len(shape.polygons)))
@@ -61,18 +61,18 @@ def _is_point(value: Any) -> bool:
     return isinstance(value, list) and len(value) == 2 and not isinstance(value[0], list)
 
 
-def _counts(rle: dict[str, Any], height: int, width: int) -> np.ndarray:
-    counts = rle.get("counts")
+def _counts(encoded: dict[str, Any], height: int, width: int) -> np.ndarray:
+    counts = encoded.get("counts")
     if isinstance(counts, str) and len(counts) > 2 * MAX_NUMBERS:
         raise rle.TooIntricate
     try:
         if not isinstance(counts, (str, list)):
             raise ValueError("it has no counts")
-        size = [float(side) for side in rle.get("size") or (height, width)]
+        size = [float(side) for side in encoded.get("size") or (height, width)]
         if size != [height, width]:
             swapped = ": it is swapped" if size == [width, height] else ""
             raise ValueError(
-                f"its size is {rle['size']} and the image's [height, width] is {[height, width]}{swapped}"
+                f"its size is {encoded['size']} and the image's [height, width] is {[height, width]}{swapped}"
             )
         numbers = (
             rle.parse_coco_string(counts.encode()) if isinstance(counts, str) else np.array(counts, float)

@@ -30,7 +30,7 @@ def decode_image(
     if codec == JPEG:
         pixels = simplejpeg.decode_jpeg(data, buffer=scratch, strict=False)
     elif codec == STRIPS:
-        from segrecord.store import strips  # Numba takes a moment to load.
+        from segrecord.store.codecs import strips  # Numba takes a moment to load.
 
         height, width = record.height, record.width
         stored = (width, height) if record.orientation >= 5 else (height, width)
