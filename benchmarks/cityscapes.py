@@ -45,7 +45,7 @@ def with_opencv(image_file: Path, label_file: Path, size: tuple[int, int]) -> tu
     return cv2.resize(image, size), cv2.resize(labels, size, interpolation=cv2.INTER_NEAREST)
 
 
-def ssd_colour(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def ssd_color(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Each change half of the time. Tables and one trip through HSV make it faster than the mapper's."""
     levels, made = np.arange(256.0), rng.random(4) < 0.5
     shift, contrast, gain, turn = np.where(
@@ -65,7 +65,7 @@ def plain_sample(library: str, image_file: Path, label_file: Path, rng: np.rando
     image, labels = load(image_file, label_file, (2 * short, short))
     if rng.random() < 0.5:
         image, labels = cv2.flip(image, 1), cv2.flip(labels, 1)
-    image = ssd_colour(image, rng)
+    image = ssd_color(image, rng)
     for _ in range(10):
         top, left = rng.integers(short - CROP[0] + 1), rng.integers(2 * short - CROP[1] + 1)
         window = np.s_[top : top + CROP[0], left : left + CROP[1]]

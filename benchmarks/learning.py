@@ -1,7 +1,7 @@
 """Shows that the built-in models learn from the pipeline. Each figure is one command, and prints JSON.
 
-maskrcnn   the demo's Mask R-CNN, from scratch, on held-out pictures   mask AP50 >= 0.7 within 10 minutes
-enet       the demo's ENet, from scratch, on held-out pictures         mIoU >= 0.7 within 5 minutes
+maskrcnn   the demo's Mask R-CNN, from scratch, on held-out images   mask AP50 >= 0.7 within 10 minutes
+enet       the demo's ENet, from scratch, on held-out images         mIoU >= 0.7 within 5 minutes
 overfit    the small Mask R-CNN on 8 real COCO images                  mask AP50 >= 0.5 on the same images
 resnet50   config/maskrcnn_coco.yaml at full size, for three steps     finite losses
 """

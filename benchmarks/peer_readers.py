@@ -1,8 +1,8 @@
 """One peer's rate on ModelZoo's recipe, in a process of its own. Prints JSON.
 
-Each decodes, expands half of the pictures, rescales, pads to 1280×768, flips, and normalises to CHW
+Each decodes, expands half of the images, rescales, pads to 1280×768, flips, and normalises to CHW
 float16, in batches of 2 on a worker for each core. Each is spared what it can be: files are in memory,
-polygons are already RLE, a picture is shrunk before it is padded rather than expanded first, and masks
+polygons are already RLE, an image is shrunk before it is padded rather than expanded first, and masks
 are not padded to 128.
 """
 
@@ -25,7 +25,7 @@ CORES = len(os.sched_getaffinity(0))
 
 
 def placement(width: int, height: int) -> tuple[int, int, int, int]:
-    """The left, top, width and height at which expand and rescale leave a picture."""
+    """The left, top, width and height at which expand and rescale leave an image."""
     fit = min(WIDTH / width, HEIGHT / height)
     scale = fit / random.uniform(1, 4) if random.random() < 0.5 else fit
     left, top = (int(random.random() * side * (fit - scale)) for side in (width, height))

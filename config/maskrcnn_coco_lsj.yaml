@@ -2,7 +2,7 @@
 base: maskrcnn_coco.yaml
 train:
   skip_empty: true
-  repeat_threshold: 0.001  # Repeats pictures of classes rarer than this: few in COCO, most in LVIS.
+  repeat_threshold: 0.001  # Repeats images of classes rarer than this: few in COCO, most in LVIS.
   steps:
     - scale_jitter: {width: 1024, height: 1024, ratio: [0.1, 2.0]}
     - crop: {width: 1024, height: 1024}

@@ -18,10 +18,10 @@ def pixels(seed=0, height=HEIGHT, width=WIDTH):
     return np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
 
 
-def encoded(picture, format="JPEG", **settings):
-    picture = Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture
+def encoded(opened, format="JPEG", **settings):
+    opened = Image.fromarray(opened) if isinstance(opened, np.ndarray) else opened
     data = io.BytesIO()
-    picture.save(data, format, **settings)
+    opened.save(data, format, **settings)
     return data.getvalue()
 
 

@@ -32,7 +32,7 @@ def convert(tmp_path):
     return convert
 
 
-# A file, the picture in it, and how far a lossy format may be from that.
+# A file, the image in it, and how far a lossy format may be from that.
 FORMS = {
     "grey jpeg": (encoded(RGB[..., 2], quality=98), GREY, 2),
     "progressive": (encoded(RGB, progressive=True, quality=98, subsampling=0), RGB, 4),
@@ -50,8 +50,8 @@ FORMS = {
     "grey with alpha": (encoded(RGB[..., [2, 0]], "PNG"), GREY, 0),
     "16-bit grey png": (cv2.imencode(".png", DEEP[..., 2])[1].tobytes(), GREY, 0),
     "16-bit grey tiff": (cv2.imencode(".tif", DEEP[..., 2])[1].tobytes(), GREY, 0),
-    "16-bit colour png": (cv2.imencode(".png", DEEP[..., ::-1])[1].tobytes(), RGB, 0),
-    "16-bit colour tiff": (cv2.imencode(".tif", DEEP[..., ::-1])[1].tobytes(), RGB, 0),
+    "16-bit color png": (cv2.imencode(".png", DEEP[..., ::-1])[1].tobytes(), RGB, 0),
+    "16-bit color tiff": (cv2.imencode(".tif", DEEP[..., ::-1])[1].tobytes(), RGB, 0),
     "bmp": (encoded(RGB, "BMP"), RGB, 0),
     "tiff": (encoded(RGB, "TIFF", compression="tiff_lzw"), RGB, 0),
     "webp": (encoded(RGB, "WEBP", lossless=True), RGB, 0),
@@ -59,7 +59,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("name", FORMS)
-def test_every_form_gives_the_right_rgb_picture(convert, name):
+def test_every_form_gives_the_right_rgb_image(convert, name):
     data, expected, tolerance = FORMS[name]
     split = convert(data)
     records = segrecord.open(split)
@@ -76,14 +76,14 @@ def test_lossless_files_are_recoded_unless_their_bytes_are_to_be_kept(convert):
     assert bytes(segrecord.open(convert(data, keep_bytes=True)).record(0).image.data) == data
 
 
-def tagged(picture, code, format):
+def tagged(rgb, code, format):
     exif = Image.Exif()
     exif[0x0112] = code
-    return encoded(picture, format, exif=exif, lossless=True)
+    return encoded(rgb, format, exif=exif, lossless=True)
 
 
-def turned(picture, code):
-    return np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(tagged(picture, code, "PNG")))))
+def turned(rgb, code):
+    return np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(tagged(rgb, code, "PNG")))))
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def huge_file(source, data):
     os.truncate(source / "train/1.jpg", 2**32)
 
 
-def huge_picture(source, data):
+def huge_image(source, data):
     put(source / "train/1.jpg", claiming(60_000, 60_000))
 
 
@@ -53,7 +53,7 @@ def on_a_large_image(*objects):
 
 PAST = {
     "bytes of a file": (huge_file, "has 4,294,967,296 bytes"),
-    "pixels": (huge_picture, "more pixels than the limit of 250,000,000"),
+    "pixels": (huge_image, "more pixels than the limit of 250,000,000"),
     "objects": (many_objects, "100,001 objects, and the limit is 100,000"),
     "vertices": (on_a_large_image(lambda: {"segmentation": [[1, 1] * 1_000_001]}), "1,000,000 vertices"),
     "outline": (on_a_large_image(lambda: {"segmentation": [[0, 0, SIDE, SIDE] * 5000]}), "pixels of outline"),

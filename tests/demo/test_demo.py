@@ -13,7 +13,7 @@ process.set_environment()
 
 
 @pytest.fixture(autouse=True)
-def few_pictures(monkeypatch):
+def few_images(monkeypatch):
     monkeypatch.setitem(project.SPLITS, "train", 4)
     monkeypatch.setitem(project.SPLITS, "val", 3)
 

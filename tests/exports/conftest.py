@@ -6,7 +6,7 @@ from tests import coco_sets
 
 @pytest.fixture(scope="package")
 def small(tmp_path_factory):
-    """Instance records with the splits train and val, of three pictures each."""
+    """Instance records with the splits train and val, of three images each."""
     root = tmp_path_factory.mktemp("small")
     for split in ("train", "val"):
         coco_sets.write_set(root / "source", split=split)

@@ -101,7 +101,7 @@ def test_file_names_stay_inside_the_folder_and_apart(run, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "records", "source"]
 
 
-def test_lossless_pictures_keep_their_pixels_and_format(run, tmp_path):
+def test_lossless_images_keep_their_pixels_and_format(run, tmp_path):
     data = coco_sets.document()
     kinds = {"1.png": "PNG", "2.bmp": "BMP", "3.tif": "TIFF"}
     pixels = np.cumsum(coco_sets.pixels() % 3, axis=0, dtype=np.uint8)
@@ -111,5 +111,5 @@ def test_lossless_pictures_keep_their_pixels_and_format(run, tmp_path):
     coco_sets.write_set(tmp_path / "source", data, count=0)
     round_trip(run, tmp_path)
     for name, kind in kinds.items():
-        with Image.open(tmp_path / "out/train" / name) as picture:
-            assert picture.format == kind and np.array_equal(picture, pixels)
+        with Image.open(tmp_path / "out/train" / name) as opened:
+            assert opened.format == kind and np.array_equal(opened, pixels)

@@ -21,7 +21,7 @@ def rows_of(first):
 
 
 def one_image_set(folder, size, objects, orientation=1):
-    """Records of one picture, which `orientation` turns to `size`."""
+    """Records of one image, which `orientation` turns to `size`."""
     folder.mkdir()
     pixels = np.zeros((*(size[::-1] if orientation > 4 else size), 3), np.uint8)
     pixels[:8] = 255

@@ -35,15 +35,13 @@ def write_videos(root, count, kind="JPEG"):
         mask = np.zeros((coco_sets.HEIGHT, coco_sets.WIDTH), np.uint8)
         mask[:5], mask[-1] = number + 1, 255
         for frame in range(2):
-            name, picture = f"480p/v{number:02d}/{frame:05d}", coco_sets.pixels(number + frame)
-            coco_sets.put(
-                root / f"JPEGImages/{name}.jpg", coco_sets.encoded(picture, kind if frame else "JPEG")
-            )
+            name, rgb = f"480p/v{number:02d}/{frame:05d}", coco_sets.pixels(number + frame)
+            coco_sets.put(root / f"JPEGImages/{name}.jpg", coco_sets.encoded(rgb, kind if frame else "JPEG"))
             coco_sets.put(root / f"Annotations/{name}.png", coco_sets.encoded(mask, "PNG"))
     return root
 
 
-def write_odd_pictures(root):
+def write_odd_images(root):
     turned = Image.Exif()
     turned[0x0112] = 6
     pixels = coco_sets.pixels()
@@ -70,7 +68,7 @@ def root(shared, tmp_path_factory):
     city = cityscapes_set.build(root / "city", splits={"train": 11, "val": 2, "test": 1}, panoptic=True)
     export(city, out / "semantic")
     export(city, out / "panoptic", "--shards", "1", task="panoptic")
-    export(write_odd_pictures(root / "odd"), out / "odd", "--shards", "1")
+    export(write_odd_images(root / "odd"), out / "odd", "--shards", "1")
     export(shutil.copytree(shared / "data/davis2017", root / "davis"), out / "video-davis")
     export(write_videos(root / "many", 25), out / "video-many")
     export(write_videos(root / "mixed", 1, "PNG"), out / "video-mixed", "--shards", "1")
@@ -97,7 +95,7 @@ def examples(root, name, split="train"):
     return [each for shard, held in shards(root, name).items() if shard.startswith(split) for each in held]
 
 
-def picture(root, pattern):
+def read_png(root, pattern):
     (file,) = root.glob(pattern)
     return np.array(Image.open(file))
 
@@ -130,7 +128,7 @@ def test_semantic_examples_equal_the_source(root, split):
         ]
         assert np.array_equal(example["pixels"], Image.open(image))
         if split != "test":
-            ids = picture(root, f"city/gtFine/{split}/*/{example['image/filename']}_gtFine_labelIds.png")
+            ids = read_png(root, f"city/gtFine/{split}/*/{example['image/filename']}_gtFine_labelIds.png")
             assert example["image/segmentation/class/format"] == "png"
             assert np.array_equal(example[LABEL], np.vectorize(lambda each: id2label[each].trainId)(ids))
 
@@ -141,7 +139,7 @@ def test_panoptic_examples_equal_cityscapesscripts_segments(root):
     read = {each["image/filename"]: each for each in examples(root, "panoptic", "val")}
     assert len(read) == len(annotations) == 2
     for annotation in annotations:
-        ids = picture(prepared, annotation["file_name"]) @ np.array([1, 256, 65536])
+        ids = read_png(prepared, annotation["file_name"]) @ np.array([1, 256, 65536])
         expected, seen = np.full(ids.shape, 255_000), []
         for segment in (each for each in annotation["segments_info"] if not each["iscrowd"]):
             label = segment["category_id"]
@@ -152,7 +150,7 @@ def test_panoptic_examples_equal_cityscapesscripts_segments(root):
         assert np.array_equal(example[LABEL], expected)
 
 
-def test_tensorflow_sees_the_labelled_picture_whatever_its_format(root):
+def test_tensorflow_sees_the_labelled_image_whatever_its_format(root):
     read = {each["image/filename"]: each for each in examples(root, "odd")}
     assert read["plain"]["image/format"] == "jpeg"
     assert read["plain"]["image/encoded"].tobytes() == (root / "odd/images/plain.jpg").read_bytes()

@@ -36,10 +36,10 @@ class Plain:
         self.masks = sample_centres(self.masks, width, height)
         self.label_map = sample_centres(self.label_map, width, height)
 
-    def pad(self, left, top, width, height, colour):
+    def pad(self, left, top, width, height, color):
         margins = left, top, width - left - self.size[0], height - top - self.size[1]
         rows, columns = (margins[1], margins[3]), (margins[0], margins[2])
-        self.image = mmcv.impad(self.image, padding=margins, pad_val=colour)
+        self.image = mmcv.impad(self.image, padding=margins, pad_val=color)
         self.inside = np.pad(self.inside, (rows, columns), constant_values=-1)
         self.masks = np.pad(self.masks, ((0, 0), rows, columns))
         self.label_map = np.pad(self.label_map, (rows, columns), constant_values=255)

@@ -45,7 +45,7 @@ def tight_box(mask):
     return [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
 
 
-def make_record(image, masks=(), labels=None, crowd=None, boxes=None, label_map=None, key="picture"):
+def make_record(image, masks=(), labels=None, crowd=None, boxes=None, label_map=None, key="image"):
     objects = NO_OBJECTS
     if len(masks):
         corners = np.array([tight_box(mask) for mask in masks] if boxes is None else boxes, float)

@@ -19,7 +19,7 @@ COCO = ROOT / "config/maskrcnn_coco.yaml"
 
 @pytest.fixture(scope="module")
 def config_file(tmp_path_factory):
-    """Twelve numbered pictures, each with one square, in three shards."""
+    """Twelve numbered images, each with one square, in three shards."""
     folder = tmp_path_factory.mktemp("numbered")
     for n in range(12):
         Image.new("RGB", (24, 16), (n, n, n)).save(folder / f"{n}.png")

@@ -58,7 +58,7 @@ def test_evaluation_yields_each_row_once_and_then_filler(world_size):
     assert indices == [*range(13), *[-1] * (-13 % (2 * world_size))]
 
 
-def test_filler_has_no_picture_and_no_objects():
+def test_filler_has_no_image_and_no_objects():
     filler = samples_of(make_batches(numbered(3)[1:2], PLAIN, "eval", batch_size=2))[1]
     assert (filler["label"] == -1).all()
     assert not any(filler[name].any() for name in ("image", "box", "valid_num", "mask"))
@@ -99,7 +99,7 @@ def rows_of_classes(classes):
     return [make_record(image, [mask] * len(labels), labels, [n == 9 for n in labels]) for labels in classes]
 
 
-def test_skip_empty_leaves_out_pictures_with_nothing_to_learn_from():
+def test_skip_empty_leaves_out_images_with_nothing_to_learn_from():
     rows = rows_of_classes([[1], [], [9], [2, 9]])
     assert [each["index"] for each in samples_of(make_batches(rows, PLAIN, train={"skip_empty": True}))] == [
         0,

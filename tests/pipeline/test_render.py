@@ -49,8 +49,8 @@ def random_case(seed, kinds_before, kinds_after):
             method, arguments = "resized", rng.integers(1, 140, 2).tolist()
         elif kind == "pad":
             left, top, right, bottom = rng.integers(0, 20, 4).tolist()
-            colour = tuple(rng.choice([0, 200], 3).tolist())
-            method, arguments = "padded", [left, top, left + width + right, top + height + bottom, colour]
+            color = tuple(rng.choice([0, 200], 3).tolist())
+            method, arguments = "padded", [left, top, left + width + right, top + height + bottom, color]
         else:
             (left, right), (top, bottom) = (sorted(rng.integers(0, side, 2).tolist()) for side in plain.size)
             method, arguments = "cropped", [left, top, right - left + 1, bottom - top + 1]
@@ -103,7 +103,7 @@ def test_pixels_equal_the_plain_path_away_from_seams():
     assert compared > 100_000
 
 
-def test_each_pad_keeps_its_own_colour():
+def test_each_pad_keeps_its_own_color():
     image = noise(np.random.default_rng(0), 5, 7)
     plan, plain = (
         Plan.of([make_record(image)]),
@@ -214,7 +214,7 @@ def test_decoding_only_the_strips_under_a_crop_changes_nothing():
 
 
 @pytest.mark.parametrize("shrink", [1.5, 2.3, 4.1, 9])
-def test_reduced_decoding_keeps_the_picture_in_place(shrink):
+def test_reduced_decoding_keeps_the_image_in_place(shrink):
     y, x = np.mgrid[:203, :245]
     ramp = np.dstack([x, y, x // 2 + y // 2]).astype(np.uint8)
     data = cv2.imencode(".jpg", ramp[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 100])[1].tobytes()
@@ -237,7 +237,7 @@ def run_again(chosen, cache, **environment):
 
 
 def test_no_kernel_goes_out_of_bounds(tmp_path):
-    chosen = "plain_path or aligned or strips or roi or paste or crop or interpolations or colour_steps"
+    chosen = "plain_path or aligned or strips or roi or paste or crop or interpolations or color_steps"
     run_again(chosen, tmp_path, NUMBA_BOUNDSCHECK="1")
 
 

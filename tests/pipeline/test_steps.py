@@ -100,19 +100,19 @@ def some_changes():
         yield Changes(*np.where(made[:4], drawn, [0, 1, 1, 0]).tolist(), bool(made[4]))
 
 
-def recoloured(change, *arguments, image):
+def recolored(change, *arguments, image):
     pixels = image.reshape(-1, 3).T.copy()
     change(*arguments, pixels)
     return pixels.T.reshape(image.shape)
 
 
-# Every third level, so that greys, ties between channels and both ends are among the colours.
-COLOURS = np.mgrid[:256:3, :256:3, :256:3].reshape(3, -1, 86).transpose(1, 2, 0).astype(np.uint8, order="C")
+# Every third level, so that greys, ties between channels and both ends are among the colors.
+COLORS = np.mgrid[:256:3, :256:3, :256:3].reshape(3, -1, 86).transpose(1, 2, 0).astype(np.uint8, order="C")
 
 
 def test_photometric_equals_the_same_changes_made_with_mmcv():
     for changes in some_changes():
-        bgr = COLOURS[..., ::-1].astype(np.float32) + changes.brightness
+        bgr = COLORS[..., ::-1].astype(np.float32) + changes.brightness
         bgr *= changes.contrast if changes.contrast_first else 1
         if changes.saturation != 1 or changes.hue:
             hsv = mmcv.bgr2hsv(bgr)
@@ -121,7 +121,7 @@ def test_photometric_equals_the_same_changes_made_with_mmcv():
             bgr = mmcv.hsv2bgr(hsv)
         bgr *= 1 if changes.contrast_first else changes.contrast
         expected = bgr[..., ::-1][..., [2, 0, 1]].clip(0, 255)
-        assert abs(recoloured(distort, changes, [2, 0, 1], image=COLOURS) - expected).max() < 0.51
+        assert abs(recolored(distort, changes, [2, 0, 1], image=COLORS) - expected).max() < 0.51
 
 
 def test_ssd_color_equals_the_same_changes_made_one_at_a_time():
@@ -130,7 +130,7 @@ def test_ssd_color_equals_the_same_changes_made_one_at_a_time():
 
     for changes in some_changes():
         before, after = (changes.contrast, 1) if changes.contrast_first else (1, changes.contrast)
-        rgb = linear(linear(COLOURS, 1, changes.brightness), before)
+        rgb = linear(linear(COLORS, 1, changes.brightness), before)
         if changes.saturation != 1 or round(changes.hue):
             hsv = cv2.cvtColor(rgb, cv2.COLOR_RGB2HSV)
             hsv[..., 1] = linear(hsv[..., 1], changes.saturation)
@@ -138,12 +138,12 @@ def test_ssd_color_equals_the_same_changes_made_one_at_a_time():
             # In floats, because with bytes OpenCV rounds some pixels of a row and truncates the others.
             rgb = cv2.cvtColor(hsv * np.float32([2, 1 / 255, 1]), cv2.COLOR_HSV2RGB)
         low, high = (linear(np.rint(rgb + tie), after) for tie in (-0.001, 0.001))
-        result = recoloured(augment, changes, image=COLOURS)
+        result = recolored(augment, changes, image=COLORS)
         assert ((result == low) | (result == high)).all()
 
 
 @pytest.mark.parametrize("step", ["photometric", "ssd_color"])
-def test_colour_steps_change_what_is_on_the_canvas_and_no_later_pad(step):
+def test_color_steps_change_what_is_on_the_canvas_and_no_later_pad(step):
     record = make_record(np.full((4, 4, 3), (90, 140, 60), np.uint8), [np.eye(4, dtype=bool)])
     steps = [pad(6, 4, color=[90, 140, 60]), step, pad(8, 4, color=[1, 2, 3])]
     samples = samples_of(make_batches([record] * 40, steps))
@@ -207,5 +207,5 @@ def test_past_max_instances_crowds_go_first_and_the_loss_is_reported(caplog):
 
 
 def test_a_sample_that_ends_at_another_size_is_named():
-    with pytest.raises(ConfigError, match=r"sample 'picture' at 9x8, not 8x8.*rescale or crop"):
+    with pytest.raises(ConfigError, match=r"sample 'image' at 9x8, not 8x8.*rescale or crop"):
         first_sample([make_record(np.zeros((5, 9, 3), np.uint8))], [pad(8, 8)])

@@ -97,7 +97,7 @@ def test_the_frames_of_a_clip_get_the_same_random_numbers():
     ],
 )
 def test_a_faulty_step_is_named_with_its_sample(name, message):
-    with pytest.raises(RunError, match=f"{name}.*'picture'.*{message}"):
+    with pytest.raises(RunError, match=f"{name}.*'image'.*{message}"):
         first_sample([RECORD], [f"{HERE}:{name}", pad(35, 21)])
 
 

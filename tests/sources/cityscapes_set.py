@@ -14,7 +14,7 @@ from PIL import Image
 
 CITIES = {"train": ("aachen", "bochum"), "val": ("frankfurt", "lindau"), "test": ("berlin",)}
 BANDS = ("sky", "building", "vegetation", "sidewalk", "road")
-# Every picture has repeated things, a crowd, a class that is not scored and one that is never drawn.
+# Every image has repeated things, a crowd, a class that is not scored and one that is never drawn.
 ALWAYS = ("caravan", "parking", "cargroup", "car", "person", "car", "license plate")
 SOMETIMES = (
     *("wall", "fence", "pole", "traffic light", "traffic sign", "terrain", "polegroup", "persongroup"),
@@ -36,7 +36,7 @@ def build(
     """Writes leftImg8bit/ and `quality`/ under `root`, as they are downloaded, and returns `root`.
 
     photos: a folder of JPEG photographs, tiled unscaled to `size` (height, width); None gives noise.
-    splits: a mapping, or pairs, of each split's name and its number of pictures.
+    splits: a mapping, or pairs, of each split's name and its number of images.
     train_ids, panoptic: also write what the preparation scripts do (labelTrainIds; panoptic JSON and PNGs).
     """
     root, splits = Path(root), dict(splits)
@@ -52,7 +52,7 @@ def build(
             prefix.parent.mkdir(parents=True, exist_ok=True)
             rng = np.random.default_rng([seed, place, number])
             polygons = _polygons(rng, size, objects, held_back=split == "test")
-            Image.fromarray(_picture(rng, files, size)).save(image)
+            Image.fromarray(_image(rng, files, size)).save(image)
             _draw_labels(prefix, polygons, size, train_ids)
     if panoptic:
         prepare_panoptic(root, [split for split in splits if split != "test"])
@@ -65,7 +65,7 @@ def prepare_panoptic(root, splits, train_ids=True):
         convert2panoptic(str(root / "gtFine"), useTrainId=train_ids, setNames=list(splits))
 
 
-def _picture(rng, files, size):
+def _image(rng, files, size):
     height, width = size
     if not files:
         return rng.integers(0, 256, (height, width, 3), np.uint8)

@@ -14,19 +14,19 @@ SHAPE = (6, 8)
 
 
 def stripes(*values, dtype=np.uint8):
-    """A map of `SHAPE` whose columns repeat these numbers or colours."""
+    """A map of `SHAPE` whose columns repeat these numbers or colors."""
     return np.array([[values[x % len(values)] for x in range(SHAPE[1])]] * SHAPE[0], dtype)
 
 
 def palette(indices):
-    """A palette picture whose colours say nothing of its indices."""
-    picture = Image.frombytes("P", indices.shape[::-1], indices.tobytes())
-    picture.putpalette(np.random.default_rng(0).integers(0, 256, 768).tolist())
-    return picture
+    """A palette image whose colors say nothing of its indices."""
+    image = Image.frombytes("P", indices.shape[::-1], indices.tobytes())
+    image.putpalette(np.random.default_rng(0).integers(0, 256, 768).tolist())
+    return image
 
 
 def write(root, files):
-    """Each value is text, bytes, pixels, a picture, or the shade of a plain grey photograph."""
+    """Each value is text, bytes, pixels, an image, or the shade of a plain grey photograph."""
     for name, content in files.items():
         path = root / name
         path.parent.mkdir(parents=True, exist_ok=True)

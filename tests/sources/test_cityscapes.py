@@ -148,7 +148,7 @@ def test_fine_and_coarse(tmp_path):
     [
         ("labelIds", "semantic", stripes(0, 255), "value 255, which is not among Cityscapes' label ids"),
         ("labelTrainIds", "semantic", stripes(7, 26), "value 26, which is not among Cityscapes' train ids"),
-        ("labelIds", "semantic", stripes((128, 64, 128)), "holds RGB colours"),
+        ("labelIds", "semantic", stripes((128, 64, 128)), "holds RGB colors"),
         ("instanceIds", "panoptic", stripes(13_001, dtype=np.uint16), "value 13001, which is neither"),
         ("instanceIds", "instance", stripes(7, 255), "value 255, which is neither"),
         ("instanceIds", "instance", stripes(26)[:2], "the label map is 8x2, but the image is 8x6"),

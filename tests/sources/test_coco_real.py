@@ -29,8 +29,8 @@ def assert_equals_pycocotools(split, annotation_file, folder=None):
             assert np.array_equal(box, corners), each["id"]
             assert np.array_equal(mask, coco.annToMask(each)), each["id"]
         if folder:
-            picture = Image.open(folder / image["file_name"].replace("\\", "/")).convert("RGB")
-            assert np.array_equal(sample.image, picture), image["file_name"]
+            rgb = Image.open(folder / image["file_name"].replace("\\", "/")).convert("RGB")
+            assert np.array_equal(sample.image, rgb), image["file_name"]
 
 
 def test_coco128(shared, coco128):

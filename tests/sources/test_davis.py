@@ -113,6 +113,6 @@ def test_every_bad_video_is_named_in_one_run(tmp_path):
         "video bare: none of its frames has a label",
         "small/00000: the label map is 8x4, but the image is 8x6",
         "grows/00001: the image is 8x9, but the video's first frame is 8x6",
-        "odd/00000: its label file has the colour (9, 8, 7)",
+        "odd/00000: its label file has the color (9, 8, 7)",
     ):
         assert expected in message

@@ -60,9 +60,9 @@ def test_every_bad_mask_is_named_in_one_run_and_can_be_skipped(tmp_path):
     bad = {
         "outside": (stripes(0, 3), "the value 3, which is not among the 3 classes of"),
         "small": (stripes(0)[:4], "the label map is 8x4, but the image is 8x6"),
-        "colours": (stripes(RED), "holds RGB colours, not numbers. Give each class its colour"),
+        "colors": (stripes(RED), "holds RGB colors, not numbers. Give each class its color"),
         "empty": (b"", "the file is empty"),
-        "text": (b"not a picture", "it is not a JPEG, PNG"),
+        "text": (b"not an image", "it is not a JPEG, PNG"),
     }
     files = {f"images/{name}.jpg": 0 for name in (*bad, "good", "lone", "lossy", "twice")}
     files |= {f"masks/{name}.png": mask for name, (mask, _) in bad.items()}
@@ -100,8 +100,8 @@ def test_masks_of_numbers_in_any_mode(tmp_path, mask):
         ("classes.txt", "sky 0 0 0\nred car 200 0 0\ntree 0 200 0".encode("utf-16")),
     ],
 )
-def test_colour_masks_follow_the_table(tmp_path, name, table):
-    opaque = stripes(*((*colour, 255) for colour in (GREEN, BLACK, RED)))
+def test_color_masks_follow_the_table(tmp_path, name, table):
+    opaque = stripes(*((*color, 255) for color in (GREEN, BLACK, RED)))
     records = convert(one_mask(tmp_path, opaque, table, name), tmp_path)["train"]
     assert records.classes == ["sky", "red car", "tree"]
     assert maps(records) == {"a": row(2, 0, 1)}
@@ -110,16 +110,16 @@ def test_colour_masks_follow_the_table(tmp_path, name, table):
 @pytest.mark.parametrize(
     ("table", "cause"),
     [
-        ("sky:0,0,0\ncar:200,0,0", "the colour (0, 200, 0) at x=1, y=0, which belongs to none of"),
+        ("sky:0,0,0\ncar:200,0,0", "the color (0, 200, 0) at x=1, y=0, which belongs to none of"),
         ("sky:0,0,0\ncar:0,200,0\ntree:0,200,0", "which belongs to more than one of"),
-        ("sky:0,0,0\ncar:0,300,0", "'car:0,300,0' has a colour value above 255"),
+        ("sky:0,0,0\ncar:0,300,0", "'car:0,300,0' has a color value above 255"),
         ("sky\ncar\nsky", "lists the class 'sky' twice"),
         ("0 sky\n0 car", "lists the number '0' twice"),
         ("\n", "is not a list of classes"),
         (b"caf\xe9\ncar\n", "is not UTF-8"),
     ],
 )
-def test_unknown_colours_and_bad_tables(tmp_path, table, cause):
+def test_unknown_colors_and_bad_tables(tmp_path, table, cause):
     message = refusal(one_mask(tmp_path, stripes(BLACK, GREEN), table, "labelmap.txt"), tmp_path)
     assert cause in message and "labelmap.txt" in message
 

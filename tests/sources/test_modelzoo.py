@@ -14,13 +14,13 @@ def test_a_folder_of_old_files_converts_with_no_flags(coco, old, tmp_path, run):
     rows = {bytes(train.record(row).image.data): row for row in range(len(train))}
     assert len(train) == len(val) == 7
     for row, image in enumerate(coco.images):
-        sample = train[rows[coco.picture_bytes(image)]]
+        sample = train[rows[coco.image_bytes(image)]]
         assert [train.classes[label] for label in sample.labels] == [f"class_{n}" for n in coco.labels(image)]
         assert sample.labels.tolist() == coco.labels(image)
         assert sample.crowd.tolist() == [bool(each["iscrowd"]) for each in coco.annotations(image)]
         np.testing.assert_array_equal(sample.boxes, np.trunc(coco.corners(image)))
         np.testing.assert_array_equal(sample.masks, coco.masks(image))
-        assert bytes(val.record(row).image.data) == coco.picture_bytes(image)
+        assert bytes(val.record(row).image.data) == coco.image_bytes(image)
         assert not val.record(row).labelled
 
 
@@ -46,7 +46,7 @@ def test_a_box_that_truncation_emptied_comes_from_the_mask(tmp_path):
 
 
 def test_bad_rows_are_all_reported_and_can_be_skipped(tmp_path, run):
-    bad = [drawn_row(mask=bytes(79)), drawn_row(mask=bytes([7] * 80)), drawn_row(image=b"not a picture")]
+    bad = [drawn_row(mask=bytes(79)), drawn_row(mask=bytes([7] * 80)), drawn_row(image=b"not an image")]
     write_rows(tmp_path / "set", [*bad, drawn_row([(1, 2, 5, 6, 0, 0), (1, 2, 5, 6, 1, 0)])])
     command = "convert", tmp_path / "set", tmp_path / "out", "--workers", 1
     result = run(*command)

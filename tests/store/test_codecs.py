@@ -16,13 +16,13 @@ from tests.coco_sets import pixels
 
 @given(st.integers(1, 100), st.integers(1, 50), st.data())
 def test_strips_come_back_whole_and_in_any_window(height, width, data):
-    picture = pixels(height * width, height, width)
-    packed = strips.encode(picture)
-    assert np.array_equal(strips.decode(packed, height, width), picture)
+    image = pixels(height * width, height, width)
+    packed = strips.encode(image)
+    assert np.array_equal(strips.decode(packed, height, width), image)
     x0, x1 = sorted(data.draw(st.integers(0, width)) for _ in range(2))
     y0, y1 = sorted(data.draw(st.integers(0, height)) for _ in range(2))
     part = strips.decode(packed, height, width, (x0, y0, x1, y1))
-    assert np.array_equal(part[y0:y1, x0:x1], picture[y0:y1, x0:x1])
+    assert np.array_equal(part[y0:y1, x0:x1], image[y0:y1, x0:x1])
 
 
 @given(arrays(st.sampled_from([np.uint8, np.uint16, np.int32]), array_shapes(min_dims=2, max_dims=2)))
@@ -44,8 +44,8 @@ from segrecord.store.codecs import strips
 generator, decoded = random.Random(0), 0
 for _ in range(3000):
     height, width = generator.randint(1, 70), generator.randint(1, 20)
-    picture = np.frombuffer(generator.randbytes(height * width * 3), np.uint8).reshape(height, width, 3) & 3
-    data = bytearray(strips.encode(picture))
+    image = np.frombuffer(generator.randbytes(height * width * 3), np.uint8).reshape(height, width, 3) & 3
+    data = bytearray(strips.encode(image))
     fault = generator.randrange(5)
     if fault == 0:
         data[generator.randrange(len(data))] = generator.randrange(256)
@@ -63,7 +63,7 @@ for _ in range(3000):
     decoded += 1
     if window:
         x0, y0, x1, y1 = (max(side, 0) for side in window)
-        np.testing.assert_array_equal(result[y0:y1, x0:x1], picture[y0:y1, x0:x1])
+        np.testing.assert_array_equal(result[y0:y1, x0:x1], image[y0:y1, x0:x1])
 print(decoded)
 """
 

@@ -54,11 +54,11 @@ def read_as_documented(split):
 
 @pytest.mark.parametrize("read", [read_with_segrecord, read_as_documented])
 @pytest.mark.parametrize("task", ROWS)
-def test_pictures_masks_and_label_maps(splits, task, read):
+def test_images_masks_and_label_maps(splits, task, read):
     rows = read(splits[task])
     assert [row[0] for row in rows] == [row[0] for row in ROWS[task]]
-    for (key, picture, masks, label_map), expected in zip(rows, ROWS[task]):
-        assert np.abs(picture.astype(int) - RGB).max() <= (4 if key in JPEGS else 0)
+    for (key, rgb, masks, label_map), expected in zip(rows, ROWS[task]):
+        assert np.abs(rgb.astype(int) - RGB).max() <= (4 if key in JPEGS else 0)
         assert np.array_equal(masks, expected[1])
         assert np.array_equal(label_map, expected[2])
 

@@ -19,7 +19,7 @@ def test_the_first_file_opens_every_image_with_its_objects(coco, old):
     rows = {bytes(records.record(row).image.data): row for row in range(len(records))}
     assert len(records) == len(rows) == 7
     for image in coco.images:
-        sample = records[rows[coco.picture_bytes(image)]]
+        sample = records[rows[coco.image_bytes(image)]]
         assert sample.labels.tolist() == coco.labels(image)  # None for the empty image.
         assert sample.crowd.tolist() == [bool(each["iscrowd"]) for each in coco.annotations(image)]
         np.testing.assert_array_equal(sample.boxes, np.trunc(coco.corners(image)))

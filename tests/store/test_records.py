@@ -80,7 +80,7 @@ DAMAGE = {
     "db cut": lambda shard: os.truncate(index(shard), 4096),
     "swapped": swap_for_its_neighbour,
     "bit in the header": lambda shard: flip(shard, 6),
-    "bit in a picture": lambda shard: flip(shard, shard.read_bytes().index(b"JFIF") + 900),
+    "bit in an image": lambda shard: flip(shard, shard.read_bytes().index(b"JFIF") + 900),
     "bit in a key": lambda shard: flip(shard, shard.read_bytes().index(b"3.jpg")),
 }
 
@@ -135,8 +135,8 @@ def test_no_flipped_bit_reaches_mindspore(split):
     """MindSpore dies of a wrong length in a blob, so this runs in a process of its own."""
     shard, generator = split / "shard-00000.mindrecord", random.Random(0)
     data = shard.read_bytes()
-    picture = data.index(b"JFIF")
-    places = [(shard.name, n) for n in range(picture - 130, picture)]  # the lengths and arrays before it
+    image = data.index(b"JFIF")
+    places = [(shard.name, n) for n in range(image - 130, image)]  # the lengths and arrays before it
     places += [(shard.name, n) for n in generator.sample([n for n, byte in enumerate(data) if byte], 150)]
     places += [(index(shard).name, n) for n in generator.sample(range(index(shard).stat().st_size), 30)]
     flips = [(*place, 1 << generator.randrange(8)) for place in places]

@@ -8,7 +8,7 @@ process.set_environment()
 
 @pytest.fixture(scope="session")
 def shapes(tmp_path_factory):
-    """A small demo folder: 24 pictures to train on and 7 to evaluate."""
+    """A small demo folder: 24 images to train on and 7 to evaluate."""
     folder = tmp_path_factory.mktemp("shapes")
     project.create(folder, {"train": 24, "val": 7})
     return folder

@@ -12,7 +12,7 @@ from segrecord.models.enet import ENet
 from segrecord.models.pretrained import load_backbone
 from segrecord.models.resnet import ResNet
 from segrecord.pipeline.batches import Batches
-from segrecord.training.model_inputs import Feed
+from segrecord.training.model_inputs import ModelInputs
 from tests.training.runs import metrics, weights
 
 
@@ -43,7 +43,7 @@ def first_batch(shapes, *settings):
     config = segrecord.load_config(shapes / "config.yaml", ["batch_size=2", *settings])
     batches = Batches(config, "train")
     model = build_model(config, batches.records.manifest, batches.size)
-    return model, Feed(config, model), next(batches.iterate())
+    return model, ModelInputs(config, model), next(batches.iterate())
 
 
 @pytest.mark.parametrize("form", ["dense", "packed"])

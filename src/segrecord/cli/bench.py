@@ -11,8 +11,8 @@ from segrecord.core.errors import UsageError
 
 _STAGES = {
     "read": "reading and checking rows",
-    "decode": "decoding pictures",
-    "image": "resampling, colour and normalising",
+    "decode": "decoding images",
+    "image": "resampling, color and normalising",
     "labels": "boxes, masks and label maps",
     "steps": "steps, and the rest",
 }
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
         return
     print(f"{result.samples_per_second:9,.1f} samples/s on {result.workers} workers")
     print(f"{result.samples_per_second_copied:9,.1f} samples/s for a consumer that copies every byte")
-    print(f"{result.decode_samples_per_second:9,.1f} samples/s for decoding whole pictures alone")
+    print(f"{result.decode_samples_per_second:9,.1f} samples/s for decoding whole images alone")
     print(f"{result.peak_memory_mb:9,} MB peak memory, with batches of {result.batch_mb:,} MB")
     total = sum(result.milliseconds.values())
     print(f"\nOne sample on one thread takes {total:.1f} ms:")

@@ -24,11 +24,11 @@ def run(args: argparse.Namespace) -> None:
     config, semantic_config = project.create(folder)
     print(f"Drew shapes in {folder / 'source'} and converted them to {folder / 'records'}", flush=True)
     if not args.no_train:
-        summary, scores, picture = project.train_briefly(config)
+        summary, scores, image = project.train_briefly(config)
         if summary["steps"]:
             print(train.describe(summary))
         print(evaluate.describe(scores))
-        print(f"The predictions are drawn in {picture}")
+        print(f"The predictions are drawn in {image}")
     for model, path in (("Mask R-CNN", config), ("ENet", semantic_config)):
         name = shlex.quote(str(path))
         print(f"To train {model} in full: segrecord train {name} && segrecord eval {name}")

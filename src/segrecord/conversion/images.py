@@ -1,4 +1,4 @@
-"""Checking a picture, and choosing how to store it."""
+"""Checking an image, and choosing how to store it."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _LOST_PIXELS = ("premature end", "bad huffman", "bad arithmetic", "instead of rs
 
 
 @dataclass(frozen=True)
-class Picture:
+class CheckedImage:
     image: Encoded
     height: int
     width: int
@@ -37,26 +37,26 @@ def file_of(item: Item) -> Path:
     return item.image if isinstance(item.image, Path) else item.image.container
 
 
-def read_picture(item: Item, options: ConvertOptions, report: Report) -> Picture:
-    """An item's picture, proven to decode and turned to fit its labels. Raises `BadItem`."""
+def read_image(item: Item, options: ConvertOptions, report: Report) -> CheckedImage:
+    """An item's image, proven to decode and turned to fit its labels. Raises `BadItem`."""
     try:
         data = _read_bytes(item)
-        picture = image_files.open_picture(data, load=False)
-        fast = picture.format in ("JPEG", "MPO") and picture.mode != "CMYK" and _jpeg_decodes(data, report)
+        opened = image_files.open_image(data, load=False)
+        fast = opened.format in ("JPEG", "MPO") and opened.mode != "CMYK" and _jpeg_decodes(data, report)
         image = Encoded(codecs.JPEG, data)
-        code = _exif_code(picture)  # Decoding a TIFF removes its tag, and decoding a PNG may find one.
+        code = _exif_code(opened)  # Decoding a TIFF removes its tag, and decoding a PNG may find one.
         if not fast:
-            recodable = _is_recodable(picture) and not options.keep_bytes
-            picture = _decoded(data)
-            image = (recodable and _as_strips(picture, len(data))) or Encoded(codecs.FILE, data)
-        orientation = _orientation(picture, max(code, _exif_code(picture)), item, options, report)
+            recodable = _is_recodable(opened) and not options.keep_bytes
+            opened = _decoded(data)
+            image = (recodable and _as_strips(opened, len(data))) or Encoded(codecs.FILE, data)
+        orientation = _orientation(opened, max(code, _exif_code(opened)), item, options, report)
     except OSError as error:
         raise BadItem(Kind.MISSING_FILE, f"the image is missing or unreadable: {error.strerror}") from None
     except image_files.TooLarge as error:
         raise BadItem(Kind.OVER_LIMIT, str(error)) from None
     except ValueError as error:
         raise BadItem(Kind.BAD_IMAGE, str(error)) from None
-    return Picture(image, *_turned(picture, orientation), orientation, len(data))
+    return CheckedImage(image, *_turned(opened, orientation), orientation, len(data))
 
 
 def _read_bytes(item: Item) -> bytes:
@@ -76,7 +76,7 @@ def _turned(header: Image.Image, orientation: int) -> tuple[int, int]:
 
 
 def _orientation(header: Image.Image, code: int, item: Item, options: ConvertOptions, report: Report) -> int:
-    """The EXIF code to apply: the one under which the picture has the size that its labels have."""
+    """The EXIF code to apply: the one under which the image has the size that its labels have."""
     # Pillow has turned a TIFF upright already.
     upright, stored = (1, _UNDONE_BY.get(code, code)) if header.format == "TIFF" else (code, 1)
     size = item.size or (_label_size(item, header) if code >= 5 else None)
@@ -113,24 +113,24 @@ def _exif_code(header: Image.Image) -> int:
 
 
 def _is_recodable(header: Image.Image) -> bool:
-    # Pillow opens 16-bit colour as "RGB" too, and only its raw mode tells.
+    # Pillow opens 16-bit color as "RGB" too, and only its raw mode tells.
     deep = any(";16" in str(tile[3]) for tile in getattr(header, "tile", [])[:1])
     return header.mode == "RGB" and not deep and header.format in ("PNG", "BMP", "TIFF", "PPM")
 
 
 def _decoded(data: bytes) -> Image.Image:
-    picture = image_files.open_picture(data)
-    if picture.mode == "F" or (picture.mode == "I" and picture.format == "TIFF"):
+    opened = image_files.open_image(data)
+    if opened.mode == "F" or (opened.mode == "I" and opened.format == "TIFF"):
         cause = "it holds signed, 32-bit or floating-point values, and which of them is white is unknown"
         raise BadItem(Kind.BAD_IMAGE, cause, remedy="Save it with 8 or 16 bits per channel.")
-    image_files.to_rgb(picture.crop((0, 0, 1, 1)))  # Some modes have no way to RGB.
-    return picture
+    image_files.to_rgb(opened.crop((0, 0, 1, 1)))  # Some modes have no way to RGB.
+    return opened
 
 
-def _as_strips(picture: Image.Image, file_bytes: int) -> Encoded | None:
+def _as_strips(opened: Image.Image, file_bytes: int) -> Encoded | None:
     from segrecord.store.codecs import strips  # Numba takes a moment to load.
 
-    packed = strips.encode(np.asarray(picture))
+    packed = strips.encode(np.asarray(opened))
     worth_it = len(packed) <= min(file_bytes * _WORTH_RECODING, MAX_ROW_BYTES)
     return Encoded(codecs.STRIPS, packed) if worth_it else None
 

@@ -88,7 +88,7 @@ class Job:
         ]
         earlier_outcomes = {task.number: self.staging.done(task) for task in self.tasks if earlier}
         self.outcomes = {number: outcome for number, outcome in earlier_outcomes.items() if outcome}
-        # With no picture at all, a real run should say so at once.
+        # With no image at all, a real run should say so at once.
         lost = self.source.listing.lost if self.items or not write else ()
         for start in range(0, len(lost), _LOST_PER_TASK):
             task = self._task(len(self.tasks), lost[start : start + _LOST_PER_TASK], "", 0, None)
@@ -201,7 +201,7 @@ def _sized_by_video(items: list[Item]) -> list[Item]:
             items[index] = dataclasses.replace(item, size=sizes[item.video])
             continue
         try:
-            header = image_files.open_picture(file_of(item).read_bytes(), load=False)
+            header = image_files.open_image(file_of(item).read_bytes(), load=False)
         except (OSError, ValueError):
             continue  # Its task reports it.
         sizes[item.video] = header.height, header.width

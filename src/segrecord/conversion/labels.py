@@ -41,7 +41,7 @@ def check_objects(
 
 
 def _shape(draft: Draft, height: int, width: int, report: Report) -> tuple[Box, np.ndarray]:
-    """A box and a mask that both have area and lie inside the picture."""
+    """A box and a mask that both have area and lie inside the image."""
     box, edges = draft.box, draft.edges
     clipped = draft.overhangs
     if box is not None:

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from segrecord.config.conversion import ConvertOptions
-from segrecord.conversion.images import file_of, read_picture
+from segrecord.conversion.images import file_of, read_image
 from segrecord.core.problems import BadItem, Report
 from segrecord.sources.base import Item
 
 _SHARD_BYTES = 32 * 2**20, 128 * 2**20  # small enough to share out and to redo, large enough to fill pages
 _MOST_SHARD_ROWS = 4096
-_TRIAL_PICTURES, _TRIAL_BYTES = 4, 16 * 2**20
+_TRIAL_IMAGES, _TRIAL_BYTES = 4, 16 * 2**20
 _MARGIN = 1.05
 
 
@@ -32,11 +32,11 @@ def growth(items: Sequence[Item], options: ConvertOptions) -> float:
     """A bound on the rows' size over their files' size, from trying a few of those that may be recoded."""
     others = [item for item in items if file_of(item).suffix.lower() not in (".jpg", ".jpeg")]
     ratios, spent = [], 0
-    for item in others[:: len(others) // _TRIAL_PICTURES + 1]:
+    for item in others[:: len(others) // _TRIAL_IMAGES + 1]:
         with contextlib.suppress(BadItem):  # Its task reports it.
-            picture = read_picture(item, options, Report())
-            ratios.append(len(picture.image.data) / picture.source_bytes)
-            spent += picture.source_bytes
+            checked = read_image(item, options, Report())
+            ratios.append(len(checked.image.data) / checked.source_bytes)
+            spent += checked.source_bytes
         if spent > _TRIAL_BYTES:
             break
     bound = max(ratios) * _MARGIN if ratios else 1.0

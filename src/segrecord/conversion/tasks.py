@@ -39,7 +39,7 @@ class ShardTask:
     page_size: int
     target: Path | None  # The shard is written in a new folder beside this path. None only checks.
     dry_run: bool = False
-    lost: bool = False  # The items have no pictures, and only their labels are checked.
+    lost: bool = False  # The items have no images, and only their labels are checked.
 
 
 class Outcome(msgspec.Struct):
@@ -52,7 +52,7 @@ class Outcome(msgspec.Struct):
     rows: int = 0
     problems: list[Problem] = []
     statistics: Statistics = msgspec.field(default_factory=Statistics)
-    unused: Statistics = msgspec.field(default_factory=Statistics)  # of items whose picture is bad or lost
+    unused: Statistics = msgspec.field(default_factory=Statistics)  # of items whose image is bad or lost
     videos: dict[str, int] = {}
     other_classes: int = 0  # objects left out because their class was not chosen
     page_needed: int = 0  # A row did not fit, and there is no shard.
@@ -81,14 +81,14 @@ def run_task(task: ShardTask) -> Outcome:
 
 def _fill(task: ShardTask, outcome: Outcome, writer: ShardWriter | None) -> None:
     for item in task.items:
-        report, picture, row = Report(), None, None
+        report, checked, row = Report(), None, None
         with report.item(images.file_of(item), f"image {item.key}"):
-            picture = None if task.lost else images.read_picture(item, task.options, report)
+            checked = None if task.lost else images.read_image(item, task.options, report)
         with report.item(images.file_of(item), f"image {item.key}"):
-            if picture is None:
+            if checked is None:
                 _check_labels_alone(item, task, outcome, report)
             else:
-                row = _row(item, picture, task, outcome, report)
+                row = _row(item, checked, task, outcome, report)
         # Nothing was repaired in an item that is left out, but a dry run tells what would be.
         outcome.problems += report.problems if row or task.dry_run else errors_in(report.problems)
         if row is None:
@@ -101,7 +101,7 @@ def _fill(task: ShardTask, outcome: Outcome, writer: ShardWriter | None) -> None
 
 
 def _check_labels_alone(item: Item, task: ShardTask, outcome: Outcome, report: Report) -> None:
-    """So that one run tells of everything, objects are checked at their stated size even with no picture."""
+    """So that one run tells of everything, objects are checked at their stated size even with no image."""
     if task.task == "instance" and item.size and item.size[0] * item.size[1] <= MAX_PIXELS:
         objects = _labels(item, item.size, task, report)[1]
         outcome.unused.add(Statistics(objects=len(objects), crowds=int(objects.crowd.sum())))
@@ -126,24 +126,24 @@ def _labels(
 
 
 def _row(
-    item: Item, picture: images.Picture, task: ShardTask, outcome: Outcome, report: Report
+    item: Item, checked: images.CheckedImage, task: ShardTask, outcome: Outcome, report: Report
 ) -> dict[str, Any]:
-    read, objects, label_map, pixels = _labels(item, (picture.height, picture.width), task, report)
+    read, objects, label_map, pixels = _labels(item, (checked.height, checked.width), task, report)
     record = Record(
         key=storable(item.key),
-        height=picture.height,
-        width=picture.width,
-        image=picture.image,
+        height=checked.height,
+        width=checked.width,
+        image=checked.image,
         key_is_number=item.key_is_number,
         file_name=storable(item.file_name),
-        orientation=picture.orientation,
+        orientation=checked.orientation,
         video=storable(item.video),
         frame=item.frame,
         labelled=item.labels is not None,
         label_map=None if label_map is None else codecs.encode_label_map(label_map),
         objects=objects,
     )
-    statistics = _statistics(record, pixels, task, picture.source_bytes)
+    statistics = _statistics(record, pixels, task, checked.source_bytes)
     row = schema.to_row(record, sorted(statistics.class_images))
     if schema.row_bytes(row) > MAX_ROW_BYTES:
         cause = f"it takes {schema.row_bytes(row):,} bytes, and the limit for a row is {MAX_ROW_BYTES:,}"

@@ -21,7 +21,7 @@ class Kind(enum.Enum):
     MISSING_FILE = "missing-file", "error", "Restore the file, or say where the images are with --images."
     AMBIGUOUS_FILE = "ambiguous-file", "error", "Remove or rename the extra files, or pass --images."
     BAD_IMAGE = "bad-image", "error", "Replace the file with a whole copy."
-    WRONG_SIZE = "wrong-size", "error", "Use the picture that was labelled, or export the labels again."
+    WRONG_SIZE = "wrong-size", "error", "Use the image that was labelled, or export the labels again."
     BAD_ENTRY = "bad-entry", "error", "Correct or remove this entry."
     DUPLICATE_ID = "duplicate-id", "error", "Give each one an id of its own."
     UNKNOWN_IMAGE = "unknown-image", "error", "Add the image to the list of images, or remove the entry."
@@ -31,7 +31,7 @@ class Kind(enum.Enum):
     BAD_BOX = "bad-box", "error", "Correct the box, or remove it so that it is derived from the mask."
     MISSING_LABEL = "missing-label", "error", "Restore the label file, or remove the image."
     BAD_LABEL = "bad-label", "error", "Export the label file again."
-    OVER_LIMIT = "over-limit", "error", "Cut the picture into tiles, or simplify its labels."
+    OVER_LIMIT = "over-limit", "error", "Cut the image into tiles, or simplify its labels."
 
     SHORT_POLYGON = "short-polygon", "repair", "The part was dropped."
     EMPTY_OBJECT = "empty-object", "repair", "The object was dropped."
@@ -39,9 +39,9 @@ class Kind(enum.Enum):
     BOX_AS_MASK = "box-as-mask", "repair", "The box is used as the mask."
     UNPAIRED_LABEL = "unpaired-label", "repair", "The label file was left out."
     NO_LABEL_DRAWN = "no-label-drawn", "repair", "All of it was taken as background."
-    EXIF_GUESS = "exif-guess", "repair", "If labels do not sit on the picture, change --exif upright|stored."
+    EXIF_GUESS = "exif-guess", "repair", "If labels do not sit on the image, change --exif upright|stored."
 
-    ODD_JPEG = "odd-jpeg", "warning", "The file was kept as it is. Check that the picture looks right."
+    ODD_JPEG = "odd-jpeg", "warning", "The file was kept as it is. Check that the image looks right."
     STRAY_BOX = "stray-box", "warning", "Both were kept. Remove the bbox to have it derived from the mask."
 
 

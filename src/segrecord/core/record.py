@@ -13,7 +13,7 @@ BACKGROUND = "background"
 
 
 class Encoded(NamedTuple):
-    """A picture or a label map, and the name of the codec that reads it."""
+    """An image or a label map, and the name of the codec that reads it."""
 
     codec: str
     data: bytes | memoryview
@@ -21,7 +21,7 @@ class Encoded(NamedTuple):
 
 @dataclass(frozen=True)
 class Objects:
-    """The objects of one picture."""
+    """The objects of one image."""
 
     boxes: np.ndarray  # float64 [N, 4]: x, y, width, height
     labels: np.ndarray  # int32 [N]
@@ -68,7 +68,7 @@ NO_OBJECTS = Objects.of()
 
 @dataclass(frozen=True)
 class Record:
-    """One picture with its labels: one row of a shard."""
+    """One image with its labels: one row of a shard."""
 
     key: str
     height: int  # after `orientation` is applied, like every coordinate
@@ -76,7 +76,7 @@ class Record:
     image: Encoded
     key_is_number: bool = False
     file_name: str = ""
-    orientation: int = 1  # the EXIF code that turns the stored pixels into the labelled picture
+    orientation: int = 1  # the EXIF code that turns the stored pixels into the labelled image
     video: str = ""
     frame: int = 0  # place in the video, from 0
     labelled: bool = True

@@ -1,6 +1,6 @@
 """Run-length masks.
 
-A mask is held as its *edges*: the rising positions, in the row-major flattened picture, at which it
+A mask is held as its *edges*: the rising positions, in the row-major flattened image, at which it
 turns on and off. `[3, 5, 9, 10]` covers positions 3, 4 and 9. COCO's run lengths go down the columns.
 """
 

@@ -38,14 +38,14 @@ def create(folder: Path, splits: Mapping[str, int] = SPLITS) -> tuple[Path, Path
 
 
 def train_briefly(config_path: Path) -> tuple[dict[str, Any], dict[str, Any], Path]:
-    """A short run beside the config's own. Returns its summary, its scores and a picture."""
+    """A short run beside the config's own. Returns its summary, its scores and an image."""
     folder = config_path.parent
     brief = [f"training.folder={_quoted(folder / 'brief-run')}", f"training.epochs={_BRIEF_EPOCHS}"]
     config = load_config(config_path, brief)
     summary, scores = run_here("train", config) or {}, run_here("eval", config) or {}
-    picture = folder / "predictions.png"
-    draw_predictions(open_split(folder / "records", "val"), Path(scores["results"]), picture)
-    return summary, scores, picture
+    image = folder / "predictions.png"
+    draw_predictions(open_split(folder / "records", "val"), Path(scores["results"]), image)
+    return summary, scores, image
 
 
 def _write_config(home: Path, model: str) -> None:

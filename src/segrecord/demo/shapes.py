@@ -1,4 +1,4 @@
-"""Draws pictures of overlapping shapes, with the visible part of each as its mask."""
+"""Draws images of overlapping shapes, with the visible part of each as its mask."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ _MIN_VISIBLE = 0.7
 
 
 @dataclass(frozen=True)
-class Scene:
-    """An RGB picture, and for each shape its index into CLASSES and its visible pixels."""
+class VisibleObjects:
+    """An RGB image, and for each shape its index into CLASSES and its visible pixels."""
 
     image: np.ndarray
     kinds: list[int]
@@ -28,14 +28,14 @@ def _outline(kind: int, random: np.random.Generator) -> np.ndarray:
     return np.stack([np.sin(angles), -np.cos(angles)], 1) * radii[:, None]
 
 
-def _colour(kind: int, random: np.random.Generator) -> np.ndarray:
-    """A bright colour. Each class has its own band of hues, so that a minute of training shows results."""
+def _color(kind: int, random: np.random.Generator) -> np.ndarray:
+    """A bright color. Each class has its own band of hues, so that a minute of training shows results."""
     hsv = random.uniform([45 * kind, 130, 190], [45 * kind + 25, 255, 255]).astype(np.uint8)
     return cv2.cvtColor(hsv[None, None], cv2.COLOR_HSV2RGB)[0, 0]
 
 
-def draw_scene(random: np.random.Generator) -> Scene:
-    """One picture, of its own size, with up to five shapes on a mottled ground."""
+def draw_scene(random: np.random.Generator) -> VisibleObjects:
+    """One image, of its own size, with up to five shapes on a mottled ground."""
     width, height = (int(side) for side in random.integers([224, 192], [289, 257]))
     ground = random.uniform(20, 110, (4, 4, 3)).astype(np.float32)
     image = cv2.resize(ground, (width, height), interpolation=cv2.INTER_CUBIC)
@@ -50,7 +50,7 @@ def draw_scene(random: np.random.Generator) -> Scene:
         visible = [earlier & ~mask for earlier in masks]
         if any(left.sum() < _MIN_VISIBLE * area for left, area in zip(visible, areas)):
             continue
-        image[mask] = _colour(kind, random)
+        image[mask] = _color(kind, random)
         kinds, masks, areas = [*kinds, kind], [*visible, mask], [*areas, int(mask.sum())]
     image += random.standard_normal(image.shape, np.float32) * 4
-    return Scene(image.clip(0, 255).astype(np.uint8), kinds, masks)
+    return VisibleObjects(image.clip(0, 255).astype(np.uint8), kinds, masks)

@@ -12,25 +12,25 @@ from PIL import Image
 
 from segrecord.core import rle
 from segrecord.core.record import BACKGROUND
-from segrecord.demo.shapes import CLASSES, Scene, draw_scene
+from segrecord.demo.shapes import CLASSES, VisibleObjects, draw_scene
 
 SPLITS = {"train": 400, "val": 60}
 
 
 def write_sources(coco: Path, semantic: Path, splits: Mapping[str, int] = SPLITS) -> None:
-    """The same pictures in both layouts. They are the same on every run."""
+    """The same images in both layouts. They are the same on every run."""
     categories = [{"id": kind + 1, "name": name} for kind, name in enumerate(CLASSES)]
     image_id = 0
     for split, count in splits.items():
-        pictures, masks = semantic / "images" / split, semantic / "masks" / split
-        for folder in (coco / "annotations", coco / split, pictures, masks):
+        image_folder, masks = semantic / "images" / split, semantic / "masks" / split
+        for folder in (coco / "annotations", coco / split, image_folder, masks):
             folder.mkdir(parents=True, exist_ok=True)
         images, objects = [], []
         for _ in range(count):
             image_id += 1
             scene, name = draw_scene(np.random.default_rng(image_id)), f"{image_id:04}.jpg"
             Image.fromarray(scene.image).save(coco / split / name, quality=90)
-            (pictures / name).write_bytes((coco / split / name).read_bytes())
+            (image_folder / name).write_bytes((coco / split / name).read_bytes())
             Image.fromarray(_label_map(scene)).save((masks / name).with_suffix(".png"))
             height, width = scene.image.shape[:2]
             images.append({"id": image_id, "file_name": name, "height": height, "width": width})
@@ -41,7 +41,7 @@ def write_sources(coco: Path, semantic: Path, splits: Mapping[str, int] = SPLITS
     (semantic / "classes.txt").write_text("\n".join((BACKGROUND, *CLASSES, "")))
 
 
-def _label_map(scene: Scene) -> np.ndarray:
+def _label_map(scene: VisibleObjects) -> np.ndarray:
     labels = np.zeros(scene.image.shape[:2], np.uint8)
     for kind, mask in zip(scene.kinds, scene.masks):
         labels[mask] = kind + 1

@@ -1,1 +1,1 @@
-"""Scoring a checkpoint against the records, in the source pictures' own coordinates."""
+"""Scoring a checkpoint against the records, in the source images' own coordinates."""

@@ -90,7 +90,7 @@ class InstanceScorer:
 
 
 def paste(mask: np.ndarray, corners: np.ndarray, height: int, width: int) -> np.ndarray:
-    """A grid of probabilities as a whole picture's mask. It is mirrored if `corners` run backwards."""
+    """A grid of probabilities as a whole image's mask. It is mirrored if `corners` run backwards."""
     (x0, y0), (x1, y1) = corners
     rows, down = _spread(y0, y1, mask.shape[0], height)
     columns, across = _spread(x0, x1, mask.shape[1], width)

@@ -18,7 +18,7 @@ from segrecord.core.record import Record, Task
 from segrecord.exports.destination import Destination
 from segrecord.store.records import Records
 from segrecord.utils import cpus
-from segrecord.utils.prefetch import started_early
+from segrecord.utils.prefetch import prefetch
 
 T = TypeVar("T")
 
@@ -61,7 +61,7 @@ class Job:
         """As `read`, through `work` on several threads: in order, and only a few rows ahead."""
         threads = min(cpus.available(), _MOST_THREADS)
         with ThreadPoolExecutor(threads) as pool:
-            for future in started_early((pool.submit(work, record) for record in self.read(rows)), threads):
+            for future in prefetch((pool.submit(work, record) for record in self.read(rows)), threads):
                 yield future.result()
 
     def path(self, name: str, owner: str = "") -> Path:

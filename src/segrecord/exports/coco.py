@@ -11,7 +11,7 @@ from typing import Any
 
 from segrecord.core import rle
 from segrecord.core.record import Record
-from segrecord.exports import picture_files
+from segrecord.exports import image_bytes
 from segrecord.exports.base import Format, Job
 from segrecord.store import codecs
 from segrecord.store.manifest import Manifest
@@ -27,7 +27,7 @@ def write(job: Job) -> None:
     with job.path(f"annotations/instances_{job.split}.json").open("w", encoding="ascii") as file:
         # Annotations are written as they come, so they stand before the images.
         file.write('{"info": {}, "licenses": [],\n' + ('"annotations": [' if labelled else ""))
-        for record, data in job.map(lambda record: (record, picture_files.as_in_source(record))):
+        for record, data in job.map(lambda record: (record, image_bytes.as_in_source(record))):
             name = folder.add(record, data)
             images.append(
                 {"id": _id(record), "file_name": name, "height": record.height, "width": record.width}
@@ -46,7 +46,7 @@ def write(job: Job) -> None:
 
 
 class _ImageFolder:
-    """Gives each picture its source's name, or the nearest that is free and inside the folder."""
+    """Gives each image its source's name, or the nearest that is free and inside the folder."""
 
     def __init__(self, job: Job) -> None:
         self._job = job

@@ -11,7 +11,7 @@ import numpy as np
 from segrecord.core import rle
 from segrecord.core.errors import DataError, RunError, UsageError
 from segrecord.core.record import Record
-from segrecord.exports import picture_files
+from segrecord.exports import image_bytes
 from segrecord.exports.base import Format, Job
 from segrecord.mindrecord import layout, modelzoo_files
 from segrecord.store.manifest import Statistics
@@ -61,15 +61,15 @@ def _fill(job: Job, prefix: Path, count: int, page_size: int) -> None:
 
 def _row(record: Record, page_size: int) -> dict[str, Any]:
     objects = record.objects
-    plain = picture_files.is_plain_jpeg(record)
-    image = bytes(record.image.data) if plain else picture_files.as_png(record)
+    plain = image_bytes.is_plain_jpeg(record)
+    image = bytes(record.image.data) if plain else image_bytes.as_png(record)
     count = max(len(objects), 1)
     height, width = (record.height, record.width) if record.labelled else (1, 1)
     size = len(image) + count * (height * width + 32) + 1024
     if size > page_size:
         raise DataError(
             f"sample '{record.key}' would take {size:,} bytes with {count:,} dense masks, and a MindRecord "
-            f"row holds {page_size:,}. Cut the picture into tiles, or use segrecord.maskrcnn on the records."
+            f"row holds {page_size:,}. Cut the image into tiles, or use segrecord.maskrcnn on the records."
         )
     masks = np.zeros((count, height, width), bool)
     for index in range(len(objects)):
@@ -84,7 +84,7 @@ def _row(record: Record, page_size: int) -> dict[str, Any]:
 
 
 def _page_size(statistics: Statistics) -> int:
-    """Room for the most masks on the largest picture, which may itself take eight bytes a pixel."""
+    """Room for the most masks on the largest image, which may itself take eight bytes a pixel."""
     pixels = max(
         int(width) * int(height) for width, height in (size.split("x") for size in statistics.image_sizes)
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from segrecord.core.errors import DataError
 from segrecord.core.record import Record
-from segrecord.exports import picture_files, tf_messages
+from segrecord.exports import image_bytes, tf_messages
 from segrecord.exports.base import Format, Job
 from segrecord.exports.tf_messages import Value
 from segrecord.store import codecs
@@ -36,9 +36,9 @@ def write(job: Job) -> None:
 
 
 def _image(record: Record, panoptic: bool) -> bytes:
-    jpeg = picture_files.is_plain_jpeg(record)
+    jpeg = image_bytes.is_plain_jpeg(record)
     features: dict[str, Value] = {
-        "image/encoded": bytes(record.image.data) if jpeg else picture_files.as_png(record),
+        "image/encoded": bytes(record.image.data) if jpeg else image_bytes.as_png(record),
         "image/filename": record.key,
         "image/format": "jpeg" if jpeg else "png",
         "image/height": record.height,
@@ -55,8 +55,8 @@ def _image(record: Record, panoptic: bool) -> bytes:
 
 def _video(job: Job, name: str, rows: range) -> bytes:
     frames, labels = zip(*job.map(lambda record: (record, _label_png(record)), rows))
-    jpeg = all(map(picture_files.is_plain_jpeg, frames))  # A video states one format for all its frames.
-    images = [bytes(frame.image.data) if jpeg else picture_files.as_png(frame) for frame in frames]
+    jpeg = all(map(image_bytes.is_plain_jpeg, frames))  # A video states one format for all its frames.
+    images = [bytes(frame.image.data) if jpeg else image_bytes.as_png(frame) for frame in frames]
     size = sum(map(len, [*images, *labels])) + _ROOM_PER_FRAME * len(frames)
     if size > tf_messages.MAX_MESSAGE_BYTES:
         raise DataError(
@@ -80,14 +80,14 @@ def _video(job: Job, name: str, rows: range) -> bytes:
 
 
 def _label_png(record: Record) -> bytes:
-    """Grey and without a palette, which TensorFlow would turn into colours."""
+    """Grey and without a palette, which TensorFlow would turn into colors."""
     label_map = codecs.decode_label_map(record)
     if label_map is None or label_map.dtype != np.uint8:
         raise DataError(
             f"sample '{record.key}' has labels outside 0 to 255, and this format's readers take labels as "
             "8-bit PNG. Convert again with fewer classes."
         )
-    return picture_files.encode(label_map)
+    return image_bytes.encode(label_map)
 
 
 FORMAT = Format(write, tasks=("semantic", "panoptic", "video"), options=("shards",), names_hold_split=True)

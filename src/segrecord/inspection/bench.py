@@ -19,7 +19,7 @@ from segrecord.pipeline.batches import Batches
 from segrecord.pipeline.dataset import create_dataset
 from segrecord.pipeline.render.image import render_image
 from segrecord.pipeline.render.label_maps import render_label_map
-from segrecord.pipeline.render.objects import Scene
+from segrecord.pipeline.render.objects import VisibleObjects
 from segrecord.store import codecs
 from segrecord.store.records import Records
 
@@ -32,7 +32,7 @@ class Measurement:
 
     samples_per_second: float
     samples_per_second_copied: float  # with a consumer that copies every byte, as a transfer does
-    decode_samples_per_second: float  # decoding whole pictures and nothing else
+    decode_samples_per_second: float  # decoding whole images and nothing else
     peak_memory_mb: int
     batch_mb: float
     workers: int
@@ -93,8 +93,8 @@ def _decode_rate(batches: Batches, config: Config, seconds: float) -> float:
         return count
 
     with ThreadPoolExecutor(batches.workers) as pool:
-        pictures = sum(pool.map(decode, range(batches.workers)))
-    return pictures / (config.clip.frames if records.videos else 1) / (time.perf_counter() - start)
+        images = sum(pool.map(decode, range(batches.workers)))
+    return images / (config.clip.frames if records.videos else 1) / (time.perf_counter() - start)
 
 
 def _stages(batches: Batches, seconds: float) -> dict[str, float]:
@@ -117,7 +117,7 @@ def _stages(batches: Batches, seconds: float) -> dict[str, float]:
         "read": within(Records.record),
         "decode": decoding,
         "image": within(render_image) - decoding,
-        "labels": within(Scene.__init__, Scene.paint, render_label_map),
+        "labels": within(VisibleObjects.__init__, VisibleObjects.paint, render_label_map),
     }
     stages["steps"] = total - sum(stages.values())
     return {name: round(1000 * part / count, 2) for name, part in stages.items()}

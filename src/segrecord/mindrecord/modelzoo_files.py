@@ -60,17 +60,17 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Row:
-    """A row's objects, and where its picture and masks lie. Reading them raises OSError or ValueError."""
+    """A row's objects, and where its image and masks lie. Reading them raises OSError or ValueError."""
 
     file: Path
     objects: np.ndarray  # int32 [N, 6], without the placeholder
     size: tuple[int, int] | None  # the masks' height and width; None for an evaluation image
-    suffix: str  # of the picture's format
+    suffix: str  # of the image's format
     image: Span
     masks: Span
 
     def file_name(self, number: int) -> str:
-        """A name for the picture, made from the row's number in its set."""
+        """A name for the image, made from the row's number in its set."""
         return f"{number:012d}.{self.suffix}"
 
     def read_image(self) -> bytes:

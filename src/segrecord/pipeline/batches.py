@@ -23,7 +23,7 @@ from segrecord.pipeline.steps.base import Context
 from segrecord.pipeline.steps.user_step import UserStep
 from segrecord.store.opening import open_split
 from segrecord.store.records import Records
-from segrecord.utils.prefetch import started_early
+from segrecord.utils.prefetch import prefetch
 
 _log = logging.getLogger("segrecord")
 _GROUP_BYTES, _GROUP_SAMPLES = 3 * 2**19, 8
@@ -80,7 +80,7 @@ class Batches:
         groups = iter(lambda: list(itertools.islice(positions, self._group)), [])
         planning = (pool.submit(list, map(partial(self._planned, order, epoch), group)) for group in groups)
         ahead = 1 + (size + self.workers) // self._group
-        planned = (sample for group in started_early(planning, ahead) for sample in group.result())
+        planned = (sample for group in prefetch(planning, ahead) for sample in group.result())
 
         def start(_: int) -> tuple[Batch, list[Future[int]]]:
             batch = self.layout.allocate()
@@ -88,7 +88,7 @@ class Batches:
 
         dropped = 0
         try:
-            for batch, slots in started_early(map(start, steps), 1 + 2 * self.workers // size):
+            for batch, slots in prefetch(map(start, steps), 1 + 2 * self.workers // size):
                 # The last slot first, so that this thread is mostly woken once.
                 before, dropped = dropped, dropped + sum(slot.result() for slot in reversed(slots))
                 if dropped and not before:

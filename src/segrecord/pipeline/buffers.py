@@ -35,7 +35,7 @@ def keep_freed_pages() -> None:
 
 
 def scratch(size: int) -> np.ndarray | None:
-    """This thread's bytes for a decoded picture, good until its next call. None for a very large one."""
+    """This thread's bytes for a decoded image, good until its next call. None for a very large one."""
     if not hasattr(_local, "scratch"):
         _local.scratch = np.frombuffer(_mapped(_MOST_SCRATCH), np.uint8)
     return _local.scratch[:size] if size <= _MOST_SCRATCH else None

@@ -12,9 +12,9 @@ import numpy as np
 from segrecord.config.experiment import OutputOptions
 from segrecord.pipeline import buffers
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.render.image import Palette, render_image
+from segrecord.pipeline.render.image import Normalization, render_image
 from segrecord.pipeline.render.label_maps import render_label_map
-from segrecord.pipeline.render.objects import Scene
+from segrecord.pipeline.render.objects import VisibleObjects
 from segrecord.pipeline.samples import FILLER
 from segrecord.store.manifest import Manifest
 
@@ -35,7 +35,7 @@ class Planned(NamedTuple):
 
     plan: Plan
     rows: Sequence[int]
-    scene: Scene | None = None
+    visible: VisibleObjects | None = None
     objects: Mapping[str, np.ndarray] = MappingProxyType({})  # the columns with an entry for each
     dropped: int = 0
 
@@ -44,7 +44,7 @@ class Columns:
     def __init__(
         self, manifest: Manifest, output: OutputOptions, batch_size: int, frames: int, size: tuple[int, int]
     ) -> None:
-        self._output, self._palette = output, Palette.of(output)
+        self._output, self._normalization = output, Normalization.of(output)
         self._frames, self._size, self._void = frames, size, manifest.void
         clip = (frames,) if manifest.task == "video" else ()
         most, side = output.max_instances, output.roi_size
@@ -79,33 +79,39 @@ class Columns:
     def prepare(self, plan: Plan, rows: Sequence[int]) -> Planned:
         if "mask" not in self.kinds:
             return Planned(plan, rows)
-        scene = Scene(plan)
-        dropped = scene.limit(self._output.max_instances)
-        objects = {"box": scene.boxes(), "label": scene.column("labels"), "valid_num": ~scene.column("crowd")}
-        return Planned(plan, rows, scene, objects, dropped)
+        visible = VisibleObjects(plan)
+        dropped = visible.limit(self._output.max_instances)
+        objects = {
+            "box": visible.boxes(),
+            "label": visible.column("labels"),
+            "valid_num": ~visible.column("crowd"),
+        }
+        return Planned(plan, rows, visible, objects, dropped)
 
     def write(self, sample: Planned | None, batch: Batch, slot: int) -> int:
         """Render a sample, or else filler, into its slot. Returns how many objects did not fit."""
         if sample is None:
             self._write_filler(batch, slot)
             return 0
-        plan, rows, scene, objects, dropped = sample
+        plan, rows, visible, objects, dropped = sample
         height, width, x, y = plan.origin
         batch["image_shape"][slot] = height, width, y.scale, x.scale, y.offset, x.offset
         if "index" in batch:
             batch["index"].reshape(-1, self._frames)[slot] = rows
-        if scene is None:
+        if visible is None:
             self._write_frames(plan, batch, slot)
             return 0
         batch["label"][slot] = -1
         for name, values in objects.items():
             batch[name][slot, : len(values)] = values
-        scene.paint(self._output.masks, batch["mask"][slot])
-        render_image(plan, 0, self._palette, scene.cover, self._output.reduced_decode, batch["image"][slot])
+        visible.paint(self._output.masks, batch["mask"][slot])
+        render_image(
+            plan, 0, self._normalization, visible.cover, self._output.reduced_decode, batch["image"][slot]
+        )
         return dropped
 
     def _write_filler(self, batch: Batch, slot: int) -> None:
-        """Fill up evaluation's last batch: no picture and no labels."""
+        """Fill up evaluation's last batch: no image and no labels."""
         batch["image"][slot] = 0
         batch["image_shape"][slot] = *self._size, 1, 1, 0, 0
         for name, value in (("label", -1), ("label_map", self._void), ("index", FILLER)):
@@ -117,7 +123,7 @@ class Columns:
         label_maps = batch["label_map"][slot].reshape(-1, *self._size)
         real = len(plan.layers[0].frames)
         for frame in range(real):
-            render_image(plan, frame, self._palette, None, self._output.reduced_decode, images[frame])
+            render_image(plan, frame, self._normalization, None, self._output.reduced_decode, images[frame])
             render_label_map(plan, frame, self._void, label_maps[frame])
         images[real:] = images[real - 1]  # A clip that runs past its video holds the last frame, unlabelled.
         label_maps[real:] = self._void

@@ -58,7 +58,7 @@ class Order:
 
 
 def repeat_factors(present: Sequence[Sequence[int]], threshold: float) -> np.ndarray:
-    """LVIS's rule: a picture repeats √(threshold / f) times for its rarest class, found in a share f."""
+    """LVIS's rule: an image repeats √(threshold / f) times for its rarest class, found in a share f."""
     labels = np.array([label for row in present for label in row], np.int64)
     rows = np.repeat(np.arange(len(present)), [len(row) for row in present])
     factors = np.ones(len(present))

@@ -12,8 +12,8 @@ from segrecord.core.record import Record
 from segrecord.store import codecs
 
 Interpolation = Literal["linear", "nearest", "cubic", "area"]
-Colour = tuple[int, int, int]
-Recolour = Callable[[np.ndarray], None]  # changes uint8 RGB [3, N] in place, pixel by pixel
+Color = tuple[int, int, int]
+Recolor = Callable[[np.ndarray], None]  # changes uint8 RGB [3, N] in place, pixel by pixel
 Rect = tuple[int, int, int, int]  # x0, y0, x1, y1
 
 # A pixel centre can fall exactly on the border of two source pixels. It then reads the later one, and a
@@ -77,13 +77,13 @@ class Frame:
 
 
 class Layer(NamedTuple):
-    """A picture, or every frame of a clip, and where it lies on the canvas."""
+    """An image, or every frame of a clip, and where it lies on the canvas."""
 
     frames: tuple[Frame, ...]
     x: Axis
     y: Axis
     interpolation: Interpolation = "linear"
-    recolours: tuple[Recolour, ...] = ()
+    recolors: tuple[Recolor, ...] = ()
     chosen: np.ndarray | None = None  # of a pasted layer: the objects, which are all that shows of it
 
     def rect(self) -> Rect:
@@ -91,18 +91,18 @@ class Layer(NamedTuple):
 
 
 class Fill(NamedTuple):
-    """A rectangle of one colour, seen around the picture and around the fills before it."""
+    """A rectangle of one color, seen around the image and around the fills before it."""
 
     x: Axis
     y: Axis
-    colour: Colour
+    color: Color
 
     def rect(self) -> Rect:
         return _rect(self.x, self.y)
 
 
 class Origin(NamedTuple):
-    """The stored picture's size and place on the canvas. It outlives a render in mid-list."""
+    """The stored image's size and place on the canvas. It outlives a render in mid-list."""
 
     height: int
     width: int
@@ -113,7 +113,7 @@ class Origin(NamedTuple):
 class Plan(NamedTuple):
     width: int
     height: int
-    layers: tuple[Layer, ...]  # the picture, then whatever was pasted over it
+    layers: tuple[Layer, ...]  # the image, then whatever was pasted over it
     fills: tuple[Fill, ...]
     origin: Origin
 
@@ -141,29 +141,29 @@ class Plan(NamedTuple):
     def cropped(self, left: int, top: int, width: int, height: int) -> Plan:
         return self._moved((1.0, -left, width), (1.0, -top, height))
 
-    def padded(self, left: int, top: int, width: int, height: int, colour: Colour) -> Plan:
+    def padded(self, left: int, top: int, width: int, height: int, color: Color) -> Plan:
         """Placed at (left, top) on a larger canvas."""
         moved = self._moved((1.0, left, width), (1.0, top, height))
-        inner = moved.fills[:-1] if moved.fills and moved.fills[-1].colour == colour else moved.fills
-        return moved._replace(fills=(*inner, Fill(Axis.whole(width), Axis.whole(height), colour)))
+        inner = moved.fills[:-1] if moved.fills and moved.fills[-1].color == color else moved.fills
+        return moved._replace(fills=(*inner, Fill(Axis.whole(width), Axis.whole(height), color)))
 
     def flipped(self) -> Plan:
         return self._moved((-1.0, self.width, self.width), (1.0, 0.0, self.height))
 
-    def recoloured(self, recolour: Recolour) -> Plan:
-        """With a change of colour to all that is on the canvas so far."""
-        layers = tuple(each._replace(recolours=(*each.recolours, recolour)) for each in self.layers)
+    def recolored(self, recolor: Recolor) -> Plan:
+        """With a change of color to all that is on the canvas so far."""
+        layers = tuple(each._replace(recolors=(*each.recolors, recolor)) for each in self.layers)
         if not self.fills:
             return self._replace(layers=layers)
-        colours = np.array([each.colour for each in self.fills], np.uint8).T.copy()
-        recolour(colours)
-        fills = tuple(each._replace(colour=tuple(new)) for each, new in zip(self.fills, colours.T.tolist()))
+        colors = np.array([each.color for each in self.fills], np.uint8).T.copy()
+        recolor(colors)
+        fills = tuple(each._replace(color=tuple(new)) for each, new in zip(self.fills, colors.T.tolist()))
         return self._replace(layers=layers, fills=fills)
 
     def _moved(self, x: tuple[float, float, int], y: tuple[float, float, int]) -> Plan:
         """Through a map of (scale, offset, new length) along each axis."""
         layers = [Layer(each.frames, each.x.then(*x), each.y.then(*y), *each[3:]) for each in self.layers]
-        fills = [Fill(each.x.then(*x), each.y.then(*y), each.colour) for each in self.fills]
+        fills = [Fill(each.x.then(*x), each.y.then(*y), each.color) for each in self.fills]
         height, width, origin_x, origin_y = self.origin
         origin = Origin(height, width, origin_x.then(*x), origin_y.then(*y))
         return Plan(x[2], y[2], tuple(layers), tuple(fills), origin)

@@ -53,7 +53,7 @@ class Draft:
 
 @dataclass(frozen=True)
 class Labels:
-    """One picture's labels.
+    """One image's labels.
 
     In `label_map`, a class is an index into `Listing.categories`, or `Listing.ignore`. Panoptic maps
     hold class × divisor + instance, and video maps hold object ids.
@@ -64,13 +64,13 @@ class Labels:
 
 
 def check_object_count(count: int) -> None:
-    """Raise `BadItem` for a picture with too many objects. A source may ask before it draws them."""
+    """Raise `BadItem` for an image with too many objects. A source may ask before it draws them."""
     if count > MAX_OBJECTS:
         raise BadItem(Kind.OVER_LIMIT, f"it has {count:,} objects, and the limit is {MAX_OBJECTS:,}")
 
 
 def check_edge_count(count: int) -> None:
-    """The same, for the edges of a picture's masks so far."""
+    """The same, for the edges of an image's masks so far."""
     if count > MAX_EDGES:
         raise BadItem(
             Kind.OVER_LIMIT, f"its masks' outlines are past the limit of {MAX_EDGES:,} pixels in all"
@@ -78,7 +78,7 @@ def check_edge_count(count: int) -> None:
 
 
 class LabelReader(Protocol):
-    """Reads one picture's labels in a worker, so it is small and can be pickled.
+    """Reads one image's labels in a worker, so it is small and can be pickled.
 
     Its pickle and the state of its `files` tell a resumed run whether the labels have changed.
     """
@@ -92,11 +92,11 @@ class LabelReader(Protocol):
         """About how many bytes the labels add to a row, beyond the size of `files`."""
 
     def read(self, height: int, width: int, report: Report) -> Labels:
-        """The labels of a picture of this size. Raises `BadItem` if the picture cannot be used."""
+        """The labels of an image of this size. Raises `BadItem` if the image cannot be used."""
 
 
 class Embedded(Protocol):
-    """A picture that is not a file of its own."""
+    """An image that is not a file of its own."""
 
     @property
     def container(self) -> Path: ...
@@ -109,12 +109,12 @@ class Embedded(Protocol):
 
 @dataclass(frozen=True)
 class Item:
-    """One picture, listed but not yet read."""
+    """One image, listed but not yet read."""
 
     key: str
     image: Path | Embedded
     file_name: str
-    labels: LabelReader | None  # None: the picture is not labelled
+    labels: LabelReader | None  # None: the image is not labelled
     size: tuple[int, int] | None = None  # height and width, where the annotations state them
     key_is_number: bool = False
     video: str = ""  # a video's frames are listed together, in order
@@ -130,7 +130,7 @@ class Listing:
     ignore: int = 255
     divisor: int | None = None
     warnings: Sequence[str] = field(default=())
-    lost: Sequence[Item] = ()  # Their pictures were reported as not found. Their labels are still checked.
+    lost: Sequence[Item] = ()  # Their images were reported as not found. Their labels are still checked.
 
 
 @dataclass(frozen=True)

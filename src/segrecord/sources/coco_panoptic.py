@@ -90,8 +90,8 @@ def _read(path: Path, split: str, request: Request, report: Report) -> Listing:
         size = (image.height, image.width) if image.height and image.width else None
         with report.item(path, f"image {key}"):
             labels = file.labels(key, label_of, scheme)
-            picture = finder.find(image.file_name)
-            items.append(Item(key, picture, image.file_name, labels, size, isinstance(image.id, int)))
+            image_path = finder.find(image.file_name)
+            items.append(Item(key, image_path, image.file_name, labels, size, isinstance(image.id, int)))
     for key in sorted(file.annotations.keys() - {str(image.id) for image in images}):
         with report.item(path, f"annotation of image {key}"):
             report.add(Kind.UNKNOWN_IMAGE, f"its image_id {key} is not among the images")

@@ -14,11 +14,11 @@ from segrecord.core.errors import DataError, UsageError, suggest
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import Task
 from segrecord.sources.base import Item, Labels, Listing, Request, Split
-from segrecord.sources.common.class_tables import ClassTable, voc_colour
+from segrecord.sources.common.class_tables import ClassTable, voc_color
 from segrecord.sources.common.label_files import (
     are_black_and_white,
     as_numbers,
-    has_colours,
+    has_colors,
     open_label,
     read_label,
 )
@@ -41,7 +41,7 @@ _FRAMES, _LABELS = "JPEGImages", ("Annotations", "Annotations_unsupervised")
 _RESOLUTION = re.compile(r"\d+p|full-resolution", re.I)
 _LISTS = {2017: ("2017",), 2016: ("2016", "480p", "1080p")}  # the folders in ImageSets/
 _VOID = 255
-_PALETTE = ClassTable((), {}, "the colours of DAVIS' palette", {voc_colour(id): id for id in range(256)})
+_PALETTE = ClassTable((), {}, "the colors of DAVIS' palette", {voc_color(id): id for id in range(256)})
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class FrameLabels:
     def read(self, height: int, width: int, report: Report) -> Labels:
         path = self.files[0]
         pixels = read_label(path)
-        ids = _PALETTE.paint_colours(pixels, path) if has_colours(pixels) else as_numbers(pixels, path)
+        ids = _PALETTE.paint_colors(pixels, path) if has_colors(pixels) else as_numbers(pixels, path)
         if ids.min() < 0:
             raise BadItem(Kind.BAD_LABEL, f"its label file has the negative object id {ids.min()}", path)
         if self.white_is_object or ids.dtype == bool:
@@ -100,7 +100,7 @@ def _split_roots(path: Path) -> list[Path]:
 
 
 def _holds_videos(root: Path) -> bool:
-    """Not VOC's layout, and not still pictures in split folders."""
+    """Not VOC's layout, and not still images in split folders."""
     if folder_named(root, "SegmentationClass"):
         return False
     frames = folder_named(root, _FRAMES)

@@ -24,7 +24,7 @@ _SPLIT_WORD = re.compile(r"(?<![a-z])(?:(train)|e?(val)|(test))", re.I)
 
 
 @dataclass(frozen=True)
-class _Picture:
+class _Image:
     row: Row
 
     @property
@@ -42,7 +42,7 @@ class _Picture:
 @dataclass(frozen=True)
 class _Labels:
     row: Row
-    files: Sequence[Path] = ()  # The picture's container stands for them.
+    files: Sequence[Path] = ()  # The image's container stands for them.
 
     @property
     def stored_bytes(self) -> int:
@@ -102,7 +102,7 @@ def _read_listing(paths: Sequence[Path], classes: Sequence[str] | None, report: 
         with report.item(file.path, f"image {number}"), _as_bad_item(file.path):
             row = file.row(index)
             labels = None if row.size is None else _Labels(row)
-            items.append(Item(str(number), _Picture(row), row.file_name(number), labels, row.size, True))
+            items.append(Item(str(number), _Image(row), row.file_name(number), labels, row.size, True))
             used.update(row.objects[:, 4].tolist())
     names = _class_names(classes, max(used, default=0), paths[0])
     return Listing([Category(name, label, used=label in used) for label, name in enumerate(names, 1)], items)

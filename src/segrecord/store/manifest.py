@@ -35,16 +35,16 @@ class Statistics(msgspec.Struct):
     """Counts over a split. Each adds up across shards, and has no entry for what never occurs."""
 
     unlabelled: int = 0
-    empty: int = 0  # labelled pictures with no example of any class
+    empty: int = 0  # labelled images with no example of any class
     objects: int = 0
     crowds: int = 0
-    image_bytes: int = 0  # of the source's picture files
-    image_sizes: dict[str, int] = {}  # "640x480": pictures
-    class_images: dict[int, int] = {}  # label: pictures with an example of it; crowds are no example
+    image_bytes: int = 0  # of the source's image files
+    image_sizes: dict[str, int] = {}  # "640x480": images
+    class_images: dict[int, int] = {}  # label: images with an example of it; crowds are no example
     class_objects: dict[int, int] = {}  # label: objects other than crowds
     class_pixels: dict[int, int] = {}  # label, or the ignore value: pixels of label maps
-    objects_per_image: dict[int, int] = {}  # objects with crowds: pictures
-    examples_per_image: dict[int, int] = {}  # objects without crowds: pictures
+    objects_per_image: dict[int, int] = {}  # objects with crowds: images
+    examples_per_image: dict[int, int] = {}  # objects without crowds: images
     object_sides: dict[int, int] = {}  # s: objects whose area's square root is at least s and under 2s
 
     def add(self, other: Statistics) -> None:

@@ -57,7 +57,7 @@ class ModelZooRecords(Records):
         file, number = self._files[shard], self.rows_of(shard)[index]
         with file.reading(index):
             row = file.row(index)
-            image, size = _picture(row)
+            image, size = _image(row)
             masks = row.read_masks()
         boxes = row.objects[:, :4].astype(float)
         boxes[:, 2:] -= boxes[:, :2]
@@ -88,7 +88,7 @@ class ModelZooRecords(Records):
 
 def _statistics(row: Row) -> Statistics:
     objects, labelled = row.objects.tolist(), row.size is not None
-    height, width = row.size or image_files.open_picture(row.read_image(), load=False).size[::-1]
+    height, width = row.size or image_files.open_image(row.read_image(), load=False).size[::-1]
     examples = [label for *_, label, crowd in objects if not crowd]
     areas = [(x1 - x0) * (y1 - y0) for x0, y0, x1, y1, _, _ in objects]  # The box stands in for the mask.
     return Statistics(
@@ -106,10 +106,10 @@ def _statistics(row: Row) -> Statistics:
     )
 
 
-def _picture(row: Row) -> tuple[Encoded, tuple[int, int]]:
-    """A row's picture with its size, proven to decode: nothing checked it when it was written."""
+def _image(row: Row) -> tuple[Encoded, tuple[int, int]]:
+    """A row's image with its size, proven to decode: nothing checked it when it was written."""
     data = row.read_image()
-    header = image_files.open_picture(data, load=False)
+    header = image_files.open_image(data, load=False)
     size = header.height, header.width
     if row.size not in (None, size):
         raise ValueError(
@@ -120,5 +120,5 @@ def _picture(row: Row) -> tuple[Encoded, tuple[int, int]]:
         with suppress(ValueError):
             simplejpeg.decode_jpeg(data, min_height=1, min_width=1)
             return Encoded(codecs.JPEG, data), size
-    image_files.open_picture(data)
+    image_files.open_image(data)
     return Encoded(codecs.FILE, data), size

@@ -16,7 +16,7 @@ _FIELDS = ("key", "image", "boxes", "labels", "crowd", "masks", "label_map")
 
 
 class Sample:
-    """One picture and its labels. Pixels and masks are decoded on first use."""
+    """One image and its labels. Pixels and masks are decoded on first use."""
 
     def __init__(self, record: Record) -> None:
         self._record = record

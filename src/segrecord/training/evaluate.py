@@ -20,7 +20,7 @@ from segrecord.pipeline.columns import Batch
 from segrecord.training import checkpoint, device
 from segrecord.training.cluster import Cluster
 from segrecord.training.folder import CHECKPOINT, run_folder
-from segrecord.training.model_inputs import Feed
+from segrecord.training.model_inputs import ModelInputs
 from segrecord.training.reading import read_batches
 from segrecord.utils.progress import progress
 
@@ -75,7 +75,7 @@ def _predictor(config: Config, model: nn.Cell, names: Sequence[str]) -> Callable
     if not hasattr(model, "predict"):
         raise ConfigError(complaint)
     model.set_train(False)
-    feed, graph = Feed(config, model), device.compiled(model.predict, config)
+    feed, graph = ModelInputs(config, model), device.compiled(model.predict, config)
 
     def predict(batch: Batch) -> Batch:
         outputs = graph(feed(batch))

@@ -20,11 +20,11 @@ from segrecord.training import checkpoint, device
 from segrecord.training.checkpoint import Header, Progress
 from segrecord.training.cluster import Cluster
 from segrecord.training.folder import CHECKPOINT, claimed, run_folder
-from segrecord.training.metrics_log import Journal
-from segrecord.training.model_inputs import Feed
+from segrecord.training.metrics_log import MetricsLog
+from segrecord.training.model_inputs import ModelInputs
 from segrecord.training.reading import read_batches
 from segrecord.training.schedule import learning_rate
-from segrecord.training.step import LossScale, Stepper
+from segrecord.training.step import LossScale, TrainStep
 from segrecord.utils.files import atomic_write
 from segrecord.utils.progress import progress
 
@@ -52,7 +52,7 @@ class Run:
         self.batches = Batches(config, "train", cluster.rank, cluster.size)
         half = device.uses_half(config, target)
         self.model = build_model(config, self.batches.records.manifest, self.batches.size, half)
-        self.stepper = Stepper(config, self.model, cluster, half)
+        self.train_step = TrainStep(config, self.model, cluster, half)
         self.progress = Progress()
         self._half = half
 
@@ -68,7 +68,7 @@ class Run:
                 f"the ranks find different checkpoints in {self.folder}. Put it on shared storage."
             )
         if not self.progress.step:
-            self.stepper.synchronise()
+            self.train_step.synchronise()
 
     def finish(self) -> dict[str, Any]:
         """Take the remaining steps."""
@@ -82,7 +82,7 @@ class Run:
         }
         if not remaining:
             return summary
-        journal = self._open_journal() if self.cluster.leads else None
+        metrics_log = self._open_metrics_log() if self.cluster.leads else None
         waited = spent = 0.0
         verb = f"train on {self.cluster.size} x {self.target}"
         with progress(verb, last_step, "steps", self.progress.step, shown=self.cluster.leads) as bar:
@@ -91,17 +91,17 @@ class Run:
                 status = f"epoch {entry['epoch'] + 1}/{options.epochs}, loss {entry['loss']:.3f}"
                 bar.set_postfix_str(f"{status}, waiting for data {waited / spent:.0%}", refresh=False)
                 bar.update()
-                if journal:
-                    journal.add(entry)
+                if metrics_log:
+                    metrics_log.add(entry)
                     if entry["step"] % options.checkpoint_steps == 0 or entry["step"] == last_step:
                         self._save()
-                        journal.plot()
+                        metrics_log.plot()
         return {**summary, "loss": entry["loss"], "seconds": spent, "data_wait": waited / spent}
 
     def _steps(self) -> Iterator[dict[str, Any]]:
         """Take a step, and yield its line of the metrics."""
         options, sharding, length = self.config.training, self.batches.sharding, self.batches.epoch_length
-        feed = Feed(self.config, self.model)
+        feed = ModelInputs(self.config, self.model)
         batches = read_batches(self.config, "train", self.cluster, self._spans())
         with closing(batches):
             began = time.perf_counter()
@@ -109,7 +109,7 @@ class Run:
                 arrived, at = time.perf_counter(), self.progress
                 done = (at.epoch + at.consumed / length) / options.epochs
                 rate = learning_rate(options, at.step, done, sharding.stride)
-                losses = self.stepper.step(feed(batch, at.epoch, sharding.positions(0, at.consumed)), rate)
+                losses = self.train_step.step(feed(batch, at.epoch, sharding.positions(0, at.consumed)), rate)
                 consumed, seconds = at.consumed + sharding.stride, time.perf_counter() - began
                 self.progress = self._settled(Progress(at.epoch, consumed, at.step + 1))
                 place = {"step": at.step + 1, "epoch": at.epoch, "consumed": consumed, "lr": rate}
@@ -130,25 +130,25 @@ class Run:
         """The same place, or the next epoch's start if no whole step is left in this one."""
         return at if self.batches.steps(at.consumed) else Progress(at.epoch + 1, 0, at.step)
 
-    def _open_journal(self) -> Journal:
+    def _open_metrics_log(self) -> MetricsLog:
         if Path(self.config.path).resolve() != (self.folder / "config.yaml").resolve():
             with atomic_write(self.folder / "config.yaml") as file:
                 file.write(dump_config(self.config).encode())
-        return Journal(self.folder, self.progress.step)
+        return MetricsLog(self.folder, self.progress.step)
 
     def _save(self) -> None:
         header = Header(
             progress=self.progress,
-            loss_scale=(self.stepper.scale.value, self.stepper.scale.good_steps),
+            loss_scale=(self.train_step.scale.value, self.train_step.scale.good_steps),
             classes=self.batches.records.classes,
             epoch_length=self.batches.epoch_length,
             config=_flattened(self.config),
         )
-        checkpoint.save(self.folder / CHECKPOINT, header, self.stepper.state())
+        checkpoint.save(self.folder / CHECKPOINT, header, self.train_step.state())
 
     def _resume(self) -> None:
         header = checkpoint.restore(
-            self.folder / CHECKPOINT, self.batches.records.classes, self.stepper.state()
+            self.folder / CHECKPOINT, self.batches.records.classes, self.train_step.state()
         )
         then = {**header.config, "samples in an epoch": header.epoch_length}
         now = {**_flattened(self.config), "samples in an epoch": self.batches.epoch_length}
@@ -168,7 +168,7 @@ class Run:
             _log.warning("resuming %s with another config: %s.", self.folder, "; ".join(notable))
         self.progress = self._settled(header.progress)
         if self._half and header.loss_scale[0] > 1:
-            self.stepper.scale = LossScale(*header.loss_scale)
+            self.train_step.scale = LossScale(*header.loss_scale)
 
 
 def _resolved(config: Config) -> Config:

@@ -13,7 +13,7 @@ from segrecord.utils.files import atomic_write
 _PLOTTED_POINTS = 500
 
 
-class Journal:
+class MetricsLog:
     """Opening it drops the lines after `step`: those steps were lost, and will be taken again."""
 
     def __init__(self, folder: Path, step: int) -> None:

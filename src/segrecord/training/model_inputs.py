@@ -15,7 +15,7 @@ from segrecord.pipeline.columns import Batch
 _NOISE_STREAM = 0x6E6F6973  # keeps the model's random numbers apart from the pipeline's
 
 
-class Feed:
+class ModelInputs:
     """Turns batches into tensors, with the image as normalised float32."""
 
     def __init__(self, config: Config, model: nn.Cell) -> None:

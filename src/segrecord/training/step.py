@@ -34,7 +34,7 @@ class LossScale:
             self.value, self.good_steps = self.value * 2, 0
 
 
-class Stepper:
+class TrainStep:
     """Trains a model batch by batch. Every rank applies the same update, so their weights stay equal."""
 
     def __init__(self, config: Config, model: nn.Cell, cluster: Cluster, half: bool) -> None:

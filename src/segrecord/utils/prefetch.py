@@ -10,7 +10,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def started_early(tasks: Iterator[T], count: int) -> Iterator[T]:
+def prefetch(tasks: Iterator[T], count: int) -> Iterator[T]:
     """The same items, each drawn `count` places before its turn. `count` is at least 1."""
     started = deque(itertools.islice(tasks, count))
     while started:

@@ -66,7 +66,7 @@ class SmallCoco:
         masks = [mask_of(each, image) for each in self.annotations(image)]
         return np.array(masks, bool).reshape(-1, image["height"], image["width"])
 
-    def picture_bytes(self, image):
+    def image_bytes(self, image):
         return (self.root / "train2017" / image["file_name"]).read_bytes()
 
     def config(self, folder=None, **changes):
@@ -144,12 +144,12 @@ def write_rows(path, rows, files=1):
 
 def drawn_row(annotation=((1, 2, 5, 6, 3, 0),), size=(8, 10), format="PNG", **changes):
     """A small row whose masks fill rows 2 to 5 and columns 1 to 4."""
-    picture = io.BytesIO()
-    Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)).save(picture, format)
+    buffer = io.BytesIO()
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)).save(buffer, format)
     masks = np.zeros((len(annotation), *size), bool)
     masks[:, 2:6, 1:5] = True
     return {
-        "image": picture.getvalue(),
+        "image": buffer.getvalue(),
         "annotation": np.array(annotation, np.int32),
         "mask": masks.tobytes(),
         "mask_shape": np.array(masks.shape, np.int32),

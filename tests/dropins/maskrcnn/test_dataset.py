@@ -112,7 +112,7 @@ def test_the_fast_path_equals_preprocess_fn(coco, ours, changes):
         for name in ("image_shape", "label", "valid_num", "mask"):
             np.testing.assert_array_equal(sample[name], expected[name])
         np.testing.assert_allclose(sample["box"], expected["box"], atol=1e-4)
-        if config.expand_ratio:  # The fast path does not blend the picture's border with the canvas.
+        if config.expand_ratio:  # The fast path does not blend the image's border with the canvas.
             assert np.mean(np.abs(sample["image"] - expected["image"]) > 1.2 * LEVEL) < 0.01
         else:
             assert_equal_in_float16(sample["image"], expected["image"])

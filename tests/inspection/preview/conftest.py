@@ -9,7 +9,7 @@ from tests import coco_sets
 MARKUP = '<img src=x onerror="window.hacked=1"></script>&amp;{{7*7}}'
 CHINESE = "行人"
 ODD_KEY = '"><b id="odd">'
-HEIGHT, WIDTH = 32, 64  # A preview shows these pictures 16 times as large.
+HEIGHT, WIDTH = 32, 64  # A preview shows these images 16 times as large.
 ZOOM = 16
 BACKDROP = (200, 90, 10)
 
@@ -19,7 +19,7 @@ def rectangle(image_id, category, x, y, width, height, crowd=0):
     return {"image_id": image_id, "category_id": category, "segmentation": [corners], "iscrowd": crowd}
 
 
-def plain_picture():
+def plain_image():
     return coco_sets.encoded(np.full((HEIGHT, WIDTH, 3), BACKDROP, np.uint8), "PNG")
 
 
@@ -48,7 +48,7 @@ def instances(tmp_path_factory):
     }
     for split in ("train", "val"):
         coco_sets.put(root / f"source/annotations/instances_{split}.json", document)
-        coco_sets.put(root / f"source/{split}/plain.png", plain_picture())
+        coco_sets.put(root / f"source/{split}/plain.png", plain_image())
     segrecord.convert(root / "source", root / "records", workers=1)
     return root / "records"
 
@@ -65,7 +65,7 @@ def videos(tmp_path_factory):
     root = tmp_path_factory.mktemp("videos")
     for name, frames in (("long", 7), ("short", 2)):
         for frame in range(frames):
-            coco_sets.put(root / f"source/JPEGImages/480p/{name}/{frame:05d}.png", plain_picture())
+            coco_sets.put(root / f"source/JPEGImages/480p/{name}/{frame:05d}.png", plain_image())
             mask = coco_sets.encoded(video_mask(frame), "PNG")
             coco_sets.put(root / f"source/Annotations/480p/{name}/{frame:05d}.png", mask)
     segrecord.convert(root / "source", root / "records", workers=1)

@@ -84,10 +84,10 @@ def test_boxes_sit_on_their_objects_at_any_size_and_layers_turn_off(show, instan
     page = show(instances)
     card, widths = page.locator(".card").first, []
     for _ in range(2):
-        picture, box = card.locator("img").first.bounding_box(), card.locator(".box.crowd").bounding_box()
-        place = [box["x"] - picture["x"], box["y"] - picture["y"], box["width"], box["height"]]
-        assert [each * 64 / picture["width"] for each in place] == pytest.approx([32, 8, 24, 16], abs=0.2)
-        widths.append(picture["width"])
+        image, box = card.locator("img").first.bounding_box(), card.locator(".box.crowd").bounding_box()
+        place = [box["x"] - image["x"], box["y"] - image["y"], box["width"], box["height"]]
+        assert [each * 64 / image["width"] for each in place] == pytest.approx([32, 8, 24, 16], abs=0.2)
+        widths.append(image["width"])
         card.locator(".frames").click()
     assert widths[1] > 1.5 * widths[0]
     for layer, selector in (("masks", ".overlay"), ("boxes", ".box"), ("names", ".name")):

@@ -8,7 +8,7 @@ import pytest
 from matplotlib import font_manager
 from PIL import Image
 
-from segrecord.inspection.preview.colors import colour_of
+from segrecord.inspection.preview.colors import color_of
 from segrecord.inspection.preview.fonts import Fonts
 from segrecord.inspection.preview.regions import Frame, View
 from segrecord.inspection.preview.sheet import contact_sheet
@@ -21,16 +21,16 @@ def test_the_sheet_tints_masks_stripes_crowds_and_leaves_the_rest(run, instances
     assert (result.status, result.out) == (0, f"train: 1 sample in {out}\n")
     sheet = np.array(Image.open(out)).astype(int)
     rows, columns = np.nonzero((sheet == BACKDROP).all(axis=2))
-    picture = sheet[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
-    zoom = len(picture) / 32
+    image = sheet[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
+    zoom = len(image) / 32
 
     def tints(label, x0, y0, x1, y1):
-        """How far each pixel of a window went from the backdrop to the class's colour."""
-        window = picture[int(y0 * zoom) : int(y1 * zoom), int(x0 * zoom) : int(x1 * zoom)] - BACKDROP
-        way = np.subtract(colour_of(label), BACKDROP)
+        """How far each pixel of a window went from the backdrop to the class's color."""
+        window = image[int(y0 * zoom) : int(y1 * zoom), int(x0 * zoom) : int(x1 * zoom)] - BACKDROP
+        way = np.subtract(color_of(label), BACKDROP)
         return window @ way / (way @ way)
 
-    assert picture.shape[1] == 2 * picture.shape[0]
+    assert image.shape[1] == 2 * image.shape[0]
     assert 0.3 < tints(1, 5, 5, 11, 27).min() == tints(1, 5, 21, 19, 27).max() < 0.6
     assert not tints(1, 13, 5, 19, 19).any()  # inside the box, outside the L
     assert tints(1, 19.8, 5, 20.2, 19).max(axis=1).min() == 1  # the box's right side
@@ -38,12 +38,12 @@ def test_the_sheet_tints_masks_stripes_crowds_and_leaves_the_rest(run, instances
 
 
 def test_a_panorama_does_not_shrink_its_neighbours():
-    def view(width, height, colour):
-        picture = Image.new("RGB", (width, height), colour)
-        return View("k", "", [Frame("k", picture, np.full((height, width), -1), [])])
+    def view(width, height, color):
+        image = Image.new("RGB", (width, height), color)
+        return View("k", "", [Frame("k", image, np.full((height, width), -1), [])])
 
     sheet = Image.open(io.BytesIO(contact_sheet([view(512, 512, "red"), view(1024, 1, "blue")], "")))
-    counts = {colour: count for count, colour in sheet.getcolors(2**16)}
+    counts = {color: count for count, color in sheet.getcolors(2**16)}
     assert counts[255, 0, 0] > 200**2 and counts[0, 0, 255] > 1000
 
 

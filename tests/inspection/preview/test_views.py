@@ -56,7 +56,7 @@ def test_stored_objects(instances):
     ("masks", "dtype", "channels"),
     [("dense", "float16", "rgb"), ("packed", "uint8", "bgr"), ("roi", "float32", "bgr")],
 )
-def test_batches_turn_back_into_pictures(instances, tmp_path, masks, dtype, channels):
+def test_batches_turn_back_into_images(instances, tmp_path, masks, dtype, channels):
     output = {"masks": masks, "dtype": dtype, "channels": channels, "roi_size": 24, "mean": [10, 100, 200]}
     config = segrecord.load_config(write_config(tmp_path / "c.yaml", output=output))
     records = segrecord.open(instances / "train")
@@ -67,7 +67,7 @@ def test_batches_turn_back_into_pictures(instances, tmp_path, masks, dtype, chan
     assert np.array_equal(frame.owners, enlarged(expected, 8))
     assert [region.crowd for region in frame.regions] == [False, True]
     assert frame.regions[0].box == (44 / 128, 4 / 64, 60 / 128, 28 / 64)
-    assert (frame.picture.getpixel((100, 100)), frame.picture.getpixel((900, 400))) == (BACKDROP, (0, 0, 0))
+    assert (frame.image.getpixel((100, 100)), frame.image.getpixel((900, 400))) == (BACKDROP, (0, 0, 0))
 
 
 def test_views_hold_the_bytes_that_training_gets_in_its_order(instances, tmp_path):
@@ -80,7 +80,7 @@ def test_views_hold_the_bytes_that_training_gets_in_its_order(instances, tmp_pat
         for image in batch["image"]
     ]
     views = list(batched.views(records, np.ones(4, bool), 9, config, "train"))
-    assert np.array_equal([np.array(view.frames[0].picture).transpose(2, 0, 1) for view in views], images)
+    assert np.array_equal([np.array(view.frames[0].image).transpose(2, 0, 1) for view in views], images)
     assert sum("1 object (1 more did not fit)" in view.note for view in views) == 3
 
 

@@ -79,8 +79,8 @@ def create_coco_label(
 def _objects(item: Item, classes: Relabelling, report: Report) -> tuple[np.ndarray, np.ndarray]:
     size = item.size
     if size is None:
-        picture = images.read_picture(item, coco.OPTIONS, report)
-        size = picture.height, picture.width
+        checked = images.read_image(item, coco.OPTIONS, report)
+        size = checked.height, checked.width
     drafts = item.labels.read(*size, report).objects if item.labels else ()
     objects = labels.check_objects(drafts, size, classes, False, report)
     masks = [rle.to_mask(objects.mask(index), *size) for index in range(len(objects))]

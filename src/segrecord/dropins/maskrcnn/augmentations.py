@@ -26,7 +26,7 @@ class PhotoMetricDistortion:
     def __call__(
         self, img: Array, boxes: Array, labels: Array, *, rng: np.random.Generator | None = None
     ) -> tuple[Array, Array, Array]:
-        """The picture comes back as float32, not clipped."""
+        """The image comes back as float32, not clipped."""
         import mmcv
 
         random = np.random.default_rng(rng)
@@ -45,7 +45,7 @@ class PhotoMetricDistortion:
 
 
 class Expand:
-    """Half of the time, puts the picture at a random place on a larger canvas of the colour `mean`."""
+    """Half of the time, puts the image at a random place on a larger canvas of the color `mean`."""
 
     def __init__(
         self, mean: Sequence[float] = (0, 0, 0), to_rgb: bool = True, ratio_range: Sequence[float] = (1, 4)

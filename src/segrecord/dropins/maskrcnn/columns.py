@@ -1,6 +1,6 @@
 """The preprocessing of one sample in plain NumPy and mmcv: slow, readable, and the fast path's oracle.
 
-Each `*_column` function takes and returns six columns: the BGR picture [H, W, 3], its shape, boxes [N, 4]
+Each `*_column` function takes and returns six columns: the BGR image [H, W, 3], its shape, boxes [N, 4]
 as xyxy, labels [N], crowd flags [N] and masks [N, H, W]. None changes its arguments.
 """
 
@@ -34,7 +34,7 @@ def rescale_column(
     *,
     config: Any = None,
 ) -> Columns:
-    """Fit the canvas in the picture's own proportions, and pad at the right and the bottom."""
+    """Fit the canvas in the image's own proportions, and pad at the right and the bottom."""
     options = settings.read(Preprocessing, config)
     scaled = _fitted(img, options)
     boxes, masks = _resized_objects(gt_bboxes, gt_mask, img.shape, scaled.shape)
@@ -53,7 +53,7 @@ def rescale_column_test(
     *,
     config: Any = None,
 ) -> Columns:
-    """As `rescale_column`, for the picture alone. The scale is appended to the shape, for y and for x."""
+    """As `rescale_column`, for the image alone. The scale is appended to the shape, for y and for x."""
     options = settings.read(Preprocessing, config)
     factor = options.fit(*img.shape[:2])
     shape = np.array([*img_shape, factor, factor], np.float32)
@@ -87,7 +87,7 @@ def resize_column_test(
     *,
     config: Any = None,
 ) -> Columns:
-    """As `resize_column`, for the picture alone. The scale is appended to the shape, for y and for x."""
+    """As `resize_column`, for the image alone. The scale is appended to the shape, for y and for x."""
     options = settings.read(Preprocessing, config)
     height, width = options.img_height, options.img_width
     shape = np.array([*img_shape, height / img.shape[0], width / img.shape[1]], np.float32)
@@ -104,7 +104,7 @@ def impad_to_multiple_column(
     *,
     config: Any = None,
 ) -> Columns:
-    """Pad the picture to the canvas, as float32."""
+    """Pad the image to the canvas, as float32."""
     img = _padded(img, settings.read(Preprocessing, config)).astype(np.float32)
     return img, img_shape, gt_bboxes, gt_label, gt_num, gt_mask
 
@@ -224,7 +224,7 @@ def preprocess_fn(
     config: Any = None,
     rng: np.random.Generator | None = None,
 ) -> Columns:
-    """From an RGB picture, its annotations [N, 6] and its masks' bytes to the network's six columns."""
+    """From an RGB image, its annotations [N, 6] and its masks' bytes to the network's six columns."""
     options, rng = settings.read(Preprocessing, config), np.random.default_rng(rng)
     box, masks = _objects(box, mask, mask_shape)
     img, boxes = np.ascontiguousarray(image[..., ::-1]), box[:, :4]
@@ -274,7 +274,7 @@ def _padded(img: Array, options: Preprocessing) -> Array:
 def _resized_objects(
     boxes: Array, masks: Array, old: tuple[int, ...], new: tuple[int, ...]
 ) -> tuple[Array, Array]:
-    """Boxes scale as the picture does, and masks are sampled at the centres of its new pixels."""
+    """Boxes scale as the image does, and masks are sampled at the centres of its new pixels."""
     rows, columns = ((2 * np.arange(new[axis]) + 1) * old[axis] // (2 * new[axis]) for axis in (0, 1))
     before, after = np.array([old[1], old[0]] * 2), np.array([new[1], new[0]] * 2)
     return np.clip(boxes * (after / before), 0, after), masks[:, rows][:, :, columns]

@@ -45,7 +45,7 @@ class Preprocessing:
         return self.expand_ratio / 2
 
     def fit(self, height: int, width: int) -> float:
-        """The factor by which a picture just fits the canvas."""
+        """The factor by which an image just fits the canvas."""
         return min(self.img_width / width, self.img_height / height)
 
 

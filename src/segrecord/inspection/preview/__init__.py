@@ -1,1 +1,1 @@
-"""Seeing the data before a run: pictures of samples, an HTML page, and what a config will do."""
+"""Seeing the data before a run: images of samples, an HTML page, and what a config will do."""

@@ -1,4 +1,4 @@
-"""Views of what the model is given: the pipeline's own arrays, turned back into pictures."""
+"""Views of what the model is given: the pipeline's own arrays, turned back into images."""
 
 from __future__ import annotations
 

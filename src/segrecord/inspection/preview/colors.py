@@ -1,4 +1,4 @@
-"""Each class's colour, and the see-through layer that shows a frame's regions."""
+"""Each class's color, and the see-through layer that shows a frame's regions."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from PIL import Image
 
 from segrecord.inspection.preview.regions import IGNORE, NOTHING, Frame
 
-Colour = tuple[int, int, int]
+Color = tuple[int, int, int]
 
 _GOLDEN = 0.618034  # Steps of this around the hue circle keep neighbouring labels far apart.
 _HUES = 7  # After this many, hues come close to earlier ones, and the tone changes.
@@ -20,7 +20,7 @@ _FILL, _STRIPE, _GAP, _OUTLINE = 105, 170, 35, 255  # opacities
 _STRIPE_WIDTH = 5
 
 
-def colour_of(label: int) -> Colour:
+def color_of(label: int) -> Color:
     """Light enough for black text."""
     if label == IGNORE:
         return _GREY
@@ -34,7 +34,7 @@ def colour_of(label: int) -> Colour:
 def overlay(frame: Frame) -> Image.Image:
     """RGBA. Regions are tinted and outlined; crowds and ignore regions are striped."""
     owners = frame.owners
-    colours = np.array([*(colour_of(region.label) for region in frame.regions), (0, 0, 0)], np.uint8)
+    colors = np.array([*(color_of(region.label) for region in frame.regions), (0, 0, 0)], np.uint8)
     striped = np.array([*(region.crowd or region.label == IGNORE for region in frame.regions), False])
     ys, xs = np.ogrid[: owners.shape[0], : owners.shape[1]]
     stripes = np.where((ys + xs) // _STRIPE_WIDTH % 3 == 0, _STRIPE, _GAP)
@@ -43,4 +43,4 @@ def overlay(frame: Frame) -> Image.Image:
     for neighbours in (around[:-4, 2:-2], around[4:, 2:-2], around[2:-2, :-4], around[2:-2, 4:]):
         opacity[neighbours != owners] = _OUTLINE
     opacity[owners == NOTHING] = 0
-    return Image.fromarray(np.dstack([colours[owners], opacity.astype(np.uint8)]))
+    return Image.fromarray(np.dstack([colors[owners], opacity.astype(np.uint8)]))

@@ -16,7 +16,7 @@ from segrecord.core.errors import DataError
 from segrecord.core.problems import Problem
 from segrecord.inspection import summary
 from segrecord.inspection.preview.charts import charts
-from segrecord.inspection.preview.colors import colour_of, overlay
+from segrecord.inspection.preview.colors import color_of, overlay
 from segrecord.inspection.preview.regions import View
 from segrecord.store.records import Records, StoredRecords
 
@@ -32,7 +32,7 @@ def html_page(views: Iterable[View], records: Records, heading: str) -> bytes:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["colour"] = lambda label: f"rgb{colour_of(label)}"
+    environment.filters["color"] = lambda label: f"rgb{color_of(label)}"
     environment.filters["percent"] = lambda share: f"{share:.3%}"
     page = environment.get_template("page.html.jinja").render(
         heading=heading,
@@ -54,8 +54,8 @@ def _card(view: View) -> dict[str, Any]:
         frames.append(
             {
                 "key": frame.key,
-                "aspect": frame.picture.width / frame.picture.height,
-                "picture": _embedded(frame.picture, "jpeg", quality=82),
+                "aspect": frame.image.width / frame.image.height,
+                "image": _embedded(frame.image, "jpeg", quality=82),
                 "overlay": _embedded(overlay(frame), "png"),
                 "regions": frame.regions,
             }
@@ -63,9 +63,9 @@ def _card(view: View) -> dict[str, Any]:
     return {"title": view.title, "note": view.note, "frames": frames, "classes": classes}
 
 
-def _embedded(picture: Image.Image, kind: str, **options: int) -> str:
+def _embedded(image: Image.Image, kind: str, **options: int) -> str:
     buffer = io.BytesIO()
-    picture.save(buffer, kind, **options)
+    image.save(buffer, kind, **options)
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 

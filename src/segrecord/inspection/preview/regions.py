@@ -1,4 +1,4 @@
-"""A picture at preview size with what is labelled on it: the form that the sheet and the page draw."""
+"""An image at preview size with what is labelled on it: the form that the sheet and the page draw."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ NOTHING = -1  # in `Frame.owners`
 
 _WIDTH, _HEIGHT = 1024, 512
 _DEPTH_STRIDE = 4
-_SMALL = 0.015  # of the picture: a region that its name would hide
+_SMALL = 0.015  # of the image: a region that its name would hide
 
 Box = tuple[float, float, float, float]
-# Whether a mask covers each point of a grid, given the grid's rows and columns in the picture's coordinates.
+# Whether a mask covers each point of a grid, given the grid's rows and columns in the image's coordinates.
 Mask = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Region:
-    """An object, or all that has one value in a label map. Places are shares of the picture's size."""
+    """An object, or all that has one value in a label map. Places are shares of the image's size."""
 
     label: int
     name: str
@@ -43,13 +43,13 @@ class Region:
 @dataclass(frozen=True)
 class Frame:
     key: str
-    picture: Image.Image
+    image: Image.Image
     owners: np.ndarray  # int32 [H, W]: the index of the region that shows at each pixel
     regions: list[Region]  # largest first
 
 
 class View(NamedTuple):
-    """One sample: a picture, or the frames of a clip."""
+    """One sample: an image, or the frames of a clip."""
 
     title: str
     note: str
@@ -65,18 +65,18 @@ class Shape(NamedTuple):
 
 def of_objects(key: str, image: np.ndarray, shapes: Sequence[Shape], manifest: Manifest) -> Frame:
     """Small objects lie over large ones."""
-    picture, ys, xs = _shrunk(image)
+    shrunk, ys, xs = _shrunk(image)
     height, width = image.shape[:2]
     owners, regions = np.full((len(ys), len(xs)), NOTHING, np.int32), []
     for index, (label, crowd, (x0, y0, x1, y1), mask) in enumerate(sorted(shapes, key=_area, reverse=True)):
         owners[mask(ys, xs)] = index
         box = x0 / width, y0 / height, x1 / width, y1 / height
         regions.append(Region(label, manifest.classes[label], crowd, box[:2], True, box))
-    return Frame(key, picture, owners, regions)
+    return Frame(key, shrunk, owners, regions)
 
 
 def of_label_map(key: str, image: np.ndarray, label_map: np.ndarray, manifest: Manifest) -> Frame:
-    picture, ys, xs = _shrunk(image)
+    shrunk, ys, xs = _shrunk(image)
     values, which, areas = np.unique(
         label_map[np.ix_(ys.astype(int), xs.astype(int))], return_inverse=True, return_counts=True
     )
@@ -91,7 +91,7 @@ def of_label_map(key: str, image: np.ndarray, label_map: np.ndarray, manifest: M
             y, x = divmod(int(np.argmax(inside if small else depths * inside)), len(xs))
             indices[place] = len(regions)
             regions.append(Region(label, name, crowd, (x / len(xs), y / len(ys)), small))
-    return Frame(key, picture, indices[which], regions)
+    return Frame(key, shrunk, indices[which], regions)
 
 
 def _meaning(value: int, manifest: Manifest) -> tuple[int, str, bool]:
@@ -110,13 +110,13 @@ def _meaning(value: int, manifest: Manifest) -> tuple[int, str, bool]:
 
 
 def _shrunk(image: np.ndarray) -> tuple[Image.Image, np.ndarray, np.ndarray]:
-    """The picture at preview size, and where its pixels' centres lie in the full one."""
+    """The image at preview size, and where its pixels' centres lie in the full one."""
     height, width = image.shape[:2]
     zoom = min(_WIDTH / width, _HEIGHT / height)
     size = max(round(width * zoom), 1), max(round(height * zoom), 1)
-    picture = Image.fromarray(image).resize(size, Image.Resampling.BICUBIC, reducing_gap=3)
+    shrunk = Image.fromarray(image).resize(size, Image.Resampling.BICUBIC, reducing_gap=3)
     return (
-        picture,
+        shrunk,
         (np.arange(size[1]) + 0.5) * height / size[1],
         (np.arange(size[0]) + 0.5) * width / size[0],
     )

@@ -20,7 +20,7 @@ from segrecord.store.opening import open_split, open_splits
 from segrecord.store.records import Records
 from segrecord.utils.files import atomic_write
 
-_COUNTS = {".png": (12, 4), ".html": (48, 12)}  # of pictures and of clips, by default
+_COUNTS = {".png": (12, 4), ".html": (48, 12)}  # of images and of clips, by default
 _MOST = 500
 
 

@@ -1,4 +1,4 @@
-"""The PNG contact sheet: rows of pictures with their labels drawn on, over a legend."""
+"""The PNG contact sheet: rows of images with their labels drawn on, over a legend."""
 
 from __future__ import annotations
 
@@ -8,20 +8,20 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw
 
-from segrecord.inspection.preview.colors import colour_of, overlay
+from segrecord.inspection.preview.colors import color_of, overlay
 from segrecord.inspection.preview.fonts import Fonts, Text
 from segrecord.inspection.preview.regions import Region, View
 
 _WIDTH, _GAP = 1600, 12
 _LOWEST, _TALLEST = 215, 512  # of a row
 _LINE = 26  # the height of a caption, or of a line of the legend
-_TAG = 16  # the height of a name on a picture
+_TAG = 16  # the height of a name on an image
 _DASH = 6
 _PAPER, _INK, _FAINT = (22, 24, 29), (232, 234, 238), (150, 156, 168)
 
 
 class _Tile(NamedTuple):
-    picture: Image.Image
+    image: Image.Image
     regions: list[Region]
     title: str
     note: str
@@ -43,12 +43,12 @@ def contact_sheet(views: Iterable[View], heading: str) -> bytes:
 
 
 def _rows(views: Iterable[View]) -> Iterator[list[_Tile]]:
-    """Pictures join a row for as long as it stays tall enough to read. A clip starts a new one."""
+    """Images join a row for as long as it stays tall enough to read. A clip starts a new one."""
     row: list[_Tile] = []
     for view in views:
         for number, frame in enumerate(view.frames):
-            picture = Image.alpha_composite(frame.picture.convert("RGBA"), overlay(frame)).convert("RGB")
-            tile = _Tile(picture, frame.regions, frame.key, "" if number else view.note)
+            image = Image.alpha_composite(frame.image.convert("RGBA"), overlay(frame)).convert("RGB")
+            tile = _Tile(image, frame.regions, frame.key, "" if number else view.note)
             starts_clip = len(view.frames) > 1 and not number
             if row and (starts_clip or _filling_height([*row, tile]) < _LOWEST):
                 yield row
@@ -59,18 +59,18 @@ def _rows(views: Iterable[View]) -> Iterator[list[_Tile]]:
 
 def _filling_height(row: Sequence[_Tile]) -> float:
     """The height at which a row is as wide as the sheet."""
-    return (_WIDTH - _GAP * (len(row) + 1)) / sum(tile.picture.width / tile.picture.height for tile in row)
+    return (_WIDTH - _GAP * (len(row) + 1)) / sum(tile.image.width / tile.image.height for tile in row)
 
 
 def _row(row: Sequence[_Tile], tallest: float, fonts: Fonts) -> Image.Image:
     height = max(round(min(_filling_height(row), tallest)), 1)
     strip, left = _paper(height + _LINE + _GAP // 2), _GAP
     for tile in row:
-        width = max(round(tile.picture.width * height / tile.picture.height), 1)
-        picture = tile.picture.resize((width, height), Image.Resampling.LANCZOS)
-        _draw_boxes(picture, tile.regions)
-        _draw_names(picture, tile.regions, fonts)
-        strip.paste(picture, (left, 0))
+        width = max(round(tile.image.width * height / tile.image.height), 1)
+        image = tile.image.resize((width, height), Image.Resampling.LANCZOS)
+        _draw_boxes(image, tile.regions)
+        _draw_names(image, tile.regions, fonts)
+        strip.paste(image, (left, 0))
         title = fonts.text(tile.title, 14).within(width)
         _write(strip, (left, height + _LINE / 2), title, _INK)
         if width - title.width > 4 * _GAP:
@@ -80,34 +80,34 @@ def _row(row: Sequence[_Tile], tallest: float, fonts: Fonts) -> Image.Image:
     return strip
 
 
-def _draw_boxes(picture: Image.Image, regions: Sequence[Region]) -> None:
-    draw = ImageDraw.Draw(picture)
+def _draw_boxes(image: Image.Image, regions: Sequence[Region]) -> None:
+    draw = ImageDraw.Draw(image)
     for region in regions:
         if region.box is None:
             continue
-        x0, y0, x1, y1 = (round(share * side) for share, side in zip(region.box, picture.size * 2))
-        x1, y1, colour = max(x1 - 1, x0), max(y1 - 1, y0), colour_of(region.label)
+        x0, y0, x1, y1 = (round(share * side) for share, side in zip(region.box, image.size * 2))
+        x1, y1, color = max(x1 - 1, x0), max(y1 - 1, y0), color_of(region.label)
         if not region.crowd:
-            draw.rectangle((x0, y0, x1, y1), outline=colour)
+            draw.rectangle((x0, y0, x1, y1), outline=color)
             continue
         dashes = [(x, y, min(x + _DASH, x1), y) for x in range(x0, x1, 2 * _DASH) for y in (y0, y1)]
         dashes += [(x, y, x, min(y + _DASH, y1)) for y in range(y0, y1, 2 * _DASH) for x in (x0, x1)]
         for dash in dashes:
-            draw.line(dash, colour)
+            draw.line(dash, color)
 
 
-def _draw_names(picture: Image.Image, regions: Sequence[Region], fonts: Fonts) -> None:
+def _draw_names(image: Image.Image, regions: Sequence[Region], fonts: Fonts) -> None:
     """A name that would cover a larger region's is left to the legend."""
     taken: list[tuple[float, float, float, float]] = []
     for region in regions:
-        text = fonts.text(region.text, 12, f"class {region.label}").within(picture.width - 6)
-        width, x, y = text.width + 6, region.at[0] * picture.width, region.at[1] * picture.height
+        text = fonts.text(region.text, 12, f"class {region.label}").within(image.width - 6)
+        width, x, y = text.width + 6, region.at[0] * image.width, region.at[1] * image.height
         x, y = (x, y - _TAG) if region.above else (x - width / 2, y - _TAG / 2)
-        x, y = round(max(min(x, picture.width - width), 0)), round(max(min(y, picture.height - _TAG), 0))
+        x, y = round(max(min(x, image.width - width), 0)), round(max(min(y, image.height - _TAG), 0))
         if not any(x < x1 and x0 < x + width and y < y1 and y0 < y + _TAG for x0, y0, x1, y1 in taken):
             taken.append((x, y, x + width, y + _TAG))
-            picture.paste(colour_of(region.label), (x, y, x + width, y + _TAG))
-            _write(picture, (x + 3, y + _TAG / 2), text, (0, 0, 0))
+            image.paste(color_of(region.label), (x, y, x + width, y + _TAG))
+            _write(image, (x + 3, y + _TAG / 2), text, (0, 0, 0))
 
 
 def _heading(heading: str, fonts: Fonts) -> Image.Image:
@@ -126,7 +126,7 @@ def _legend(regions: Sequence[Region], fonts: Fonts) -> list[Image.Image]:
         if left + _LINE + text.width > _WIDTH:
             lines.append(_paper(_LINE))
             left = _GAP
-        lines[-1].paste(colour_of(label), (left, 6, left + 14, 20))
+        lines[-1].paste(color_of(label), (left, 6, left + 14, 20))
         _write(lines[-1], (left + 20, _LINE / 2), text, _INK)
         left += text.width + 40
     return lines
@@ -136,6 +136,6 @@ def _paper(height: int) -> Image.Image:
     return Image.new("RGB", (_WIDTH, height), _PAPER)
 
 
-def _write(picture: Image.Image, at: tuple[float, float], text: Text, colour: tuple[int, int, int]) -> None:
+def _write(image: Image.Image, at: tuple[float, float], text: Text, color: tuple[int, int, int]) -> None:
     baseline = round(at[1] + 0.35 * text.font.size)
-    ImageDraw.Draw(picture).text((at[0], baseline), text.letters, colour, text.font, anchor="ls")
+    ImageDraw.Draw(image).text((at[0], baseline), text.letters, color, text.font, anchor="ls")

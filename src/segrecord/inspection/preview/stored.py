@@ -20,7 +20,7 @@ _FRAMES_PER_VIDEO = 4
 
 
 def views(records: Records, wanted: np.ndarray, count: int) -> Iterator[View]:
-    """Up to `count` pictures or videos, spread evenly over the rows that are `wanted`."""
+    """Up to `count` images or videos, spread evenly over the rows that are `wanted`."""
     if not records.videos:
         for row in _spread(np.flatnonzero(wanted), count):
             record = records.record(row)
@@ -57,7 +57,7 @@ def _frame(record: Record, manifest: Manifest) -> Frame:
 
 
 def _covers(edges: np.ndarray, width: int, ys: np.ndarray, xs: np.ndarray) -> np.ndarray:
-    """Straight from the runs, so that a huge picture with many objects is never decoded for each."""
+    """Straight from the runs, so that a huge image with many objects is never decoded for each."""
     covered = np.zeros((len(ys), len(xs)), bool)
     if len(edges):
         x0, y0, x1, y1 = rle.bounds(edges, width)

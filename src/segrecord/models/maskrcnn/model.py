@@ -79,10 +79,10 @@ class MaskRCNN(nn.Cell):
     ) -> tuple[Tensor, Tensor]:
         logits, deltas = self.box_head(self.align(sheet, rois, BOX_POOL))
         labels, count = labels.reshape(-1, 1), ops.maximum(used.sum(), 1.0)
-        surprise = -take(ops.log_softmax(logits, -1), labels).reshape(used.shape)
+        cross_entropy = -take(ops.log_softmax(logits, -1), labels).reshape(used.shape)
         wanted = ops.stop_gradient(encode(boxes, rois) * self.delta_scale)
         distance = ops.abs(take(deltas, labels).reshape(wanted.shape) - wanted).sum(2)
-        return (surprise * used).sum() / count, (distance * positive).sum() / count
+        return (cross_entropy * used).sum() / count, (distance * positive).sum() / count
 
     def predict(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         """The best detections on the canvas. Unused slots have a score below 0."""

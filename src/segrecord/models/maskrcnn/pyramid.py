@@ -61,7 +61,7 @@ class RoIAlign(nn.Cell):
         self.samples = samples
 
     def sheet(self, levels: tuple[Tensor, ...]) -> Tensor:
-        """The four finest levels as one [B, H, W, C] picture."""
+        """The four finest levels as one [B, H, W, C] image."""
         parts = [ops.Pad(self.pads[n])(levels[n].transpose(0, 2, 3, 1)) for n in range(4)]
         return ops.concat(parts, 1).astype(ms.float32)
 

@@ -27,12 +27,12 @@ def draw(
 
     Returns their indices, and as 0 or 1 which are positive and which are in use at all.
     """
-    luck, chosen = ops.topk(positive.astype(ms.float32) * (noise + 1), count)
-    other_luck, other = ops.topk(negative.astype(ms.float32) * (noise + 1), count)
+    priority, chosen = ops.topk(positive.astype(ms.float32) * (noise + 1), count)
+    other_priority, other = ops.topk(negative.astype(ms.float32) * (noise + 1), count)
     # Negatives fill up from the back, so that positives displace the last drawn.
-    other_luck, other = ops.flip(other_luck, (1,)), ops.flip(other, (1,))
-    is_positive = ops.logical_and(luck > 0, ops.arange(count) < positives)
-    used = ops.logical_or(is_positive, other_luck > 0)
+    other_priority, other = ops.flip(other_priority, (1,)), ops.flip(other, (1,))
+    is_positive = ops.logical_and(priority > 0, ops.arange(count) < positives)
+    used = ops.logical_or(is_positive, other_priority > 0)
     index = ops.select(is_positive, chosen, other)
     return index, is_positive.astype(ms.float32), used.astype(ms.float32)
 

@@ -1,1 +1,1 @@
-"""From a Plan to arrays: each picture is resampled once, straight into its place in the batch."""
+"""From a Plan to arrays: each image is resampled once, straight into its place in the batch."""

@@ -1,4 +1,4 @@
-"""Compiled colour changes, in place on uint8 [3, N]: the red, green and blue of N pixels.
+"""Compiled color changes, in place on uint8 [3, N]: the red, green and blue of N pixels.
 
 All is float32 arithmetic without branches or tables, which compiles to vector instructions.
 `jitter` is float32 [5]: brightness, contrast before, saturation, hue, and contrast after.

@@ -1,4 +1,4 @@
-"""Rendering the picture."""
+"""Rendering the image."""
 
 from __future__ import annotations
 
@@ -14,31 +14,36 @@ from segrecord.pipeline.render import label_kernels, pixel_kernels
 from segrecord.store import codecs
 
 
-class Palette(NamedTuple):
+class Normalization(NamedTuple):
     """How a byte of each channel becomes an output value."""
 
     channels: tuple[int, int, int]
     levels: np.ndarray  # float32 [3, 2]: each plane's mean, and 1 / std
 
     @classmethod
-    def of(cls, output: OutputOptions) -> Palette:
+    def of(cls, output: OutputOptions) -> Normalization:
         levels = np.array([(mean, 1 / std) for mean, std in zip(output.mean, output.std)], np.float32)
         return cls((0, 1, 2) if output.channels == "rgb" else (2, 1, 0), levels)
 
 
-BYTES = Palette.of(OutputOptions(dtype="uint8"))
+BYTES = Normalization.of(OutputOptions(dtype="uint8"))
 
 
 def render_image(
-    plan: Plan, frame: int, palette: Palette, cover: np.ndarray | None, reduced: bool, out: np.ndarray
+    plan: Plan,
+    frame: int,
+    normalization: Normalization,
+    cover: np.ndarray | None,
+    reduced: bool,
+    out: np.ndarray,
 ) -> None:
     """Write one frame into [3, H, W]. `cover` says which layer shows at each pixel, if there are several."""
     if out.dtype == np.float16:
         out = out.view(np.uint16)
-    _draw(plan.layers[0], frame, palette, reduced, out)
+    _draw(plan.layers[0], frame, normalization, reduced, out)
     inner = plan.layers[0].rect()
     for fill in plan.fills:
-        pixel_kernels.surround_with_colour(inner, fill.rect(), fill.colour, *palette, out)
+        pixel_kernels.surround_with_color(inner, fill.rect(), fill.color, *normalization, out)
         inner = fill.rect()
     for level, layer in enumerate(plan.layers[1:], 1):
         shown = np.asarray(cover) == level
@@ -46,7 +51,7 @@ def render_image(
         if len(rows):
             x0, y0, x1, y1 = int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1
             pasted = np.empty((3, y1 - y0, x1 - x0), out.dtype)
-            _draw(_within(layer, (x0, y0, x1, y1)), frame, palette, reduced, pasted)
+            _draw(_within(layer, (x0, y0, x1, y1)), frame, normalization, reduced, pasted)
             np.copyto(out[:, y0:y1, x0:x1], pasted, where=shown[y0:y1, x0:x1])
 
 
@@ -64,21 +69,21 @@ def _within(layer: Layer, rect: Rect) -> Layer:
     return layer._replace(x=layer.x.then(1.0, -x0, x1 - x0), y=layer.y.then(1.0, -y0, y1 - y0))
 
 
-def _draw(layer: Layer, frame: int, palette: Palette, reduced: bool, out: np.ndarray) -> None:
+def _draw(layer: Layer, frame: int, normalization: Normalization, reduced: bool, out: np.ndarray) -> None:
     rect = x0, y0, x1, y1 = layer.rect()
     if x0 == x1 or y0 == y1:
         return
-    if not layer.recolours:
-        _resample(layer, frame, palette, reduced, out)
+    if not layer.recolors:
+        _resample(layer, frame, normalization, reduced, out)
         return
     planes = np.empty((3, y1 - y0, x1 - x0), np.uint8)
     _resample(_within(layer, rect), frame, BYTES, reduced, planes)
-    for recolour in layer.recolours:
-        recolour(planes.reshape(3, -1))
-    pixel_kernels.place_planes(planes, rect, *palette, out)
+    for recolor in layer.recolors:
+        recolor(planes.reshape(3, -1))
+    pixel_kernels.place_planes(planes, rect, *normalization, out)
 
 
-def _resample(layer: Layer, frame: int, palette: Palette, reduced: bool, out: np.ndarray) -> None:
+def _resample(layer: Layer, frame: int, normalization: Normalization, reduced: bool, out: np.ndarray) -> None:
     record, x, y, rect = layer.frames[frame].record, layer.x, layer.y, layer.rect()
     if reduced:
         pixels, divisor = codecs.decode_reduced(record, 1 / max(abs(x.scale), y.scale))
@@ -93,11 +98,15 @@ def _resample(layer: Layer, frame: int, palette: Palette, reduced: bool, out: np
 
     if abs(x.scale) == y.scale == 1 and x.offset % 1 == y.offset % 1 == 0:
         left = x.offset - rect[2] if x.scale < 0 else rect[0] - x.offset
-        pixel_kernels.place(pixels, (int(left), int(rect[1] - y.offset)), x.scale < 0, rect, *palette, out)
+        pixel_kernels.place(
+            pixels, (int(left), int(rect[1] - y.offset)), x.scale < 0, rect, *normalization, out
+        )
     elif layer.interpolation == "linear":
-        pixel_kernels.resample(pixels, (x.scale, x.offset), (y.scale, y.offset), rect, *palette, out)
+        pixel_kernels.resample(pixels, (x.scale, x.offset), (y.scale, y.offset), rect, *normalization, out)
     else:
-        pixel_kernels.place(_by_opencv(pixels, x, y, layer.interpolation), (0, 0), False, rect, *palette, out)
+        pixel_kernels.place(
+            _by_opencv(pixels, x, y, layer.interpolation), (0, 0), False, rect, *normalization, out
+        )
 
 
 def _by_opencv(pixels: np.ndarray, x: Axis, y: Axis, interpolation: str) -> np.ndarray:

@@ -9,7 +9,7 @@ from segrecord.pipeline.render import label_kernels, pixel_kernels
 
 
 def render_label_map(plan: Plan, frame: int, void: int, out: np.ndarray) -> None:
-    """Write one frame's labels into int32 [H, W], with `void` where there is no picture or no label."""
+    """Write one frame's labels into int32 [H, W], with `void` where there is no image or no label."""
     layer = plan.layers[0]
     source, rect = layer.frames[frame].take_label_map(), layer.rect()
     if source is None or rect[0] == rect[2] or rect[1] == rect[3]:

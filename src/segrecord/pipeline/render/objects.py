@@ -21,7 +21,7 @@ class Placed(NamedTuple):
     kept: np.ndarray  # the shapes that go into the output
 
 
-class Scene:
+class VisibleObjects:
     """The objects that are visible under a Plan, bottom layer first."""
 
     def __init__(self, plan: Plan) -> None:

@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
-from segrecord.pipeline.plan import Colour, Rect
+from segrecord.pipeline.plan import Color, Rect
 from segrecord.pipeline.render import vectors
 
 _ONE = 2048  # OpenCV's fixed-point weights, so that the result is `cv2.resize`'s, bit for bit
@@ -176,15 +176,15 @@ def surround(inner: Rect, outer: Rect, values: np.ndarray, out: np.ndarray) -> N
 
 
 @njit(nogil=True, cache=True)
-def surround_with_colour(
+def surround_with_color(
     inner: Rect,
     outer: Rect,
-    colour: Colour,
+    color: Color,
     channels: tuple[int, int, int],
     levels: np.ndarray,
     out: np.ndarray,
 ) -> None:
     values = np.empty(3, out.dtype)
     for plane in range(3):
-        normalise(np.full(1, colour[channels[plane]], np.uint8), levels[plane], values[plane : plane + 1])
+        normalise(np.full(1, color[channels[plane]], np.uint8), levels[plane], values[plane : plane + 1])
     surround(inner, outer, values, out)

@@ -10,7 +10,7 @@ import numpy as np
 
 from segrecord.config.typed import at_least
 from segrecord.core.limits import MAX_PIXELS
-from segrecord.pipeline.plan import Colour, Plan
+from segrecord.pipeline.plan import Color, Plan
 from segrecord.store.manifest import Manifest
 
 Size = Optional[tuple[int, int]]  # height and width; None where it differs from sample to sample
@@ -69,7 +69,7 @@ def check_range(step: Step, name: str, least: float) -> None:
         raise ValueError(f"{name} must be [low, high], not [{low:g}, {high:g}]")
 
 
-def to_colour(color: tuple[float, float, float]) -> Colour:
+def to_color(color: tuple[float, float, float]) -> Color:
     """Whole RGB values, since a pad is drawn before normalising."""
     if min(color) < 0 or max(color) > 255:
         raise ValueError(f"color must be red, green and blue from 0 to 255, not {list(color)}")

@@ -1,4 +1,4 @@
-"""The middle of the picture. A side that is already shorter stays."""
+"""The middle of the image. A side that is already shorter stays."""
 
 from __future__ import annotations
 

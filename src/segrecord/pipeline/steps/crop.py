@@ -16,7 +16,7 @@ _TRIES = 10
 
 @dataclass(frozen=True)
 class Crop(Step):
-    width: float  # pixels, or a share of the picture's
+    width: float  # pixels, or a share of the image's
     height: float
     type: Literal["absolute", "relative", "relative_range"] = "absolute"
     single_category_max_area: float = 1.0

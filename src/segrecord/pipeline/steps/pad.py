@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.steps.base import Context, Size, SizedStep, to_colour
+from segrecord.pipeline.steps.base import Context, Size, SizedStep, to_color
 
 
 @dataclass(frozen=True)
@@ -14,11 +14,11 @@ class Pad(SizedStep):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        to_colour(self.color)
+        to_color(self.color)
 
     def apply(self, plan: Plan, context: Context) -> Plan:
         width, height = max(self.width, plan.width), max(self.height, plan.height)
-        return plan.padded(0, 0, width, height, to_colour(self.color))
+        return plan.padded(0, 0, width, height, to_color(self.color))
 
     def size_after(self, size: Size) -> Size:
         height, width = size or (0, 0)

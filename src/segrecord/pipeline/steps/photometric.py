@@ -14,8 +14,8 @@ from segrecord.pipeline.steps.base import Context, Step, check_range
 
 
 @dataclass(frozen=True)
-class ColourJitter(Step):
-    """The ranges that both colour steps draw from."""
+class ColorJitter(Step):
+    """The ranges that both color steps draw from."""
 
     brightness: float = 32.0
     contrast: tuple[float, float] = (0.5, 1.5)
@@ -47,20 +47,20 @@ class Changes:
     contrast_first: bool
 
     def jitter(self, hue: float) -> np.ndarray:
-        """For `colour_kernels`, with the hue in the kernel's own units."""
+        """For `color_kernels`, with the hue in the kernel's own units."""
         before, after = (self.contrast, 1.0) if self.contrast_first else (1.0, self.contrast)
         return np.array([self.brightness, before, self.saturation, hue, after], np.float32)
 
 
 @dataclass(frozen=True)
-class Photometric(ColourJitter):
+class Photometric(ColorJitter):
     swap_channels: bool = True
 
     def apply(self, plan: Plan, context: Context) -> Plan:
         changes = self.draw(context.rng)
         swapped = self.swap_channels and context.rng.random() < 0.5
         order = context.rng.permutation(3).tolist() if swapped else [0, 1, 2]
-        return plan.recoloured(partial(distort, changes, order))
+        return plan.recolored(partial(distort, changes, order))
 
 
 def distort(changes: Changes, order: list[int], pixels: np.ndarray) -> None:

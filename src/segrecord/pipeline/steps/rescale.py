@@ -1,4 +1,4 @@
-"""The largest size that fits a box, in the picture's own proportions."""
+"""The largest size that fits a box, in the image's own proportions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""An exact size, whatever the picture's proportions."""
+"""An exact size, whatever the image's proportions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A random multiple of the picture's size."""
+"""A random multiple of the image's size."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""SSD's colour augmentation, as in PointRend: each change is made half of the time."""
+"""SSD's color augmentation, as in PointRend: each change is made half of the time."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ import numpy as np
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render import color_kernels
 from segrecord.pipeline.steps.base import Context
-from segrecord.pipeline.steps.photometric import Changes, ColourJitter
+from segrecord.pipeline.steps.photometric import Changes, ColorJitter
 
 
 @dataclass(frozen=True)
-class SsdColor(ColourJitter):
+class SsdColor(ColorJitter):
     def apply(self, plan: Plan, context: Context) -> Plan:
-        return plan.recoloured(partial(augment, self.draw(context.rng)))
+        return plan.recolored(partial(augment, self.draw(context.rng)))
 
 
 def augment(changes: Changes, pixels: np.ndarray) -> None:

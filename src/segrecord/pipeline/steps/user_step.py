@@ -17,7 +17,7 @@ from segrecord.core.record import Encoded, Objects, Record
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render.image import BYTES, render_image
 from segrecord.pipeline.render.label_maps import render_label_map
-from segrecord.pipeline.render.objects import Scene
+from segrecord.pipeline.render.objects import VisibleObjects
 from segrecord.pipeline.steps.base import Context, Step
 from segrecord.store import codecs
 from segrecord.store.manifest import Manifest
@@ -68,16 +68,16 @@ class UserStep(Step):
 
 def _rendered(plan: Plan, frame: int, manifest: Manifest) -> Record:
     size = plan.height, plan.width
-    scene = Scene(plan)
+    visible = VisibleObjects(plan)
     planes = np.empty((3, *size), np.uint8)
-    render_image(plan, frame, BYTES, scene.cover, False, planes)
-    masks = np.zeros((len(scene), *size), bool)
-    scene.paint("dense", masks)
+    render_image(plan, frame, BYTES, visible.cover, False, planes)
+    masks = np.zeros((len(visible), *size), bool)
+    visible.paint("dense", masks)
     label_map = None
     if manifest.task != "instance":
         label_map = np.empty(size, np.int32)
         render_label_map(plan, frame, manifest.void, label_map)
-    objects = _objects(scene.boxes(), scene.column("labels"), scene.column("crowd"), masks)
+    objects = _objects(visible.boxes(), visible.column("labels"), visible.column("crowd"), masks)
     return _in_memory(plan.layers[0].frames[frame].record, np.dstack(list(planes)), label_map, objects)
 
 

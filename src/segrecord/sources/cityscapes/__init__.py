@@ -20,7 +20,7 @@ from segrecord.sources.cityscapes.labels import (
     own_classes,
 )
 from segrecord.sources.common.class_tables import ClassTable, MaskLabels, find_table, read_table
-from segrecord.sources.common.pairing import Named, folder_named, is_split, is_test, pictures_below, stem
+from segrecord.sources.common.pairing import Named, folder_named, images_below, is_split, is_test, stem
 from segrecord.sources.common.panoptic_files import PanopticFile
 from segrecord.sources.common.segments import Scheme
 from segrecord.sources.common.walking import files_in, folders_in
@@ -86,7 +86,7 @@ def _own_table(root: Path) -> ClassTable | None:
 
 
 def _read(request: Request, split: str, folder: Path, report: Report) -> Listing:
-    files = pictures_below(folder)
+    files = images_below(folder)
     # A name is the file's own, unless folders tell apart files that are named alike.
     nested = len({path.stem for path in files}) < len({stem(relative) for relative in files.values()})
     images = Named(files, partial(_name, nested))
@@ -122,7 +122,7 @@ class _SplitLabels:
         self._names = [_LABELS[wanted]] if wanted else list(_LABELS.values())
         tops = [top for name in self._names for top in _unpacked(request.path, name)]
         self.top = next((top for top in tops if (top / split).is_dir() or self._prepared_in(top)), None)
-        found = pictures_below(self.top and self.top / split)
+        found = images_below(self.top and self.top / split)
         self._files = {
             kind: Named(
                 {path: relative for path, relative in found.items() if path.stem.endswith(f"_{kind}")},
@@ -159,9 +159,7 @@ class _SplitLabels:
             file, label_of = self._prepared
             return file.labels(name, label_of, self.scheme)
         if self.own and self.top and not self._has_any_file(name):
-            self._report.add(
-                Kind.NO_LABEL_DRAWN, "it has no label files, like any picture left blank in CVAT"
-            )
+            self._report.add(Kind.NO_LABEL_DRAWN, "it has no label files, like any image left blank in CVAT")
             return BackgroundLabels(self.scheme)
         raise BadItem(Kind.MISSING_LABEL, f"{self.top} has no {self._kinds()} for it")
 
@@ -170,7 +168,7 @@ class _SplitLabels:
 
     @cached_property
     def _drawn(self) -> set[str]:
-        return {path.stem.rpartition("_")[0] for path in pictures_below(self.top and self.top / self._split)}
+        return {path.stem.rpartition("_")[0] for path in images_below(self.top and self.top / self._split)}
 
     def _kinds(self) -> str:
         return f"{', '.join(f'*_{kind}.png' for kind in self._files)} or panoptic files"

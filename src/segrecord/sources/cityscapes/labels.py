@@ -82,7 +82,7 @@ class InstanceLabels:
 
 @dataclass(frozen=True)
 class BackgroundLabels:
-    """A picture with nothing drawn on it, for which CVAT writes no label files."""
+    """An image with nothing drawn on it, for which CVAT writes no label files."""
 
     scheme: Scheme
     files: Sequence[Path] = ()

@@ -48,7 +48,7 @@ class _Owner(msgspec.Struct):
 
 
 def read_listing(path: Path, finder: ImageFinder, report: Report) -> Listing:
-    """One annotation file's pictures, in its order."""
+    """One annotation file's images, in its order."""
     file = _read_file(path)
     categories = _read_categories(path, file.categories or [], report)
     annotations, used = _by_image(path, file.annotations or [], report)

@@ -29,7 +29,7 @@ def filled(shapes: Sequence[Shape], height: int, width: int) -> list[np.ndarray 
     """Each shape's edges, or None where there is no segmentation."""
     polygons = [polygon for shape in shapes for polygon in shape.polygons or ()]
     rles: Any = coco_mask.frPyObjects(polygons, height, width) if polygons else []
-    parts = iter(rle.from_pycocotools([encoded["counts"] for encoded in rles], height, width))
+    parts = iter(rle.from_pycocotools([each["counts"] for each in rles], height, width))
     # Parts are joined here because pycocotools' `merge` takes four bytes for each pixel of the image.
     return [
         shape.edges if shape.polygons is None else rle.union(*itertools.islice(parts, len(shape.polygons)))

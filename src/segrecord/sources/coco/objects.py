@@ -89,7 +89,7 @@ def _decoder(type: Any) -> msgspec.json.Decoder:
 
 @dataclass(frozen=True)
 class CocoLabels:
-    """The annotations of one picture, still as JSON."""
+    """The annotations of one image, still as JSON."""
 
     path: Path
     labels: Mapping[str, int]  # by category id

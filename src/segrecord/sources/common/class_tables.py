@@ -1,4 +1,4 @@
-"""Class tables: which class each number or colour of a label file stands for."""
+"""Class tables: which class each number or color of a label file stands for."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from segrecord.core.errors import DataError
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import BACKGROUND
 from segrecord.sources.base import Category, Labels
-from segrecord.sources.common.label_files import as_numbers, pack_colours, read_label
+from segrecord.sources.common.label_files import as_numbers, pack_colors, read_label
 from segrecord.sources.common.pairing import read_lines
 from segrecord.sources.common.regions import Regions
 from segrecord.sources.common.walking import files_in
@@ -47,21 +47,21 @@ _IGNORE_NAMES = ("ignore", "ignored", "void", "unlabeled", "unlabelled")
 
 
 class Entry(NamedTuple):
-    """One class: its name, its number in label files, and its colour as `pack_colours` gives it."""
+    """One class: its name, its number in label files, and its color as `pack_colors` gives it."""
 
     name: str
     value: int
-    colour: int | None = None
+    color: int | None = None
 
 
 @dataclass(frozen=True)
 class ClassTable:
-    """Classes, and the label (an index into them, or `ignore`) of each number and colour."""
+    """Classes, and the label (an index into them, or `ignore`) of each number and color."""
 
     categories: Sequence[Category]
     values: Mapping[int, int]
     origin: str  # for messages: "the 3 classes of classes.txt"
-    colours: Mapping[int, int] = field(default_factory=dict)
+    colors: Mapping[int, int] = field(default_factory=dict)
     ignore: int = 255
     remedy: str = ""  # for a number that it lacks
 
@@ -70,13 +70,13 @@ class ClassTable:
         """255 and 65535 mean "ignore" unless a class has them, and so does everything in `void`."""
         ignore = ignore_for(len(entries))
         values = {255: ignore, 65535: ignore}
-        colours: dict[int, int] = {}
+        colors: dict[int, int] = {}
         for label, entry in [*enumerate(entries), *((ignore, entry) for entry in void)]:
             values[entry.value] = label
-            if entry.colour is not None:
-                colours[entry.colour] = -1 if entry.colour in colours else label
+            if entry.color is not None:
+                colors[entry.color] = -1 if entry.color in colors else label
         categories = [Category(entry.name, entry.value, thing=False) for entry in entries]
-        return cls(categories, values, f"the {len(entries)} classes of {source}", colours, ignore)
+        return cls(categories, values, f"the {len(entries)} classes of {source}", colors, ignore)
 
     def label(self, value: int, path: Path) -> int:
         """The label of a number in the file at `path`. Raises `BadItem`."""
@@ -86,34 +86,34 @@ class ClassTable:
         return self.values[value]
 
     def read(self, path: Path) -> np.ndarray:
-        """A label file of numbers or colours, as labels. Raises `BadItem`."""
+        """A label file of numbers or colors, as labels. Raises `BadItem`."""
         pixels = read_label(path)
-        if pixels.ndim == 3 and self.colours:
-            return self.paint_colours(pixels, path)
-        remedy = "Give each class its colour in a labelmap.txt, a line each, as in road:128,64,128."
+        if pixels.ndim == 3 and self.colors:
+            return self.paint_colors(pixels, path)
+        remedy = "Give each class its color in a labelmap.txt, a line each, as in road:128,64,128."
         regions = Regions(as_numbers(pixels, path, self.remedy or remedy))
         return regions.paint([self.label(value, path) for value in regions.ids])
 
-    def paint_colours(self, pixels: np.ndarray, path: Path) -> np.ndarray:
+    def paint_colors(self, pixels: np.ndarray, path: Path) -> np.ndarray:
         """RGB pixels as labels. Raises `BadItem`."""
-        packed = pack_colours(pixels)
+        packed = pack_colors(pixels)
         regions = Regions(packed)
-        for colour in regions.ids:
-            if self.colours.get(colour, -1) < 0:
-                y, x = np.argwhere(packed == colour)[0]
-                owners = "more than one" if colour in self.colours else "none"
+        for color in regions.ids:
+            if self.colors.get(color, -1) < 0:
+                y, x = np.argwhere(packed == color)[0]
+                owners = "more than one" if color in self.colors else "none"
                 cause = (
-                    f"its label file has the colour {tuple(pixels[y, x].tolist())} at x={x}, y={y}, "
+                    f"its label file has the color {tuple(pixels[y, x].tolist())} at x={x}, y={y}, "
                     f"which belongs to {owners} of {self.origin}"
                 )
-                remedy = "Give the colour to one class, or export the labels again without smoothing."
+                remedy = "Give the color to one class, or export the labels again without smoothing."
                 raise BadItem(Kind.UNKNOWN_CLASS, cause, path, remedy)
-        return regions.paint([self.colours[colour] for colour in regions.ids])
+        return regions.paint([self.colors[color] for color in regions.ids])
 
 
 @dataclass(frozen=True)
 class MaskLabels:
-    """One mask of class numbers or colours."""
+    """One mask of class numbers or colors."""
 
     files: Sequence[Path]
     table: ClassTable
@@ -135,7 +135,7 @@ def numbered(names: Iterable[str]) -> list[Entry]:
     return [Entry(name, value) for value, name in enumerate(names)]
 
 
-def voc_colour(index: int) -> int:
+def voc_color(index: int) -> int:
     """VOC's palette, which DAVIS shares: an index's bits go to red, green and blue in turn, top bit first."""
     return sum((index >> bit & 1) << (8 * (bit % 3) + 7 - bit // 3) for bit in range(8))
 
@@ -166,7 +166,7 @@ def with_background(entries: list[Entry]) -> list[Entry]:
         entries = [entries[0]._replace(value=1)]
     if any(entry.value == 0 or entry.name == BACKGROUND for entry in entries):
         return entries
-    return [Entry(BACKGROUND, 0, 0 if any(entry.colour for entry in entries) else None), *entries]
+    return [Entry(BACKGROUND, 0, 0 if any(entry.color for entry in entries) else None), *entries]
 
 
 def _entries(path: Path, lines: list[str], forms: Sequence[re.Pattern[str]]) -> list[Entry]:
@@ -180,9 +180,9 @@ def _entries(path: Path, lines: list[str], forms: Sequence[re.Pattern[str]]) -> 
         parts = found.groupdict()
         rgb = [int(parts[channel]) for channel in "rgb" if parts.get(channel)]
         if max(rgb, default=0) > 255:
-            raise DataError(f"{path}: '{found[0]}' has a colour value above 255. Correct it.")
-        colour = int(pack_colours(np.array(rgb))) if rgb else None
-        entries.append(Entry(parts["name"], int(parts.get("value", number)), colour))
+            raise DataError(f"{path}: '{found[0]}' has a color value above 255. Correct it.")
+        color = int(pack_colors(np.array(rgb))) if rgb else None
+        entries.append(Entry(parts["name"], int(parts.get("value", number)), color))
     for what, column in (("class", 0), ("number", 1)):
         seen = set()
         for entry in entries:

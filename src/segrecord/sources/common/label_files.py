@@ -1,4 +1,4 @@
-"""Reading label pictures as the numbers or colours that they hold."""
+"""Reading label images as the numbers or colors that they hold."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from segrecord.core.image_files import TooLarge, open_picture
+from segrecord.core.image_files import TooLarge, open_image
 from segrecord.core.problems import BadItem, Kind
 from segrecord.sources.common.regions import Regions
 
@@ -19,50 +19,50 @@ _SCAN_THREADS = 4
 
 
 def open_label(path: Path, load: bool = True) -> Image.Image:
-    """The picture in a label file. Raises `BadItem`."""
+    """The image in a label file. Raises `BadItem`."""
     try:
-        picture = open_picture(path.read_bytes(), load)
+        image = open_image(path.read_bytes(), load)
     except OSError as error:
         raise BadItem(Kind.MISSING_LABEL, f"its label file cannot be read: {error.strerror}", path) from None
     except ValueError as error:
         kind = Kind.OVER_LIMIT if isinstance(error, TooLarge) else Kind.BAD_LABEL
         raise BadItem(kind, f"its label file cannot be read: {error}", path) from None
-    if picture.format in ("JPEG", "MPO"):
+    if image.format in ("JPEG", "MPO"):
         cause = "its label file is a JPEG, which blurs labels into other values"
         raise BadItem(Kind.BAD_LABEL, cause, path, "Export the labels as PNG.")
-    return picture
+    return image
 
 
 def read_label(path: Path) -> np.ndarray:
-    """Whole numbers [H, W], which for a palette are its indices, or RGB colours [H, W, 3]."""
-    picture = open_label(path)
-    pixels = np.asarray(picture)
-    if picture.mode in ("LA", "RGBA"):
+    """Whole numbers [H, W], which for a palette are its indices, or RGB colors [H, W, 3]."""
+    image = open_label(path)
+    pixels = np.asarray(image)
+    if image.mode in ("LA", "RGBA"):
         paint, alpha = pixels[..., :-1], pixels[..., -1]
         if alpha.min() == 0 < alpha.max() and (paint == paint[0, 0]).all():
             paint = paint * (alpha[..., None] > 0) if paint.any() else alpha[..., None]  # a cut-out
         return paint[..., 0] if paint.shape[2] == 1 else paint
-    if picture.mode == "F" and (np.abs(pixels) < 2**24).all() and (pixels % 1 == 0).all():
+    if image.mode == "F" and (np.abs(pixels) < 2**24).all() and (pixels % 1 == 0).all():
         return pixels.astype(np.int32)
-    if picture.mode not in ("1", "L", "P", "RGB") and not picture.mode.startswith("I"):
-        cause = f"its label file has the mode {picture.mode}, and holds neither whole numbers nor RGB colours"
+    if image.mode not in ("1", "L", "P", "RGB") and not image.mode.startswith("I"):
+        cause = f"its label file has the mode {image.mode}, and holds neither whole numbers nor RGB colors"
         raise BadItem(Kind.BAD_LABEL, cause, path)
     return pixels
 
 
-def has_colours(pixels: np.ndarray) -> bool:
-    """Whether `read_label` gave colours, and not all of them greys."""
+def has_colors(pixels: np.ndarray) -> bool:
+    """Whether `read_label` gave colors, and not all of them greys."""
     return pixels.ndim == 3 and bool((pixels[..., 1:] != pixels[..., :1]).any())
 
 
 def as_numbers(pixels: np.ndarray, path: Path, remedy: str = "") -> np.ndarray:
     """[H, W], from what `read_label` gave. Grey saved as RGB counts as numbers."""
-    if has_colours(pixels):
-        raise BadItem(Kind.BAD_LABEL, "its label file holds RGB colours, not numbers", path, remedy)
+    if has_colors(pixels):
+        raise BadItem(Kind.BAD_LABEL, "its label file holds RGB colors, not numbers", path, remedy)
     return pixels[..., 0] if pixels.ndim == 3 else pixels
 
 
-def pack_colours(pixels: np.ndarray) -> np.ndarray:
+def pack_colors(pixels: np.ndarray) -> np.ndarray:
     """R + 256 G + 65536 B, which is also how panoptic PNGs hold their ids."""
     red, green, blue = (pixels[..., channel].astype(np.int32) for channel in range(3))
     return red | green << 8 | blue << 16

@@ -1,4 +1,4 @@
-"""Pairing pictures with their label files by name, and sorting them into splits."""
+"""Pairing images with their label files by name, and sorting them into splits."""
 
 from __future__ import annotations
 
@@ -36,8 +36,8 @@ def folder_named(parent: Path, *names: str) -> Path | None:
     return next((folders[name.lower()] for name in names if name.lower() in folders), None)
 
 
-def pictures_below(folder: Path | None, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> dict[Path, str]:
-    """Each picture at any depth, with its path from the folder, in natural order."""
+def images_below(folder: Path | None, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> dict[Path, str]:
+    """Each image at any depth, with its path from the folder, in natural order."""
     if folder is None:
         return {}
     depth = len(folder.parts)
@@ -46,7 +46,7 @@ def pictures_below(folder: Path | None, suffixes: tuple[str, ...] = IMAGE_SUFFIX
 
 
 def stem(name: str) -> str:
-    """A relative path without its picture ending, with accents spelt as every system but macOS does."""
+    """A relative path without its image ending, with accents spelt as every system but macOS does."""
     name = unicodedata.normalize("NFC", name)
     return name.rpartition(".")[0] if name.lower().endswith(LABEL_SUFFIXES) else name
 
@@ -67,10 +67,10 @@ class Named:
             raise BadItem(Kind.AMBIGUOUS_FILE, cause, paths[0], "Remove or rename all but one.")
         return paths[0] if paths else None
 
-    def report_unpaired(self, pictures: Collection[str], report: Report) -> None:
-        """Note each of these label files that belongs to none of the pictures."""
+    def report_unpaired(self, images: Collection[str], report: Report) -> None:
+        """Note each of these label files that belongs to none of the images."""
         for name, paths in self.paths.items():
-            if name not in pictures:
+            if name not in images:
                 with report.item(paths[0], f"label {name}"):
                     report.add(Kind.UNPAIRED_LABEL, "no image has this name")
 

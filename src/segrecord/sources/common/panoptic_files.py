@@ -16,7 +16,7 @@ from segrecord.sources.base import Labels
 from segrecord.sources.coco.objects import Id, entry, same_id
 from segrecord.sources.common.image_paths import ImageFinder
 from segrecord.sources.common.json_files import read_json
-from segrecord.sources.common.label_files import open_label, pack_colours
+from segrecord.sources.common.label_files import open_label, pack_colors
 from segrecord.sources.common.regions import Regions
 from segrecord.sources.common.segments import Scheme, Segment
 
@@ -65,7 +65,7 @@ class PanopticFile:
                 self.annotations.setdefault(same_id(annotation.image_id), []).append(annotation)
 
     def labels(self, image_id: str, label_of: Mapping[int, int], scheme: Scheme) -> PanopticLabels:
-        """The reader for one picture. `label_of` is by category id. Raises `BadItem`."""
+        """The reader for one image. `label_of` is by category id. Raises `BadItem`."""
         found = self.annotations.get(image_id, [])
         if not found:
             remedy = "Add its annotation, or remove the image."
@@ -90,7 +90,7 @@ def _png_folder(path: Path) -> Path:
 
 @dataclass(frozen=True)
 class PanopticLabels:
-    """One picture's PNG, and its segments, still as JSON."""
+    """One image's PNG, and its segments, still as JSON."""
 
     files: Sequence[Path]
     json: Path
@@ -101,12 +101,12 @@ class PanopticLabels:
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         png = self.files[0]
-        picture = open_label(png)
-        if picture.mode != "RGB":
-            cause = f"a panoptic PNG holds its ids as RGB, and this one has the mode {picture.mode}"
+        image = open_label(png)
+        if image.mode != "RGB":
+            cause = f"a panoptic PNG holds its ids as RGB, and this one has the mode {image.mode}"
             raise BadItem(Kind.BAD_LABEL, cause, png)
-        check_size(picture.size, height, width, png)
-        regions = Regions(pack_colours(np.asarray(picture)))
+        check_size(image.size, height, width, png)
+        regions = Regions(pack_colors(np.asarray(image)))
         areas = regions.areas()
         segments: dict[int, Segment] = {}
         for raw in entry(msgspec.Raw(self.segments), list[msgspec.Raw], repeats=True):

@@ -1,4 +1,4 @@
-"""From a picture's segments, however they were stored, to the labels of any task."""
+"""From an image's segments, however they were stored, to the labels of any task."""
 
 from __future__ import annotations
 

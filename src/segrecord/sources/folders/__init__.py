@@ -17,10 +17,10 @@ from segrecord.sources.common.pairing import (
     LABEL_SUFFIXES,
     Named,
     folder_named,
+    images_below,
     is_split,
     is_test,
     left_out,
-    pictures_below,
     split_lists,
     stem,
 )
@@ -69,7 +69,7 @@ def find_splits(request: Request) -> list[Split]:
     def table() -> tuple[ClassTable, list[str]]:
         above = [root.parent] if is_split(root.name) else []
         file = find_table(root, *(folder.parent for folder in mask_folders), *mask_folders, *above)
-        files = [path for folder in mask_folders for path in pictures_below(folder, LABEL_SUFFIXES)]
+        files = [path for folder in mask_folders for path in images_below(folder, LABEL_SUFFIXES)]
         return choose_table(file, request.options.classes, files, bool(masks and masks.name in _VOC_FOLDERS))
 
     return [
@@ -127,7 +127,7 @@ def _listed_parts(whole: _Part, lists: dict[Path, list[str]]) -> list[_Part]:
         _Part(file.stem, file, whole.images, extra if extra and "aug" in file.stem else whole.masks, lines)
         for file, lines in lists.items()
     ]
-    images = Named(pictures_below(whole.images)).paths
+    images = Named(images_below(whole.images)).paths
     listed = {_name_in(line, images) for lines in lists.values() for line in lines}
     unlisted = [name for name in _masks(whole.masks, images).paths if name not in listed]
     warnings = left_out(unlisted, "masks", parts[0].origin.parent)
@@ -152,12 +152,12 @@ def _masks(folder: Path | None, images: Collection[str]) -> Named:
         name = stem(relative)
         return next((each for each in (name, stem(name), _MASK_ENDING.sub("", name)) if each in images), name)
 
-    return Named(pictures_below(folder, LABEL_SUFFIXES), name_of)
+    return Named(images_below(folder, LABEL_SUFFIXES), name_of)
 
 
 def _read(part: _Part, table_of: Callable[[], tuple[ClassTable, list[str]]], report: Report) -> Listing:
     table, assumed = table_of()
-    files = pictures_below(part.images)
+    files = images_below(part.images)
     images = Named(files)
     masks = _masks(part.masks, images.paths)
     if part.lines is None:

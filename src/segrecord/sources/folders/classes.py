@@ -14,7 +14,7 @@ from segrecord.sources.common.class_tables import (
     Entry,
     numbered,
     read_table,
-    voc_colour,
+    voc_color,
 )
 from segrecord.sources.common.label_files import BLACK_AND_WHITE, are_black_and_white, values_of
 
@@ -35,9 +35,9 @@ def choose_table(
     elif names and len(names) < 2:
         raise UsageError(f"'classes' names the masks' values from 0, so list two: {BACKGROUND}, {names[0]}.")
     elif voc:
-        entries = [each._replace(colour=voc_colour(each.value)) for each in numbered(names or _VOC.split())]
+        entries = [each._replace(color=voc_color(each.value)) for each in numbered(names or _VOC.split())]
         source = "the option 'classes'" if names else "Pascal VOC"
-        void = [Entry("", 255, voc_colour(255))] if len(entries) < 256 else []
+        void = [Entry("", 255, voc_color(255))] if len(entries) < 256 else []
         table = ClassTable.of(entries, source, void)
         if not names:
             warnings = [f"there is no class table, so Pascal VOC's is used. Is it another? {_HOW_TO_NAME}"]
@@ -65,6 +65,6 @@ def _from_masks(masks: Sequence[Path]) -> tuple[ClassTable, list[str]]:
 
 
 def _white_is_object(table: ClassTable) -> tuple[ClassTable, list[str]]:
-    colours = {0: 0, 0xFFFFFF: 1, **table.colours} if table.colours else {}
+    colors = {0: 0, 0xFFFFFF: 1, **table.colors} if table.colors else {}
     warning = f"the masks hold only 0 and 255, so 255 is the class '{table.categories[1].name}', not ignore."
-    return replace(table, values={**table.values, 255: 1}, colours=colours), [warning]
+    return replace(table, values={**table.values, 255: 1}, colors=colors), [warning]

@@ -1,4 +1,4 @@
-"""How pictures and label maps are held in a row. No codec loses anything."""
+"""How images and label maps are held in a row. No codec loses anything."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def decode_image(
 ) -> np.ndarray:
     """uint8 [H, W, 3], RGB. Given a window (x0, y0, x1, y1), pixels outside it may hold anything.
 
-    The result may lie in `scratch`, if that is given: as many bytes as the picture has.
+    The result may lie in `scratch`, if that is given: as many bytes as the image has.
     """
     codec, data = record.image
     if codec == RAW:
@@ -36,12 +36,12 @@ def decode_image(
         stored = (width, height) if record.orientation >= 5 else (height, width)
         pixels = strips.decode(data, *stored, window if record.orientation == 1 else None)
     else:
-        pixels = image_files.to_rgb(image_files.open_picture(data))
+        pixels = image_files.to_rgb(image_files.open_image(data))
     return image_files.orient(pixels, record.orientation)
 
 
 def decode_reduced(record: Record, shrink: float) -> tuple[np.ndarray, int]:
-    """A JPEG picture at 1/2, 1/4 or 1/8 of its size, no smaller than 1/`shrink`; and that divisor."""
+    """A JPEG image at 1/2, 1/4 or 1/8 of its size, no smaller than 1/`shrink`; and that divisor."""
     divisor = next((each for each in (8, 4, 2) if each <= shrink), 1)
     if divisor == 1 or record.image.codec != JPEG or record.orientation != 1:
         return decode_image(record), 1

@@ -1,6 +1,6 @@
-"""A lossless picture codec that is as small as PNG, several times faster, and decodes part of a picture.
+"""A lossless image codec that is as small as PNG, several times faster, and decodes part of an image.
 
-The picture is cut into strips of 32 rows, each a zstd frame. Before that, green is subtracted from red
+The image is cut into strips of 32 rows, each a zstd frame. Before that, green is subtracted from red
 and blue, and each row of a strip but the first is replaced by its difference from the row above, all
 modulo 256. A strip holds its three planes one after another. The data starts with the end offset of
 each strip, as little-endian uint32.

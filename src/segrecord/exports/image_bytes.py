@@ -1,4 +1,4 @@
-"""Stored pictures as files again. Nothing is encoded lossily."""
+"""Stored images as files again. Nothing is encoded lossily."""
 
 from __future__ import annotations
 
@@ -30,14 +30,14 @@ def as_in_source(record: Record) -> bytes:
 
 
 def is_plain_jpeg(record: Record) -> bool:
-    """Whether a reader that ignores EXIF, as TensorFlow does, sees the labelled picture in its bytes."""
+    """Whether a reader that ignores EXIF, as TensorFlow does, sees the labelled image in its bytes."""
     return record.image.codec == codecs.JPEG and record.orientation == 1
 
 
 def as_png(record: Record) -> bytes:
     """An upright RGB PNG: the source's own file if it is one."""
     if record.image.codec == codecs.FILE and record.orientation == 1:
-        header = image_files.open_picture(record.image.data, load=False)
+        header = image_files.open_image(record.image.data, load=False)
         if (header.format, header.mode) == ("PNG", "RGB"):
             return bytes(record.image.data)
     return encode(codecs.decode_image(record))
