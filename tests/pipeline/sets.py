@@ -9,6 +9,7 @@ from segrecord.config import Config
 from segrecord.config.typed import build
 from segrecord.core import rle
 from segrecord.core.record import NO_OBJECTS, Encoded, Objects, Record
+from segrecord.core.tasks import Task
 from segrecord.pipeline.batches import Batches
 from segrecord.store import codecs
 from segrecord.store.manifest import Manifest, Shard, Video
@@ -19,7 +20,7 @@ class InMemory(Records):
     def __init__(self, rows, task="instance", videos=(), divisor=None):
         classes = [f"class {n}" for n in range(200)]
         manifest = Manifest(
-            task=task,
+            task=Task(task),
             split="train",
             source_format="test",
             classes=classes,

@@ -6,6 +6,7 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 from segrecord.core.errors import DataError
+from segrecord.core.tasks import Task
 
 if TYPE_CHECKING:
     from segrecord.conversion.run import Converted
@@ -16,7 +17,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "metavar": "NAME",
         "help": "auto, coco, coco-panoptic, cityscapes, davis, folders or modelzoo",
     },
-    "--task": {"choices": ["instance", "semantic", "panoptic", "video"], "help": "default: the format's own"},
+    "--task": {"choices": [task.value for task in Task], "help": "default: the format's own"},
     "--workers": {"type": int, "metavar": "N", "help": "processes (default: the cores, up to 16)"},
     "--on-error": {"choices": ["fail", "skip"], "help": "skip leaves bad items out and lists them"},
     "--overwrite": {"action": "store_true", "help": "replace finished records"},

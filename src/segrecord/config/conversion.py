@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, Optional
 
 from segrecord.config.typed import at_least
-from segrecord.core.record import Task
+from segrecord.core.tasks import Task
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import math
 import reprlib
 from collections.abc import Mapping
@@ -61,6 +62,8 @@ def to_plain(value: Any) -> Any:
     """The inverse of `build`."""
     if dataclasses.is_dataclass(value):
         return {each.name: to_plain(getattr(value, each.name)) for each in option_fields(value)}
+    if isinstance(value, enum.Enum):
+        return value.value
     if isinstance(value, Mapping):
         return {name: to_plain(item) for name, item in value.items()}
     if isinstance(value, (list, tuple)):
@@ -83,6 +86,8 @@ def _convert(hint: Any, value: Any, key: Key) -> Any:
         return value
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         return build(hint, value, key)
+    if isinstance(hint, enum.EnumMeta):
+        return hint(_convert(_choices(hint), value, key))
     if origin is Union:
         for member in sorted(arguments, key=lambda member: member is not type(None)):
             try:
@@ -116,7 +121,12 @@ def _convert(hint: Any, value: Any, key: Key) -> Any:
     raise BadOption(key, f"expected {_describe(hint)}, not {found}.{' Remove the quotes.' * quoted}")
 
 
+def _choices(hint: Any) -> Any:
+    return Literal[tuple(member.value for member in hint)]
+
+
 def _describe(hint: Any) -> str:
+    hint = _choices(hint) if isinstance(hint, enum.EnumMeta) else hint
     origin, arguments = get_origin(hint), get_args(hint)
     if origin is Union:
         return " or ".join(map(_describe, arguments))

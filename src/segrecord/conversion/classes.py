@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from segrecord.core.errors import UsageError, suggest
 from segrecord.core.problems import BadItem, Kind
-from segrecord.core.record import BACKGROUND, Task
+from segrecord.core.record import BACKGROUND
+from segrecord.core.tasks import Task
 from segrecord.sources.base import Category, Listing
 
 LEFT_OUT = -1  # The user chose other classes.
@@ -57,7 +58,7 @@ def class_table(
     task: Task, listings: Sequence[Listing], chosen: Sequence[str] | None, existing: Sequence[str] | None
 ) -> list[str]:
     """The `chosen` names, or those of `existing` splits, or else all in the order of the source's ids."""
-    lead = [BACKGROUND] if task == "instance" else []
+    lead = [BACKGROUND] if task.has_objects else []
     found = list(dict.fromkeys(name for listing in listings for name in _by_name(listing, task)))
     if chosen is None:
         return [*lead, *found] if existing is None else list(existing)
@@ -75,7 +76,7 @@ def class_table(
 
 def match(task: Task, listing: Listing, table: list[str], chosen: bool) -> SplitClasses:
     """Match a split's categories to the table by name."""
-    first = int(task == "instance")
+    first = int(task.has_objects)
     label_of = {name: label for label, name in enumerate(table) if label >= first}
     own = _by_name(listing, task)
     missing = LEFT_OUT if chosen else UNKNOWN
@@ -107,7 +108,7 @@ def match(task: Task, listing: Listing, table: list[str], chosen: bool) -> Split
 def _by_name(listing: Listing, task: Task) -> dict[str, Category]:
     """One category for each name. An unused one gives way to a used namesake, or to the background."""
     taken = {each.name for each in listing.categories if each.used}
-    if task == "instance":
+    if task.has_objects:
         taken.add(BACKGROUND)
     table: dict[str, Category] = {}
     for each in listing.categories:

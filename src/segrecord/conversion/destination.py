@@ -11,7 +11,7 @@ import filelock
 from segrecord.conversion.jobs import Job
 from segrecord.conversion.staging import Placement
 from segrecord.core.errors import RunError, UsageError
-from segrecord.core.record import Task
+from segrecord.core.tasks import Task
 from segrecord.store import manifest
 from segrecord.store.records import problems_path
 

@@ -22,7 +22,7 @@ from segrecord.conversion.tasks import Outcome, ShardTask
 from segrecord.core import image_files
 from segrecord.core.limits import MAX_ROW_BYTES
 from segrecord.core.problems import Kind, Problem, Report
-from segrecord.core.record import Task
+from segrecord.core.tasks import Task
 from segrecord.mindrecord import layout
 from segrecord.sources.base import Item, Listing
 from segrecord.store.manifest import VERSION, Manifest, Statistics, Video

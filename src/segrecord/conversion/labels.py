@@ -10,7 +10,8 @@ import numpy as np
 from segrecord.conversion.classes import LEFT_OUT, UNKNOWN, Relabelling
 from segrecord.core import rle
 from segrecord.core.problems import BadItem, Kind, Report
-from segrecord.core.record import Objects, Task
+from segrecord.core.record import Objects
+from segrecord.core.tasks import Task
 from segrecord.sources.base import Draft, check_edge_count, check_object_count
 
 Box = tuple[float, float, float, float]
@@ -96,7 +97,7 @@ def check_label_map(
     divisor = classes.divisor or 1
     semantic = label_map // divisor if divisor > 1 else label_map
     pixels = _count(semantic)
-    if task == "video":  # Its values are object ids, not classes.
+    if task.has_tracks:  # Its values are object ids, not classes.
         return label_map, pixels
     targets = {value: classes.of_pixel(value) for value in pixels}
     if any(value != target for value, target in targets.items()):

@@ -19,7 +19,8 @@ from segrecord.conversion import images, labels
 from segrecord.conversion.classes import LEFT_OUT, Relabelling
 from segrecord.core.limits import MAX_PIXELS, MAX_ROW_BYTES
 from segrecord.core.problems import BadItem, Kind, Problem, Report, errors_in
-from segrecord.core.record import NO_OBJECTS, Objects, Record, Task
+from segrecord.core.record import NO_OBJECTS, Objects, Record
+from segrecord.core.tasks import Task
 from segrecord.sources.base import Item, Labels
 from segrecord.store import codecs, schema
 from segrecord.store.manifest import Shard, Statistics
@@ -102,7 +103,7 @@ def _fill(task: ShardTask, outcome: Outcome, writer: ShardWriter | None) -> None
 
 def _check_labels_alone(item: Item, task: ShardTask, outcome: Outcome, report: Report) -> None:
     """So that one run tells of everything, objects are checked at their stated size even with no image."""
-    if task.task == "instance" and item.size and item.size[0] * item.size[1] <= MAX_PIXELS:
+    if task.task.has_objects and item.size and item.size[0] * item.size[1] <= MAX_PIXELS:
         objects = _labels(item, item.size, task, report)[1]
         outcome.unused.add(Statistics(objects=len(objects), crowds=int(objects.crowd.sum())))
 
@@ -120,7 +121,7 @@ def _labels(
             objects = labels.check_objects(read.objects, size, task.classes, task.options.clear_crowd, report)
         if read.label_map is not None:
             label_map, pixels = labels.check_label_map(read.label_map, size, task.task, task.classes)
-        elif task.task == "video":
+        elif task.task.has_tracks:
             label_map = np.full(size, task.classes.ignore, np.int32)
     return read, objects, label_map, pixels
 
@@ -157,9 +158,9 @@ def _statistics(record: Record, pixels: dict[int, int], task: ShardTask, source_
     objects = record.objects
     examples = objects.labels[~objects.crowd].tolist()
     present = {*examples, *(label for label in pixels if label != task.classes.ignore)}
-    if task.task == "video":
+    if task.task.has_tracks:
         present.discard(0)
-    counted = task.task == "instance" and record.labelled
+    counted = task.task.has_objects and record.labelled
     return Statistics(
         unlabelled=int(not record.labelled),
         empty=int(record.labelled and not present),

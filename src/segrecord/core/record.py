@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-Task = Literal["instance", "semantic", "panoptic", "video"]
 BACKGROUND = "background"
 
 

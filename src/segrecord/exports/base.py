@@ -14,7 +14,8 @@ from typing import Callable, TypeVar
 from tqdm import tqdm
 
 from segrecord.core.errors import UsageError
-from segrecord.core.record import Record, Task
+from segrecord.core.record import Record
+from segrecord.core.tasks import Task
 from segrecord.exports.destination import Destination
 from segrecord.store.records import Records
 from segrecord.utils import cpus

@@ -14,6 +14,7 @@ from PIL import Image
 from segrecord.core.errors import DataError
 from segrecord.core.limits import MAX_PIXELS
 from segrecord.core.record import Record
+from segrecord.core.tasks import Task
 from segrecord.exports.base import Format, Job
 from segrecord.store import codecs
 
@@ -59,4 +60,4 @@ def _fitted(record: Record, pixels: np.ndarray, size: tuple[int, int], how: Imag
     return np.asarray(Image.fromarray(pixels).resize(covering, how))[top : top + height, left : left + width]
 
 
-FORMAT = Format(write, tasks=("semantic", "panoptic"), options=("size", "dtype"))
+FORMAT = Format(write, tasks=(Task.SEMANTIC, Task.PANOPTIC), options=("size", "dtype"))

@@ -11,6 +11,7 @@ from typing import Any
 
 from segrecord.core import rle
 from segrecord.core.record import Record
+from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
 from segrecord.exports.base import Format, Job
 from segrecord.store import codecs
@@ -95,4 +96,4 @@ def _annotations(record: Record, category_ids: dict[int, int | str]) -> Iterator
         }
 
 
-FORMAT = Format(write, tasks=("instance",), names_hold_split=True)
+FORMAT = Format(write, tasks=(Task.INSTANCE,), names_hold_split=True)

@@ -11,6 +11,7 @@ import numpy as np
 from segrecord.core import rle
 from segrecord.core.errors import DataError, RunError, UsageError
 from segrecord.core.record import Record
+from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
 from segrecord.exports.base import Format, Job
 from segrecord.mindrecord import layout, modelzoo_files
@@ -108,4 +109,4 @@ def _warn(split: str, statistics: Statistics, count: int) -> None:
         )
 
 
-FORMAT = Format(_write, tasks=("instance",), options=("shards",))
+FORMAT = Format(_write, tasks=(Task.INSTANCE,), options=("shards",))

@@ -10,6 +10,7 @@ import numpy as np
 
 from segrecord.core.errors import DataError
 from segrecord.core.record import Record
+from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes, tf_messages
 from segrecord.exports.base import Format, Job
 from segrecord.exports.tf_messages import Value
@@ -21,12 +22,12 @@ _ROOM_PER_FRAME = 1024  # for a message's keys and lengths
 
 def write(job: Job) -> None:
     records = job.records
-    if records.task == "video":
+    if records.task.has_tracks:
         count, shards = len(records.videos), _SHARDS if job.split == "train" else 1
         messages: Iterator[bytes] = (_video(job, name, rows) for name, rows in records.videos.items())
     else:
         count, shards = len(records), _SHARDS
-        messages = job.map(partial(_image, panoptic=records.task == "panoptic"))
+        messages = job.map(partial(_image, panoptic=records.task.has_segments))
     shards = job.options.shards or shards
     paths = [job.path(f"{job.split}-{shard:05d}-of-{shards:05d}.tfrecord") for shard in range(shards)]
     for path in paths:
@@ -90,4 +91,6 @@ def _label_png(record: Record) -> bytes:
     return image_bytes.encode(label_map)
 
 
-FORMAT = Format(write, tasks=("semantic", "panoptic", "video"), options=("shards",), names_hold_split=True)
+FORMAT = Format(
+    write, tasks=(Task.SEMANTIC, Task.PANOPTIC, Task.VIDEO), options=("shards",), names_hold_split=True
+)

@@ -119,9 +119,9 @@ def _add_lost_objects(forecast: Forecast, manifest: Manifest, most: int) -> None
 
 
 def _add_missing_classes(forecast: Forecast, manifest: Manifest) -> None:
-    if manifest.task == "video" or manifest.statistics.unlabelled == manifest.rows:
+    if manifest.task.has_tracks or manifest.statistics.unlabelled == manifest.rows:
         return
-    named = list(enumerate(manifest.classes))[manifest.task == "instance" :]
+    named = list(enumerate(manifest.classes))[manifest.task.has_objects :]
     missing = [name for label, name in named if label not in manifest.statistics.class_images]
     forecast.classes_without_examples = missing
     if missing:

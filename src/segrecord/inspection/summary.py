@@ -94,7 +94,7 @@ def _sizes(manifest: Manifest) -> str:
 
 
 def _label_values(manifest: Manifest) -> str:
-    if manifest.task == "instance":
+    if manifest.task.has_objects:
         return ""
     values = {"semantic": "class", "panoptic": f"class * {manifest.divisor} + instance", "video": "object id"}
     return f"{values[manifest.task]}; {manifest.void} is ignored"
@@ -108,9 +108,9 @@ def _problems(manifest: Manifest) -> str:
 def _class_table(manifest: Manifest) -> list[str]:
     """Names come last, so that those in wide scripts do not push the numbers out of line."""
     statistics = manifest.statistics
-    if manifest.task == "video" or not statistics.class_images:
+    if manifest.task.has_tracks or not statistics.class_images:
         return []
-    instance, pixels = manifest.task == "instance", sum(statistics.class_pixels.values())
+    instance, pixels = manifest.task.has_objects, sum(statistics.class_pixels.values())
     lines = ["", f"  label    images {'objects' if instance else 'pixels':>9}  class"]
     for label, name in list(enumerate(manifest.classes))[instance:]:
         if instance:

@@ -46,14 +46,14 @@ class Columns:
     ) -> None:
         self._output, self._normalization = output, Normalization.of(output)
         self._frames, self._size, self._void = frames, size, manifest.void
-        clip = (frames,) if manifest.task == "video" else ()
+        clip = (frames,) if manifest.task.has_tracks else ()
         most, side = output.max_instances, output.roi_size
         masks = {"dense": size, "packed": (size[0], -(-size[1] // 8)), "roi": (side, side)}[output.masks]
         kinds: dict[str, tuple[tuple[int, ...], str]] = {
             "image": ((*clip, 3, *size), output.dtype),
             "image_shape": ((6,), "float32"),
         }
-        if manifest.task == "instance":
+        if manifest.task.has_objects:
             kinds["box"] = (most, 4), "float32"
             kinds["label"] = (most,), "int32"
             kinds["valid_num"] = (most,), "bool"

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 
 from segrecord.core.errors import DataError, UsageError, suggest
-from segrecord.core.record import Task
+from segrecord.core.tasks import Task
 from segrecord.sources.common.walking import folders_in
 
 FORMATS = {

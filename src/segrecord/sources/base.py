@@ -17,7 +17,7 @@ import numpy as np
 from segrecord.config.conversion import ConvertOptions
 from segrecord.core.limits import MAX_EDGES, MAX_OBJECTS
 from segrecord.core.problems import BadItem, Kind, Report
-from segrecord.core.record import Task
+from segrecord.core.tasks import Task
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import msgspec
 
 from segrecord.core.errors import DataError
 from segrecord.core.problems import Kind, Report
-from segrecord.core.record import Task
+from segrecord.core.tasks import Task
 from segrecord.sources.base import Category, Item, Listing, Request, Split
 from segrecord.sources.coco.objects import entry
 from segrecord.sources.common.image_paths import ImageFinder
@@ -20,7 +20,7 @@ from segrecord.sources.common.panoptic_files import PanopticFile
 from segrecord.sources.common.segments import Scheme
 from segrecord.sources.common.walking import files_in
 
-TASKS: tuple[Task, ...] = ("panoptic", "semantic")
+TASKS: tuple[Task, ...] = (Task.PANOPTIC, Task.SEMANTIC)
 LOOKS_FOR = "annotations/panoptic_<split>.json beside a folder panoptic_<split>/ of PNG files"
 OUTRANKS = ("folders",)
 

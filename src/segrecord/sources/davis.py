@@ -12,7 +12,7 @@ import numpy as np
 
 from segrecord.core.errors import DataError, UsageError, suggest
 from segrecord.core.problems import BadItem, Kind, Report
-from segrecord.core.record import Task
+from segrecord.core.tasks import Task
 from segrecord.sources.base import Item, Labels, Listing, Request, Split
 from segrecord.sources.common.class_tables import ClassTable, voc_color
 from segrecord.sources.common.label_files import (
@@ -33,7 +33,7 @@ from segrecord.sources.common.pairing import (
 )
 from segrecord.sources.common.walking import IMAGE_SUFFIXES, files_in, folders_in
 
-TASKS: tuple[Task, ...] = ("video",)
+TASKS: tuple[Task, ...] = (Task.VIDEO,)
 LOOKS_FOR = "JPEGImages/[480p/]<video>/ beside Annotations/[480p/]<video>/, at the top or in split folders"
 OUTRANKS = ("folders",)
 

@@ -11,13 +11,14 @@ from pathlib import Path
 
 from segrecord.core.errors import UsageError
 from segrecord.core.problems import BadItem, Kind, Report
-from segrecord.core.record import BACKGROUND, Task
+from segrecord.core.record import BACKGROUND
+from segrecord.core.tasks import Task
 from segrecord.mindrecord import modelzoo_files
 from segrecord.mindrecord.modelzoo_files import File, Row
 from segrecord.sources.base import Category, Draft, Item, Labels, Listing, Request, Split
 from segrecord.sources.common.walking import files_in
 
-TASKS: tuple[Task, ...] = ("instance",)
+TASKS: tuple[Task, ...] = (Task.INSTANCE,)
 LOOKS_FOR = "MindRecord files of ModelZoo's Mask R-CNN, such as MaskRcnn.mindrecord0"
 
 _SPLIT_WORD = re.compile(r"(?<![a-z])(?:(train)|e?(val)|(test))", re.I)

@@ -9,7 +9,7 @@ import msgspec
 import xxhash
 
 from segrecord.core.errors import DataError
-from segrecord.core.record import Task
+from segrecord.core.tasks import Task
 from segrecord.utils.files import atomic_write
 
 NAME = "manifest.json"

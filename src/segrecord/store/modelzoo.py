@@ -31,7 +31,7 @@ class ModelZooRecords(Records):
         statistics, highest = self._survey()
         classes = [BACKGROUND, *modelzoo_files.numbered_classes(highest)]
         description = Manifest(
-            task="instance",
+            task=Task.INSTANCE,
             split="val" if statistics.unlabelled else "train",
             source_format="modelzoo",
             classes=classes,

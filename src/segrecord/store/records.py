@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from segrecord.core.errors import DataError
-from segrecord.core.record import Record, Task
+from segrecord.core.record import Record
+from segrecord.core.tasks import Task
 from segrecord.mindrecord import layout
 from segrecord.store import manifest, schema
 from segrecord.store.manifest import Manifest

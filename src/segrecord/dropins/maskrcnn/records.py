@@ -51,7 +51,7 @@ def open_for(
     names = [shard.name for shard in records.manifest.shards]
     if len(files) > 1 and sorted(Path(file).name for file in files) != sorted(names):
         raise UsageError(f"the files listed are not the set of {files[0]}. Name only a set's first file.")
-    if records.task != "instance":
+    if not records.task.has_objects:
         raise UsageError(f"{records.path} holds {records.task} records. Convert with --task instance.")
     records.check_files()
     if is_training:

@@ -50,7 +50,7 @@ def charts(manifest: Manifest) -> list[Chart]:
 
 def _class_balance(manifest: Manifest) -> Chart:
     statistics, names = manifest.statistics, dict(enumerate(manifest.classes))
-    if manifest.task == "instance":
+    if manifest.task.has_objects:
         counts = {label: statistics.class_objects.get(label, 0) for label in names if label}
         bars = [Bar(names[label], count, f"{count:,}", label) for label, count in counts.items()]
         return Chart(
@@ -61,7 +61,7 @@ def _class_balance(manifest: Manifest) -> Chart:
     pixels = dict(statistics.class_pixels)
     total = max(sum(pixels.values()), 1)
     pixels[IGNORE] = pixels.pop(manifest.ignore, 0)
-    if manifest.task == "video":
+    if manifest.task.has_tracks:
         names = {label: f"object {label}" if label else "background" for label in pixels}
     bars = [
         Bar(name, pixels.get(label, 0), f"{pixels.get(label, 0) / total:.2%}", label)

@@ -28,7 +28,7 @@ def wanted_rows(records: Records, classes: Sequence[str], keys: Sequence[str]) -
 
 
 def _with_classes(records: Records, classes: Sequence[str]) -> list[bool]:
-    if records.task == "video":
+    if records.task.has_tracks:
         raise UsageError(f"{records.path} holds videos, whose objects have no class. Choose them with --key.")
     for name in classes:
         if name not in records.classes:

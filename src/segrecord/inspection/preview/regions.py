@@ -98,14 +98,14 @@ def _meaning(value: int, manifest: Manifest) -> tuple[int, str, bool]:
     label, instance = divmod(value, manifest.divisor or 1)
     if label == manifest.ignore:
         return IGNORE, "ignore", False
-    if manifest.task == "video":
+    if manifest.task.has_tracks:
         return label, f"object {label}" if label else BACKGROUND, False
     if not 0 <= label < len(manifest.classes):  # A user's step can write anything.
         return label, f"unknown label {label}", False
     return (
         label,
         manifest.classes[label],
-        manifest.task == "panoptic" and manifest.things[label] and not instance,
+        manifest.task.has_segments and manifest.things[label] and not instance,
     )
 
 

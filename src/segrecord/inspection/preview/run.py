@@ -46,7 +46,7 @@ def preview(path: str, out: Path, options: PreviewOptions) -> tuple[Records, int
         raise UsageError(f"{out} must be a file that ends in .png, for a contact sheet, or in .html.")
     records, mode = _split_and_mode(path, options)
     wanted = wanted_rows(records, options.classes, options.keys)
-    count = options.count or _COUNTS[suffix][records.task == "video"]
+    count = options.count or _COUNTS[suffix][records.task.has_tracks]
     if options.config:
         views = batched.views(records, wanted, count, options.config, mode)
         how = f"after the {mode} steps of {Path(options.config.path).name}"

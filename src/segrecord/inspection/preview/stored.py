@@ -41,7 +41,7 @@ def _note(record: Record, manifest: Manifest) -> str:
     size = f"{record.width}×{record.height}"
     if not record.labelled:
         return f"{size}, unlabelled"
-    return f"{size}, {plural(len(record.objects), 'object')}" if manifest.task == "instance" else size
+    return f"{size}, {plural(len(record.objects), 'object')}" if manifest.task.has_objects else size
 
 
 def _frame(record: Record, manifest: Manifest) -> Frame:

@@ -10,6 +10,7 @@ import numpy as np
 
 from segrecord.config.typed import at_least
 from segrecord.core.limits import MAX_PIXELS
+from segrecord.core.tasks import Task
 from segrecord.pipeline.plan import Color, Plan
 from segrecord.store.manifest import Manifest
 
@@ -25,7 +26,7 @@ class Context(NamedTuple):
 
 
 class Step:
-    TASKS: ClassVar[tuple[str, ...]] = ("instance", "semantic", "panoptic", "video")
+    TASKS: ClassVar[tuple[Task, ...]] = tuple(Task)
 
     def apply(self, plan: Plan, context: Context) -> Plan:
         raise NotImplementedError

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from segrecord.core.tasks import Task
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render.objects import visible_objects
 from segrecord.pipeline.steps.base import Context, Step, check_probability
@@ -14,7 +15,7 @@ from segrecord.pipeline.steps.base import Context, Step, check_probability
 
 @dataclass(frozen=True)
 class CopyPaste(Step):
-    TASKS: ClassVar[tuple[str, ...]] = ("instance",)
+    TASKS: ClassVar[tuple[Task, ...]] = (Task.INSTANCE,)
 
     prob: float = 0.5
 

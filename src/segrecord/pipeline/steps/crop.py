@@ -52,8 +52,8 @@ class Crop(Step):
 
     def _is_varied(self, plan: Plan, context: Context) -> bool:
         manifest = context.manifest
-        if self.single_category_max_area == 1 or manifest.task == "instance":
+        if self.single_category_max_area == 1 or manifest.task.has_objects:
             return True
-        classes = 256 if manifest.task == "video" else len(manifest.classes)
+        classes = 256 if manifest.task.has_tracks else len(manifest.classes)
         counts = count_classes(plan, manifest.divisor or 1, manifest.ignore, classes)
         return bool(counts.max() < self.single_category_max_area * counts.sum())

@@ -74,7 +74,7 @@ def _rendered(plan: Plan, frame: int, manifest: Manifest) -> Record:
     masks = np.zeros((len(visible), *size), bool)
     visible.paint("dense", masks)
     label_map = None
-    if manifest.task != "instance":
+    if not manifest.task.has_objects:
         label_map = np.empty(size, np.int32)
         render_label_map(plan, frame, manifest.void, label_map)
     objects = _objects(visible.boxes(), visible.column("labels"), visible.column("crowd"), masks)

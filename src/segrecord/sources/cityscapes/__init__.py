@@ -9,7 +9,7 @@ from pathlib import Path
 
 from segrecord.core.errors import DataError
 from segrecord.core.problems import BadItem, Kind, Report
-from segrecord.core.record import Task
+from segrecord.core.tasks import Task
 from segrecord.sources.base import Item, LabelReader, Listing, Request, Split
 from segrecord.sources.cityscapes.labels import (
     CLASSES,
@@ -25,7 +25,7 @@ from segrecord.sources.common.panoptic_files import PanopticFile
 from segrecord.sources.common.segments import Scheme
 from segrecord.sources.common.walking import files_in, folders_in
 
-TASKS: tuple[Task, ...] = ("semantic", "panoptic", "instance")
+TASKS: tuple[Task, ...] = (Task.SEMANTIC, Task.PANOPTIC, Task.INSTANCE)
 LOOKS_FOR = "leftImg8bit/ or imgsFine/ beside gtFine/ or gtCoarse/"
 OUTRANKS = ("folders", "coco-panoptic")
 
@@ -128,7 +128,7 @@ class _SplitLabels:
                 {path: relative for path, relative in found.items() if path.stem.endswith(f"_{kind}")},
                 partial(_name, nested),
             )
-            for kind in (_FILE_KINDS if request.task == "semantic" else ("instanceIds",))
+            for kind in (_FILE_KINDS if request.task is Task.SEMANTIC else ("instanceIds",))
         }
 
     def check(self, names: Sequence[str]) -> None:

@@ -58,7 +58,7 @@ class InstanceLabels:
     def read(self, height: int, width: int, report: Report) -> Labels:
         path = self.files[0]
         pixels = as_numbers(read_label(path), path)
-        if self.scheme.task == "instance":
+        if self.scheme.task.has_objects:
             check_size(pixels.shape[::-1], height, width, path)
         regions = Regions(pixels)
         segments = [self._segment(value, path) for value in regions.ids]
@@ -89,6 +89,4 @@ class BackgroundLabels:
     stored_bytes: int = 0
 
     def read(self, height: int, width: int, report: Report) -> Labels:
-        return (
-            Labels() if self.scheme.task == "instance" else Labels(label_map=np.zeros((height, width), "u1"))
-        )
+        return Labels() if self.scheme.task.has_objects else Labels(label_map=np.zeros((height, width), "u1"))

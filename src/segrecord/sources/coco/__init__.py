@@ -6,14 +6,14 @@ import re
 from functools import partial
 from pathlib import Path
 
-from segrecord.core.record import Task
+from segrecord.core.tasks import Task
 from segrecord.sources.base import Request, Split
 from segrecord.sources.coco.listing import read_listing
 from segrecord.sources.common.image_paths import ImageFinder
 from segrecord.sources.common.json_files import peek
 from segrecord.sources.common.walking import files_in, folders_in
 
-TASKS: tuple[Task, ...] = ("instance",)
+TASKS: tuple[Task, ...] = (Task.INSTANCE,)
 LOOKS_FOR = (
     "annotations/instances_<split>.json, <split>/_annotations.coco.json, or another JSON file of "
     "images, annotations and categories at the top or in annotations/"

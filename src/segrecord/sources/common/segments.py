@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from segrecord.core.problems import BadItem, Kind
+from segrecord.core.tasks import Task
 from segrecord.sources.base import Category, Draft, Item, Labels, Listing, Request
 from segrecord.sources.common.class_tables import ignore_for
 from segrecord.sources.common.regions import Regions
@@ -39,14 +40,14 @@ class Scheme:
         return ignore_for(len(self.categories))
 
     def listing(self, items: Sequence[Item], warnings: Sequence[str] = ()) -> Listing:
-        categories = [each for each in self.categories if each.thing or self.task != "instance"]
-        return Listing(categories, items, self.ignore, DIVISOR if self.task == "panoptic" else None, warnings)
+        categories = [each for each in self.categories if each.thing or not self.task.has_objects]
+        return Listing(categories, items, self.ignore, DIVISOR if self.task.has_segments else None, warnings)
 
     def labels(self, regions: Regions, segments: Sequence[Segment], path: Path) -> Labels:
         """Regions that are in no segment are ignored."""
-        if self.task == "instance":
+        if self.task.has_objects:
             return Labels(objects=self._objects(regions, segments))
-        if self.task == "semantic":
+        if self.task is Task.SEMANTIC:
             values, void = {segment.id: segment.label for segment in segments}, self.ignore
         else:
             values, void = self._panoptic(segments, path), self.ignore * DIVISOR

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from segrecord.core.errors import DataError
 from segrecord.core.problems import BadItem, Kind, Report
-from segrecord.core.record import Task
+from segrecord.core.tasks import Task
 from segrecord.sources.base import Item, Listing, Request, Split
 from segrecord.sources.common.class_tables import ClassTable, MaskLabels, find_table
 from segrecord.sources.common.pairing import (
@@ -27,7 +27,7 @@ from segrecord.sources.common.pairing import (
 from segrecord.sources.common.walking import files_in, folders_in, walk
 from segrecord.sources.folders.classes import choose_table
 
-TASKS: tuple[Task, ...] = ("semantic",)
+TASKS: tuple[Task, ...] = (Task.SEMANTIC,)
 LOOKS_FOR = (
     "images/ beside masks/, labels/ or annotations/ of PNG files, with split folders inside or around "
     "them or none; or JPEGImages/ beside SegmentationClass/"
