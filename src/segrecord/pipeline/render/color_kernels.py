@@ -9,9 +9,10 @@ from __future__ import annotations
 import numpy as np
 from numba import njit
 
+from segrecord.utils.kernels import kernel
+
 _f = np.float32
 _Three = tuple[np.float32, np.float32, np.float32]
-_kernel = njit(nogil=True, cache=True, error_model="numpy")
 _part = njit(inline="always")
 
 
@@ -56,7 +57,7 @@ def _ratio(top: np.float32, unit: float, bottom: np.float32) -> np.float32:
     return np.floor((top * factor + _f(2048)) * _f(1 / 4096))
 
 
-@_kernel
+@kernel
 def in_bytes(pixels: np.ndarray, jitter: np.ndarray) -> None:
     """Rounded and clipped after each change, with the hue a whole number of 180ths of a turn from 0 up."""
     brightness, before, gain, turn, after = jitter[0], jitter[1], jitter[2], jitter[3], jitter[4]
@@ -81,7 +82,7 @@ def in_bytes(pixels: np.ndarray, jitter: np.ndarray) -> None:
         blues[n] = _byte(np.rint(_channel(value, lead, sixths, 4)) * after)
 
 
-@_kernel
+@kernel
 def in_floats(pixels: np.ndarray, jitter: np.ndarray) -> None:
     """Rounded and clipped only at the end, with the hue in degrees from 0 to 360."""
     brightness, before, gain, turn, after = jitter[0], jitter[1], jitter[2], jitter[3], jitter[4]

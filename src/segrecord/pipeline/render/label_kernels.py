@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numba import njit
 
 from segrecord.pipeline.plan import Rect
+from segrecord.utils.kernels import kernel
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def nearest(borders: tuple[float, float, float, float], length: int) -> np.ndarray:
     """The source pixel that each visible canvas pixel reads. See `Axis.borders`."""
     scale, shift, low, high = borders
@@ -20,7 +20,7 @@ def nearest(borders: tuple[float, float, float, float], length: int) -> np.ndarr
     return sources
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def gather(source: np.ndarray, columns: np.ndarray, rows: np.ndarray, rect: Rect, out: np.ndarray) -> None:
     """Fill `rect` of [H, W] from these rows and columns of a label map."""
     x0, y0, x1, _ = rect
@@ -41,7 +41,7 @@ def gather(source: np.ndarray, columns: np.ndarray, rows: np.ndarray, rect: Rect
                 target[x] = row[columns[x]]
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def count_classes(
     source: np.ndarray, columns: np.ndarray, rows: np.ndarray, divisor: int, top: int
 ) -> np.ndarray:

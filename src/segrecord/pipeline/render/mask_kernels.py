@@ -9,10 +9,11 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numba import njit
+
+from segrecord.utils.kernels import kernel
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _span(first: int, last: int, borders: np.ndarray) -> tuple[int, int]:
     """The canvas pixels that read source pixels from `first` to before `last`. See `Axis.borders`."""
     scale, shift, low, high = borders[0], borders[1], borders[2], borders[3]
@@ -21,7 +22,7 @@ def _span(first: int, last: int, borders: np.ndarray) -> tuple[int, int]:
     return min(one, other), max(one, other)
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def project(
     edges: np.ndarray, starts: np.ndarray, chosen: np.ndarray, width: int, borders: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -46,7 +47,7 @@ def project(
     return rects[:count], offsets
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _open_runs(row: np.ndarray, level: int, x0: int, y: int, out: np.ndarray, count: int) -> tuple[int, bool]:
     """Append the runs where a row is not above `level`. Returns the new count, and whether any of it is."""
     hidden, start = False, 0
@@ -61,7 +62,7 @@ def _open_runs(row: np.ndarray, level: int, x0: int, y: int, out: np.ndarray, co
     return count, hidden
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def uncover(
     rects: np.ndarray, offsets: np.ndarray, cover: np.ndarray, level: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -81,7 +82,7 @@ def uncover(
     return left[:count], left_offsets, lost
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def fit_boxes(
     boxes: np.ndarray,
     size: tuple[int, int],
@@ -114,7 +115,7 @@ def fit_boxes(
     return placed, np.flatnonzero(present)
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def roi_borders(boxes: np.ndarray, axes: np.ndarray, size: int) -> np.ndarray:
     """For `project`: the maps from the source to a square grid over each canvas box."""
     borders = np.zeros((len(boxes), 2, 4), np.float64)
@@ -127,7 +128,7 @@ def roi_borders(boxes: np.ndarray, axes: np.ndarray, size: int) -> np.ndarray:
     return borders
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def uncover_rois(boxes: np.ndarray, cover: np.ndarray, level: int, out: np.ndarray) -> None:
     """Clear the cells of each roi mask whose centre lies where `cover` is above `level`."""
     size, (height, width) = out.shape[1], cover.shape
@@ -142,7 +143,7 @@ def uncover_rois(boxes: np.ndarray, cover: np.ndarray, level: int, out: np.ndarr
                     out[n, cell_y, cell_x] = 0
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def paint(rects: np.ndarray, offsets: np.ndarray, shapes: np.ndarray, value: int, out: np.ndarray) -> None:
     """Set these shapes' pixels, each in its own plane of uint8 [N, H, W], or all in the one of [1, H, W]."""
     for slot, shape in enumerate(shapes):
@@ -152,7 +153,7 @@ def paint(rects: np.ndarray, offsets: np.ndarray, shapes: np.ndarray, value: int
                 plane[y, rect[0] : rect[2]] = value
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def paint_packed(rects: np.ndarray, offsets: np.ndarray, shapes: np.ndarray, out: np.ndarray) -> None:
     """As `paint`, with eight pixels to a byte, the leftmost in the high bit."""
     for slot, shape in enumerate(shapes):

@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
 
 from segrecord.pipeline.plan import Color, Rect
 from segrecord.pipeline.render import vectors
+from segrecord.utils.kernels import kernel
 
 _ONE = 2048  # OpenCV's fixed-point weights, so that the result is `cv2.resize`'s, bit for bit
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _taps(scale: float, offset: float, first: int, last: int, length: int) -> np.ndarray:
     """For each output pixel: two source pixels and the weight of the second."""
     taps = np.empty((3, last - first), np.uint32)
@@ -33,7 +34,7 @@ def _taps(scale: float, offset: float, first: int, last: int, length: int) -> np
     return taps
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _stretch(
     row: np.ndarray, starts: np.ndarray, weights: np.ndarray, room: np.ndarray, out: np.ndarray
 ) -> None:
@@ -71,7 +72,7 @@ def _half(_: Any, value: Any) -> Any:
     return types.uint16(types.float32), generate
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def normalise(values: np.ndarray, levels: np.ndarray, out: np.ndarray) -> None:
     """One row of bytes. This arithmetic compiles to vector instructions, and a look-up table does not."""
     mean, gain = levels[0], levels[1]
@@ -86,7 +87,7 @@ def normalise(values: np.ndarray, levels: np.ndarray, out: np.ndarray) -> None:
             out[x] = (np.float32(values[x]) - mean) * gain
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def resample(
     source: np.ndarray,
     x_map: tuple[float, float],
@@ -124,7 +125,7 @@ def resample(
             normalise(blended, levels[plane], out[plane, y0 + n, x0:x1])
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def place(
     source: np.ndarray,
     corner: tuple[int, int],
@@ -152,7 +153,7 @@ def place(
             normalise(reverse if mirrored else values, levels[plane], out[plane, y0 + n, x0:x1])
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def place_planes(
     source: np.ndarray, rect: Rect, channels: tuple[int, int, int], levels: np.ndarray, out: np.ndarray
 ) -> None:
@@ -163,7 +164,7 @@ def place_planes(
             normalise(source[channels[plane], y - y0], levels[plane], out[plane, y, x0:x1])
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def surround(inner: Rect, outer: Rect, values: np.ndarray, out: np.ndarray) -> None:
     """Set what is in `outer` and not in `inner` to `values[c]`, in each plane `c`."""
     for plane in range(len(out)):
@@ -175,7 +176,7 @@ def surround(inner: Rect, outer: Rect, values: np.ndarray, out: np.ndarray) -> N
                 out[plane, y, outer[0] : outer[2]] = values[plane]
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def surround_with_color(
     inner: Rect,
     outer: Rect,

@@ -8,10 +8,10 @@ each strip, as little-endian uint32.
 
 from __future__ import annotations
 
-import numba
 import numpy as np
 
 from segrecord.store.codecs import zstd
+from segrecord.utils.kernels import kernel
 
 _ROWS = 32
 
@@ -45,7 +45,7 @@ def decode(
     return pixels
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def _restore(planes: np.ndarray, rows: np.ndarray, x0: int, x1: int) -> None:
     count = max(x1 - x0, 0)
     red, green, blue = np.zeros(count, np.uint8), np.zeros(count, np.uint8), np.zeros(count, np.uint8)
