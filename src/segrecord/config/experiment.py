@@ -45,13 +45,14 @@ class OutputOptions:
     dtype: Literal["float16", "float32", "uint8"] = "float16"
     channels: Literal["rgb", "bgr"] = "rgb"
     max_instances: int = 128
-    masks: Literal["dense", "packed", "roi"] = "dense"
+    masks: Literal["dense", "packed", "roi", "index"] = "dense"
+    mask_stride: int = 4
     roi_size: int = 112
     with_index: bool = False
     reduced_decode: bool = False
 
     def __post_init__(self) -> None:
-        at_least(self, 1, "max_instances", "roi_size")
+        at_least(self, 1, "max_instances", "roi_size", "mask_stride")
         if min(self.std) <= 0:
             raise ValueError(f"std must be above 0, not {list(self.std)}")
         largest = max(max(abs(mean), abs(255 - mean)) / std for mean, std in zip(self.mean, self.std))
@@ -65,6 +66,8 @@ class Config:
     seed: int = 0
     batch_size: int = 2
     workers: Union[Literal["auto"], int] = "auto"
+    engine: Literal["fused", "plain"] = "fused"
+    cache_mb: int = 0
     device: Literal["auto", "Ascend", "GPU", "CPU"] = "auto"
     convert: ConvertOptions = field(default_factory=ConvertOptions)
     train: TrainOptions = field(default_factory=TrainOptions)
@@ -77,5 +80,6 @@ class Config:
 
     def __post_init__(self) -> None:
         at_least(self, 1, "batch_size", "workers")
+        at_least(self, 0, "cache_mb")
         if not 0 <= self.seed < 2**63:
             raise ValueError(f"seed must be from 0 to 2**63 - 1, not {self.seed}")

@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import filelock
-
 from segrecord.conversion.jobs import Job
 from segrecord.conversion.staging import Placement
 from segrecord.core.errors import RunError, UsageError
 from segrecord.core.tasks import Task
 from segrecord.store import manifest
 from segrecord.store.records import problems_path
+from segrecord.utils import locks
 
 
 @contextmanager
@@ -22,15 +21,12 @@ def locked(folder: Path) -> Iterator[None]:
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file. Give a folder for the records.")
     folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / ".segrecord.lock", timeout=0)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
+
+    def refuse() -> None:
         raise RunError(f"another conversion into {folder} is running. Wait for it, or stop it.") from None
-    try:
+
+    with locks.locked(folder / ".segrecord.lock", refuse):
         yield
-    finally:
-        lock.release()
 
 
 def fixed_classes(folder: Path, task: Task, replaced: Sequence[Placement]) -> list[str] | None:

@@ -9,7 +9,7 @@ import numpy as np
 from mindspore import Tensor, nn
 
 from segrecord.core.errors import ConfigError, RunError
-from segrecord.training.checkpoint import read_arrays
+from segrecord.models.weight_files import read_arrays
 
 _FILE = "model.safetensors"
 _TIMM_NAMES = {

@@ -11,6 +11,7 @@ import simplejpeg
 
 from segrecord.core import image_files, rle
 from segrecord.core.record import BACKGROUND, Encoded, Objects, Record
+from segrecord.core.tasks import Task
 from segrecord.mindrecord import modelzoo_files
 from segrecord.mindrecord.modelzoo_files import File, Row
 from segrecord.store import codecs

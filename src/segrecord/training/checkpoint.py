@@ -14,6 +14,7 @@ import xxhash
 from mindspore import Parameter, Tensor
 
 from segrecord.core.errors import ConfigError, DataError
+from segrecord.models.weight_files import read_arrays
 from segrecord.utils.files import atomic_write
 
 _VERSION = 1
@@ -72,17 +73,6 @@ def restore(path: Path, classes: list[str], parameters: Mapping[str, Parameter])
     for name, parameter in parameters.items():
         parameter.set_data(Tensor(arrays[name]))
     return header
-
-
-def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """The arrays and the metadata of any safetensors file."""
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
-    except (safetensors.SafetensorError, TypeError) as error:
-        raise DataError(
-            f"{path} is damaged, or is not a safetensors file ({error}). Restore or remove it."
-        ) from None
 
 
 def _checksum(arrays: Mapping[str, np.ndarray], text: str) -> str:

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import filelock
-
 from segrecord.config import Config
 from segrecord.core.errors import RunError
+from segrecord.utils import locks
 
 CHECKPOINT = "checkpoint.safetensors"
 
@@ -25,12 +24,9 @@ def run_folder(config: Config) -> Path:
 def claimed(folder: Path) -> Iterator[None]:
     """Create a folder and keep other runs out of it. The claim ends with the process, however that ends."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / ".lock")
-    try:
-        lock.acquire(timeout=1)
-    except filelock.Timeout:
+
+    def refuse() -> None:
         raise RunError(f"another run is using {folder}. Wait for it, or set training.folder.") from None
-    try:
+
+    with locks.locked(folder / ".lock", refuse, patience=1):
         yield
-    finally:
-        lock.release()

@@ -17,6 +17,7 @@ from segrecord.conversion.jobs import SplitSource
 from segrecord.conversion.splits import list_splits
 from segrecord.core.errors import ConfigError
 from segrecord.core.record import BACKGROUND
+from segrecord.core.tasks import Task
 from segrecord.dropins.maskrcnn import settings
 from segrecord.sources.common.json_files import read_json
 
@@ -44,9 +45,9 @@ def list_split(config: Any, is_training: bool) -> tuple[SplitSource, SplitClasse
     if listed and listed[0] != BACKGROUND:
         _refuse_class_zero(listed[0], split)
     chosen = [BACKGROUND, *listed[1:]] if listed else None
-    table = classes.class_table("instance", [split.listing], chosen, None)
+    table = classes.class_table(Task.INSTANCE, [split.listing], chosen, None)
     _warn_of_order(table[1:], file)
-    matched = classes.match("instance", split.listing, table, chosen is not None)
+    matched = classes.match(Task.INSTANCE, split.listing, table, chosen is not None)
     return dataclasses.replace(split, name="train" if is_training else "val"), matched
 
 

@@ -9,8 +9,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from segrecord.conversion.jobs import Job
 from segrecord.conversion.run import RunOptions, run_jobs
 from segrecord.conversion.staging import Placement, Staging
@@ -18,6 +16,7 @@ from segrecord.core.errors import RunError, UsageError
 from segrecord.dropins.maskrcnn import coco, settings
 from segrecord.mindrecord.layout import index_path
 from segrecord.mindrecord.modelzoo_files import file_names
+from segrecord.utils import locks
 
 _log = logging.getLogger("segrecord")
 
@@ -81,16 +80,9 @@ def _lock_path(path: Path) -> Path:
 @contextmanager
 def _turn(path: Path) -> Iterator[None]:
     """A block that only one process at a time is in, for one prefix."""
-    lock = filelock.FileLock(_lock_path(path))
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        _log.warning("waiting for another process, which is writing %s", path)
-        lock.acquire(poll_interval=0.2)
-    try:
+    message = "waiting for another process, which is writing %s"
+    with locks.locked(_lock_path(path), lambda: _log.warning(message, path)):
         yield
-    finally:
-        lock.release()
 
 
 def _finish_publishing(first: Path, prefix: str) -> None:

@@ -28,7 +28,7 @@ class Scheme:
     """The classes, and the kind of labels that is wanted."""
 
     categories: Sequence[Category]
-    task: str
+    task: Task
     crowd_as_ignore: bool
 
     @classmethod
