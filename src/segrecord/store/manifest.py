@@ -69,6 +69,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     things: list[bool]
     ignore: int = 255
     divisor: Optional[int] = None
+    federated: bool = False  # As in LVIS, an image says nothing of a class that it does not list.
     shards: list[Shard]
     videos: list[Video] = []
     statistics: Statistics = msgspec.field(default_factory=Statistics)

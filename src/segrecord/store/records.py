@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import xxhash
 
 from segrecord.core.errors import DataError
 from segrecord.core.record import Record
@@ -64,6 +65,18 @@ class Records(abc.ABC):
     def keys(self) -> list[str]:
         """Every row's key."""
         return [self.record(row).key for row in range(len(self))]
+
+    def file_names(self) -> list[str]:
+        """Every row's file name, as its source gives it."""
+        return [self.record(row).file_name for row in range(len(self))]
+
+    def image_hashes(self) -> list[str]:
+        """For every row, 16 hexadecimal digits that are equal where the images are, byte for byte."""
+        return [xxhash.xxh3_64_hexdigest(self.record(row).image.data) for row in range(len(self))]
+
+    def through_minddataset(self) -> Records:
+        """The same rows, fetched by `MindDataset[row]`. Records that have no files give themselves."""
+        return self
 
     def present(self) -> list[list[int]]:
         """For every row, the classes that it has examples of."""

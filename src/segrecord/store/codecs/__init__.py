@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 import simplejpeg
 
@@ -15,6 +17,29 @@ STRIPS = "strips"  # see `strips`
 RAW = "raw"  # bare pixels, or a bare int32 label map: in memory only
 
 _LABEL_TYPES: dict[str, np.dtype] = {"zstd-uint8": np.dtype("u1"), "zstd-int32": np.dtype("<i4")}
+
+
+class Part(NamedTuple):
+    """A contiguous piece of an image or a label map, and where its first pixel lies in the whole."""
+
+    pixels: np.ndarray
+    left: int
+    top: int
+
+
+def image_part(record: Record, rect: tuple[int, int, int, int], scratch: np.ndarray | None = None) -> Part:
+    """uint8 RGB pixels that cover at least (x0, y0, x1, y1). Those outside it may hold anything.
+
+    They may lie in `scratch`, a flat uint8 array, if that is large enough.
+    """
+    fits = scratch is not None and scratch.size >= 3 * record.height * record.width
+    return Part(decode_image(record, rect, scratch if fits else None), 0, 0)
+
+
+def label_map_part(record: Record, rect: tuple[int, int, int, int]) -> Part | None:
+    """The same of the label map, in uint8 or int32; None if the record has none."""
+    values = decode_label_map(record)
+    return None if values is None else Part(values, 0, 0)
 
 
 def decode_image(
