@@ -14,7 +14,6 @@ from importlib import metadata
 
 from segrecord.cli import interrupts
 from segrecord.core.errors import Error, RunError
-from segrecord.pipeline.failures import unwrap
 
 _COMMANDS = {
     "convert": "convert",
@@ -85,7 +84,7 @@ def _expected(raised: Exception) -> Error | None:
             f"OpenCV cannot load a desktop library ({raised}). On a server, run: "
             'pip install --force-reinstall --no-deps "opencv-python-headless<4.12"'
         )
-    return unwrap(raised)
+    return None
 
 
 @contextmanager
