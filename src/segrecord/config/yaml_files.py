@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import io
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,20 +23,26 @@ Places = dict[Key, str]  # where each key was last set
 
 
 def read_config(
-    path: str | os.PathLike[str],
+    source: str | os.PathLike[str] | Mapping[str, Any],
     overrides: Iterable[str] = (),
     check: Callable[[Config], object] = lambda config: None,
 ) -> Config:
-    """The config in a file, after `key=value` overrides. `check` may raise `BadOption`."""
+    """The config in a file or a mapping, after `key=value` overrides. `check` may raise `BadOption`."""
     places: Places = {}
-    data = _read_with_bases(Path(path), places, ())
+    if isinstance(source, Mapping):
+        path, data = "", _with_bases(_from_python(source, (), iter(range(MAX_CONFIG_VALUES))), {}, places, ())
+    elif isinstance(source, (str, os.PathLike)):
+        path, data = os.fspath(source), _read_with_bases(Path(source), places, ())
+    else:
+        raise ConfigError(f"expected a config file's path or a mapping, not {type(source).__name__}.")
     for override in [overrides] if isinstance(overrides, str) else overrides:
         _override(data, override, places)
     try:
-        config = dataclasses.replace(build(Config, data), path=str(path))
+        config = dataclasses.replace(build(Config, data), path=path)
         check(config)
     except BadOption as error:
-        raise ConfigError(f"{_place_of(error, places) or path}: {error}") from None
+        place = _place_of(error, places) or path
+        raise ConfigError(f"{place}: {error}" if place else str(error)) from None
     return config
 
 
@@ -65,11 +72,18 @@ def _read_with_bases(path: Path, places: Places, heirs: tuple[Path, ...]) -> dic
     data = _parse(_read_text(path, heirs), str(path), own_places)
     if not isinstance(data, dict):
         raise ConfigError(f"{path}: line 1: expected lines of `key: value`. See docs/config.md for the keys.")
+    return _with_bases(data, own_places, places, (*heirs, path.resolve()), path.parent)
+
+
+def _with_bases(
+    data: dict[str, Any], own_places: Places, places: Places, heirs: tuple[Path, ...], folder: Path = Path()
+) -> dict[str, Any]:
     base = data.pop("base", None)
     if base is not None:
         if not isinstance(base, str) or "\0" in base:
-            raise ConfigError(f"{own_places['base',]}: base must be the name of one file, not {base!r}.")
-        inherited = _read_with_bases(path.parent / base, places, (*heirs, path.resolve()))
+            place = f"{own_places['base',]}: " if own_places else ""
+            raise ConfigError(f"{place}base must be the name of one file, not {base!r}.")
+        inherited = _read_with_bases(folder / base, places, heirs)
         # A section whose lines are all commented out changes nothing.
         bare = [
             name for name, value in data.items() if value is None and isinstance(inherited.get(name), dict)
@@ -153,6 +167,21 @@ def _plain(node: Any, key: Key, name: str, places: Places, budget: Any) -> Any:
     if type(node).__name__ == "ScalarBoolean":
         return bool(node)
     return next((kind(node) for kind in (bool, int, float) if isinstance(node, kind)), str(node))
+
+
+def _from_python(value: Any, key: Key, budget: Any) -> Any:
+    """A copy of a caller's value in the types that YAML has."""
+    if next(budget, None) is None or len(key) > MAX_CONFIG_DEPTH:
+        raise ConfigError(f"the config is {_TOO_BIG}")
+    if hasattr(value, "tolist"):  # NumPy's arrays and numbers
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(name): _from_python(item, (*key, name), budget) for name, item in value.items()}
+    if isinstance(value, (list, tuple, range)):
+        return [_from_python(item, (*key, n), budget) for n, item in enumerate(value)]
+    if isinstance(value, enum.Enum):
+        return value.value
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _merge(base: Any, changes: Any) -> Any:
