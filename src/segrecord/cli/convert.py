@@ -7,16 +7,22 @@ from typing import TYPE_CHECKING, Any
 
 from segrecord.core.errors import DataError
 from segrecord.core.tasks import Task
+from segrecord.sources import FORMATS
 
 if TYPE_CHECKING:
     from segrecord.conversion.run import Converted
 
+
+def _numbers(text: str) -> list[int]:
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a list of whole numbers, such as 3,2,1") from None
+
+
 # Each flag is the keyword of the same name in `segrecord.convert`.
 _FLAGS: dict[str, dict[str, Any]] = {
-    "--format": {
-        "metavar": "NAME",
-        "help": "auto, coco, coco-panoptic, cityscapes, davis, folders or modelzoo",
-    },
+    "--format": {"metavar": "NAME", "help": f"auto (default), {', '.join(FORMATS)}"},
     "--task": {"choices": [task.value for task in Task], "help": "default: the format's own"},
     "--workers": {"type": int, "metavar": "N", "help": "processes (default: the cores, up to 16)"},
     "--on-error": {"choices": ["fail", "skip"], "help": "skip leaves bad items out and lists them"},
@@ -37,6 +43,8 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--davis-year": {"type": int, "choices": [2016, 2017], "help": "whose splits; 2016 merges all objects"},
     "--davis-resolution": {"choices": ["480p", "full"], "help": "default: 480p if it is there"},
     "--exif": {"choices": ["upright", "stored"], "help": "how rotated photos were labelled, where both fit"},
+    "--white-level": {"type": float, "metavar": "N", "help": "the value that is white in 16-bit images"},
+    "--bands": {"type": _numbers, "metavar": "R,G,B", "help": "three bands of a TIFF, counted from 1"},
     "--keep-bytes": {
         "action": "store_true",
         "help": "store PNG files as they are, though they decode slower",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Literal, Optional
 
@@ -22,8 +23,14 @@ class ConvertOptions:
     exif: Literal["upright", "stored"] = "upright"  # where the labelled size fits both
     keep_bytes: bool = False  # store PNG and other lossless files as they are
     shard_rows: Optional[int] = None
+    white_level: Optional[float] = None  # the value that is white in images of more than 8 bits; None: 65535
+    bands: Optional[tuple[int, ...]] = None  # the bands of a TIFF that are red, green and blue, from 1
 
     def __post_init__(self) -> None:
         at_least(self, 1, "shard_rows")
         if self.classes is not None and (not self.classes or len(set(self.classes)) < len(self.classes)):
             raise ValueError("classes must list at least one name, and each name once")
+        if self.white_level is not None and not 0 < self.white_level < math.inf:
+            raise ValueError(f"white_level must be a number above 0, not {self.white_level}")
+        if self.bands is not None and (len(self.bands) != 3 or min(self.bands) < 1):
+            raise ValueError("bands must list three band numbers, counted from 1, such as 3,2,1")

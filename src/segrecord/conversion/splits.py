@@ -4,27 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import logging
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from segrecord import sources
 from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion.jobs import SplitSource
 from segrecord.core.errors import DataError, UsageError, suggest
 from segrecord.core.problems import Report
 from segrecord.sources.base import Request, Split
+from segrecord.sources.common.split_names import standard_name
+from segrecord.sources.detection import choose
 from segrecord.utils.files import storable
-
-_KNOWN = re.compile(r"(?:(train)(?:ing)?|(val)(?:id|idation)?|(test)(?:ing)?)[-_]?(?:\d{4})?", re.I)
-
-
-def standard_name(name: str) -> str:
-    """`train`, `val` or `test` for their usual spellings; otherwise the name, fit to be a folder's."""
-    known = _KNOWN.fullmatch(name or "train")
-    if known:
-        return known[known.lastindex or 0].lower()
-    return re.sub(r"[/\\]|^\.", "_", storable(name))
 
 
 def list_splits(
@@ -33,10 +23,10 @@ def list_splits(
     """The wanted splits, or all, with `train` first because it leads the class table."""
     if images is not None and not images.is_dir():
         raise UsageError(f"--images {images} is not a folder. Give the folder that holds the images.")
-    format, module, root = sources.choose(path, options.format, options.task)
-    task = options.task or module.TASKS[0]
+    format, source, root = choose(path, options.format, options.task, images is not None)
+    task = options.task or source.TASKS[0]
     by_name: dict[str, Split] = {}
-    for split in _select(module.find_splits(Request(root, task, images, options)), wanted, root):
+    for split in _select(source.find_splits(Request(root, task, images, options)), wanted, root):
         name = standard_name(split.name)
         if by_name.setdefault(name, split) is not split:
             raise DataError(
@@ -48,7 +38,7 @@ def list_splits(
         report = Report()
         listing = by_name[name].read(report)
         listed.append(SplitSource(name, by_name[name].origin, format, task, listing, report.problems))
-    return [_warned_of_overlap(source, listed[0]) for source in _without_empty(listed, bool(wanted))]
+    return [_warned_of_overlap(each, listed[0]) for each in _without_empty(listed, bool(wanted))]
 
 
 def _without_empty(listed: list[SplitSource], asked_for: bool) -> list[SplitSource]:

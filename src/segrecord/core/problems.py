@@ -42,6 +42,7 @@ class Kind(enum.Enum):
     EXIF_GUESS = "exif-guess", "repair", "If labels do not sit on the image, change --exif upright|stored."
 
     ODD_JPEG = "odd-jpeg", "warning", "The file was kept as it is. Check that the image looks right."
+    DIM_IMAGE = "dim-image", "warning", "Give the value that is white with --white-level."
     STRAY_BOX = "stray-box", "warning", "Both were kept. Remove the bbox to have it derived from the mask."
 
 

@@ -1,8 +1,6 @@
 """What a source gives the conversion.
 
-A source is a module with `TASKS` (the first is its default), `LOOKS_FOR` (its layouts, in words),
-`detect(path) -> bool` and `find_splits(request) -> list[Split]`. It only finds and parses files.
-Every check that formats have in common is made once, in `conversion`.
+A source only finds and parses files. Every check that formats have in common is made once, in `conversion`.
 """
 
 from __future__ import annotations
@@ -10,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -44,7 +42,7 @@ class Draft:
 
     name: str  # for messages: "annotation 17"
     label: int  # index into `Listing.categories`
-    edges: np.ndarray | None  # see `runs`
+    edges: np.ndarray | None  # see `core.rle`
     box: tuple[float, float, float, float] | None = None  # x, y, width, height
     crowd: bool = False
     area: float | None = None
@@ -119,6 +117,9 @@ class Item:
     key_is_number: bool = False
     video: str = ""  # a video's frames are listed together, in order
     frame: int = 0
+    # In a federated dataset, as indices into `Listing.categories`:
+    negative_labels: tuple[int, ...] = ()  # the classes that are known to be absent
+    non_exhaustive_labels: tuple[int, ...] = ()  # the classes of which only some objects are labelled
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,7 @@ class Listing:
     divisor: int | None = None
     warnings: Sequence[str] = field(default=())
     lost: Sequence[Item] = ()  # Their images were reported as not found. Their labels are still checked.
+    federated: bool = False  # As in LVIS, each image is labelled for only some of the classes.
 
 
 @dataclass(frozen=True)
@@ -140,3 +142,23 @@ class Split:
     name: str  # as the source spells it: "train2017", or "" for a lone unnamed set
     origin: Path  # its annotation file or folder, for messages
     read: Callable[[Report], Listing]
+
+
+@runtime_checkable
+class Source(Protocol):
+    """A format: a module that is named in `sources.FORMATS`. It may also have:
+
+    - `OUTRANKS`: the formats whose layout is part of its own, such as `folders` within DAVIS.
+    - `YIELDS_TO`: the formats that are read in its place, with a warning, where a dataset holds both.
+    - `detect_labels(path)`: like `detect`, for labels alone. It is asked when nothing fits and the user has
+      said where the images are.
+    """
+
+    TASKS: tuple[Task, ...]  # The first is the default.
+    LOOKS_FOR: str  # its layouts, in words
+
+    def detect(self, path: Path) -> bool:
+        """Whether this folder or file has the format's layout. It opens a few files at most."""
+
+    def find_splits(self, request: Request) -> list[Split]:
+        """The splits at a path that `detect` accepted."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from segrecord.sources.base import Request, Split
 from segrecord.sources.coco.listing import read_listing
 from segrecord.sources.common.image_paths import ImageFinder
 from segrecord.sources.common.json_files import peek
+from segrecord.sources.common.split_names import is_split, split_kind, split_word
 from segrecord.sources.common.walking import files_in, folders_in
 
 TASKS: tuple[Task, ...] = (Task.INSTANCE,)
@@ -23,7 +23,6 @@ OUTRANKS = ("folders",)
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_", "images_info_")
 _TOOL_NAMES = ("_annotations.coco", "annotations", "result", "labels", "instances", "instances_default")
 _IMAGE_FOLDERS = ("", "images", "data", "JPEGImages")
-_SPLIT_WORD = re.compile(r"(?<![a-z])(train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?)(?![a-z])", re.I)
 
 
 def detect(path: Path) -> bool:
@@ -48,15 +47,15 @@ def find_splits(request: Request) -> list[Split]:
 def _annotation_files(folder: Path) -> list[Path]:
     files = files_in(folder, (".json",))
     for inner in folders_in(folder):
-        if inner.name.lower() == "annotations" or _SPLIT_WORD.fullmatch(re.sub(r"\d+$", "", inner.name)):
+        if inner.name.lower() == "annotations" or is_split(inner.name):
             files += files_in(inner, (".json",))
     # By name first: a folder of thousands of other JSON files is not worth opening one by one.
     named = [file for file in files if file.stem in _TOOL_NAMES or file.stem.startswith("instances_")]
     found = [file for file in named if _holds_instances(file)]
     others = [file for file in files[:50] if file not in named and not file.name.startswith(_OTHER_TASKS)]
     if found:  # Beside those, another file counts only if it is of a split that they lack.
-        have = {"", *(_split_kind(_split_name(file, folder)) or "tr" for file in found)}
-        others = [file for file in others if _split_kind(_split_name(file, folder)) not in have]
+        have = {"", *(split_kind(_split_name(file, folder)) or "train" for file in found)}
+        others = [file for file in others if split_kind(_split_name(file, folder)) not in have]
     return found + [file for file in others if _holds_instances(file)]
 
 
@@ -72,12 +71,6 @@ def _holds_instances(file: Path) -> bool:
     )
 
 
-def _split_kind(name: str) -> str:
-    """Two letters that all spellings of train, of val or of test share; nothing for other names."""
-    word = _SPLIT_WORD.search(name)
-    return word[1][:2].lower() if word else ""
-
-
 def _root_of(file: Path) -> Path:
     return file.parent.parent if file.parent.name.lower() == "annotations" else file.parent
 
@@ -87,8 +80,7 @@ def _split_name(file: Path, root: Path) -> str:
         return "" if file.stem == "instances_default" else file.stem.removeprefix("instances_")
     if file.parent != root and file.parent.name.lower() != "annotations":
         return file.parent.name
-    word = _SPLIT_WORD.search(file.stem) or _SPLIT_WORD.fullmatch(file.parent.name)
-    return word[1] if word else ""
+    return split_word(file.stem) or (split_word(file.parent.name) if is_split(file.parent.name) else "")
 
 
 def _finder(file: Path, name: str, root: Path, images: Path | None) -> ImageFinder:
@@ -98,7 +90,7 @@ def _finder(file: Path, name: str, root: Path, images: Path | None) -> ImageFind
     if images is None and file.parent != root and file.parent.name.lower() != "annotations":
         own.insert(0, file.parent)
     own = [folder for folder in own if folder.is_dir()]
-    kind = _split_kind(name)
+    kind = split_kind(name)
     beside = [] if own or not kind else [*folders_in(top), *folders_in(top / "images")]
-    near = [*own, *(folder for folder in beside if _split_kind(folder.name) == kind), top]
+    near = [*own, *(folder for folder in beside if split_kind(folder.name) == kind), top]
     return ImageFinder(own or [top], [each / inner for each in near for inner in _IMAGE_FOLDERS])

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import heapq
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
+from typing import NamedTuple
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
 _LITTER = {
@@ -19,6 +23,14 @@ _LITTER = {
 }
 
 
+class _Entries(NamedTuple):
+    files: list[str]
+    folders: list[str]
+
+
+_LISTED: ContextVar[dict[Path, _Entries] | None] = ContextVar("listed", default=None)
+
+
 def natural_key(name: str) -> tuple[list[int | str], str]:
     """Sorts 2 before 10."""
     return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d+)", name))], name
@@ -26,13 +38,17 @@ def natural_key(name: str) -> tuple[list[int | str], str]:
 
 def files_in(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> list[Path]:
     """The files with one of these endings, in any case, in natural order. Broken links count."""
-    found = [each for each in _entries(folder) if each.name.lower().endswith(suffixes) and not each.is_dir()]
-    return _in_order(folder, found)
+    return [folder / name for name in sorted(names_in(folder, suffixes), key=natural_key)]
+
+
+def names_in(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> list[str]:
+    """The names of the same files, in plain order. On a large folder this is many times quicker."""
+    return [name for name in _entries(folder).files if name.lower().endswith(suffixes)]
 
 
 def folders_in(folder: Path) -> list[Path]:
     """The subfolders, in natural order."""
-    return _in_order(folder, [each for each in _entries(folder) if each.is_dir()])
+    return [folder / name for name in sorted(_entries(folder).folders, key=natural_key)]
 
 
 def walk(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
@@ -40,19 +56,37 @@ def walk(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     real = folder.resolve()
     if real in _above:
         return
-    for entry in sorted(_entries(folder), key=lambda entry: entry.name):
-        if entry.is_dir():
-            yield from walk(folder / entry.name, _above | {real})
+    files, folders = _entries(folder)
+    inner = set(folders)
+    for name in heapq.merge(files, folders):
+        if name in inner:
+            yield from walk(folder / name, _above | {real})
         else:
-            yield folder / entry.name
+            yield folder / name
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    if not folder.is_dir():
-        return []
-    with os.scandir(folder) as entries:
-        return [each for each in entries if each.name[0] != "." and each.name.lower() not in _LITTER]
+@contextmanager
+def listing_once() -> Iterator[None]:
+    """Within this block, each folder is read from the disk once, however many formats ask about it."""
+    token = _LISTED.set({})
+    try:
+        yield
+    finally:
+        _LISTED.reset(token)
 
 
-def _in_order(folder: Path, entries: list[os.DirEntry[str]]) -> list[Path]:
-    return [folder / name for name in sorted((each.name for each in entries), key=natural_key)]
+def _entries(folder: Path) -> _Entries:
+    listed = _LISTED.get()
+    if listed is not None and folder in listed:
+        return listed[folder]
+    found = _Entries([], [])
+    if folder.is_dir():
+        with os.scandir(folder) as entries:
+            for each in entries:
+                if each.name[0] != "." and each.name.lower() not in _LITTER:
+                    (found.folders if each.is_dir() else found.files).append(each.name)
+    found.files.sort()
+    found.folders.sort()
+    if listed is not None:
+        listed[folder] = found
+    return found
