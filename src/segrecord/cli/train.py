@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> None:
         print(describe(summary))
 
 
-def run_job(job: Job, args: argparse.Namespace) -> dict[str, Any] | None:
+def run_job(job: Job, args: argparse.Namespace, **options: str) -> dict[str, Any] | None:
     """Run a job on the devices that the arguments name."""
     from segrecord.training import jobs, process
 
@@ -43,7 +43,9 @@ def run_job(job: Job, args: argparse.Namespace) -> dict[str, Any] | None:
 
     layout = Layout(args.devices, args.nodes, args.node_rank, args.master_addr, args.master_port)
     config = config_from(args)
-    return jobs.run_here(job, config) if layout.size == 1 else launch(job, config, args.set, layout)
+    if layout.size == 1:
+        return jobs.run_here(job, config, **options)
+    return launch(job, config, args.set, layout, **options)
 
 
 def describe(summary: dict[str, Any]) -> str:

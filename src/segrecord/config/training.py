@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal, Optional
 
+from segrecord.config.models import MODELS
 from segrecord.config.typed import at_least
 
 _MOST_SUPPRESSED = 2864  # the limit of MindSpore's operator for non-maximum suppression
@@ -19,9 +20,10 @@ def _check_positive(options: object, *names: str) -> None:
 
 @dataclass(frozen=True)
 class ModelOptions:
-    """Which model to build, and how large. ENet reads only `width`."""
+    """Which model to build, and how large. Of the sizes, ENet reads only `width`."""
 
     name: Optional[str] = None
+    weights: Optional[str] = None
     width: int = 64
     depth: Literal[10, 18, 34, 50, 101] = 50
     pretrained: Optional[str] = None
@@ -36,8 +38,8 @@ class ModelOptions:
     options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.name not in (None, "maskrcnn", "enet") and ":" not in str(self.name):
-            raise ValueError(f"name must be maskrcnn, enet or module:factory, not {self.name!r}")
+        if self.name not in (None, *MODELS) and ":" not in str(self.name):
+            raise ValueError(f"name must be {', '.join(MODELS)} or module:factory, not {self.name!r}")
         _check_positive(self, "channels", "anchor_size", "proposals", "roi_samples", "detections")
         at_least(self, 0, "mask_convs")
         if self.width < 16 or self.width % 16:
@@ -52,7 +54,7 @@ class ModelOptions:
 
 @dataclass(frozen=True)
 class TrainingOptions:
-    """The optimiser, its schedule, and where and how often a run is saved."""
+    """The optimizer, its schedule, and where and how often a run is saved."""
 
     folder: Optional[str] = None
     epochs: int = 12
@@ -68,10 +70,11 @@ class TrainingOptions:
     compile: bool = True
     cpu_threads: int = 1
     checkpoint_steps: int = 1000
+    eval_epochs: int = 0  # 0 never validates
 
     def __post_init__(self) -> None:
         _check_positive(self, "epochs", "lr", "lr_batch_size", "clip_norm", "cpu_threads", "checkpoint_steps")
-        at_least(self, 0, "weight_decay", "warmup_steps")
+        at_least(self, 0, "weight_decay", "warmup_steps", "eval_epochs")
         if not all(0 < milestone < 1 for milestone in self.milestones):
             raise ValueError(
                 f"milestones are shares of the run, between 0 and 1, not {list(self.milestones)}"

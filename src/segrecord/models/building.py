@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import importlib
 import inspect
 
 import mindspore as ms
@@ -9,20 +11,22 @@ import numpy as np
 from mindspore import nn
 
 from segrecord.config import Config, plugins
+from segrecord.config.models import MODELS, default_model, misfit
 from segrecord.core.errors import ConfigError
-from segrecord.models.enet import ENet, class_weights
-from segrecord.models.maskrcnn.model import MaskRCNN
+from segrecord.models.base import Labels
 from segrecord.store.manifest import Manifest
 
-_BUILT_IN = {"instance": "maskrcnn", "semantic": "enet"}
 
-
-def build_model(config: Config, manifest: Manifest, size: tuple[int, int], half: bool = False) -> nn.Cell:
-    """The model for a canvas of `size`, with seeded weights. With `half` it multiplies in float16."""
+def seed_weights(config: Config) -> None:
+    """Seed the global generators that new weights are drawn from. It is for a process that is ours."""
     seed = config.seed % (2**31 - 1) + 1  # MindSpore takes 0 to mean "no seed".
     ms.set_seed(seed)
     np.random.seed(seed)  # Some of its initialisers draw from NumPy's global generator.
-    model = _construct(config, manifest, size)
+
+
+def create_model(config: Config, labels: Labels, size: tuple[int, int], half: bool = False) -> nn.Cell:
+    """The model for a canvas of `size`, with random weights. With `half` it multiplies in float16."""
+    model = _construct(config, labels, size)
     model.init_parameters_data()
     model.update_parameters_name()
     if half:
@@ -32,35 +36,39 @@ def build_model(config: Config, manifest: Manifest, size: tuple[int, int], half:
     return model
 
 
-def _construct(config: Config, manifest: Manifest, size: tuple[int, int]) -> nn.Cell:
-    options, suitable = config.model, _BUILT_IN.get(manifest.task)
-    name = options.name or suitable
-    if options.pretrained and name != "maskrcnn":
-        raise ConfigError(f"{config.path}: model.pretrained is for the built-in Mask R-CNN only. Remove it.")
-    if name and ":" in name:
-        return _plug_in(name, config, manifest, size)
-    if name is None or name != suitable:
-        choice = f"{suitable}, or to " if suitable else ""
+def build_model(config: Config, manifest: Manifest, size: tuple[int, int], half: bool = False) -> nn.Cell:
+    seed_weights(config)
+    return create_model(config, Labels.of(manifest), size, half)
+
+
+def config_for(model: nn.Cell, config: Config) -> Config:
+    """The config whose batches have the columns that the model declares in `output_options`."""
+    wanted = getattr(model, "output_options", {})
+    try:
+        return dataclasses.replace(config, output=dataclasses.replace(config.output, **wanted))
+    except (TypeError, ValueError) as error:
         raise ConfigError(
-            f"{config.path}: {name or 'a built-in model'} cannot learn from {manifest.task} records, which "
-            f"{config.records} holds. Set model.name to {choice}a model of your own, as module:factory."
-        )
+            f"the output_options of {config.model.name} must be keys of the config's `output`: {error}."
+        ) from None
+
+
+def _construct(config: Config, labels: Labels, size: tuple[int, int]) -> nn.Cell:
+    options, where = config.model, f"{config.path}: " if config.path else ""
+    if problem := misfit(options.name, labels.task):
+        raise ConfigError(where + problem)
+    name = options.name or default_model(labels.task) or ""
+    built_in = MODELS.get(name)
+    if options.pretrained and not (built_in and built_in.takes_pretrained):
+        raise ConfigError(f"{where}model.pretrained is for the built-in Mask R-CNN only. Remove it.")
+    if built_in is None:
+        return _plug_in(name, config, labels, size)
     if options.options:
-        raise ConfigError(
-            f"{config.path}: model.options is for a module:factory model, not {name}. Remove it."
-        )
-    if name == "maskrcnn":
-        if len(manifest.classes) < 2:
-            raise ConfigError(
-                f"{config.records} has no class but the background, so there is nothing to detect."
-            )
-        return MaskRCNN(options, len(manifest.classes), size, config.output.max_instances)
-    pixels = [manifest.statistics.class_pixels.get(label, 0) for label in range(len(manifest.classes))]
-    return ENet(options.width, class_weights(np.array(pixels, np.float64)))
+        raise ConfigError(f"{where}model.options is for a module:factory model, not {name}. Remove it.")
+    return importlib.import_module(built_in.module).build(config, labels, size)
 
 
-def _plug_in(name: str, config: Config, manifest: Manifest, size: tuple[int, int]) -> nn.Cell:
-    factory, arguments = plugins.load(name), (list(manifest.classes), size)
+def _plug_in(name: str, config: Config, labels: Labels, size: tuple[int, int]) -> nn.Cell:
+    factory, arguments = plugins.load(name), (list(labels.classes), size)
     try:
         inspect.signature(factory).bind(*arguments, **config.model.options)
     except TypeError as error:

@@ -7,13 +7,20 @@ import numpy as np
 from mindspore import Tensor, nn, ops
 from mindspore.common.initializer import HeNormal
 
+from segrecord.config import Config
+from segrecord.models.base import Labels
 from segrecord.models.layers import conv
 
 _STRIDE = 8
 _CONTEXT = (1, 2, "asymmetric", 4, 1, 8, "asymmetric", 16)  # stages 2 and 3; a number is a dilation
 
 
-def class_weights(pixels: np.ndarray) -> np.ndarray:
+def build(config: Config, labels: Labels, size: tuple[int, int]) -> ENet:
+    pixels = [labels.pixels.get(label, 0) for label in range(len(labels.classes))]
+    return ENet(config.model.width, _class_weights(np.array(pixels, np.float64)))
+
+
+def _class_weights(pixels: np.ndarray) -> np.ndarray:
     """The paper's weights, 1 / ln(1.02 + share), from each class's count of pixels."""
     return 1 / np.log(1.02 + pixels / max(pixels.sum(), 1))
 

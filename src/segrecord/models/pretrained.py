@@ -9,7 +9,7 @@ import numpy as np
 from mindspore import Tensor, nn
 
 from segrecord.core.errors import ConfigError, RunError
-from segrecord.models.weight_files import read_arrays
+from segrecord.models.weight_files import first_mismatch, read_arrays
 
 _FILE = "model.safetensors"
 _TIMM_NAMES = {
@@ -27,16 +27,11 @@ def load_backbone(backbone: nn.Cell, source: str, bgr: bool) -> None:
         name: array for name, array in arrays.items() if not re.match(r"fc\.|.*num_batches_tracked", name)
     }
     parameters = {_timm_name(name): parameter for name, parameter in backbone.parameters_and_names()}
-    for name in sorted({*arrays, *parameters}):
-        theirs, ours = (
-            tuple(each[name].shape) if name in each else "absent" for each in (arrays, parameters)
+    if mismatch := first_mismatch(arrays, parameters):
+        raise ConfigError(
+            f"model.pretrained: {source} does not fit this ResNet: {mismatch}. Use a plain timm ResNet, "
+            "such as timm/resnet50.a1_in1k, with its model.depth and width 64."
         )
-        if theirs != ours:
-            raise ConfigError(
-                f"model.pretrained: {source} does not fit this ResNet: {name} is {theirs} there and "
-                f"{ours} here. Use a plain timm ResNet, such as timm/resnet50.a1_in1k, with its "
-                "model.depth and width 64."
-            )
     if bgr:
         arrays["conv1.weight"] = arrays["conv1.weight"][:, ::-1]
     for name, parameter in parameters.items():

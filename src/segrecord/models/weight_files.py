@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -19,3 +21,12 @@ def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
         raise DataError(
             f"{path} is damaged, or is not a safetensors file ({error}). Restore or remove it."
         ) from None
+
+
+def first_mismatch(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> str | None:
+    """A phrase about the first array whose shape differs between a file and a model, if any does."""
+    for name in sorted({*theirs, *ours}):
+        there, here = (tuple(each[name].shape) if name in each else "absent" for each in (theirs, ours))
+        if there != here:
+            return f"{name} is {there} there and {here} here"
+    return None

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 import msgspec
 import numpy as np
-import safetensors
 import safetensors.numpy
 import xxhash
 from mindspore import Parameter, Tensor
 
 from segrecord.core.errors import ConfigError, DataError
-from segrecord.models.weight_files import read_arrays
+from segrecord.core.tasks import Task
+from segrecord.models.weight_files import first_mismatch, read_arrays
 from segrecord.utils.files import atomic_write
 
 _VERSION = 1
@@ -29,13 +30,49 @@ class Progress(msgspec.Struct, frozen=True):
     step: int = 0
 
 
+class Score(msgspec.Struct, frozen=True):
+    """The headline score of a validation, and how many images it was taken on."""
+
+    metric: str
+    value: float
+    images: int
+
+
 class Header(msgspec.Struct, frozen=True, kw_only=True):
     version: int = _VERSION
     progress: Progress
     loss_scale: tuple[float, int]
     classes: list[str]
     epoch_length: int
-    config: dict[str, Any]
+    config: dict[str, Any]  # by the keys that `--set` takes
+    task: Optional[Task] = None  # The first release did not record it.
+    score: Optional[Score] = None  # in the best checkpoint
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    header: Header
+    arrays: dict[str, np.ndarray]
+
+    @property
+    def weights(self) -> dict[str, np.ndarray]:
+        """The model's arrays, without the optimizer's."""
+        return {name: array for name, array in self.arrays.items() if not name.startswith("optimizer.")}
+
+    def check_classes(self, classes: list[str]) -> None:
+        if self.header.classes != classes:
+            raise ConfigError(
+                f"{self.path} was trained on the classes {self.header.classes}, not {classes}. {_ANEW}"
+            )
+
+    def fill(self, parameters: Mapping[str, Parameter]) -> None:
+        """Set all the model's parameters, and those of the optimizer's that are among `parameters`."""
+        wanted = {name: self.arrays[name] for name in parameters if name in self.arrays}
+        if mismatch := first_mismatch({**self.weights, **wanted}, parameters):
+            raise ConfigError(f"{self.path} is of another model or optimizer: {mismatch}. {_ANEW}")
+        for name, parameter in parameters.items():
+            parameter.set_data(Tensor(self.arrays[name]))
 
 
 def save(path: Path, header: Header, parameters: Mapping[str, Parameter]) -> None:
@@ -48,8 +85,7 @@ def save(path: Path, header: Header, parameters: Mapping[str, Parameter]) -> Non
         file.write(safetensors.numpy.save(arrays, {"segrecord": text, "checksum": _checksum(arrays, text)}))
 
 
-def restore(path: Path, classes: list[str], parameters: Mapping[str, Parameter]) -> Header:
-    """Fill `parameters` from a checkpoint that was trained on `classes`."""
+def read(path: Path) -> Checkpoint:
     arrays, metadata = read_arrays(path)
     text = metadata.get("segrecord", "")
     if metadata.get("checksum") != _checksum(arrays, text):
@@ -58,21 +94,15 @@ def restore(path: Path, classes: list[str], parameters: Mapping[str, Parameter])
         )
     if msgspec.json.decode(text)["version"] > _VERSION:
         raise DataError(f"{path} was written by a newer segrecord. Upgrade segrecord to read it.")
-    header = msgspec.json.decode(text, type=Header)
-    if header.classes != classes:
-        raise ConfigError(f"{path} was trained on the classes {header.classes}, not {classes}. {_ANEW}")
-    weights = {name for name in arrays if not name.startswith("optimizer.")}
-    for name in sorted({*parameters, *weights}):
-        saved, needed = (
-            tuple(each[name].shape) if name in each else "absent" for each in (arrays, parameters)
-        )
-        if saved != needed:
-            raise ConfigError(
-                f"{path} is of another model or optimizer: {name} is {saved} there and {needed} here. {_ANEW}"
-            )
-    for name, parameter in parameters.items():
-        parameter.set_data(Tensor(arrays[name]))
-    return header
+    return Checkpoint(path, msgspec.json.decode(text, type=Header), arrays)
+
+
+def restore(path: Path, classes: list[str], parameters: Mapping[str, Parameter]) -> Header:
+    """Fill `parameters` from a checkpoint that was trained on `classes`."""
+    saved = read(path)
+    saved.check_classes(classes)
+    saved.fill(parameters)
+    return saved.header
 
 
 def _checksum(arrays: Mapping[str, np.ndarray], text: str) -> str:

@@ -11,6 +11,7 @@ from segrecord.core.errors import RunError
 from segrecord.utils import locks
 
 CHECKPOINT = "checkpoint.safetensors"
+BEST = "best.safetensors"
 
 
 def run_folder(config: Config) -> Path:

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from types import MappingProxyType
+
 import mindspore as ms
 from mindspore import Tensor, nn, ops
 
+from segrecord.config import Config
 from segrecord.config.training import ModelOptions
+from segrecord.core.errors import ConfigError
+from segrecord.models.base import Labels
 from segrecord.models.maskrcnn.boxes import Suppression, area, decode, encode, take
 from segrecord.models.maskrcnn.heads import BOX_POOL, MASK_POOL, MASK_SIZE, BoxHead, MaskHead
 from segrecord.models.maskrcnn.pyramid import Pyramid, RoIAlign
@@ -18,10 +23,18 @@ _POSITIVE_IOU, _NMS_IOU = 0.5, 0.5
 _FINEST = 3.5
 
 
+def build(config: Config, labels: Labels, size: tuple[int, int]) -> MaskRCNN:
+    if len(labels.classes) < 2:
+        raise ConfigError("the records have no class but the background, so there is nothing to detect.")
+    return MaskRCNN(config.model, len(labels.classes), size, config.output.max_instances)
+
+
 class MaskRCNN(nn.Cell):
     """Mask R-CNN for `classes` classes, background included, on a canvas of one size."""
 
     loss_names = ("rpn_class", "rpn_box", "class", "box", "mask")
+    output_options = MappingProxyType({"masks": "roi"})
+    compile_gradients = True
 
     def __init__(self, options: ModelOptions, classes: int, size: tuple[int, int], objects: int) -> None:
         super().__init__()

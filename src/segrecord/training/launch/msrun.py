@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import json
 import os
 import signal
 import socket
@@ -81,7 +82,9 @@ class Layout:
         ]
 
 
-def launch(job: Job, config: Config, overrides: Sequence[str], layout: Layout) -> dict[str, Any] | None:
+def launch(
+    job: Job, config: Config, overrides: Sequence[str], layout: Layout, **options: str
+) -> dict[str, Any] | None:
     """Run a job on this host's devices. Returns its result if the leading rank is among them."""
     if os.environ.get("MS_ROLE"):
         raise UsageError("msrun has started this process already. Leave out --devices and --nodes.")
@@ -95,7 +98,8 @@ def launch(job: Job, config: Config, overrides: Sequence[str], layout: Layout) -
             f"starting {layout.devices} of {layout.size} ranks with msrun; logs are in {logs}",
             file=sys.stderr,
         )
-        msrun = _start(layout, logs, [str(os.getpid()), str(logs), job, config.path, *overrides])
+        request = json.dumps([job, config.path, list(overrides), options])
+        msrun = _start(layout, logs, [str(os.getpid()), str(logs), request])
         try:
             result = _watch(msrun, logs, layout.local_ranks)
             with contextlib.suppress(subprocess.TimeoutExpired):

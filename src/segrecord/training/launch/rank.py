@@ -1,7 +1,8 @@
-"""What msrun runs for each rank and for its scheduler: LAUNCHER_PID LOGS JOB CONFIG [KEY=VALUE ...]."""
+"""What msrun runs for each rank and for its scheduler: LAUNCHER_PID LOGS REQUEST."""
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 import sys
@@ -16,7 +17,8 @@ from segrecord.training.launch import reports
 from segrecord.training.launch.lifeline import die_with_parent
 
 
-def main(launcher: str, logs: str, job: Any, config: str, *overrides: str) -> None:
+def main(launcher: str, logs: str, request: str) -> None:
+    job, config, overrides, options = json.loads(request)
     die_with_parent()
     if int(launcher) not in [parent.pid for parent in psutil.Process().parents()]:
         return  # It died before the line above could take effect.
@@ -34,7 +36,7 @@ def main(launcher: str, logs: str, job: Any, config: str, *overrides: str) -> No
     handler.setFormatter(logging.Formatter("segrecord: warning: %(message)s"))
     logging.getLogger("segrecord").addHandler(handler)
     try:
-        report(result=run_here(job, load_config(config, overrides)), status=0)
+        report(result=run_here(job, load_config(config, overrides), **options), status=0)
     except Exception as raised:
         error = raised if isinstance(raised, (Error, OSError)) else unwrap(raised)
         report(status=getattr(error, "exit_status", 1), error=str(error) if error else traceback.format_exc())
