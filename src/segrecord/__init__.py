@@ -7,12 +7,13 @@ from typing import Any
 
 from segrecord.core.errors import Error
 
-__all__ = ["Error", "convert", "create_dataset", "load_config", "open"]
+__all__ = ["Error", "convert", "create_dataset", "create_loader", "load_config", "open"]
 
 # Loaded on first use, so that importing the package costs nothing.
 _HOMES = {
     "convert": ("segrecord.conversion.run", "convert"),
     "create_dataset": ("segrecord.pipeline.dataset", "create_dataset"),
+    "create_loader": ("segrecord.pipeline.loader", "create_loader"),
     "load_config": ("segrecord.pipeline.recipe", "load_config"),
     "open": ("segrecord.store.opening", "open_records"),
 }

@@ -10,7 +10,7 @@ from segrecord.config.typed import build
 from segrecord.core import rle
 from segrecord.core.record import NO_OBJECTS, Encoded, Objects, Record
 from segrecord.core.tasks import Task
-from segrecord.pipeline.batches import Batches
+from segrecord.pipeline.loader import Loader
 from segrecord.store import codecs
 from segrecord.store.manifest import Manifest, Shard, Video
 from segrecord.store.records import Records
@@ -101,14 +101,14 @@ def make_batches(records, steps, mode="train", rank=0, world_size=1, train=None,
         **keys,
     }
     records = records if isinstance(records, Records) else InMemory(records)
-    return Batches(build(Config, config), mode, rank, world_size, records)
+    return Loader(build(Config, config), mode, rank, world_size, records=records)
 
 
 def samples_of(batches, epoch=0, consumed=0):
     """Each sample as a dict of its columns."""
     return [
         {name: column[slot] for name, column in batch.items()}
-        for batch in batches.iterate(epoch, consumed)
+        for batch in batches.batches(epoch, consumed)
         for slot in range(len(batch["image"]))
     ]
 

@@ -17,45 +17,16 @@ from tests.pipeline.plain import sample_centres
 COCO = ROOT / "config/maskrcnn_coco.yaml"
 
 
-@pytest.fixture(scope="module")
-def config_file(tmp_path_factory):
-    """Twelve numbered images, each with one square, in three shards."""
-    folder = tmp_path_factory.mktemp("numbered")
-    for n in range(12):
-        Image.new("RGB", (24, 16), (n, n, n)).save(folder / f"{n}.png")
-    square = {"category_id": 7, "segmentation": [[2, 2, 10, 2, 10, 10, 2, 10]]}
-    coco = {
-        "images": [{"id": n, "file_name": f"{n}.png"} for n in range(12)],
-        "annotations": [{"image_id": n, **square} for n in range(12)],
-        "categories": [{"id": 7, "name": "square"}],
-    }
-    (folder / "annotations.json").write_text(json.dumps(coco))
-    segrecord.convert(folder, folder / "records", workers=1, shard_rows=4)
-    steps = "steps: [{rescale: {width: 48, height: 32}}, {pad: {width: 48, height: 32}}"
-    (folder / "config.yaml").write_text(
-        f"records: {folder / 'records'}\ntrain: {{{steps}, flip]}}\neval: {{split: train, {steps}]}}\n"
-        "output: {dtype: uint8, max_instances: 3, with_index: true}\n"
-    )
-    return folder / "config.yaml"
-
-
 def passes(dataset, count=1):
     iterator = dataset.create_dict_iterator(num_epochs=count, output_numpy=True)
     return [[n for batch in iterator for n in batch["index"].tolist()] for _ in range(count)]
 
 
-def test_each_iterator_starts_at_epoch_and_each_pass_is_the_next(config_file):
-    config = segrecord.load_config(config_file)
-    dataset = segrecord.create_dataset(config, "train", epoch=3)
-    assert (dataset.get_dataset_size(), dataset.get_batch_size()) == (6, 2)
-    assert dataset.output_shapes()[0] == [2, 3, 32, 48]
-    third, fourth = passes(dataset, 2)
-    assert sorted(third) == sorted(fourth) == list(range(12)) and third != fourth
-    assert passes(dataset) == [third]
-    assert passes(dataset.map(lambda image: image, "image"), 2) == [third, fourth]
-    assert passes(segrecord.create_dataset(config, "train", epoch=4)) == [fourth]
-    rest = segrecord.create_dataset(config, "train", rank=1, world_size=2, epoch=3, consumed=3)
-    assert rest.get_dataset_size() == 2 and passes(rest) == [third[5:7] + third[9:11]]
+def test_a_dataset_holds_the_loader_s_bytes(config):
+    dataset = segrecord.create_dataset(config, "train", rank=1, world_size=2, epoch=3, consumed=3)
+    loader = segrecord.create_loader(config, "train", rank=1, world_size=2, epoch=3, consumed=3)
+    assert (dataset.get_dataset_size(), dataset.get_batch_size()) == (2, 2)
+    np.testing.assert_equal(list(dataset.create_dict_iterator(1, output_numpy=True)), list(loader))
 
 
 def test_rank_and_world_size_default_to_the_launchers(config_file, monkeypatch):
@@ -78,22 +49,6 @@ def test_batches_that_are_kept_are_never_overwritten(config_file):
                 each if isinstance(each, np.ndarray) else each.asnumpy() for each in (image, index)
             )
             assert (image.reshape(-1, 3, 32, 48)[-1] == index[1]).all()
-
-
-def test_model_train_accepts_it(config_file):
-    import mindspore
-
-    seen = []
-
-    class Recorder(mindspore.nn.Cell):
-        def construct(self, image, image_shape, box, label, valid_num, mask, index):
-            seen.extend(index.asnumpy().tolist())
-            return box.sum()
-
-    config = segrecord.load_config(config_file)
-    mindspore.Model(Recorder()).train(2, segrecord.create_dataset(config, "train"), dataset_sink_mode=False)
-    first, second = passes(segrecord.create_dataset(config, "train"), 2)
-    assert seen == first + second
 
 
 @pytest.mark.parametrize(

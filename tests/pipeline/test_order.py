@@ -9,7 +9,10 @@ import pytest
 
 from segrecord.core.errors import DataError, UsageError
 from segrecord.pipeline import ranks
-from segrecord.pipeline.order import Order, Sharding, sample_rng
+from segrecord.pipeline.order import Order, sample_rng
+from segrecord.pipeline.sampler import Sampler
+from segrecord.config import Config
+from unittest.mock import Mock
 from tests.pipeline.sets import InMemory, make_batches, make_record, numbered, pad, samples_of
 
 RANDOM = [
@@ -28,7 +31,7 @@ def by_position(rows, world_size, batch_size, workers=1, epoch=0, consumed=0, mo
     """The bytes at each position from `consumed` on, put together from all ranks."""
     options = {"batch_size": batch_size, "workers": workers, "train": {"shuffle": True, **train}}
     per_rank = [
-        list(make_batches(rows, RANDOM, mode, rank, world_size, **options).iterate(epoch, consumed))
+        list(make_batches(rows, RANDOM, mode, rank, world_size, **options).batches(epoch, consumed))
         for rank in range(world_size)
     ]
     assert len({len(batches) for batches in per_rank}) == 1
@@ -78,12 +81,14 @@ def test_resuming_reads_no_row_before_its_position():
 def test_1024_ranks_share_ten_million_rows():
     order = Order(np.ones(10_000_000), True, 0).epoch(5)
     assert (np.bincount(order) == 1).all() and len(order) == 10_000_000
-    for keep_remainder, steps in ((False, 610), (True, 611)):  # 10,000,000 / (1,024 × 16) = 610.35
+    records = Mock(videos={}, repeats=np.ones(len(order)), __len__=lambda _: len(order))
+    for training, steps in ((True, 610), (False, 611)):  # 10,000,000 / (1,024 × 16) = 610.35
+        sampler = Sampler(records, Config(batch_size=16), training, 0, 1024)
+        assert sampler.steps() == steps
         uses = np.zeros(steps * 1024 * 16, np.int8)
         for rank in range(1024):
-            sharding = Sharding(rank, 1024, 16, keep_remainder)
-            assert sharding.steps(len(order), 0) == steps
-            starts = np.array([sharding.positions(step, 0).start for step in range(steps)])
+            sampler.rank = rank
+            starts = np.array([sampler.positions(step).start for step in range(steps)])
             uses[starts[:, None] + np.arange(16)] += 1
         assert (uses == 1).all()
 
@@ -111,7 +116,7 @@ def test_skip_empty_leaves_out_images_with_nothing_to_learn_from():
 def test_repeat_factors_follow_the_rarest_class_in_epochs_of_one_length():
     rows = rows_of_classes([[1, 2], *[[1, 3]] * 4, *[[1]] * 15])
     batches = make_batches(rows, PLAIN, train={"repeat_threshold": 0.5, "shuffle": True})
-    epochs = [batches.order.epoch(epoch) for epoch in range(400)]
+    epochs = [batches.sampler.order.epoch(epoch) for epoch in range(400)]
     expected = [(0.5 / 0.05) ** 0.5, *[(0.5 / 0.2) ** 0.5] * 4, *[1] * 15]
     assert {len(epoch) for epoch in epochs} == {round(sum(expected))}
     counts = np.array([np.bincount(epoch) for epoch in epochs])
@@ -128,40 +133,6 @@ def test_repeated_samples_shard_and_resume_like_the_rest():
     whole = by_position(rows, 1, 1, **options)
     assert Counter(index for index, _ in whole)[0] == 4 and len(whole) == 24
     assert by_position(rows, 3, 2, 2, consumed=6, **options) == whole[6:]
-
-
-@pytest.fixture
-def launch(monkeypatch):
-    def launch(**variables):
-        monkeypatch.setattr("os.environ", variables)
-        monkeypatch.setattr("segrecord.utils.cpus.available", lambda: 192)
-
-    return launch
-
-
-@pytest.mark.parametrize(
-    ("variables", "expected", "workers"),
-    [
-        ({}, (0, 1), 192),
-        ({"RANK_ID": "3", "MS_WORKER_NUM": "4", "MS_ROLE": "MS_WORKER"}, (3, 4), 48),
-        ({"RANK_ID": "9", "RANK_SIZE": "16"}, (9, 16), 24),
-        (
-            {"OMPI_COMM_WORLD_RANK": "5", "OMPI_COMM_WORLD_SIZE": "6", "OMPI_COMM_WORLD_LOCAL_SIZE": "2"},
-            (5, 6),
-            96,
-        ),
-        ({"OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "2", "RANK_SIZE": "2"}, (1, 2), 96),
-    ],
-)
-def test_launchers(launch, variables, expected, workers):
-    launch(**variables)
-    assert (ranks.from_launcher(), ranks.auto_workers()) == (expected, workers)
-
-
-def test_a_size_without_a_rank_is_refused(launch):
-    launch(RANK_SIZE="8")
-    with pytest.raises(UsageError, match="RANK_SIZE is 8 but RANK_ID is not set"):
-        ranks.from_launcher()
 
 
 def test_the_random_streams_are_those_of_the_first_release():

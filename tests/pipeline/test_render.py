@@ -9,23 +9,23 @@ import mmcv
 import numpy as np
 import pytest
 
-from segrecord.config.experiment import OutputOptions
+from segrecord.pipeline.engines import FusedEngine
+from segrecord.pipeline.samples import Planned
 from segrecord.core.record import Encoded, Record
-from segrecord.pipeline.columns import Columns
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render import pixel_kernels
 from segrecord.store import codecs
 from segrecord.store.codecs import strips
 from tests.conftest import ROOT
 from tests.pipeline.plain import Plain, sample_centres
-from tests.pipeline.sets import InMemory, blobs, first_sample, hwc, make_record, noise, pad, tight_box
+from tests.pipeline.sets import InMemory, blobs, first_sample, hwc, make_batches, make_record, noise, pad, tight_box
 
 
 def render(plan, task="instance", **output):
-    options = OutputOptions(**{"dtype": "uint8", "max_instances": 6, **output})
-    columns = Columns(InMemory([], task).manifest, options, 1, 1, (plan.height, plan.width))
-    batch = columns.allocate()
-    columns.write(columns.prepare(plan, [0]), batch, 0)
+    records = InMemory([plan.layers[0].frames[0].record], task)
+    loader = make_batches(records, [pad(plan.width, plan.height)], output={"max_instances": 6, **output})
+    batch = loader.maker.allocate()
+    loader.maker.write(Planned(plan, [0], FusedEngine(loader.spec).prepare(plan)), batch, 0)
     return {name: column[0] for name, column in batch.items()}
 
 

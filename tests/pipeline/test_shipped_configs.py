@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import segrecord
-from segrecord.pipeline.batches import Batches
+from segrecord.pipeline.loader import Loader
 from tests.conftest import ROOT
 from tests.pipeline.sets import InMemory, blobs, make_record
 
@@ -27,7 +27,7 @@ def batches_of(name, mode):
     videos = [("one", 8)] if task == "video" else ()
     records = InMemory([record] * 8, task, videos, 1000 if task == "panoptic" else None)
     config = segrecord.load_config(ROOT / f"config/{name}.yaml", ["batch_size=1"])
-    return list(Batches(config, mode, records=records).iterate())
+    return list(Loader(config, mode, records=records))
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "config").glob("*.yaml")))

@@ -26,14 +26,6 @@ def zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return np.frombuffer(_mapped(size), dtype).reshape(shape)
 
 
-def keep_freed_pages() -> None:
-    """Have glibc reuse blocks of a few megabytes, such as a row's, and not map and fault in each anew.
-
-    Freeing a mapped block raises its threshold for mapping to that block's size, up to 32 MB.
-    """
-    np.empty(30 * 2**20, np.uint8)
-
-
 def scratch(size: int) -> np.ndarray | None:
     """This thread's bytes for a decoded image, good until its next call. None for a very large one."""
     if not hasattr(_local, "scratch"):

@@ -1,10 +1,9 @@
-"""An epoch's one global sequence of samples, and each rank's positions in it."""
+"""An epoch's one global sequence of samples, and each sample's random numbers."""
 
 from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -40,6 +39,7 @@ class Order:
         self._extra = round(float(self._fractions.sum()))
         self._shuffle, self._seed = shuffle, seed
         self.length = int(self._whole.sum()) + self._extra
+        self.varies = shuffle or bool(self._extra)  # from epoch to epoch
 
     def epoch(self, epoch: int) -> np.ndarray:
         rng = _rng(f"order {self._seed} {epoch}")
@@ -64,26 +64,3 @@ def repeat_factors(present: Sequence[Sequence[int]], threshold: float) -> np.nda
     factors = np.ones(len(present))
     np.maximum.at(factors, rows, np.sqrt(threshold * len(present) / np.bincount(labels)[labels]))
     return factors
-
-
-@dataclass(frozen=True)
-class Sharding:
-    """Each step takes the next `world_size × batch_size` positions, and rank r the r-th batch of them."""
-
-    rank: int
-    world_size: int
-    batch_size: int
-    keep_remainder: bool
-
-    @property
-    def stride(self) -> int:
-        return self.world_size * self.batch_size
-
-    def steps(self, length: int, consumed: int) -> int:
-        remaining = max(length - consumed, 0)
-        return -(-remaining // self.stride) if self.keep_remainder else remaining // self.stride
-
-    def positions(self, step: int, consumed: int) -> range:
-        """Positions past the epoch's end are filler."""
-        first = consumed + step * self.stride + self.rank * self.batch_size
-        return range(first, first + self.batch_size)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 
 from segrecord.core.errors import UsageError
@@ -14,16 +15,28 @@ _LAUNCHERS = (  # the variables for the rank and for the number of ranks
     ("PMI_RANK", "PMI_SIZE"),  # MPICH's mpirun
     ("RANK_ID", "RANK_SIZE"),  # a rank table
 )
+_TORCHRUN = ("RANK", "WORLD_SIZE")
 _LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 _DEVICES_PER_HOST = 8  # assumed where the launcher does not say
+_MOST_WORKERS = 16  # More threads than this mostly wait for the GIL, and each adds to the batches in flight.
 
 
-def from_launcher() -> tuple[int, int]:
+def resolve(rank: int | None, world_size: int | None, torchrun: bool = False) -> tuple[int, int]:
+    """The caller's numbers, with the launcher's in place of None."""
+    if rank is None or world_size is None:
+        launched = from_launcher(torchrun)
+        rank = launched[0] if rank is None else rank
+        world_size = launched[1] if world_size is None else world_size
+    return operator.index(rank), operator.index(world_size)
+
+
+def from_launcher(torchrun: bool = False) -> tuple[int, int]:
     """The rank and the number of ranks: (0, 1) without a launcher."""
-    for rank, size in _LAUNCHERS:
+    launchers = (_TORCHRUN, *_LAUNCHERS) if torchrun else _LAUNCHERS
+    for rank, size in launchers:
         if os.environ.get(rank) and os.environ.get(size):
             return _number(rank), _number(size)
-    for rank, size in _LAUNCHERS:
+    for rank, size in launchers:
         if os.environ.get(size) and _number(size) > 1 and os.environ.get("MS_ROLE") != "MS_SCHED":
             raise UsageError(
                 f"{size} is {os.environ[size]} but {rank} is not set, so every process would read the same "
@@ -33,11 +46,11 @@ def from_launcher() -> tuple[int, int]:
 
 
 def auto_workers() -> int:
-    """This process's share of the cores."""
+    """A thread for each core of this process's share. A rank that is pinned to its share keeps all of it."""
     stated = next((_number(name) for name in _LOCAL_RANKS if os.environ.get(name)), None)
     sizes = (_number(size) for _, size in _LAUNCHERS if os.environ.get(size))
     local = stated or min(next(sizes, 1), _DEVICES_PER_HOST)
-    return max(cpus.available() // max(local, 1), 1)
+    return max(min(cpus.available(), cpus.on_host() // max(local, 1), _MOST_WORKERS), 1)
 
 
 def _number(name: str) -> int:

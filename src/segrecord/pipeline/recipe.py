@@ -42,8 +42,8 @@ class Recipe:
         return cls(tuple(names), tuple(steps), size)
 
 
-def load_config(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Config:
-    """An experiment's checked config. Each override is `key=value`, as for `--set`."""
+def load_config(path: str | os.PathLike[str] | Mapping[str, Any], overrides: Iterable[str] = ()) -> Config:
+    """The checked config in a file or a mapping. Each override is `key=value`, as for `--set`."""
     return read_config(path, overrides, _check_steps)
 
 

@@ -1,57 +1,106 @@
-"""What counts as one sample: a row, or a clip of a video's rows."""
+"""The way of one sample: its rows are read, the steps edit its Plan, and an engine renders it."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
 import numpy as np
 
-from segrecord.config.experiment import ClipOptions, TrainOptions
-from segrecord.pipeline.order import repeat_factors
-from segrecord.store.records import Records
-
-FILLER = -1
-
-
-def training_samples(records: Records, clip: ClipOptions) -> np.ndarray:
-    """int32 [samples, frames] of rows. A clip starts at every frame that leaves room for it.
-
-    A short video has its stride lowered until it fits; if it is still too short, filler ends its one clip.
-    """
-    if not records.videos:
-        return _single_rows(records)
-    clips = []
-    for rows in records.videos.values():
-        stride = max(min(clip.stride, (len(rows) - 1) // max(clip.frames - 1, 1)), 1)
-        starts = np.arange(rows.start, max(rows.stop - (clip.frames - 1) * stride, rows.start + 1))
-        clips.append(_clips(starts, np.arange(clip.frames) * stride, rows.stop))
-    return np.concatenate(clips)
+from segrecord.config import Config
+from segrecord.core.errors import ConfigError
+from segrecord.pipeline import buffers
+from segrecord.pipeline.columns import Batch
+from segrecord.pipeline.engines import ENGINES
+from segrecord.pipeline.order import sample_rng
+from segrecord.pipeline.plan import Plan
+from segrecord.pipeline.recipe import Mode, Recipe
+from segrecord.pipeline.sampler import FILLER, Sampler
+from segrecord.pipeline.spec import BatchSpec
+from segrecord.pipeline.steps.base import Context
+from segrecord.pipeline.views import View
 
 
-def evaluation_samples(records: Records, clip: ClipOptions) -> np.ndarray:
-    """As `training_samples`, with every row once and in order: clips neither skip frames nor overlap."""
-    if not records.videos:
-        return _single_rows(records)
-    steps = np.arange(clip.frames)
-    return np.concatenate(
-        [_clips(np.array(rows[:: clip.frames]), steps, rows.stop) for rows in records.videos.values()]
-    )
+class Planned(NamedTuple):
+    """A sample that lacks only its pixels."""
+
+    plan: Plan
+    rows: Sequence[int]
+    prepared: Any  # by the engine
 
 
-def repeats(records: Records, samples: np.ndarray, options: TrainOptions) -> np.ndarray:
-    """How often each sample occurs in a training epoch. A clip is empty if all its frames are."""
-    factors = np.ones(len(samples))
-    if not (options.skip_empty or options.repeat_threshold):
-        return factors
-    present = records.present()
-    per_row = repeat_factors(present, options.repeat_threshold)
-    if options.skip_empty:
-        per_row *= [bool(labels) for labels in present]
-    return np.append(per_row, 0.0)[samples].max(axis=1)  # Filler indexes the appended zero.
+class SampleMaker:
+    """Makes the sample at any position of any epoch. Threads may share it."""
+
+    def __init__(
+        self, config: Config, mode: Mode, records: View, recipe: Recipe, sampler: Sampler, spec: BatchSpec
+    ) -> None:
+        self._config, self._mode, self._records = config, mode, records
+        self._recipe, self._sampler, self._spec = recipe, sampler, spec
+        self._engine = ENGINES[config.engine](spec)
+        self._pools = {
+            name: buffers.Pool(each.shape, each.dtype) for name, each in spec.columns.items() if each.dense
+        }
+
+    def allocate(self) -> Batch:
+        """Arrays for one batch. Each of its slots must then be given to `write`."""
+        return {
+            name: self._pools[name].empty() if column.dense else buffers.zeros(column.shape, column.dtype)
+            for name, column in self._spec.columns.items()
+        }
+
+    def plan(self, order: np.ndarray, epoch: int, position: int) -> Planned | None:
+        """All of a position that can be settled without its pixels, given the epoch's order. None is filler."""
+        if position >= len(order):
+            return None
+        rows, epoch = self._sampler.samples[order[position]].tolist(), epoch if self._mode == "train" else 0
+        rng = sample_rng(self._config.seed, epoch, position)
+        plan = self._through_steps(rows, rng, epoch, len(self._recipe.steps))
+        if (plan.height, plan.width) != self._spec.size:
+            raise self._wrong_size(plan)
+        return Planned(plan, rows, self._engine.prepare(plan))
+
+    def write(self, sample: Planned | None, batch: Batch, slot: int) -> int:
+        """Render a sample, or else filler, into its slot. Returns how many objects did not fit."""
+        if sample is None:
+            for name, column in self._spec.columns.items():
+                if column.dense or column.filler:
+                    batch[name][slot] = column.filler
+            return 0
+        height, width, x, y = sample.plan.origin
+        batch["image_shape"][slot] = height, width, y.scale, x.scale, y.offset, x.offset
+        if "index" in batch:
+            batch["index"].reshape(-1, len(sample.rows))[slot] = sample.rows
+        return self._engine.write(sample.plan, sample.prepared, batch, slot)
+
+    def _through_steps(self, rows: Sequence[int], rng: np.random.Generator, epoch: int, count: int) -> Plan:
+        """A sample, taken through the first `count` steps."""
+        plan = Plan.of([self._records.record(row) for row in rows if row != FILLER])
+        if window := self._records.window(rows[0]):
+            x0, y0, x1, y1 = window
+            plan = plan.cropped(x0, y0, x1 - x0, y1 - y0)
+        for done, step in enumerate(self._recipe.steps[:count]):
+            another = partial(self._another, rng, epoch, done)
+            plan = step.apply(plan, Context(rng, self._records.manifest, another))
+        return plan
+
+    def _another(self, rng: np.random.Generator, epoch: int, count: int) -> Plan:
+        return self._through_steps(self._sampler.draw(rng), rng, epoch, count)
+
+    def _wrong_size(self, plan: Plan) -> ConfigError:
+        (height, width), key = self._spec.size, plan.layers[0].frames[0].record.key
+        remedy = "rescale or crop before pad" if plan.height > height or plan.width > width else "end with pad"
+        where = f"{self._config.path}: " if self._config.path else ""
+        return ConfigError(
+            f"{where}{self._mode}.steps leave sample '{key}' at {plan.width}x{plan.height}, not "
+            f"{width}x{height}. Make them {remedy}."
+        )
 
 
-def _single_rows(records: Records) -> np.ndarray:
-    return np.arange(len(records), dtype=np.int32)[:, None]
+def training_samples(records: Any, clip: Any) -> np.ndarray:
+    return Sampler(View.of(records, config := Config(clip=clip, batch_size=1), "train"), config, True, 0, 1).samples
 
 
-def _clips(starts: np.ndarray, steps: np.ndarray, end: int) -> np.ndarray:
-    rows = starts[:, None] + steps
-    return np.where(rows < end, rows, FILLER).astype(np.int32)
+def evaluation_samples(records: Any, clip: Any) -> np.ndarray:
+    return Sampler(View.of(records, config := Config(clip=clip, batch_size=1), "eval"), config, False, 0, 1).samples

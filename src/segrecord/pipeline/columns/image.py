@@ -1,0 +1,24 @@
+"""The column `image`."""
+
+from __future__ import annotations
+
+from segrecord.pipeline.columns.base import Batch, Layout
+from segrecord.pipeline.plan import Plan
+from segrecord.pipeline.render.image import Normalization, render_image
+from segrecord.pipeline.render.objects import VisibleObjects
+
+
+class ImageWriter:
+    def __init__(self, layout: Layout) -> None:
+        self._size, self._reduced = layout.size, layout.output.reduced_decode
+        self._normalization = Normalization.of(layout.output)
+        shape = (*layout.clip, 3, *layout.size)
+        self.columns = {"image": layout.column(shape, layout.output.dtype, dense=True)}
+
+    def write(self, plan: Plan, objects: VisibleObjects | None, batch: Batch, slot: int) -> None:
+        images, real = batch["image"][slot].reshape(-1, 3, *self._size), len(plan.layers[0].frames)
+        cover = None if objects is None else objects.cover
+        for frame in range(real):
+            render_image(plan, frame, self._normalization, cover, self._reduced, images[frame])
+        if real < len(images):  # A clip that runs past its video holds the last frame.
+            images[real:] = images[real - 1]

@@ -1,0 +1,79 @@
+"""Ranks and threads, from a launcher's variables."""
+
+import pytest
+
+from segrecord.core.errors import UsageError
+from segrecord.pipeline import ranks
+from segrecord.utils import cpus
+
+OPEN_MPI = {"OMPI_COMM_WORLD_RANK": "5", "OMPI_COMM_WORLD_SIZE": "6", "OMPI_COMM_WORLD_LOCAL_SIZE": "2"}
+EIGHT = {"RANK_ID": "3", "RANK_SIZE": "8"}
+
+
+@pytest.fixture
+def host(monkeypatch, tmp_path):
+    """Stands in for a host with these cores, of which this process may use some, and these cgroup files."""
+
+    def host(variables, cores=24, affinity=None, own="", files=()):
+        monkeypatch.setattr("os.environ", variables)
+        monkeypatch.setattr("os.cpu_count", lambda: cores)
+        monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(affinity or cores)))
+        monkeypatch.setattr(cpus, "_OWN_GROUPS", tmp_path / "own")
+        monkeypatch.setattr(cpus, "_GROUPS", tmp_path)
+        for name, text in {"own": own, **dict(files)}.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+
+    return host
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected", "workers"),
+    [
+        ({}, (0, 1), 16),
+        ({"RANK_ID": "3", "MS_WORKER_NUM": "4", "MS_ROLE": "MS_WORKER"}, (3, 4), 6),
+        ({"RANK_ID": "9", "RANK_SIZE": "16"}, (9, 16), 3),
+        (OPEN_MPI, (5, 6), 12),
+        ({"OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "2", "RANK_SIZE": "2"}, (1, 2), 12),
+        ({"RANK": "6", "WORLD_SIZE": "8", "LOCAL_WORLD_SIZE": "4"}, (6, 8), 6),
+    ],
+)
+def test_launchers(host, variables, expected, workers):
+    host(variables)
+    assert (ranks.from_launcher(torchrun=True), ranks.auto_workers()) == (expected, workers)
+
+
+def test_mindspore_datasets_do_not_take_torchrun_s_ranks(host):
+    host({"RANK": "6", "WORLD_SIZE": "8"})
+    assert ranks.resolve(None, None) == (0, 1)
+
+
+def test_a_size_without_a_rank_is_refused(host):
+    host({"RANK_SIZE": "8"})
+    with pytest.raises(UsageError, match="RANK_SIZE is 8 but RANK_ID is not set"):
+        ranks.from_launcher()
+
+
+@pytest.mark.parametrize(
+    ("variables", "cores", "affinity", "workers"),
+    [({}, 192, 192, 16), (EIGHT, 192, 24, 16), (EIGHT, 96, 12, 12), (EIGHT, 96, 96, 12), (EIGHT, 4, 4, 1)],
+)
+def test_workers_have_a_cap_and_a_pinned_rank_keeps_its_cores(host, variables, cores, affinity, workers):
+    host(variables, cores, affinity)
+    assert ranks.auto_workers() == workers
+
+
+@pytest.mark.parametrize(
+    ("variables", "own", "files", "workers"),
+    [
+        ({}, "0::/\n", {"cpu.max": "250000 100000\n"}, 3),
+        ({}, "0::/\n", {"cpu.max": "max 100000\n"}, 16),
+        ({}, "0::/pod/box\n", {"pod/cpu.max": "400000 100000", "pod/box/cpu.max": "max 100000"}, 4),
+        (EIGHT, "0::/\n", {"cpu.max": "1600000 100000\n"}, 2),
+        ({}, "3:cpu:/docker/a\n", {"cpu/cpu.cfs_quota_us": "500000\n", "cpu/cpu.cfs_period_us": "100000"}, 5),
+        ({}, "3:cpu:/\n", {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 16),
+    ],
+)
+def test_workers_keep_within_a_cgroup_s_quota(host, variables, own, files, workers):
+    host(variables, 192, own=own, files=files)
+    assert ranks.auto_workers() == workers
