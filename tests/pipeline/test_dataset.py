@@ -7,7 +7,6 @@ import sys
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import segrecord
 from segrecord.core.errors import ConfigError, UsageError

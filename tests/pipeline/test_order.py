@@ -3,16 +3,15 @@
 import hashlib
 import struct
 from collections import Counter
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
-from segrecord.core.errors import DataError, UsageError
-from segrecord.pipeline import ranks
+from segrecord.config import Config
+from segrecord.core.errors import DataError
 from segrecord.pipeline.order import Order, sample_rng
 from segrecord.pipeline.sampler import Sampler
-from segrecord.config import Config
-from unittest.mock import Mock
 from tests.pipeline.sets import InMemory, make_batches, make_record, numbered, pad, samples_of
 
 RANDOM = [

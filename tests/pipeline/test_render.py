@@ -9,16 +9,26 @@ import mmcv
 import numpy as np
 import pytest
 
-from segrecord.pipeline.engines import FusedEngine
-from segrecord.pipeline.samples import Planned
 from segrecord.core.record import Encoded, Record
+from segrecord.pipeline.engines import FusedEngine
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render import pixel_kernels
+from segrecord.pipeline.samples import Planned
 from segrecord.store import codecs
 from segrecord.store.codecs import strips
 from tests.conftest import ROOT
 from tests.pipeline.plain import Plain, sample_centres
-from tests.pipeline.sets import InMemory, blobs, first_sample, hwc, make_batches, make_record, noise, pad, tight_box
+from tests.pipeline.sets import (
+    InMemory,
+    blobs,
+    first_sample,
+    hwc,
+    make_batches,
+    make_record,
+    noise,
+    pad,
+    tight_box,
+)
 
 
 def render(plan, task="instance", **output):

@@ -9,7 +9,9 @@ from segrecord.pipeline.loader import Loader
 
 
 class Batches(Loader):
-    def __init__(self, config: Any, mode: Any, rank: int = 0, world_size: int = 1, records: Any = None) -> None:
+    def __init__(
+        self, config: Any, mode: Any, rank: int = 0, world_size: int = 1, records: Any = None
+    ) -> None:
         super().__init__(config, mode, rank, world_size, records=records)
         maker, sampler = self.maker, self.sampler
         self.size, self.iterate, self.steps = self.spec.size, self.batches, sampler.steps

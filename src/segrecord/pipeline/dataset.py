@@ -221,7 +221,7 @@ class LoaderDataset(_Following, ds.GeneratorDataset):
             _follow_model(shared)
         # Data sinking and zipped datasets have no iterator of ours, so there the source moves the loader.
         self.source = _Passes(shared, not getter_mode and not shared.watched)
-        # MindSpore holds every pass to the length that it is told, and a resumed pass is shorter than the next.
+        # MindSpore holds every pass to the length that it is told, and a resumed pass is a short one.
         self.source_len = shared.size() if getter_mode or not shared.loader.consumed else -1
 
     def parse(self, children: Any = None) -> Any:
@@ -257,7 +257,7 @@ def _follow_model(shared: _Shared) -> None:
     if loader.consumed and call["epoch"] - first > 1:
         _log.warning(
             "the dataset resumes within epoch %d, and Model.train counts %d steps for every epoch, so its "
-            "callbacks and data sinking will miscount. Train that one epoch, and then call Model.train again.",
+            "callbacks and data sinking will miscount. Train that epoch, and then call Model.train again.",
             loader.epoch,
             shared.size(),
         )
@@ -275,7 +275,8 @@ def _model_call() -> dict[str, Any] | None:
 
 def _mix(mixin: type, instance: Any) -> Any:
     """Give an object that MindSpore made the methods of `mixin` too."""
-    instance.__class__ = _mixed_class(mixin, type(instance))
+    base: type = type(instance)
+    instance.__class__ = _mixed_class(mixin, base)
     return instance
 
 

@@ -70,7 +70,9 @@ class Loader:
         self.spec = BatchSpec.of(self.records.manifest, config, mode, self.recipe.size)
         self.sampler = Sampler(self.records, config, mode == "train", rank, world_size)
         if mode == "train" and self.records.manifest.statistics.unlabelled == len(self.records):
-            raise DataError(f"{self.records.path} has no labels to train on. Set train.split to another split.")
+            raise DataError(
+                f"{self.records.path} has no labels to train on. Set train.split to another split."
+            )
         self.maker = SampleMaker(config, mode, self.records, self.recipe, self.sampler, self.spec)
         self.workers = ranks.auto_workers() if config.workers == "auto" else config.workers
         self.seek(epoch, consumed)

@@ -51,7 +51,7 @@ class SampleMaker:
         }
 
     def plan(self, order: np.ndarray, epoch: int, position: int) -> Planned | None:
-        """All of a position that can be settled without its pixels, given the epoch's order. None is filler."""
+        """All that can be settled of a position in `order` without its pixels. None is filler."""
         if position >= len(order):
             return None
         rows, epoch = self._sampler.samples[order[position]].tolist(), epoch if self._mode == "train" else 0
@@ -90,7 +90,9 @@ class SampleMaker:
 
     def _wrong_size(self, plan: Plan) -> ConfigError:
         (height, width), key = self._spec.size, plan.layers[0].frames[0].record.key
-        remedy = "rescale or crop before pad" if plan.height > height or plan.width > width else "end with pad"
+        remedy = (
+            "rescale or crop before pad" if plan.height > height or plan.width > width else "end with pad"
+        )
         where = f"{self._config.path}: " if self._config.path else ""
         return ConfigError(
             f"{where}{self._mode}.steps leave sample '{key}' at {plan.width}x{plan.height}, not "
@@ -99,8 +101,12 @@ class SampleMaker:
 
 
 def training_samples(records: Any, clip: Any) -> np.ndarray:
-    return Sampler(View.of(records, config := Config(clip=clip, batch_size=1), "train"), config, True, 0, 1).samples
+    return Sampler(
+        View.of(records, config := Config(clip=clip, batch_size=1), "train"), config, True, 0, 1
+    ).samples
 
 
 def evaluation_samples(records: Any, clip: Any) -> np.ndarray:
-    return Sampler(View.of(records, config := Config(clip=clip, batch_size=1), "eval"), config, False, 0, 1).samples
+    return Sampler(
+        View.of(records, config := Config(clip=clip, batch_size=1), "eval"), config, False, 0, 1
+    ).samples

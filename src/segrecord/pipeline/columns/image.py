@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from segrecord.pipeline.columns.base import Batch, Layout
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.render.image import Normalization, render_image
+from segrecord.pipeline.render.image import render_image
+from segrecord.pipeline.render.layers import Normalization
 from segrecord.pipeline.render.objects import VisibleObjects
 
 

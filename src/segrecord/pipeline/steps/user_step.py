@@ -15,8 +15,9 @@ from segrecord.core import rle
 from segrecord.core.errors import RunError
 from segrecord.core.record import Encoded, Objects, Record
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.render.image import BYTES, render_image
+from segrecord.pipeline.render.image import render_image
 from segrecord.pipeline.render.label_maps import render_label_map
+from segrecord.pipeline.render.layers import BYTES
 from segrecord.pipeline.render.objects import VisibleObjects
 from segrecord.pipeline.steps.base import Context, Step
 from segrecord.store import codecs
