@@ -7,7 +7,7 @@ from typing import Any
 
 from segrecord.core.errors import Error
 
-__all__ = ["Error", "convert", "create_dataset", "create_loader", "load_config", "open"]
+__all__ = ["Error", "convert", "create_dataset", "create_loader", "load_config", "load_model", "open"]
 
 # Loaded on first use, so that importing the package costs nothing.
 _HOMES = {
@@ -15,6 +15,7 @@ _HOMES = {
     "create_dataset": ("segrecord.pipeline.dataset", "create_dataset"),
     "create_loader": ("segrecord.pipeline.loader", "create_loader"),
     "load_config": ("segrecord.pipeline.recipe", "load_config"),
+    "load_model": ("segrecord.training.loading", "load_model"),
     "open": ("segrecord.store.opening", "open_records"),
 }
 
