@@ -13,7 +13,7 @@ import numpy as np
 
 _WORTH_MAPPING = 8 * 2**20
 _SPARES = 4
-_MOST_SCRATCH = 8 * 2**20
+_SCRATCH_BYTES = 8 * 2**20
 
 _local = threading.local()
 
@@ -26,11 +26,11 @@ def zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return np.frombuffer(_mapped(size), dtype).reshape(shape)
 
 
-def scratch(size: int) -> np.ndarray | None:
-    """This thread's bytes for a decoded image, good until its next call. None for a very large one."""
+def scratch() -> np.ndarray:
+    """This thread's bytes for a decoded image, good until its next call."""
     if not hasattr(_local, "scratch"):
-        _local.scratch = np.frombuffer(_mapped(_MOST_SCRATCH), np.uint8)
-    return _local.scratch[:size] if size <= _MOST_SCRATCH else None
+        _local.scratch = np.frombuffer(_mapped(_SCRATCH_BYTES), np.uint8)
+    return _local.scratch
 
 
 class Pool:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from segrecord.config.experiment import OutputOptions
+from segrecord.core.record import Encoded, Record
 from segrecord.pipeline import buffers
 from segrecord.pipeline.plan import Axis, Layer, Rect
-from segrecord.pipeline.render import label_kernels, pixel_kernels
+from segrecord.pipeline.render import filters, pixel_kernels
 from segrecord.store import codecs
 
 
@@ -27,14 +27,6 @@ class Normalization(NamedTuple):
 
 
 BYTES = Normalization.of(OutputOptions(dtype="uint8"))
-
-
-@functools.cache
-def _opencv() -> Any:
-    import cv2
-
-    cv2.setNumThreads(0)  # Samples already run side by side, and its own threads only get in their way.
-    return cv2
 
 
 def within(layer: Layer, rect: Rect) -> Layer:
@@ -61,39 +53,26 @@ def draw_layer(
 
 def _resample(layer: Layer, frame: int, normalization: Normalization, reduced: bool, out: np.ndarray) -> None:
     record, x, y, rect = layer.frames[frame].record, layer.x, layer.y, layer.rect()
-    if reduced:
-        pixels, divisor = codecs.decode_reduced(record, 1 / max(abs(x.scale), y.scale))
+    if reduced and (shrink := 1 / max(abs(x.scale), abs(y.scale))) >= 2 and record.image.codec == codecs.JPEG:
+        pixels, divisor = codecs.decode_reduced(record, shrink)
         x, y = x._replace(scale=x.scale * divisor), y._replace(scale=y.scale * divisor)
-    elif layer.interpolation in ("linear", "nearest"):
-        (x0, x1), (y0, y1) = x.source_range(record.width, 1), y.source_range(record.height, 1)
-        pixels = codecs.decode_image(
-            record, (x0, y0, x1, y1), buffers.scratch(3 * record.height * record.width)
-        )
+        record = Record(record.key, len(pixels), pixels.shape[1], Encoded(codecs.RAW, pixels.data))
+
+    moved_only = abs(x.scale) == abs(y.scale) == 1 and x.offset % 1 == y.offset % 1 == 0
+    if not moved_only and layer.interpolation != "linear":
+        filtered = filters.visible_pixels(record, x, y, layer.interpolation)
+        pixel_kernels.place(filtered, (0, 0), (False, False), rect, *normalization, out)
+        return
+    (x0, x1), (y0, y1) = x.source_range(record.width, 1), y.source_range(record.height, 1)
+    pixels, left, top = codecs.image_part(record, (x0, y0, x1, y1), buffers.scratch())
+    if moved_only:
+        corner = _first_read(x, rect[0], rect[2]) - left, _first_read(y, rect[1], rect[3]) - top
+        pixel_kernels.place(pixels, corner, (x.scale < 0, y.scale < 0), rect, *normalization, out)
     else:
-        pixels = codecs.decode_image(record)
-
-    if abs(x.scale) == y.scale == 1 and x.offset % 1 == y.offset % 1 == 0:
-        left = x.offset - rect[2] if x.scale < 0 else rect[0] - x.offset
-        pixel_kernels.place(
-            pixels, (int(left), int(rect[1] - y.offset)), x.scale < 0, rect, *normalization, out
-        )
-    elif layer.interpolation == "linear":
-        pixel_kernels.resample(pixels, (x.scale, x.offset), (y.scale, y.offset), rect, *normalization, out)
-    else:
-        pixel_kernels.place(
-            _by_opencv(pixels, x, y, layer.interpolation), (0, 0), False, rect, *normalization, out
-        )
+        maps = (x.scale, x.offset, record.width), (y.scale, y.offset, record.height)
+        pixel_kernels.bilinear(pixels, (left, top), *maps, rect, *normalization, out)
 
 
-def _by_opencv(pixels: np.ndarray, x: Axis, y: Axis, interpolation: str) -> np.ndarray:
-    """The visible pixels, for the interpolations that have no kernel here."""
-    height, width = pixels.shape[:2]
-    if interpolation != "nearest":
-        cv2 = _opencv()
-        size = max(round(width * abs(x.scale)), 1), max(round(height * y.scale), 1)
-        method = cv2.INTER_CUBIC if interpolation == "cubic" else cv2.INTER_AREA
-        pixels = cv2.resize(pixels, size, interpolation=method)
-        x, y = x._replace(scale=x.scale * width / size[0]), y._replace(scale=y.scale * height / size[1])
-        width, height = size
-    rows, columns = label_kernels.nearest(y.borders(), height), label_kernels.nearest(x.borders(), width)
-    return pixels.take(rows, axis=0).take(columns, axis=1)
+def _first_read(axis: Axis, start: int, end: int) -> int:
+    """The lowest source pixel under these canvas pixels, on an axis that only shifts or mirrors."""
+    return int(axis.offset - end if axis.scale < 0 else start - axis.offset)

@@ -24,7 +24,7 @@ _ONE = 2048  # OpenCV's fixed-point weights, so that the result is `cv2.resize`'
 @kernel
 def _taps(scale: float, offset: float, first: int, last: int, length: int) -> np.ndarray:
     """For each output pixel: two source pixels and the weight of the second."""
-    taps = np.empty((3, last - first), np.uint32)
+    taps = np.empty((3, last - first), np.int64)
     for n in range(last - first):
         position = np.float32((first + n + 0.5 - offset) / scale - 0.5)
         before = math.floor(position)
@@ -88,35 +88,53 @@ def normalise(values: np.ndarray, levels: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def resample(
+def bilinear(
     source: np.ndarray,
-    x_map: tuple[float, float],
-    y_map: tuple[float, float],
+    corner: tuple[int, int],
+    x_map: tuple[float, float, int],
+    y_map: tuple[float, float, int],
     rect: Rect,
     channels: tuple[int, int, int],
     levels: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Fill `rect` bilinearly from uint8 [H, W, 3], where canvas = source × map[0] + map[1]."""
+    """Fill `rect`, where canvas = source × map[0] + map[1], and the whole source is map[2] pixels long."""
+    across = _taps(x_map[0], x_map[1], rect[0], rect[2], x_map[2])
+    down = _taps(y_map[0], y_map[1], rect[1], rect[3], y_map[2])
+    resample(source, corner, across, down, rect, channels, levels, out)
+
+
+@kernel
+def resample(
+    source: np.ndarray,
+    corner: tuple[int, int],
+    across: np.ndarray,
+    down: np.ndarray,
+    rect: Rect,
+    channels: tuple[int, int, int],
+    levels: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Fill `rect` by these taps from uint8 [H, W, 3], the part of an image whose top left is `corner`."""
     x0, y0, x1, y1 = rect
     height, width = source.shape[:2]
-    across, down = _taps(x_map[0], x_map[1], x0, x1, width), _taps(y_map[0], y_map[1], y0, y1, height)
-    first, last = np.int64(across[0].min()), np.int64(across[1].max()) + 1
+    first, last = across[0].min(), across[1].max() + 1
     count = -(-(x1 - x0) // vectors.BLENDED) * vectors.BLENDED
     starts, weights = np.zeros(count, np.uint32), np.zeros(2 * count, np.int16)
     for x in range(x1 - x0):
         weight = across[2, x] if across[0, x] != across[1, x] else 0
         starts[x], weights[2 * x], weights[2 * x + 1] = 3 * (across[0, x] - first), _ONE - weight, weight
     rows, room = source.reshape(height, 3 * width), np.zeros(3 * (last - first) + 8, np.uint8)
+    left, right = 3 * (first - corner[0]), 3 * (last - corner[0])
     stretched = np.empty((2, 3, count), np.uint16)  # an even and an odd source row
     held = np.full(2, -1, np.int64)
     blended, shares = np.empty(count, np.uint8), np.empty(2 * vectors.BLENDED, np.uint16)
     for n in range(y1 - y0):
-        above, below = np.int64(down[0, n]), np.int64(down[1, n])
+        above, below = down[0, n] - corner[1], down[1, n] - corner[1]
         for y in (above, below):
             if held[y & 1] != y:
                 held[y & 1] = y
-                _stretch(rows[y, 3 * first : 3 * last], starts, weights, room, stretched[y & 1])
+                _stretch(rows[y, left:right], starts, weights, room, stretched[y & 1])
         shares[: vectors.BLENDED], shares[vectors.BLENDED :] = _ONE - down[2, n], down[2, n]
         for plane in range(3):
             upper, lower = stretched[above & 1, channels[plane]], stretched[below & 1, channels[plane]]
@@ -129,28 +147,33 @@ def resample(
 def place(
     source: np.ndarray,
     corner: tuple[int, int],
-    mirrored: bool,
+    mirrored: tuple[bool, bool],
     rect: Rect,
     channels: tuple[int, int, int],
     levels: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Fill `rect` from the part of uint8 [H, W, 3] of the same size whose top left is `corner`."""
+    """Fill `rect` from the part of uint8 [H, W, 3] of the same size whose top left is `corner`.
+
+    `mirrored` is for x and for y.
+    """
     x0, y0, x1, y1 = rect
     count = x1 - x0
     rows = source.reshape(source.shape[0], 3 * source.shape[1])
     planes, reverse = np.empty((3, count), np.uint8), np.empty(count, np.uint8)
     red, green, blue = planes[0], planes[1], planes[2]
     for n in range(y1 - y0):
-        row = rows[corner[1] + n, 3 * corner[0] : 3 * (corner[0] + count)]
+        row = rows[
+            corner[1] + (y1 - y0 - 1 - n if mirrored[1] else n), 3 * corner[0] : 3 * (corner[0] + count)
+        ]
         for x in range(count):
             red[x], green[x], blue[x] = row[3 * x], row[3 * x + 1], row[3 * x + 2]
         for plane in range(3):
             values = planes[channels[plane]]
-            if mirrored:
+            if mirrored[0]:
                 for x in range(count):
                     reverse[x] = values[np.uint64(count - 1 - x)]
-            normalise(reverse if mirrored else values, levels[plane], out[plane, y0 + n, x0:x1])
+            normalise(reverse if mirrored[0] else values, levels[plane], out[plane, y0 + n, x0:x1])
 
 
 @kernel
