@@ -27,7 +27,8 @@ class Recipe:
     def of(cls, config: Config, mode: Mode) -> Recipe:
         """Raises `BadOption`."""
         names, steps = [], []
-        size: Size = None
+        tiles = getattr(getattr(config, mode), "tiles", None)
+        size: Size = (tiles.height, tiles.width) if tiles else None
         for index, entry in enumerate(getattr(config, mode).steps):
             name, step = _build_step(entry, (mode, "steps", index))
             names.append(name)
@@ -55,6 +56,8 @@ def _check_steps(config: Config) -> None:
 
 
 def _build_step(entry: Any, key: Key) -> tuple[str, Step]:
+    if isinstance(entry, Step):  # The drop-ins bring steps of their own.
+        return type(entry).__name__, entry
     if isinstance(entry, str):
         entry = {entry: None}
     if not isinstance(entry, Mapping) or len(entry) != 1:
