@@ -9,14 +9,6 @@ import json
 from segrecord.cli.common import add_config_arguments, config_from
 from segrecord.core.errors import UsageError
 
-_STAGES = {
-    "read": "reading and checking rows",
-    "decode": "decoding images",
-    "image": "resampling, color and normalising",
-    "labels": "boxes, masks and label maps",
-    "steps": "steps, and the rest",
-}
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
@@ -28,7 +20,7 @@ def run(args: argparse.Namespace) -> None:
     if not 0 < args.seconds <= 3600:
         raise UsageError(f"--seconds must be above 0 and at most 3600, not {args.seconds:g}.")
     config = config_from(args)
-    from segrecord.inspection.bench import measure
+    from segrecord.inspection.bench import STAGES, measure
 
     result = measure(config, args.seconds)
     if args.json:
@@ -37,8 +29,13 @@ def run(args: argparse.Namespace) -> None:
     print(f"{result.samples_per_second:9,.1f} samples/s on {result.workers} workers")
     print(f"{result.samples_per_second_copied:9,.1f} samples/s for a consumer that copies every byte")
     print(f"{result.decode_samples_per_second:9,.1f} samples/s for decoding whole images alone")
+    print(
+        f"{result.floor_samples_per_second:9,.1f} samples/s for decoding them and writing each output image once: "
+        "the floor"
+    )
+    print(f"{result.share_of_floor:9.0%} of the floor is reached")
     print(f"{result.peak_memory_mb:9,} MB peak memory, with batches of {result.batch_mb:,} MB")
     total = sum(result.milliseconds.values())
-    print(f"\nOne sample on one thread takes {total:.1f} ms:")
+    print(f"\nOne sample takes {total:.1f} ms of processor time:")
     for stage, spent in result.milliseconds.items():
-        print(f"{spent:9.2f} ms {spent / total:4.0%}  {_STAGES[stage]}")
+        print(f"{spent:9.2f} ms {spent / total:4.0%}  {STAGES[stage]}")

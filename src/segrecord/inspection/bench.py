@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import cProfile
 import itertools
 import resource
 import sys
@@ -10,20 +9,24 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from segrecord.config import Config
-from segrecord.pipeline.batches import Batches
-from segrecord.pipeline.dataset import create_dataset
-from segrecord.pipeline.render.image import render_image
-from segrecord.pipeline.render.label_maps import render_label_map
-from segrecord.pipeline.render.objects import VisibleObjects
+from segrecord.pipeline.columns import Batch
+from segrecord.pipeline.loader import Loader
 from segrecord.store import codecs
-from segrecord.store.records import Records
+from segrecord.utils import stages
 
+STAGES = {
+    "read": "reading and checking rows",
+    "decode": "decoding images",
+    "image": "resampling, color and normalising",
+    "labels": "boxes, masks and label maps",
+    "steps": "steps, and the rest",
+}
 _WARM_UP_BATCHES = 8
+_HELD_ROWS, _HELD_PIXELS = 128, 400_000_000  # of the rows that are kept in memory to time decoding
 
 
 @dataclass(frozen=True)
@@ -33,91 +36,87 @@ class Measurement:
     samples_per_second: float
     samples_per_second_copied: float  # with a consumer that copies every byte, as a transfer does
     decode_samples_per_second: float  # decoding whole images and nothing else
+    floor_samples_per_second: float  # that, and writing each output image once
+    share_of_floor: float
     peak_memory_mb: int
     batch_mb: float
     workers: int
-    milliseconds: dict[str, float]  # of one sample on one thread, by stage
+    milliseconds: dict[str, float]  # of processor time for one sample, by stage
 
 
 def measure(config: Config, seconds: float) -> Measurement:
     """Spends about `seconds` on each figure."""
-    batches = Batches(config, "train")
-    stream = _endless(config)
+    loader = Loader(config, "train")
+    stream = itertools.chain.from_iterable(itertools.repeat(loader))
+    for _ in range(len(loader) if config.cache_mb else 0):
+        next(stream)  # The cache fills during the first epoch.
     plain = _rate(stream, config.batch_size, seconds, lambda batch: None)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    copies = [np.ones(*column) for column in batches.layout.kinds.values()]
+    milliseconds = _stages(stream, config.batch_size, seconds / 2)
+    copies = {name: np.ones(column.shape, column.dtype) for name, column in loader.spec.columns.items()}
 
-    def copy(batch: list[np.ndarray]) -> None:
-        for target, column in zip(copies, batch):
-            np.copyto(target, column)
+    def copy(batch: Batch) -> None:
+        for name, target in copies.items():
+            np.copyto(target, batch[name])
 
     copied = _rate(stream, config.batch_size, seconds, copy)
+    floor = _decode_rate(loader, seconds / 2, write=True)
     return Measurement(
         samples_per_second=round(plain, 1),
         samples_per_second_copied=round(copied, 1),
-        decode_samples_per_second=round(_decode_rate(batches, config, seconds / 2), 1),
+        decode_samples_per_second=round(_decode_rate(loader, seconds / 2, write=False), 1),
+        floor_samples_per_second=round(floor, 1),
+        share_of_floor=round(plain / floor, 3),
         peak_memory_mb=round(peak / 1e6),
-        batch_mb=round(sum(target.nbytes for target in copies) / 1e6, 1),
-        workers=batches.workers,
-        milliseconds=_stages(batches, seconds / 2),
+        batch_mb=round(loader.spec.bytes / 1e6, 1),
+        workers=loader.workers,
+        milliseconds=milliseconds,
     )
 
 
-def _endless(config: Config) -> Iterator[list[np.ndarray]]:
-    dataset = create_dataset(config, "train", rank=0, world_size=1)
-    iterator = dataset.create_tuple_iterator(num_epochs=-1, output_numpy=True)
-    while True:
-        yield from iterator
-
-
-def _rate(stream: Iterator[Any], batch_size: int, seconds: float, consume: Callable[[Any], None]) -> float:
+def _rate(
+    stream: Iterator[Batch], batch_size: int, seconds: float, consume: Callable[[Batch], None]
+) -> float:
     for batch in itertools.islice(stream, _WARM_UP_BATCHES):
         consume(batch)
     start, count = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - start) < seconds or not count:
+    while (elapsed := time.perf_counter() - start) < seconds or count < _WARM_UP_BATCHES * batch_size:
         consume(next(stream))
         count += batch_size
     return count / elapsed
 
 
-def _decode_rate(batches: Batches, config: Config, seconds: float) -> float:
-    records = batches.records
-    held = [records.record(row) for row in range(0, len(records), len(records) // 128 + 1)]
+def _stages(stream: Iterator[Batch], batch_size: int, seconds: float) -> dict[str, float]:
+    """What no stage counts, such as the threads' bookkeeping, goes with the steps."""
+    start, started, count = time.perf_counter(), time.process_time_ns(), 0
+    with stages.timing() as spent:
+        while time.perf_counter() - start < seconds or count < _WARM_UP_BATCHES * batch_size:
+            next(stream)
+            count += batch_size
+    spent["steps"] += max(time.process_time_ns() - started - sum(spent.values()), 0)
+    return {name: round(spent[name] / count / 1e6, 2) for name in STAGES}
+
+
+def _decode_rate(loader: Loader, seconds: float, write: bool) -> float:
+    """Samples a second, if the loader's threads only decoded whole images, and perhaps wrote the output."""
+    records, column = loader.records, loader.spec.columns["image"]
+    first = records.record(0)
+    most = max(min(_HELD_ROWS, _HELD_PIXELS // (first.height * first.width)), 1)
+    held = [records.record(row) for row in range(0, len(records), -(-len(records) // most))]
+    # As in a loader, the output goes into several batches in turn, and so does not stay in the cache.
+    shape = (4, column.bytes // column.shape[0] // loader.sampler.samples.shape[1])
+    outputs = [np.ones(shape, np.uint8) for _ in range(loader.workers if write else 0)]
     start = time.perf_counter()
 
-    def decode(first: int) -> int:
+    def work(thread: int) -> int:
         count = 0
         while time.perf_counter() - start < seconds or not count:
-            codecs.decode_image(held[(first + count) % len(held)])
+            codecs.decode_image(held[(thread + count) % len(held)])
+            if write:
+                np.copyto(outputs[thread][count % 4], np.uint8(count % 256))
             count += 1
         return count
 
-    with ThreadPoolExecutor(batches.workers) as pool:
-        images = sum(pool.map(decode, range(batches.workers)))
-    return images / (config.clip.frames if records.videos else 1) / (time.perf_counter() - start)
-
-
-def _stages(batches: Batches, seconds: float) -> dict[str, float]:
-    order, size = batches.order.epoch(0), batches.sharding.batch_size
-    start, count = time.perf_counter(), 0
-    with cProfile.Profile() as profile:
-        while time.perf_counter() - start < seconds or not count:
-            batch = batches.layout.allocate()
-            for slot in range(size):
-                batches.render(order, count // len(order), count % len(order), batch, slot)
-                count += 1
-    total = time.perf_counter() - start
-    spent = {entry.code: entry.totaltime for entry in profile.getstats()}
-
-    def within(*functions: Callable[..., Any]) -> float:
-        return sum(spent.get(function.__code__, 0.0) for function in functions)
-
-    decoding = within(codecs.decode_reduced) or within(codecs.decode_image)
-    stages = {
-        "read": within(Records.record),
-        "decode": decoding,
-        "image": within(render_image) - decoding,
-        "labels": within(VisibleObjects.__init__, VisibleObjects.paint, render_label_map),
-    }
-    stages["steps"] = total - sum(stages.values())
-    return {name: round(1000 * part / count, 2) for name, part in stages.items()}
+    with ThreadPoolExecutor(loader.workers) as pool:
+        images = sum(pool.map(work, range(loader.workers)))
+    return images / loader.sampler.samples.shape[1] / (time.perf_counter() - start)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from segrecord.core.record import Record
-from segrecord.pipeline import buffers
 from segrecord.pipeline.plan import Axis, Interpolation
-from segrecord.pipeline.render import filter_kernels, label_kernels, pixel_kernels
+from segrecord.pipeline.render import filter_kernels, label_kernels, parts, pixel_kernels
 from segrecord.store import codecs
 
 _Chosen = tuple[np.ndarray, int, int]  # pixels of a resized axis, its length in the source, and resized
@@ -56,4 +55,4 @@ def _growing_area(record: Record, across: _Chosen, down: _Chosen) -> np.ndarray:
 
 def _part(record: Record, columns: np.ndarray, rows: np.ndarray) -> codecs.Part:
     rect = int(columns.min()), int(rows.min()), int(columns.max()) + 1, int(rows.max()) + 1
-    return codecs.image_part(record, rect, buffers.scratch())
+    return parts.image_part(record, rect)

@@ -8,9 +8,8 @@ import numpy as np
 
 from segrecord.config.experiment import OutputOptions
 from segrecord.core.record import Encoded, Record
-from segrecord.pipeline import buffers
 from segrecord.pipeline.plan import Axis, Layer, Rect
-from segrecord.pipeline.render import filters, pixel_kernels
+from segrecord.pipeline.render import filters, parts, pixel_kernels
 from segrecord.store import codecs
 
 
@@ -54,7 +53,7 @@ def draw_layer(
 def _resample(layer: Layer, frame: int, normalization: Normalization, reduced: bool, out: np.ndarray) -> None:
     record, x, y, rect = layer.frames[frame].record, layer.x, layer.y, layer.rect()
     if reduced and (shrink := 1 / max(abs(x.scale), abs(y.scale))) >= 2 and record.image.codec == codecs.JPEG:
-        pixels, divisor = codecs.decode_reduced(record, shrink)
+        pixels, divisor = parts.reduced_image(record, shrink)
         x, y = x._replace(scale=x.scale * divisor), y._replace(scale=y.scale * divisor)
         record = Record(record.key, len(pixels), pixels.shape[1], Encoded(codecs.RAW, pixels.data))
 
@@ -64,7 +63,7 @@ def _resample(layer: Layer, frame: int, normalization: Normalization, reduced: b
         pixel_kernels.place(filtered, (0, 0), (False, False), rect, *normalization, out)
         return
     (x0, x1), (y0, y1) = x.source_range(record.width, 1), y.source_range(record.height, 1)
-    pixels, left, top = codecs.image_part(record, (x0, y0, x1, y1), buffers.scratch())
+    pixels, left, top = parts.image_part(record, (x0, y0, x1, y1))
     if moved_only:
         corner = _first_read(x, rect[0], rect[2]) - left, _first_read(y, rect[1], rect[3]) - top
         pixel_kernels.place(pixels, corner, (x.scale < 0, y.scale < 0), rect, *normalization, out)

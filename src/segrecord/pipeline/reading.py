@@ -1,0 +1,82 @@
+"""Fetching the rows of samples, and keeping their decoded images if `cache_mb` allows."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import threading
+import weakref
+
+from segrecord.config import Config
+from segrecord.core.record import Encoded, Record
+from segrecord.pipeline.views import View
+from segrecord.store import codecs
+from segrecord.utils.stages import stage
+
+_log = logging.getLogger("segrecord")
+_ROW_OVERHEAD = 4096  # bytes of Python objects
+_caches: weakref.WeakKeyDictionary[View, ImageCache] = weakref.WeakKeyDictionary()
+_lock = threading.Lock()
+
+
+class RowReader:
+    """Gives the record of a row. Threads may share it."""
+
+    def __init__(self, records: View, config: Config) -> None:
+        self._records, self._limit = records, config.cache_mb * 10**6
+        self._fetch = (records.through_minddataset() if config.engine == "plain" else records).record
+        self._reduced = config.output.reduced_decode
+        if self._limit and self._reduced:
+            _log.warning(
+                "cache_mb keeps no JPEG images while output.reduced_decode is on. Choose one of them."
+            )
+
+    @stage("read")
+    def __call__(self, row: int) -> Record:
+        if not self._limit:
+            return self._fetch(row)
+        with _lock:  # Loaders of the same view share its cache.
+            cache = _caches.get(self._records) or _caches.setdefault(self._records, ImageCache())
+        if (record := cache.rows.get(row)) is not None:
+            return record
+        record = self._fetch(row)
+        if self._reduced and record.image.codec == codecs.JPEG:
+            return record
+        return cache.add(row, self._records.whole_row(row), record, self._limit)
+
+
+class ImageCache:
+    """Keeps the first rows that fit, and never evicts one.
+
+    An epoch visits every row once and in a new order, so no row is likelier to come next than another. With
+    eviction, most rows would be gone again before their next turn.
+    """
+
+    def __init__(self) -> None:
+        self.rows: dict[int, Record] = {}
+        self.bytes = 0
+        self._images: dict[int, Encoded] = {}  # The tiles of one image share it.
+
+    def add(self, row: int, image: int, record: Record, limit: int) -> Record:
+        """The record with its pixels decoded, if all caches of this process then stay within `limit`."""
+        held = image in self._images
+        size = _bytes_beside_pixels(record) + (0 if held else 3 * record.height * record.width)
+        with _lock:
+            if sum(cache.bytes for cache in _caches.values()) + size > limit:
+                return record
+            self.bytes += size
+        if not held:
+            self._images[image] = Encoded(codecs.RAW, _decode(record))
+        self.rows[row] = record = dataclasses.replace(record, image=self._images[image], orientation=1)
+        return record
+
+
+@stage("decode")
+def _decode(record: Record) -> memoryview:
+    return codecs.decode_image(record).data
+
+
+def _bytes_beside_pixels(record: Record) -> int:
+    """The labels may be views of the row as it was read, which then stays in memory whole."""
+    stored = sum(len(each.data) for each in (record.image, record.label_map) if each)
+    return stored + record.objects.edges.nbytes + 64 * len(record.objects) + _ROW_OVERHEAD

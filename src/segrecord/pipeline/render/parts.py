@@ -1,0 +1,18 @@
+"""Decoding as much of an image as a canvas shows."""
+
+from __future__ import annotations
+
+from segrecord.core.record import Record
+from segrecord.pipeline import buffers
+from segrecord.pipeline.plan import Rect
+from segrecord.store import codecs
+from segrecord.utils.stages import stage
+
+
+@stage("decode")
+def image_part(record: Record, rect: Rect) -> codecs.Part:
+    """Pixels that cover `rect`. They are good until this thread's next call."""
+    return codecs.image_part(record, rect, buffers.scratch())
+
+
+reduced_image = stage("decode")(codecs.decode_reduced)
