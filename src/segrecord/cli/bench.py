@@ -30,8 +30,8 @@ def run(args: argparse.Namespace) -> None:
     print(f"{result.samples_per_second_copied:9,.1f} samples/s for a consumer that copies every byte")
     print(f"{result.decode_samples_per_second:9,.1f} samples/s for decoding whole images alone")
     print(
-        f"{result.floor_samples_per_second:9,.1f} samples/s for decoding them and writing each output image once: "
-        "the floor"
+        f"{result.floor_samples_per_second:9,.1f} samples/s for decoding them and writing each output "
+        "image once: the floor"
     )
     print(f"{result.share_of_floor:9.0%} of the floor is reached")
     print(f"{result.peak_memory_mb:9,} MB peak memory, with batches of {result.batch_mb:,} MB")

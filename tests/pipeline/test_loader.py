@@ -1,0 +1,83 @@
+"""`create_loader`: its epochs and its state."""
+
+import itertools
+import json
+import threading
+import time
+
+import pytest
+
+import segrecord
+from segrecord.core.errors import UsageError
+
+
+def rows(batches):
+    return [row for batch in batches for row in batch["index"].tolist()]
+
+
+def test_a_whole_pass_moves_it_on_and_a_look_does_not(config, epochs):
+    loader = segrecord.create_loader(config)
+    assert len(loader) == 6
+    assert rows(itertools.islice(loader, 2)) == epochs[0][:4]
+    assert [rows(loader), rows(itertools.islice(loader, 6)), rows(loader)] == epochs[:3]
+    loader.set_epoch(7)
+    assert rows(loader) == epochs[7]
+
+
+def test_a_resumed_loader_keeps_its_place_and_goes_on_with_whole_epochs(config, epochs):
+    loader = segrecord.create_loader(config, epoch=2, consumed=8)
+    loader.set_epoch(2)
+    assert (len(loader), rows(loader)) == (2, epochs[2][8:])
+    assert (len(loader), rows(loader)) == (6, epochs[3])
+
+
+def test_set_epoch_within_a_pass_outlasts_it(config, epochs):
+    loader = segrecord.create_loader(config)
+    for _ in loader:
+        loader.set_epoch(4)
+    assert rows(loader) == epochs[4]
+
+
+@pytest.mark.parametrize("taken", [0, 1, 2, 3, 4])
+def test_the_state_counts_the_batches_handed_out_and_suits_other_ranks(config, epochs, taken):
+    loader = segrecord.create_loader(config, rank=1, world_size=2)
+    list(itertools.islice(itertools.chain(loader, loader), taken))
+    resumed = segrecord.create_loader(config)
+    resumed.load_state_dict(json.loads(json.dumps(loader.state_dict())))
+    assert resumed.state_dict() == loader.state_dict()
+    assert rows(resumed) == epochs[taken // 3][taken % 3 * 4 :]
+
+
+def test_a_state_that_leaves_no_whole_step_goes_on_with_the_next_epoch(config, epochs):
+    loader = segrecord.create_loader(config, rank=0, world_size=2)
+    loader.load_state_dict({"epoch": 1, "consumed": 10})
+    assert rows(loader)[:2] == epochs[2][:2]
+
+
+def test_the_state_of_another_order_is_refused(config, config_file):
+    other = segrecord.create_loader(segrecord.load_config(config_file, ["seed=1"]))
+    with pytest.raises(UsageError, match="saved with seed=1, and this loader has 0"):
+        segrecord.create_loader(config).load_state_dict(other.state_dict())
+    with pytest.raises(UsageError, match="state_dict"):
+        other.load_state_dict({"step": 3})
+
+
+def test_ranks_come_from_torchrun(config, epochs, monkeypatch):
+    monkeypatch.setenv("RANK", "2")
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    assert rows(segrecord.create_loader(config)) == epochs[0][4:6] + epochs[0][10:]
+
+
+def test_views_of_batches_that_are_kept_are_never_overwritten(config):
+    loader = segrecord.create_loader(config)
+    kept = [(batch["image"][1], batch["index"][1]) for _ in range(4) for batch in loader]
+    assert all((image == row).all() for image, row in kept)
+
+
+def test_a_pass_that_is_broken_off_leaves_no_threads(config):
+    before = set(threading.enumerate())
+    next(iter(segrecord.create_loader(config)))
+    deadline = time.monotonic() + 30
+    while set(threading.enumerate()) - before and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert not set(threading.enumerate()) - before
