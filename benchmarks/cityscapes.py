@@ -1,4 +1,4 @@
-"""PointRend's recipe on 2048×1024 photographic PNGs, beside its mapper's method done plainly."""
+"""PointRend's recipe on a real Cityscapes frame, repeated, beside its mapper's method done plainly."""
 
 from __future__ import annotations
 
@@ -13,13 +13,14 @@ from time import perf_counter
 import cv2
 import numpy as np
 from harness import (
-    COCO128,
     ROOT,
     SECONDS,
     Figures,
     convert,
+    first_release,
     in_turns,
     read,
+    real_frames,
     run,
     show_stages,
     size_of,
@@ -27,8 +28,6 @@ from harness import (
     workspace,
 )
 from PIL import Image
-
-sys.path.insert(0, str(ROOT))  # for the tests' generator of Cityscapes' layout
 
 SHORT_SIDES = range(512, 2049, 256)
 CROP = 512, 1024
@@ -93,15 +92,16 @@ def plain_rate(library: str, source: Path) -> Figures:
 
 
 def compare(folder: Path) -> None:
-    from tests.sources.cityscapes_set import build
-
-    source = build(folder / "source", COCO128, (1024, 2048), {"train": 64}, train_ids=True, objects=40)
-    convert(source, folder / "strips")
+    source, config = real_frames(folder / "source", 64), ROOT / "config/pointrend_cityscapes.yaml"
+    release = first_release(folder)
+    convert(source, folder / "records")
+    convert(source, folder / "released", prefix=release)
     results = in_turns(
         {
             "plain, Pillow": partial(run, __file__, "plain", "Pillow", source),
             "plain, OpenCV": partial(run, __file__, "plain", "OpenCV", source),
-            "segrecord": partial(read, ROOT / "config/pointrend_cityscapes.yaml", folder / "strips"),
+            "first release": partial(read, config, folder / "released", "--dataset", prefix=release),
+            "segrecord": partial(read, config, folder / "records"),
         }
     )
     best = results["segrecord"]["rate"]
@@ -109,10 +109,10 @@ def compare(folder: Path) -> None:
         ["", "samples/s", "segrecord ÷ this", "peak MB"],
         *([name, each["rate"], best / each["rate"], each["peak_mb"]] for name, each in results.items()),
     )
-    show_stages(ROOT / "config/pointrend_cityscapes.yaml", folder / "strips")
-    print(
-        f"The records are {size_of(folder / 'strips') / size_of(source / 'leftImg8bit'):.2f} times the PNGs."
-    )
+    show_stages(config, folder / "records")
+    size = size_of(folder / "records")
+    print(f"The records are {size / size_of(source):.2f} times all PNGs, ", end="")
+    print(f"and {size / size_of(source / 'leftImg8bit'):.2f} times those of the images alone.")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,19 @@ import shutil
 from functools import partial
 from pathlib import Path
 
-from harness import HERE, ROOT, SHARED, convert, in_turns, read, run, show_stages, table, workspace
+from harness import (
+    HERE,
+    ROOT,
+    SHARED,
+    convert,
+    first_release,
+    in_turns,
+    read,
+    run,
+    show_stages,
+    table,
+    workspace,
+)
 
 
 def make_videos(folder: Path, frames: int) -> Path:
@@ -32,6 +44,9 @@ if __name__ == "__main__":
             contenders[f"clips from videos of {length:,} frames"] = partial(
                 read, config, scratch / f"records-{length}"
             )
+        release = first_release(scratch)
+        convert(scratch / "source-100", scratch / "released", prefix=release)
+        contenders["first release"] = partial(read, config, scratch / "released", "--dataset", prefix=release)
         results = in_turns(contenders)
         limit = results.pop("JPEG decoding alone")["rate"] / 8
         table(

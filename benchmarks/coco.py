@@ -11,10 +11,10 @@ from harness import (
     COCO128,
     COCO_CONFIG,
     HERE,
-    SECONDS,
     SHARED,
     Figures,
     convert,
+    first_release,
     in_turns,
     read,
     repeated_coco,
@@ -31,35 +31,35 @@ ORIGINAL = SHARED / "tools/original.py"
 def reading(folder: Path) -> None:
     convert(COCO128, folder / "ours")
     run(ORIGINAL, "convert", COCO128, folder / "original")
-    ours = partial(read, COCO_CONFIG, folder / "ours")
+    release = first_release(folder)
+    convert(COCO128, folder / "released", prefix=release)
+    ours, decode = partial(read, COCO_CONFIG, folder / "ours"), partial(run, HERE / "reading.py", "decode")
+    released = partial(read, COCO_CONFIG, folder / "released", "--dataset", prefix=release)
     original = partial(run, HERE / "reading.py", "original", folder / "original")
     results = in_turns(
         {
             "original": original,
-            "dense": partial(ours, "output.masks=dense"),
-            "packed": partial(ours, "output.masks=packed"),
+            "JPEG decoding alone": partial(decode, COCO128),
+            "floor": partial(decode, COCO128, 3 * 768 * 1280 * 2),
             "roi": partial(ours, "output.masks=roi"),
-            "roi, reduced_decode": partial(ours, "output.masks=roi", "output.reduced_decode=true"),
-            "JPEG decoding alone": partial(run, HERE / "reading.py", "decode", COCO128),
+            "roi, create_dataset": partial(ours, "output.masks=roi", "--dataset"),
+            "roi, first release": partial(released, "output.masks=roi"),
+            "roi, cache_mb": partial(ours, "output.masks=roi", "cache_mb=200"),
+            "roi, plain engine": partial(ours, "output.masks=roi", "engine=plain"),
+            "dense, create_dataset": partial(ours, "output.masks=dense", "--dataset"),
+            "dense, first release": partial(released, "output.masks=dense"),
             "original, copied": partial(original, "--copy"),
-            "dense, copied": partial(ours, "output.masks=dense", "--copy"),
-            "roi, copied": partial(ours, "output.masks=roi", "--copy"),
+            "dense, create_dataset, copied": partial(ours, "output.masks=dense", "--dataset", "--copy"),
+            "dense, first release, copied": partial(released, "output.masks=dense", "--copy"),
         }
     )
     rows = []
-    for name, figures in results.items():
-        baseline = results["original, copied" if "copied" in name else "original"]
-        rows.append([name, figures["rate"], figures["rate"] / baseline["rate"], figures["peak_mb"]])
-    table(["Reading", "samples/s", "× the original", "peak MB"], *rows)
+    for name, each in results.items():
+        baseline = results["original, copied" if "copied" in name else "original"]["rate"]
+        share = f"{each['rate'] / results['floor']['rate']:.0%}"
+        rows.append([name, each["rate"], each["rate"] / baseline, share, each["peak_mb"]])
+    table(["Reading", "samples/s", "× the original", "share of the floor", "peak MB"], *rows)
     show_stages(COCO_CONFIG, folder / "ours")
-    long = ours("output.masks=dense", "--seconds=40")
-    table(
-        ["Memory over epochs, dense", "epochs", "MB at the end", "peak MB"],
-        *(
-            [f"after {seconds:g} s", round(each["rate"] * seconds / 128), each["last_mb"], each["peak_mb"]]
-            for seconds, each in ((SECONDS, results["dense"]), (40, long))
-        ),
-    )
 
 
 def converting(folder: Path) -> None:

@@ -7,7 +7,9 @@ import contextlib
 import itertools
 import json
 import os
+import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -23,7 +25,8 @@ SHARED = ROOT.parent / "shared"
 COCO128 = SHARED / "data/coco128"
 COCO_CONFIG = ROOT / "config/maskrcnn_coco.yaml"
 SECONDS = 4.0  # of steady running, for each rate
-ROUNDS = 5  # Contenders take turns, and each figure is the median.
+ROUNDS = int(os.environ.get("ROUNDS", 5))  # Contenders take turns, and each figure is the median.
+RELEASE = "beeaf99"
 
 Figures = dict[str, float]
 
@@ -62,19 +65,26 @@ def run(*arguments: object, python: str = sys.executable, prefix: Sequence[str] 
     return {**json.loads(printed[-1] if printed else "{}"), "wall": seconds, "peak_mb": peak / 1e6}
 
 
-def convert(source: Path, out: Path, *flags: str) -> Figures:
-    return run("-m", "segrecord", "convert", source, out, *flags)
+def convert(source: Path, out: Path, *flags: str, prefix: Sequence[str] = ()) -> Figures:
+    return run("-m", "segrecord", "convert", source, out, *flags, prefix=prefix)
 
 
 def read(config: Path, records: Path, *settings: str, prefix: Sequence[str] = ()) -> Figures:
-    """Our pipeline's rate. See `reading.py`."""
+    """The rate of `create_loader`, or with `--dataset` of `create_dataset`. See `reading.py`."""
     return run(HERE / "reading.py", "ours", config, f"records={records}", *settings, prefix=prefix)
+
+
+def first_release(folder: Path) -> list[str]:
+    """Unpacks the first release, and gives the prefix that runs it in place of this checkout."""
+    archive = subprocess.run(["git", "archive", RELEASE, "src"], cwd=ROOT, capture_output=True, check=True)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return ["env", f"PYTHONPATH={folder / 'src'}"]
 
 
 def show_stages(config: Path, records: Path) -> None:
     """Where one sample's time goes, by `segrecord bench`."""
     figures: Any = run("-m", "segrecord", "bench", config, f"--set=records={records}", "--json")
-    table(["One sample on one thread", "ms"], *figures["milliseconds"].items())
+    table(["One sample's processor time", "ms"], *figures["milliseconds"].items())
 
 
 def repeated_coco(folder: Path, times: int) -> Path:
@@ -90,12 +100,12 @@ def in_turns(contenders: dict[str, Callable[[], Figures]]) -> dict[str, Figures]
     }
 
 
-def rate(counts: Iterator[int], seconds: float = SECONDS) -> float:
+def rate(counts: Iterator[int], seconds: float = SECONDS, warm_up: int = 24) -> float:
     """Samples a second, from an endless iterator of batch sizes, once its queues have run dry."""
     start = time.perf_counter()
     for done in itertools.count(1):
         next(counts)
-        if done >= 24 and time.perf_counter() - start > 1:
+        if done >= warm_up and time.perf_counter() - start > 1:
             break
     start, samples = time.perf_counter(), 0
     while time.perf_counter() - start < seconds or samples < 40:
@@ -106,6 +116,16 @@ def rate(counts: Iterator[int], seconds: float = SECONDS) -> float:
 def endless(iterable: Any) -> Iterator[Any]:
     while True:
         yield from iterable
+
+
+def real_frames(folder: Path, count: int) -> Path:
+    """The real Cityscapes frame and its labels, repeated under other names."""
+    for file in (SHARED / "data/cityscapes-frame").rglob("*.png"):
+        kind, suffix = file.parts[-4], file.name.split("_", 3)[3]
+        (folder / kind / "train/city").mkdir(parents=True, exist_ok=True)
+        for number in range(count):
+            shutil.copyfile(file, folder / kind / "train/city" / f"city_000000_{number:06d}_{suffix}")
+    return folder
 
 
 def size_of(folder: Path) -> int:

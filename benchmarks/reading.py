@@ -1,8 +1,10 @@
 """One reader's rate, in a process of its own. Prints JSON.
 
-reading.py ours CONFIG [key=value ...] [--copy] [--seconds=N]
+reading.py ours CONFIG [key=value ...] [--dataset] [--copy] [--seconds=N]
 reading.py original RECORDS [--copy]
-reading.py decode FOLDER      the JPEG files there, from memory, on a thread for each core
+reading.py decode FOLDER [BYTES]    the JPEG files there, from memory, on a thread for each core
+
+With BYTES, `decode` also writes that much output for each image, which makes it the floor.
 """
 
 from __future__ import annotations
@@ -20,10 +22,16 @@ import psutil
 from harness import SECONDS, SHARED, Figures, endless, rate
 
 
-def ours(config: str, *settings: str) -> Any:
+def ours(config_file: str, *settings: str) -> Any:
     import segrecord
 
-    return segrecord.create_dataset(segrecord.load_config(config, settings), "train")
+    config = segrecord.load_config(config_file, settings)
+    if "--dataset" in sys.argv:
+        return segrecord.create_dataset(config, "train")
+    loader = segrecord.create_loader(config, "train")
+    if config.cache_mb:
+        sum(1 for _ in loader)  # The first epoch fills the cache.
+    return loader
 
 
 def original(records: str) -> Any:
@@ -36,31 +44,36 @@ def original(records: str) -> Any:
     )
 
 
-def drain(dataset: Any, copy: bool, seconds: float) -> Figures:
-    """Through the tensor iterator, as a training loop would. `copy` reads every byte, as a transfer does."""
-    targets: list[np.ndarray] = []
+def drain(source: Any, copy: bool, seconds: float) -> Figures:
+    """A dataset is read through its tensor iterator. `copy` reads every byte, as a transfer does."""
+    tensors, targets = hasattr(source, "create_tuple_iterator"), []
 
-    def consume(batch: list[Any]) -> int:
-        if copy and not targets:
-            targets.extend(np.ones_like(column.asnumpy()) for column in batch)
-        for target, column in zip(targets, batch):
-            np.copyto(target, column.asnumpy())
-        return int(batch[0].shape[0])
+    def consume(batch: Any) -> int:
+        columns = batch if tensors else list(batch.values())
+        if copy:
+            arrays = [column.asnumpy() for column in columns] if tensors else columns
+            targets.extend(np.ones_like(array) for array in arrays[len(targets) :])
+            for target, array in zip(targets, arrays):
+                np.copyto(target, array)
+        return int(columns[0].shape[0])
 
-    counts = map(consume, endless(dataset.create_tuple_iterator(num_epochs=-1)))
+    counts = map(consume, endless(source.create_tuple_iterator(num_epochs=-1) if tensors else source))
     return {"rate": rate(counts, seconds), "last_mb": psutil.Process().memory_info().rss / 1e6}
 
 
-def decode(folder: str) -> Figures:
+def decode(folder: str, output_bytes: str = "0") -> Figures:
     import simplejpeg
 
     files = [file.read_bytes() for file in sorted(Path(folder).rglob("*.jpg"))[:512]]
-    threads, start = len(os.sched_getaffinity(0)), time.perf_counter()
+    threads = len(os.sched_getaffinity(0))
+    outputs = np.ones((threads, 4, int(output_bytes)), np.uint8)  # several, as a loader has several batches
+    start = time.perf_counter()
 
-    def work(_: int) -> int:
+    def work(thread: int) -> int:
         count = 0
         while time.perf_counter() - start < SECONDS:
             simplejpeg.decode_jpeg(files[count % len(files)])
+            np.copyto(outputs[thread, count % 4], np.uint8(count % 256))
             count += 1
         return count
 

@@ -14,8 +14,8 @@ SIZES = {92: 11_776, 925: 118_400}
 FIRST_BATCH = """
 import os, sys, segrecord
 config = segrecord.load_config(sys.argv[1], ["records=" + sys.argv[2]])
-dataset = segrecord.create_dataset(config, "train", epoch=3, consumed=int(sys.argv[3]))
-next(dataset.create_tuple_iterator(num_epochs=1))
+loader = segrecord.create_loader(config, "train", epoch=3, consumed=int(sys.argv[3]))
+next(iter(loader))
 os._exit(0)
 """
 

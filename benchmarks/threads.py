@@ -18,9 +18,8 @@ def pinned(cores: int) -> list[str]:
     return ["taskset", "-c", ",".join(map(str, CORES[:cores]))]
 
 
-def gil_shares(records: Path) -> tuple[float, float]:
-    """With one worker busy on one core, the share of py-spy's samples at which some thread holds the GIL;
-    and at which MindDataset does."""
+def gil_share(records: Path) -> float:
+    """With one worker busy on one core, the share of py-spy's samples at which some thread holds the GIL."""
     command = [
         sys.executable,
         HERE / "reading.py",
@@ -30,8 +29,8 @@ def gil_shares(records: Path) -> tuple[float, float]:
         "output.masks=roi",
     ]
     output, rate, seconds = records.parent / "gil.txt", 200, 20
-    with subprocess.Popen([*pinned(1), *command, "--seconds=35"], stdout=subprocess.DEVNULL) as reader:
-        time.sleep(10)
+    with subprocess.Popen([*pinned(1), *command, "--seconds=25"], stdout=subprocess.DEVNULL) as reader:
+        time.sleep(4)
         spy = [
             str(Path(sys.executable).with_name("py-spy")),
             "record",
@@ -42,8 +41,7 @@ def gil_shares(records: Path) -> tuple[float, float]:
         limits = [f"--pid={reader.pid}", f"--rate={rate}", f"--duration={seconds}", f"--output={output}"]
         subprocess.run(["taskset", "-c", str(CORES[1]), *spy, *limits], check=True, capture_output=True)
     stacks = [line.rsplit(" ", 1) for line in output.read_text().splitlines()]
-    reading = sum(int(count) for stack, count in stacks if "datasets_standard_format.py" in stack)
-    return sum(int(count) for _, count in stacks) / (rate * seconds), reading / (rate * seconds)
+    return sum(int(count) for _, count in stacks) / (rate * seconds)
 
 
 if __name__ == "__main__":
@@ -61,7 +59,6 @@ if __name__ == "__main__":
             ["samples/s", "one core", "two", "ratio"],
             *([name, one, two, two / one] for name, (one, two) in rates.items()),
         )
-        share, reading = gil_shares(scratch / "records")
+        share = gil_share(scratch / "records")
         print(f"The GIL is held for {share:.0%} of the time, so one process can reach at most ", end="")
         print(f"{rates['roi masks'][0] / share:,.0f} samples/s, on {1 / share:.1f} such cores.")
-        print(f"MindDataset alone holds it for {reading:.0%}.")
