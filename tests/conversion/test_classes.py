@@ -56,7 +56,8 @@ def test_a_later_split_cannot_add_a_class(tmp_path):
         ("dog", ["dog"], [1], "3 objects were left out because their class was not chosen"),
         ("dog, cat", ["dog", "cat"], [2, 1], ""),
         ("background,cat,dog", ["cat", "dog"], [1, 2], ""),
-        ("dogg,cat", ["dogg", "cat"], [2], "no class 'dogg'. Did you mean 'dog'?"),
+        ("cat,dog,dogs", ["cat", "dog", "dogs"], [1, 2], "no class 'dogs'"),
+        ("horse,cat", ["horse", "cat"], [2], "no class 'horse'"),
     ],
 )
 def test_a_subset_is_numbered_in_the_order_given(tmp_path, run, chosen, classes, labels, warning):
@@ -64,6 +65,16 @@ def test_a_subset_is_numbered_in_the_order_given(tmp_path, run, chosen, classes,
     records = segrecord.open(tmp_path / "out")
     assert (records.classes, records[2].labels.tolist()) == (["background", *classes], labels)
     assert warning in result.err if warning else "warning" not in result.err
+
+
+@pytest.mark.parametrize("task", ["instance", "semantic"])
+@pytest.mark.parametrize("typo", ["dogg", "Dog", "dgo", "dig", "do", "d_o_g"])
+def test_a_name_near_a_class_that_would_be_dropped_is_an_error(tmp_path, run, typo, task):
+    source = write_set(tmp_path / "source")
+    result = run("convert", source, tmp_path / "out", "--classes", f"cat,{typo}", "--task", task)
+    assert result.status == 2
+    assert f"no class '{typo}'. Did you mean 'dog'?" in result.err
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_subset_from_a_config_gives_way_to_the_flag(tmp_path):

@@ -173,6 +173,8 @@ def box_mask(x0, y0, x1, y1):
 
 
 BOX = [4.5, 3.25, 30, 25.5]
+ROWS, COLUMNS = (axis.tolist() for axis in np.nonzero(MASK))
+TIGHT = [min(COLUMNS), min(ROWS), max(COLUMNS) + 1, max(ROWS) + 1]
 OUTSIDE = [-2, -1, 43, 5, 10, 33]
 # The change, the repairs that it must list, and the object's box and mask if it stays.
 REPAIRS = {
@@ -182,7 +184,12 @@ REPAIRS = {
     "short part unwrapped": (first(segmentation=[1, 1, 9, 9]), ["short-polygon", "empty-object"], None, None),
     "flat polygon": (first(segmentation=[[1, 1, 5, 1, 9, 1]]), ["empty-object"], None, None),
     "empty rle": (first(segmentation={"size": SIZE, "counts": [1200]}), ["empty-object"], None, None),
-    "box of no area": (first(bbox=[3, 3, 0, 5]), ["empty-object"], None, None),
+    "bare box of no area": (first(bbox=[3, 3, 0, 5], segmentation=[]), ["empty-object"], None, None),
+    "box of no area": (first(bbox=[3, 3, 0, 5]), ["stray-box"], TIGHT, MASK),
+    "box of zeros": (first(bbox=[0, 0, 0, 0]), ["stray-box"], TIGHT, MASK),
+    "box beside its mask": (first(bbox=[9, 3, 25, 22]), ["stray-box"], TIGHT, MASK),
+    "box outside the image": (first(bbox=[50, 3, 25, 22]), ["stray-box"], TIGHT, MASK),
+    "one box of corners": (first(bbox=BOX), ["stray-box"], TIGHT, MASK),
     "no shape at all": (first(bbox=GONE, segmentation=GONE), ["empty-object"], None, None),
     "outside": (
         first(segmentation=[OUTSIDE], bbox=[-2, -1, 45, 34]),
@@ -215,16 +222,6 @@ def test_repairs_are_made_counted_and_listed(tmp_path, run, name):
     if box:
         assert sample.boxes[0].tolist() == box
         assert np.array_equal(sample.masks[0], mask)
-
-
-def test_a_box_that_misses_its_mask_is_kept_with_a_warning(convert, caplog):
-    split = convert(changed("annotations", slice(1, 2), first(bbox=[0, 0, 40, 30]), bbox=[26, 16, 12, 12]))
-    assert [(each["kind"], each["item"]) for each in problems(split)] == [
-        ("stray-box", "image 1, annotation 12")
-    ]
-    assert "its mask covers [20, 10, 12, 12]" in problems(split)[0]["cause"]
-    assert "the boxes of 1 of 6 objects do not hold their masks" in caplog.text
-    assert segrecord.open(split)[0].boxes.tolist() == [[0, 0, 40, 30], [26, 16, 38, 28]]
 
 
 def test_a_detection_dataset_is_called_one(convert, caplog):

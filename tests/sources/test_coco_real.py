@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
+from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 
 import segrecord
@@ -15,16 +16,18 @@ from tests.coco_sets import converted, encoded, kinds, problems, put
 def assert_equals_pycocotools(split, annotation_file, folder=None):
     coco, records = COCO(annotation_file), segrecord.open(split)
     clipped = [problem["item"] for problem in problems(split) if problem["kind"] == "clipped"]
+    stray = [problem["item"] for problem in problems(split) if problem["kind"] == "stray-box"]
     assert [sample.key for sample in records] == [str(image["id"]) for image in coco.dataset["images"]]
     for sample, image in zip(records, coco.dataset["images"]):
-        expected = [each for each in coco.imgToAnns[image["id"]] if min(each["bbox"][2:]) > 0]
+        expected = coco.imgToAnns[image["id"]]
         names = [coco.cats[each["category_id"]]["name"] for each in expected]
         assert [records.classes[label] for label in sample.labels] == names
         assert sample.crowd.tolist() == [bool(each.get("iscrowd")) for each in expected]
         for mask, box, each in zip(sample.masks, sample.boxes, expected):
-            x, y, width, height = each["bbox"]
+            item = f"image {image['id']}, annotation {each['id']}"
+            x, y, width, height = coco_mask.toBbox(coco.annToRLE(each)) if item in stray else each["bbox"]
             corners = np.float32([x, y, x + width, y + height])
-            if f"image {image['id']}, annotation {each['id']}" in clipped:
+            if item in clipped:
                 corners = corners.clip(0, [image["width"], image["height"]] * 2)
             assert np.array_equal(box, corners), each["id"]
             assert np.array_equal(mask, coco.annToMask(each)), each["id"]
@@ -62,8 +65,9 @@ def test_sets_with_their_images_convert_with_no_flags(shared, tmp_path, dataset,
     assert {path.parent.name for path in tmp_path.glob("*/manifest.json")} == set(splits)
     for name, (file, folder) in splits.items():
         assert_equals_pycocotools(tmp_path / name, source / file, source / folder)
-        expected = {"coco-val50": set(), "exports/cvat": {"clipped", "empty-object", "stray-box"}}
+        expected = {"coco-val50": set(), "exports/cvat": {"clipped", "stray-box"}}
         assert set(kinds(tmp_path / name)) <= expected.get(dataset, {"clipped"})
+        assert kinds(tmp_path / name).count("stray-box") == (29 if dataset == "exports/cvat" else 0)
 
 
 def with_blank_images(file, copy, place, format):

@@ -35,6 +35,15 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "keep only these classes, numbered in this order",
     },
     "--clear-crowd": {"action": "store_true", "help": "treat objects flagged as crowds as ordinary ones"},
+    "--box-form": {
+        "choices": ["xywh", "corners", "centers"],
+        "help": "what a COCO bbox holds (default: as the masks show)",
+    },
+    "--class-attribute": {"metavar": "NAME", "help": "the VIA region attribute that holds the class"},
+    "--masks": {"metavar": "NAME", "help": "the masks' folder name or file suffix, where several fit"},
+    "--mask-white": {"choices": ["object", "ignore"], "help": "what white (255) means in masks"},
+    "--mask-palette": {"choices": ["indices", "colors"], "help": "which of the two labels palette masks"},
+    "--mapillary-version": {"choices": ["v1.2", "v2.0"], "help": "default: the latest that is there"},
     "--panoptic-crowd": {
         "choices": ["ignore", "zero"],
         "help": "in panoptic labels, crowds are ignored (default) or instance 0 of their class",

@@ -25,6 +25,12 @@ class ConvertOptions:
     shard_rows: Optional[int] = None
     white_level: Optional[float] = None  # the value that is white in images of more than 8 bits; None: 65535
     bands: Optional[tuple[int, ...]] = None  # the bands of a TIFF that are red, green and blue, from 1
+    box_form: Optional[Literal["xywh", "corners", "centers"]] = None  # COCO's bbox; None: as the masks show
+    class_attribute: Optional[str] = None  # VIA: the region attribute that holds the class
+    masks: Optional[str] = None  # mask folders: the folder's name or the files' suffix, where several fit
+    mask_white: Optional[Literal["object", "ignore"]] = None  # what 255 is in masks; None: the masks decide
+    mask_palette: Optional[Literal["indices", "colors"]] = None  # None: indices where the palettes agree
+    mapillary_version: Optional[Literal["v1.2", "v2.0"]] = None  # None: the latest that is there
 
     def __post_init__(self) -> None:
         at_least(self, 1, "shard_rows")

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
 
 from segrecord.core.errors import UsageError, suggest
 from segrecord.core.problems import BadItem, Kind
 from segrecord.core.record import BACKGROUND
 from segrecord.core.tasks import Task
-from segrecord.sources.base import Category, Listing
+from segrecord.sources.base import BACKGROUND_NAMES, IGNORE_NAME, Category, Listing
+from segrecord.sources.common.class_tables import ignore_for
 
 LEFT_OUT = -1  # The user chose other classes.
 UNKNOWN = -2  # An earlier conversion fixed the table without this class.
+
+_ALIKE = 0.75
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Relabelling:
     labels: tuple[int, ...]
     ignore: int
     divisor: int | None
+    painted: bool = field(default=False, repr=False)  # See `Listing.painted`.
 
     def of_pixel(self, value: int) -> int:
         """The label for a class in a label map. Raises `BadItem`."""
@@ -54,11 +59,44 @@ class SplitClasses:
     warnings: list[str]
 
 
+def as_label_maps(listings: Sequence[Listing], chosen: Sequence[str] | None) -> list[Listing]:
+    """Listings of objects, marked to be painted, with one ignore value that no class will have."""
+    painted = [replace(listing, painted=True) for listing in listings]
+    names = chosen or [name for listing in painted for name in _by_name(listing, Task.SEMANTIC)]
+    ignore = ignore_for(len({BACKGROUND, *names}))
+    partial = "only some classes are labelled in each image, and objects of the others become background."
+    return [
+        replace(each, ignore=ignore, federated=False, warnings=[*each.warnings, *[partial] * each.federated])
+        for each in painted
+    ]
+
+
+def refuse_typos(chosen: Sequence[str], listings: Sequence[Listing]) -> None:
+    """A chosen name that the source lacks adds a class, unless it is nearly that of one that is dropped."""
+    categories = [each for listing in listings for each in listing.categories]
+    known = {BACKGROUND, *(each.name for each in categories)}
+    dropped = sorted({each.name for each in categories if each.used}.difference(chosen))
+    for name in [name for name in chosen if dropped and name not in known]:
+        likeness, nearest = max((_likeness(name, other), other) for other in dropped)
+        if likeness >= _ALIKE:
+            raise UsageError(
+                f"the source has no class '{name}'. Did you mean '{nearest}'? It would be dropped. "
+                f"Correct the name, or list both if '{name}' is a class of its own."
+            )
+
+
+def _likeness(first: str, second: str) -> float:
+    """From 0 to 1, whatever the case and the separators. One slip in a short word counts as alike."""
+    a, b = ("".join(filter(str.isalnum, name.casefold())) or name for name in (first, second))
+    slip = len(a) == len(b) > 2 and (sum(map(str.__ne__, a, b)) == 1 or sorted(a) == sorted(b))
+    return max(SequenceMatcher(None, a, b).ratio(), _ALIKE * slip)
+
+
 def class_table(
     task: Task, listings: Sequence[Listing], chosen: Sequence[str] | None, existing: Sequence[str] | None
 ) -> list[str]:
     """The `chosen` names, or those of `existing` splits, or else all in the order of the source's ids."""
-    lead = [BACKGROUND] if task.has_objects else []
+    lead = [BACKGROUND] if task.has_objects or any(listing.painted for listing in listings) else []
     found = list(dict.fromkeys(name for listing in listings for name in _by_name(listing, task)))
     if chosen is None:
         return [*lead, *found] if existing is None else list(existing)
@@ -76,14 +114,17 @@ def class_table(
 
 def match(task: Task, listing: Listing, table: list[str], chosen: bool) -> SplitClasses:
     """Match a split's categories to the table by name."""
-    first = int(task.has_objects)
+    first = int(task.has_objects or listing.painted)
     label_of = {name: label for label, name in enumerate(table) if label >= first}
+    if listing.painted:
+        if len(table) > listing.ignore:
+            raise UsageError("the splits converted before have more classes. Convert all splits together.")
+        label_of.update({**dict.fromkeys(BACKGROUND_NAMES, 0), IGNORE_NAME: listing.ignore})
     own = _by_name(listing, task)
     missing = LEFT_OUT if chosen else UNKNOWN
     names = tuple(category.name for category in listing.categories)
-    relabelling = Relabelling(
-        names, tuple(label_of.get(name, missing) for name in names), listing.ignore, listing.divisor
-    )
+    labels = tuple(label_of.get(name, missing) for name in names)
+    relabelling = Relabelling(names, labels, listing.ignore, listing.divisor, listing.painted)
     categories = [own.get(name) if label >= first else None for label, name in enumerate(table)]
     warnings = [
         f"the source has no class '{name}'. {suggest(name, own)}"
@@ -94,7 +135,7 @@ def match(task: Task, listing: Listing, table: list[str], chosen: bool) -> Split
         f"the categories {own[each.name].source_id} and {each.source_id} are both named '{each.name}', and "
         "became one class. Rename one to keep them apart."
         for each in listing.categories
-        if each.used and each is not own[each.name]
+        if each.used and each is not own.get(each.name, each)
     ]
     return SplitClasses(
         table,
@@ -111,7 +152,8 @@ def _by_name(listing: Listing, task: Task) -> dict[str, Category]:
     if task.has_objects:
         taken.add(BACKGROUND)
     table: dict[str, Category] = {}
+    reserved = (*BACKGROUND_NAMES, IGNORE_NAME) if listing.painted else ()
     for each in listing.categories:
-        if each.used or each.name not in taken:
+        if each.name not in reserved and (each.used or each.name not in taken):
             table.setdefault(each.name, each)
     return table

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from segrecord.conversion.classes import LEFT_OUT, UNKNOWN, Relabelling
 from segrecord.core import rle
-from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.core.errors import DataError
+from segrecord.core.problems import BadItem, Kind, Problem, Report, describe
 from segrecord.core.record import Objects
 from segrecord.core.tasks import Task
 from segrecord.sources.base import Draft, check_edge_count, check_object_count
@@ -17,6 +19,7 @@ from segrecord.sources.base import Draft, check_edge_count, check_object_count
 Box = tuple[float, float, float, float]
 
 _ROUNDING = 0.02  # Tools round x and width apart, so a box may end this far past the image and be right.
+_SLACK = 2  # Pixels that rounding explains. Official COCO's masks leave their boxes by up to one.
 
 
 def check_objects(
@@ -43,48 +46,83 @@ def check_objects(
 
 def _shape(draft: Draft, height: int, width: int, report: Report) -> tuple[Box, np.ndarray]:
     """A box and a mask that both have area and lie inside the image."""
-    box, edges = draft.box, draft.edges
-    clipped = draft.overhangs
-    if box is not None:
-        reach = 10 * max(height, width) + 100
-        if not all(abs(number) <= reach for number in box):
-            raise BadItem(
-                Kind.BAD_BOX, f"its bbox is {list(box)}, in a {width}x{height} image".replace("nan", "NaN")
-            )
+    stated, edges = draft.box, draft.edges
+    box = None if stated is None else _inside(stated, height, width)
+    if edges is None and stated is not None:
+        if box is None:
+            raise BadItem(Kind.EMPTY_OBJECT, f"its box {list(stated)} has no area inside the image")
         x, y, w, h = box
-        if min(x, y) < 0 or max(x + w - width, y + h - height) > _ROUNDING:
-            left, top = max(x, 0), max(y, 0)
-            box, clipped = (left, top, min(x + w, width) - left, min(y + h, height) - top), True
-        if box[2] <= 0 or box[3] <= 0:
-            raise BadItem(Kind.EMPTY_OBJECT, f"its box {[x, y, w, h]} has no area inside the image")
-        if edges is None:
-            x, y, w, h = box
-            left, top, right, bottom = (math.floor(side + 0.5) for side in (x, y, x + w, y + h))
-            edges = rle.from_box(left, top, right, bottom, width)
-            if len(edges):
-                report.add(Kind.BOX_AS_MASK, "it has a box and no segmentation")
+        left, top, right, bottom = (math.floor(side + 0.5) for side in (x, y, x + w, y + h))
+        edges = rle.from_box(left, top, right, bottom, width)
+        if len(edges):
+            report.add(Kind.BOX_AS_MASK, "it has a box and no segmentation")
     if edges is None or not len(edges):
         raise BadItem(Kind.EMPTY_OBJECT, "its mask is empty")
     left, top, right, bottom = rle.bounds(edges, width)
     tight = (left, top, right - left, bottom - top)
-    if box is None:
-        box = tight
-    elif _sticks_out(tight, box):
-        stated = [round(side, 1) for side in draft.box or box]
-        report.add(Kind.STRAY_BOX, f"its bbox is {stated}, but its mask covers {list(tight)}")
-    if clipped:
+    if stated is not None and (box is None or _is_stray(stated, box, tight, draft.box_is_doubtful)):
+        rounded = [round(side, 1) for side in stated]
+        report.add(Kind.STRAY_BOX, f"its bbox is {rounded}, but its mask covers {list(tight)}")
+        box = None
+    if draft.overhangs or box not in (None, stated):
         report.add(Kind.CLIPPED, f"it reaches outside the {width}x{height} image")
-    return box, edges
+    return box or tight, edges
 
 
-def _sticks_out(tight: Box, box: Box) -> bool:
-    """Whether a mask leaves its box by more than loose drawing explains. A box may well be the larger."""
-    for axis in (0, 1):
-        start, length = tight[axis], tight[axis + 2]
-        outside = max(box[axis] - start, start + length - box[axis] - box[axis + 2])
-        if outside > 2 + length / 4:
-            return True
-    return False
+def _inside(box: Box, height: int, width: int) -> Box | None:
+    """The part of a box that is in the image, if it has any area."""
+    reach = 10 * max(height, width) + 100
+    if not all(abs(number) <= reach for number in box):
+        cause = f"its bbox is {list(box)}, in a {width}x{height} image"
+        raise BadItem(Kind.BAD_BOX, cause.replace("nan", "NaN"))
+    x, y, w, h = box
+    if min(x, y) < 0 or max(x + w - width, y + h - height) > _ROUNDING:
+        left, top = max(x, 0), max(y, 0)
+        box = (left, top, min(x + w, width) - left, min(y + h, height) - top)
+    return box if box[2] > 0 and box[3] > 0 else None
+
+
+def _is_stray(stated: Box, box: Box, tight: Box, doubtful: bool) -> bool:
+    """Whether a box is not its mask's. It may well be the larger: polygons' thin tips cover no pixel."""
+    left, top, right, bottom = tight[0], tight[1], tight[0] + tight[2], tight[1] + tight[3]
+    x, y, w, h = box
+    margins = (left - x, top - y, x + w - right, y + h - bottom)
+    if min(margins) < -_SLACK or x >= right or y >= bottom or x + w <= left or y + h <= top:
+        return True
+    as_corners = max(abs(a - b) for a, b in zip(stated, (left, top, right, bottom))) <= 1
+    return max(margins) > _SLACK and (doubtful or as_corners)
+
+
+def paint(
+    objects: Objects, layered: bool, size: tuple[int, int], ignore: int
+) -> tuple[np.ndarray, dict[int, int]]:
+    """The label map of an image's objects, and the pixels of each class. Crowds are ignored.
+
+    Unless the objects are `layered` already, crowds lie at the bottom and smaller objects on top of larger.
+    """
+    masks = [objects.mask(index) for index in range(len(objects))]
+    order = list(range(len(objects)))
+    if not layered:
+        order.sort(key=lambda index: (not objects.crowd[index], -rle.area(masks[index])))
+    flat = np.zeros(size[0] * size[1], np.uint8 if ignore < 256 else np.int32)
+    for index in order:
+        first, last = int(masks[index][0]), int(masks[index][-1])
+        covered = rle.to_mask(masks[index] - first, 1, last - first)[0]
+        flat[first:last][covered] = ignore if objects.crowd[index] else objects.labels[index]
+    return flat.reshape(size), _count(flat)
+
+
+def refuse_misread(origin: Path, kept: int, problems: Sequence[Problem]) -> None:
+    """Raise where repairs have left few of a file's objects: its numbers mean something else."""
+    empty = [each for each in problems if each.kind == Kind.EMPTY_OBJECT.label]
+    flat = [each for each in problems if each.kind == Kind.NOT_AN_AREA.label]
+    if len(empty) > kept:
+        cause = f"{len(empty):,} of its {len(empty) + kept:,} objects cover no pixel, so it has been misread"
+        remedy = "Check that its coordinates are pixels of these images, or export it again."
+        raise DataError(f"{origin}: {cause}. {remedy}\n{describe(empty, 3)}")
+    if flat and not kept:
+        remedy = "Draw the objects as polygons or masks."
+        raise DataError(f"{origin}: none of its shapes covers an area. {remedy}\n{describe(flat, 3)}")
 
 
 def check_label_map(

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from segrecord.config.conversion import ConvertOptions
+from segrecord.conversion.classes import as_label_maps, refuse_typos
 from segrecord.conversion.jobs import SplitSource
 from segrecord.core.errors import DataError, UsageError, suggest
 from segrecord.core.problems import Report
+from segrecord.core.tasks import Task
 from segrecord.sources.base import Request, Split
 from segrecord.sources.common.split_names import standard_name
 from segrecord.sources.detection import choose
@@ -23,21 +25,27 @@ def list_splits(
     """The wanted splits, or all, with `train` first because it leads the class table."""
     if images is not None and not images.is_dir():
         raise UsageError(f"--images {images} is not a folder. Give the folder that holds the images.")
-    format, source, root = choose(path, options.format, options.task, images is not None)
-    task = options.task or source.TASKS[0]
+    format, source, root = fit = choose(path, options, images is not None)
+    task = options.task or fit.default_task()
+    painted = task not in source.TASKS
+    request = Request(root, Task.INSTANCE if painted else task, images, options)
     by_name: dict[str, Split] = {}
-    for split in _select(source.find_splits(Request(root, task, images, options)), wanted, root):
+    for split in _select(source.find_splits(request), wanted, root):
         name = standard_name(split.name)
         if by_name.setdefault(name, split) is not split:
             raise DataError(
                 f"{by_name[name].origin} and {split.origin} would both become the split '{name}'. Choose one "
                 f"with --split {split.name or name}, or give one annotation file as SRC."
             )
-    listed = []
-    for name in sorted(by_name, key=lambda name: (name != "train", name != "val", name)):
-        report = Report()
-        listing = by_name[name].read(report)
-        listed.append(SplitSource(name, by_name[name].origin, format, task, listing, report.problems))
+    reports = {name: Report() for name in sorted(by_name, key=lambda it: (it != "train", it != "val", it))}
+    listings = [by_name[name].read(report) for name, report in reports.items()]
+    if painted or any(listing.painted for listing in listings):
+        listings = as_label_maps(listings, options.classes)
+    refuse_typos(options.classes or (), listings)
+    listed = [
+        SplitSource(name, by_name[name].origin, format, task, listing, report.problems)
+        for (name, report), listing in zip(reports.items(), listings)
+    ]
     return [_warned_of_overlap(each, listed[0]) for each in _without_empty(listed, bool(wanted))]
 
 

@@ -37,13 +37,17 @@ class Kind(enum.Enum):
     EMPTY_OBJECT = "empty-object", "repair", "The object was dropped."
     CLIPPED = "clipped", "repair", "The object was clipped to the image."
     BOX_AS_MASK = "box-as-mask", "repair", "The box is used as the mask."
+    STRAY_BOX = "stray-box", "repair", "The mask's own box is used."
+    NOT_AN_AREA = "not-an-area", "repair", "The shape was left out."
+    NOT_AN_OBJECT = "not-an-object", "repair", "The region was left out. --task semantic keeps it."
+    BLURRED_MASK = "blurred-mask", "repair", "Pixels from half white up were taken as white."
+    OVERLAPPING_MASKS = "overlapping-masks", "repair", "The smaller mask lies on top."
     UNPAIRED_LABEL = "unpaired-label", "repair", "The label file was left out."
     NO_LABEL_DRAWN = "no-label-drawn", "repair", "All of it was taken as background."
     EXIF_GUESS = "exif-guess", "repair", "If labels do not sit on the image, change --exif upright|stored."
 
     ODD_JPEG = "odd-jpeg", "warning", "The file was kept as it is. Check that the image looks right."
     DIM_IMAGE = "dim-image", "warning", "Give the value that is white with --white-level."
-    STRAY_BOX = "stray-box", "warning", "Both were kept. Remove the bbox to have it derived from the mask."
 
 
 @dataclass(frozen=True)

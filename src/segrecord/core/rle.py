@@ -36,6 +36,15 @@ def to_mask(edges: np.ndarray, height: int, width: int) -> np.ndarray:
     return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(height, width)
 
 
+def from_patch(patch: np.ndarray, left: int, top: int, height: int, width: int) -> np.ndarray:
+    """The edges of a dense mask whose corner is at (left, top). What lies outside the image is cut off."""
+    inside = patch[max(-top, 0) : max(height - top, 0), max(-left, 0) : max(width - left, 0)]
+    padded = np.zeros((inside.shape[0], inside.shape[1] + 1), bool)
+    padded[:, :-1] = inside
+    y, x = np.divmod(from_mask(padded), np.int32(padded.shape[1]))
+    return _cancel_pairs((y + max(top, 0)) * width + x + max(left, 0)).astype(np.int32) if len(y) else y
+
+
 def from_box(x0: int, y0: int, x1: int, y1: int, width: int) -> np.ndarray:
     """The edges of a filled rectangle."""
     rows = np.arange(y0, y1, dtype=np.int64)[:, None] * width

@@ -15,7 +15,12 @@ import numpy as np
 from segrecord.config.conversion import ConvertOptions
 from segrecord.core.limits import MAX_EDGES, MAX_OBJECTS
 from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.core.record import BACKGROUND
 from segrecord.core.tasks import Task
+
+# Names of classes whose shapes are no objects. In a label map they are painted as what they say.
+BACKGROUND_NAMES = (BACKGROUND, "Background", "_background_", "__background__")
+IGNORE_NAME = "__ignore__"
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,11 @@ class Request:
     task: Task
     images: Path | None
     options: ConvertOptions
+
+    @property
+    def will_be_painted(self) -> bool:
+        """Whether the objects that are asked for become a label map."""
+        return self.options.task not in (None, self.task)
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,7 @@ class Draft:
     crowd: bool = False
     area: float | None = None
     overhangs: bool = False  # its outline left the image
+    box_is_doubtful: bool = False  # Most boxes of its file are wrong, so this one must fit its mask closely.
 
 
 @dataclass(frozen=True)
@@ -59,6 +70,7 @@ class Labels:
 
     objects: Sequence[Draft] = ()
     label_map: np.ndarray | None = None
+    layered: bool = False  # The objects are in drawing order: in a label map, each covers those before it.
 
 
 def check_object_count(count: int) -> None:
@@ -133,6 +145,7 @@ class Listing:
     warnings: Sequence[str] = field(default=())
     lost: Sequence[Item] = ()  # Their images were reported as not found. Their labels are still checked.
     federated: bool = False  # As in LVIS, each image is labelled for only some of the classes.
+    painted: bool = False  # Its readers give objects, which the conversion paints into label maps.
 
 
 @dataclass(frozen=True)
@@ -150,8 +163,11 @@ class Source(Protocol):
 
     - `OUTRANKS`: the formats whose layout is part of its own, such as `folders` within DAVIS.
     - `YIELDS_TO`: the formats that are read in its place, with a warning, where a dataset holds both.
+    - `default_task(path)`: where the default is not always the first of `TASKS`.
     - `detect_labels(path)`: like `detect`, for labels alone. It is asked when nothing fits and the user has
       said where the images are.
+
+    A source of instances that does not list the semantic task converts to it all the same, by painting.
     """
 
     TASKS: tuple[Task, ...]  # The first is the default.

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from segrecord.config.conversion import ConvertOptions
 from segrecord.core.errors import DataError, UsageError, suggest
 from segrecord.core.tasks import Task
-from segrecord.sources import FORMATS, load
+from segrecord.sources import FORMATS, load, unsupported
 from segrecord.sources.base import Source
 from segrecord.sources.common.walking import folders_in, listing_once
 
@@ -24,9 +25,14 @@ class Fit(NamedTuple):
     source: Source
     path: Path
 
+    def default_task(self) -> Task:
+        of_path = getattr(self.source, "default_task", None)
+        return of_path(self.path) if of_path else self.source.TASKS[0]
 
-def choose(path: Path, format: str, task: Task | None, images_given: bool = False) -> Fit:
+
+def choose(path: Path, options: ConvertOptions, images_given: bool = False) -> Fit:
     """The one format that fits at `path`, or in a folder that it wraps."""
+    format = "folders" if options.masks and options.format == "auto" else options.format
     if format != "auto" and format not in FORMATS:
         raise UsageError(f"there is no format '{format}'. {suggest(format, ['auto', *FORMATS])}")
     if not path.exists():
@@ -36,8 +42,12 @@ def choose(path: Path, format: str, task: Task | None, images_given: bool = Fals
         fits = _nearest(path, sources, "detect")
         if not fits and images_given:
             fits = _nearest(path, sources, "detect_labels")
+    if not fits and options.masks and format == "folders":
+        fits = [Fit(format, sources[format], path)]
     if fits:
-        return _only(path, fits, task)
+        return _only(path, _able(fits, options.task))
+    if foreign := unsupported.recognise(path):
+        raise DataError(foreign)
     looked_for = "\n".join(f"  {name}: {source.LOOKS_FOR}" for name, source in sources.items())
     raise DataError(
         f"{path} holds no dataset of a known layout. Looked for:\n{looked_for}\n"
@@ -54,32 +64,47 @@ def _levels(path: Path) -> Iterator[list[Path]]:
 
 
 def _nearest(path: Path, sources: Mapping[str, Source], method: str) -> list[Fit]:
-    """The fits at the shallowest level that has any."""
+    """The fits at the shallowest level that has any, and deeper ones to which all of those yield."""
     tests = {name: getattr(source, method) for name, source in sources.items() if hasattr(source, method)}
+    fits: list[Fit] = []
     for level in _levels(path):
-        if fits := [Fit(name, sources[name], at) for at in level for name, test in tests.items() if test(at)]:
-            return fits
-    return []
+        fits += [Fit(name, sources[name], at) for at in level for name, test in tests.items() if test(at)]
+        tests = {name: test for name, test in tests.items() if all(name in _yields(fit) for fit in fits)}
+    return fits
 
 
-def _only(path: Path, fits: list[Fit], task: Task | None) -> Fit:
+def _yields(fit: Fit) -> Sequence[str]:
+    return getattr(fit.source, "YIELDS_TO", ())
+
+
+def _able(fits: list[Fit], task: Task | None) -> list[Fit]:
+    """Those that have the task themselves, or else those whose objects can be painted for it."""
     able = [fit for fit in fits if task is None or task in fit.source.TASKS]
+    if not able and task is Task.SEMANTIC:
+        able = [fit for fit in fits if Task.INSTANCE in fit.source.TASKS]
     if not able:
         name, source, at = fits[0]
-        raise UsageError(f"{at} is {name}, which has no task '{task}'. {suggest(task, source.TASKS)}")
-    outranked = {(name, fit.path) for fit in able for name in getattr(fit.source, "OUTRANKS", ())}
-    able = [fit for fit in able if (fit.format, fit.path) not in outranked]
-    formats = {fit.format for fit in able}
-    yielding = [fit for fit in able if formats.intersection(getattr(fit.source, "YIELDS_TO", ()))]
-    best = [fit for fit in able if fit not in yielding]
+        tasks = dict.fromkeys([*source.TASKS, *[Task.SEMANTIC] * (Task.INSTANCE in source.TASKS)])
+        raise UsageError(f"{at} is {name}, which has no task '{task}'. {suggest(task, map(str, tasks))}")
+    return able
+
+
+def _only(path: Path, fits: list[Fit]) -> Fit:
+    outranked = {(name, fit.path) for fit in fits for name in getattr(fit.source, "OUTRANKS", ())}
+    fits = [fit for fit in fits if (fit.format, fit.path) not in outranked]
+    formats = {fit.format for fit in fits}
+    yielding = [fit for fit in fits if formats.intersection(_yields(fit))]
+    if path.is_file() and len(yielding) == 1:
+        return yielding[0]  # It knows the file by its content, where COCO takes any JSON file.
+    best = [fit for fit in fits if fit not in yielding]
     if len(best) != 1:
-        found = "\n".join(f"  {name} at {at}: {source.LOOKS_FOR}" for name, source, at in able)
+        found = "\n".join(f"  {name} at {at}: {source.LOOKS_FOR}" for name, source, at in fits)
         raise DataError(
             f"{path} fits more than one dataset:\n{found}\nChoose with --format, or give one folder."
         )
     for other in dict.fromkeys(fit.format for fit in yielding):
         logging.getLogger("segrecord").warning(
             "%s is read as %s. It also holds %s labels, which --format %s reads.",
-            *(path, best[0].format, other, other),
+            *(best[0].path, best[0].format, other, other),
         )
     return best[0]

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Optional, Union
 
 import msgspec
+from PIL import ExifTags
 
 from segrecord.core.errors import DataError
+from segrecord.core.image_files import open_image
 from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.sources import unsupported
 from segrecord.sources.base import Category, Item, Listing
+from segrecord.sources.coco.forms import SAMPLE, Size, find_form
 from segrecord.sources.coco.objects import CocoLabels, Id, entry, name_of, same_id
-from segrecord.sources.common.image_paths import ImageFinder, is_tail
+from segrecord.sources.common.image_paths import ImageFinder, without_borrowers
 from segrecord.sources.common.json_files import read_json
 
 
@@ -35,6 +39,8 @@ class _Image(msgspec.Struct):
     coco_url: Any = None
     height: Optional[float] = None
     width: Optional[float] = None
+    neg_category_ids: Optional[list[Id]] = None
+    not_exhaustive_category_ids: Optional[list[Id]] = None
 
 
 class _Category(msgspec.Struct):
@@ -47,7 +53,7 @@ class _Owner(msgspec.Struct):
     category_id: Optional[Id] = None
 
 
-def read_listing(path: Path, finder: ImageFinder, report: Report) -> Listing:
+def read_listing(path: Path, finder: ImageFinder, box_form: str | None, report: Report) -> Listing:
     """One annotation file's images, in its order."""
     file = _read_file(path)
     categories = _read_categories(path, file.categories or [], report)
@@ -55,29 +61,68 @@ def read_listing(path: Path, finder: ImageFinder, report: Report) -> Listing:
     labels = {key: label for label, key in enumerate(categories)}
     items: list[Item] = []
     lost: list[Item] = []
+    federated = False
     for source_id, raw in _identified(path, file.images or [], report):
-        reader = CocoLabels(path, labels, tuple(annotations.get(str(source_id), ())))
-        labelled = file.annotations is not None
-        item = Item(str(source_id), path, "", reader if labelled else None, None, isinstance(source_id, int))
+        item = Item(str(source_id), path, "", None, None, isinstance(source_id, int))
         with report.item(path, f"image {source_id}"):
             image = entry(raw, _Image)
             names = _names(image)
-            item = dataclasses.replace(item, file_name=names[0], size=_size(image))
-            item = dataclasses.replace(item, image=finder.find(*names))
+            federated |= image.neg_category_ids is not None or image.not_exhaustive_category_ids is not None
+            item = replace(
+                item,
+                file_name=names[0],
+                size=_size(image),
+                negative_labels=_labels_of(image.neg_category_ids, labels),
+                non_exhaustive_labels=_labels_of(image.not_exhaustive_category_ids, labels),
+            )
+            item = replace(item, image=finder.find(*names))
         (lost if item.image is path else items).append(item)
     listed = {item.key for item in (*items, *lost)}
     for key in [key for key in annotations if key not in listed]:
         for raw in annotations[key]:
             with report.item(path, name_of(raw) or "an annotation"):
                 report.add(Kind.UNKNOWN_IMAGE, f"its image_id {key} is not among the images")
-    items, borrowers = _without_borrowers(path, items, report)
+    if file.annotations is None:
+        warnings = [f"{path} has no 'annotations' list, so its images are unlabelled."]
+    else:
+        form, said = find_form(_sample(path, [*items, *lost], annotations), box_form)
+        warnings = [f"{path}: {each}" for each in said]
+        for group in (items, lost):
+            for index, item in enumerate(group):
+                reader = CocoLabels(path, labels, tuple(annotations.get(item.key, ())), form)
+                group[index] = replace(item, labels=reader)
+    items, borrowers = without_borrowers(path, items, report)
     table = [
         Category(str(each.name), _source_id(each.id), used=key in used) for key, each in categories.items()
     ]
-    warnings = [f"{path} has no 'annotations' list, so its images are unlabelled."] * (
-        file.annotations is None
-    )
-    return Listing(table, items, warnings=warnings, lost=lost + borrowers)
+    return Listing(table, items, warnings=warnings, lost=lost + borrowers, federated=federated)
+
+
+def _labels_of(ids: Sequence[Id] | None, labels: Mapping[str, int]) -> tuple[int, ...]:
+    """A subset of LVIS may name categories that it has left out. Nothing is scored for those."""
+    return tuple(labels[key] for key in map(same_id, ids or ()) if key in labels)
+
+
+def _sample(
+    path: Path, items: Sequence[Item], annotations: Mapping[str, Sequence[msgspec.Raw]]
+) -> list[tuple[msgspec.Raw, Size]]:
+    """Annotations from all over the file, with their images' sizes."""
+    owners = [item for item in items if item.key in annotations]
+    owners = owners[:: -(-len(owners) // SAMPLE) or 1]
+    sample = []
+    for item in owners:
+        size = item.size or (_upright_size(item.image) if item.image is not path else None)
+        sample += [(raw, size) for raw in annotations[item.key][: SAMPLE // len(owners)] if size]
+    return sample
+
+
+def _upright_size(image: Any) -> Size | None:
+    try:
+        header = open_image(image.read_bytes(), load=False)
+        turned = header.format == "JPEG" and header.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    except (OSError, ValueError):
+        return None
+    return (header.width, header.height) if turned else (header.height, header.width)
 
 
 def _by_image(
@@ -109,26 +154,16 @@ def _identified(
             yield _source_id(named.id), raw
 
 
-def _without_borrowers(path: Path, items: list[Item], report: Report) -> tuple[list[Item], list[Item]]:
-    """When b/1.jpg is missing, the search finds a/1.jpg. If another entry means that file, it is no match."""
-    names: dict[object, dict[str, None]] = defaultdict(dict)
-    for item in items:
-        names[item.image][item.file_name] = None
-    kept, borrowers = [], []
-    for item in items:
-        others = (name for name in names[item.image] if name != item.file_name)
-        if len(names[item.image]) > 1 and not is_tail(item.file_name, Path(str(item.image))):
-            borrowers.append(item)
-            with report.item(path, f"image {item.key}"):
-                nearest = f"its namesake {item.image} also matches '{next(others)}'"
-                report.add(Kind.MISSING_FILE, f"the image '{item.file_name}' is missing, and {nearest}")
-        else:
-            kept.append(item)
-    return kept, borrowers
-
-
 def _read_file(path: Path) -> _File:
-    file = read_json(path, Union[_File, list[msgspec.Raw]], _File.__struct_fields__)
+    try:
+        file = read_json(path, Union[_File, list[msgspec.Raw]], _File.__struct_fields__)
+        _check_kind(path, file)
+    except DataError as error:
+        raise DataError(unsupported.recognise(path) or str(error)) from None
+    return file
+
+
+def _check_kind(path: Path, file: _File | list[msgspec.Raw]) -> None:
     remedy = "Give the instances file, which has images, annotations and categories."
     if isinstance(file, list):
         raise DataError(f"{path} is a list, like a COCO results file, and not a dataset. {remedy}")
@@ -140,7 +175,6 @@ def _read_file(path: Path) -> _File:
     for name in ("images", "categories"):
         if getattr(file, name) is None:
             raise DataError(f"{path} has no '{name}' list, so it is not a COCO dataset. {remedy}")
-    return file
 
 
 def _read_categories(path: Path, raws: list[msgspec.Raw], report: Report) -> dict[str, _Category]:

@@ -37,8 +37,8 @@ def filled(shapes: Sequence[Shape], height: int, width: int) -> list[np.ndarray 
     ]
 
 
-def read_shape(segmentation: Any, height: int, width: int, report: Report) -> Shape:
-    """Raises `BadItem` or `rle.TooIntricate`."""
+def read_shape(segmentation: Any, height: int, width: int, report: Report, fractions: bool = False) -> Shape:
+    """Raises `BadItem`. With `fractions`, polygons are given as fractions of the image's size."""
     if segmentation in (None, [], [[]], {}, ""):
         return Shape()
     nested = isinstance(segmentation, list) and isinstance(segmentation[0], (list, dict))
@@ -48,12 +48,15 @@ def read_shape(segmentation: Any, height: int, width: int, report: Report) -> Sh
     if len(parts) > 2 and all(map(_is_point, parts)):
         parts = [parts]  # One polygon, as a list of points.
     if not all(isinstance(part, dict) for part in parts):
-        return _polygons(parts, height, width, report)
+        return _polygons(parts, height, width, report, fractions)
     masks: list[np.ndarray] = []
     room = MAX_OUTLINE
-    for part in parts:
-        masks.append(rle.from_coco_counts(_counts(part, height, width), height, width, room))
-        room -= len(masks[-1])
+    try:
+        for part in parts:
+            masks.append(rle.from_coco_counts(_counts(part, height, width), height, width, room))
+            room -= len(masks[-1])
+    except rle.TooIntricate:
+        raise BadItem(Kind.OVER_LIMIT, f"its outline is past the limit of {MAX_OUTLINE:,} pixels") from None
     return Shape(rle.union(*masks), outline=MAX_OUTLINE - room)
 
 
@@ -68,15 +71,16 @@ def _counts(encoded: dict[str, Any], height: int, width: int) -> np.ndarray:
     try:
         if not isinstance(counts, (str, list)):
             raise ValueError("it has no counts")
+        numbers = (
+            rle.parse_coco_string(counts.encode()) if isinstance(counts, str) else np.array(counts, float)
+        )
         size = [float(side) for side in encoded.get("size") or (height, width)]
-        if size != [height, width]:
+        # A mask of one run is empty whichever way round it is.
+        if size != [height, width] and not (size == [width, height] and numbers.size == 1):
             swapped = ": it is swapped" if size == [width, height] else ""
             raise ValueError(
                 f"its size is {encoded['size']} and the image's [height, width] is {[height, width]}{swapped}"
             )
-        numbers = (
-            rle.parse_coco_string(counts.encode()) if isinstance(counts, str) else np.array(counts, float)
-        )
         if numbers.ndim != 1 or not np.all((numbers >= 0) & (numbers == np.floor(numbers))):
             raise ValueError("its counts are not all whole numbers from 0 up")
         if numbers.sum(dtype=float) != height * width:
@@ -88,7 +92,7 @@ def _counts(encoded: dict[str, Any], height: int, width: int) -> np.ndarray:
     return numbers.astype(np.int64)
 
 
-def _polygons(parts: list[Any], height: int, width: int, report: Report) -> Shape:
+def _polygons(parts: list[Any], height: int, width: int, report: Report, fractions: bool) -> Shape:
     """Polygons that will not crash pycocotools."""
     polygons = []
     overhangs = False
@@ -96,6 +100,9 @@ def _polygons(parts: list[Any], height: int, width: int, report: Report) -> Shap
     reach = 2 * max(height, width) + 100
     for number, part in enumerate(parts):
         points = _points(part)
+        if fractions:
+            with np.errstate(over="ignore"):
+                points = (points * (width, height)).round(3)
         if len(points) < 3:
             report.add(Kind.SHORT_POLYGON, f"part {number + 1} of its polygon has {len(points)} points")
             continue

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,16 +10,18 @@ from typing import Any, Literal, TypeVar, Union, cast
 
 import msgspec
 
-from segrecord.core import rle
-from segrecord.core.limits import MAX_NUMBERS, MAX_OUTLINE
+from segrecord.core.limits import MAX_NUMBERS
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.sources.base import Draft, Labels, check_edge_count, check_object_count
+from segrecord.sources.coco.forms import Form
 from segrecord.sources.coco.masks import Shape, filled, read_shape
+from segrecord.sources.common.json_files import refuse_repeats
 
 T = TypeVar("T")
 Id = Union[int, float, str]
 _Unfilled = tuple[Draft, Shape]  # a draft that lacks its `edges`, and where they come from
 
+_COCO = Form()
 _GROUP_OUTLINE = 100_000
 _FLAGS: dict[object, bool] = {
     None: False,
@@ -58,7 +58,7 @@ def entry(raw: msgspec.Raw, type: type[T], repeats: bool = False) -> T:
     try:
         parsed = _decoder(cast(Any, type)).decode(raw)
         if not repeats:
-            _refuse_repeats(bytes(raw), getattr(type, "__struct_fields__", ()))
+            refuse_repeats(bytes(raw), getattr(type, "__struct_fields__", ()))
     except (msgspec.DecodeError, RecursionError, ValueError) as error:
         raise BadItem(Kind.BAD_ENTRY, str(error).replace("`", "'").replace("$.", "")) from None
     return parsed
@@ -73,15 +73,6 @@ def name_of(raw: msgspec.Raw) -> str:
     return "" if known is None else f"annotation {known}"
 
 
-def _refuse_repeats(text: bytes, fields: Sequence[str]) -> None:
-    suspects = [name for name in fields if text.count(b'"%s"' % name.encode()) > 1]
-    if suspects:  # The second may be inside another value.
-        keys = Counter(key for key, _ in json.loads(text, object_pairs_hook=list))
-        for name in suspects:
-            if keys[name] > 1:
-                raise ValueError(f"the key '{name}' is repeated")
-
-
 @functools.cache
 def _decoder(type: Any) -> msgspec.json.Decoder:
     return msgspec.json.Decoder(type, strict=False)
@@ -94,6 +85,7 @@ class CocoLabels:
     path: Path
     labels: Mapping[str, int]  # by category id
     annotations: Sequence[msgspec.Raw]
+    form: Form = _COCO
     files: Sequence[Path] = ()  # The annotations are here, so an edit elsewhere in the file redoes nothing.
 
     @property
@@ -139,20 +131,16 @@ class CocoLabels:
         flag = annotation.iscrowd.lower() if isinstance(annotation.iscrowd, str) else annotation.iscrowd
         if flag not in _FLAGS:
             raise BadItem(Kind.BAD_ENTRY, f"its iscrowd is {annotation.iscrowd!r}, not 0 or 1")
-        try:
-            shape = read_shape(annotation.segmentation, height, width, report)
-        except rle.TooIntricate:
-            raise BadItem(
-                Kind.OVER_LIMIT, f"its outline is past the limit of {MAX_OUTLINE:,} pixels"
-            ) from None
+        shape = read_shape(annotation.segmentation, height, width, report, self.form.polygon_fractions)
         draft = Draft(
             name=name,
             label=label,
             edges=None,
-            box=(box[0], box[1], box[2], box[3]) if box else None,
+            box=self.form.box(box, height, width) if box else None,
             crowd=_FLAGS[flag],
-            area=_area(annotation.area),
+            area=_area(annotation.area) if self.form == _COCO else None,
             overhangs=shape.overhangs,
+            box_is_doubtful=self.form.doubtful,
         )
         return draft, shape
 

@@ -10,7 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
-from segrecord.core.problems import BadItem, Kind
+from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.sources.base import Item
 from segrecord.sources.common.walking import walk
 from segrecord.utils.files import storable
 
@@ -80,6 +81,27 @@ class ImageFinder:
         for path in dict.fromkeys(path for root in self._roots for path in walk(root)):
             files[_fold(path.name)].append(path)
         return files
+
+
+def without_borrowers(origin: Path, items: list[Item], report: Report) -> tuple[list[Item], list[Item]]:
+    """The items that have their own images, and the rest.
+
+    When b/1.jpg is missing, the search finds a/1.jpg. If another entry means that file, it is no match.
+    """
+    names: dict[object, dict[str, None]] = defaultdict(dict)
+    for item in items:
+        names[item.image][item.file_name] = None
+    kept, borrowers = [], []
+    for item in items:
+        others = (name for name in names[item.image] if name != item.file_name)
+        if len(names[item.image]) > 1 and not is_tail(item.file_name, Path(str(item.image))):
+            borrowers.append(item)
+            with report.item(origin, f"image {item.key}"):
+                nearest = f"its namesake {item.image} also matches '{next(others)}'"
+                report.add(Kind.MISSING_FILE, f"the image '{item.file_name}' is missing, and {nearest}")
+        else:
+            kept.append(item)
+    return kept, borrowers
 
 
 def is_tail(name: str, path: Path) -> bool:

@@ -13,7 +13,7 @@ import msgspec
 
 from segrecord.core.errors import DataError
 
-_PEEK = 2**20
+_BLOCK = 2**20
 _NOT_FINITE = re.compile(rb"\\.|NaN|Infinity|-Infinity")  # Escapes are matched only to pass over them.
 
 
@@ -31,8 +31,9 @@ def read_json(path: Path, type: Any = Any, tables: Sequence[str] = ()) -> Any:
                 raise
             data = _quote_not_finite(data)
             content = msgspec.json.decode(data, type=type, strict=False)
-        for name in () if isinstance(content, list) else tables:
-            _refuse_repeat(path, data, name)
+        refuse_repeats(data, () if isinstance(content, list) else tables)
+    except _RepeatedKey as error:
+        raise DataError(f"{path}: line {error.line}: {error}. Join its lists into one.") from None
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     except RecursionError:
@@ -50,7 +51,7 @@ def _read_as_utf8(path: Path) -> bytearray:
     with path.open("rb") as file:
         encoding = json.detect_encoding(file.peek(4)[:4])
         try:
-            for text in codecs.iterdecode(iter(lambda: file.read(_PEEK), b""), encoding):
+            for text in codecs.iterdecode(iter(lambda: file.read(_BLOCK), b""), encoding):
                 data += text.encode()
         except UnicodeDecodeError as error:
             line = data.count(b"\n") + error.object.count(b"\n", 0, error.start) + 1
@@ -73,22 +74,36 @@ def _quote_not_finite(data: bytearray) -> bytearray:
     return quoted
 
 
-def _refuse_repeat(path: Path, data: bytearray, name: str) -> None:
-    key = f'"{name}"'.encode()
-    count = data.count(key)
-    if count > 1:  # Whether two are at the top shows once all but the last have another name.
-        top = msgspec.json.decode(data.replace(key, b'"~' + key[1:], count - 1), type=dict[str, msgspec.Raw])
-        if name in top and f"~{name}" in top:
-            line = data.count(b"\n", 0, data.rfind(key)) + 1
-            raise DataError(f"{path}: line {line}: the key '{name}' is repeated. Join its lists into one.")
+class _RepeatedKey(ValueError):
+    def __init__(self, name: str, line: int) -> None:
+        super().__init__(f"the key '{name}' is repeated")
+        self.line = line
 
 
-def peek(path: Path) -> bytes:
-    """The first and last megabyte, with the ASCII letters of any encoding together: enough to detect by."""
-    with path.open("rb") as file:
-        head = file.read(_PEEK)
-        file.seek(max(file.seek(0, 2) - _PEEK, len(head)))
-        return (head + file.read()).replace(b"\0", b"")
+def refuse_repeats(data: bytes | bytearray, names: Sequence[str]) -> None:
+    """Raise ValueError if a JSON object has one of these keys twice, since all but the last would be lost."""
+    for name in names:
+        key = f'"{name}"'.encode()
+        count = data.count(key)
+        if count > 1:  # Whether two are at the top shows once all but the last have another name.
+            renamed = data.replace(key, b'"~' + key[1:], count - 1)
+            top = msgspec.json.decode(renamed, type=dict[str, msgspec.Raw])
+            if name in top and f"~{name}" in top:
+                raise _RepeatedKey(name, data.count(b"\n", 0, data.rfind(key)) + 1)
+
+
+def peek(path: Path, size: int = _BLOCK) -> bytes:
+    """The first and last `size` bytes, with the ASCII letters of any encoding together: enough to detect by.
+
+    A file that cannot be read gives nothing.
+    """
+    try:
+        with path.open("rb") as file:
+            head = file.read(size)
+            file.seek(max(file.seek(0, 2) - size, len(head)))
+            return (head + file.read()).replace(b"\0", b"")
+    except OSError:
+        return b""
 
 
 def _where_it_breaks(data: bytearray, message: str) -> str:
