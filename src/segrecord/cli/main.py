@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib import metadata
 
-from segrecord.cli import interrupts
+from segrecord.cli import process
 from segrecord.core.errors import Error, RunError
 
 _COMMANDS = {
@@ -36,11 +36,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _parser().parse_args(argv)
         # A caller that passes arguments shares this process, and it is not ours to end.
-        with _warnings_on_stderr(), interrupts.ending_promptly() if argv is None else nullcontext():
+        with _warnings_on_stderr(), process.ending_promptly() if argv is None else nullcontext():
             args.run(args)
     except KeyboardInterrupt:
-        interrupts.announce()
-        return interrupts.STATUS
+        process.announce()
+        return process.STATUS
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
