@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import argparse
 import importlib
-import io
-import logging
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import metadata
 
-from segrecord.cli import process
+from segrecord.cli import output, process
+from segrecord.cli.parser import CommandParser, Parser
 from segrecord.core.errors import Error, RunError
 
 _COMMANDS = {
@@ -26,18 +24,19 @@ _COMMANDS = {
     "bench": "bench",
     "demo": "demo",
 }
+_LONG_RUNNING = ("train", "eval", "demo")  # `kill -INT` stops these even in the background
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    ours = argv is None  # A caller that passes arguments shares this process.
+    if ours:
+        process.tune()
     try:
-        args = _parser().parse_args(argv)
-        # A caller that passes arguments shares this process, and it is not ours to end.
-        with _warnings_on_stderr(), process.ending_promptly() if argv is None else nullcontext():
-            args.run(args)
+        with output.shown_safely():
+            args = _parser().parse_args(argv)
+            with process.ending_promptly(args.command in _LONG_RUNNING) if ours else nullcontext():
+                args.run(args)
     except KeyboardInterrupt:
         process.announce()
         return process.STATUS
@@ -53,18 +52,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="segrecord", description="Fast, correct segmentation data for MindSpore."
-    )
+def _parser() -> Parser:
+    parser = Parser(prog="segrecord", description="Fast, correct segmentation data for MindSpore.")
     parser.add_argument("--version", action="version", version=f"segrecord {metadata.version('segrecord')}")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(metavar="COMMAND", required=True, parser_class=CommandParser)
     for name, module_name in _COMMANDS.items():
         module = importlib.import_module(f"segrecord.cli.{module_name}")
         summary = (module.__doc__ or "").splitlines()[0]
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         module.add_arguments(command)
-        command.set_defaults(run=module.run)
+        command.set_defaults(command=name, run=module.run)
     return parser
 
 
@@ -85,16 +82,3 @@ def _expected(raised: Exception) -> Error | None:
             'pip install --force-reinstall --no-deps "opencv-python-headless<4.12"'
         )
     return None
-
-
-@contextmanager
-def _warnings_on_stderr() -> Iterator[None]:
-    logger = logging.getLogger("segrecord")
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(logging.Formatter("segrecord: warning: %(message)s"))
-    handler.setLevel(logging.WARNING)
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)

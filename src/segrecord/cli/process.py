@@ -1,4 +1,4 @@
-"""Ending promptly on Ctrl-C, whatever the process is doing.
+"""All that a command changes in its process, which the library never does: settings, and Ctrl-C.
 
 Python handles a signal only when its main thread is back from MindSpore, and on its way out waits for every
 thread, though one may have seconds of compiling left. And MindSpore, if interrupted while it loads, may
@@ -14,13 +14,42 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
 
 STATUS = 130
 
+_ENVIRONMENT = {
+    # Compiling a graph logs pages of warnings about MindSpore's own functions.
+    "GLOG_v": "3",
+    # Given AVX-512, the oneDNN in MindSpore 2.10 picks its reference convolution, 50 to 100 times slower.
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    # Ranks wait for each other while one compiles or saves. These are in seconds.
+    "MS_NODE_TIMEOUT": "600",
+    "MS_RECEIVE_MSG_TIMEOUT": "600",
+    "HCCL_CONNECT_TIMEOUT": "1800",
+    # Samples already run side by side, and OpenCV's own threads only get in their way.
+    "OPENCV_FOR_THREADS_NUM": "1",
+}
 _GRACE = 1.2  # seconds for the command to clean up
 _ending = threading.Event()
+
+
+def tune() -> None:
+    """For a process that is ours, before it imports MindSpore or OpenCV."""
+    set_environment()
+    # glibc maps each block of a few megabytes, such as a row's, and faults it in anew. Freeing a mapped block
+    # raises its threshold for mapping to that block's size, up to 32 MB, and then it reuses them.
+    bytes(30 * 2**20)
+    # A user's step or model may import its neighbors long after it was loaded.
+    with suppress(FileNotFoundError):
+        sys.path.append(os.getcwd())
+
+
+def set_environment() -> None:
+    """Defaults for MindSpore's and OpenCV's environment variables. The user's own values win."""
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
 
 
 def announce() -> None:
@@ -30,9 +59,25 @@ def announce() -> None:
 
 
 @contextmanager
-def ending_promptly() -> Iterator[None]:
-    """For the main thread of a process that is ours. After Ctrl-C the block has a moment to unwind."""
-    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+def dying_on_interrupt() -> Iterator[None]:
+    """Within the block Ctrl-C kills the process, as nothing else can while MindSpore holds the GIL."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler if before is None else before)
+
+
+@contextmanager
+def ending_promptly(even_if_ignored: bool = False) -> Iterator[None]:
+    """For the main thread of a process that is ours. After Ctrl-C the block has a moment to unwind.
+
+    A shell starts its background jobs with SIGINT ignored.
+    """
+    if not even_if_ignored and signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield
         return
     importing = threading.Event()

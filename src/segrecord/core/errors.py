@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Iterable
+
+# Control characters, and those that reverse the direction of the text after them.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class Error(Exception):
     """Base of everything that segrecord raises on purpose."""
 
     exit_status = 1
+
+    def __str__(self) -> str:
+        return printable_lines(super().__str__())
 
 
 class DataError(Error):
@@ -39,3 +46,18 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     if not known:
         return "Remove it."
     return f"Choose from: {', '.join(known[:30])}{', ...' if len(known) > 30 else ''}."
+
+
+def printable(text: str) -> str:
+    """A name from a dataset, with control characters spelled out so that they cannot act on a terminal."""
+    return _CONTROLS.sub(_spelled, text)
+
+
+def printable_lines(text: str) -> str:
+    """As `printable`, but lines and tabs stay."""
+    return _CONTROLS.sub(lambda found: found[0] if found[0] in "\n\t" else _spelled(found), text)
+
+
+def _spelled(found: re.Match[str]) -> str:
+    """JSON may hold the characters past the space raw, so they get a spelling that is valid there."""
+    return ascii(found[0])[1:-1] if found[0] < " " else f"\\u{ord(found[0]):04x}"

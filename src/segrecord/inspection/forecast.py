@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from segrecord.config import Config
-from segrecord.core.errors import ConfigError, DataError, UsageError
-from segrecord.inspection.summary import plural, printable
+from segrecord.core.errors import ConfigError, DataError, UsageError, printable
+from segrecord.inspection.summary import plural
 from segrecord.pipeline.batches import Batches
 from segrecord.pipeline.recipe import Mode
 from segrecord.store.manifest import Manifest

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections import Counter
 from typing import Any
 
+from segrecord.core.errors import printable
 from segrecord.store.manifest import Manifest
 
 _SIZES_SHOWN = 3
@@ -79,11 +79,6 @@ def megabytes(size: float) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
-
-
-def printable(text: str) -> str:
-    """A name from a dataset, with control characters spelt out so that they cannot act on a terminal."""
-    return "".join(ascii(char)[1:-1] if unicodedata.category(char) == "Cc" else char for char in text)
 
 
 def _sizes(manifest: Manifest) -> str:

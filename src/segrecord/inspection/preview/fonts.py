@@ -13,7 +13,7 @@ import matplotlib
 from matplotlib.ft2font import FT2Font
 from PIL import ImageFont
 
-from segrecord.inspection.summary import printable
+from segrecord.core.errors import printable
 
 _LONGEST = 60
 _log = logging.getLogger("segrecord")
