@@ -15,8 +15,10 @@ def load(reference: str) -> Any:
     module_name, _, name = reference.partition(":")
     if not all(part.isidentifier() for part in [*module_name.split("."), name]):
         raise ConfigError(f"'{reference}' is not of the form module:name, as in my_steps:blur.")
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
+    folder = os.getcwd()
+    borrowed = folder not in sys.path
+    if borrowed:
+        sys.path.append(folder)
     try:
         module = importlib.import_module(module_name)
     except (ImportError, SyntaxError) as error:
@@ -24,6 +26,9 @@ def load(reference: str) -> Any:
             f"cannot import '{module_name}' for '{reference}': {error}. "
             "Put the module in the working directory or on PYTHONPATH, and check that Python imports it."
         ) from error
+    finally:
+        if borrowed and folder in sys.path:
+            sys.path.remove(folder)
     if not hasattr(module, name):
         names = [each for each in vars(module) if not each.startswith("_")]
         raise ConfigError(f"module '{module_name}' has no '{name}'. {suggest(name, names)}")
