@@ -1,13 +1,19 @@
-"""Building frozen option classes from plain data, with errors that name the key."""
+"""Building frozen option classes from plain data, with errors that name the key.
+
+msgspec decides whether a value has its type. This module adds what a person who writes YAML needs: the key
+at fault, a suggestion, and the other readings of a value, such as 1e3 for a whole number.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import enum
-import math
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+import msgspec
 
 from segrecord.core.errors import ConfigError, suggest
 
@@ -52,10 +58,10 @@ def option_fields(options: Any) -> list[dataclasses.Field]:
 
 
 def takes_text(cls: Any, key: Key) -> bool:
-    """Whether a key of an option class holds a name or a path."""
+    """Whether a key of an option class can hold a name or a path."""
     for name in key:
         cls = get_type_hints(cls).get(str(name)) if dataclasses.is_dataclass(cls) else None
-    return cls in (str, Union[str, None])
+    return str in _members(cls)
 
 
 def to_plain(value: Any) -> Any:
@@ -73,65 +79,86 @@ def to_plain(value: Any) -> Any:
 
 def at_least(options: object, least: float, *names: str) -> None:
     """For `__post_init__`: refuse numbers, alone or in tuples, that are below `least`."""
+    for name, number in _numbers(options, names):
+        if number < least:
+            raise ValueError(f"{name} must be at least {least}, not {number}")
+
+
+def at_most(options: object, most: float, *names: str) -> None:
+    """For `__post_init__`: refuse numbers, alone or in tuples, that are past the limit `most`."""
+    for name, number in _numbers(options, names):
+        if number > most:
+            raise ValueError(f"{name} must be at most {most:,}, not {number:,}")
+
+
+def _numbers(options: object, names: tuple[str, ...]) -> Iterator[tuple[str, float]]:
     for name in names:
         value = getattr(options, name)
-        for number in value if isinstance(value, tuple) else (value,):
-            if isinstance(number, (int, float)) and number < least:
-                raise ValueError(f"{name} must be at least {least}, not {number}")
+        for each in value if isinstance(value, tuple) else (value,):
+            if isinstance(each, (int, float)):
+                yield name, each
 
 
 def _convert(hint: Any, value: Any, key: Key) -> Any:
-    origin, arguments = get_origin(hint), get_args(hint)
-    if hint is Any:
+    """Sections, lists and mappings are taken item by item, so that an error has the item's key."""
+    members = _members(hint)
+    if hint is Any or (value is None and type(None) in members):
         return value
-    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
-        return build(hint, value, key)
-    if isinstance(hint, enum.EnumMeta):
-        return hint(_convert(_choices(hint), value, key))
-    if origin is Union:
-        for member in sorted(arguments, key=lambda member: member is not type(None)):
-            try:
-                return _convert(member, value, key)
-            except BadOption as error:
-                if error.key != key or dataclasses.is_dataclass(member):
-                    raise
-    elif origin is Literal:
-        if value in arguments:
-            return value
-        if isinstance(value, str) and all(isinstance(choice, str) for choice in arguments):
-            raise BadOption(key, f"'{value}' is not {_describe(hint)}. {suggest(value, arguments)}")
-    elif origin is tuple and isinstance(value, (list, tuple)):
-        members = arguments[:1] * len(value) if arguments[-1] is Ellipsis else arguments
-        if len(members) == len(value):
-            return tuple(_convert(members[n], item, (*key, n)) for n, item in enumerate(value))
-    elif origin is dict and isinstance(value, Mapping):
-        return {str(name): _convert(arguments[1], item, (*key, name)) for name, item in value.items()}
-    elif hint is float and type(value) in (int, float) and abs(value) < 1e300:
-        return float(value)
-    elif hint is int and type(value) is float and math.isfinite(value) and value == int(value):
-        return int(value)
-    elif hint is str and type(value) is int:
-        return str(value)
-    elif hint is bool and isinstance(value, str) and value.lower() in _SWITCHES:
-        return _SWITCHES[value.lower()]
-    elif type(value) is hint and hint is not float:
-        return value
+    for member in members:
+        origin, arguments = get_origin(member), get_args(member)
+        if isinstance(member, type) and dataclasses.is_dataclass(member):
+            return build(member, value, key)
+        if origin is tuple and isinstance(value, (list, tuple)):
+            items = arguments[:1] * len(value) if arguments[-1] is Ellipsis else arguments
+            if len(items) == len(value):
+                return tuple(_convert(items[n], item, (*key, n)) for n, item in enumerate(value))
+        elif origin is dict and isinstance(value, Mapping):
+            return {str(name): _convert(arguments[1], item, (*key, name)) for name, item in value.items()}
+        elif not isinstance(value, (list, tuple, Mapping)):
+            for reading in _readings(value):
+                with suppress(msgspec.ValidationError):
+                    return msgspec.convert(reading, member)
+    raise BadOption(key, _complaint(hint, value))
+
+
+def _readings(value: Any) -> list[Any]:
+    """What a scalar may stand for. An infinite or undefined number stands for nothing."""
+    if type(value) in (int, float) and not abs(value) < 1e300:
+        return []
+    if type(value) is int:
+        return [value, str(value)]
+    if type(value) is float and value.is_integer():
+        return [value, int(value)]
+    return [value, _SWITCHES.get(value.lower(), value)] if isinstance(value, str) else [value]
+
+
+def _complaint(hint: Any, value: Any) -> str:
+    words = _words(hint)
+    if words and isinstance(value, str):
+        return f"'{value}' is not {_describe(hint)}. {suggest(value, words)}"
     found = "an empty value" if value is None else reprlib.repr(value)
     quoted = hint in (int, float) and isinstance(value, str) and value.replace(".", "", 1).isdecimal()
-    raise BadOption(key, f"expected {_describe(hint)}, not {found}.{' Remove the quotes.' * quoted}")
+    return f"expected {_describe(hint)}, not {found}.{' Remove the quotes.' * quoted}"
 
 
-def _choices(hint: Any) -> Any:
-    return Literal[tuple(member.value for member in hint)]
+def _members(hint: Any) -> tuple[Any, ...]:
+    return get_args(hint) if get_origin(hint) is Union else (hint,)
+
+
+def _words(hint: Any) -> list[str]:
+    """The choices of a type that is a choice between words."""
+    choices: Any = (
+        [each.value for each in list[Any](hint)] if isinstance(hint, enum.EnumMeta) else get_args(hint)
+    )
+    return list(choices) if all(isinstance(choice, str) for choice in choices) else []
 
 
 def _describe(hint: Any) -> str:
-    hint = _choices(hint) if isinstance(hint, enum.EnumMeta) else hint
     origin, arguments = get_origin(hint), get_args(hint)
     if origin is Union:
         return " or ".join(map(_describe, arguments))
-    if origin is Literal:
-        return " or ".join(map(str, arguments))
+    if origin is Literal or _words(hint):
+        return " or ".join(map(str, arguments or _words(hint)))
     if origin is tuple:
         return "a list" if arguments[-1] is Ellipsis else f"a list of {len(arguments)} values"
     return _NAMES.get(hint, "keys with values")
