@@ -2,18 +2,49 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal, Optional, Union
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.config.training import ModelOptions, TrainingOptions
-from segrecord.config.typed import at_least
+from segrecord.config.typed import at_least, at_most
+from segrecord.core import limits
+
+_LARGEST = {"float16": 65504.0, "float32": 1e30, "uint8": math.inf}  # of a normalised pixel
+
+
+@dataclass(frozen=True)
+class RecordsEntry:
+    """An entry of the list `records`, in its long form."""
+
+    path: str
+    repeat: float = 1.0  # how often each of its samples occurs in an epoch
+
+    def __post_init__(self) -> None:
+        at_least(self, 0, "repeat")
+        at_most(self, limits.MAX_REPEAT, "repeat")
+
+
+@dataclass(frozen=True)
+class TileOptions:
+    width: int
+    height: int
+    overlap: int = 0
+
+    def __post_init__(self) -> None:
+        at_least(self, 1, "width", "height")
+        at_most(self, limits.MAX_SIDE, "width", "height")
+        at_least(self, 0, "overlap")
+        if self.overlap >= min(self.width, self.height):
+            raise ValueError(f"overlap must be less than the tile's width and height, not {self.overlap}")
 
 
 @dataclass(frozen=True)
 class EvalOptions:
     split: str = "val"
     steps: tuple[Any, ...] = ()  # each is checked by the step that it names
+    tiles: Optional[TileOptions] = None
 
 
 @dataclass(frozen=True)
@@ -23,6 +54,7 @@ class TrainOptions:
     shuffle: bool = True
     skip_empty: bool = False
     repeat_threshold: float = 0.0  # repeat-factor sampling; 0 turns it off
+    tiles: Optional[TileOptions] = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.repeat_threshold <= 1:
@@ -36,6 +68,7 @@ class ClipOptions:
 
     def __post_init__(self) -> None:
         at_least(self, 1, "frames", "stride")
+        at_most(self, limits.MAX_CLIP_FRAMES, "frames", "stride")
 
 
 @dataclass(frozen=True)
@@ -53,16 +86,25 @@ class OutputOptions:
 
     def __post_init__(self) -> None:
         at_least(self, 1, "max_instances", "roi_size", "mask_stride")
+        at_most(self, limits.MAX_OBJECTS, "max_instances")
+        at_most(self, limits.MAX_ROI_SIZE, "roi_size", "mask_stride")
         if min(self.std) <= 0:
             raise ValueError(f"std must be above 0, not {list(self.std)}")
         largest = max(max(abs(mean), abs(255 - mean)) / std for mean, std in zip(self.mean, self.std))
-        if self.dtype == "float16" and largest > 65504:
-            raise ValueError("std is too small for float16. Give mean and std for pixels from 0 to 255")
+        if largest > _LARGEST[self.dtype] or max(*self.std, *map(abs, self.mean)) > _LARGEST["float32"]:
+            cause = (
+                "is too small" if max(*self.std, *map(abs, self.mean)) < 1e4 else "and mean are out of range"
+            )
+            raise ValueError(f"std {cause} for {self.dtype}. Give mean and std for pixels from 0 to 255")
 
 
 @dataclass(frozen=True)
 class Config:
-    records: Optional[str] = None
+    records: Union[str, tuple[Union[str, RecordsEntry], ...], None] = None
+    classes: Optional[dict[str, Union[str, tuple[str, ...]]]] = (
+        None  # each class: the stored ones that it takes
+    )
+    holdout: float = 0.0
     seed: int = 0
     batch_size: int = 2
     workers: Union[Literal["auto"], int] = "auto"
@@ -81,5 +123,36 @@ class Config:
     def __post_init__(self) -> None:
         at_least(self, 1, "batch_size", "workers")
         at_least(self, 0, "cache_mb")
+        at_most(self, limits.MAX_BATCH_SIZE, "batch_size")
+        at_most(self, limits.MAX_WORKERS, "workers")
+        if self.records == ():
+            raise ValueError("records must list at least one path")
+        if not 0 <= self.holdout < 1:
+            raise ValueError(f"holdout is a share, from 0 to below 1, as in 0.2, not {self.holdout:g}")
+        if self.classes is not None:
+            _check_classes(self.class_members())
         if not 0 <= self.seed < 2**63:
             raise ValueError(f"seed must be from 0 to 2**63 - 1, not {self.seed}")
+
+    @property
+    def where(self) -> str:
+        """How a message about this config starts."""
+        return f"{self.path}: " if self.path else ""
+
+    def class_members(self) -> dict[str, tuple[str, ...]]:
+        """`classes`, with every value as a list."""
+        return {
+            name: (each,) if isinstance(each, str) else each for name, each in (self.classes or {}).items()
+        }
+
+
+def _check_classes(members: dict[str, tuple[str, ...]]) -> None:
+    if not members or not all(members.values()):
+        raise ValueError(
+            "classes must give each class the stored ones that it takes, as in vehicle: [car, bus]"
+        )
+    owners: dict[str, str] = {}
+    for name, stored in members.items():
+        for each in stored:
+            if owners.setdefault(each, name) != name:
+                raise ValueError(f"classes puts '{each}' into both '{owners[each]}' and '{name}'. Keep one")

@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import io
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -88,6 +89,8 @@ def _with_bases(
         bare = [
             name for name, value in data.items() if value is None and isinstance(inherited.get(name), dict)
         ]
+        if data.get("classes"):  # It lists all that are kept, so the base's must not linger.
+            inherited.pop("classes", None)
         data = _merge(inherited, {name: value for name, value in data.items() if name not in bare})
     places.update(own_places)
     return data
@@ -205,10 +208,11 @@ def _override(data: dict[str, Any], override: str, places: Places) -> None:
         node, key = node[part], (*key, part)
     part = _child(node, last, key, where)
     key = (*key, part)
-    # A name or a path is text, whatever characters it holds.
+    # A name or a path is text, whatever characters it holds, unless it is plainly a list of records.
     verbatim = takes_text(Config, key) and text not in ("", "null") and text[0] not in "'\""
-    value = text if verbatim else _parse(text, where, {})
-    node[part] = _merge(node.get(part), value) if isinstance(node, dict) else value
+    listed = key == ("records",) and re.fullmatch(r"\[.*[,/{*].*\]", text) and not os.path.exists(text)
+    value = text if verbatim and not listed else _parse(text, where, {})
+    node[part] = _merge(node.get(part), value) if isinstance(node, dict) and key != ("classes",) else value
     for stale in [each for each in places if each[: len(key)] == key]:
         del places[stale]
     places[key] = where

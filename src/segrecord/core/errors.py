@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # Control characters, and those that reverse the direction of the text after them.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -46,6 +46,12 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     if not known:
         return "Remove it."
     return f"Choose from: {', '.join(known[:30])}{', ...' if len(known) > 30 else ''}."
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    """Names for a message, cut short if there are many."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(f"'{printable(name)}'" for name in names[:most]) + more
 
 
 def printable(text: str) -> str:

@@ -1,0 +1,109 @@
+"""Turning a stored record's labels into those of a view."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+
+import cv2
+import numpy as np
+
+from segrecord.core.errors import DataError
+from segrecord.core.record import Encoded, Objects, Record
+from segrecord.pipeline.views import stand_ins
+from segrecord.store import codecs
+from segrecord.store.manifest import Manifest
+
+DROPPED = -1
+
+
+class Relabelling:
+    """`table` gives each stored label's new one. Dropped objects go, and dropped pixels are ignored."""
+
+    def __init__(
+        self, stored: Manifest, table: np.ndarray, ignore: int, divisor: int | None, federated: bool
+    ) -> None:
+        self._stored, self._table, self.ignore = stored, table, ignore
+        self.divisor, self._federated = divisor or 1, federated
+        self._members: dict[int, set[int]] = {}
+        for old, new in enumerate(table.tolist()):
+            if new != DROPPED:
+                self._members.setdefault(new, set()).add(old)
+        self._merged = [new for new, olds in self._members.items() if len(olds) > 1]
+        # For pixels. Bytes stay bytes, since a wider map is slower to make and to read.
+        dtype = np.uint8 if max(ignore, table.max(initial=0)) <= 255 else np.int32
+        self.pixel_table = np.full(max(len(table), stored.ignore + 1, 256), ignore, dtype)
+        self.pixel_table[: len(table)] = np.where(table == DROPPED, ignore, table)
+        self.pixel_table[stored.ignore] = ignore
+
+    def kept(self, labels: Iterable[int]) -> list[int]:
+        """The new labels of these, each once and in order."""
+        return sorted({int(self._table[label]) for label in labels} - {DROPPED})
+
+    def apply(self, record: Record) -> Record:
+        if self._stored.task.has_objects:
+            negative, partial = self._federated_labels(record) if self._federated else ((), ())
+            objects = self._objects(record.objects)
+            return dataclasses.replace(
+                record, objects=objects, negative_labels=negative, non_exhaustive_labels=partial
+            )
+        if record.label_map is None:
+            return record
+        if self._stored.task.has_segments:
+            return dataclasses.replace(record, label_map=self._segments(record))
+        return dataclasses.replace(record, label_map=stand_ins.relabelled(record, self._pixels))
+
+    def _pixels(self, stored: np.ndarray) -> np.ndarray:
+        if stored.dtype == np.uint8 and stored.size:
+            return cv2.LUT(stored, self.pixel_table[:256])
+        return self.pixel_table[stored]
+
+    def _objects(self, objects: Objects) -> Objects:
+        labels = self._table[objects.labels]
+        kept = labels != DROPPED
+        if kept.all():
+            return dataclasses.replace(objects, labels=labels)
+        masks = [objects.mask(index) for index in np.flatnonzero(kept).tolist()]
+        return Objects.of(objects.boxes[kept], labels[kept], objects.crowd[kept], objects.areas[kept], masks)
+
+    def _federated_labels(self, record: Record) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """A merged class is known to be absent, or labelled in full, only if each of its parts is."""
+        present = set(record.objects.labels.tolist())
+        shown = set(self.kept(present))
+        if not self._stored.federated:  # It labels all objects of every class that it knows.
+            return tuple(sorted(self._members.keys() - shown)) if record.labelled else (), ()
+        absent = set(record.negative_labels)
+        complete = absent | (present - set(record.non_exhaustive_labels))
+        negative = [new for new in self.kept(absent) if self._members[new] <= absent]
+        listed = self.kept([*present, *record.non_exhaustive_labels])
+        return tuple(negative), tuple(new for new in listed if not self._members[new] <= complete)
+
+    def _segments(self, record: Record) -> Encoded:
+        """The instances of a merged class are numbered anew, since car 1 and bus 1 must stay two objects.
+
+        That takes the whole map, so that all tiles of an image agree.
+        """
+        label_map = codecs.decode_label_map(record)
+        assert label_map is not None
+        values, lengths = runs(label_map)
+        found, which = np.unique(values, return_inverse=True)
+        classes, instances = np.divmod(found.astype(np.int32), np.int32(self._stored.divisor or 1))
+        labels = self.pixel_table[classes].astype(np.int32)
+        instances[labels == self.ignore] = 0
+        for label in self._merged:
+            numbered = (labels == label) & (instances > 0)
+            if numbered.sum() >= self.divisor:
+                raise DataError(
+                    f"sample '{record.key}' has {numbered.sum():,} objects of one merged class, and its "
+                    f"label map can number {self.divisor - 1:,}. Merge fewer classes."
+                )
+            instances[numbered] = np.arange(1, numbered.sum() + 1)
+        pixels = (labels * np.int32(self.divisor) + instances)[which].repeat(lengths)
+        return Encoded(codecs.RAW, pixels.view(np.uint8).data)
+
+
+def runs(label_map: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The value and the length of each run. A map has far fewer runs than pixels."""
+    flat = label_map.ravel()
+    starts = np.concatenate(([0], np.flatnonzero(flat[1:] != flat[:-1]) + 1))
+    return flat[starts], np.diff(starts, append=len(flat))

@@ -1,0 +1,77 @@
+"""Tiles, against slices of the whole image."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from segrecord.core.errors import ConfigError
+from tests.pipeline.sets import blobs, hwc, make_batches, make_record, noise, pad, samples_of
+from tests.pipeline.views.sets import mapped, stored, view_of
+
+TILES = {"width": 16, "height": 12, "overlap": 4}
+
+
+@settings(max_examples=60)
+@given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 20), st.integers(1, 20), st.integers(0, 19))
+def test_tiles_cover_the_image_with_no_more_of_them_than_it_takes(height, width, tall, wide, overlap):
+    overlap %= min(tall, wide)
+    records = stored([mapped([0]), mapped(np.zeros((height, width)))], ["a"], "semantic")
+    view = view_of(records, train={"tiles": {"width": wide, "height": tall, "overlap": overlap}})
+
+    def starts(length, tile):
+        return [*range(0, length - tile, tile - overlap), max(length - tile, 0)]
+
+    expected = [
+        (x, y, min(x + wide, width), min(y + tall, height))
+        for y in starts(height, tall)
+        for x in starts(width, wide)
+    ]
+    assert [view.window(row) for row in range(len(view))] == [(0, 0, 1, 1), *expected]
+    assert [view.whole_row(row) for row in range(len(view))] == [0] + [1] * len(expected)
+
+
+def test_each_tile_is_a_sample_with_the_objects_that_it_shows():
+    rng = np.random.default_rng(0)
+    images = [noise(rng, 30, 41), noise(rng, 9, 20)]
+    masks = [blobs(rng, 4, 30, 41), [np.ones((9, 20), bool)]]
+    records = stored([make_record(*each) for each in zip(images, masks)], "abcd")
+    loader = make_batches(records, [pad(16, 12)], train={"tiles": TILES})
+    view, samples = loader.records, samples_of(loader)
+    assert len(samples) == 4 * 4 + 2
+    shown = []
+    for row, sample in enumerate(samples):
+        (x0, y0, x1, y1), image = view.window(row), view.whole_row(row)
+        parts = {n + 1: mask[y0:y1, x0:x1] for n, mask in enumerate(masks[image]) if mask[y0:y1, x0:x1].any()}
+        assert np.array_equal(hwc(sample)[: y1 - y0], images[image][y0:y1, x0:x1])
+        assert sample["label"][sample["label"] >= 0].tolist() == list(parts)
+        assert all(np.array_equal(a[: y1 - y0], b) for a, b in zip(sample["mask"], parts.values()))
+        assert sample["image_shape"].tolist() == [*images[image].shape[:2], 1, 1, -y0, -x0]
+        shown.append(list(parts))
+    assert view.present() == shown
+    assert view.manifest.statistics.objects == sum(map(len, shown))
+    assert view.manifest.statistics.image_sizes == {"16x12": 16, "16x9": 2}
+
+
+def test_skip_empty_leaves_out_tiles_and_not_images():
+    labels = np.full((12, 40), 255)
+    labels[5, 39] = 1
+    records = stored([mapped(labels)], "ab", "semantic")
+    options = {"tiles": TILES, "skip_empty": True}
+    loader = make_batches(records, [pad(16, 12)], train=options, classes={"kept": "b"})
+    (sample,) = samples_of(loader)
+    assert np.array_equal(sample["label_map"], np.where(labels == 1, 0, 255)[:, 24:])
+    assert loader.records.manifest.statistics.class_pixels == {0: 1, 255: 3 * 12 * 16 - 1}
+
+
+@pytest.mark.parametrize(
+    ("task", "tiles", "message"),
+    [
+        ("video", TILES, "train.tiles is for single images"),
+        ("semantic", {**TILES, "overlap": 12}, "train.tiles: overlap must be less than"),
+        ("semantic", {"width": 5}, "the key 'height' is required"),
+    ],
+)
+def test_tiles_that_cannot_be(task, tiles, message):
+    with pytest.raises(ConfigError, match=message):
+        view_of(stored([mapped([0])], "a", task), train={"tiles": tiles})
