@@ -16,12 +16,15 @@ from segrecord.dropins.maskrcnn.columns import (
     preprocess_fn,
     rescale_column,
     rescale_column_test,
+    rescale_with_factor,
+    rescale_with_tuple,
     resize_column,
     resize_column_test,
     transpose_column,
 )
 from segrecord.dropins.maskrcnn.converter import data_to_mindrecord_byte_image
 from segrecord.dropins.maskrcnn.dataset import create_maskrcnn_dataset
+from segrecord.dropins.maskrcnn.repairs import repair_config
 
 __all__ = [
     "Expand",
@@ -38,8 +41,11 @@ __all__ = [
     "pad_to_max",
     "photo_crop_column",
     "preprocess_fn",
+    "repair_config",
     "rescale_column",
     "rescale_column_test",
+    "rescale_with_factor",
+    "rescale_with_tuple",
     "resize_column",
     "resize_column_test",
     "transpose_column",

@@ -137,6 +137,8 @@ def write_rows(path, rows, files=1):
     writer.set_page_size(2**16)
     ints = {"type": "int32", "shape": [-1]}
     schema = {"image": {"type": "bytes"}, "mask": {"type": "bytes"}, "mask_shape": ints}
+    if "image_id" in rows[0]:  # as in PointRend's evaluation files
+        schema["image_id"] = {"type": "int32"}
     writer.add_schema({**schema, "annotation": {**ints, "shape": [-1, 6]}}, "maskrcnn_json")
     writer.write_raw_data(rows)
     writer.commit()

@@ -32,7 +32,8 @@ def test_every_public_name_takes_the_originals_arguments(coco):
         for name, value in vars(original).items()
         if getattr(value, "__module__", None) == original.__name__
     }
-    assert sorted(maskrcnn.__all__) == sorted(theirs)
+    later = ["repair_config", "rescale_with_factor", "rescale_with_tuple"]
+    assert sorted(maskrcnn.__all__) == sorted([*theirs, *later])
 
     def arguments(function):
         parameters = inspect.signature(function).parameters.values()

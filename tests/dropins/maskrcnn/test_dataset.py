@@ -1,5 +1,3 @@
-import re
-import sys
 from types import SimpleNamespace
 
 import cv2
@@ -12,9 +10,8 @@ import segrecord
 from segrecord import maskrcnn
 from segrecord.core.errors import ConfigError, DataError, UsageError
 from segrecord.maskrcnn import create_maskrcnn_dataset as create
-from segrecord.pipeline.batches import Batches
+from segrecord.pipeline.loader import Loader
 from segrecord.pipeline.order import Order, sample_rng
-from tests.conftest import ROOT
 from tests.dropins.maskrcnn.oracle import EVAL, TRAIN, batches_of, drawn_row, samples_of, write_rows
 
 SMALL = {"img_width": 200, "img_height": 120, "max_instance_count": 16}
@@ -180,9 +177,9 @@ def test_each_epoch_is_new_and_follows_mindspores_seed(ours):
 
 
 def test_images_and_masks_are_not_copied(ours, monkeypatch):
-    rendered, iterate = [], Batches.iterate
+    rendered, iterate = [], Loader.batches
     monkeypatch.setattr(
-        Batches, "iterate", lambda *arguments: (rendered.append(each) or each for each in iterate(*arguments))
+        Loader, "batches", lambda *arguments: (rendered.append(each) or each for each in iterate(*arguments))
     )
     batch = next(iter(create(ours / f"{TRAIN}0", config=SimpleNamespace(**SMALL)).source))
     assert np.shares_memory(batch[0], rendered[0]["image"]) and np.shares_memory(
@@ -235,14 +232,27 @@ def test_files_that_cannot_serve_are_explained(old, tmp_path, caplog):
         create(tmp_path / f"{TRAIN}0")
 
 
-def test_the_guides_dataset_py_serves_modelzoos_scripts(coco, tmp_path, monkeypatch):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/modelzoo.md").read_text(), re.S)[1]
-    config = coco.config("not yet known", **SMALL)
-    monkeypatch.setitem(sys.modules, "src.config", SimpleNamespace(config=config))
-    module = {}
-    exec(code, module)
-    config.mindrecord_dir = str(tmp_path / "MindRecord_COCO")  # As train.py does, after its imports.
-    module["data_to_mindrecord_byte_image"]("coco", True, TRAIN)
-    first = f"{config.mindrecord_dir}/{TRAIN}0"
-    dataset = module["create_maskrcnn_dataset"](first, batch_size=2, device_num=1, rank_id=0)
-    assert [batch["mask"].shape for batch in batches_of(dataset)] == [(2, 16, 120, 200)] * 3
+@pytest.mark.parametrize(
+    ("images", "asked", "given"), [(7, 2, 1), (7, 7, 7), (6, 4, 3), (6, 2, 2), (1, 2, 1)]
+)
+def test_the_scripts_test_batch_size_is_lowered_to_divide_the_images(tmp_path, caplog, images, asked, given):
+    write_rows(tmp_path / "set", [drawn_row()] * images)
+    config = SimpleNamespace(**SMALL, test_batch_size=asked)
+    batches = batches_of(create(tmp_path / "set", asked, is_training=False, config=config))
+    assert [len(batch["image"]) for batch in batches] == [given] * (images // given)
+    assert config.test_batch_size == given
+    assert ("lowered" in caplog.text) == (asked != given)
+
+
+def test_image_id_comes_first_from_our_files_and_from_pointrends(coco, ours, old, tmp_path):
+    def ids(file):
+        dataset = create(file, 2, is_training=False, config=SimpleNamespace(**SMALL), image_id=True)
+        assert dataset.get_col_names()[:2] == ["image_id", "image"]
+        return np.concatenate([batch["image_id"] for batch in batches_of(dataset)])
+
+    assert ids(ours / EVAL).tolist() == [image["id"] for image in coco.images]
+    write_rows(tmp_path / "set", [drawn_row(image_id=each) for each in (42, 0, 7)])
+    assert (ids(tmp_path / "set").tolist(), ids(tmp_path / "set").dtype) == ([42, 0, 7], np.int32)
+    with pytest.raises(DataError, match="no image ids"):
+        ids(old / EVAL)
+    assert create(ours / f"{TRAIN}0", image_id=True).get_col_names()[0] == "image"

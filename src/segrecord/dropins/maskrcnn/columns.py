@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,18 @@ from segrecord.mindrecord.modelzoo_files import PLACEHOLDER
 Columns = tuple[Array, Any, Array, Array, Array, Array]
 
 _log = logging.getLogger("segrecord")
+
+
+def rescale_with_tuple(img: Array, scale: Sequence[int]) -> tuple[Array, float]:
+    """The image with its long and its short side within those of `scale`, and the factor to that size."""
+    factor = min(max(scale) / max(img.shape[:2]), min(scale) / min(img.shape[:2]))
+    return _resized(img, *_scaled_size(img, factor)), factor
+
+
+def rescale_with_factor(img: Array, scale_factor: float) -> Array:
+    """A mask [H, W] at a multiple of its size, sampled at the centres of the new pixels."""
+    rows, columns = _centres(img.shape, _scaled_size(img, scale_factor))
+    return img[rows][:, columns]
 
 
 def rescale_column(
@@ -261,8 +274,16 @@ def _resized(img: Array, height: int, width: int) -> Array:
 
 
 def _fitted(img: Array, options: Preprocessing) -> Array:
-    factor = options.fit(*img.shape[:2])
-    return _resized(img, *(max(int(side * factor + 0.5), 1) for side in img.shape[:2]))
+    return _resized(img, *_scaled_size(img, options.fit(*img.shape[:2])))
+
+
+def _scaled_size(img: Array, factor: float) -> tuple[int, ...]:
+    return tuple(max(int(side * float(factor) + 0.5), 1) for side in img.shape[:2])
+
+
+def _centres(old: tuple[int, ...], new: tuple[int, ...]) -> list[Array]:
+    """The old rows and columns in which the centres of the new pixels lie."""
+    return [(2 * np.arange(new[axis]) + 1) * old[axis] // (2 * new[axis]) for axis in (0, 1)]
 
 
 def _padded(img: Array, options: Preprocessing) -> Array:
@@ -275,7 +296,7 @@ def _resized_objects(
     boxes: Array, masks: Array, old: tuple[int, ...], new: tuple[int, ...]
 ) -> tuple[Array, Array]:
     """Boxes scale as the image does, and masks are sampled at the centres of its new pixels."""
-    rows, columns = ((2 * np.arange(new[axis]) + 1) * old[axis] // (2 * new[axis]) for axis in (0, 1))
+    rows, columns = _centres(old, new)
     before, after = np.array([old[1], old[0]] * 2), np.array([new[1], new[0]] * 2)
     return np.clip(boxes * (after / before), 0, after), masks[:, rows][:, :, columns]
 

@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from segrecord.config import Config
-from segrecord.config.typed import build
-from segrecord.core.errors import UsageError
-from segrecord.dropins.maskrcnn import settings
-from segrecord.dropins.maskrcnn.records import open_for
+from segrecord.dropins.maskrcnn import records, settings
 from segrecord.dropins.maskrcnn.settings import Preprocessing
-from segrecord.utils import cpus
 
 if TYPE_CHECKING:
-    from segrecord.pipeline.batches import Batches
     from segrecord.pipeline.columns import Batch
+    from segrecord.pipeline.sampler import Sampler
 
 COLUMNS = ("image", "image_shape", "box", "label", "valid_num", "mask")
 
@@ -35,32 +31,34 @@ def create_maskrcnn_dataset(
     num_parallel_workers: int = 8,
     *,
     config: Any = None,
+    image_id: bool = False,
 ) -> Any:
     """One device's batches, as a MindSpore dataset. Its seed is MindSpore's, as `set_seed` leaves it.
 
-    `mindrecord_file` is the first file of a set, ours or ModelZoo's, or a folder of records.
+    `mindrecord_file` is the first file of a set, ours or ModelZoo's, or a folder of records. With
+    `image_id`, evaluation has that column first, as PointRend's has.
     """
-    import mindspore.dataset as ds
-
-    from segrecord.pipeline.batches import Batches
-    from segrecord.pipeline.dataset import BatchDataset
+    from segrecord.dropins import feeding
 
     options = settings.read(Preprocessing, config)
     files = [mindrecord_file] if isinstance(mindrecord_file, (str, os.PathLike)) else mindrecord_file
-    if not files:
-        raise UsageError("mindrecord_file is an empty list. Name a set's first file.")
-    records = open_for(files, is_training, settings.read(settings.Classes, config).coco_classes)
-    keys = {
-        **_recipe(options, is_training),
-        "seed": ds.config.get_seed(),
-        "batch_size": int(batch_size),
-        "workers": min(num_parallel_workers or 1, cpus.available()),
-    }
-    batches = Batches(build(Config, keys), "train" if is_training else "eval", rank_id, device_num, records)
-    source = _Training(batches, options) if is_training else _Evaluation(batches, options)
-    if not source.steps:  # Evaluation has no image left for this rank, and MindSpore refuses an empty source.
-        return BatchDataset(lambda _: [dict.fromkeys(COLUMNS, np.zeros(1))], 1, COLUMNS, 1).skip(1)
-    return BatchDataset(source.next_pass, source.steps, COLUMNS, int(batch_size))
+    stored, keys = records.open_set(files, is_training), _recipe(options, is_training)
+    if is_training:
+        stored = records.for_training(stored, settings.read(settings.Classes, config).coco_classes)
+        loader = feeding.make_loader(stored, keys, batch_size, rank_id, device_num, num_parallel_workers)
+        settings.warn_of_rounding([loader.spec.size], options.dtype)
+        return feeding.make_dataset(loader, COLUMNS, partial(_training_batch, options))
+
+    ids = records.image_ids(stored) if image_id else None
+    if device_num == 1:
+        batch_size = _lower_test_batch_size(config, batch_size, len(stored), image_id)
+    stored = records.for_evaluation(stored, in_order=not image_id)
+    loader = feeding.make_loader(stored, keys, batch_size, rank_id, device_num, num_parallel_workers)
+    _warn_of_short_batch(loader.sampler)
+    sizes = (size.split("x") for size in stored.manifest.statistics.image_sizes)
+    settings.warn_of_rounding([(int(height), int(width)) for width, height in sizes], options.dtype)
+    columns = ("image_id", *COLUMNS) if image_id else COLUMNS
+    return feeding.make_dataset(loader, columns, partial(_evaluation_batch, options, ids))
 
 
 def _recipe(options: Preprocessing, is_training: bool) -> dict[str, Any]:
@@ -74,53 +72,56 @@ def _recipe(options: Preprocessing, is_training: bool) -> dict[str, Any]:
     return {"train": {"steps": steps}, "output": output}
 
 
+def _training_batch(options: Preprocessing, batch: Batch) -> Batch:
+    return _adapted(batch, [(options.img_height, options.img_width, 1)] * len(batch["image"]), options.dtype)
+
+
+def _evaluation_batch(options: Preprocessing, ids: np.ndarray | None, batch: Batch) -> Batch:
+    shapes = batch["image_shape"][:, :4].tolist()
+    if options.keep_ratio:  # ModelZoo gives one factor, from before the sizes were rounded.
+        shapes = [[*shape[:2], *[options.fit(*shape[:2])] * 2] for shape in shapes]
+    if ids is not None:
+        batch = {**batch, "image_id": ids[batch["index"]]}
+    return _adapted(batch, shapes, options.dtype)
+
+
 def _adapted(batch: Batch, shapes: Sequence[Sequence[float]], dtype: str) -> Batch:
-    """The first `len(shapes)` samples. Images and masks are not copied."""
+    """Images and masks are not copied."""
     labels = batch["label"]
     labels[labels[:, 0] < 0, 0] = 0
-    batch = {**batch, "image_shape": np.array(shapes, np.float32).astype(dtype)}
-    batch["box"] = batch["box"].astype(dtype, copy=False)
-    return {name: batch[name][: len(shapes)] for name in COLUMNS}
+    shape = np.array(shapes, np.float32).astype(dtype)
+    return {**batch, "image_shape": shape, "box": batch["box"].astype(dtype, copy=False)}
 
 
-class _Training:
-    """Counts epochs across iterators, since scripts that make one for each epoch expect new samples."""
+def _lower_test_batch_size(config: Any, batch_size: int, images: int, image_id: bool) -> int:
+    """The batch size with which eval.py scores every image, also written to the config that it reads.
 
-    def __init__(self, batches: Batches, options: Preprocessing) -> None:
-        self._batches, self._dtype, self._epoch = batches, options.dtype, 0
-        self.steps = batches.steps()
-        settings.warn_of_rounding([batches.size], options.dtype)
+    The script and its network take only batches of `config.test_batch_size`, and the script wants as many
+    results as there are images. So neither a short last batch nor one that is filled up will do.
+    """
+    if (
+        isinstance(config, Mapping)
+        or getattr(config, "test_batch_size", None) != batch_size
+        or batch_size < 2
+    ):
+        return batch_size
+    if image_id:
+        lowered, cause = 1, "PointRend's eval.py gives a whole batch the id of its first image"
+    else:
+        lowered = next(size for size in range(batch_size, 0, -1) if images % size == 0)
+        cause = f"eval.py takes only full batches, and there are {images:,} images"
+    if lowered != batch_size:
+        _log.warning("config.test_batch_size is lowered from %d to %d: %s.", batch_size, lowered, cause)
+        config.test_batch_size = lowered
+    return lowered
 
-    def next_pass(self, _: int) -> Iterator[Batch]:
-        epoch = self._epoch
-        for step, batch in enumerate(self._batches.iterate(epoch), 1):
-            if step == self.steps:  # A mere look at the first batch, as for its shapes, is no epoch.
-                self._epoch = epoch + 1
-            yield _adapted(batch, [(*self._batches.size, 1)] * len(batch["image"]), self._dtype)
 
-
-class _Evaluation:
-    """Every image once: the filler is cut from the last batch."""
-
-    def __init__(self, batches: Batches, options: Preprocessing) -> None:
-        self._batches, self._options = batches, options
-        sharding, images = batches.sharding, len(batches.records)
-        self.steps = len(range(sharding.rank * sharding.batch_size, images, sharding.stride))
-        last = images - sharding.positions(self.steps - 1, 0).start
-        if self.steps and last < sharding.batch_size:
-            _log.warning(
-                "the last batch has %d of %d images, so that none is skipped. ModelZoo's network takes only "
-                "full batches: set test_batch_size=1.",
-                last,
-                sharding.batch_size,
-            )
-        sizes = (size.split("x") for size in batches.records.manifest.statistics.image_sizes)
-        settings.warn_of_rounding([(int(height), int(width)) for width, height in sizes], options.dtype)
-
-    def next_pass(self, _: int) -> Iterator[Batch]:
-        for batch in self._batches.iterate():
-            shapes = batch["image_shape"][batch["index"] >= 0, :4].tolist()
-            if self._options.keep_ratio:  # ModelZoo gives one factor, from before the sizes were rounded.
-                shapes = [[*shape[:2], *[self._options.fit(*shape[:2])] * 2] for shape in shapes]
-            if shapes:
-                yield _adapted(batch, shapes, self._options.dtype)
+def _warn_of_short_batch(sampler: Sampler) -> None:
+    last = sampler.epoch_length - sampler.positions(sampler.steps() - 1).start
+    if 0 < last < sampler.batch_size:
+        _log.warning(
+            "the last batch has %d of %d images, so that none is skipped. ModelZoo's network takes only "
+            "full batches: set test_batch_size=1.",
+            last,
+            sampler.batch_size,
+        )

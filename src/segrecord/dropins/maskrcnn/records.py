@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import logging
 import os
 from collections.abc import Sequence
@@ -10,42 +9,21 @@ from pathlib import Path
 
 import numpy as np
 
-from segrecord.core.errors import ConfigError, UsageError
-from segrecord.core.record import Objects, Record
+from segrecord.core.errors import ConfigError, DataError, UsageError
 from segrecord.dropins.maskrcnn.converter import wait_for
+from segrecord.dropins.relabelled import LEFT_OUT, Relabelled
 from segrecord.mindrecord.modelzoo_files import numbered_classes
 from segrecord.store.modelzoo import ModelZooRecords
 from segrecord.store.opening import open_split
 from segrecord.store.records import Records
 
 _log = logging.getLogger("segrecord")
-_LEFT_OUT = -1
 
 
-class _Relabelled(Records):
-    """Other records, with label n as `labels[n]`."""
-
-    def __init__(self, records: Records, labels: Sequence[int]) -> None:
-        super().__init__(records.path, records.manifest)
-        self._records, self._labels = records, np.array(labels, np.int32)
-
-    def check_shard(self, shard: int) -> None:
-        self._records.check_shard(shard)
-
-    def _read(self, shard: int, index: int) -> Record:
-        record = self._records.record(self.rows_of(shard)[index])
-        old = record.objects
-        labels = self._labels[old.labels]
-        kept = np.flatnonzero(labels != _LEFT_OUT)
-        masks = [old.mask(each) for each in kept]
-        objects = Objects.of(old.boxes[kept], labels[kept], old.crowd[kept], old.areas[kept], masks)
-        return dataclasses.replace(record, objects=objects)
-
-
-def open_for(
-    files: Sequence[str | os.PathLike[str]], is_training: bool, classes: Sequence[str] | None
-) -> Records:
-    """For training, labels index `classes`. For evaluation there are none."""
+def open_set(files: Sequence[str | os.PathLike[str]], is_training: bool) -> Records:
+    """The set that begins with `files[0]`, once it has been written."""
+    if not files:
+        raise UsageError("mindrecord_file is an empty list. Name a set's first file.")
     wait_for(Path(files[0]))
     records = open_split(files[0], "train" if is_training else "val")
     names = [shard.name for shard in records.manifest.shards]
@@ -54,19 +32,44 @@ def open_for(
     if not records.task.has_objects:
         raise UsageError(f"{records.path} holds {records.task} records. Convert with --task instance.")
     records.check_files()
-    if is_training:
-        return _numbered_by(records, classes) if classes else records
-    if isinstance(records, ModelZooRecords) and len(names) > 1:
+    return records
+
+
+def for_evaluation(records: Records, in_order: bool) -> Records:
+    """The images without their objects. `in_order` says that the script tells them apart by order alone."""
+    files = len(records.manifest.shards)
+    if in_order and isinstance(records, ModelZooRecords) and files > 1:
         _log.warning(
             "%s is one of %d files that were filled at random, so its images are not in the JSON's order, "
             "which ModelZoo's eval.py relies on. Convert again with file_num=1.",
             records.path,
-            len(names),
+            files,
         )
-    return _Relabelled(records, [_LEFT_OUT] * len(records.classes))
+    return Relabelled(records, [LEFT_OUT] * len(records.classes))
 
 
-def _numbered_by(records: Records, classes: Sequence[str]) -> Records:
+def image_ids(records: Records) -> np.ndarray:
+    """Each row's id in the annotation file: int32, or whatever wider type the ids need."""
+    if isinstance(records, ModelZooRecords):
+        numbered = not getattr(records, "has_ids", False)
+    else:  # Of ModelZoo's evaluation files, those without labels are those without ids.
+        numbered = records.manifest.source_format == "modelzoo" and records.manifest.statistics.unlabelled > 0
+    if numbered:
+        raise DataError(
+            f"{records.path} comes from a ModelZoo converter that stored no image ids, so it cannot give the "
+            "column image_id. Delete the set, and let eval.py convert the annotations again."
+        )
+    keys = records.keys()
+    if not records.record(0).key_is_number:
+        return np.array(keys)
+    ids = np.array(list(map(int, keys)))
+    return ids.astype(np.int32) if np.abs(ids).max() < 2**31 else ids
+
+
+def for_training(records: Records, classes: Sequence[str] | None) -> Records:
+    """The records, with labels that index `classes`."""
+    if not classes:
+        return records
     stored, wanted = records.classes[1:], list(classes[1:])
     if stored == wanted[: len(stored)]:
         return records
@@ -85,4 +88,4 @@ def _numbered_by(records: Records, classes: Sequence[str]) -> Records:
         len(set(stored) - set(wanted)),
         len(set(wanted) - set(stored)),
     )
-    return _Relabelled(records, [0, *(labels.get(name, _LEFT_OUT) for name in stored)])
+    return Relabelled(records, [0, *(labels.get(name, LEFT_OUT) for name in stored)])
