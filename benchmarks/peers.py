@@ -1,33 +1,70 @@
-"""COCO's training pipeline beside the fastest general libraries.
+"""COCO's training pipeline, and crops of Cityscapes frames, beside the fastest general libraries.
 
-They are not dependencies. Install torch, torchvision, albumentations, pycocotools and psutil in an
-environment of their own, and name its interpreter in PEERS_PYTHON.
+They are not dependencies. Install torch, torchvision, albumentations, nvidia-dali-cuda120, pycocotools and
+psutil in an environment of their own, and name its interpreter in PEERS_PYTHON.
 """
 
 from __future__ import annotations
 
+import json
 import os
 import sys
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
-from harness import COCO128, COCO_CONFIG, HERE, convert, in_turns, read, run, table, workspace
+from harness import (
+    COCO128,
+    COCO_CONFIG,
+    HERE,
+    Figures,
+    convert,
+    in_turns,
+    read,
+    real_frames,
+    run,
+    table,
+    workspace,
+)
+
+
+def compare(title: str, contenders: dict[str, Callable[[], Figures]]) -> None:
+    rates = {name: each["rate"] for name, each in in_turns(contenders).items()}
+    table(
+        [title, "samples/s", "segrecord ÷ this"],
+        *([name, rate, rates["segrecord"] / rate] for name, rate in rates.items()),
+    )
+
+
+def coco(folder: Path, python: str) -> None:
+    convert(COCO128, folder / "coco")
+    ours, peer = partial(read, COCO_CONFIG, folder / "coco"), partial(run, HERE / "peer_readers.py")
+    contenders = {
+        "segrecord": partial(ours, "output.masks=roi"),
+        "segrecord, dense masks": partial(ours, "output.masks=dense"),
+        "DataLoader, torchvision transforms.v2": partial(peer, "torchvision", python=python),
+        "DataLoader, Albumentations": partial(peer, "albumentations", python=python),
+        "MindSpore's C++ operators, images alone": partial(peer, "mindspore", folder / "coco"),
+    }
+    compare("COCO", contenders)
+
+
+def crops(folder: Path, python: str) -> None:
+    source, config = real_frames(folder / "frames", 64), folder / "crops.yaml"
+    convert(source, folder / "cityscapes")
+    steps = [{"crop": {"width": 1024, "height": 512}}, "flip"]
+    config.write_text(json.dumps({"batch_size": 4, "train": {"steps": steps}}))
+    peer = partial(run, HERE / "peer_crops.py", python=python)
+    contenders = {
+        "segrecord": partial(read, config, folder / "cityscapes"),
+        "NVIDIA DALI, on the CPU": partial(peer, "dali", source),
+        "DataLoader, OpenCV": partial(peer, "torch", source),
+    }
+    compare("Crops of Cityscapes", contenders)
+
 
 if __name__ == "__main__":
     with workspace(__doc__) as scratch:
-        python = os.environ.get("PEERS_PYTHON") or sys.exit(__doc__)
-        convert(COCO128, scratch / "records")
-        ours, peer = partial(read, COCO_CONFIG, scratch / "records"), partial(run, HERE / "peer_readers.py")
-        results = in_turns(
-            {
-                "segrecord, roi masks": partial(ours, "output.masks=roi"),
-                "segrecord, dense masks": partial(ours, "output.masks=dense"),
-                "DataLoader, torchvision transforms.v2": partial(peer, "torchvision", python=python),
-                "DataLoader, Albumentations": partial(peer, "albumentations", python=python),
-                "MindSpore's C++ operators, images alone": partial(peer, "mindspore", scratch / "records"),
-            }
-        )
-        best = results["segrecord, roi masks"]["rate"]
-        table(
-            ["", "samples/s", "segrecord (roi) ÷ this"],
-            *([name, each["rate"], best / each["rate"]] for name, each in results.items()),
-        )
+        interpreter = os.environ.get("PEERS_PYTHON") or sys.exit(__doc__)
+        coco(scratch, interpreter)
+        crops(scratch, interpreter)

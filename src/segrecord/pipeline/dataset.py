@@ -283,11 +283,3 @@ def _mix(mixin: type, instance: Any) -> Any:
 @functools.cache
 def _mixed_class(mixin: type, base: type) -> type:
     return type(base.__name__, (mixin, base), {})
-
-
-class BatchDataset(ds.GeneratorDataset):
-    """The adapter under its old name, until its callers have moved."""
-
-    def __init__(self, batches: Any, steps: int, columns: Sequence[str], batch_size: int) -> None:
-        super().__init__(lambda: (tuple(each.values()) for each in batches(0)), list(columns), shuffle=False)
-        self.source_len, self._batch_size = steps, batch_size

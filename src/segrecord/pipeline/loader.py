@@ -8,6 +8,7 @@ import operator
 from collections.abc import Generator, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from typing import Any
 
 from segrecord.config import Config
 from segrecord.config.typed import BadOption
@@ -99,11 +100,11 @@ class Loader:
         if epoch != self.epoch:
             self.seek(epoch)
 
-    def state_dict(self) -> dict[str, int]:
+    def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that was handed out. It is the same on every rank."""
         return {"epoch": self.epoch, "consumed": self._reached, **self._order_keys()}
 
-    def load_state_dict(self, state: Mapping[str, int]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from `state_dict`, with any batch size and any number of ranks."""
         if not isinstance(state, Mapping) or not {"epoch", "consumed"} <= set(state):
             raise UsageError("expected the result of a loader's state_dict(), with 'epoch' and 'consumed'.")
@@ -157,11 +158,12 @@ class Loader:
         if dropped:
             self._warn_of_dropped(f"{dropped:,} objects in all of epoch {epoch}")
 
-    def _order_keys(self) -> dict[str, int]:
-        return {"seed": self.config.seed, "epoch_length": self.sampler.epoch_length}
+    def _order_keys(self) -> dict[str, Any]:
+        shaped = {"view": self.records.digest} if self.records.digest else {}
+        return {"seed": self.config.seed, "epoch_length": self.sampler.epoch_length, **shaped}
 
     def _checked_recipe(self) -> Recipe:
-        where = f"{self.config.path}: " if self.config.path else ""
+        where = self.config.where
         try:
             recipe = Recipe.of(self.config, self.mode)
         except BadOption as error:
