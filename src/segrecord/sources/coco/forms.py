@@ -62,16 +62,16 @@ class _Seen(NamedTuple):
     is_polygon: bool
     area: Any
 
+    def scaled(self) -> _Seen:
+        """With a polygon's extent turned from fractions to pixels."""
+        return self._replace(extent=np.tile(self.size[::-1], 2) * self.extent) if self.is_polygon else self
+
 
 def find_form(sample: Sequence[tuple[msgspec.Raw, Size]], chosen: str | None) -> tuple[Form, list[str]]:
     """The form of the file that these annotations are from, and a warning if it is not COCO's own."""
     seen = [each for each in (_look(raw, size) for raw, size in sample) if each]
     fractions = _are_fractions([each.extent for each in seen if each.is_polygon])
-    if fractions:
-        seen = [
-            each._replace(extent=each.extent * (each.size[::-1] * 2)) if each.is_polygon else each  # type: ignore[operator]
-            for each in seen
-        ]
+    seen = [each.scaled() for each in seen] if fractions else seen
     boxed = [each for each in seen if each.box]
     in_fractions = _are_fractions([each.box for each in boxed])
     forms = [Form(name, in_fractions, fractions) for name in ([chosen] if chosen else _WORDS)]
