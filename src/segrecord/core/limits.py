@@ -18,3 +18,4 @@ MAX_SIDE = 32_768  # of a tile or of the canvas, in pixels
 MAX_ROI_SIZE = 4_096
 MAX_REPEAT = 1_000  # of an entry of `records`
 MAX_EPOCH_SAMPLES = 200_000_000  # after tiles and repeats; an epoch's order is held in memory
+MAX_BATCH_BYTES = 8 * 2**30  # of all columns together; a loader holds several batches
