@@ -19,6 +19,7 @@ _COMMANDS = {
     "verify": "verify",
     "preview": "preview",
     "export": "export",
+    "init": "init",
     "train": "train",
     "eval": "evaluate",
     "bench": "bench",

@@ -49,10 +49,22 @@ def read_config(
 
 def dump_config(config: Config) -> str:
     """YAML with every key spelled out, which reads back as the same config."""
+    return _dumped(to_plain(config), None)
+
+
+def inline(value: Any) -> str:
+    """A value as YAML on one line."""
+    if isinstance(value, dict):  # Inside a list, a single pair would lose its braces.
+        return _dumped(value, True).strip()
+    return _dumped([value], True).strip()[1:-1]
+
+
+def _dumped(data: Any, flow_style: bool | None) -> str:
     text = io.StringIO()
     yaml = YAML(typ="safe", pure=True)
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.dump(to_plain(config), text)
+    yaml.default_flow_style, yaml.width = flow_style, MAX_CONFIG_BYTES if flow_style else None
+    yaml.dump(data, text)
     return text.getvalue()
 
 

@@ -1,0 +1,40 @@
+"""Write a short, commented config that suits these records."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+from pathlib import Path
+
+from segrecord.cli.common import add_records_argument
+from segrecord.core.errors import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_records_argument(parser)
+    parser.add_argument("config", metavar="CONFIG", type=Path, help="the YAML file to write")
+    parser.add_argument("--overwrite", action="store_true", help="replace CONFIG if it exists")
+
+
+def run(args: argparse.Namespace) -> None:
+    from segrecord.config import read_config
+    from segrecord.inspection.starter.writing import starter_config
+    from segrecord.utils.files import atomic_write
+
+    file: Path = args.config
+    if file.is_dir():
+        raise UsageError(f"{file} is a folder. Name the file to write, as in {file / 'config.yaml'}.")
+    if os.path.lexists(file) and not args.overwrite:
+        raise UsageError(f"{file} exists. Name another file, or add --overwrite to replace it.")
+    text = starter_config(args.records, file.parent / "runs" / file.stem)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(file) as out:
+        out.write(text.encode())
+    name = shlex.quote(str(file))
+    print(f"Wrote {file}. Next:")
+    print(f"  segrecord preview preview.png --config {name}")
+    print(
+        f"  segrecord train {name}"
+        + ("" if read_config(file).model.name else " --set model.name=MODULE:FACTORY")
+    )

@@ -1,0 +1,1 @@
+"""A first config for a set of records: what `segrecord init` writes."""
