@@ -10,7 +10,7 @@ from PIL import Image
 
 from segrecord.inspection.preview.colors import color_of
 from segrecord.inspection.preview.fonts import Fonts
-from segrecord.inspection.preview.regions import Frame, View
+from segrecord.inspection.preview.regions import Card, Frame
 from segrecord.inspection.preview.sheet import contact_sheet
 from tests.inspection.preview.conftest import BACKDROP, CHINESE, write_config
 
@@ -38,11 +38,11 @@ def test_the_sheet_tints_masks_stripes_crowds_and_leaves_the_rest(run, instances
 
 
 def test_a_panorama_does_not_shrink_its_neighbours():
-    def view(width, height, color):
+    def card(width, height, color):
         image = Image.new("RGB", (width, height), color)
-        return View("k", "", [Frame("k", image, np.full((height, width), -1), [])])
+        return Card("k", "", [Frame("k", image, np.full((height, width), -1), [])])
 
-    sheet = Image.open(io.BytesIO(contact_sheet([view(512, 512, "red"), view(1024, 1, "blue")], "")))
+    sheet = Image.open(io.BytesIO(contact_sheet([card(512, 512, "red"), card(1024, 1, "blue")], "")))
     counts = {color: count for count, color in sheet.getcolors(2**16)}
     assert counts[255, 0, 0] > 200**2 and counts[0, 0, 255] > 1000
 

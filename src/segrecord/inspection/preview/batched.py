@@ -1,4 +1,4 @@
-"""Views of what the model is given: the pipeline's own arrays, turned back into images."""
+"""Cards of what the model is given: the pipeline's own arrays, turned back into images."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from segrecord.config import Config
 from segrecord.config.experiment import OutputOptions
 from segrecord.core.errors import UsageError
 from segrecord.inspection.preview import regions
-from segrecord.inspection.preview.regions import Frame, Mask, Shape, View
+from segrecord.inspection.preview.regions import Card, Frame, Mask, Shape
 from segrecord.inspection.summary import plural
 from segrecord.pipeline import samples
 from segrecord.pipeline.batches import Batches
@@ -21,7 +21,7 @@ from segrecord.pipeline.recipe import Mode
 from segrecord.store.records import Records
 
 
-def views(records: Records, wanted: np.ndarray, count: int, config: Config, mode: Mode) -> Iterator[View]:
+def cards(records: Records, wanted: np.ndarray, count: int, config: Config, mode: Mode) -> Iterator[Card]:
     """The first `count` samples of epoch 0 that have a `wanted` row.
 
     A position holds the same bytes whatever the batch size, so each is rendered alone, and those that
@@ -38,10 +38,10 @@ def views(records: Records, wanted: np.ndarray, count: int, config: Config, mode
         batch = batches.layout.allocate()
         dropped = batches.render(order, 0, position, batch, 0)
         sample = {name: column[0] for name, column in batch.items()}
-        yield _view(sample, rows[position].tolist(), dropped, records, config.output)
+        yield _card(sample, rows[position].tolist(), dropped, records, config.output)
 
 
-def _view(sample: Batch, rows: list[int], dropped: int, records: Records, output: OutputOptions) -> View:
+def _card(sample: Batch, rows: list[int], dropped: int, records: Records, output: OutputOptions) -> Card:
     keys = ["filler" if row == samples.FILLER else records.record(row).key for row in rows]
     height, width = sample["image"].shape[-2:]
     images = [to_pixels(image, output) for image in sample["image"].reshape(-1, 3, height, width)]
@@ -56,7 +56,7 @@ def _view(sample: Batch, rows: list[int], dropped: int, records: Records, output
         notes.append(plural(len(shapes), "object") + (f" ({dropped:,} more did not fit)" if dropped else ""))
     if sample["image_shape"][3] < 0:
         notes.append("flipped")
-    return View(keys[0], ", ".join(notes), frames)
+    return Card(keys[0], ", ".join(notes), frames)
 
 
 def to_pixels(image: np.ndarray, output: OutputOptions) -> np.ndarray:
@@ -85,7 +85,7 @@ def _mask(mask: np.ndarray, box: Sequence[float], form: str) -> Mask:
 
 def _covers(mask: np.ndarray, packed: bool, ys: np.ndarray, xs: np.ndarray) -> np.ndarray:
     rows = mask[ys.astype(int)]
-    return (np.unpackbits(rows, axis=-1).view(bool) if packed else rows)[:, xs.astype(int)]
+    return (np.unpackbits(rows, axis=-1).card(bool) if packed else rows)[:, xs.astype(int)]
 
 
 def _roi_covers(mask: np.ndarray, box: Sequence[float], ys: np.ndarray, xs: np.ndarray) -> np.ndarray:

@@ -17,14 +17,14 @@ from segrecord.core.problems import Problem
 from segrecord.inspection import summary
 from segrecord.inspection.preview.charts import charts
 from segrecord.inspection.preview.colors import color_of, overlay
-from segrecord.inspection.preview.regions import View
+from segrecord.inspection.preview.regions import Card
 from segrecord.store.records import Records, StoredRecords
 
 _PROBLEMS_PER_KIND = 100
 
 
-def html_page(views: Iterable[View], records: Records, heading: str) -> bytes:
-    cards = [_card(view) for view in views]
+def html_page(cards: Iterable[Card], records: Records, heading: str) -> bytes:
+    shown = [_fields(card) for card in cards]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("segrecord.inspection.preview", "."),
         autoescape=True,
@@ -38,18 +38,18 @@ def html_page(views: Iterable[View], records: Records, heading: str) -> bytes:
         heading=heading,
         manifest=records.manifest,
         counts=summary.counts(records.manifest, len(records)),
-        cards=cards,
-        classes=Counter(each for card in cards for each in card["classes"]),
+        cards=shown,
+        classes=Counter(each for fields in shown for each in fields["classes"]),
         charts=charts(records.manifest),
         problems=_problems(records),
     )
     return page.encode(errors="backslashreplace")
 
 
-def _card(view: View) -> dict[str, Any]:
+def _fields(card: Card) -> dict[str, Any]:
     classes: Counter[tuple[int, str]] = Counter()
     frames = []
-    for frame in view.frames:
+    for frame in card.frames:
         classes |= Counter((region.label, region.name) for region in frame.regions)
         frames.append(
             {
@@ -60,7 +60,7 @@ def _card(view: View) -> dict[str, Any]:
                 "regions": frame.regions,
             }
         )
-    return {"title": view.title, "note": view.note, "frames": frames, "classes": classes}
+    return {"title": card.title, "note": card.note, "frames": frames, "classes": classes}
 
 
 def _embedded(image: Image.Image, kind: str, **options: int) -> str:

@@ -48,7 +48,7 @@ class Frame:
     regions: list[Region]  # largest first
 
 
-class View(NamedTuple):
+class Card(NamedTuple):
     """One sample: an image, or the frames of a clip."""
 
     title: str

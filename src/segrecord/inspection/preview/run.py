@@ -13,7 +13,7 @@ from segrecord.core.errors import UsageError
 from segrecord.inspection.preview import batched, stored
 from segrecord.inspection.preview.choosing import wanted_rows
 from segrecord.inspection.preview.page import html_page
-from segrecord.inspection.preview.regions import View
+from segrecord.inspection.preview.regions import Card
 from segrecord.inspection.preview.sheet import contact_sheet
 from segrecord.pipeline.recipe import Mode
 from segrecord.store.opening import open_split, open_splits
@@ -48,13 +48,13 @@ def preview(path: str, out: Path, options: PreviewOptions) -> tuple[Records, int
     wanted = wanted_rows(records, options.classes, options.keys)
     count = options.count or _COUNTS[suffix][records.task.has_tracks]
     if options.config:
-        views = batched.views(records, wanted, count, options.config, mode)
+        cards = batched.cards(records, wanted, count, options.config, mode)
         how = f"after the {mode} steps of {Path(options.config.path).name}"
     else:
-        views, how = stored.views(records, wanted, count), "as stored"
+        cards, how = stored.cards(records, wanted, count), "as stored"
     heading = f"{records.manifest.split}: {records.task} samples {how}"
     titles: list[str] = []
-    noted = _noting(views, titles)
+    noted = _noting(cards, titles)
     data = contact_sheet(noted, heading) if suffix == ".png" else html_page(noted, records, heading)
     out.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(out) as file:
@@ -72,7 +72,7 @@ def _split_and_mode(path: str, options: PreviewOptions) -> tuple[Records, Mode]:
     return open_split(path, getattr(config, mode).split), mode
 
 
-def _noting(views: Iterator[View], titles: list[str]) -> Iterator[View]:
-    for view in tqdm(views, desc="drawing", unit=" samples", leave=False, disable=None):
-        titles.append(view.title)
-        yield view
+def _noting(cards: Iterator[Card], titles: list[str]) -> Iterator[Card]:
+    for card in tqdm(cards, desc="drawing", unit=" samples", leave=False, disable=None):
+        titles.append(card.title)
+        yield card

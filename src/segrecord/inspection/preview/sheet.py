@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from segrecord.inspection.preview.colors import color_of, overlay
 from segrecord.inspection.preview.fonts import Fonts, Text
-from segrecord.inspection.preview.regions import Region, View
+from segrecord.inspection.preview.regions import Card, Region
 
 _WIDTH, _GAP = 1600, 12
 _LOWEST, _TALLEST = 215, 512  # of a row
@@ -27,9 +27,9 @@ class _Tile(NamedTuple):
     note: str
 
 
-def contact_sheet(views: Iterable[View], heading: str) -> bytes:
+def contact_sheet(cards: Iterable[Card], heading: str) -> bytes:
     fonts = Fonts()
-    rows = list(_rows(views))
+    rows = list(_rows(cards))
     tallest = min(max(map(_filling_height, rows[:-1] or rows)), _TALLEST)  # The last row may not be full.
     strips = [_heading(heading, fonts), *(_row(row, tallest, fonts) for row in rows)]
     strips += _legend([region for row in rows for tile in row for region in tile.regions], fonts)
@@ -42,14 +42,14 @@ def contact_sheet(views: Iterable[View], heading: str) -> bytes:
     return buffer.getvalue()
 
 
-def _rows(views: Iterable[View]) -> Iterator[list[_Tile]]:
+def _rows(cards: Iterable[Card]) -> Iterator[list[_Tile]]:
     """Images join a row for as long as it stays tall enough to read. A clip starts a new one."""
     row: list[_Tile] = []
-    for view in views:
-        for number, frame in enumerate(view.frames):
+    for card in cards:
+        for number, frame in enumerate(card.frames):
             image = Image.alpha_composite(frame.image.convert("RGBA"), overlay(frame)).convert("RGB")
-            tile = _Tile(image, frame.regions, frame.key, "" if number else view.note)
-            starts_clip = len(view.frames) > 1 and not number
+            tile = _Tile(image, frame.regions, frame.key, "" if number else card.note)
+            starts_clip = len(card.frames) > 1 and not number
             if row and (starts_clip or _filling_height([*row, tile]) < _LOWEST):
                 yield row
                 row = []

@@ -1,4 +1,4 @@
-"""Views of samples as they are stored."""
+"""Cards of samples as they are stored."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from segrecord.core import rle
 from segrecord.core.record import Record
 from segrecord.inspection.preview import regions
-from segrecord.inspection.preview.regions import Frame, Shape, View
+from segrecord.inspection.preview.regions import Card, Frame, Shape
 from segrecord.inspection.summary import plural
 from segrecord.store import codecs
 from segrecord.store.manifest import Manifest
@@ -19,18 +19,18 @@ from segrecord.store.records import Records
 _FRAMES_PER_VIDEO = 4
 
 
-def views(records: Records, wanted: np.ndarray, count: int) -> Iterator[View]:
+def cards(records: Records, wanted: np.ndarray, count: int) -> Iterator[Card]:
     """Up to `count` images or videos, spread evenly over the rows that are `wanted`."""
     if not records.videos:
         for row in _spread(np.flatnonzero(wanted), count):
             record = records.record(row)
-            yield View(record.key, _note(record, records.manifest), [_frame(record, records.manifest)])
+            yield Card(record.key, _note(record, records.manifest), [_frame(record, records.manifest)])
         return
     videos = [(name, rows) for name, rows in records.videos.items() if wanted[rows].any()]
     for name, rows in (videos[index] for index in _spread(np.arange(len(videos)), count)):
         shown = [records.record(rows[at]) for at in _spread(np.flatnonzero(wanted[rows]), _FRAMES_PER_VIDEO)]
         note = f"{shown[0].width}×{shown[0].height}, {len(shown)} of {plural(len(rows), 'frame')}"
-        yield View(name, note, [_frame(record, records.manifest) for record in shown])
+        yield Card(name, note, [_frame(record, records.manifest) for record in shown])
 
 
 def _spread(values: np.ndarray, count: int) -> list[int]:

@@ -37,14 +37,14 @@ def names(frame):
 
 def test_stored_objects(instances):
     records = segrecord.open(instances / "train")
-    views = list(stored.views(records, wanted_rows(records, [], []), 9))
-    assert [(view.title, view.note) for view in views] == [
+    cards = list(stored.cards(records, wanted_rows(records, [], []), 9))
+    assert [(card.title, card.note) for card in cards] == [
         ("1", "64×32, 2 objects"),
         ("2", "64×32, 2 objects"),
         (ODD_KEY, "64×32, 2 objects"),
         ("4", "64×32, 0 objects"),
     ]
-    (frame,) = views[0].frames
+    (frame,) = cards[0].frames
     assert np.array_equal(frame.owners, enlarged(first_image()))
     assert [(region.text, region.box) for region in frame.regions] == [
         (MARKUP, (4 / 64, 4 / 32, 20 / 64, 28 / 32)),
@@ -60,9 +60,9 @@ def test_batches_turn_back_into_images(instances, tmp_path, masks, dtype, channe
     output = {"masks": masks, "dtype": dtype, "channels": channels, "roi_size": 24, "mean": [10, 100, 200]}
     config = segrecord.load_config(write_config(tmp_path / "c.yaml", output=output))
     records = segrecord.open(instances / "train")
-    (view,) = batched.views(records, wanted_rows(records, [], ["1"]), 9, config, "train")
-    (frame,) = view.frames
-    assert view.note == "128×64, 2 objects, flipped"
+    (card,) = batched.cards(records, wanted_rows(records, [], ["1"]), 9, config, "train")
+    (frame,) = card.frames
+    assert card.note == "128×64, 2 objects, flipped"
     expected = np.pad(first_image()[:, ::-1], ((0, 32), (0, 64)), constant_values=-1)
     assert np.array_equal(frame.owners, enlarged(expected, 8))
     assert [region.crowd for region in frame.regions] == [False, True]
@@ -70,7 +70,7 @@ def test_batches_turn_back_into_images(instances, tmp_path, masks, dtype, channe
     assert (frame.image.getpixel((100, 100)), frame.image.getpixel((900, 400))) == (BACKDROP, (0, 0, 0))
 
 
-def test_views_hold_the_bytes_that_training_gets_in_its_order(instances, tmp_path):
+def test_cards_hold_the_bytes_that_training_gets_in_its_order(instances, tmp_path):
     steps = [{"expand": {"prob": 1}}, {"resize": {"width": 1024, "height": 512}}, "flip"]
     path = write_config(tmp_path / "c.yaml", steps, seed=5, output={"dtype": "uint8", "max_instances": 1})
     config, records = segrecord.load_config(path), segrecord.open(instances / "train")
@@ -79,9 +79,9 @@ def test_views_hold_the_bytes_that_training_gets_in_its_order(instances, tmp_pat
         for batch in Batches(config, "train", records=records).iterate()
         for image in batch["image"]
     ]
-    views = list(batched.views(records, np.ones(4, bool), 9, config, "train"))
-    assert np.array_equal([np.array(view.frames[0].image).transpose(2, 0, 1) for view in views], images)
-    assert sum("1 object (1 more did not fit)" in view.note for view in views) == 3
+    cards = list(batched.cards(records, np.ones(4, bool), 9, config, "train"))
+    assert np.array_equal([np.array(card.frames[0].image).transpose(2, 0, 1) for card in cards], images)
+    assert sum("1 object (1 more did not fit)" in card.note for card in cards) == 3
 
 
 def test_videos_and_clips(videos, tmp_path):
@@ -91,13 +91,13 @@ def test_videos_and_clips(videos, tmp_path):
         )
 
     records = segrecord.open(videos)
-    long, short = stored.views(records, np.ones(9, bool), 9)
+    long, short = stored.cards(records, np.ones(9, bool), 9)
     assert [frame.key for frame in long.frames] == [f"long/0000{n}" for n in (0, 2, 4, 6)]
     assert (short.title, short.note) == ("short", "64×32, 2 of 2 frames")
     assert np.array_equal(names(long.frames[3]), expected(6))
 
     path = write_config(tmp_path / "c.yaml", [{"pad": {"width": 64, "height": 32}}], clip={"frames": 3})
-    (clip,) = batched.views(
+    (clip,) = batched.cards(
         records, wanted_rows(records, [], ["short"]), 9, segrecord.load_config(path), "train"
     )
     assert [frame.key for frame in clip.frames] == ["short/00000", "short/00001", "filler"]
