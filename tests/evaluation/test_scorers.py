@@ -7,8 +7,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import segrecord
-from segrecord.evaluation.instances import InstanceScorer
-from segrecord.evaluation.semantic import SemanticScorer
+from segrecord.evaluation.scorers.instances import InstanceScorer
+from segrecord.evaluation.scorers.semantic import SemanticScorer
 from segrecord.pipeline.batches import Batches
 from tests import coco_sets
 from tests.conftest import ROOT

@@ -12,8 +12,8 @@ from mindspore import nn
 
 from segrecord.config import Config
 from segrecord.core.errors import ConfigError, RunError
-from segrecord.evaluation.instances import InstanceScorer
-from segrecord.evaluation.semantic import SemanticScorer
+from segrecord.evaluation.scorers.instances import InstanceScorer
+from segrecord.evaluation.scorers.semantic import SemanticScorer
 from segrecord.models.building import build_model
 from segrecord.pipeline.batches import Batches
 from segrecord.pipeline.columns import Batch
