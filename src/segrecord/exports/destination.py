@@ -8,9 +8,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from segrecord.core.errors import DataError, RunError, UsageError
+from segrecord.utils import locks
 
 _STAGING = ".segrecord-export"
 
@@ -72,21 +71,20 @@ def staged(out: Path, overwrite: bool) -> Iterator[Destination]:
     staging = out / _STAGING if out.is_dir() else out.with_name(f".{out.name}{_STAGING}")
     new_parents = [folder for folder in staging.parents if not folder.exists()]
     staging.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(staging / "lock", timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
+
+    def refuse() -> None:
         raise RunError(
             f"another export is writing to {out}. Wait for it, or choose another folder."
         ) from None
-    try:
-        gathered = staging / "files"
-        shutil.rmtree(gathered, ignore_errors=True)
-        gathered.mkdir()
-        yield Destination(out, gathered, overwrite)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
-        lock.release()
-        with contextlib.suppress(OSError):  # They stay if the export is in them.
-            for folder in new_parents:
-                folder.rmdir()
+
+    with locks.locked(staging / "lock", refuse):
+        try:
+            gathered = staging / "files"
+            shutil.rmtree(gathered, ignore_errors=True)
+            gathered.mkdir()
+            yield Destination(out, gathered, overwrite)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+            with contextlib.suppress(OSError):  # They stay if the export is in them.
+                for folder in new_parents:
+                    folder.rmdir()
