@@ -1,1 +1,4 @@
-"""Scoring a checkpoint against the records, in the source images' own coordinates."""
+"""Predictions in the source images' own coordinates: stitching, scoring, reading and writing them.
+
+Nothing here imports MindSpore. A model is a function from a batch to its outputs, both as NumPy arrays.
+"""

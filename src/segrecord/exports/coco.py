@@ -5,24 +5,21 @@ from __future__ import annotations
 import itertools
 import json
 import logging
-from collections.abc import Iterator
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Any
 
-from segrecord.core import rle
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
 from segrecord.exports.base import Format, Job
+from segrecord.exports.coco_entries import annotations_of, category_ids, image_id
 from segrecord.store import codecs
-from segrecord.store.manifest import Manifest
 
 _log = logging.getLogger("segrecord")
 
 
 def write(job: Job) -> None:
     manifest = job.records.manifest
-    ids = _category_ids(manifest)
+    ids = category_ids(manifest)
     folder, images, numbers = _ImageFolder(job), [], itertools.count(1)
     labelled = manifest.statistics.unlabelled < len(job.records)
     with job.path(f"annotations/instances_{job.split}.json").open("w", encoding="ascii") as file:
@@ -31,9 +28,9 @@ def write(job: Job) -> None:
         for record, data in job.map(lambda record: (record, image_bytes.as_in_source(record))):
             name = folder.add(record, data)
             images.append(
-                {"id": _id(record), "file_name": name, "height": record.height, "width": record.width}
+                {"id": image_id(record), "file_name": name, "height": record.height, "width": record.width}
             )
-            for annotation, number in zip(_annotations(record, ids), numbers):
+            for annotation, number in zip(annotations_of(record, ids), numbers):
                 file.write((",\n" if number > 1 else "\n") + json.dumps({"id": number, **annotation}))
         categories = [{"id": each, "name": manifest.classes[label]} for label, each in ids.items()]
         file.write("],\n" if labelled else "")
@@ -71,29 +68,6 @@ class _ImageFolder:
     def _suits(self, name: str, data: bytes) -> bool:
         """Several images may share one file."""
         return name not in self._written or self._written[name].read_bytes() == data
-
-
-def _id(record: Record) -> int | str:
-    return int(record.key) if record.key_is_number else record.key
-
-
-def _category_ids(manifest: Manifest) -> dict[int, int | str]:
-    """By label, for the classes that this split's source declared; the labels, if it had no ids."""
-    stated = {label: each for label, each in enumerate(manifest.source_ids) if each is not None}
-    return stated or {label: label for label in range(1, len(manifest.classes))}
-
-
-def _annotations(record: Record, category_ids: dict[int, int | str]) -> Iterator[dict[str, Any]]:
-    objects = record.objects
-    for index, label in enumerate(objects.labels.tolist()):
-        yield {
-            "image_id": _id(record),
-            "category_id": category_ids[label],
-            "bbox": objects.boxes[index].tolist(),
-            "area": float(objects.areas[index]),
-            "iscrowd": int(objects.crowd[index]),
-            "segmentation": rle.to_coco(objects.mask(index), record.height, record.width),
-        }
 
 
 FORMAT = Format(write, tasks=(Task.INSTANCE,), names_hold_split=True)

@@ -1,86 +1,93 @@
-"""A whole evaluation: the checkpoint's predictions on every row of a split, and their scores."""
+"""Scoring a model on the evaluation split, during a run or from its checkpoint, on any number of ranks."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-from mindspore import nn
-
 from segrecord.config import Config
-from segrecord.core.errors import ConfigError, RunError
-from segrecord.evaluation.scorers.instances import InstanceScorer
-from segrecord.evaluation.scorers.semantic import SemanticScorer
-from segrecord.models.building import build_model
-from segrecord.pipeline.batches import Batches
-from segrecord.pipeline.columns import Batch
-from segrecord.training import checkpoint, device
+from segrecord.core.errors import DataError, RunError
+from segrecord.evaluation.evaluating import Evaluation
+from segrecord.evaluation.predicting import Predictor
+from segrecord.evaluation.predictions import output_names
+from segrecord.evaluation.scorers import SCORERS
+from segrecord.evaluation.scorers.base import Scores
+from segrecord.pipeline.loader import Loader
+from segrecord.pipeline.views import open_view
+from segrecord.training import device
 from segrecord.training.cluster import Cluster
-from segrecord.training.folder import CHECKPOINT, run_folder
-from segrecord.training.model_inputs import ModelInputs
-from segrecord.training.reading import read_batches
+from segrecord.training.folder import run_folder
+from segrecord.training.inference import predictor
+from segrecord.training.loading import load_trained
 from segrecord.utils.progress import progress
 
 _log = logging.getLogger("segrecord")
-_SCORERS = {"instance": InstanceScorer, "semantic": SemanticScorer}
 
 
-def evaluate(config: Config) -> dict[str, Any] | None:
-    """Score the run's latest checkpoint. Returns the scores on the leading rank, and None on the others."""
+def evaluate(config: Config, checkpoint: str = "latest") -> dict[str, Any] | None:
+    """Score a checkpoint. Returns the scores on the leading rank, and None on the others."""
     target = device.activate(config)
     cluster = Cluster.join(target)
-    batches, folder = Batches(config, "eval", cluster.rank, cluster.size), run_folder(config)
-    records = batches.records
-    if records.task not in _SCORERS:
-        raise ConfigError(
-            f"eval scores instance and semantic records, and {records.path} holds {records.task} ones."
-        )
-    if not (folder / CHECKPOINT).exists():
-        raise RunError(
-            f"there is no checkpoint in {folder}. Run `segrecord train` first, or set training.folder."
-        )
-    model = build_model(config, records.manifest, batches.size, device.uses_half(config, target))
-    header = checkpoint.restore(folder / CHECKPOINT, records.classes, model.parameters_dict())
-    if not cluster.agree(header.progress.step):
+    view, folder = open_view(config, "eval"), run_folder(config)
+    trained = load_trained(config, checkpoint, device.uses_half(config, target))
+    trained.check_classes(view.classes)
+    if not cluster.agree(trained.step):
         raise RunError(
             f"the ranks read different checkpoints from {folder}. Evaluate when training has stopped."
         )
-    scorer: Any = _SCORERS[records.task](records)
-    predict = _predictor(config, model, scorer.outputs)
-    bar = progress("evaluating", batches.steps(), "steps", shown=cluster.leads)
-    with bar, closing(read_batches(config, "eval", cluster)) as reading:
-        for batch in reading:
-            outputs = predict(batch)
-            for slot in np.flatnonzero(batch["index"] >= 0):
-                prediction = {name: values[slot] for name, values in outputs.items()}
-                scorer.add(int(batch["index"][slot]), batch["image_shape"][slot], prediction)
-            bar.update()
-    parts = cluster.gather(scorer.part(), folder)
-    if not cluster.leads:
+    loader = Loader(trained.config, "eval", cluster.rank, cluster.size, records=view)
+    predict = predictor(trained.config, trained.model, output_names(view.task))
+    folder.mkdir(parents=True, exist_ok=True)
+    evaluation = Evaluation(view, predict, folder / f"results-{view.manifest.split}.json")
+    scores = _run(evaluation, loader, cluster, folder, shown=cluster.leads)
+    if scores is None:
         return None
-    if unlabelled := records.manifest.statistics.unlabelled:
-        _log.warning(
-            "%d of the %d images in %s have no labels to score.", unlabelled, len(records), records.path
-        )
-    return {**scorer.finish(parts, folder), "images": len(records), "step": header.progress.step}
+    for warning in scores.warnings:
+        _log.warning("%s", warning)
+    return {**scores.values, "step": trained.step}
 
 
-def _predictor(config: Config, model: nn.Cell, names: Sequence[str]) -> Callable[[Batch], Batch]:
-    complaint = (
-        f"to be evaluated, {config.model.name} needs a method predict(batch) that returns {', '.join(names)}."
-    )
-    if not hasattr(model, "predict"):
-        raise ConfigError(complaint)
-    model.set_train(False)
-    feed, graph = ModelInputs(config, model), device.compiled(model.predict, config)
+class Validation:
+    """The evaluation split, opened once to be scored again and again during a run."""
 
-    def predict(batch: Batch) -> Batch:
-        outputs = graph(feed(batch))
-        if not isinstance(outputs, dict) or not set(names) <= set(outputs):
-            raise ConfigError(complaint)
-        return {name: outputs[name].asnumpy() for name in names}
+    def __init__(self, config: Config, cluster: Cluster) -> None:
+        self._cluster, self._loader = cluster, Loader(config, "eval", cluster.rank, cluster.size)
+        view = self._loader.records
+        if view.whole.manifest.statistics.unlabelled == len(view.whole) or (
+            view.task.has_objects and not any(view.whole.present())
+        ):
+            raise DataError(
+                f"{view.path} has no labels to validate on. Set eval.split to another split, set holdout, or "
+                "remove training.eval_epochs."
+            )
+        self.classes = view.classes
+        self.outputs = output_names(view.task)  # what the model's `predict` must return
+        self.metric = SCORERS[view.task].headline  # the key of the score that ranks checkpoints
+        self._has_warned = False
 
-    return predict
+    def score(self, predict: Predictor, folder: Path) -> dict[str, Any] | None:
+        """Every rank calls this, with a folder that they share. Only the leading rank gets the scores."""
+        evaluation = Evaluation(self._loader.records, predict)
+        scores = _run(evaluation, self._loader, self._cluster, folder, shown=False)
+        if scores is None:
+            return None
+        for warning in () if self._has_warned else scores.warnings:
+            _log.warning("%s", warning)
+        self._has_warned = True
+        return scores.values
+
+
+def _run(
+    evaluation: Evaluation, loader: Loader, cluster: Cluster, folder: Path, shown: bool
+) -> Scores | None:
+    with (
+        progress("evaluating", len(loader), "steps", shown=shown) as bar,
+        closing(loader.batches()) as batches,
+    ):
+        for batch in batches:
+            evaluation.add(batch)
+            bar.update()
+    parts = cluster.gather(evaluation.part(), folder)
+    return evaluation.finish(parts) if cluster.leads else None

@@ -1,53 +1,21 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from PIL import Image
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 import segrecord
-from segrecord.evaluation.scorers.instances import InstanceScorer
-from segrecord.evaluation.scorers.semantic import SemanticScorer
-from segrecord.pipeline.batches import Batches
+from segrecord.core.errors import RunError
 from tests import coco_sets
-from tests.conftest import ROOT
-from tests.sources import cityscapes_set
-
-
-def scores_of(records, folder, scorer_type, predict, *settings, ranks=1):
-    """Runs the evaluation pipeline, with `predict` of each sample's columns as the model."""
-    own = [f"records={records}", "output.masks=roi", "output.dtype=uint8", "batch_size=3", *settings]
-    config, parts = segrecord.load_config(ROOT / "config/maskrcnn_coco.yaml", own), []
-    for rank in range(ranks):
-        batches = Batches(config, "eval", rank, ranks)
-        scorer = scorer_type(batches.records)
-        for batch in batches.iterate():
-            for slot in np.flatnonzero(batch["index"] >= 0):
-                sample = {name: column[slot] for name, column in batch.items()}
-                scorer.add(int(sample["index"]), sample["image_shape"], predict(sample))
-        parts.append(json.loads(json.dumps(scorer.part())))
-    return scorer.finish(parts, folder)
-
-
-def echo(sample):
-    return {**sample, "score": np.where(sample["valid_num"], 1.0, -1.0)}
-
-
-def official(annotations, results):
-    truth, scores = COCO(annotations), {}
-    truth.dataset.setdefault("info", {})
-    for name, kind in (("box", "bbox"), ("mask", "segm")):
-        scoring = COCOeval(truth, truth.loadRes(results), kind)
-        scoring.evaluate(), scoring.accumulate(), scoring.summarize()
-        scores[f"{name}_ap"], scores[f"{name}_ap50"] = scoring.stats[:2]
-    return scores
+from tests.evaluation.runs import echo, evaluated, official, some
 
 
 def test_ground_truth_comes_back_through_a_pipeline_that_scales_pads_and_flips(shared, coco128, tmp_path):
     steps = "[rescale: {width: 900, height: 700}, pad: {width: 1000, height: 768}, flip: {prob: 1}]"
     settings = ["eval.split=train", f"eval.steps={steps}"]
-    ours = scores_of(coco128, tmp_path, InstanceScorer, echo, *settings, ranks=3)
+    ours = evaluated(coco128, tmp_path, echo, *settings, ranks=3)
     theirs = official(shared / "data/coco128/annotations/instances_train2017.json", ours["results"])
     assert theirs["box_ap"] >= 0.99 and theirs["mask_ap"] >= 0.95
 
@@ -61,10 +29,10 @@ def test_scores_from_the_records_equal_those_from_the_source(shared, coco128, tm
         box = sample["box"] + sides * rng.normal(0, 0.07, sides.shape)
         return {**sample, "box": box, "label": wrong, "score": rng.random(128)}
 
-    ours = scores_of(coco128, tmp_path, InstanceScorer, sloppy, "eval.split=train", ranks=2)
-    theirs = official(shared / "data/coco128/annotations/instances_train2017.json", ours.pop("results"))
+    ours = evaluated(coco128, tmp_path, sloppy, "eval.split=train", ranks=2)
+    theirs = official(shared / "data/coco128/annotations/instances_train2017.json", ours["results"])
     assert 0.1 < ours["mask_ap"] < ours["box_ap"] < 0.7
-    assert ours == pytest.approx(theirs, abs=1e-9)
+    assert some(ours, theirs) == pytest.approx(theirs, abs=1e-9)
 
 
 def test_results_carry_the_sources_ids_and_finding_nothing_scores_zero(tmp_path):
@@ -75,21 +43,14 @@ def test_results_carry_the_sources_ids_and_finding_nothing_scores_zero(tmp_path)
         entry.update(image_id=f"photo-{entry['image_id']}", category_id=entry["category_id"] * 50)
     document["categories"] = [{"id": 50, "name": "cat"}, {"id": 100, "name": "dog"}]
     segrecord.convert(coco_sets.write_set(tmp_path / "set", document, 2, "val"), tmp_path / "out", workers=1)
-    scores_of(tmp_path / "out", tmp_path, InstanceScorer, echo)
-    results = json.loads((tmp_path / "results-val.json").read_text())
+    evaluated(tmp_path / "out", tmp_path, echo)
+    results = json.loads((tmp_path / "results.json").read_text())
     assert [(entry["image_id"], entry["category_id"]) for entry in results] == [
         (f"photo-{image}", category) for image in (1, 2) for category in (50, 100)
     ]
     assert results[1]["bbox"] == pytest.approx([20, 10, 12, 12], abs=1e-3)
-    blind = scores_of(tmp_path / "out", tmp_path, InstanceScorer, lambda s: {**s, "score": -np.ones(128)})
+    blind = evaluated(tmp_path / "out", tmp_path, lambda s: {**s, "score": -np.ones(128)})
     assert (blind["box_ap"], blind["mask_ap50"]) == (0, 0)
-
-
-@pytest.fixture(scope="module")
-def streets(tmp_path_factory):
-    root = cityscapes_set.build(tmp_path_factory.mktemp("streets") / "set", splits={"val": 5})
-    segrecord.convert(root, root.parent / "records", workers=1)
-    return root
 
 
 def test_iou_equals_cityscapesscripts(streets, tmp_path):
@@ -109,7 +70,7 @@ def test_iou_equals_cityscapesscripts(streets, tmp_path):
         return {"label_map": np.pad(doubled, ((0, 8), (0, 16)))[:, ::-1]}
 
     steps = "eval.steps=[resize: {width: 384, height: 192}, pad: {width: 400, height: 200}, flip: {prob: 1}]"
-    ours = scores_of(streets.parent / "records", tmp_path, SemanticScorer, sloppy, steps, ranks=2)
+    ours = evaluated(streets.parent / "records", tmp_path, sloppy, steps, ranks=2)
 
     theirs.args.quiet, theirs.args.evalInstLevelScore = True, False
     theirs.args.exportFile = str(tmp_path / "theirs.json")
@@ -122,10 +83,51 @@ def test_iou_equals_cityscapesscripts(streets, tmp_path):
         assert (np.nan if iou is None else iou) == pytest.approx(expected["classScores"][name], nan_ok=True)
 
 
-def test_pixels_that_a_crop_cuts_off_are_reported_and_not_scored(streets, tmp_path, caplog):
-    def perfect(sample):
-        return {"label_map": np.where(sample["label_map"] == 255, 0, sample["label_map"])}
-
+def test_pixels_that_a_crop_cuts_off_are_reported_and_not_scored(streets, tmp_path):
     steps = "eval.steps=[center_crop: {width: 96, height: 96}]"
-    assert scores_of(streets.parent / "records", tmp_path, SemanticScorer, perfect, steps)["miou"] == 1
-    assert "are not scored" in caplog.text
+    scores = evaluated(streets.parent / "records", tmp_path, echo, steps)
+    assert scores["miou"] == 1 and "are not scored" in scores["warnings"]
+
+
+def test_panoptic_and_video_ground_truth_scores_one(shared, streets, tmp_path):
+    steps = "eval.steps=[resize: {width: 384, height: 192}, flip: {prob: 1}]"
+    assert evaluated(streets.parent / "panoptic", tmp_path, echo, steps, ranks=2)["pq"] == 1
+    segrecord.convert(shared / "data/davis2016", tmp_path / "videos", workers=1)
+    settings = ["eval.steps=[pad: {width: 864, height: 480}]", "clip.frames=2", "batch_size=1"]
+    scores = evaluated(tmp_path / "videos/train", tmp_path, echo, *settings, ranks=2)
+    assert (scores["j_and_f"], scores["images"], scores["warnings"]) == (1, 5, "")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda labels: labels[::2, ::2], r"shape \[3, 48, 96\], and the batch needs \[3, 96, 192\]"),
+        (lambda labels: np.full_like(labels, 19), "the label 19, but the records have 19 classes"),
+        (lambda labels: np.full_like(labels, -1), "the label -1"),
+    ],
+)
+def test_a_label_map_that_does_not_fit_is_refused(streets, tmp_path, change, message):
+    def model(sample):
+        return {"label_map": change(sample["label_map"])}
+
+    with pytest.raises(RunError, match=message):
+        evaluated(streets.parent / "records", tmp_path, model, "eval.steps=[pad: {width: 192, height: 96}]")
+
+
+def test_objects_of_no_class_are_left_out_aloud(coco128, tmp_path, caplog):
+    def model(sample):
+        return {**echo(sample), "label": sample["label"] + 81}
+
+    settings = ["eval.split=train", "eval.steps=[resize: {width: 32, height: 32}]"]
+    assert evaluated(coco128, tmp_path, model, *settings)["box_ap"] == 0
+    assert caplog.text.count("none of the 81 classes") == 1
+
+
+def test_the_package_does_not_import_mindspore():
+    code = (
+        "import importlib, pkgutil, sys, segrecord.evaluation as package\n"
+        "for each in pkgutil.walk_packages(package.__path__, 'segrecord.evaluation.'):\n"
+        "    importlib.import_module(each.name)\n"
+        "assert 'segrecord.evaluation.scorers.video' in sys.modules and 'mindspore' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,83 @@
+"""From a model's outputs on the canvas back to the source image."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from segrecord.core import rle
+from segrecord.core.errors import RunError
+from segrecord.evaluation.predictions import UNSEEN, Detection, Window, unknown_value
+from segrecord.store.manifest import Manifest
+
+_BAND = 1024  # rows of a mask that are interpolated at once
+
+
+def detections_in(
+    window: Window, image_shape: np.ndarray, outputs: Mapping[str, np.ndarray], classes: int
+) -> tuple[list[Detection], int]:
+    """One sample's objects, cut to a window of the image; and how many had an unusable label or box."""
+    height, width, scale_y, scale_x, offset_y, offset_x = image_shape.tolist()
+    found, unusable = [], 0
+    for box, label, score, mask in zip(outputs["box"], outputs["label"], outputs["score"], outputs["mask"]):
+        if score < 0 or label <= 0:
+            continue
+        corners = (box.reshape(2, 2).astype(np.float64) - (offset_x, offset_y)) / (scale_x, scale_y)
+        if not (label < classes and np.isfinite(score) and np.isfinite(corners).all()):
+            unusable += 1
+            continue
+        low, high = np.sort(corners, axis=0).clip(window[:2], window[2:])
+        if (high > low).all():
+            edges = _paste(mask, corners, window, int(width))
+            counts = rle.to_coco(edges, int(height), int(width))["counts"]
+            bbox = np.concatenate((low, high - low)).round(3).tolist()
+            found.append(Detection(int(label), float(score), tuple(bbox), counts))
+    return found, unusable
+
+
+def label_map_in(
+    window: Window, image_shape: np.ndarray, canvas: np.ndarray, manifest: Manifest
+) -> np.ndarray:
+    """The predicted label under the center of each pixel of a window, and `UNSEEN` off the canvas."""
+    unknown = unknown_value(canvas, manifest)
+    if unknown is not None:
+        wanted = f"class × {manifest.divisor} + instance" if manifest.divisor else "indices into the classes"
+        raise RunError(
+            f"the model predicts the label {unknown}, but the records have {len(manifest.classes)} classes. "
+            f"Make its predict() return {'object ids from 0' if manifest.task.has_tracks else wanted}."
+        )
+    _, _, scale_y, scale_x, offset_y, offset_x = image_shape.tolist()
+    rows = _under_centers(window[1], window[3], scale_y, offset_y, canvas.shape[0])
+    columns = _under_centers(window[0], window[2], scale_x, offset_x, canvas.shape[1])
+    narrow = canvas.astype(np.int16 if canvas.max() < 2**15 else np.int32)
+    return np.pad(narrow, 1, constant_values=UNSEEN).take(columns, axis=1)[rows]
+
+
+def edges_at(mask: np.ndarray, left: int, top: int, width: int) -> np.ndarray:
+    """The edges, in an image of this width, of a dense mask whose first pixel lies at (left, top)."""
+    y, x = np.divmod(rle.from_mask(np.pad(mask, ((0, 0), (0, 1)))), mask.shape[1] + 1)
+    return rle.union((y + top) * width + x + left, rle.union())  # This joins runs that meet at a row's end.
+
+
+def _paste(grid: np.ndarray, corners: np.ndarray, window: Window, width: int) -> np.ndarray:
+    """The edges of a grid of probabilities laid over a box. It is mirrored if `corners` run backwards."""
+    (x0, y0), (x1, y1) = corners
+    top, down = _spread(y0, y1, grid.shape[0], window[1], window[3])
+    left, across = _spread(x0, x1, grid.shape[1], window[0], window[2])
+    tall = down @ grid.astype(np.float32)
+    bands = range(0, len(tall), _BAND)
+    return rle.union(*(edges_at(tall[y : y + _BAND] @ across.T >= 0.5, left, top + y, width) for y in bands))
+
+
+def _spread(start: float, end: float, cells: int, low: int, high: int) -> tuple[int, np.ndarray]:
+    """The first pixel from `start` to `end`, and each one's bilinear weights on a row of cells laid there."""
+    first, last = max(math.floor(min(start, end)), low), min(math.ceil(max(start, end)), high)
+    at = (np.arange(first, last) + 0.5 - start) / (end - start) * cells - 0.5
+    return first, np.maximum(1 - np.abs(at[:, None] - np.arange(cells)), 0).astype(np.float32)
+
+
+def _under_centers(start: int, end: int, scale: float, offset: float, limit: int) -> np.ndarray:
+    """The canvas pixel under each source pixel's center, as an index into a canvas with a border of one."""
+    return np.floor((np.arange(start, end) + 0.5) * scale + offset).astype(np.int64).clip(-1, limit) + 1

@@ -1,0 +1,48 @@
+"""What is predicted for one image, in that image's own coordinates."""
+
+from __future__ import annotations
+
+from typing import Any, Optional, Union
+
+import msgspec
+import numpy as np
+
+from segrecord.core.tasks import Task
+from segrecord.store.manifest import Manifest
+
+UNSEEN = -1  # in a predicted label map: a pixel that the model was not shown
+
+Window = tuple[int, int, int, int]  # x0, y0, x1, y1
+
+
+class Detection(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """One predicted object."""
+
+    label: int
+    score: float
+    box: tuple[float, float, float, float]  # x, y, width, height
+    counts: Optional[str]  # its mask as COCO's compressed RLE; None if only boxes were predicted
+
+    def segmentation(self, height: int, width: int) -> dict[str, Any]:
+        return {"size": [height, width], "counts": self.counts}
+
+
+# Objects, or a label map [H, W] in the records' own numbering.
+Prediction = Union[list[Detection], np.ndarray]
+
+
+def output_names(task: Task) -> tuple[str, ...]:
+    """What a model's `predict` returns for a task."""
+    return ("box", "label", "score", "mask") if task.has_objects else ("label_map",)
+
+
+def unknown_value(label_map: np.ndarray, manifest: Manifest) -> int | None:
+    """A value of a predicted label map that means nothing in these records, if it has one."""
+    lowest, highest = int(label_map.min()), int(label_map.max())
+    end = 2**31 if manifest.task.has_tracks else len(manifest.classes) * (manifest.divisor or 1)
+    if lowest < 0:
+        return lowest
+    if highest < end:
+        return None
+    unknown = label_map[(label_map >= end) & (label_map != manifest.void)]
+    return int(unknown.max()) if len(unknown) else None

@@ -1,0 +1,64 @@
+"""What every scorer provides, and the counting that those of label maps share."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+
+from segrecord.core.record import Record
+from segrecord.evaluation.predictions import UNSEEN
+from segrecord.store import codecs
+from segrecord.store.records import Records
+
+_BAND_PIXELS = 2**22  # compared at once, so that a large image needs no large temporary arrays
+
+
+class Scores(NamedTuple):
+    values: dict[str, Any]  # from 0 to 1, and None where there is nothing to score
+    warnings: Sequence[str] = ()
+
+
+class Scorer(Protocol):
+    """Compares each image on its own, on any rank, and sums up on one."""
+
+    headline: ClassVar[str]  # the key of the score by which checkpoints are ranked
+
+    def __init__(self, records: Records, max_detections: int | None = None) -> None:
+        """`max_detections` replaces the official limit on the objects that count in an image."""
+
+    def compare(self, record: Record, prediction: Any) -> Any:
+        """What must be known of one labelled image and its `Prediction`, as a JSON value."""
+
+    def summarize(self, compared: dict[int, Any]) -> Scores:
+        """The scores, given what `compare` returned for each labelled row, in the order of the rows."""
+
+
+def overlaps(record: Record, predicted: np.ndarray) -> list[tuple[int, int, int]]:
+    """Each true value and predicted value that share pixels, and how many they share."""
+    truth = true_labels(record)
+    counts: collections.Counter[int] = collections.Counter()
+    rows = max(_BAND_PIXELS // record.width, 1)
+    for top in range(0, record.height, rows):
+        true, guess = truth[top : top + rows].ravel(), predicted[top : top + rows].ravel()
+        # Label maps are mostly long runs, so there are far fewer runs to sort than pixels.
+        starts = np.append(0, np.flatnonzero((true[1:] != true[:-1]) | (guess[1:] != guess[:-1])) + 1)
+        pairs = true[starts].astype(np.int64) << 32 | (guess[starts].astype(np.int64) - UNSEEN)
+        found, which = np.unique(pairs, return_inverse=True)
+        pixels = np.bincount(which, np.diff(starts, append=len(true))).astype(np.int64)
+        counts.update(dict(zip(found.tolist(), pixels.tolist())))
+    return [(pair >> 32, pair % 2**32 + UNSEEN, count) for pair, count in counts.items()]
+
+
+def true_labels(record: Record) -> np.ndarray:
+    label_map = codecs.decode_label_map(record)
+    assert label_map is not None, "only labelled images are compared"
+    return label_map
+
+
+def mean(scores: Iterable[float | None]) -> float | None:
+    """Of those that there are."""
+    present = [score for score in scores if score is not None]
+    return float(sum(present) / len(present)) if present else None

@@ -1,0 +1,37 @@
+"""Records in COCO's terms, for its annotation files and its results files alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from segrecord.core import rle
+from segrecord.core.record import Record
+from segrecord.store.manifest import Manifest
+
+Entry = dict[str, Any]
+
+
+def image_id(record: Record) -> int | str:
+    return int(record.key) if record.key_is_number else record.key
+
+
+def category_ids(manifest: Manifest) -> dict[int, int | str]:
+    """By label, for the classes that this split's source declared; the labels, if it had no ids."""
+    stated = {label: each for label, each in enumerate(manifest.source_ids) if each is not None}
+    first = 1 if manifest.task.has_objects else 0
+    return stated or {label: label for label in range(first, len(manifest.classes))}
+
+
+def annotations_of(record: Record, ids: Mapping[int, int | str]) -> Iterator[Entry]:
+    """An image's objects, without their own ids. `ids` gives each label's category."""
+    objects = record.objects
+    for index, label in enumerate(objects.labels.tolist()):
+        yield {
+            "image_id": image_id(record),
+            "category_id": ids[label],
+            "bbox": objects.boxes[index].tolist(),
+            "area": float(objects.areas[index]),
+            "iscrowd": int(objects.crowd[index]),
+            "segmentation": rle.to_coco(objects.mask(index), record.height, record.width),
+        }

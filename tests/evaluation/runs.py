@@ -1,0 +1,78 @@
+"""Running the evaluation pipeline with a function of each sample's own labels as the model."""
+
+import json
+
+import numpy as np
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+import segrecord
+from segrecord.evaluation.evaluating import Evaluation
+from segrecord.evaluation.predictions import output_names
+from segrecord.pipeline.loader import Loader
+from tests.conftest import ROOT
+
+
+def config_for(records, *settings):
+    own = [f"records={records}", "output.masks=roi", "output.dtype=uint8", "batch_size=3", *settings]
+    return segrecord.load_config(ROOT / "config/maskrcnn_coco.yaml", own)
+
+
+def as_model(function, task):
+    """A predictor of batches, from a function of one sample's columns."""
+
+    names = output_names(task)
+
+    def predict(batch):
+        slots = np.flatnonzero(batch["index"].reshape(len(batch["image"]), -1)[:, 0] >= 0)
+        outputs = [function({name: column[slot] for name, column in batch.items()}) for slot in slots]
+        outputs += outputs[:1] * (len(batch["image"]) - len(slots))
+        stacked = {name: np.stack([each[name] for each in outputs]) for name in names if outputs}
+        return stacked or {name: echo(batch)[name] for name in names}
+
+    return predict
+
+
+def evaluated(records, folder, function, *settings, ranks=1):
+    """The scores, with the warnings under a key of their own."""
+    config, evaluations, parts = config_for(records, *settings), [], []
+    for rank in range(ranks):
+        loader = Loader(config, "eval", rank, ranks)
+        model = as_model(function, loader.records.task)
+        evaluations.append(Evaluation(loader.records, model, folder / "results.json"))
+        for batch in loader:
+            evaluations[-1].add(batch)
+        parts.append(json.loads(json.dumps(evaluations[-1].part())))
+    values, warnings = evaluations[0].finish(parts)
+    return {**values, "warnings": "\n".join(warnings)}
+
+
+def echo(sample):
+    """The ground truth as a prediction."""
+    return {**sample, "score": np.where(sample["valid_num"], 1.0, -1.0)} if "box" in sample else sample
+
+
+def official(annotations, results, kinds=("bbox", "segm")):
+    """What pycocotools makes of a results file."""
+    truth, scores = COCO(annotations), {}
+    truth.dataset.setdefault("info", {})
+    for kind in kinds:
+        scoring, name = (
+            COCOeval(truth, truth.loadRes(str(results)), kind),
+            "box" if kind == "bbox" else "mask",
+        )
+        scoring.params.catIds = sorted({each["category_id"] for each in truth.anns.values()})
+        scoring.evaluate(), scoring.accumulate(), scoring.summarize()
+        scores[f"{name}_ap"], scores[f"{name}_ap50"] = scoring.stats[:2]
+    return scores
+
+
+def scored(run, *arguments):
+    """The JSON of `segrecord score`, and what it said on the side."""
+    result = run("score", *arguments, "--json")
+    assert result.status == 0, result.err
+    return json.loads(result.out), result.err
+
+
+def some(scores, expected):
+    return {key: scores[key] for key in expected}
