@@ -38,6 +38,7 @@ class Kind(enum.Enum):
     CLIPPED = "clipped", "repair", "The object was clipped to the image."
     BOX_AS_MASK = "box-as-mask", "repair", "The box is used as the mask."
     STRAY_BOX = "stray-box", "repair", "The mask's own box is used."
+    REPEATED_OBJECT = "repeated-object", "repair", "The object was taken once."
     NOT_AN_AREA = "not-an-area", "repair", "The shape was left out."
     NOT_AN_OBJECT = "not-an-object", "repair", "The region was left out. --task semantic keeps it."
     BLURRED_MASK = "blurred-mask", "repair", "Pixels from half white up were taken as white."
@@ -47,6 +48,7 @@ class Kind(enum.Enum):
     EXIF_GUESS = "exif-guess", "repair", "If labels do not sit on the image, change --exif upright|stored."
 
     ODD_JPEG = "odd-jpeg", "warning", "The file was kept as it is. Check that the image looks right."
+    EXTRA_BANDS = "extra-bands", "warning", "Choose three with --bands, such as --bands 1,2,3."
     DIM_IMAGE = "dim-image", "warning", "Give the value that is white with --white-level."
 
 

@@ -12,6 +12,11 @@ if TYPE_CHECKING:
 FORMATS = {
     "coco": "coco",
     "coco-panoptic": "coco_panoptic",
+    "yolo": "yolo",
+    "labelme": "labelme",
+    "cvat": "cvat",
+    "via": "via",
+    "sa1b": "sa1b",
     "cityscapes": "cityscapes",
     "davis": "davis",
     "folders": "folders",

@@ -12,7 +12,7 @@ from segrecord.core.errors import DataError, UsageError, suggest
 from segrecord.core.tasks import Task
 from segrecord.sources import FORMATS, load, unsupported
 from segrecord.sources.base import Source
-from segrecord.sources.common.walking import folders_in, listing_once
+from segrecord.sources.common.walking import IMAGE_SUFFIXES, folders_in, listing_once, walk
 
 _WRAPPERS = 2  # how many folders deep unzipping may have left a dataset
 _MOST_FOLDERS = 200  # A folder with more subfolders than this holds data, and is not a wrapper.
@@ -42,6 +42,8 @@ def choose(path: Path, options: ConvertOptions, images_given: bool = False) -> F
         fits = _nearest(path, sources, "detect")
         if not fits and images_given:
             fits = _nearest(path, sources, "detect_labels")
+        if not images_given and any(map(_yields, fits)):
+            fits = [fit for fit in fits if not _is_bare_copy(fit)]
     if not fits and options.masks and format == "folders":
         fits = [Fit(format, sources[format], path)]
     if fits:
@@ -75,6 +77,15 @@ def _nearest(path: Path, sources: Mapping[str, Source], method: str) -> list[Fit
 
 def _yields(fit: Fit) -> Sequence[str]:
     return getattr(fit.source, "YIELDS_TO", ())
+
+
+def _is_bare_copy(fit: Fit) -> bool:
+    """Whether this is a COCO file that has no images, such as a conversion of another format's labels."""
+    return (
+        fit.format == "coco"
+        and fit.path.is_dir()
+        and not any(at.suffix.lower() in IMAGE_SUFFIXES for at in walk(fit.path))
+    )
 
 
 def _able(fits: list[Fit], task: Task | None) -> list[Fit]:

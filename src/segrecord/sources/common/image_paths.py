@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.sources.base import Item
-from segrecord.sources.common.walking import walk
+from segrecord.sources.common.walking import IMAGE_SUFFIXES, walk
 from segrecord.utils.files import storable
 
 _DEEPEST = 8  # folders that are compared to tell namesakes apart
@@ -22,8 +23,11 @@ _MOST_RANKED = 16  # More namesakes than this are ambiguous wherever they lie.
 class ImageFinder:
     """Tries a name in the `likely` folders, then searches `roots` for it. It never looks anywhere else."""
 
-    def __init__(self, roots: Sequence[Path], likely: Sequence[Path]) -> None:
-        self._roots = roots
+    def __init__(
+        self, roots: Sequence[Path], likely: Sequence[Path], among: Sequence[Path] | None = None
+    ) -> None:
+        """With `among`, only those files below the roots are searched."""
+        self._roots, self._among = roots, among
         self._likely = [folder for folder in dict.fromkeys([*likely, *roots]) if folder.is_dir()]
         self._tails: dict[str, dict[tuple[str, ...], list[Path]]] = {}
 
@@ -45,6 +49,12 @@ class ImageFinder:
                     return matches[0]
         roots = " or ".join(map(str, self._roots))
         raise BadItem(Kind.MISSING_FILE, f"the image '{names[0]}' is missing: no such file is under {roots}")
+
+    def images(self) -> list[Path]:
+        """Every image that a search may find."""
+        return [
+            path for name, paths in self._by_name.items() if name.endswith(IMAGE_SUFFIXES) for path in paths
+        ]
 
     def _closest(self, parts: list[str]) -> list[Path]:
         """The files of this name whose folders agree longest with `parts`, in the likeliest place."""
@@ -78,9 +88,21 @@ class ImageFinder:
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
         files = defaultdict(list)
-        for path in dict.fromkeys(path for root in self._roots for path in walk(root)):
+        below = (path for root in self._roots for path in walk(root))
+        for path in dict.fromkeys(below if self._among is None else self._among):
             files[_fold(path.name)].append(path)
         return files
+
+
+def keyed_by_name(items: Sequence[Item]) -> list[Item]:
+    """Items whose keys are their file names: without the ending, unless two differ only in that."""
+    names = ["/".join(_parts(item.file_name)) for item in items]
+    stems = [name.rpartition(".")[0] if name.lower().endswith(IMAGE_SUFFIXES) else name for name in names]
+    counts = Counter(stems)
+    return [
+        replace(item, key=stem if counts[stem] == 1 else name)
+        for item, name, stem in zip(items, names, stems)
+    ]
 
 
 def without_borrowers(origin: Path, items: list[Item], report: Report) -> tuple[list[Item], list[Item]]:

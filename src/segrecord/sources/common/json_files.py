@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from segrecord.core.errors import DataError
+from segrecord.core.problems import BadItem, Kind
 
 _BLOCK = 2**20
 _NOT_FINITE = re.compile(rb"\\.|NaN|Infinity|-Infinity")  # Escapes are matched only to pass over them.
@@ -43,6 +44,15 @@ def read_json(path: Path, type: Any = Any, tables: Sequence[str] = ()) -> Any:
     except msgspec.DecodeError as error:
         raise DataError(f"{path}: {_where_it_breaks(data, str(error))}") from None
     return content
+
+
+def read_item_json(path: Path, type: Any) -> Any:
+    """The same for the file of one image, whose faults are that image's alone. Raises `BadItem`."""
+    try:
+        return read_json(path, type, type.__struct_fields__)
+    except DataError as error:
+        cause, _, remedy = str(error).replace(f"{path}: ", "").replace(str(path), "it").rpartition(". ")
+        raise BadItem(Kind.BAD_LABEL, cause, path, remedy) from None
 
 
 def _read_as_utf8(path: Path) -> bytearray:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import heapq
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,6 +64,12 @@ def walk(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
             yield from walk(folder / name, _above | {real})
         else:
             yield folder / name
+
+
+def shared_depth(files: Iterable[Path]) -> int:
+    """How many parts of their paths make up the deepest folder that holds all of these files."""
+    folders = {file.parts[:-1] for file in files}
+    return sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, zip(*folders)))
 
 
 @contextmanager

@@ -1,0 +1,85 @@
+"""Segment Anything's SA-1B: a JSON file of masks for each image, with no classes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Optional
+
+import msgspec
+
+from segrecord.core.problems import Report
+from segrecord.core.tasks import Task
+from segrecord.sources.base import Category, Item, Labels, Listing, Request, Split, check_object_count
+from segrecord.sources.coco.objects import entry, name_of
+from segrecord.sources.common.json_files import read_item_json
+from segrecord.sources.common.shapes import MASKS_AND_COCO, UNNAMED, Drawn, as_coco_fills
+from segrecord.sources.common.sidecars import Sidecars, by_split, holds_sidecars
+
+TASKS: tuple[Task, ...] = (Task.INSTANCE,)
+LOOKS_FOR = "a JSON file for each image, with `image` and `annotations`"
+YIELDS_TO = MASKS_AND_COCO
+
+
+class _Image(msgspec.Struct):
+    file_name: str = ""
+    height: Optional[int] = None
+    width: Optional[int] = None
+
+
+class _File(msgspec.Struct):
+    image: _Image
+    annotations: list[msgspec.Raw]
+
+
+class _Annotation(msgspec.Struct):
+    segmentation: Any
+
+
+@dataclass(frozen=True)
+class Sa1bLabels:
+    """Boxes come from the masks, since SA-1B's own leave out the last row and column."""
+
+    files: Sequence[Path]
+    stored_bytes: int = 0
+
+    def read(self, height: int, width: int, report: Report) -> Labels:
+        annotations = read_item_json(self.files[0], _File).annotations
+        check_object_count(len(annotations))
+        drawn = Drawn()
+        for number, raw in enumerate(annotations, 1):
+            name = name_of(raw) or f"its annotation number {number}"
+            with report.item("", name):
+                segmentation = entry(raw, _Annotation).segmentation
+                drawn.add(as_coco_fills(name, 0, segmentation, (height, width), report))
+            drawn.check_limit()
+        return Labels(drawn.objects())
+
+
+def detect(path: Path) -> bool:
+    return holds_sidecars(path, _fits)
+
+
+def find_splits(request: Request) -> list[Split]:
+    return [Split(each.name, each.origin, partial(_read, each)) for each in by_split(request, _fits)]
+
+
+def _fits(text: bytes) -> bool:
+    others = b'"images"' in text or b'"categor' in text or b'"segments_info"' in text
+    masks = b'"counts"' in text or b'"image_id"' in text
+    return b'"image"' in text and b'"file_name"' in text and b'"annotations"' in text and masks and not others
+
+
+def _read(split: Sidecars, report: Report) -> Listing:
+    items = []
+    for file in split.files:
+        key = split.key(file)
+        with report.item(file, f"image {key}"):
+            stated = read_item_json(file, _File).image
+            name = stated.file_name or file.stem
+            image = split.named(file, name) or split.namesake(file) or split.search(name)
+            size = (stated.height, stated.width) if stated.height and stated.width else None
+            items.append(Item(key, image, image.name, Sa1bLabels((file,)), size))
+    return Listing([Category(UNNAMED)], items, warnings=split.unlabelled(items))

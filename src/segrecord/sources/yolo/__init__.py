@@ -1,0 +1,155 @@
+"""YOLO segmentation: a text file of polygons for each image, and a YAML file that names the classes."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+
+from segrecord.core.errors import DataError
+from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.core.tasks import Task
+from segrecord.sources.base import Category, Item, Listing, Request, Split
+from segrecord.sources.common.class_names import find_names
+from segrecord.sources.common.class_tables import ignore_for
+from segrecord.sources.common.image_paths import keyed_by_name
+from segrecord.sources.common.json_files import peek
+from segrecord.sources.common.shapes import MASKS_AND_COCO
+from segrecord.sources.common.split_names import is_split, is_test
+from segrecord.sources.common.walking import folders_in, names_in, shared_depth
+from segrecord.sources.yolo.description import Description, description_files, read_description
+from segrecord.sources.yolo.labels import YoloLabels, read_rows
+from segrecord.sources.yolo.layout import LABEL_FOLDERS, Layout, Part
+
+TASKS: tuple[Task, ...] = (Task.INSTANCE,)
+LOOKS_FOR = "images/ beside labels/ of text files, with split folders inside or around them or none"
+YIELDS_TO = MASKS_AND_COCO
+
+_LINE = re.compile(rb"^\W*\d+(\.0*)?([ \t]+[-+.\de]+){4}", re.M | re.I)
+_MOST_FILES, _MOST_FOLDERS = 20, 20  # that detection looks at, in each folder
+
+Names = tuple[dict[int, str], list[str]]  # by number, and any warning
+
+
+def detect(path: Path) -> bool:
+    if path.is_file():
+        return bool(description_files(path))
+    around = [path, *(at for at in folders_in(path) if is_split(at.name) or at.name.startswith("obj_"))]
+    labels = [at for folder in around for at in folders_in(folder) if at.name.lower() in LABEL_FOLDERS]
+    labels += [at for folder in labels for at in folders_in(folder)[:_MOST_FOLDERS]]
+    labels += [at for folder in labels for at in folders_in(folder)[:1]]
+    if description_files(path) and any(names_in(folder, (".txt",)) for folder in labels):
+        return True  # Even if every line is wrong, so that reading them says what is.
+    return any(map(_holds_labels, [*labels, *(folder for folder in around if names_in(folder))]))
+
+
+def find_splits(request: Request) -> list[Split]:
+    root = request.path.parent if request.path.is_file() else request.path
+    layout = Layout(root, request.images)
+    file, description = _description(request.path, root)
+    parts, absent = layout.described(description) if description else ([], [])
+    warnings = [f"{file} names '{entry}', which is not there." for entry in absent if parts]
+    parts = parts or layout.as_it_lies()
+    if not parts:
+        raise DataError(
+            f"{root} has YOLO labels but no images/ folder. Say where the images are with --images."
+        )
+    warnings += _labels_left_out(layout, parts)
+    names = cache(partial(_class_names, layout, description, request.options.classes))
+    return [
+        Split(part.name, part.places[0], partial(_read, layout, part, names, warnings * (part is parts[0])))
+        for part in parts
+    ]
+
+
+def _holds_labels(folder: Path) -> bool:
+    names = names_in(folder, (".txt",))
+    spread = names[:: len(names) // _MOST_FILES + 1]
+    return any(_LINE.search(peek(folder / name, 256)) for name in spread)
+
+
+def _description(path: Path, root: Path) -> tuple[Path | None, Description | None]:
+    """The dataset's YAML file: in its folder, or else one folder up."""
+    files = description_files(path)
+    if not files and not find_names(root):
+        files = description_files(root.parent)
+        files = [file for file in files if os.fsencode(root.name) in peek(file)] or files
+    descriptions = [read_description(file) for file in files]
+    for file, other in zip(files[1:], descriptions[1:]):
+        if (other.names, other.splits) != (descriptions[0].names, descriptions[0].splits):
+            raise DataError(
+                f"{files[0]} and {file} describe the dataset differently. Give one of them as SRC."
+            )
+    return (files[0], descriptions[0]) if files else (None, None)
+
+
+def _labels_left_out(layout: Layout, parts: Sequence[Part]) -> list[str]:
+    """A warning, if any is due, about label files whose images no split has."""
+    used = {layout.label_of(image) for part in parts for image in layout.images(part, Report())}
+    named = {folder.parent for folder in used if folder}
+    rest = [path for path in layout.labels.values() if path.parent not in named and layout.is_in_labels(path)]
+    if not rest:
+        return []
+    if not any(used):
+        raise DataError(
+            f"no label file under {layout.root}, such as {rest[0]}, has the name and the folder of an image. "
+            "Give labels/ the same folders and names as images/."
+        )
+    return [f"{len(rest):,} label files, such as {rest[0]}, are in no split, and were left out."]
+
+
+def _class_names(layout: Layout, description: Description | None, chosen: Sequence[str] | None) -> Names:
+    root = layout.root
+    if description and description.names:
+        return description.names, []
+    if listed := find_names(
+        root, *dict.fromkeys(path.parent for path in layout.labels.values()), root.parent
+    ):
+        return listed, []
+    count = description.count if description and description.count else _count_classes(layout)
+    ignore_for(count)  # It refuses an absurd count.
+    numbered = [f"class_{number}" for number in range(count)]
+    if chosen is None or set(chosen) & set(numbered):
+        return dict(enumerate(numbered)), [
+            "no YAML file or classes.txt names the classes. --classes names them, from 0."
+        ]
+    return dict(enumerate(chosen)), []
+
+
+def _count_classes(layout: Layout) -> int:
+    highest = 0
+    for path in layout.labels.values():
+        with suppress(BadItem):
+            highest = max([highest, *(row.label for row in read_rows(path, Report()))])
+    return highest + 1
+
+
+def _read(
+    layout: Layout, part: Part, names_of: Callable[[], Names], warnings: list[str], report: Report
+) -> Listing:
+    names, assumed = names_of()
+    numbers = tuple(names)
+    images = layout.images(part, report)
+    files = [layout.label_of(image) for image in images]
+    for path in layout.stray_labels([file for file in files if file]) if part.places[0].is_dir() else ():
+        with report.item(path, f"label {path.stem}"):
+            report.add(Kind.UNPAIRED_LABEL, "no image has this name")
+    held_back = is_test(part.name) and not any(files)
+    if images and not any(files):
+        taken = "are unlabelled" if held_back else "were taken to have no objects"
+        warnings = [*warnings, f"none of its images has a label file, so they {taken}."]
+    depth = shared_depth(images)
+    items = [
+        Item(
+            "",
+            image,
+            "/".join(image.parts[depth:]),
+            None if held_back else YoloLabels((file,) if file else (), numbers),
+        )
+        for image, file in zip(images, files)
+    ]
+    categories = [Category(name, number) for number, name in names.items()]
+    return Listing(categories, keyed_by_name(items), warnings=[*warnings, *assumed])
