@@ -14,6 +14,7 @@ from segrecord.config import Config
 from segrecord.config.typed import BadOption
 from segrecord.core.errors import ConfigError, DataError, UsageError
 from segrecord.pipeline import ranks
+from segrecord.pipeline.batch_limit import check_batch_size
 from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.recipe import Mode, Recipe
 from segrecord.pipeline.sampler import Sampler
@@ -69,6 +70,7 @@ class Loader:
         self.records = open_view(config, mode) if records is None else View.of(records, config, mode)
         self.recipe = self._checked_recipe()
         self.spec = BatchSpec.of(self.records.manifest, config, mode, self.recipe.size)
+        check_batch_size(self.spec, config, mode)
         self.sampler = Sampler(self.records, config, mode == "train", rank, world_size)
         if mode == "train" and self.records.manifest.statistics.unlabelled == len(self.records):
             raise DataError(
