@@ -62,6 +62,23 @@ def test_suppression_equals_the_greedy_loop_even_with_tied_scores():
         assert np.flatnonzero(found[image] >= 0).tolist() == kept
 
 
+@pytest.mark.parametrize("count", [7, 150])
+def test_each_class_is_suppressed_on_its_own_however_large_its_label(count):
+    rng = np.random.default_rng(4)
+    corners = 1200 + random_boxes(rng, (2, 150), reach=15, side=(8, 20))
+    labels = rng.choice([1, 26, 51, 1203], (2, 150)).astype(np.int32)
+    scores = rng.random((2, 150), np.float32)
+    best = boxes.best_per_class(floats(corners), Tensor(labels), floats(scores), 0.5, count)
+    for image, (values, chosen) in enumerate(zip(*(each.asnumpy() for each in best))):
+        iou, kept = coco_iou(corners[image], corners[image]), []
+        for index in np.argsort(-scores[image]):
+            if not ((iou[index, kept] > 0.5) & (labels[image, kept] == labels[image, index])).any():
+                kept.append(index)
+        assert 20 < len(kept) < 130 and (iou[np.ix_(kept, kept)] > 0.5).sum() > len(kept)
+        assert chosen[values >= 0].tolist() == kept[:count]
+        assert values.tolist() == [*scores[image, kept].tolist(), *[-1] * count][:count]
+
+
 @pytest.mark.parametrize(("positives", "negatives"), [(0, 100), (2, 100), (30, 100), (3, 5), (0, 0)])
 def test_draw_takes_what_there_is_up_to_its_quotas(positives, negatives):
     rng = np.random.default_rng(2)
@@ -86,15 +103,16 @@ def test_mask_targets_show_the_object_from_the_roi():
     np.testing.assert_array_equal(view.asnumpy()[0], expected)
 
 
+@pytest.mark.parametrize("accelerated", [False, True])
 @pytest.mark.parametrize("samples", [1, 2])
-def test_roi_align_reads_bin_centres_on_the_right_level_and_image(samples):
+def test_roi_align_reads_bin_centres_on_the_right_level_and_image(samples, accelerated):
     """Bilinear sampling is exact on features that hold their own coordinates."""
     height, width, levels = 200, 330, []
     for level, (rows, columns) in enumerate(level_sizes(height, width)[:4]):
         ys, xs = (np.mgrid[:rows, :columns] + 0.5) * (4 << level)
         levels.append(floats([[xs, ys, xs * 0 + level, xs * 0 + image] for image in range(2)]))
     rois = np.array([[33.3, 21.7, 48, 40], [50, 30, 75.5, 60], [100, 20, 180, 70], [40, 30, 290, 170]])
-    align = RoIAlign(height, width, 20, samples)
+    align = RoIAlign(height, width, 20, samples, accelerated)
     pooled = align(align.sheet(levels), floats([rois, rois]), 7).asnumpy().reshape(2, 4, 7, 7, 4)
     centres = (np.arange(7) + 0.5) / 7
     for image, level in np.ndindex(2, 4):
@@ -116,6 +134,34 @@ def test_roi_aligns_gradient_is_its_transpose():
     gradients = ms.grad(total, (0, 1, 2, 3))(*levels)
     through_gradient = sum(float((level * each).sum()) for level, each in zip(levels, gradients))
     assert through_gradient == pytest.approx(float(total(*levels)), rel=1e-4)
+
+
+@pytest.mark.parametrize("samples", [1, 2])
+def test_the_operators_for_accelerators_and_for_the_cpu_agree_with_their_gradients(samples):
+    rng = np.random.default_rng(5)
+    rois = random_boxes(rng, (2, 20), reach=60, side=(0.5, 70)).clip(0, [99, 70] * 2)
+    rois[0, :4] = [[0, 0, 0, 0], [0, 0, 99, 70], [0, 5, 4, 6], [98, 69, 99, 70]]  # padding, and the borders
+    levels = [floats(rng.random((2, 3, *size))) for size in level_sizes(70, 99)[:4]]
+    weights = floats(rng.random((40, 7, 7, 3)))
+
+    def pooled_and_gradients(align):
+        def total(*levels):
+            pooled = align(align.sheet(levels), floats(rois), 7)
+            return (pooled * weights).sum(), pooled
+
+        (_, pooled), gradients = ms.value_and_grad(total, (0, 1, 2, 3), has_aux=True)(*levels)
+        return [each.asnumpy() for each in (pooled, *gradients)]
+
+    results = [pooled_and_gradients(RoIAlign(70, 99, 8, samples, each)) for each in (False, True)]
+    for cropped, aligned in zip(*results):
+        assert cropped.max() > 0.5
+        np.testing.assert_allclose(aligned, cropped, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("target", "accelerated"), [("CPU", False), ("GPU", True), ("Ascend", True)])
+def test_the_device_chooses_the_operator(monkeypatch, target, accelerated):
+    monkeypatch.setattr(ms, "get_context", {"device_target": target}.get)
+    assert RoIAlign(64, 64, 8, 2).accelerated is accelerated
 
 
 def test_the_best_anchor_is_proposed_first_at_its_own_place():

@@ -53,8 +53,42 @@ def decode(deltas: Tensor, references: Tensor, height: int, width: int) -> Tenso
     return ops.minimum(boxes, Tensor([width, height, width, height], ms.float32))
 
 
+def best_per_class(
+    boxes: Tensor, labels: Tensor, scores: Tensor, threshold: float, count: int
+) -> tuple[Tensor, Tensor]:
+    """Non-maximum suppression within each class: the scores and indices of the `count` best survivors.
+
+    Scores lie in [0, 1], and are -1 once there is no survivor left. MindSpore's operator knows no classes,
+    and moving them apart would overflow float16, which is all that it takes on Ascend 910A and 310.
+    """
+    batch, size = scores.shape
+    shared, own = intersection(boxes, boxes), area(boxes)
+    overlapping = shared > (own.expand_dims(2) + own.expand_dims(1) - shared) * threshold
+    rivals = ops.logical_and(overlapping, labels.expand_dims(2) == labels.expand_dims(1))
+    # Row i holds the highest score that each box may keep once box i is chosen.
+    ceilings = 1 - 2 * ops.maximum(rivals.astype(ms.float32), ops.eye(size, dtype=ms.float32))
+    first = ops.arange(0, batch * size, size, dtype=ms.int32)
+    values, chosen, _ = _choose(scores, ceilings.reshape(batch * size, size), first, count)
+    return ops.stack(values, 1), ops.stack(chosen, 1)
+
+
+def _choose(
+    scores: Tensor, ceilings: Tensor, first: Tensor, count: int
+) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...], Tensor]:
+    """Take the best box and strike out its rivals, `count` times. Also returns the scores that are left.
+
+    It recurses on halves, because a loop of a few hundred turns exceeds the compiler's call depth.
+    """
+    if count == 1:
+        index, value = ops.ArgMaxWithValue(1)(scores)
+        return (value,), (index,), ops.minimum(scores, ops.gather(ceilings, index + first, 0))
+    values, chosen, scores = _choose(scores, ceilings, first, count // 2)
+    more_values, more_chosen, scores = _choose(scores, ceilings, first, count - count // 2)
+    return values + more_values, chosen + more_chosen, scores
+
+
 class Suppression(nn.Cell):
-    """Non-maximum suppression of [B, N] boxes, given best first. A loser's score becomes -1."""
+    """Non-maximum suppression of [B, N] boxes of one class, given best first. A loser's score becomes -1."""
 
     def __init__(self, threshold: float) -> None:
         super().__init__()

@@ -11,7 +11,7 @@ from segrecord.config import Config
 from segrecord.config.training import ModelOptions
 from segrecord.core.errors import ConfigError
 from segrecord.models.base import Labels
-from segrecord.models.maskrcnn.boxes import Suppression, area, decode, encode, take
+from segrecord.models.maskrcnn.boxes import area, best_per_class, decode, encode, take
 from segrecord.models.maskrcnn.heads import BOX_POOL, MASK_POOL, MASK_SIZE, BoxHead, MaskHead
 from segrecord.models.maskrcnn.pyramid import Pyramid, RoIAlign
 from segrecord.models.maskrcnn.rpn import ProposalNetwork
@@ -47,7 +47,6 @@ class MaskRCNN(nn.Cell):
         self.align = RoIAlign(*size, _FINEST * options.anchor_size, options.roi_samples)
         self.box_head = BoxHead(options.channels, classes)
         self.mask_head = MaskHead(options.channels, classes, options.mask_convs)
-        self.suppress = Suppression(_NMS_IOU)
         self.delta_scale = Tensor([10, 10, 5, 5], ms.float32)
         self.rois = min(options.rois, self.rpn.proposals)
         self.positives = self.rois // 4
@@ -102,9 +101,7 @@ class MaskRCNN(nn.Cell):
         levels = self.pyramid(self.backbone(batch["image"]))
         sheet = self.align.sheet(levels)
         boxes, labels, scores = self._candidates(sheet, *self.rpn.propose(self.rpn(levels)))
-        # Classes are moved apart, so that a box suppresses only its own kind.
-        apart = boxes + labels.astype(ms.float32).expand_dims(2) * (max(self.height, self.width) + 2)
-        scores, order = ops.topk(self.suppress(apart, scores), self.detections)
+        scores, order = best_per_class(boxes, labels, scores, _NMS_IOU, self.detections)
         boxes, labels = take(boxes, order), take(labels, order)
         masks = ops.sigmoid(self.mask_head(self.align(sheet, boxes, MASK_POOL), labels))
         unused = ops.logical_or(scores <= self.min_score, area(boxes) <= 0)

@@ -43,15 +43,21 @@ class RoIAlign(nn.Cell):
     With fixed shapes the usual way is to pool every box from all four levels and discard three.
     Here the levels are laid one under another on a sheet, and one operator reads the sheet once.
     A border of zeros keeps the levels apart.
+
+    On a CPU that operator is `CropAndResize`. Ascend would run it on its slow AI CPU, so accelerators use
+    `ROIAlign`. `accelerated` overrides that choice.
     """
 
-    def __init__(self, height: int, width: int, finest: float, samples: int) -> None:
+    def __init__(
+        self, height: int, width: int, finest: float, samples: int, accelerated: bool | None = None
+    ) -> None:
         super().__init__()
+        self.accelerated = ms.get_context("device_target") != "CPU" if accelerated is None else accelerated
         sizes = level_sizes(height, width)[:4]
         tops = np.cumsum([1] + [rows + 1 for rows, _ in sizes])
         self.sheet_size = (int(tops[-1]), sizes[0][1] + 2)
         self.pads = tuple(
-            ((0, 0), (int(level == 0), 1), (1, self.sheet_size[1] - 1 - columns), (0, 0))
+            ((0, 0), (0, 0), (int(level == 0), 1), (1, self.sheet_size[1] - 1 - columns))
             for level, (_, columns) in enumerate(sizes)
         )
         self.scales = Tensor([[1 / stride] for stride in STRIDES[:4]], ms.float32)
@@ -61,9 +67,9 @@ class RoIAlign(nn.Cell):
         self.samples = samples
 
     def sheet(self, levels: tuple[Tensor, ...]) -> Tensor:
-        """The four finest levels as one [B, H, W, C] image."""
-        parts = [ops.Pad(self.pads[n])(levels[n].transpose(0, 2, 3, 1)) for n in range(4)]
-        return ops.concat(parts, 1).astype(ms.float32)
+        """The four finest levels as one image, in the layout that the operator reads."""
+        sheet = ops.concat([ops.Pad(self.pads[n])(levels[n]) for n in range(4)], 2).astype(ms.float32)
+        return sheet if self.accelerated else sheet.transpose(0, 2, 3, 1)
 
     def construct(self, sheet: Tensor, boxes: Tensor, size: int) -> Tensor:
         """Features [B x R, size, size, C] of [B, R, 4] boxes."""
@@ -71,14 +77,29 @@ class RoIAlign(nn.Cell):
         boxes = boxes.reshape(-1, 4)
         level = (area(boxes).expand_dims(1) >= self.area_limits).astype(ms.float32).sum(1).astype(ms.int32)
         low, high = ops.split(boxes * ops.gather(self.scales, level, 0), 2, 1)
-        origin, points = ops.gather(self.origins, level, 0), size * self.samples
-        inset = (high - low) * (0.5 / points)
-        x0, y0 = ops.unstack((origin + low + inset) / self.last, 1)
-        x1, y1 = ops.unstack((origin + high - inset) / self.last, 1)
+        origin = ops.gather(self.origins, level, 0)
         image = ops.arange(batch * count, dtype=ms.int32) // count
-        corners = ops.stop_gradient(ops.stack((y0, x0, y1, x1), 1))
+        if self.accelerated:
+            return self._align(sheet, image, origin + low, origin + high, size)
+        inset = (high - low) * (0.5 / (size * self.samples))
+        return self._crop(sheet, image, origin + low + inset, origin + high - inset, size)
+
+    def _align(self, sheet: Tensor, image: Tensor, start: Tensor, end: Tensor, size: int) -> Tensor:
+        """`start` and `end` are the boxes' corners on the sheet.
+
+        The operator's gradient always assumes `roi_end_mode` 1, which adds 1 to the far corner. It leaves the
+        output of a box at x = 0 unset, and the sheet's border keeps boxes from there.
+        """
+        rois = ops.concat((image.astype(ms.float32).expand_dims(1), start, end - 1), 1)
+        pooled = ops.ROIAlign(size, size, 1.0, self.samples, 1)(sheet, ops.stop_gradient(rois))
+        return pooled.transpose(0, 2, 3, 1)
+
+    def _crop(self, sheet: Tensor, image: Tensor, first: Tensor, last: Tensor, size: int) -> Tensor:
+        """`first` and `last` are the outermost sample points on the sheet."""
+        (x0, y0), (x1, y1) = ops.unstack(first / self.last, 1), ops.unstack(last / self.last, 1)
+        corners, points = ops.stop_gradient(ops.stack((y0, x0, y1, x1), 1)), size * self.samples
         crops = ops.CropAndResize()(sheet, corners, image, (points, points))
         if self.samples == 1:
             return crops
-        bins = crops.reshape(batch * count * size, self.samples, size, self.samples, -1)
-        return bins.mean((1, 3)).reshape(batch * count, size, size, -1)
+        bins = crops.reshape(image.shape[0] * size, self.samples, size, self.samples, -1)
+        return bins.mean((1, 3)).reshape(image.shape[0], size, size, -1)
