@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 from mindspore import Parameter, Tensor, nn, ops
 
+from segrecord.core.errors import RunError
+
 
 class Tiny(nn.Cell):
     """A semantic model with all that must survive a restart: batch norm, noise and an optimiser's state."""
@@ -65,3 +67,44 @@ class Linear(nn.Cell):
 
 def not_a_model(classes, size):
     return classes
+
+
+class Staged(Tiny):
+    """Predicts class 0, the commonest, after the numbers of steps in `good`, and otherwise class 1."""
+
+    def __init__(self, classes, size, good):
+        super().__init__(classes, size)
+        self.good, self.steps = good, Parameter(Tensor(np.zeros(1, np.float32)), requires_grad=False)
+
+    def construct(self, batch):
+        ops.assign_add(self.steps, Tensor(np.ones(1, np.float32)))
+        return super().construct(batch)
+
+    def predict(self, batch):
+        if os.environ.get("STOP_VALIDATING_AT") == str(int(self.steps)):
+            raise RunError("stopped while validating")
+        return {"label_map": batch["label_map"] * 0 + int(int(self.steps) not in self.good)}
+
+
+class Poisoned(Tiny):
+    """Its loss, or only its gradient, is not finite for a batch that holds one row."""
+
+    def __init__(self, classes, size, row, gradient=False):
+        super().__init__(classes, size)
+        self.row, self.gradient = row, gradient
+
+    def construct(self, batch):
+        loss = super().construct(batch)
+        if self.row not in batch["index"].asnumpy():
+            return loss
+        return ops.sqrt(loss - ops.stop_gradient(loss)) if self.gradient else loss * np.nan
+
+
+class Heads(nn.Cell):
+    """Heads of each kind: with rows for all classes, for all but the background, and of another layout."""
+
+    def __init__(self, classes, size):
+        super().__init__()
+        self.body = nn.Dense(3, 3)
+        self.every, self.objects = nn.Dense(3, 2 * len(classes)), nn.Dense(3, len(classes) - 1)
+        self.mixed = nn.Dense(3, len(classes) + 5)

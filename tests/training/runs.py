@@ -14,7 +14,7 @@ def tiny(shapes, folder, *settings, model="Tiny"):
         *(f"train.steps={SMALL}", "eval.steps=[resize: {width: 24, height: 16}]", "output.with_index=true"),
         *("training.compile=false", "training.checkpoint_steps=4", "training.warmup_steps=2"),
     ]
-    return [str(shapes / "semantic/config.yaml"), *(f"--set={each}" for each in [*usual, *settings])]
+    return [str(shapes / "semantic/config.yaml"), *flags(*usual, *settings)]
 
 
 def watched(shapes, folder, *settings):
@@ -28,9 +28,13 @@ def seen(folder, rank=0):
     return [[int(row) for row in rows.split(",")] for rows, _ in lines], [weights for _, weights in lines]
 
 
-def weights(folder):
-    return {name: array.tolist() for name, array in load_file(folder / "checkpoint.safetensors").items()}
+def weights(folder, file="checkpoint.safetensors"):
+    return {name: array.tolist() for name, array in load_file(folder / file).items()}
 
 
-def metrics(folder):
-    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+def metrics(folder, file="metrics.jsonl"):
+    return [json.loads(line) for line in (folder / file).read_text().splitlines()]
+
+
+def flags(*settings):
+    return [f"--set={each}" for each in settings]

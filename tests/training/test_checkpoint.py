@@ -13,7 +13,10 @@ GOLDEN = Path(__file__).with_name("golden-1.safetensors")
 def test_a_checkpoint_of_version_1_restores():
     names = ("weight", "optimizer.moments.weight")
     parameters = {name: Parameter(Tensor(np.zeros(2, np.float32)), name) for name in names}
-    header = checkpoint.restore(GOLDEN, ["background", "猫"], parameters)
+    saved = checkpoint.read(GOLDEN)
+    saved.fill(parameters)
+    header = saved.header
+    assert (header.classes, header.task) == (["background", "猫"], None)
     assert [parameters[name].asnumpy().tolist() for name in names] == [[1.5, -2.0], [0.25, 4.0]]
     assert (header.progress.epoch, header.progress.consumed, header.progress.step) == (3, 8, 20)
     assert (header.loss_scale, header.epoch_length, header.config) == ((512.0, 7), 24, {"seed": 1})

@@ -27,3 +27,30 @@ def test_cpu_ranks_of_another_launcher_are_told_to_use_msrun(run, shapes, tmp_pa
         monkeypatch.setenv(name, value)
     result = run("train", *tiny(shapes, tmp_path, "device=CPU"))
     assert result.status == 2 and "--devices" in result.err
+
+
+def test_ranks_of_another_mpi_are_told_to_use_open_mpi(run, shapes, tmp_path, monkeypatch):
+    monkeypatch.setenv("PMI_RANK", "1")
+    monkeypatch.setenv("PMI_SIZE", "2")
+    result = run("train", *tiny(shapes, tmp_path))
+    assert result.status == 2 and "Open MPI" in result.err
+
+
+@pytest.mark.parametrize(
+    ("tool", "said", "unsaid"),
+    [
+        ("npu-smi", "libmindspore_ascend", "CUDA"),
+        ("nvidia-smi", "CUDA 11.1 or 11.6", "ascend"),
+        ("ls", "", "CPU"),
+    ],
+)
+def test_auto_says_why_it_passes_over_a_device_that_is_there(
+    tmp_path, monkeypatch, caplog, tool, said, unsaid
+):
+    if device.choose("auto") != "CPU" or caplog.text:
+        pytest.skip("this machine has an accelerator")
+    (tmp_path / tool).touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert device.choose("CPU") == "CPU" and not caplog.text
+    assert device.choose("auto") == "CPU"
+    assert said in caplog.text and unsaid not in caplog.text

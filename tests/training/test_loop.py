@@ -3,14 +3,17 @@ import math
 
 import numpy as np
 import pytest
+from mindspore import Tensor
 from PIL import Image
 
 import segrecord
 from segrecord.config.training import TrainingOptions
 from segrecord.training import device
+from segrecord.training.cluster import Cluster
 from segrecord.training.folder import claimed
 from segrecord.training.schedule import learning_rate
-from segrecord.training.step import LossScale
+from segrecord.training.step import LossScale, TrainStep
+from tests.training.own_models import Linear
 from tests.training.runs import metrics, seen, tiny, watched, weights
 
 PLAIN_SGD = (
@@ -124,6 +127,7 @@ def saved(shapes, tmp_path_factory):
         ("model.options={depth: 3}", 2, "unexpected keyword argument 'depth'"),
         ("model.name=maskrcnn", 2, "maskrcnn cannot learn from semantic records"),
         ("model.pretrained=somewhere", 2, "built-in Mask R-CNN only"),
+        ("model.weights=other.safetensors", 2, "model.weights starts a new run"),
         ("training.lr=0", 2, "lr must be above 0"),
         ("device=Ascend", 1, "finds none here"),
         ("device=GPU", 1, "finds none here"),
@@ -148,10 +152,17 @@ def test_a_damaged_checkpoint_is_refused(run, shapes, tmp_path, saved, command, 
     assert result.status == 1 and "checkpoint.safetensors is damaged" in result.err
 
 
-def test_a_diverged_run_stops_and_saves_nothing(run, shapes, tmp_path):
-    result = run("train", *tiny(shapes, tmp_path, "model.options={gain: 1.0e+38}", model="Linear"))
-    assert result.status == 1 and "training diverged" in result.err
-    assert "there is no checkpoint" in run("eval", *tiny(shapes, tmp_path)).err
+@pytest.mark.parametrize("precision", ["float16", "float32"])
+def test_the_host_waits_for_the_device_once_a_step(precision, monkeypatch):
+    config = segrecord.load_config({"training": {"compile": False}})
+    step = TrainStep(config, Linear([], ()), Cluster(), precision == "float16")
+    batch, waits = {"index": Tensor([1, 2])}, []
+    step.step(batch, 0.1)
+    for name in ("asnumpy", "numpy", "item", "tolist", "__bool__", "__float__", "__int__"):
+        method = getattr(Tensor, name)
+        monkeypatch.setattr(Tensor, name, lambda self, method=method: waits.append(method) or method(self))
+    assert step.step(batch, 0.1)["loss"] == pytest.approx(0.85 * 1.5)
+    assert len(waits) == 1
 
 
 def test_two_runs_cannot_share_a_folder(run, shapes, tmp_path):

@@ -7,11 +7,12 @@ from safetensors.numpy import save_file
 
 import segrecord
 from segrecord.core.errors import ConfigError
-from segrecord.models.building import build_model
+from segrecord.models.base import Labels
+from segrecord.models.building import config_for, create_model
 from segrecord.models.enet import ENet
 from segrecord.models.pretrained import load_backbone
 from segrecord.models.resnet import ResNet
-from segrecord.pipeline.batches import Batches
+from segrecord.pipeline.loader import Loader
 from segrecord.training.model_inputs import ModelInputs
 from tests.training.runs import metrics, weights
 
@@ -41,9 +42,9 @@ def test_enet_has_the_papers_size_takes_any_canvas_and_ignores_ignored_pixels():
 
 def first_batch(shapes, *settings):
     config = segrecord.load_config(shapes / "config.yaml", ["batch_size=2", *settings])
-    batches = Batches(config, "train")
-    model = build_model(config, batches.records.manifest, batches.size)
-    return model, ModelInputs(config, model), next(batches.iterate())
+    model = create_model(config, Labels.of(segrecord.open(shapes / "records/train").manifest), (128, 128))
+    config = config_for(model, config)
+    return model, ModelInputs(config, model), next(Loader(config, "train").batches())
 
 
 @pytest.mark.parametrize("form", ["dense", "packed"])
@@ -52,8 +53,7 @@ def test_mask_rcnn_gets_the_same_from_every_form_of_output(shapes, form):
     _, _, expected = first_batch(shapes)
     fed = feed(batch)
     np.testing.assert_allclose(fed["image"].asnumpy(), expected["image"], atol=1e-5)
-    masks = fed["mask"].asnumpy()
-    assert (masks & expected["mask"]).sum() / (masks | expected["mask"]).sum() > 0.93
+    assert expected["mask"].any() and np.array_equal(fed["mask"].asnumpy(), expected["mask"])
 
 
 def test_an_image_without_objects_teaches_only_background(shapes):

@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 import pytest
 
+import segrecord
 from tests.conftest import ROOT
 from tests.training.runs import metrics, seen, tiny, watched, weights
 
@@ -71,6 +72,17 @@ def two_ranks(shapes, tmp_path_factory):
     return folder
 
 
+def test_the_plain_engine_trains_on_the_same_samples_and_resumes_a_fused_run(run, shapes, tmp_path):
+    fused, plain = tmp_path / "fused", tmp_path / "plain"
+    assert run("train", *watched(shapes, fused, "training.schedule=constant")).status == 0
+    arguments = watched(shapes, plain, "training.schedule=constant")
+    assert run("train", *arguments, "--set=training.epochs=1").status == 0
+    status, out, err = finish([*arguments, "--set=engine=plain", "--set=cache_mb=8"], 1)
+    assert status == 0 and "Took 6 steps" in out and "warning" not in err, err
+    assert seen(plain)[0] == seen(fused)[0]
+    np.testing.assert_allclose(losses(plain), losses(fused), rtol=0.01)
+
+
 def test_a_run_killed_mid_epoch_ends_with_the_weights_of_an_unbroken_one(run, shapes, tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     assert run("train", *watched(shapes, whole)).status == 0
@@ -106,6 +118,24 @@ def test_a_failed_rank_stops_all_and_the_same_command_goes_on(run, shapes, tmp_p
     assert run("train", *arguments).status == 0  # now on one device
     unseen = np.hstack([seen(two_ranks, rank)[0] for rank in (0, 1)])[8:]
     assert np.ravel(seen(tmp_path)[0]).tolist() == unseen.ravel().tolist()
+
+
+def test_two_ranks_validate_as_eval_scores_and_train_as_without(run, shapes, tmp_path, two_ranks):
+    arguments = watched(shapes, tmp_path, "batch_size=2", "training.eval_epochs=1")
+    status, out, err = finish(arguments, 2)
+    assert status == 0 and "The best miou" in out and err.count("after epoch 2, miou") == 1, err
+    assert weights(tmp_path) == weights(two_ranks)
+    first, last = metrics(tmp_path, "validation.jsonl")
+    assert first["step"] == 6 and last == {**json.loads(run("eval", *arguments, "--json").out), "epoch": 1}
+
+
+def test_a_bad_sample_is_traced_to_its_step_and_rank(shapes, tmp_path):
+    settings = ("batch_size=2", "train.shuffle=false", "model.options={row: 15}")
+    status, _, err = finish(tiny(shapes, tmp_path, *settings, model="Poisoned"), 2)
+    keys = segrecord.open(shapes / "semantic/records/train").keys()
+    assert status == 1 and "error: at step 4, on rank 1, the loss is not finite" in err, err
+    assert f"are '{keys[14]}', '{keys[15]}'." in err and "--step 4 --rank 1 --devices 2" in err
+    assert "rank 0" not in err and "training.lr" not in err
 
 
 def test_two_ranks_average_their_gradients(run, shapes, tmp_path):

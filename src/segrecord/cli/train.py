@@ -49,9 +49,14 @@ def run_job(job: Job, args: argparse.Namespace, **options: str) -> dict[str, Any
 
 
 def describe(summary: dict[str, Any]) -> str:
+    best = (
+        "\nThe best {metric} was {score:.3f}, at step {step:,}.".format(**summary["best"])
+        if "best" in summary
+        else ""
+    )
     if not summary["steps"]:
-        return f"The run in {summary['folder']} is finished. Raise training.epochs to go on."
+        return f"The run in {summary['folder']} is finished. Raise training.epochs to go on.{best}"
     return (
         "Took {steps:,} steps on {ranks} x {device} in {seconds:,.0f} s, {data_wait:.1%} of it waiting "
-        "for data. The last loss was {loss:.3f}.\nThe checkpoint, metrics and loss plot are in {folder}"
-    ).format(**summary)
+        "for data. The last loss was {loss:.3f}.{0}\nThe checkpoints, metrics and plots are in {folder}"
+    ).format(best, **summary)

@@ -53,7 +53,7 @@ def config_for(model: nn.Cell, config: Config) -> Config:
 
 
 def _construct(config: Config, labels: Labels, size: tuple[int, int]) -> nn.Cell:
-    options, where = config.model, f"{config.path}: " if config.path else ""
+    options, where = config.model, config.where
     if problem := misfit(options.name, labels.task):
         raise ConfigError(where + problem)
     name = options.name or default_model(labels.task) or ""
@@ -73,7 +73,7 @@ def _plug_in(name: str, config: Config, labels: Labels, size: tuple[int, int]) -
         inspect.signature(factory).bind(*arguments, **config.model.options)
     except TypeError as error:
         raise ConfigError(
-            f"{config.path}: cannot call {name}(classes, size, **model.options): {error}. "
+            f"{config.where}cannot call {name}(classes, size, **model.options): {error}. "
             "Change the factory or model.options."
         ) from None
     model = factory(*arguments, **config.model.options)

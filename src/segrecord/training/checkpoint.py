@@ -46,6 +46,7 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     epoch_length: int
     config: dict[str, Any]  # by the keys that `--set` takes
     task: Optional[Task] = None  # The first release did not record it.
+    samples: str = ""  # the digest of the view of the records that it was trained on
     score: Optional[Score] = None  # in the best checkpoint
 
 

@@ -18,6 +18,12 @@ from segrecord.pipeline import ranks
 from segrecord.utils.files import atomic_write
 
 
+class SharedError(RunError):
+    """Every rank raises it alike, so the first to do so is not to blame."""
+
+    on_every_rank = True
+
+
 @dataclass(frozen=True)
 class Cluster:
     rank: int = 0
@@ -32,6 +38,11 @@ class Cluster:
         if not os.environ.get("MS_ROLE"):
             if ranks.from_launcher()[1] == 1:
                 return cls()
+            if os.environ.get("PMI_SIZE") and not os.environ.get("OMPI_COMM_WORLD_SIZE"):
+                raise UsageError(
+                    "MPICH or a launcher like it started this process, but Open MPI is the only MPI that "
+                    "MindSpore knows. Use Open MPI's mpirun, or start the ranks with --devices N."
+                )
             if target == "CPU":
                 raise UsageError("MindSpore joins CPU ranks only under msrun. Start them with --devices N.")
         try:
@@ -56,6 +67,12 @@ class Cluster:
     def wait(self) -> None:
         """Return once every rank has come this far."""
         self.sum(Tensor([0], ms.float32)).asnumpy()
+
+    def each(self, flag: bool) -> list[bool]:
+        """Every rank's flag."""
+        flags = np.zeros(self.size, np.float32)
+        flags[self.rank] = flag
+        return (self.sum(Tensor(flags)).asnumpy() > 0).tolist()
 
     def agree(self, number: int) -> bool:
         """Whether every rank has the same number."""

@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+
 from segrecord.config import Config
 from segrecord.config.typed import to_plain
+from segrecord.core.errors import ConfigError
+from segrecord.pipeline.loader import Loader
 from segrecord.training.checkpoint import Checkpoint
 
 _log = logging.getLogger("segrecord")
+_ORDER_KEYS = (
+    *("seed", "classes", "holdout"),
+    *("train.shuffle", "train.skip_empty", "train.repeat_threshold", "train.tiles"),
+)
+_FREE_KEYS = (
+    *("records", "workers", "engine", "cache_mb", "device", "eval.", "convert."),
+    *("training.folder", "training.epochs", "training.eval_epochs"),
+)
 # With another value, the same weights load without complaint and predict something else.
 _MEANING_KEYS = ("output.mean", "output.std", "output.channels", "model.anchor_size")
 
@@ -18,20 +31,45 @@ _MEANING_KEYS = ("output.mean", "output.std", "output.channels", "model.anchor_s
 def flattened(config: Config) -> dict[str, Any]:
     """Every key as `--set` names it, with its value."""
     flat = {}
-    for section, value in to_plain(config).items():
-        keys = value.items() if isinstance(value, dict) else [("", value)]
-        flat.update({f"{section}.{key}".rstrip("."): each for key, each in keys})
+    for name, value in to_plain(config).items():
+        is_section = dataclasses.is_dataclass(getattr(config, name))
+        flat.update({f"{name}.{key}": each for key, each in value.items()} if is_section else {name: value})
     return flat
 
 
 def changes(then: Mapping[str, Any], config: Config) -> dict[str, str]:
     """A phrase for each key that has changed. A key that did not exist then had its default."""
     then = {**flattened(Config()), **then}
-    return {
-        key: f"{key} was {then.get(key)} and is {value}"
-        for key, value in flattened(config).items()
-        if then.get(key) != value
-    }
+    now = msgspec.json.decode(msgspec.json.encode(flattened(config)))  # as a checkpoint would hold it
+    return {key: f"{key} was {then[key]} and is {value}" for key, value in now.items() if then[key] != value}
+
+
+def check_resumable(saved: Checkpoint, config: Config, loader: Loader, warn: bool) -> None:
+    """Refuse a change that would alter the order of the samples, and warn of others that alter the result."""
+    header, folder, epoch_length = saved.header, saved.path.parent, loader.sampler.epoch_length
+    changed = changes(header.config, config)
+    fatal = [changed[key] for key in _ORDER_KEYS if key in changed]
+    if header.epoch_length != epoch_length:
+        fatal.append(f"the number of samples in an epoch was {header.epoch_length} and is {epoch_length}")
+    if header.samples != loader.records.digest:
+        fatal.append("`records` holds other samples, in another order or with other repeats")
+    if fatal:
+        raise ConfigError(
+            f"the run in {folder} cannot go on in the same order: {fatal[0]}. "
+            "Change it back, or set training.folder to start a new run."
+        )
+    if config.model.weights and "model.weights" in changed:
+        if not header.config.get("model.weights"):
+            raise ConfigError(
+                f"model.weights starts a new run, but {folder} holds one already. Set training.folder to "
+                "another folder, or remove model.weights to go on with that run."
+            )
+        changed["model.weights"] += ", but only a new run reads it"
+    else:
+        changed.pop("model.weights", None)
+    notable = [phrase for key, phrase in changed.items() if not key.startswith(_FREE_KEYS)]
+    if notable and warn:
+        _log.warning("resuming %s with another config: %s.", folder, "; ".join(notable))
 
 
 def warn_of_changed_meaning(saved: Checkpoint, config: Config) -> None:

@@ -3,18 +3,40 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import importlib
+import logging
 import os
+import shutil
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import mindspore as ms
 
 from segrecord.config import Config
 from segrecord.core.errors import RunError, UsageError
 
-_TARGETS = ("Ascend", "GPU", "CPU")
-_DEVICE_VARIABLES = ("DEVICE_ID", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID")
+
+class _Accelerator(NamedTuple):
+    tool: str  # Its driver installs this program,
+    files: str  # and these device files.
+    remedy: str
+
+
+_log = logging.getLogger("segrecord")
+_ACCELERATORS = {
+    "Ascend": _Accelerator(
+        "npu-smi",
+        "/dev/davinci[0-9]*",
+        "Install the CANN that this MindSpore needs, and source its set_env.sh.",
+    ),
+    "GPU": _Accelerator(
+        "nvidia-smi",
+        "/dev/nvidia[0-9]*",
+        "Its wheels need CUDA 11.1 or 11.6, with cuDNN 8, on PATH and LD_LIBRARY_PATH.",
+    ),
+}
+_DEVICE_VARIABLES = ("DEVICE_ID", "OMPI_COMM_WORLD_LOCAL_RANK")
 OfBatch = Callable[[dict[str, ms.Tensor]], Any]
 
 
@@ -30,14 +52,37 @@ def is_present(target: str) -> bool:
 
 def choose(wanted: str) -> str:
     """The device that a config's `device` stands for."""
-    if wanted == "auto":
-        return next(target for target in _TARGETS if is_present(target))
-    if not is_present(wanted):
-        raise RunError(
-            f"the config asks for device {wanted}, but MindSpore {ms.__version__} finds none here. Check the "
-            "driver and that this build of MindSpore supports it, or use --set device=auto."
-        )
-    return wanted
+    if wanted != "auto":
+        if not is_present(wanted):
+            raise RunError(
+                f"the config asks for device {wanted}, but MindSpore {ms.__version__} finds none here. "
+                f"{_why_absent(wanted)} Or use --set device=auto."
+            )
+        return wanted
+    chosen = next(target for target in (*_ACCELERATORS, "CPU") if is_present(target))
+    for target, accelerator in _ACCELERATORS.items():
+        if chosen == "CPU" and (shutil.which(accelerator.tool) or glob.glob(accelerator.files)):
+            _log.warning(
+                "this host seems to have a device of the kind %s, but MindSpore cannot use it, so the CPU is "
+                "used. %s Set device to CPU if you mean that.",
+                *(target, _why_absent(target)),
+            )
+    return chosen
+
+
+def plugin_errors() -> str:
+    """What went wrong when MindSpore loaded its devices' plug-ins. Only its log has a public form of it."""
+    from mindspore._c_expression import MSContext
+
+    return MSContext.get_instance().load_plugin_error()
+
+
+def _why_absent(target: str) -> str:
+    others = [other.lower() for other in _ACCELERATORS if other != target]
+    lines = [line.strip() for line in plugin_errors().splitlines() if line.strip()]
+    reason = " ".join(line for line in lines if not any(other in line.lower() for other in others))
+    said = f'MindSpore says: "{reason}"' if reason else "MindSpore found no libraries for it."
+    return f"{said} {_ACCELERATORS[target].remedy}"
 
 
 def device_number() -> int | None:

@@ -12,6 +12,9 @@ from segrecord.utils import locks
 
 CHECKPOINT = "checkpoint.safetensors"
 BEST = "best.safetensors"
+CONFIG, FAILED_CONFIG = "config.yaml", "failed-config.yaml"
+METRICS, LOSS_PLOT = "metrics.jsonl", "loss.png"
+SCORES, SCORE_PLOT = "validation.jsonl", "validation.png"
 
 
 def run_folder(config: Config) -> Path:

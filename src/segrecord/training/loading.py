@@ -17,7 +17,7 @@ from segrecord.core.tasks import Task
 from segrecord.models.base import Labels
 from segrecord.models.building import config_for, create_model
 from segrecord.pipeline.recipe import Mode, Recipe
-from segrecord.store.opening import open_split
+from segrecord.pipeline.views import open_view
 from segrecord.training.checkpoint import Checkpoint, read
 from segrecord.training.config_changes import warn_of_changed_meaning
 from segrecord.training.folder import BEST, CHECKPOINT, run_folder
@@ -100,11 +100,11 @@ def canvas(config: Config, mode: Mode) -> tuple[int, int]:
     try:
         return Recipe.of(config, mode).size
     except BadOption as error:
-        raise ConfigError(f"{config.path}: {error}" if config.path else str(error)) from None
+        raise ConfigError(f"{config.where}{error}") from None
 
 
 def _task_of(config: Config) -> Task:
     """For a checkpoint of the first release, which does not say."""
     if config.model.name in MODELS:
         return MODELS[config.model.name].task
-    return open_split(config.records or "", config.eval.split).task
+    return open_view(config, "eval").task

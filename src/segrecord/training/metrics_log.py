@@ -1,8 +1,9 @@
-"""A run's `metrics.jsonl`, a line per step, and the plot of it."""
+"""A run's logs, which have a JSON line for each step or each validation, and their plots."""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,17 @@ _PLOTTED_POINTS = 500
 
 
 class MetricsLog:
-    """Opening it drops the lines after `step`: those steps were lost, and will be taken again."""
+    """Opening it drops the lines after `step`: those steps were lost, and will be taken again.
 
-    def __init__(self, folder: Path, step: int) -> None:
-        self._path, self._plot = folder / "metrics.jsonl", folder / "loss.png"
+    `plotted` picks the keys to draw against the step.
+    """
+
+    def __init__(self, path: Path, step: int, plotted: Callable[[str], bool]) -> None:
+        self._path, self._plotted = path, plotted
         self._curves: dict[str, list[tuple[int, float]]] = {}
-        lines = self._path.read_bytes().splitlines(keepends=True) if self._path.exists() else []
-        with atomic_write(self._path) as file:
+        self.last_step = 0
+        lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
+        with atomic_write(path) as file:
             for line in lines:
                 try:
                     entry = json.loads(line)
@@ -35,26 +40,28 @@ class MetricsLog:
         with self._path.open("a") as file:
             file.write(json.dumps(entry) + "\n")
 
-    def plot(self) -> None:
-        """Draw every loss against the step, averaged over runs of steps."""
+    def plot(self, path: Path, main: str, title: str, smoothed: bool) -> None:
+        """Draw the curves, with `main` in black. A smoothed curve averages over runs of steps."""
         from matplotlib.figure import Figure
 
         figure = Figure(figsize=(8, 4.5), layout="constrained")
         axes = figure.subplots()
         for name, curve in self._curves.items():
-            runs = np.array_split(
-                np.array(curve), min(_PLOTTED_POINTS, max(len(curve) // 5, min(len(curve), 20)))
+            points = (
+                min(_PLOTTED_POINTS, max(len(curve) // 5, min(len(curve), 20))) if smoothed else len(curve)
             )
-            steps, values = np.array([run.mean(0) for run in runs]).T
-            style = {"color": "black", "linewidth": 2} if name == "loss" else {"linewidth": 1}
-            axes.plot(steps, values, label=name.replace("$", r"\$"), **style)
-        axes.set(xlabel="step", ylabel="loss")
+            steps, values = np.array([run.mean(0) for run in np.array_split(np.array(curve), points)]).T
+            style: dict[str, Any] = {"color": "black", "linewidth": 2} if name == main else {"linewidth": 1}
+            axes.plot(steps, values, marker="" if smoothed else ".", label=name.replace("$", r"\$"), **style)
+        axes.set(xlabel="step", ylabel=title)
         axes.grid(alpha=0.3)
-        axes.legend()
-        with atomic_write(self._plot) as file:
+        if self._curves:
+            axes.legend()
+        with atomic_write(path) as file:
             figure.savefig(file, format="png")
 
     def _remember(self, entry: dict[str, Any]) -> None:
+        self.last_step = entry["step"]
         for name, value in entry.items():
-            if name.startswith("loss"):
+            if isinstance(value, float) and self._plotted(name):
                 self._curves.setdefault(name, []).append((entry["step"], value))

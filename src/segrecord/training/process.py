@@ -17,6 +17,8 @@ _ENVIRONMENT = {
     # Ranks wait for each other while one compiles or saves. These are in seconds.
     "MS_NODE_TIMEOUT": "600",
     "MS_RECEIVE_MSG_TIMEOUT": "600",
+    # Ascend ranks connect at their first all-reduce, which is after compiling, and would wait only 120.
+    "HCCL_CONNECT_TIMEOUT": "1800",
 }
 
 

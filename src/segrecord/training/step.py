@@ -7,16 +7,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import mindspore as ms
+import numpy as np
 from mindspore import Parameter, Tensor, amp, nn, ops
 
 from segrecord.config import Config
 from segrecord.config.training import TrainingOptions
-from segrecord.core.errors import ConfigError, RunError
-from segrecord.models.maskrcnn.model import MaskRCNN
+from segrecord.core.errors import ConfigError
 from segrecord.training import device
 from segrecord.training.cluster import Cluster
 
 _GROW_AFTER = 2000
+
+
+class NotFinite(Exception):
+    """The losses or their gradient are not finite on `ranks`. Every rank raises it in the same step."""
+
+    def __init__(self, message: str, ranks: list[int]) -> None:
+        super().__init__(message)
+        self.ranks = ranks
 
 
 @dataclass
@@ -43,10 +51,11 @@ class TrainStep:
         self._optimizer = _optimizer(model, config.training)
         self._statistics = _running_statistics(model) if cluster.size > 1 else []
         self.scale = LossScale(1024.0 if half else 1.0)
+        self._one = Tensor([1], ms.float32)
         self._gradients = _gradient_function(model, self._optimizer.parameters, config)
 
     def state(self) -> dict[str, Parameter]:
-        """The model's parameters under their own names, and the optimiser's."""
+        """The model's parameters under their own names, and the optimizer's."""
         own = {parameter.name: parameter for parameter in self._model.get_parameters()}
         slots = {
             f"optimizer.{each.name}": each
@@ -64,27 +73,33 @@ class TrainStep:
     def step(self, batch: dict[str, Tensor], rate: float) -> dict[str, float]:
         """Learn from a batch. Returns the losses' means over all ranks, with their sum as `loss`."""
         scale, ranks = self.scale.value, self._cluster.size
-        losses, flat = self._gradients({**batch, "loss_scale": Tensor(scale, ms.float32)})
+        losses, own = self._gradients({**batch, "loss_scale": Tensor(scale, ms.float32)})
         # Some Ascend chips saturate where others give infinity; only `all_finite` sees that.
-        overflow = self._half and not amp.all_finite((flat,))
-        report = ops.concat((losses, Tensor([float(overflow)], ms.float32)))
+        finite = amp.all_finite((own,)).astype(ms.float32).reshape(1) if self._half else self._one
+        report, flat = ops.concat((losses, finite)), own
         if ranks > 1:
-            report, flat = self._exchange(report, flat)
-        *sums, overflows = report.asnumpy().tolist()
-        norm = math.sqrt(float(ops.square(flat).sum())) / (scale * ranks)
-        overflowed = overflows > 0 or not math.isfinite(norm)
+            report, flat = self._exchange(report, own)
+        # This is the one time in a step that the host waits for the device.
+        *sums, finite_ranks, square = ops.concat((report, _squared_norm(flat))).asnumpy().tolist()
+        norm = math.sqrt(square) / (scale * ranks)
+        overflowed = finite_ranks < ranks or not math.isfinite(norm)
         named = dict(zip(self._loss_names(len(sums)), (value / ranks for value in sums)))
-        if not math.isfinite(sum(sums)) or (overflowed and scale <= 1):
-            raise RunError(
-                f"training diverged: the losses are {named} and the gradient's norm is {norm}. The last "
-                "checkpoint is kept. Lower training.lr, or raise training.warmup_steps."
-            )
+        if not math.isfinite(sum(sums)):
+            values = ", ".join(f"{name} {value:.4g}" for name, value in named.items())
+            raise self._not_finite(f"the loss is not finite ({values if len(sums) > 1 else sums[0]})", losses)
+        if overflowed and scale <= 1:
+            raise self._not_finite("the loss's gradient is not finite", _squared_norm(own) / finite)
         if not overflowed:
             factor = min(1.0, self._clip_norm / max(norm, 1e-12)) / (scale * ranks)
             self._update(flat * factor, rate)
         if self._half:
             self.scale.update(overflowed)
         return {"loss": sum(named.values()), **{f"loss_{name}": value for name, value in named.items()}}
+
+    def _not_finite(self, message: str, own: Tensor) -> NotFinite:
+        """Blames the ranks whose `own` values are not finite, or all if only the sum over them is not."""
+        flags = self._cluster.each(not np.isfinite(own.asnumpy()).all())
+        return NotFinite(message, [rank for rank, flag in enumerate(flags) if flag or not any(flags)])
 
     def _update(self, gradients: Tensor, rate: float) -> None:
         ops.assign(self._optimizer.learning_rate, Tensor(rate, ms.float32))
@@ -111,9 +126,10 @@ def _gradient_function(model: nn.Cell, weights: Sequence[Parameter], config: Con
     """From a batch to its losses and their gradient, scaled by the batch's `loss_scale` and flattened.
 
     Compiling the forward pass alone (its backward pass is then a graph too) is several times quicker for a
-    deep, narrow model such as ENet. Mask R-CNN is compiled whole, which saves it gigabytes of memory.
+    deep, narrow model such as ENet. One that declares `compile_gradients` is compiled whole, which saves
+    Mask R-CNN gigabytes of memory.
     """
-    whole = isinstance(model, MaskRCNN)
+    whole = getattr(model, "compile_gradients", False)
 
     def losses_of(batch: dict[str, Tensor]) -> Tensor:
         losses = model(batch)
@@ -155,6 +171,10 @@ def _running_statistics(model: nn.Cell) -> list[Parameter]:
     cells = [cell for _, cell in model.cells_and_names() if isinstance(cell, norms)]
     moving = [cell for cell in cells if cell.use_batch_statistics is not False]
     return [statistic for cell in moving for statistic in (cell.moving_mean, cell.moving_variance)]
+
+
+def _squared_norm(flat: Tensor) -> Tensor:
+    return ops.square(flat).sum().reshape(1)
 
 
 def _flatten(tensors: Sequence[Tensor]) -> Tensor:

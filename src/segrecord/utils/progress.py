@@ -27,6 +27,12 @@ def progress(verb: str, total: int, unit: str, done: int = 0, shown: bool = True
     return tqdm(desc=verb, total=total, initial=done, unit=f" {unit}", disable=not shown, **options)
 
 
+def announce(line: str) -> None:
+    """Print a line, if there is one, above any bar."""
+    if line:
+        tqdm.write(line, file=sys.stderr)
+
+
 class _Lines:
     """Turns tqdm's redrawing of one line into a line for each state."""
 

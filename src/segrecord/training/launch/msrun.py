@@ -24,7 +24,7 @@ import psutil
 
 from segrecord.config import Config
 from segrecord.core.errors import RunError, UsageError
-from segrecord.pipeline.batches import Batches
+from segrecord.pipeline.loader import Loader
 from segrecord.training import process
 from segrecord.training.folder import claimed, run_folder
 from segrecord.training.jobs import Job
@@ -88,7 +88,7 @@ def launch(
     """Run a job on this host's devices. Returns its result if the leading rank is among them."""
     if os.environ.get("MS_ROLE"):
         raise UsageError("msrun has started this process already. Leave out --devices and --nodes.")
-    Batches(config, job, 0, layout.size)  # Most mistakes show here, before any rank has started.
+    Loader(config, job, 0, layout.size)  # Most mistakes show here, before any rank has started.
     logs = run_folder(config) / "logs" / f"{job}-node{layout.node_rank or 0}"
     with claimed(logs), process.on_interrupt(signal.default_int_handler):
         for rank in layout.local_ranks:
@@ -171,7 +171,7 @@ def _failure(logs: Path, failed: dict[int, reports.Report]) -> RunError:
         return RunError(
             f"rank {rank} was killed or crashed, perhaps for lack of memory.{_ending(_log_of(logs, rank))}"
         )
-    error = RunError(f"rank {rank} failed: {failed[rank].error}")
+    error = RunError(("" if failed[rank].shared else f"rank {rank} failed: ") + failed[rank].error)
     error.exit_status = failed[rank].status or 1
     return error
 

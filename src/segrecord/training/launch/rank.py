@@ -28,7 +28,6 @@ def main(launcher: str, logs: str, request: str) -> None:
             reports.write(Path(logs), int(os.environ["RANK_ID"]), reports.Report(os.getpid(), **outcome))
 
     report()
-    from segrecord.pipeline.failures import unwrap
     from segrecord.pipeline.recipe import load_config
     from segrecord.training.jobs import run_here
 
@@ -37,9 +36,12 @@ def main(launcher: str, logs: str, request: str) -> None:
     logging.getLogger("segrecord").addHandler(handler)
     try:
         report(result=run_here(job, load_config(config, overrides), **options), status=0)
-    except Exception as raised:
-        error = raised if isinstance(raised, (Error, OSError)) else unwrap(raised)
-        report(status=getattr(error, "exit_status", 1), error=str(error) if error else traceback.format_exc())
+    except Exception as error:
+        report(
+            status=getattr(error, "exit_status", 1),
+            error=str(error) if isinstance(error, (Error, OSError)) else traceback.format_exc(),
+            shared=getattr(error, "on_every_rank", False),
+        )
         os._exit(1)  # An orderly exit would wait for the other ranks.
 
 

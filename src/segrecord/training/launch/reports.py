@@ -14,6 +14,7 @@ class Report(msgspec.Struct, frozen=True):
     pid: int
     status: Optional[int] = None  # the exit status; None while it runs
     error: str = ""
+    shared: bool = False  # Every rank has this error, so it is not this rank's fault.
     result: Optional[dict[str, Any]] = None
 
 

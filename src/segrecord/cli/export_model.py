@@ -1,0 +1,32 @@
+"""Write a trained model as a MindIR file, for deployment."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from segrecord.cli.common import add_config_arguments, config_from
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument("out", metavar="OUT.mindir", help="the file to write; OUT.mindir.json describes it")
+    parser.add_argument(
+        "--checkpoint", default="best", metavar="best|latest|FILE", help="the weights (default: best)"
+    )
+    parser.add_argument(
+        "--batch-size", type=int, default=1, metavar="N", help="images in the model's input (default: 1)"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    from segrecord.training.jobs import running
+
+    with running():
+        from segrecord.training.mindir import export_model
+
+        path, description = export_model(config_from(args), Path(args.out), args.checkpoint, args.batch_size)
+    saved, outputs = description["checkpoint"], ", ".join(each["name"] for each in description["outputs"])
+    print(f"Wrote {args.out} from {saved['file']}, of step {saved['step']:,}.")
+    print(f"It takes a float32 image of shape {description['input']['shape']} and gives {outputs}.")
+    print(f"The input's format and the class names are in {path}")

@@ -1,0 +1,122 @@
+"""A trained model as a MindIR file, with a description of its input and outputs beside it."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import mindspore as ms
+import numpy as np
+from mindspore import Tensor, nn
+
+from segrecord.config import Config
+from segrecord.config.typed import to_plain
+from segrecord.core.errors import ConfigError, RunError, UsageError
+from segrecord.training import device
+from segrecord.training.loading import Trained, load_trained
+from segrecord.utils.files import atomic_write
+
+_SUFFIX = ".mindir"
+_MEANINGS = {
+    "box": "x0, y0, x1, y1 of each detection, in the input's pixels, where pixel i covers [i, i+1)",
+    "label": "each detection's index into classes",
+    "score": "each detection's confidence from 0 to 1, or below 0 in a slot that is not used",
+    "mask": "each detection's probabilities on a grid over its box; resize to the box, and keep 0.5 and up",
+    "label_map": "each input pixel's label",
+}
+
+
+class _Predicting(nn.Cell):
+    """`predict`, from an image to a tuple: MindIR knows no dicts."""
+
+    def __init__(self, model: nn.Cell, names: tuple[str, ...]) -> None:
+        super().__init__(auto_prefix=False)
+        self.model, self.names = model, names
+
+    def construct(self, image: Tensor) -> tuple[Tensor, ...]:
+        predicted = self.model.predict({"image": image})
+        outputs: tuple[Tensor, ...] = ()
+        for name in self.names:
+            outputs += (predicted[name],)
+        return outputs
+
+
+def export_model(
+    config: Config, out: Path, checkpoint: str | os.PathLike[str] = "best", batch_size: int = 1
+) -> tuple[Path, dict[str, Any]]:
+    """Write `out`, and its description as JSON. Returns the path and the contents of that."""
+    if out.suffix != _SUFFIX or out.is_dir():
+        raise UsageError(f"{out} is not the name of a MindIR file. Give one that ends in {_SUFFIX}.")
+    if batch_size < 1:
+        raise UsageError(f"--batch-size must be 1 or more, not {batch_size}.")
+    device.activate(config)
+    trained = load_trained(config, checkpoint)
+    frames = (config.clip.frames,) if trained.task.has_tracks else ()
+    image = Tensor(np.zeros((batch_size, *frames, 3, *trained.size), np.float32))
+    outputs = _outputs_of(trained, image)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    _write_graph(_Predicting(trained.model, tuple(outputs)).set_train(False), image, out)
+    description, path = _describe(trained, image, outputs), out.with_name(f"{out.name}.json")
+    with atomic_write(path) as file:
+        file.write(json.dumps(description, indent=2, ensure_ascii=False).encode() + b"\n")
+    return path, description
+
+
+def _outputs_of(trained: Trained, image: Tensor) -> dict[str, Tensor]:
+    needs = f"to be exported, {trained.config.model.name} needs a method predict(batch) that"
+    try:
+        outputs = trained.model.predict({"image": image}) if hasattr(trained.model, "predict") else None
+    except KeyError as error:
+        raise ConfigError(f"{needs} reads only batch['image'], and it reads {error}.") from None
+    if not isinstance(outputs, dict) or not outputs:
+        raise ConfigError(f"{needs} returns a dict of tensors.")
+    return outputs
+
+
+def _write_graph(network: nn.Cell, image: Tensor, out: Path) -> None:
+    """By way of a scratch folder: MindSpore writes in place, and makes the file read-only and private."""
+    with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
+        written = Path(scratch) / f"model{_SUFFIX}"
+        ms.export(network, image, file_name=str(written), file_format="MINDIR")
+        if not written.exists():
+            raise RunError(
+                "the model's weights exceed the 1 GB that MindSpore puts in one MindIR file. "
+                "Pass segrecord.load_model(config) to mindspore.export, which writes them beside it."
+            )
+        with written.open("rb") as source, atomic_write(out) as file:
+            shutil.copyfileobj(source, file)
+
+
+def _describe(trained: Trained, image: Tensor, outputs: dict[str, Tensor]) -> dict[str, Any]:
+    output, evaluation = trained.config.output, to_plain(trained.config.eval)
+    return {
+        "task": trained.task.value,
+        "classes": trained.classes,
+        "input": {
+            "name": "image",
+            "shape": list(image.shape),
+            "dtype": "float32",
+            "layout": "NTCHW" if trained.task.has_tracks else "NCHW",
+            "channels": output.channels,
+            "mean": list(output.mean),
+            "std": list(output.std),
+            "meaning": "(pixel - mean) / std, for pixels from 0 to 255, after the steps and their padding",
+            "steps": evaluation["steps"],
+            "tiles": evaluation.get("tiles"),
+        },
+        "outputs": [
+            {
+                "name": name,
+                "shape": list(tensor.shape),
+                "dtype": tensor.asnumpy().dtype.name,
+                **({"meaning": _MEANINGS[name]} if name in _MEANINGS else {}),
+            }
+            for name, tensor in outputs.items()
+        ],
+        "checkpoint": {"file": trained.path.name, "step": trained.step},
+        "mindspore": ms.__version__,
+    }

@@ -1,0 +1,68 @@
+import json
+
+import pytest
+from PIL import Image
+
+import segrecord
+from tests.training.runs import metrics, tiny, weights
+
+BEST, SCORES = "best.safetensors", "validation.jsonl"
+
+
+def staged(shapes, folder, good, *settings):
+    usual = (f"model.options={{good: {good}}}", "training.epochs=4", "training.eval_epochs=1")
+    return tiny(shapes, folder, *usual, *settings, model="Staged")
+
+
+def test_validation_scores_as_eval_does_and_leaves_training_as_it_was(run, shapes, tmp_path):
+    settings = ("training.epochs=3", "training.compile=true", "eval.steps=[resize: {width: 32, height: 40}]")
+    assert run("train", *tiny(shapes, tmp_path / "plain", *settings)).status == 0
+    arguments = tiny(shapes, tmp_path, *settings, "training.eval_epochs=2")
+    result = run("train", *arguments)
+    assert result.status == 0 and "after epoch 2, miou is 0." in result.err, result.err
+    assert weights(tmp_path) == weights(tmp_path / "plain")
+    first, last = metrics(tmp_path, SCORES)
+    assert (first["step"], first["epoch"]) == (12, 1) and first["miou"] != last["miou"]
+    assert last == {**json.loads(run("eval", *arguments, "--json").out), "epoch": 2}
+    assert Image.open(tmp_path / "validation.png").width > 400
+
+
+@pytest.mark.parametrize("stop", [12, 18, 24])
+def test_the_best_checkpoint_and_the_scores_are_right_across_a_resume(
+    run, shapes, tmp_path, monkeypatch, stop
+):
+    arguments = staged(shapes, tmp_path, [12])
+    with monkeypatch.context() as patch:
+        patch.setenv("STOP_VALIDATING_AT", str(stop))
+        assert "stopped while validating" in run("train", *arguments).err
+    result = run("train", *arguments)
+    assert result.status == 0 and "at step 12." in result.out, result.err
+    scores = metrics(tmp_path, SCORES)
+    assert [(line["step"], line["miou"] > 0.1) for line in scores] == [(n, n == 12) for n in (6, 12, 18, 24)]
+    assert weights(tmp_path, BEST)["steps"] == [12]
+    assert "after epoch" not in run("train", *arguments).err and metrics(tmp_path, SCORES) == scores
+
+    config = segrecord.load_config(tmp_path / "config.yaml")
+    choices = {"best": 12, "latest": 24, tmp_path / BEST: 12, tmp_path: 12}
+    assert {each: int(segrecord.load_model(config, each).steps) for each in choices} == choices
+
+
+@pytest.mark.parametrize("change", ["a new run", "another split"])
+def test_a_best_checkpoint_that_does_not_compare_is_kept_aside(run, shapes, tmp_path, change):
+    assert run("train", *staged(shapes, tmp_path, [6], "training.epochs=1")).status == 0
+    if change == "a new run":
+        (tmp_path / "checkpoint.safetensors").unlink()
+    split = "eval.split=" + ("val" if change == "a new run" else "train")
+    result = run("train", *staged(shapes, tmp_path, [], "training.epochs=2", split))
+    assert result.status == 0 and "earlier-1-best.safetensors" in result.err
+    assert weights(tmp_path, BEST)["steps"] == [12] and weights(tmp_path, f"earlier-1-{BEST}")["steps"] == [6]
+
+
+@pytest.mark.parametrize(
+    ("model", "setting", "message"),
+    [("Tiny", "eval.split=test", "test"), ("Linear", "seed=0", "predict(batch)")],
+)
+def test_a_run_that_could_not_validate_does_not_start(run, shapes, tmp_path, model, setting, message):
+    result = run("train", *tiny(shapes, tmp_path, "training.eval_epochs=2", setting, model=model))
+    assert result.status in (1, 2) and message in result.err
+    assert not (tmp_path / "metrics.jsonl").exists()
