@@ -6,8 +6,8 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 import segrecord
+from segrecord.cli import process
 from segrecord.demo import project
-from segrecord.training import process
 
 process.set_environment()
 

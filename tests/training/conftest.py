@@ -1,7 +1,7 @@
 import pytest
 
+from segrecord.cli import process
 from segrecord.demo import project
-from segrecord.training import process
 
 process.set_environment()
 

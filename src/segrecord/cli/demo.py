@@ -6,7 +6,7 @@ import argparse
 import shlex
 from pathlib import Path
 
-from segrecord.cli import evaluate, train
+from segrecord.cli import evaluate, process, train
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,8 +15,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from segrecord.training import process
-
     process.set_environment()
     from segrecord.demo import project
 
@@ -24,7 +22,8 @@ def run(args: argparse.Namespace) -> None:
     config, semantic_config = project.create(folder)
     print(f"Drew shapes in {folder / 'source'} and converted them to {folder / 'records'}", flush=True)
     if not args.no_train:
-        summary, scores, image = project.train_briefly(config)
+        with train.running_a_model():
+            summary, scores, image = project.train_briefly(config)
         if summary["steps"]:
             print(train.describe(summary))
         print(evaluate.describe(scores))

@@ -6,6 +6,7 @@ import argparse
 from pathlib import Path
 
 from segrecord.cli.common import add_config_arguments, config_from
+from segrecord.cli.train import running_a_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,9 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from segrecord.training.jobs import running
-
-    with running():
+    with running_a_model():
         from segrecord.training.mindir import export_model
 
         path, description = export_model(config_from(args), Path(args.out), args.checkpoint, args.batch_size)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 import os
 import sys
 import traceback
@@ -12,6 +11,8 @@ from typing import Any
 
 import psutil
 
+from segrecord.cli import output, process
+from segrecord.cli.train import running_a_model
 from segrecord.core.errors import Error
 from segrecord.training.launch import reports
 from segrecord.training.launch.lifeline import die_with_parent
@@ -28,14 +29,14 @@ def main(launcher: str, logs: str, request: str) -> None:
             reports.write(Path(logs), int(os.environ["RANK_ID"]), reports.Report(os.getpid(), **outcome))
 
     report()
+    process.tune()
     from segrecord.pipeline.recipe import load_config
     from segrecord.training.jobs import run_here
 
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("segrecord: warning: %(message)s"))
-    logging.getLogger("segrecord").addHandler(handler)
     try:
-        report(result=run_here(job, load_config(config, overrides), **options), status=0)
+        with output.shown_safely(), running_a_model():
+            result = run_here(job, load_config(config, overrides), **options)
+        report(result=result, status=0)
     except Exception as error:
         report(
             status=getattr(error, "exit_status", 1),

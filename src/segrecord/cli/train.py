@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from segrecord.cli import process
 from segrecord.cli.common import add_config_arguments, config_from
+from segrecord.core.errors import RunError
 
 if TYPE_CHECKING:
     from segrecord.training.jobs import Job
@@ -36,16 +40,32 @@ def run(args: argparse.Namespace) -> None:
 
 def run_job(job: Job, args: argparse.Namespace, **options: str) -> dict[str, Any] | None:
     """Run a job on the devices that the arguments name."""
-    from segrecord.training import jobs, process
-
     process.set_environment()
+    from segrecord.training import jobs
     from segrecord.training.launch.msrun import Layout, launch
 
     layout = Layout(args.devices, args.nodes, args.node_rank, args.master_addr, args.master_port)
     config = config_from(args)
     if layout.size == 1:
-        return jobs.run_here(job, config, **options)
+        with running_a_model():
+            return jobs.run_here(job, config, **options)
     return launch(job, config, args.set, layout, **options)
+
+
+@contextmanager
+def running_a_model() -> Iterator[None]:
+    """Surrounds a command's work with MindSpore, from its import on.
+
+    Ctrl-C may kill the process at once, as every file of a run is replaced atomically or mended on resuming.
+    """
+    process.set_environment()
+    try:
+        with process.dying_on_interrupt():
+            yield
+    except RuntimeError as error:
+        if "Memory not enough" not in str(error):
+            raise
+        raise RunError("the device ran out of memory. Lower batch_size or the canvas's size.") from error
 
 
 def describe(summary: dict[str, Any]) -> str:

@@ -64,7 +64,7 @@ def load_trained(config: Config, checkpoint: str | os.PathLike[str] = "best", ha
     """As `load_model`, with what is known about the model. With `half` it multiplies in float16."""
     saved = read(find_checkpoint(config, checkpoint))
     task = saved.header.task or _task_of(config)
-    size = canvas(config, "train" if config.train.steps and not config.eval.steps else "eval")
+    size = canvas(config, "eval" if config.eval.steps or config.eval.tiles else "train")
     model = create_model(config, Labels(task, saved.header.classes), size, half)
     saved.fill(model.parameters_dict())
     warn_of_changed_meaning(saved, config)

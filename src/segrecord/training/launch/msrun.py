@@ -10,7 +10,6 @@ import codecs
 import contextlib
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -25,7 +24,6 @@ import psutil
 from segrecord.config import Config
 from segrecord.core.errors import RunError, UsageError
 from segrecord.pipeline.loader import Loader
-from segrecord.training import process
 from segrecord.training.folder import claimed, run_folder
 from segrecord.training.jobs import Job
 from segrecord.training.launch import reports
@@ -90,7 +88,7 @@ def launch(
         raise UsageError("msrun has started this process already. Leave out --devices and --nodes.")
     Loader(config, job, 0, layout.size)  # Most mistakes show here, before any rank has started.
     logs = run_folder(config) / "logs" / f"{job}-node{layout.node_rank or 0}"
-    with claimed(logs), process.on_interrupt(signal.default_int_handler):
+    with claimed(logs):
         for rank in layout.local_ranks:
             reports.path_of(logs, rank).unlink(missing_ok=True)
             _log_of(logs, rank).write_bytes(b"")
@@ -110,7 +108,6 @@ def launch(
 
 
 def _start(layout: Layout, logs: Path, arguments: list[str]) -> subprocess.Popen[bytes]:
-    process.set_environment()
     command = [
         *(sys.executable, "-c", _MSRUN),
         *layout.flags(),
