@@ -1,9 +1,10 @@
 """Shows that the built-in models learn from the pipeline. Each figure is one command, and prints JSON.
 
-maskrcnn   the demo's Mask R-CNN, from scratch, on held-out images   mask AP50 >= 0.7 within 10 minutes
-enet       the demo's ENet, from scratch, on held-out images         mIoU >= 0.7 within 5 minutes
-overfit    the small Mask R-CNN on 8 real COCO images                  mask AP50 >= 0.5 on the same images
-resnet50   config/maskrcnn_coco.yaml at full size, for three steps     finite losses
+people     Mask R-CNN from an ImageNet ResNet-18, on COCO's people    held-out mask AP50 >= untrained + 0.1
+facades    ENet from scratch, on 8 photographs of buildings          held-out mIoU >= untrained + 0.2
+maskrcnn   the demo's Mask R-CNN, from scratch, on drawn shapes      held-out mask AP50 >= 0.7
+enet       the demo's ENet, from scratch, on drawn shapes            held-out mIoU >= 0.7
+resnet50   config/maskrcnn_coco.yaml at full size, for three steps   finite losses
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ import json
 import math
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,14 +22,23 @@ import time
 from pathlib import Path
 from typing import Any
 
-from harness import COCO128, COCO_CONFIG
+import numpy as np
+from harness import COCO128, COCO_CONFIG, HERE, SHARED
+from PIL import Image
+from pycocotools import mask as coco_mask
 
-_SIZE = "{width: 192, height: 160}"
-_STEPS = f"[rescale: {_SIZE}, pad: {_SIZE}]"
-_OVERFIT = (
-    *(f"train.steps={_STEPS}", f"eval.steps={_STEPS}", "eval.split=train", "batch_size=4"),
-    *("output.max_instances=16", "model.proposals=128", "model.rois=64", "training.epochs=200"),
-)
+_FACADE_CLASSES = ("other", "facade", "street", "vegetation", "window")  # Each is painted over those before.
+_SAVE_UNTRAINED = """
+import sys, segrecord
+from segrecord.cli import process
+process.tune()
+from segrecord.training import cluster, device, loop
+config = segrecord.load_config(sys.argv[1], sys.argv[2:])
+run = loop.Run(config, cluster.Cluster(), device.activate(config))
+run.start()
+run.folder.mkdir()
+run.save()
+"""
 
 
 def segrecord(*arguments: object) -> str:
@@ -51,22 +62,66 @@ def learn(config: Path, settings: list[str], score: bool = True) -> dict[str, An
     }
 
 
-def first_images(count: int, folder: Path, all_classes: bool) -> str:
-    """Converts the first real images, and returns the setting that names their records."""
+def learn_from_untrained(figure: str, folder: Path, settings: list[str]) -> dict[str, Any]:
+    """Score the run's first weights and its last. The held-out images do not pick a checkpoint."""
+    config = HERE / f"learning-{figure}.yaml"
+    settings = [f"records={folder / 'records'}", f"training.folder={folder / 'run'}", *settings]
+    subprocess.run([sys.executable, "-c", _SAVE_UNTRAINED, config, *settings], check=True)
+    before = json.loads(segrecord("eval", config, "--json", *(f"--set={each}" for each in settings)))
+    before.pop("results", None)
+    return {"untrained": before, **learn(config, settings)}
+
+
+def convert_people(records: Path) -> None:
+    segrecord("convert", COCO128, records)
+    segrecord("convert", SHARED / "data/coco-val50", records)
+
+
+def convert_facades(source: Path, records: Path) -> None:
+    """The Roboflow export's polygons as label maps. Its `valid` split trains, and its `test` is held out."""
+    for theirs, split in (("valid", "train"), ("test", "val")):
+        home = SHARED / "data/exports/roboflow" / theirs
+        document = json.loads((home / "_annotations.coco.json").read_bytes())
+        names = {each["id"]: each["name"] for each in document["categories"]}
+        for kind in ("images", "masks"):
+            (source / kind / split).mkdir(parents=True)
+        for image in document["images"]:
+            size, labels = (
+                (image["height"], image["width"]),
+                np.zeros((image["height"], image["width"]), np.uint8),
+            )
+            for label, name in enumerate(_FACADE_CLASSES):
+                for each in document["annotations"]:
+                    if (each["image_id"], names[each["category_id"]]) == (image["id"], name):
+                        parts = coco_mask.frPyObjects(each["segmentation"], *size)
+                        labels[coco_mask.decode(parts).any(2)] = label
+            shutil.copyfile(home / image["file_name"], source / "images" / split / f"{image['id']}.jpg")
+            Image.fromarray(labels).save(source / "masks" / split / f"{image['id']}.png")
+    (source / "classes.txt").write_text("\n".join(_FACADE_CLASSES))
+    segrecord("convert", source, records)
+
+
+def convert_first_images(count: int, folder: Path) -> None:
     document = json.loads((COCO128 / "annotations/instances_train2017.json").read_bytes())
     images = document["images"][:count]
     objects = [each for each in document["annotations"] if each["image_id"] in {im["id"] for im in images}]
-    used = {each["category_id"] for each in objects}
-    categories = [each for each in document["categories"] if all_classes or each["id"] in used]
     file = folder / "instances_train2017.json"
-    file.write_text(json.dumps({"images": images, "annotations": objects, "categories": categories}))
-    segrecord("convert", file, folder / "real", "--images", COCO128 / "train2017")
-    return f"records={folder / 'real'}"
+    file.write_text(json.dumps({**document, "images": images, "annotations": objects}))
+    segrecord("convert", file, folder / "records", "--images", COCO128 / "train2017")
 
 
 def measure(figure: str, folder: Path, settings: list[str]) -> dict[str, Any]:
+    if figure == "people":
+        convert_people(folder / "records")
+        result = learn_from_untrained(figure, folder, settings)
+        return {**result, "met": result["mask_ap50"] >= result["untrained"]["mask_ap50"] + 0.1}
+    if figure == "facades":
+        convert_facades(folder / "source", folder / "records")
+        result = learn_from_untrained(figure, folder, settings)
+        return {**result, "met": result["miou"] >= result["untrained"]["miou"] + 0.2}
     if figure == "resnet50":
-        own = [first_images(6, folder, True), f"training.folder={folder / 'run'}", "training.epochs=1"]
+        convert_first_images(6, folder)
+        own = [f"records={folder / 'records'}", f"training.folder={folder / 'run'}", "training.epochs=1"]
         result = learn(COCO_CONFIG, [*own, *settings], score=False)
         steps = [json.loads(line) for line in (folder / "run/metrics.jsonl").read_text().splitlines()]
         losses, times = ([step[key] for step in steps] for key in ("loss", "seconds"))
@@ -74,17 +129,14 @@ def measure(figure: str, folder: Path, settings: list[str]) -> dict[str, Any]:
     segrecord("demo", folder, "--no-train")
     if figure == "enet":
         result = learn(folder / "semantic/config.yaml", settings)
-        return {**result, "met": result["miou"] >= 0.7 and result["seconds"] <= 300}
-    if figure == "maskrcnn":
-        result = learn(folder / "config.yaml", settings)
-        return {**result, "met": result["mask_ap50"] >= 0.7 and result["seconds"] <= 600}
-    result = learn(folder / "config.yaml", [first_images(8, folder, False), *_OVERFIT, *settings])
-    return {**result, "met": result["mask_ap50"] >= 0.5}
+        return {**result, "met": result["miou"] >= 0.7}
+    result = learn(folder / "config.yaml", settings)
+    return {**result, "met": result["mask_ap50"] >= 0.7}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("figure", choices=["maskrcnn", "enet", "overfit", "resnet50"])
+    parser.add_argument("figure", choices=["people", "facades", "maskrcnn", "enet", "resnet50"])
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change a config key")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

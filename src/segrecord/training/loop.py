@@ -96,6 +96,9 @@ class Run:
             **(self.validator.summary() if self.validator else {}),
         }
 
+    def save(self) -> None:
+        checkpoint.save(self.folder / folder.CHECKPOINT, self._header(), self.train_step.state())
+
     def _train_until(self, last_step: int) -> dict[str, Any]:
         options = self.config.training
         log = self._open_metrics_log() if self.cluster.leads else None
@@ -117,9 +120,7 @@ class Run:
                         or entry["step"] % options.checkpoint_steps == 0
                         or entry["step"] == last_step
                     ):
-                        checkpoint.save(
-                            self.folder / folder.CHECKPOINT, self._header(), self.train_step.state()
-                        )
+                        self.save()
                         log.plot(self.folder / folder.LOSS_PLOT, "loss", "loss", smoothed=True)
                 if validator:
                     announce(validator.validate(self.model, self._header()))
