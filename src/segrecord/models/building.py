@@ -14,7 +14,6 @@ from segrecord.config import Config, plugins
 from segrecord.config.models import MODELS, default_model, misfit
 from segrecord.core.errors import ConfigError
 from segrecord.models.base import Labels
-from segrecord.store.manifest import Manifest
 
 
 def seed_weights(config: Config) -> None:
@@ -34,11 +33,6 @@ def create_model(config: Config, labels: Labels, size: tuple[int, int], half: bo
             if isinstance(cell, (nn.Conv2d, nn.Conv2dTranspose, nn.Dense)):
                 cell.to_float(ms.float16)
     return model
-
-
-def build_model(config: Config, manifest: Manifest, size: tuple[int, int], half: bool = False) -> nn.Cell:
-    seed_weights(config)
-    return create_model(config, Labels.of(manifest), size, half)
 
 
 def config_for(model: nn.Cell, config: Config) -> Config:

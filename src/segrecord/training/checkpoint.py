@@ -98,14 +98,6 @@ def read(path: Path) -> Checkpoint:
     return Checkpoint(path, msgspec.json.decode(text, type=Header), arrays)
 
 
-def restore(path: Path, classes: list[str], parameters: Mapping[str, Parameter]) -> Header:
-    """Fill `parameters` from a checkpoint that was trained on `classes`."""
-    saved = read(path)
-    saved.check_classes(classes)
-    saved.fill(parameters)
-    return saved.header
-
-
 def _checksum(arrays: Mapping[str, np.ndarray], text: str) -> str:
     digest = xxhash.xxh3_64(text.encode())
     for name in sorted(arrays):
