@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from segrecord.core.errors import ConfigError
-from segrecord.pipeline.steps.photometric import Changes, distort
-from segrecord.pipeline.steps.ssd_color import augment
+from segrecord.pipeline.steps.photometric import Changes, Distortion
+from segrecord.pipeline.steps.ssd_color import SsdChanges
 from tests.pipeline.plain import sample_centres
 from tests.pipeline.sets import (
     InMemory,
@@ -121,7 +121,7 @@ def test_photometric_equals_the_same_changes_made_with_mmcv():
             bgr = mmcv.hsv2bgr(hsv)
         bgr *= 1 if changes.contrast_first else changes.contrast
         expected = bgr[..., ::-1][..., [2, 0, 1]].clip(0, 255)
-        assert abs(recolored(distort, changes, [2, 0, 1], image=COLORS) - expected).max() < 0.51
+        assert abs(recolored(Distortion(changes, [2, 0, 1]), image=COLORS) - expected).max() < 0.51
 
 
 def test_ssd_color_equals_the_same_changes_made_one_at_a_time():
@@ -138,7 +138,7 @@ def test_ssd_color_equals_the_same_changes_made_one_at_a_time():
             # In floats, because with bytes OpenCV rounds some pixels of a row and truncates the others.
             rgb = cv2.cvtColor(hsv * np.float32([2, 1 / 255, 1]), cv2.COLOR_HSV2RGB)
         low, high = (linear(np.rint(rgb + tie), after) for tie in (-0.001, 0.001))
-        result = recolored(augment, changes, image=COLORS)
+        result = recolored(SsdChanges(changes), image=COLORS)
         assert ((result == low) | (result == high)).all()
 
 

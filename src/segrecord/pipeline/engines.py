@@ -2,31 +2,43 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
+import numpy as np
+
+from segrecord.core.errors import ConfigError
 from segrecord.pipeline.columns import Batch, writers_for
 from segrecord.pipeline.plan import Plan
+from segrecord.pipeline.render.image import render_image
+from segrecord.pipeline.render.label_maps import render_label_map
+from segrecord.pipeline.render.layers import BYTES
 from segrecord.pipeline.render.objects import VisibleObjects
 from segrecord.pipeline.spec import BatchSpec
+from segrecord.pipeline.steps.base import Rendered
+from segrecord.utils.stages import stage
 
 
 class Engine(Protocol):
-    def __init__(self, spec: BatchSpec) -> None: ...
-
     def prepare(self, plan: Plan) -> Any:
         """Whatever `write` needs that is cheap to work out beside the plan."""
 
     def write(self, plan: Plan, prepared: Any, batch: Batch, slot: int) -> int:
         """Write the image and the labels into their slot. Returns how many objects did not fit."""
 
+    def render(self, plan: Plan, frame: int) -> Rendered:
+        """One frame as whole arrays, for a step that needs pixels."""
+
 
 class FusedEngine:
     """Compiled kernels that write each output value once."""
 
     def __init__(self, spec: BatchSpec) -> None:
+        self._spec = spec
         self._writers = writers_for(spec.task, spec.layout)
         self._most = spec.layout.output.max_instances if spec.task.has_objects else None
 
+    @stage("labels")
     def prepare(self, plan: Plan) -> tuple[VisibleObjects | None, int]:
         if self._most is None:
             return None, 0
@@ -39,5 +51,26 @@ class FusedEngine:
             writer.write(plan, objects, batch, slot)
         return dropped
 
+    def render(self, plan: Plan, frame: int) -> Rendered:
+        size, objects, label_map = (plan.height, plan.width), VisibleObjects(plan), None
+        planes, masks = np.empty((3, *size), np.uint8), np.zeros((len(objects), *size), bool)
+        render_image(plan, frame, BYTES, False, planes)
+        objects.paint("dense", masks)
+        if self._spec.task.has_label_map:
+            label_map = np.empty(size, np.int32)
+            render_label_map(plan, frame, self._spec.layout.void, label_map)
+        labels, crowd = objects.column("labels"), objects.column("crowd")
+        return Rendered(np.dstack(list(planes)), label_map, objects.boxes(), labels, crowd, masks)
 
-ENGINES: dict[str, type[Engine]] = {"fused": FusedEngine}
+
+def _plain_engine(spec: BatchSpec) -> Engine:
+    try:
+        from segrecord.pipeline.plain.engine import PlainEngine
+    except ImportError as error:
+        raise ConfigError(
+            f"engine: plain needs mmcv and OpenCV ({error}). Install mmcv-lite, or use engine: fused."
+        ) from None
+    return PlainEngine(spec)
+
+
+ENGINES: dict[str, Callable[[BatchSpec], Engine]] = {"fused": FusedEngine, "plain": _plain_engine}

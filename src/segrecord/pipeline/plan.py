@@ -1,79 +1,26 @@
-"""The Plan: what the steps decided for one sample, before any pixel is touched."""
+"""The Plan: what the steps decided for one sample, before any pixel is touched.
+
+A Plan is a canvas with fills at the bottom and layers over them. Each has an affine map to the canvas (see
+`geometry`), and a step that moves the canvas only edits those maps. So an image is resampled once.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Union
 
 import numpy as np
 
 from segrecord.core.record import Record
-from segrecord.store import codecs
+from segrecord.pipeline import geometry
+from segrecord.pipeline.frames import Frame
+from segrecord.pipeline.geometry import Axis, Rect, Warp
 
 Interpolation = Literal["linear", "nearest", "cubic", "area"]
 Color = tuple[int, int, int]
 Recolor = Callable[[np.ndarray], None]  # changes uint8 RGB [3, N] in place, pixel by pixel
-Rect = tuple[int, int, int, int]  # x0, y0, x1, y1
-
-# A pixel centre can fall exactly on the border of two source pixels. It then reads the later one, and a
-# flip mirrors that. The nudge is far above float64's error and far below 1/(2 × width), the next gap.
-_NUDGE = 1e-7
-
-
-class Axis(NamedTuple):
-    """One dimension of a map: canvas = source × scale + offset, visible from `start` to `end`."""
-
-    scale: float
-    offset: float
-    start: float
-    end: float
-    nudge: float = _NUDGE
-
-    @classmethod
-    def whole(cls, length: int) -> Axis:
-        return cls(1.0, 0.0, 0.0, float(length))
-
-    def then(self, scale: float, offset: float, length: int) -> Axis:
-        """This map followed by another, onto a canvas of this length."""
-        start, end = self.start * scale + offset, self.end * scale + offset
-        if scale < 0:
-            start, end = end, start
-        nudge = self.nudge * scale if abs(scale) == 1 else _NUDGE
-        start, end = min(max(start, 0.0), length), min(max(end, 0.0), length)
-        return Axis(self.scale * scale, self.offset * scale + offset, start, end, nudge)
-
-    def pixels(self) -> tuple[int, int]:
-        """The range of canvas pixels whose centres are visible."""
-        return math.ceil(self.start - 0.5 - self.nudge), math.ceil(self.end - 0.5 - self.nudge)
-
-    def borders(self) -> tuple[float, float, float, float]:
-        """(a, b, low, high): source border s lies at canvas border clip(ceil(a × s + b), low, high)."""
-        low, high = self.pixels()
-        return self.scale, self.offset - 0.5 - self.nudge, float(low), float(high)
-
-    def source_range(self, length: int, margin: int) -> tuple[int, int]:
-        """The source pixels that are visible, and `margin` more on each side."""
-        first, last = sorted(((self.start - self.offset) / self.scale, (self.end - self.offset) / self.scale))
-        return max(math.floor(first) - margin, 0), min(math.ceil(last) + margin, length)
-
-
-class Frame:
-    """A record, and its label map once anything has needed it."""
-
-    def __init__(self, record: Record) -> None:
-        self.record = record
-        self._label_map: np.ndarray | None = None
-
-    def label_map(self) -> np.ndarray | None:
-        if self._label_map is None:
-            self._label_map = codecs.decode_label_map(self.record)
-        return self._label_map
-
-    def take_label_map(self) -> np.ndarray | None:
-        """For its last use, so that the next frame of a clip can have the same memory."""
-        label_map, self._label_map = self.label_map(), None
-        return label_map
+Filter = Callable[[np.ndarray], np.ndarray]  # from uint8 RGB [H, W, 3] to the same shape
+Move = tuple[float, float, int]  # along one axis: the scale, the offset and the canvas's new length
 
 
 class Layer(NamedTuple):
@@ -82,93 +29,217 @@ class Layer(NamedTuple):
     frames: tuple[Frame, ...]
     x: Axis
     y: Axis
-    interpolation: Interpolation = "linear"
+    warp: Warp = None
     recolors: tuple[Recolor, ...] = ()
+    interpolation: Interpolation = "linear"
     chosen: np.ndarray | None = None  # of a pasted layer: the objects, which are all that shows of it
+    dropped: tuple[int, ...] = ()  # objects that stay in the image and get no label
+    tight: bool = False  # whether boxes come from the masks on the canvas, and not from the record's boxes
 
     def rect(self) -> Rect:
-        return _rect(self.x, self.y)
+        return geometry.rect_of(self.x, self.y)
 
 
 class Fill(NamedTuple):
-    """A rectangle of one color, seen around the image and around the fills before it."""
+    """An area of one color."""
 
+    color: Color
     x: Axis
     y: Axis
-    color: Color
+    warp: Warp = None
+    recolors: tuple[Recolor, ...] = ()
 
     def rect(self) -> Rect:
-        return _rect(self.x, self.y)
+        return geometry.rect_of(self.x, self.y)
+
+
+class Group(NamedTuple):
+    """A layer that is drawn from a plan, or from a blend of two. They move with the canvas that holds it."""
+
+    plans: tuple[Plan, ...]
+    x: Axis
+    y: Axis
+    warp: Warp = None
+    recolors: tuple[Recolor, ...] = ()  # after the blend or the filter
+    share: float = 1.0  # of the first plan in the blend
+    filter: Filter | None = None
+
+    def rect(self) -> Rect:
+        return geometry.rect_of(self.x, self.y)
 
 
 class Origin(NamedTuple):
-    """The stored image's size and place on the canvas. It outlives a render in mid-list."""
+    """What `image_shape` describes: a height and a width, and their place on the canvas."""
 
-    height: int
-    width: int
+    size: tuple[int, int]
     x: Axis
     y: Axis
+
+
+Part = Union[Layer, Fill, Group]
 
 
 class Plan(NamedTuple):
     width: int
     height: int
-    layers: tuple[Layer, ...]  # the image, then whatever was pasted over it
-    fills: tuple[Fill, ...]
-    origin: Origin
+    layers: tuple[Layer | Group, ...]  # the lowest first; only pasted ones overlap others
+    fills: tuple[Fill, ...] = ()  # the highest first
+    origin: Origin | None = None  # unless it is the first layer's image
 
     @classmethod
     def of(cls, records: Sequence[Record]) -> Plan:
         """The plan that changes nothing."""
         height, width = records[0].height, records[0].width
-        x, y = Axis.whole(width), Axis.whole(height)
-        layer = Layer(tuple(map(Frame, records)), x, y)
-        return cls(width, height, (layer,), (), Origin(height, width, x, y))
+        return cls(width, height, (Layer(tuple(map(Frame, records)), Axis.whole(width), Axis.whole(height)),))
+
+    @classmethod
+    def side_by_side(cls, plans: Sequence[Plan], color: Color) -> Plan:
+        """Plans on canvases of one size, which cover different parts of it, on a background."""
+        width, height = plans[0].width, plans[0].height
+        layers = tuple(layer for plan in plans for layer in plan.layers)
+        fills = tuple(fill for plan in plans for fill in plan.fills)
+        return cls(width, height, layers, fills)._on(color)._from_here()
+
+    @property
+    def first(self) -> Layer:
+        """The layer of the sample's own image."""
+        layer = self.layers[0]
+        return layer.plans[0].first if isinstance(layer, Group) else layer
+
+    def image_layers(self) -> list[Layer]:
+        """All layers of images, the lowest first, with the color changes of the groups that they are in."""
+        found: list[Layer] = []
+        for each in self.layers:
+            if isinstance(each, Layer):
+                found.append(each)
+            else:
+                inner = (layer for plan in each.plans for layer in plan.image_layers())
+                found += [layer._replace(recolors=layer.recolors + each.recolors) for layer in inner]
+        return found
+
+    def placement(self) -> Origin:
+        """The stored image's place on the canvas, or after a step that has none, that step's canvas's."""
+        if self.origin is not None:
+            return self.origin
+        layer = self.first
+        return Origin((layer.frames[0].record.height, layer.frames[0].record.width), layer.x, layer.y)
 
     def resized(self, width: int, height: int, interpolation: Interpolation = "linear") -> Plan:
         width, height = max(width, 1), max(height, 1)
-        moved = self._moved((width / self.width, 0.0, width), (height / self.height, 0.0, height))
-        if interpolation == self.layers[0].interpolation:
+        moved = self.moved((width / self.width, 0.0, width), (height / self.height, 0.0, height))
+        if interpolation == self.first.interpolation:
             return moved
-        return moved._replace(
-            layers=tuple(each._replace(interpolation=interpolation) for each in moved.layers)
-        )
+        return moved.with_layers(lambda layer: layer._replace(interpolation=interpolation))
 
     def scaled(self, factor: float, interpolation: Interpolation) -> Plan:
         """Resized by one factor, with sizes rounded as in mmcv."""
         return self.resized(int(self.width * factor + 0.5), int(self.height * factor + 0.5), interpolation)
 
+    def rescaled(self, width: int, height: int, interpolation: Interpolation = "linear") -> Plan:
+        """Resized to the largest size that fits, in the same proportions."""
+        return self.scaled(min(width / self.width, height / self.height), interpolation)
+
     def cropped(self, left: int, top: int, width: int, height: int) -> Plan:
-        return self._moved((1.0, -left, width), (1.0, -top, height))
+        return self.moved((1.0, -left, width), (1.0, -top, height))
 
     def padded(self, left: int, top: int, width: int, height: int, color: Color) -> Plan:
         """Placed at (left, top) on a larger canvas."""
-        moved = self._moved((1.0, left, width), (1.0, top, height))
-        inner = moved.fills[:-1] if moved.fills and moved.fills[-1].color == color else moved.fills
-        return moved._replace(fills=(*inner, Fill(Axis.whole(width), Axis.whole(height), color)))
+        if width == self.width and height == self.height:
+            return self
+        return self.moved((1.0, left, width), (1.0, top, height))._on(color)
 
-    def flipped(self) -> Plan:
-        return self._moved((-1.0, self.width, self.width), (1.0, 0.0, self.height))
+    def flipped(self, vertically: bool = False) -> Plan:
+        if vertically:
+            return self.moved((1.0, 0.0, self.width), (-1.0, self.height, self.height))
+        return self.moved((-1.0, self.width, self.width), (1.0, 0.0, self.height))
+
+    def turned(self, quarters: int) -> Plan:
+        """Turned anticlockwise, as by `np.rot90`."""
+        if quarters % 2 == 0:
+            return self.flipped().flipped(True) if quarters % 4 else self
+        swapped = self._remapped(
+            lambda part: (part.y, part.x, geometry.transposed(part.warp)), self.height, self.width
+        )
+        return swapped.flipped(quarters % 4 == 1)._from_here()
+
+    def warped(self, matrix: np.ndarray, width: int, height: int, color: Color) -> Plan:
+        """Through a 3 × 3 affine matrix, onto a canvas of this color."""
+        (scale_x, shear_x, left), (shear_y, scale_y, top) = matrix[:2].tolist()
+        if shear_x == shear_y == 0:
+            return self.moved((scale_x, left, width), (scale_y, top, height))._on(color)
+        moved = self._remapped(
+            lambda part: geometry.warped(part.x, part.y, part.warp, matrix, (width, height)), width, height
+        )
+        return moved._on(color)._from_here()
+
+    def moved(self, x: Move, y: Move) -> Plan:
+        """Through a map that only scales, mirrors and shifts. What it uncovers stays empty."""
+        _, _, layers, fills, origin = self
+        return Plan(
+            x[2],
+            y[2],
+            tuple([_moved(each, x, y) for each in layers]),
+            fills and tuple([_moved(each, x, y) for each in fills]),
+            origin and _moved(origin, x, y),
+        )
 
     def recolored(self, recolor: Recolor) -> Plan:
         """With a change of color to all that is on the canvas so far."""
-        layers = tuple(each._replace(recolors=(*each.recolors, recolor)) for each in self.layers)
-        if not self.fills:
-            return self._replace(layers=layers)
-        colors = np.array([each.color for each in self.fills], np.uint8).T.copy()
-        recolor(colors)
-        fills = tuple(each._replace(color=tuple(new)) for each, new in zip(self.fills, colors.T.tolist()))
-        return self._replace(layers=layers, fills=fills)
+        plan = self._grouped(self) if len(self.layers) > 1 else self  # One pass is cheaper than several.
+        layers, fills = (
+            tuple([each._replace(recolors=(*each.recolors, recolor)) for each in parts])
+            for parts in (plan.layers, plan.fills)
+        )
+        return Plan(plan.width, plan.height, layers, fills, plan.origin)  # type: ignore[arg-type]
 
-    def _moved(self, x: tuple[float, float, int], y: tuple[float, float, int]) -> Plan:
-        """Through a map of (scale, offset, new length) along each axis."""
-        layers = [Layer(each.frames, each.x.then(*x), each.y.then(*y), *each[3:]) for each in self.layers]
-        fills = [Fill(each.x.then(*x), each.y.then(*y), each.color) for each in self.fills]
-        height, width, origin_x, origin_y = self.origin
-        origin = Origin(height, width, origin_x.then(*x), origin_y.then(*y))
-        return Plan(x[2], y[2], tuple(layers), tuple(fills), origin)
+    def filtered(self, function: Filter) -> Plan:
+        """With a filter over all that is on the canvas so far. It runs after the one resampling."""
+        return self._grouped(self, filter=function)
+
+    def blended(self, other: Plan, share: float) -> Plan:
+        """This plan times `share`, and another of its size times the rest. Both keep all their objects."""
+        return self._grouped(self, other, share=share)._from_here()
+
+    def with_layers(self, change: Callable[[Layer], Layer]) -> Plan:
+        """With a change to each layer of an image."""
+        layers = [
+            change(each)
+            if isinstance(each, Layer)
+            else each._replace(plans=tuple(plan.with_layers(change) for plan in each.plans))
+            for each in self.layers
+        ]
+        return self._replace(layers=tuple(layers))
+
+    def _on(self, color: Color) -> Plan:
+        """On a background that fills the canvas."""
+        width, height, layers, fills, origin = self
+        if fills and fills[-1].color == color and not fills[-1].recolors:
+            fills = fills[:-1]
+        return Plan(
+            width, height, layers, (*fills, Fill(color, Axis.whole(width), Axis.whole(height))), origin
+        )
+
+    def _from_here(self) -> Plan:
+        """With this canvas as its origin, since no one stored image can be mapped to it."""
+        origin = Origin((self.height, self.width), Axis.whole(self.width), Axis.whole(self.height))
+        return self._replace(origin=origin)
+
+    def _grouped(self, *plans: Plan, **options: Any) -> Plan:
+        group = Group(plans, Axis.whole(self.width), Axis.whole(self.height), **options)
+        return Plan(self.width, self.height, (group,), (), self.origin)
+
+    def _remapped(self, remap: Callable[[Part], tuple[Axis, Axis, Warp]], width: int, height: int) -> Plan:
+        def changed(part: Any) -> Any:
+            content = part[0]
+            if isinstance(part, Group):
+                content = tuple(plan._remapped(remap, width, height) for plan in content)
+            return part._make((content, *remap(part), *part[4:]))
+
+        return Plan(width, height, tuple(map(changed, self.layers)), tuple(map(changed, self.fills)))
 
 
-def _rect(x: Axis, y: Axis) -> Rect:
-    (x0, x1), (y0, y1) = x.pixels(), y.pixels()
-    return x0, y0, x1, y1
+def _moved(part: Any, x: Move, y: Move) -> Any:
+    """A layer, a fill, a group or an origin: each is its content, its two axes and then the rest."""
+    kind = type(part)
+    content = tuple([plan.moved(x, y) for plan in part[0]]) if kind is Group else part[0]
+    return tuple.__new__(kind, (content, part[1].then(*x), part[2].then(*y), *part[3:]))

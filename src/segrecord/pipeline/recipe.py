@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Optional
 
 from segrecord.config import Config, read_config
-from segrecord.config.typed import BadOption, Key, build
+from segrecord.config.typed import BadOption, Key, at_least, build
 from segrecord.core.errors import ConfigError, suggest
 from segrecord.pipeline.steps import STEPS
 from segrecord.pipeline.steps.base import Size, Step
@@ -16,31 +17,73 @@ from segrecord.pipeline.steps.user_step import UserStep
 
 Mode = Literal["train", "eval"]
 
+MAX_STEPS = 64
+MAX_IMAGES = 64  # in one sample. Each step that combines samples multiplies them.
+
+
+@dataclass(frozen=True)
+class _Schedule:
+    """The option that every step takes."""
+
+    until_epoch: Optional[int] = None
+
+    def __post_init__(self) -> None:
+        at_least(self, 0, "until_epoch")
+
+
+class _Entry(NamedTuple):
+    key: Key
+    name: str
+    step: Step
+    until_epoch: float
+
 
 @dataclass(frozen=True)
 class Recipe:
     names: tuple[str, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[Step, ...]  # of all epochs
     size: tuple[int, int]  # height and width of every sample
+    stages: tuple[tuple[float, tuple[Step, ...]], ...]  # each one's first epoch and its steps, the last first
 
     @classmethod
     def of(cls, config: Config, mode: Mode) -> Recipe:
         """Raises `BadOption`."""
-        names, steps = [], []
-        tiles = getattr(getattr(config, mode), "tiles", None)
-        size: Size = (tiles.height, tiles.width) if tiles else None
-        for index, entry in enumerate(getattr(config, mode).steps):
-            name, step = _build_step(entry, (mode, "steps", index))
-            names.append(name)
-            steps.append(step)
-            size = step.size_after(size)
+        options, key = getattr(config, mode), (mode, "steps")
+        if len(options.steps) > MAX_STEPS:
+            raise BadOption(key, f"there are {len(options.steps):,} steps, past the limit of {MAX_STEPS}.")
+        entries = [_build_step(entry, (*key, index)) for index, entry in enumerate(options.steps)]
+        _check_images(entries)
+        if mode == "eval":
+            _check_for_evaluation(entries)
+        tiles = getattr(options, "tiles", None)
+        stages, size = [], None
+        for epoch in sorted({0, *(each.until_epoch for each in entries)} - {math.inf}):
+            active = [each.step for each in entries if epoch < each.until_epoch]
+            steps = tuple(step.followed_by(active[n + 1 :]) for n, step in enumerate(active))
+            reached: Size = (tiles.height, tiles.width) if tiles else None
+            for step in steps:
+                reached = step.size_after(reached)
+            if size is not None and reached != size:
+                ended = [each for each in entries if each.until_epoch == epoch][-1]
+                raise BadOption((*ended.key, "until_epoch"), _changed_size(size, reached, epoch))
+            stages.append((epoch, steps))
+            size = reached
+            if size is None:
+                break
         if size is None:
             raise BadOption(
-                (mode, "steps"),
+                key,
                 "the steps must end at a fixed size, so that all batches have one shape. End them with "
                 "pad, resize or crop, as in `- pad: {width: 1280, height: 768}`.",
             )
-        return cls(tuple(names), tuple(steps), size)
+        names, steps = tuple(each.name for each in entries), tuple(each.step for each in entries)
+        return cls(names, steps, size, tuple(reversed(stages)))
+
+    def steps_in(self, epoch: int) -> tuple[Step, ...]:
+        for first, steps in self.stages:
+            if epoch >= first:
+                return steps
+        raise ValueError(f"epochs count from 0, not from {epoch}")
 
 
 def load_config(path: str | os.PathLike[str] | Mapping[str, Any], overrides: Iterable[str] = ()) -> Config:
@@ -55,19 +98,61 @@ def _check_steps(config: Config) -> None:
             Recipe.of(config, mode)
 
 
-def _build_step(entry: Any, key: Key) -> tuple[str, Step]:
+def _check_images(entries: list[_Entry]) -> None:
+    images = 1
+    for each in entries:
+        images = each.step.images_after(images)
+        if images > MAX_IMAGES:
+            raise BadOption(
+                each.key,
+                f"with this step a sample is made of up to {images} images, past the limit of {MAX_IMAGES}. "
+                "Each copy_paste and mixup doubles them, and each mosaic multiplies them by four. Use fewer.",
+            )
+
+
+def _check_for_evaluation(entries: list[_Entry]) -> None:
+    for each in entries:
+        if each.until_epoch != math.inf:
+            raise BadOption(
+                (*each.key, "until_epoch"), "evaluation is the same in every epoch. Remove this key."
+            )
+        if not each.step.keeps_place():
+            raise BadOption(
+                each.key,
+                "predictions cannot be mapped back to the stored image once it is turned, sheared or "
+                "combined with others. Use this step in train.steps only.",
+            )
+
+
+def _changed_size(before: tuple[int, int], after: Size, epoch: float) -> str:
+    reached = "no fixed size" if after is None else f"{after[1]}x{after[0]}"
+    return (
+        f"the steps end at {before[1]}x{before[0]}, but from epoch {epoch} on at {reached}, and all batches "
+        "must have one shape. End them with a step that sets the size and has no until_epoch."
+    )
+
+
+def _build_step(entry: Any, key: Key) -> _Entry:
     if isinstance(entry, Step):  # The drop-ins bring steps of their own.
-        return type(entry).__name__, entry
+        return _Entry(key, type(entry).__name__, entry, math.inf)
     if isinstance(entry, str):
         entry = {entry: None}
     if not isinstance(entry, Mapping) or len(entry) != 1:
         raise BadOption(key, "expected one step with its options under it, as in `- flip: {prob: 0.5}`.")
     ((name, options),) = entry.items()
+    key, until = (*key, name), None
+    if isinstance(options, Mapping) and "until_epoch" in options:
+        options = dict(options)
+        until = build(_Schedule, {"until_epoch": options.pop("until_epoch")}, key).until_epoch
+    return _Entry(key, name, _named_step(name, options, key), math.inf if until is None else until)
+
+
+def _named_step(name: str, options: Any, key: Key) -> Step:
     if name in STEPS:
-        return name, build(STEPS[name], options, (*key, name))
-    if ":" not in name:
-        raise BadOption((*key, name), f"unknown step '{name}'. {suggest(name, STEPS)}")
+        return build(STEPS[name], options, key)
+    if ":" not in str(name):
+        raise BadOption(key, f"unknown step '{name}'. {suggest(str(name), STEPS)}")
     try:
-        return name, UserStep(name, options or {})
+        return UserStep(name, options or {})
     except (ConfigError, ValueError) as error:
-        raise BadOption((*key, name), str(error)) from None
+        raise BadOption(key, str(error)) from None

@@ -15,11 +15,14 @@ from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.engines import ENGINES
 from segrecord.pipeline.order import sample_rng
 from segrecord.pipeline.plan import Plan
+from segrecord.pipeline.reading import RowReader
 from segrecord.pipeline.recipe import Mode, Recipe
 from segrecord.pipeline.sampler import FILLER, Sampler
 from segrecord.pipeline.spec import BatchSpec
-from segrecord.pipeline.steps.base import Context
+from segrecord.pipeline.steps.base import Context, Step
 from segrecord.pipeline.views import View
+
+_MAX_SIDE = 2**30  # of a canvas between two steps, which is never drawn
 
 
 class Planned(NamedTuple):
@@ -39,6 +42,7 @@ class SampleMaker:
         self._config, self._mode, self._records = config, mode, records
         self._recipe, self._sampler, self._spec = recipe, sampler, spec
         self._engine = ENGINES[config.engine](spec)
+        self._read = RowReader(records, config)
         self._pools = {
             name: buffers.Pool(each.shape, each.dtype) for name, each in spec.columns.items() if each.dense
         }
@@ -56,7 +60,7 @@ class SampleMaker:
             return None
         rows, epoch = self._sampler.samples[order[position]].tolist(), epoch if self._mode == "train" else 0
         rng = sample_rng(self._config.seed, epoch, position)
-        plan = self._through_steps(rows, rng, epoch, len(self._recipe.steps))
+        plan = self._through_steps(rows, rng, self._recipe.steps_in(epoch))
         if (plan.height, plan.width) != self._spec.size:
             raise self._wrong_size(plan)
         return Planned(plan, rows, self._engine.prepare(plan))
@@ -68,35 +72,39 @@ class SampleMaker:
                 if column.dense or column.filler:
                     batch[name][slot] = column.filler
             return 0
-        height, width, x, y = sample.plan.origin
+        (height, width), x, y = sample.plan.placement()
         batch["image_shape"][slot] = height, width, y.scale, x.scale, y.offset, x.offset
         if "index" in batch:
             batch["index"].reshape(-1, len(sample.rows))[slot] = sample.rows
         return self._engine.write(sample.plan, sample.prepared, batch, slot)
 
-    def _through_steps(self, rows: Sequence[int], rng: np.random.Generator, epoch: int, count: int) -> Plan:
-        """A sample, taken through the first `count` steps."""
-        plan = Plan.of([self._records.record(row) for row in rows if row != FILLER])
+    def _through_steps(self, rows: Sequence[int], rng: np.random.Generator, steps: Sequence[Step]) -> Plan:
+        plan = Plan.of([self._read(row) for row in rows if row != FILLER])
         if window := self._records.window(rows[0]):
             x0, y0, x1, y1 = window
             plan = plan.cropped(x0, y0, x1 - x0, y1 - y0)
-        for done, step in enumerate(self._recipe.steps[:count]):
-            another = partial(self._another, rng, epoch, done)
-            plan = step.apply(plan, Context(rng, self._records.manifest, another))
+        manifest, render = self._records.manifest, self._engine.render
+        for done, step in enumerate(steps):
+            plan = step.apply(plan, Context(rng, manifest, partial(self._another, rng, steps, done), render))
+            if plan.width > _MAX_SIDE or plan.height > _MAX_SIDE:
+                raise self._bad_size(
+                    plan, f"past the limit of {_MAX_SIDE:,} pixels a side. Lower their ratios."
+                )
         return plan
 
-    def _another(self, rng: np.random.Generator, epoch: int, count: int) -> Plan:
-        return self._through_steps(self._sampler.draw(rng), rng, epoch, count)
+    def _another(self, rng: np.random.Generator, steps: Sequence[Step], count: int) -> Plan:
+        return self._through_steps(self._sampler.draw(rng), rng, steps[:count])
 
     def _wrong_size(self, plan: Plan) -> ConfigError:
-        (height, width), key = self._spec.size, plan.layers[0].frames[0].record.key
-        remedy = (
-            "rescale or crop before pad" if plan.height > height or plan.width > width else "end with pad"
-        )
-        where = f"{self._config.path}: " if self._config.path else ""
+        height, width = self._spec.size
+        too_large = plan.height > height or plan.width > width
+        remedy = "rescale or crop before pad" if too_large else "end with pad"
+        return self._bad_size(plan, f"not {width}x{height}. Make them {remedy}.")
+
+    def _bad_size(self, plan: Plan, cause: str) -> ConfigError:
+        where, key = f"{self._config.path}: " if self._config.path else "", plan.first.frames[0].record.key
         return ConfigError(
-            f"{where}{self._mode}.steps leave sample '{key}' at {plan.width}x{plan.height}, not "
-            f"{width}x{height}. Make them {remedy}."
+            f"{where}{self._mode}.steps leave sample '{key}' at {plan.width}x{plan.height}, {cause}"
         )
 
 

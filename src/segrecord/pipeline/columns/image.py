@@ -7,6 +7,7 @@ from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render.image import render_image
 from segrecord.pipeline.render.layers import Normalization
 from segrecord.pipeline.render.objects import VisibleObjects
+from segrecord.utils.stages import stage
 
 
 class ImageWriter:
@@ -16,10 +17,10 @@ class ImageWriter:
         shape = (*layout.clip, 3, *layout.size)
         self.columns = {"image": layout.column(shape, layout.output.dtype, dense=True)}
 
+    @stage("image")
     def write(self, plan: Plan, objects: VisibleObjects | None, batch: Batch, slot: int) -> None:
-        images, real = batch["image"][slot].reshape(-1, 3, *self._size), len(plan.layers[0].frames)
-        cover = None if objects is None else objects.cover
+        images, real = batch["image"][slot].reshape(-1, 3, *self._size), len(plan.first.frames)
         for frame in range(real):
-            render_image(plan, frame, self._normalization, cover, self._reduced, images[frame])
+            render_image(plan, frame, self._normalization, self._reduced, images[frame])
         if real < len(images):  # A clip that runs past its video holds the last frame.
             images[real:] = images[real - 1]

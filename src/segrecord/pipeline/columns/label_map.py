@@ -6,6 +6,7 @@ from segrecord.pipeline.columns.base import Batch, Layout
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render.label_maps import render_label_map
 from segrecord.pipeline.render.objects import VisibleObjects
+from segrecord.utils.stages import stage
 
 
 class LabelMapWriter:
@@ -14,8 +15,9 @@ class LabelMapWriter:
         shape = (*layout.clip, *layout.size)
         self.columns = {"label_map": layout.column(shape, "int32", layout.void, dense=True)}
 
+    @stage("labels")
     def write(self, plan: Plan, objects: VisibleObjects | None, batch: Batch, slot: int) -> None:
-        label_maps, real = batch["label_map"][slot].reshape(-1, *self._size), len(plan.layers[0].frames)
+        label_maps, real = batch["label_map"][slot].reshape(-1, *self._size), len(plan.first.frames)
         for frame in range(real):
             render_label_map(plan, frame, self._void, label_maps[frame])
         if real < len(label_maps):  # A clip that runs past its video is unlabelled there.

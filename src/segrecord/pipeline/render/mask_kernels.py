@@ -2,6 +2,7 @@
 
 A *shape* is a mask on the canvas as rectangles (x0, y0, x1, y1), one for each run in each source row.
 Shapes come as one int32 [R, 4] array, and the int64 [N + 1] offsets at which each shape begins.
+`axes` is float64 [10]: the `Axis` of x and then that of y.
 """
 
 from __future__ import annotations
@@ -23,10 +24,10 @@ def _span(first: int, last: int, borders: np.ndarray) -> tuple[int, int]:
 
 
 @kernel
-def project(
+def _project(
     edges: np.ndarray, starts: np.ndarray, chosen: np.ndarray, width: int, borders: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The shapes of the chosen masks. `borders` is [1 or N, 2, 4]: for all or for each, x and then y."""
+    """`borders` is [1 or N, 2, 4]: for all or for each, x and then y."""
     most = 0
     for index in chosen:
         for n in range(starts[index], starts[index + 1] - 1, 2):
@@ -45,6 +46,19 @@ def project(
                     count += 1
         offsets[shape + 1] = count
     return rects[:count], offsets
+
+
+@kernel
+def project(
+    edges: np.ndarray, starts: np.ndarray, chosen: np.ndarray, width: int, axes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The shapes of the chosen masks."""
+    borders = np.empty((1, 2, 4), np.float64)
+    for axis in range(2):
+        scale, offset, start, end, nudge = axes[5 * axis : 5 * axis + 5]
+        borders[0, axis, 0], borders[0, axis, 1] = scale, offset - 0.5 - nudge
+        borders[0, axis, 2], borders[0, axis, 3] = np.ceil(start - 0.5 - nudge), np.ceil(end - 0.5 - nudge)
+    return _project(edges, starts, chosen, width, borders)
 
 
 @kernel
@@ -85,47 +99,60 @@ def uncover(
 @kernel
 def fit_boxes(
     boxes: np.ndarray,
+    chosen: np.ndarray,
     size: tuple[int, int],
     axes: np.ndarray,
     rects: np.ndarray,
     offsets: np.ndarray,
-    lost: np.ndarray,
+    known_cut: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Source xywh boxes as xyxy on the canvas, and the indices of the objects that are still there.
+    """The shapes that are still there, and their source xywh boxes as xyxy on the canvas.
 
-    `axes` is [2, 5]: the `Axis` of x and of y. The box of an object that is partly cropped away or
-    covered tightens to what is left of its shape.
+    The box of an object that is partly cropped away or covered tightens to what is left of its shape.
     """
-    placed, present = np.zeros((len(boxes), 4), np.float64), np.ones(len(boxes), np.bool_)
-    for n in range(len(boxes)):
-        cut = lost[n]
+    kept, placed = np.empty(len(chosen), np.int64), np.empty((len(chosen), 4), np.float64)
+    count = 0
+    for shape, index in enumerate(chosen):
+        cut, box = known_cut[shape], placed[count]
         for axis in range(2):
-            scale, offset, start, end = axes[axis, 0], axes[axis, 1], axes[axis, 2], axes[axis, 3]
-            one = max(boxes[n, axis], 0.0) * scale + offset
-            other = min(boxes[n, axis] + boxes[n, axis + 2], size[axis]) * scale + offset
+            scale, offset, start, end = axes[5 * axis : 5 * axis + 4]
+            one = max(boxes[index, axis], 0.0) * scale + offset
+            other = min(boxes[index, axis] + boxes[index, axis + 2], size[axis]) * scale + offset
             low, high = min(one, other), max(one, other)
             cut |= low < start - 1e-6 or high > end + 1e-6
-            placed[n, axis], placed[n, axis + 2] = max(low, start), min(high, end)
+            box[axis], box[axis + 2] = max(low, start), min(high, end)
         if cut:
-            shape = rects[offsets[n] : offsets[n + 1]]
-            present[n] = len(shape) > 0
-            if present[n]:
-                placed[n, 0], placed[n, 1] = shape[:, 0].min(), shape[:, 1].min()
-                placed[n, 2], placed[n, 3] = shape[:, 2].max(), shape[:, 3].max()
-    return placed, np.flatnonzero(present)
+            if offsets[shape] == offsets[shape + 1]:
+                continue
+            box[0], box[1], box[2], box[3] = np.inf, np.inf, 0, 0
+            for rect in rects[offsets[shape] : offsets[shape + 1]]:
+                box[0], box[1] = min(box[0], rect[0]), min(box[1], rect[1])
+                box[2], box[3] = max(box[2], rect[2]), max(box[3], rect[3])
+        kept[count] = shape
+        count += 1
+    return kept[:count], placed[:count]
 
 
 @kernel
-def roi_borders(boxes: np.ndarray, axes: np.ndarray, size: int) -> np.ndarray:
-    """For `project`: the maps from the source to a square grid over each canvas box."""
-    borders = np.zeros((len(boxes), 2, 4), np.float64)
+def paint_rois(
+    edges: np.ndarray,
+    starts: np.ndarray,
+    chosen: np.ndarray,
+    width: int,
+    axes: np.ndarray,
+    boxes: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Sample each mask at the centres of a square grid over its canvas box, into uint8 [N, S, S]."""
+    size, borders = out.shape[1], np.zeros((len(boxes), 2, 4), np.float64)
     for n in range(len(boxes)):
         for axis in range(2):
             zoom = size / max(boxes[n, axis + 2] - boxes[n, axis], 1e-6)
-            borders[n, axis, 0] = axes[axis, 0] * zoom
-            borders[n, axis, 1] = (axes[axis, 1] - boxes[n, axis]) * zoom - 0.5 - axes[axis, 4]
+            borders[n, axis, 0] = axes[5 * axis] * zoom
+            borders[n, axis, 1] = (axes[5 * axis + 1] - boxes[n, axis]) * zoom - 0.5 - axes[5 * axis + 4]
             borders[n, axis, 3] = size
-    return borders
+    rects, offsets = _project(edges, starts, chosen, width, borders)
+    paint(rects, offsets, np.arange(len(boxes)), 1, out)
 
 
 @kernel
@@ -168,3 +195,40 @@ def paint_packed(rects: np.ndarray, offsets: np.ndarray, shapes: np.ndarray, out
                     row[first] |= head
                     row[first + 1 : last] = 0xFF
                     row[last] |= tail
+
+
+@kernel
+def _cells(first: int, last: int, length: int, stride: int) -> tuple[int, int]:
+    """The cells whose middle pixel is from `first` to before `last`.
+
+    A cell whose middle lies past the canvas's edge reads the outermost pixel.
+    """
+    shift = stride - 1 - stride // 2
+    return (first + shift) // stride, -(-length // stride) if last == length else (last + shift) // stride
+
+
+@kernel
+def paint_index(
+    rects: np.ndarray,
+    offsets: np.ndarray,
+    shapes: np.ndarray,
+    first: int,
+    size: tuple[int, int],
+    stride: int,
+    areas: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Number the shapes from `first`, in each cell that no smaller one has. `areas` is by number."""
+    for slot, shape in enumerate(shapes):
+        own, area = rects[offsets[shape] : offsets[shape + 1]], 0
+        for rect in own:
+            area += (rect[2] - rect[0]) * (rect[3] - rect[1])
+        areas[first + slot] = area
+        for rect in own:
+            y0, y1 = _cells(rect[1], rect[3], size[0], stride)
+            for y in range(y0, y1):
+                x0, x1 = _cells(rect[0], rect[2], size[1], stride)
+                row = out[y, x0:x1]
+                for x in range(len(row)):
+                    if area <= areas[row[x]]:
+                        row[x] = first + slot

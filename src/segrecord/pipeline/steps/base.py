@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Optional
 
@@ -16,6 +16,20 @@ from segrecord.store.manifest import Manifest
 
 Size = Optional[tuple[int, int]]  # height and width; None where it differs from sample to sample
 
+MAX_RATIO = 100  # of any factor by which a step multiplies sizes or colors
+GRAY = (114.0, 114.0, 114.0)  # what YOLO models are padded with
+
+
+class Rendered(NamedTuple):
+    """One frame of a plan, as whole arrays."""
+
+    image: np.ndarray  # uint8 RGB [H, W, 3]
+    label_map: np.ndarray | None  # int32 [H, W]
+    boxes: np.ndarray  # float64 [N, 4], xyxy
+    labels: np.ndarray
+    crowd: np.ndarray
+    masks: np.ndarray  # bool [N, H, W]
+
 
 class Context(NamedTuple):
     """What a step may draw on."""
@@ -23,6 +37,7 @@ class Context(NamedTuple):
     rng: np.random.Generator  # this sample's own
     manifest: Manifest
     another: Callable[[], Plan]  # a random further sample, taken through the steps before this one
+    render: Callable[[Plan, int], Rendered]  # a frame of a plan, by the config's engine
 
 
 class Step:
@@ -34,6 +49,18 @@ class Step:
     def size_after(self, size: Size) -> Size:
         """The size that the steps aim at, after this one. Raises ValueError if it cannot follow them."""
         return size
+
+    def images_after(self, images: int) -> int:
+        """The most images that a sample is made of, after this step."""
+        return images
+
+    def keeps_place(self) -> bool:
+        """Whether `image_shape` still says where the stored image lies, as evaluation needs."""
+        return True
+
+    def followed_by(self, later: Sequence[Step]) -> Step:
+        """This step, fitted to those that come after it."""
+        return self
 
 
 @dataclass(frozen=True)
@@ -63,8 +90,18 @@ def check_probability(prob: float) -> None:
         raise ValueError(f"prob must be from 0 to 1, not {prob:g}")
 
 
-def check_range(step: Step, name: str, least: float) -> None:
-    at_least(step, least, name)
+def check_within(step: Step, least: float, most: float, *names: str) -> None:
+    """Refuse numbers, alone or in tuples, that lie outside these limits."""
+    at_least(step, least, *names)
+    for name in names:
+        value = getattr(step, name)
+        for number in value if isinstance(value, tuple) else (value,):
+            if number is not None and number > most:
+                raise ValueError(f"{name} must be at most {most:,}, not {number}")
+
+
+def check_range(step: Step, name: str, least: float, most: float = MAX_RATIO) -> None:
+    check_within(step, least, most, name)
     low, high = getattr(step, name)
     if low > high:
         raise ValueError(f"{name} must be [low, high], not [{low:g}, {high:g}]")

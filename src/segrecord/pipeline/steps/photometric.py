@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from segrecord.config.typed import at_least
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render import color_kernels
-from segrecord.pipeline.steps.base import Context, Step, check_range
+from segrecord.pipeline.steps.base import Context, Step, check_range, check_within
 
 
 @dataclass(frozen=True)
@@ -23,7 +21,7 @@ class ColorJitter(Step):
     hue: float = 18.0
 
     def __post_init__(self) -> None:
-        at_least(self, 0, "brightness", "hue")
+        check_within(self, 0, 1000, "brightness", "hue")
         check_range(self, "contrast", 0)
         check_range(self, "saturation", 0)
 
@@ -46,9 +44,13 @@ class Changes:
     hue: float
     contrast_first: bool
 
+    def contrasts(self) -> tuple[float, float]:
+        """The gains before and after the changes of saturation and hue."""
+        return (self.contrast, 1.0) if self.contrast_first else (1.0, self.contrast)
+
     def jitter(self, hue: float) -> np.ndarray:
         """For `color_kernels`, with the hue in the kernel's own units."""
-        before, after = (self.contrast, 1.0) if self.contrast_first else (1.0, self.contrast)
+        before, after = self.contrasts()
         return np.array([self.brightness, before, self.saturation, hue, after], np.float32)
 
 
@@ -60,11 +62,17 @@ class Photometric(ColorJitter):
         changes = self.draw(context.rng)
         swapped = self.swap_channels and context.rng.random() < 0.5
         order = context.rng.permutation(3).tolist() if swapped else [0, 1, 2]
-        return plan.recolored(partial(distort, changes, order))
+        return plan.recolored(Distortion(changes, order))
 
 
-def distort(changes: Changes, order: list[int], pixels: np.ndarray) -> None:
+@dataclass(frozen=True)
+class Distortion:
     """In floating point, with hue in degrees, and clipped to bytes only at the end."""
-    color_kernels.in_floats(pixels, changes.jitter(changes.hue % 360))
-    if order != [0, 1, 2]:
-        pixels[:] = pixels[order]
+
+    changes: Changes
+    order: list[int]  # of the channels
+
+    def __call__(self, pixels: np.ndarray) -> None:
+        color_kernels.in_floats(pixels, self.changes.jitter(self.changes.hue % 360))
+        if self.order != [0, 1, 2]:
+            pixels[:] = pixels[self.order]

@@ -13,7 +13,7 @@ class Rescale(SizedStep):
     interpolation: Interpolation = "linear"
 
     def apply(self, plan: Plan, context: Context) -> Plan:
-        return plan.scaled(min(self.width / plan.width, self.height / plan.height), self.interpolation)
+        return plan.rescaled(self.width, self.height, self.interpolation)
 
     def size_after(self, size: Size) -> Size:
         return None

@@ -7,7 +7,9 @@ from typing import Literal, Optional
 
 from segrecord.config.typed import at_least
 from segrecord.pipeline.plan import Interpolation, Plan
-from segrecord.pipeline.steps.base import Context, Size, Step, check_range
+from segrecord.pipeline.steps.base import Context, Size, Step, check_range, check_within
+
+_MAX_SIDE = 15_000
 
 
 @dataclass(frozen=True)
@@ -18,11 +20,12 @@ class ResizeShortSide(Step):
     interpolation: Interpolation = "linear"
 
     def __post_init__(self) -> None:
-        at_least(self, 1, "sizes", "max_size")
+        at_least(self, 1, "max_size")
+        check_within(self, 1, _MAX_SIDE, "sizes")
         if not self.sizes or (self.sample == "range" and len(self.sizes) != 2):
             raise ValueError("sizes must list the sizes to choose from, or be [low, high] for a range")
         if self.sample == "range":
-            check_range(self, "sizes", 1)
+            check_range(self, "sizes", 1, _MAX_SIDE)
 
     def apply(self, plan: Plan, context: Context) -> Plan:
         if self.sample == "range":

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -16,9 +15,14 @@ from segrecord.pipeline.steps.photometric import Changes, ColorJitter
 @dataclass(frozen=True)
 class SsdColor(ColorJitter):
     def apply(self, plan: Plan, context: Context) -> Plan:
-        return plan.recolored(partial(augment, self.draw(context.rng)))
+        return plan.recolored(SsdChanges(self.draw(context.rng)))
 
 
-def augment(changes: Changes, pixels: np.ndarray) -> None:
+@dataclass(frozen=True)
+class SsdChanges:
     """In bytes, clipped after each change, with hue in OpenCV's units of two degrees."""
-    color_kernels.in_bytes(pixels, changes.jitter(round(changes.hue) % 180))
+
+    changes: Changes
+
+    def __call__(self, pixels: np.ndarray) -> None:
+        color_kernels.in_bytes(pixels, self.changes.jitter(round(self.changes.hue) % 180))

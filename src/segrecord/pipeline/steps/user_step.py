@@ -13,12 +13,9 @@ import numpy as np
 from segrecord.config import plugins
 from segrecord.core import rle
 from segrecord.core.errors import RunError
+from segrecord.core.limits import MAX_PIXELS
 from segrecord.core.record import Encoded, Objects, Record
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.render.image import render_image
-from segrecord.pipeline.render.label_maps import render_label_map
-from segrecord.pipeline.render.layers import BYTES
-from segrecord.pipeline.render.objects import VisibleObjects
 from segrecord.pipeline.steps.base import Context, Step
 from segrecord.store import codecs
 from segrecord.store.manifest import Manifest
@@ -37,15 +34,20 @@ class UserStep(Step):
             raise ValueError(f"it cannot be called as function(sample, rng, **options): {error}") from None
 
     def apply(self, plan: Plan, context: Context) -> Plan:
+        if plan.width * plan.height > MAX_PIXELS:
+            raise RunError(
+                f"the step {self._reference} would get an image of {plan.width}x{plan.height}, which is past "
+                f"the limit of {MAX_PIXELS:,} pixels. Crop before it."
+            )
         seed = context.rng.integers(2**63)
         records = []
-        for frame in range(len(plan.layers[0].frames)):
-            record = _rendered(plan, frame, context.manifest)
+        for frame in range(len(plan.first.frames)):
+            record = _rendered(plan, frame, context)
             records.append(self._call(record, np.random.default_rng(seed), context.manifest))
         if len({(record.height, record.width) for record in records}) > 1:
             raise RunError(f"the step {self._reference} gave the frames of a clip different sizes. Keep one.")
         # `image_shape` can follow only a change of size, and takes it for a resize.
-        origin = plan.resized(records[0].width, records[0].height).origin
+        origin = plan.resized(records[0].width, records[0].height).placement()
         return Plan.of(records)._replace(origin=origin)
 
     def _call(self, record: Record, rng: np.random.Generator, manifest: Manifest) -> Record:
@@ -67,19 +69,9 @@ class UserStep(Step):
             ) from None
 
 
-def _rendered(plan: Plan, frame: int, manifest: Manifest) -> Record:
-    size = plan.height, plan.width
-    visible = VisibleObjects(plan)
-    planes = np.empty((3, *size), np.uint8)
-    render_image(plan, frame, BYTES, visible.cover, False, planes)
-    masks = np.zeros((len(visible), *size), bool)
-    visible.paint("dense", masks)
-    label_map = None
-    if not manifest.task.has_objects:
-        label_map = np.empty(size, np.int32)
-        render_label_map(plan, frame, manifest.void, label_map)
-    objects = _objects(visible.boxes(), visible.column("labels"), visible.column("crowd"), masks)
-    return _in_memory(plan.layers[0].frames[frame].record, np.dstack(list(planes)), label_map, objects)
+def _rendered(plan: Plan, frame: int, context: Context) -> Record:
+    image, label_map, *objects = context.render(plan, frame)
+    return _in_memory(plan.first.frames[frame].record, image, label_map, _objects(*objects))
 
 
 def _to_record(sample: object, given: Record, classes: int) -> Record:

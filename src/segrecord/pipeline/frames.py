@@ -1,0 +1,48 @@
+"""A record within one sample, and what has been decoded of it so far."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from segrecord.core.record import Encoded, Record
+from segrecord.pipeline.geometry import Rect, contains
+from segrecord.store import codecs
+from segrecord.utils.stages import stage
+
+_MOST_SHARED = 2**22  # pixels. A larger image is read in parts, which is cheaper than holding it whole.
+_WORTH_READING_WHOLE = 16  # times the area of a rectangle that is likely to be followed by others
+
+_decode_image = stage("decode")(codecs.decode_image)
+_label_map_part = stage("decode")(codecs.label_map_part)
+
+
+class Frame:
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self.shared = False  # whether more than one layer shows it
+        self._labels: tuple[Rect, codecs.Part] | None = None
+
+    def decode_if_shared(self) -> None:
+        """Hold the pixels in the record, so that all layers which show it share one decoding."""
+        record = self.record
+        if self.shared and record.image.codec != codecs.RAW and record.width * record.height <= _MOST_SHARED:
+            pixels = Encoded(codecs.RAW, _decode_image(record).data)
+            self.record = dataclasses.replace(record, image=pixels, orientation=1)
+
+    def label_map_part(self, rect: Rect) -> codecs.Part | None:
+        """As `codecs.label_map_part`. The result is kept, for a crop that tries several windows."""
+        record = self.record
+        if self._labels is not None:
+            held, part = self._labels
+            if contains(held, rect):
+                return part
+            area, whole = (rect[2] - rect[0]) * (rect[3] - rect[1]), record.width * record.height
+            if part.pixels.size == whole or whole <= _WORTH_READING_WHOLE * area:
+                rect = 0, 0, record.width, record.height
+        read = _label_map_part(record, rect)
+        self._labels = None if read is None else (rect, read)
+        return read
+
+    def forget_label_map(self) -> None:
+        """After its last use, so that the next frame of a clip can have the same memory."""
+        self._labels = None

@@ -1,0 +1,222 @@
+"""Compiled loops for maps that rotate or shear. None holds the GIL, and none checks bounds.
+
+`forms` is the result of `geometry.canvas_forms`. An area of the canvas is int32 [R, 4] rectangles, as a shape
+is in `mask_kernels`.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numba import njit
+
+from segrecord.pipeline.geometry import Rect
+from segrecord.utils.kernels import kernel
+
+_f = np.float32
+
+
+@kernel
+def visible_runs(forms: np.ndarray, rect: Rect) -> np.ndarray:
+    """The pixels of `rect` whose centres lie within the borders: at most one run in each row."""
+    runs, count = np.empty((rect[3] - rect[1], 4), np.int32), 0
+    for y in range(rect[1], rect[3]):
+        x0, x1 = float(rect[0]), float(rect[2])
+        for n in range(2, len(forms)):
+            slope, rest = forms[n, 0], forms[n, 1] * (y + 0.5) + forms[n, 2]
+            if slope > 0:
+                x0 = max(x0, np.ceil(-rest / slope - 0.5))
+            elif slope < 0:
+                x1 = min(x1, np.floor(-rest / slope - 0.5) + 1)
+            elif rest < 0:
+                x1 = x0
+        if x0 < x1:
+            runs[count, 0], runs[count, 1], runs[count, 2], runs[count, 3] = int(x0), y, int(x1), y + 1
+            count += 1
+    return runs[:count]
+
+
+@kernel
+def source_window(forms: np.ndarray, runs: np.ndarray, width: int, height: int) -> Rect:
+    """The source pixels under some runs, and one more on each side."""
+    left, top, right, bottom = np.inf, np.inf, -np.inf, -np.inf
+    for run in runs:
+        for x in (run[0] + 0.5, run[2] - 0.5):
+            u = forms[0, 0] * x + forms[0, 1] * (run[1] + 0.5) + forms[0, 2]
+            v = forms[1, 0] * x + forms[1, 1] * (run[1] + 0.5) + forms[1, 2]
+            left, top, right, bottom = min(left, u), min(top, v), max(right, u), max(bottom, v)
+    return (
+        min(max(math.floor(left) - 1, 0), width - 1),
+        min(max(math.floor(top) - 1, 0), height - 1),
+        max(min(math.floor(right) + 2, width), 1),
+        max(min(math.floor(bottom) + 2, height), 1),
+    )
+
+
+@njit(inline="always")
+def _channel(pixel: np.uint32, shift: int) -> np.float32:
+    return _f(np.int32((pixel >> np.uint32(shift)) & np.uint32(255)))
+
+
+@kernel
+def _locate(start: float, step: float, length: int, pixels: np.ndarray, weights: np.ndarray) -> None:
+    """Along a run and one source axis: the first of the two pixels to mix, and the weight of the second."""
+    last, last_first = length - 1.0, max(length - 2.0, 0.0)
+    for n in range(len(pixels)):
+        position = float(start + step * np.int32(n) - 0.5)
+        position = position if position > 0.0 else 0.0
+        position = position if position < last else last
+        first = np.floor(position)
+        first = first if first < last_first else last_first
+        pixels[n], weights[n] = np.int32(first), _f(position - first)
+
+
+@kernel
+def _mix(taps: np.ndarray, across: np.ndarray, down: np.ndarray, shift: int, out: np.ndarray) -> None:
+    """One channel of the four pixels around each point."""
+    top_left, top_right, bottom_left, bottom_right = taps[0], taps[1], taps[2], taps[3]
+    for n in range(len(out)):
+        upper, lower = _channel(top_left[n], shift), _channel(bottom_left[n], shift)
+        above = upper + (_channel(top_right[n], shift) - upper) * across[n]
+        below = lower + (_channel(bottom_right[n], shift) - lower) * across[n]
+        out[n] = np.int32(above + (below - above) * down[n] + _f(0.5))
+
+
+@kernel
+def bilinear(
+    words: np.ndarray, size: tuple[int, int], forms: np.ndarray, runs: np.ndarray, out: np.ndarray
+) -> None:
+    """Fill the runs of uint8 [3, H, W] from an RGB image of this width and height.
+
+    `words[n]` is the eight bytes from the image's byte n on, so one load fetches two neighbouring pixels.
+    Only those loads are scalar: the loops before and after them compile to vector instructions.
+    """
+    (width, height), room = size, out.shape[2]
+    places, weights = np.empty((2, room), np.int32), np.empty((2, room), np.float32)
+    columns, rows, across, down = places[0], places[1], weights[0], weights[1]
+    taps = np.empty((4, room), np.uint32)
+    stride, last = 3 * width, len(words) - 1
+    below = stride if height > 1 else 0
+    for run in runs:
+        x0, y, count = run[0], run[1], run[2] - run[0]
+        u = forms[0, 0] * (x0 + 0.5) + forms[0, 1] * (y + 0.5) + forms[0, 2]
+        v = forms[1, 0] * (x0 + 0.5) + forms[1, 1] * (y + 0.5) + forms[1, 2]
+        _locate(u, forms[0, 0], width, columns[:count], across)
+        _locate(v, forms[1, 0], height, rows[:count], down)
+        for n in range(count):
+            at = rows[n] * stride + 3 * columns[n]
+            if at + below <= last:
+                upper, lower = words[np.uint64(at)], words[np.uint64(at + below)]
+            else:  # No word starts in the image's last seven bytes.
+                upper = words[min(at, last)] >> np.uint64(8 * max(at - last, 0))
+                lower = words[last] >> np.uint64(8 * (at + below - last))
+            taps[0, n], taps[1, n] = np.uint32(upper), np.uint32(upper >> np.uint64(24))
+            taps[2, n], taps[3, n] = np.uint32(lower), np.uint32(lower >> np.uint64(24))
+        for plane in range(3):
+            _mix(taps, across, down, 8 * plane, out[plane, y, x0 : x0 + count])
+
+
+@kernel
+def _sample_row(source: np.ndarray, forms: np.ndarray, x0: int, y: int, out: np.ndarray) -> None:
+    """The source pixels under a run's centres. Those beyond the source read its nearest edge."""
+    height, width = source.shape
+    u = forms[0, 0] * (x0 + 0.5) + forms[0, 1] * (y + 0.5) + forms[0, 2]
+    v = forms[1, 0] * (x0 + 0.5) + forms[1, 1] * (y + 0.5) + forms[1, 2]
+    along_u, along_v = forms[0, 0], forms[1, 0]
+    for n in range(len(out)):
+        column = min(max(int(u + along_u * n), 0), width - 1)
+        row = min(max(int(v + along_v * n), 0), height - 1)
+        out[n] = source[np.uint64(row), np.uint64(column)]
+
+
+@kernel
+def nearest(source: np.ndarray, forms: np.ndarray, runs: np.ndarray, out: np.ndarray) -> None:
+    """Fill the runs of [H, W] from a label map."""
+    for run in runs:
+        _sample_row(source, forms, run[0], run[1], out[run[1], run[0] : run[2]])
+
+
+@kernel
+def _stencil(edges: np.ndarray, width: int, window: Rect, forms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A mask's pixels within a window, cut to their box with a blank margin, and the forms for that."""
+    left, top, right, bottom = window[2], window[3], window[0], window[1]
+    stencil = np.zeros((1, 1), np.uint8)
+    for painting in (False, True):
+        if painting and left < right:
+            stencil = np.zeros((bottom - top + 2, right - left + 2), np.uint8)
+        for n in range(0, len(edges) - 1, 2):
+            start, end = int(edges[n]), int(edges[n + 1])
+            for y in range(max(start // width, window[1]), min((end - 1) // width + 1, window[3])):
+                x0, x1 = max(start - y * width, window[0]), min(end - y * width, window[2])
+                if x0 < x1 and painting:
+                    stencil[y - top + 1, x0 - left + 1 : x1 - left + 1] = 1
+                elif x0 < x1:
+                    left, top, right, bottom = min(left, x0), min(top, y), max(right, x1), max(bottom, y + 1)
+    shifted = forms.copy()
+    shifted[0, 2] -= left - 1
+    shifted[1, 2] -= top - 1
+    return stencil, shifted
+
+
+@kernel
+def project(
+    edges: np.ndarray,
+    starts: np.ndarray,
+    chosen: np.ndarray,
+    width: int,
+    window: Rect,
+    forms: np.ndarray,
+    rect: Rect,
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `mask_kernels.project`. `window` holds the source pixels that show, and `rect` the canvas's."""
+    rects, offsets = np.empty((1024, 4), np.int32), np.zeros(len(chosen) + 1, np.int64)
+    bounded, row = np.zeros((len(forms) + 4, 3)), np.empty(rect[2] - rect[0] + 1, np.uint8)
+    count = 0
+    for shape, index in enumerate(chosen):
+        stencil, shifted = _stencil(edges[starts[index] : starts[index + 1]], width, window, forms)
+        # Four more borders keep the search to the stencil. They run through its blank margin.
+        for term in range(3):
+            for n in range(len(forms)):
+                bounded[n, term] = shifted[n, term]
+            for axis in range(2):
+                constant = 1.0 if term == 2 else 0.0
+                bounded[len(forms) + axis, term] = shifted[axis, term] - 0.5 * constant
+                far = stencil.shape[1 - axis] - 0.5
+                bounded[len(forms) + 2 + axis, term] = far * constant - shifted[axis, term]
+        for run in visible_runs(bounded, rect):
+            x0, y, length = run[0], run[1], run[2] - run[0]
+            if count + length > len(rects):
+                rects = np.concatenate((rects, np.empty((len(rects) + length, 4), np.int32)))
+            _sample_row(stencil, shifted, x0, y, row[:length])
+            row[length], inside = 0, 0
+            for n in range(length + 1):
+                if row[n] != inside:
+                    rects[count, 2 * inside], rects[count, 2 * inside + 1] = x0 + n, y + inside
+                    count, inside = count + inside, 1 - inside
+        offsets[shape + 1] = count
+    return rects[:count], offsets
+
+
+@kernel
+def paint_rois(
+    edges: np.ndarray,
+    starts: np.ndarray,
+    chosen: np.ndarray,
+    width: int,
+    window: Rect,
+    forms: np.ndarray,
+    nudges: tuple[float, float],
+    boxes: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Sample each mask at the centres of a square grid over its canvas box, into uint8 [N, S, S]."""
+    size = out.shape[1]
+    for slot, index in enumerate(chosen):
+        stencil, grid = _stencil(edges[starts[index] : starts[index + 1]], width, window, forms)
+        for n in range(len(grid)):
+            for axis in range(2):
+                cell = max(boxes[slot, axis + 2] - boxes[slot, axis], 1e-6) / size
+                grid[n, 2] += grid[n, axis] * (boxes[slot, axis] + nudges[axis] * cell)
+                grid[n, axis] *= cell
+        nearest(stencil, grid, visible_runs(grid, (0, 0, size, size)), out[slot])
