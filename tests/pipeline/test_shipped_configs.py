@@ -17,6 +17,7 @@ SHIPPED = {  # task, the source's height and width, a training image's shape, an
     "panoptic_cityscapes": ("panoptic", (1024, 2048), (3, 1025, 2049), (3, 1025, 2049)),
     "deeplabv3_voc": ("semantic", (375, 500), (3, 513, 513), (3, 513, 513)),
     "davis_clips": ("video", (480, 910), (8, 3, 480, 854), (8, 3, 480, 854)),
+    "yolov8_seg_coco": ("instance", (480, 640), (3, 640, 640), (3, 640, 640)),
 }
 
 
