@@ -1,11 +1,10 @@
-"""Finding a font that has a text's letters. DejaVu, which comes with Matplotlib, has no Chinese."""
+"""Choosing a font that has a text's letters. DejaVu, which comes with Matplotlib, has no Chinese."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +15,12 @@ from PIL import ImageFont
 from segrecord.core.errors import printable
 
 _LONGEST = 60
+_FILES = (  # Pillow looks for a bare name among the system's fonts.
+    str(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")),
+    *("NotoSansCJK-Regular.ttc", "NotoSansCJK-VF.ttc", "SourceHanSansCN-Regular.otf"),
+    *("wqy-microhei.ttc", "wqy-zenhei.ttc", "DroidSansFallbackFull.ttf", "DroidSansFallback.ttf"),
+    *("Arial Unicode.ttf", "msyh.ttc", "simhei.ttf"),
+)
 _log = logging.getLogger("segrecord")
 
 
@@ -39,38 +44,33 @@ class Text(NamedTuple):
 
 class Fonts:
     def __init__(self) -> None:
-        self._letters: dict[str, set[int]] = {}
-        self._sized: dict[tuple[str, int], ImageFont.FreeTypeFont] = {}
         self._warned = False
 
     def text(self, wanted: str, size: int, otherwise: str = "") -> Text:
         """Where no font has its letters, the text is `otherwise`, or else their escapes."""
         letters = printable(wanted if len(wanted) <= _LONGEST else f"{wanted[:_LONGEST]}…")
         codes = set(map(ord, letters))
-        for file in self._files():
-            with suppress(OSError, RuntimeError):  # Some system fonts are bitmaps of one size, or broken.
-                if file not in self._letters:
-                    self._letters[file] = set(FT2Font(file).get_charmap())
-                if codes <= self._letters[file]:
-                    if (file, size) not in self._sized:
-                        self._sized[file, size] = ImageFont.truetype(file, size)
-                    return Text(letters, self._sized[file, size])
+        for file in _FILES:
+            if codes <= _codes(file):
+                return Text(letters, _font(file, size))
         if not self._warned:
             self._warned = True
             _log.warning(
-                "no font here has the letters of '%s', so such names are drawn as numbers. Install one "
-                "(for Chinese, fonts-noto-cjk), or preview to an .html file.",
+                "no font here has the letters of '%s', so such names are drawn as numbers. Preview to an "
+                ".html file, or, for Chinese, Japanese and Korean, install fonts-noto-cjk.",
                 letters,
             )
         return self.text(otherwise or ascii(letters)[1:-1], size)
 
-    def _files(self) -> Iterator[str]:
-        yield str(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"))
-        yield from self._system
 
-    @cached_property
-    def _system(self) -> list[str]:
-        """Plain faces first."""
-        from matplotlib.font_manager import findSystemFonts  # Its first import scans every font.
+@cache
+def _font(file: str, size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(file, size)
 
-        return sorted(findSystemFonts(), key=lambda file: ("Sans" not in file, "Regular" not in file, file))
+
+@cache
+def _codes(file: str) -> frozenset[int]:
+    """The letters that a font has. One that is not installed has none."""
+    with suppress(OSError):
+        return frozenset(FT2Font(str(_font(file, 12).path)).get_charmap())
+    return frozenset()
