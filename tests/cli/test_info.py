@@ -118,6 +118,89 @@ def test_config_counts_lost_objects_and_classes_without_examples(run, coco128, s
     ]
 
 
+@pytest.fixture(scope="module")
+def dots(tmp_path_factory):
+    """Six 40x30 images with a dot in every cell of 10 pixels. Only the first has a dog."""
+    root, data = tmp_path_factory.mktemp("dots"), coco_sets.document(6)
+    cells = [(n, x, y) for n in range(1, 7) for x in range(0, 40, 10) for y in range(0, 30, 10)]
+    data["annotations"] = [
+        {
+            "image_id": n,
+            "category_id": 1 + (n + x + y == 1),
+            "segmentation": [[x, y, x + 4, y, x + 4, y + 4, x, y + 4]],
+        }
+        for n, x, y in cells
+    ]
+    segrecord.convert(coco_sets.write_set(root / "source", data, count=6), root / "records", workers=1)
+    return root / "records"
+
+
+@pytest.mark.parametrize(
+    ("setting", "lost"),
+    [
+        ("train.steps=[pad: {width: 40, height: 30}]", 6 * (12 - 3)),
+        ("train.steps=[center_crop: {width: 20, height: 10}]", 0),
+        ("train.tiles={width: 20, height: 30}", 12 * (6 - 3)),
+    ],
+)
+def test_objects_are_counted_after_the_crops(run, dots, setting, lost):
+    flags = ["--set=output.max_instances=3", "--set=train.steps=[]", "--set", setting]
+    train = forecast(run, dots, *flags)["train"]
+    assert (train["objects_lost"], train["losses_estimated"]) == (lost, False)
+
+
+def test_a_long_epoch_is_estimated_from_a_part(run, dots, monkeypatch):
+    monkeypatch.setattr("segrecord.inspection.lost_objects._MOST_SAMPLES", 2)
+    train = forecast(run, dots, "--set=output.max_instances=3")["train"]
+    assert (train["objects_lost"], train["losses_estimated"]) == (6 * (12 - 3), True)
+    assert "loses about 54 objects" in train["warnings"][0]
+
+
+def test_pasted_objects_count(run, dots):
+    steps = "train.steps=[crop: {width: 35, height: 25}, copy_paste: {prob: 1}]"
+    assert forecast(run, dots, "--set=output.max_instances=12", "--set", steps)["train"]["objects_lost"]
+
+
+def test_a_class_that_one_side_of_a_holdout_lacks_is_named(run, dots):
+    modes = forecast(run, dots, "--set=holdout=0.5", "--set=batch_size=1")
+    assert modes["train"]["samples_per_epoch"] + modes["eval"]["samples_per_epoch"] == 6
+    (lacking,) = [each for each in modes.values() if each["warnings"]]
+    assert lacking["classes_without_examples"] == ["dog"]
+    assert "every example of 'dog' on the other side" in lacking["warnings"][0]
+
+
+def test_a_class_that_one_set_does_not_label_is_named(run, dots, small):
+    result = run("info", "--config", CONFIG, "--set", f"records=[{dots}, {small}]")
+    assert (result.status, result.err) == (0, "")
+    assert f"{small}/val: 3 images" in result.out
+    assert f"{small}/train does not label 'dog'" in result.out
+    assert f"{dots}/train does not label '狗\\x1b[2J'" in result.out
+
+
+def test_a_model_that_does_not_fit_the_task_is_noticed(run, small):
+    (warning,) = forecast(run, small, "--set=model.name=enet")["train"]["warnings"]
+    assert "enet cannot learn from instance records" in warning
+
+
+@pytest.mark.parametrize(
+    ("settings", "key"),
+    [
+        (["output.masks=dense", "train.steps=[pad: {width: 15000, height: 15000}]"], "train.steps end at"),
+        (["output.max_instances=1e9"], "output: max_instances must be at most 100,000"),
+        (["output.max_instances=1e5", "batch_size=64"], "output.max_instances (100,000)"),
+        (["clip.frames=1e8"], "clip: frames must be at most"),
+        (["output.dtype=float32", "output.std=[1e-40, 1, 1]"], "output: std is too small for float32"),
+        (["output.dtype=float32", "output.mean=[1e39, 1, 1]"], "output: std and mean are out of range"),
+        (["output.roi_size=1e6"], "roi_size must be at most"),
+        (["batch_size=1e12"], "batch_size must be at most"),
+        (["workers=1e6"], "workers must be at most"),
+    ],
+)
+def test_a_setting_past_its_limit_is_refused_by_key(run, small, settings, key):
+    result = run("info", small, "--config", CONFIG, *(f"--set={each}" for each in settings))
+    assert result.status == 2 and key in result.err
+
+
 def test_config_counts_steps(run, coco128):
     flags = [
         "--devices",

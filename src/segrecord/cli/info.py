@@ -33,22 +33,29 @@ def run(args: argparse.Namespace) -> None:
     if not args.config and (args.set or args.devices is not None):
         raise UsageError("--set and --devices go with a config. Add --config FILE.")
     config = config_from(args) if args.config else None
-    path = args.records or (config and config.records)
-    if not path:
+    if not (args.records or (config and config.records)):
         raise UsageError(
             "name the records, as in `segrecord info RECORDS`, or a --config that has the key 'records'."
         )
-    splits = open_splits(path)
-    for records in splits.values():
-        records.check_files()
-    described: dict[str, Any] = {
-        "splits": {name: summary.as_json(each.manifest) for name, each in splits.items()}
-    }
-    texts = [summary.as_text(records.manifest, classes=not config) for records in splits.values()]
+    paths = [args.records]
+    if config:
+        from segrecord.pipeline.views import record_paths
+
+        config = dataclasses.replace(config, records=args.records or config.records)
+        paths = [each.path for each in record_paths(config)]
+    described: dict[str, Any] = {"splits": {}}
+    texts = []
+    for path in paths:
+        prefix = f"{path}/" * (len(paths) > 1)
+        for name, records in open_splits(path).items():
+            records.check_files()
+            described["splits"][prefix + name] = summary.as_json(records.manifest)
+            texts.append(prefix + summary.as_text(records.manifest, classes=not config))
     if config:
         from segrecord.inspection import forecast
 
-        modes = forecast.forecasts(path, config, 1 if args.devices is None else args.devices)
+        modes = forecast.forecasts(config, 1 if args.devices is None else args.devices)
         described["config"] = {mode: dataclasses.asdict(each) for mode, each in modes.items()}
-        texts += [forecast.as_text(mode, each) for mode, each in modes.items()]
+        shaped = bool(config.classes) or len(paths) > 1
+        texts += [forecast.as_text(mode, each, classes=shaped) for mode, each in modes.items()]
     print(json.dumps(described, indent=2) if args.json else "\n\n".join(texts))

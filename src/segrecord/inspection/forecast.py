@@ -1,21 +1,24 @@
-"""What a config will do to a set of records, worked out from the manifest without reading a row."""
+"""What a config will do to its records."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from segrecord.config import Config
-from segrecord.core.errors import ConfigError, DataError, UsageError, printable
+from segrecord.config.models import misfit
+from segrecord.core.errors import ConfigError, DataError, UsageError, listed, printable
+from segrecord.inspection.lost_objects import count_losses
 from segrecord.inspection.summary import plural
-from segrecord.pipeline.batches import Batches
+from segrecord.pipeline.loader import Loader
 from segrecord.pipeline.recipe import Mode
-from segrecord.store.manifest import Manifest
-from segrecord.store.opening import open_split
+from segrecord.pipeline.views import View, open_view
 
 _SINK_LIMIT = 256 * 2**20  # what MindSpore's data sinking moves to a device at once
 _NAMES_SHOWN = 12
+_LACKED_SHOWN = 100
 
 
 @dataclass
@@ -27,30 +30,32 @@ class Forecast:
     batch_size: int
     samples_per_epoch: int = 0
     steps_per_epoch: int = 0  # 0: it cannot run, and a warning says why
+    classes: list[str] = field(default_factory=list)
     columns: dict[str, dict[str, Any]] = field(default_factory=dict)
     batch_bytes: int = 0
     sink_limit_bytes: int = _SINK_LIMIT
     objects_lost: int = 0
     crowds_lost: int = 0  # of `objects_lost`
     images_over_limit: int = 0
+    losses_estimated: bool = False
     classes_without_examples: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
-def forecasts(path: str, config: Config, devices: int) -> dict[str, Forecast]:
+def forecasts(config: Config, devices: int) -> dict[str, Forecast]:
     """For each mode that has steps."""
     if devices < 1:
         raise UsageError(f"--devices must be at least 1, not {devices}.")
     modes: tuple[Mode, ...] = ("train", "eval")
-    used = [mode for mode in modes if getattr(config, mode).steps]
+    used = [mode for mode in modes if getattr(config, mode).steps or getattr(config, mode).tiles]
     if not used:
         raise ConfigError(
             f"{config.path} has neither train.steps nor eval.steps. Give an experiment's config."
         )
-    return {mode: _forecast(path, config, mode, devices) for mode in used}
+    return {mode: _forecast(config, mode, devices) for mode in used}
 
 
-def as_text(mode: str, forecast: Forecast) -> str:
+def as_text(mode: str, forecast: Forecast, classes: bool) -> str:
     lines = [f"{mode} steps, on the split {forecast.split}:"]
     if forecast.steps_per_epoch:
         shapes = ", ".join(
@@ -65,68 +70,102 @@ def as_text(mode: str, forecast: Forecast) -> str:
             f"  batch     {_mebibytes(forecast.batch_bytes)}: {share:.0%} of the "
             f"{_mebibytes(_SINK_LIMIT)} sink limit",
         ]
+        if classes and forecast.classes:
+            lines.append(f"  classes   {listed(forecast.classes)}")
         if "mask" in forecast.columns and not forecast.objects_lost:
-            lines.append("  objects   none lost to output.max_instances")
+            among = ", among the samples tried" * forecast.losses_estimated
+            lines.append(f"  objects   none lost to output.max_instances{among}")
     return "\n".join([*lines, *(f"  warning   {printable(warning)}" for warning in forecast.warnings)])
 
 
-def _forecast(path: str, config: Config, mode: Mode, devices: int) -> Forecast:
-    forecast = Forecast(getattr(config, mode).split, devices, config.batch_size)
+def _forecast(config: Config, mode: Mode, devices: int) -> Forecast:
+    forecast = Forecast(
+        "holdout" if config.holdout and mode == "eval" else getattr(config, mode).split,
+        devices,
+        config.batch_size,
+    )
     try:
-        records = open_split(path, forecast.split)
-        batches = Batches(config, mode, 0, devices, records)
+        view = open_view(config, mode, warn=False)
+        forecast.split, forecast.classes = view.manifest.split, view.classes
+        forecast.warnings += view.warnings
+        if mode == "train":
+            _add_misfit(forecast, view, config)
+        loader = Loader(config, mode, 0, devices, records=view)
     except ConfigError:
         raise
     except (DataError, UsageError) as error:  # No such split, or too few samples: the other mode may work.
         forecast.warnings.append(f"it cannot run: {error}")
         return forecast
-    forecast.split = records.manifest.split
-    forecast.samples_per_epoch, forecast.steps_per_epoch = batches.epoch_length, batches.steps()
-    _add_bytes(forecast, batches, config)
-    _add_lost_objects(forecast, records.manifest, config.output.max_instances)
-    _add_missing_classes(forecast, records.manifest)
+    forecast.samples_per_epoch, forecast.steps_per_epoch = loader.sampler.epoch_length, len(loader)
+    _add_bytes(forecast, loader)
+    _add_lost_objects(forecast, loader)
+    _add_missing_classes(forecast, view.whole, config, mode)
     return forecast
 
 
-def _add_bytes(forecast: Forecast, batches: Batches, config: Config) -> None:
-    kinds = batches.layout.kinds
+def _add_misfit(forecast: Forecast, view: View, config: Config) -> None:
+    """A config that says nothing of a model or of training is a pipeline for the user's own script."""
+    trains = (config.model, config.training) != (Config().model, Config().training)
+    if trains and (cause := misfit(config.model.name, view.task)):
+        forecast.warnings.append(cause)
+
+
+def _add_bytes(forecast: Forecast, loader: Loader) -> None:
+    config, columns = loader.config, loader.spec.columns
     forecast.columns = {
-        name: {"shape": list(each.shape), "dtype": each.dtype.name} for name, each in kinds.items()
+        name: {"shape": list(each.shape), "dtype": each.dtype.name} for name, each in columns.items()
     }
-    forecast.batch_bytes = sum(column.bytes for column in kinds.values())
+    forecast.batch_bytes = loader.spec.bytes
     if forecast.batch_bytes > _SINK_LIMIT:
         fitting = _SINK_LIMIT * config.batch_size // forecast.batch_bytes
         remedy = f"Lower batch_size to {fitting}" if fitting else "Make the samples smaller"
-        if "mask" in kinds and config.output.masks != "roi":
+        if "mask" in columns and config.output.masks in ("dense", "packed"):
             remedy += ", or set output.masks to roi"
         forecast.warnings.append(f"a batch is too large for data sinking. {remedy}.")
 
 
-def _add_lost_objects(forecast: Forecast, manifest: Manifest, most: int) -> None:
-    def beyond(images: Mapping[int, int]) -> int:
-        return sum((objects - most) * count for objects, count in images.items() if objects > most)
-
-    per_image = manifest.statistics.objects_per_image
-    forecast.objects_lost = beyond(per_image)
-    forecast.crowds_lost = forecast.objects_lost - beyond(manifest.statistics.examples_per_image)
-    forecast.images_over_limit = sum(count for objects, count in per_image.items() if objects > most)
-    if forecast.objects_lost:
+def _add_lost_objects(forecast: Forecast, loader: Loader) -> None:
+    lost = count_losses(loader)
+    forecast.objects_lost, forecast.crowds_lost = lost.objects, lost.crowds
+    forecast.images_over_limit, forecast.losses_estimated = lost.samples, lost.estimated
+    if lost.objects:
+        about, kept = ("about ", "all in the samples tried") if lost.estimated else ("", "all")
         forecast.warnings.append(
-            f"output.max_instances={most} loses {forecast.objects_lost:,} of {manifest.statistics.objects:,} "
-            f"objects ({plural(forecast.crowds_lost, 'crowd')}), in "
-            f"{plural(forecast.images_over_limit, 'image')}. {max(per_image):,} keeps all that are stored."
+            f"output.max_instances={loader.config.output.max_instances} loses {about}"
+            f"{plural(lost.objects, 'object')} ({plural(lost.crowds, 'crowd')}) of "
+            f"{plural(lost.samples, 'sample')} in the first epoch. {lost.most:,} keeps {kept}."
+        )
+    elif lost.estimated and lost.crowded:
+        forecast.warnings.append(
+            f"output.max_instances={loader.config.output.max_instances} is below the number of objects in "
+            f"{plural(lost.crowded, 'stored image')}, so a sample that was not tried may lose some."
         )
 
 
-def _add_missing_classes(forecast: Forecast, manifest: Manifest) -> None:
-    if manifest.task.has_tracks or manifest.statistics.unlabelled == manifest.rows:
+def _add_missing_classes(forecast: Forecast, view: View, config: Config, mode: Mode) -> None:
+    stored = [each.records.manifest for each in view.members]
+    if view.task.has_tracks or all(each.statistics.unlabelled == each.rows for each in stored):
         return
-    named = list(enumerate(manifest.classes))[manifest.task.has_objects :]
-    missing = [name for label, name in named if label not in manifest.statistics.class_images]
-    forecast.classes_without_examples = missing
+    forecast.classes_without_examples = missing = _without_examples(view)
+    if config.holdout:
+        with suppress(DataError):  # The other side is empty, and its own forecast says so.
+            other = open_view(config, "eval" if mode == "train" else "train", warn=False).whole
+            nowhere = set(_without_examples(other))
+            if lacked := [name for name in missing if name not in nowhere]:
+                forecast.warnings.append(
+                    f"the holdout puts every example of {listed(lacked, _LACKED_SHOWN)} on the other side, "
+                    f"so {'training never sees' if mode == 'train' else 'evaluation cannot score'} "
+                    f"{plural(len(lacked), 'class')}. Change holdout, or add data."
+                )
+            missing = [name for name in missing if name in nowhere]
     if missing:
-        listed = ", ".join(missing[:_NAMES_SHOWN]) + (", ..." if len(missing) > _NAMES_SHOWN else "")
-        forecast.warnings.append(f"no examples of {plural(len(missing), 'class')}: {listed}")
+        names = ", ".join(missing[:_NAMES_SHOWN]) + (", ..." if len(missing) > _NAMES_SHOWN else "")
+        forecast.warnings.append(f"no examples of {plural(len(missing), 'class')}: {names}")
+
+
+def _without_examples(view: View) -> list[str]:
+    present = set(itertools.chain.from_iterable(view.present()))
+    return [name for label, name in enumerate(view.classes) if label not in present][view.task.has_objects :]
 
 
 def _mebibytes(size: int) -> str:
