@@ -5,13 +5,18 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from segrecord.cli.common import add_records_argument, add_set_argument, config_from
-from segrecord.core.errors import UsageError
+from segrecord.cli.common import add_set_argument, config_from
+from segrecord.core.errors import UsageError, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_records_argument(parser)
-    parser.add_argument("out", metavar="OUT", type=Path, help="a .png or .html file")
+    # With nargs="?" a flag could not stand between the two, so `run` moves a lone argument to OUT.
+    parser.add_argument(
+        "records",
+        metavar="[RECORDS]",
+        help="a converted folder, or one of its splits (default: the config's)",
+    )
+    parser.add_argument("out", metavar="OUT", help="a .png or .html file").required = False
     parser.add_argument("--count", type=int, metavar="N", help="samples (default: 12 in a PNG, 48 in a page)")
     parser.add_argument(
         "--class",
@@ -32,15 +37,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", metavar="FILE", help="show what the model gets under this config")
     parser.add_argument("--mode", choices=["train", "eval"], help="whose steps (default: by the split)")
     add_set_argument(parser)
+    group = parser.add_argument_group("one training batch, with --config")
+    group.add_argument("--step", type=int, metavar="N", help="its step, from 1, as in metrics.jsonl")
+    group.add_argument("--rank", type=int, metavar="R", help="the device that got it, from 0 (default: 0)")
+    group.add_argument("--devices", type=int, metavar="D", help="the run's devices on all hosts (default: 1)")
 
 
 def run(args: argparse.Namespace) -> None:
-    from segrecord.inspection.preview.run import PreviewOptions, preview
+    from segrecord.inspection.preview.run import PreviewOptions, TrainingStep, preview
     from segrecord.inspection.summary import plural
+    from segrecord.training.folder import run_folder
 
-    if args.set and not args.config:
-        raise UsageError("--set changes a config. Add --config FILE.")
-    config = config_from(args) if args.config else None
-    options = PreviewOptions(args.count, args.classes, args.keys, config, args.mode)
-    records, shown = preview(args.records, args.out, options)
-    print(f"{records.manifest.split}: {plural(shown, 'sample')} in {args.out}")
+    path, out = (None, args.records) if args.out is None else (args.records, args.out)
+    if not (path or args.config):
+        raise UsageError(
+            "name the records and the file to write, as in `segrecord preview RECORDS sheet.png`."
+        )
+    if (args.set or args.step is not None) and not args.config:
+        raise UsageError("--set and --step go with a config. Add --config FILE.")
+    if args.step is None and (args.rank, args.devices) != (None, None):
+        raise UsageError("--rank and --devices choose the batch of a step. Add --step N.")
+    config, step = config_from(args) if args.config else None, None
+    if config and args.step is not None:
+        devices = 1 if args.devices is None else args.devices
+        step = TrainingStep(args.step, args.rank or 0, devices, run_folder(config) / "metrics.jsonl")
+    options = PreviewOptions(args.count, args.classes, args.keys, config, args.mode, step)
+    records, keys = preview(path, Path(out), options)
+    print(f"{records.manifest.split}: {plural(len(keys), 'sample')} in {out}")
+    if step:
+        print(f"keys: {', '.join(map(printable, keys))}")

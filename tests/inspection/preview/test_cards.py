@@ -1,12 +1,18 @@
 """What a preview shows is where the labels are, whichever arrays it was made from."""
 
+import io
+
 import numpy as np
 import pytest
+from PIL import Image
 
 import segrecord
+from segrecord.core.tasks import Task
 from segrecord.inspection.preview import batched, regions, stored
 from segrecord.inspection.preview.choosing import wanted_rows
-from segrecord.pipeline.batches import Batches
+from segrecord.inspection.preview.fonts import Fonts
+from segrecord.inspection.preview.sheet import contact_sheet
+from segrecord.pipeline.loader import Loader
 from segrecord.store.manifest import Manifest
 from tests.inspection.preview.conftest import (
     BACKDROP,
@@ -54,7 +60,12 @@ def test_stored_objects(instances):
 
 @pytest.mark.parametrize(
     ("masks", "dtype", "channels"),
-    [("dense", "float16", "rgb"), ("packed", "uint8", "bgr"), ("roi", "float32", "bgr")],
+    [
+        ("dense", "float16", "rgb"),
+        ("packed", "uint8", "bgr"),
+        ("roi", "float32", "bgr"),
+        ("index", "uint8", "rgb"),
+    ],
 )
 def test_batches_turn_back_into_images(instances, tmp_path, masks, dtype, channels):
     output = {"masks": masks, "dtype": dtype, "channels": channels, "roi_size": 24, "mean": [10, 100, 200]}
@@ -74,14 +85,21 @@ def test_cards_hold_the_bytes_that_training_gets_in_its_order(instances, tmp_pat
     steps = [{"expand": {"prob": 1}}, {"resize": {"width": 1024, "height": 512}}, "flip"]
     path = write_config(tmp_path / "c.yaml", steps, seed=5, output={"dtype": "uint8", "max_instances": 1})
     config, records = segrecord.load_config(path), segrecord.open(instances / "train")
-    images = [
-        image.copy()
-        for batch in Batches(config, "train", records=records).iterate()
-        for image in batch["image"]
-    ]
+    images = [image.copy() for batch in Loader(config, "train", records=records) for image in batch["image"]]
     cards = list(batched.cards(records, np.ones(4, bool), 9, config, "train"))
     assert np.array_equal([np.array(card.frames[0].image).transpose(2, 0, 1) for card in cards], images)
     assert sum("1 object (1 more did not fit)" in card.note for card in cards) == 3
+
+
+def test_one_image_on_its_own_keeps_its_shape_and_takes_notes(instances):
+    records = segrecord.open(instances / "train")
+    plain, noted = (
+        stored.annotated(records.record(0), records.manifest, Fonts(), notes) for notes in ((), ("", "0.87"))
+    )
+    assert (plain.size, plain.getpixel((500, 250))) == ((512, 256), BACKDROP)
+    assert plain.getpixel((60, 150)) != BACKDROP  # inside the L
+    changed = np.flatnonzero((np.array(plain) != np.array(noted)).any(axis=(1, 2)))
+    assert (changed.min(), changed.max()) == (8 * 8 - 16, 8 * 8 - 1)  # the crowd's name, above its box
 
 
 def test_videos_and_clips(videos, tmp_path):
@@ -107,7 +125,7 @@ def test_videos_and_clips(videos, tmp_path):
 
 def test_panoptic_regions_are_named_on_themselves():
     table = {"classes": ["road", "car"], "source_ids": [0, 1], "things": [False, True], "divisor": 1000}
-    manifest = Manifest(task="panoptic", split="train", source_format="", shards=[], **table)
+    manifest = Manifest(task=Task.PANOPTIC, split="train", source_format="", shards=[], **table)
     label_map = np.zeros((32, 64), np.int32)  # A ring of road, whose centre is not road.
     label_map[4:28, 4:30], label_map[4:28, 30:50], label_map[4:28, 50:60] = 1001, 1002, 1000
     label_map[0, :3] = 255_000
@@ -120,6 +138,20 @@ def test_panoptic_regions_are_named_on_themselves():
         (1000, "car (crowd)"),
         (255_000, "ignore"),
     ]
+
+
+def test_a_label_map_with_very_many_values_names_only_the_largest():
+    manifest = Manifest(
+        task=Task.VIDEO, split="", source_format="", shards=[], classes=[], source_ids=[], things=[]
+    )
+    label_map = enlarged(np.arange(1000, 21_000).reshape(100, 200), 2)
+    frame = regions.of_label_map("k", np.zeros((200, 400, 3), np.uint8), label_map, manifest)
+    under = [
+        label_map[int(region.at[1] * 200 + 0.2), int(region.at[0] * 400 + 0.2)] for region in frame.regions
+    ]
+    assert under == [region.label for region in frame.regions] and len(set(under)) == 20_000
+    sheet = Image.open(io.BytesIO(contact_sheet([regions.Card("k", "", [frame])], "")))
+    assert sheet.height < 2000
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,12 @@
 """The HTML page, in a real browser."""
 
 import importlib.util
-import os
 import shutil
 
 import pytest
 
 from segrecord.cli.main import main
+from tests.conftest import unavailable
 from tests.inspection.preview.conftest import CHINESE, MARKUP, ODD_KEY
 
 QUIET = [
@@ -23,7 +23,7 @@ QUIET = [
 def browser():
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if program is None or importlib.util.find_spec("playwright") is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs playwright, and chromium on PATH")
+        unavailable("playwright, and chromium on PATH")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:

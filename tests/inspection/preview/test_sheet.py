@@ -1,17 +1,17 @@
 """The command, and its PNG."""
 
 import io
-import os
 
 import numpy as np
 import pytest
-from matplotlib import font_manager
 from PIL import Image
 
+from segrecord.inspection.preview import fonts
 from segrecord.inspection.preview.colors import color_of
 from segrecord.inspection.preview.fonts import Fonts
 from segrecord.inspection.preview.regions import Card, Frame
 from segrecord.inspection.preview.sheet import contact_sheet
+from tests.conftest import unavailable
 from tests.inspection.preview.conftest import BACKDROP, CHINESE, write_config
 
 
@@ -50,13 +50,13 @@ def test_a_panorama_does_not_shrink_its_neighbours():
 def test_chinese_is_drawn_with_a_font_that_has_it():
     text = Fonts().text(CHINESE, 16, "class 2")
     if text.letters != CHINESE:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs a Chinese font, such as fonts-noto-cjk")
+        unavailable("a Chinese font, such as fonts-noto-cjk")
     first, second = (bytes(text.font.getmask(letter)) for letter in CHINESE)
     assert first != second  # Missing letters would both be the same box.
 
 
 def test_without_such_a_font_names_become_numbers(run, instances, tmp_path, monkeypatch):
-    monkeypatch.setattr(font_manager, "findSystemFonts", list)
+    monkeypatch.setattr(fonts, "_FILES", (fonts._FILES[0], "not installed.ttf"))
     result = run("preview", instances, tmp_path / "sheet.png", "--count", "2")
     assert result.status == 0 and result.err.count("fonts-noto-cjk") == 1
     texts = [Fonts().text(CHINESE, 16, "class 2"), Fonts().text("图1", 16), Fonts().text("Straße\n", 16)]
@@ -90,6 +90,8 @@ def test_the_split_and_the_steps_go_together(run, instances, tmp_path, split, fl
         ("a.png", ["--count", "0"], "--count must be from 1"),
         ("a.png", ["--set", "seed=1"], "Add --config"),
         ("a.png", ["--mode", "eval"], "Add --config"),
+        ("a.png", ["--step", "1"], "Add --config"),
+        ("a.png", ["--rank", "0"], "Add --step"),
     ],
 )
 def test_bad_arguments(run, instances, tmp_path, name, flags, message):

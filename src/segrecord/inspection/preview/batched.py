@@ -14,47 +14,50 @@ from segrecord.core.errors import UsageError
 from segrecord.inspection.preview import regions
 from segrecord.inspection.preview.regions import Card, Frame, Mask, Shape
 from segrecord.inspection.summary import plural
-from segrecord.pipeline import samples
-from segrecord.pipeline.batches import Batches
 from segrecord.pipeline.columns import Batch
+from segrecord.pipeline.loader import Loader
 from segrecord.pipeline.recipe import Mode
+from segrecord.pipeline.sampler import FILLER
 from segrecord.store.records import Records
 
 
 def cards(records: Records, wanted: np.ndarray, count: int, config: Config, mode: Mode) -> Iterator[Card]:
-    """The first `count` samples of epoch 0 that have a `wanted` row.
-
-    A position holds the same bytes whatever the batch size, so each is rendered alone, and those that
-    are not wanted cost nothing.
-    """
-    batches = Batches(dataclasses.replace(config, batch_size=1), mode, records=records)
-    listed = samples.training_samples if mode == "train" else samples.evaluation_samples
-    order = batches.order.epoch(0)
-    rows = listed(records, config.clip)[order]
-    positions = np.flatnonzero((wanted[rows] & (rows != samples.FILLER)).any(axis=1))[:count]
+    """The first `count` samples of epoch 0 that have a `wanted` row."""
+    loader = Loader(dataclasses.replace(config, batch_size=1), mode, records=records)
+    rows = loader.sampler.samples[loader.sampler.order.epoch(0)]
+    positions = np.flatnonzero((wanted[rows] & (rows != FILLER)).any(axis=1))[:count]
     if not len(positions):
         raise UsageError("the first epoch has none of the chosen samples. Preview them without --config.")
-    for position in positions.tolist():
-        batch = batches.layout.allocate()
-        dropped = batches.render(order, 0, position, batch, 0)
+    return cards_at(loader, 0, positions.tolist())
+
+
+def cards_at(loader: Loader, epoch: int, positions: Sequence[int]) -> Iterator[Card]:
+    """A position holds the same bytes whatever the batch size, so each is rendered alone."""
+    order = loader.sampler.order.epoch(epoch)
+    for position in positions:
+        batch, planned = loader.maker.allocate(), loader.maker.plan(order, epoch, position)
+        dropped = loader.maker.write(planned, batch, 0)
         sample = {name: column[0] for name, column in batch.items()}
-        yield _card(sample, rows[position].tolist(), dropped, records, config.output)
+        yield _card(sample, loader.sampler.samples[order[position]].tolist(), dropped, loader)
 
 
-def _card(sample: Batch, rows: list[int], dropped: int, records: Records, output: OutputOptions) -> Card:
-    keys = ["filler" if row == samples.FILLER else records.record(row).key for row in rows]
+def _card(sample: Batch, rows: list[int], dropped: int, loader: Loader) -> Card:
+    records, output = loader.records, loader.config.output
+    keys = ["filler" if row == FILLER else records.record(row).key for row in rows]
     height, width = sample["image"].shape[-2:]
     images = [to_pixels(image, output) for image in sample["image"].reshape(-1, 3, height, width)]
     notes = [f"{width}×{height}"]
+    if window := records.window(rows[0]):
+        notes.insert(0, f"tile at {window[0]}, {window[1]}")
     frames: list[Frame]
     if "label_map" in sample:
         label_maps = sample["label_map"].reshape(-1, height, width)
         frames = [regions.of_label_map(*each, records.manifest) for each in zip(keys, images, label_maps)]
     else:
-        shapes = _shapes(sample, output.masks)
+        shapes = _shapes(sample, output)
         frames = [regions.of_objects(keys[0], images[0], shapes, records.manifest)]
         notes.append(plural(len(shapes), "object") + (f" ({dropped:,} more did not fit)" if dropped else ""))
-    if sample["image_shape"][3] < 0:
+    if min(sample["image_shape"][2:4]) < 0:
         notes.append("flipped")
     return Card(keys[0], ", ".join(notes), frames)
 
@@ -70,22 +73,30 @@ def to_pixels(image: np.ndarray, output: OutputOptions) -> np.ndarray:
     return np.ascontiguousarray(pixels[..., ::-1] if output.channels == "bgr" else pixels)
 
 
-def _shapes(sample: Batch, form: str) -> list[Shape]:
-    columns = zip(sample["label"].tolist(), sample["valid_num"], sample["box"].tolist(), sample["mask"])
+def _shapes(sample: Batch, output: OutputOptions) -> list[Shape]:
+    columns = enumerate(zip(sample["label"].tolist(), sample["valid_num"], sample["box"].tolist()))
     return [
-        Shape(label, not valid, box, _mask(mask, box, form))
-        for label, valid, box, mask in columns
+        Shape(label, not valid, box, _mask(sample["mask"], slot, box, output))
+        for slot, (label, valid, box) in columns
         if label >= 0
     ]
 
 
-def _mask(mask: np.ndarray, box: Sequence[float], form: str) -> Mask:
-    return partial(_roi_covers, mask, box) if form == "roi" else partial(_covers, mask, form == "packed")
+def _mask(masks: np.ndarray, slot: int, box: Sequence[float], output: OutputOptions) -> Mask:
+    if output.masks == "index":
+        return partial(_index_covers, masks, slot + 1, output.mask_stride)
+    if output.masks == "roi":
+        return partial(_roi_covers, masks[slot], box)
+    return partial(_covers, masks[slot], output.masks == "packed")
+
+
+def _index_covers(index: np.ndarray, value: int, stride: int, ys: np.ndarray, xs: np.ndarray) -> np.ndarray:
+    return (index == value)[(ys // stride).astype(int)][:, (xs // stride).astype(int)]
 
 
 def _covers(mask: np.ndarray, packed: bool, ys: np.ndarray, xs: np.ndarray) -> np.ndarray:
     rows = mask[ys.astype(int)]
-    return (np.unpackbits(rows, axis=-1).card(bool) if packed else rows)[:, xs.astype(int)]
+    return (np.unpackbits(rows, axis=-1).view(bool) if packed else rows)[:, xs.astype(int)]
 
 
 def _roi_covers(mask: np.ndarray, box: Sequence[float], ys: np.ndarray, xs: np.ndarray) -> np.ndarray:

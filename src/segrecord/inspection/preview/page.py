@@ -17,7 +17,8 @@ from segrecord.core.problems import Problem
 from segrecord.inspection import summary
 from segrecord.inspection.preview.charts import charts
 from segrecord.inspection.preview.colors import color_of, overlay
-from segrecord.inspection.preview.regions import Card
+from segrecord.inspection.preview.regions import MOST_NAMES, Card
+from segrecord.pipeline.views import View
 from segrecord.store.records import Records, StoredRecords
 
 _PROBLEMS_PER_KIND = 100
@@ -50,14 +51,15 @@ def _fields(card: Card) -> dict[str, Any]:
     classes: Counter[tuple[int, str]] = Counter()
     frames = []
     for frame in card.frames:
-        classes |= Counter((region.label, region.name) for region in frame.regions)
+        regions = [each for n, each in enumerate(frame.regions) if each.box or n < MOST_NAMES]
+        classes |= Counter((region.label, region.name) for region in regions)
         frames.append(
             {
                 "key": frame.key,
                 "aspect": frame.image.width / frame.image.height,
                 "image": _embedded(frame.image, "jpeg", quality=82),
                 "overlay": _embedded(overlay(frame), "png"),
-                "regions": frame.regions,
+                "regions": regions,
             }
         )
     return {"title": card.title, "note": card.note, "frames": frames, "classes": classes}
@@ -72,8 +74,13 @@ def _embedded(image: Image.Image, kind: str, **options: int) -> str:
 def _problems(records: Records) -> dict[str, list[Problem]]:
     """The first few of each kind."""
     kinds: dict[str, list[Problem]] = defaultdict(list)
-    if not (isinstance(records, StoredRecords) and records.manifest.problems):
-        return {}
+    for each in [member.records for member in records.members] if isinstance(records, View) else [records]:
+        if isinstance(each, StoredRecords) and each.manifest.problems:
+            _add_problems(each, kinds)
+    return dict(kinds)
+
+
+def _add_problems(records: StoredRecords, kinds: dict[str, list[Problem]]) -> None:
     try:
         with records.problems_path.open("rb") as file:
             for problem in (msgspec.json.decode(line, type=Problem) for line in file if line.strip()):
@@ -83,4 +90,3 @@ def _problems(records: Records) -> dict[str, list[Problem]]:
         pass  # The page says so, and still has the manifest's counts.
     except msgspec.DecodeError as error:
         raise DataError(f"{records.problems_path} is damaged: {error}. Restore it, or delete it.") from None
-    return dict(kinds)

@@ -15,10 +15,13 @@ from segrecord.store.manifest import Manifest
 IGNORE = -1  # the label of an ignore region
 NOTHING = -1  # in `Frame.owners`
 
-_WIDTH, _HEIGHT = 1024, 512
+MOST_NAMES = 300  # on one image, or in a legend; more could not be read
+
+BOUNDS = 1024, 512  # the width and height that a preview fills
 _DEPTH_STRIDE = 4
 _SMALL = 0.015  # of the image: a region that its name would hide
 
+Size = tuple[int, int]
 Box = tuple[float, float, float, float]
 # Whether a mask covers each point of a grid, given the grid's rows and columns in the image's coordinates.
 Mask = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -34,10 +37,11 @@ class Region:
     at: tuple[float, float]  # where its name goes
     above: bool  # The name stands on that point, rather than being centred on it.
     box: Box | None = None
+    note: str = ""
 
     @property
     def text(self) -> str:
-        return f"{self.name} (crowd)" if self.crowd else self.name
+        return self.name + " (crowd)" * self.crowd + f" {self.note}" * bool(self.note)
 
 
 @dataclass(frozen=True)
@@ -61,36 +65,46 @@ class Shape(NamedTuple):
     crowd: bool
     box: Sequence[float]  # x0, y0, x1, y1
     mask: Mask
+    note: str = ""  # shown after its name
 
 
-def of_objects(key: str, image: np.ndarray, shapes: Sequence[Shape], manifest: Manifest) -> Frame:
+def of_objects(
+    key: str, image: np.ndarray, shapes: Sequence[Shape], manifest: Manifest, bounds: Size = BOUNDS
+) -> Frame:
     """Small objects lie over large ones."""
-    shrunk, ys, xs = _shrunk(image)
+    shrunk, ys, xs = _shrunk(image, bounds)
     height, width = image.shape[:2]
     owners, regions = np.full((len(ys), len(xs)), NOTHING, np.int32), []
-    for index, (label, crowd, (x0, y0, x1, y1), mask) in enumerate(sorted(shapes, key=_area, reverse=True)):
+    for index, shape in enumerate(sorted(shapes, key=_area, reverse=True)):
+        label, crowd, (x0, y0, x1, y1), mask, note = shape
         owners[mask(ys, xs)] = index
         box = x0 / width, y0 / height, x1 / width, y1 / height
-        regions.append(Region(label, manifest.classes[label], crowd, box[:2], True, box))
+        regions.append(Region(label, manifest.classes[label], crowd, box[:2], True, box, note))
     return Frame(key, shrunk, owners, regions)
 
 
-def of_label_map(key: str, image: np.ndarray, label_map: np.ndarray, manifest: Manifest) -> Frame:
-    shrunk, ys, xs = _shrunk(image)
+def of_label_map(
+    key: str, image: np.ndarray, label_map: np.ndarray, manifest: Manifest, bounds: Size = BOUNDS
+) -> Frame:
+    shrunk, ys, xs = _shrunk(image, bounds)
     values, which, areas = np.unique(
         label_map[np.ix_(ys.astype(int), xs.astype(int))], return_inverse=True, return_counts=True
     )
     which = which.reshape(len(ys), len(xs))
-    depths = _depths(which)
+    small = areas < _SMALL * which.size
+    # Each value's deepest pixel, or the first of a small one, for all values in one pass.
+    ranks = np.where(small[which], 0, _depths(which)).astype(np.int64).ravel() * which.size
+    best = np.zeros(len(values), np.int64)
+    np.maximum.at(best, which.ravel(), ranks + np.arange(which.size)[::-1])
+    rows, columns = np.divmod(which.size - 1 - best % which.size, len(xs))
     indices = np.full(len(values), NOTHING, np.int32)
     regions: list[Region] = []
     for place in np.argsort(-areas, kind="stable"):
         label, name, crowd = _meaning(int(values[place]), manifest)
         if name != BACKGROUND:
-            inside, small = which == place, bool(areas[place] < _SMALL * which.size)
-            y, x = divmod(int(np.argmax(inside if small else depths * inside)), len(xs))
+            at = int(columns[place]) / len(xs), int(rows[place]) / len(ys)
             indices[place] = len(regions)
-            regions.append(Region(label, name, crowd, (x / len(xs), y / len(ys)), small))
+            regions.append(Region(label, name, crowd, at, bool(small[place])))
     return Frame(key, shrunk, indices[which], regions)
 
 
@@ -109,10 +123,10 @@ def _meaning(value: int, manifest: Manifest) -> tuple[int, str, bool]:
     )
 
 
-def _shrunk(image: np.ndarray) -> tuple[Image.Image, np.ndarray, np.ndarray]:
+def _shrunk(image: np.ndarray, bounds: Size) -> tuple[Image.Image, np.ndarray, np.ndarray]:
     """The image at preview size, and where its pixels' centres lie in the full one."""
     height, width = image.shape[:2]
-    zoom = min(_WIDTH / width, _HEIGHT / height)
+    zoom = min(bounds[0] / width, bounds[1] / height)
     size = max(round(width * zoom), 1), max(round(height * zoom), 1)
     shrunk = Image.fromarray(image).resize(size, Image.Resampling.BICUBIC, reducing_gap=3)
     return (

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from segrecord.inspection.preview.colors import color_of, overlay
 from segrecord.inspection.preview.fonts import Fonts, Text
-from segrecord.inspection.preview.regions import Card, Region
+from segrecord.inspection.preview.regions import MOST_NAMES, Card, Frame, Region
 
 _WIDTH, _GAP = 1600, 12
 _LOWEST, _TALLEST = 215, 512  # of a row
@@ -42,13 +42,24 @@ def contact_sheet(cards: Iterable[Card], heading: str) -> bytes:
     return buffer.getvalue()
 
 
+def drawn(frame: Frame, fonts: Fonts) -> Image.Image:
+    """One frame at its own size, with its masks, boxes and names."""
+    image = _tinted(frame)
+    _draw_boxes(image, frame.regions)
+    _draw_names(image, frame.regions, fonts)
+    return image
+
+
+def _tinted(frame: Frame) -> Image.Image:
+    return Image.alpha_composite(frame.image.convert("RGBA"), overlay(frame)).convert("RGB")
+
+
 def _rows(cards: Iterable[Card]) -> Iterator[list[_Tile]]:
     """Images join a row for as long as it stays tall enough to read. A clip starts a new one."""
     row: list[_Tile] = []
     for card in cards:
         for number, frame in enumerate(card.frames):
-            image = Image.alpha_composite(frame.image.convert("RGBA"), overlay(frame)).convert("RGB")
-            tile = _Tile(image, frame.regions, frame.key, "" if number else card.note)
+            tile = _Tile(_tinted(frame), frame.regions, frame.key, "" if number else card.note)
             starts_clip = len(card.frames) > 1 and not number
             if row and (starts_clip or _filling_height([*row, tile]) < _LOWEST):
                 yield row
@@ -99,7 +110,7 @@ def _draw_boxes(image: Image.Image, regions: Sequence[Region]) -> None:
 def _draw_names(image: Image.Image, regions: Sequence[Region], fonts: Fonts) -> None:
     """A name that would cover a larger region's is left to the legend."""
     taken: list[tuple[float, float, float, float]] = []
-    for region in regions:
+    for region in regions[:MOST_NAMES]:
         text = fonts.text(region.text, 12, f"class {region.label}").within(image.width - 6)
         width, x, y = text.width + 6, region.at[0] * image.width, region.at[1] * image.height
         x, y = (x, y - _TAG) if region.above else (x - width / 2, y - _TAG / 2)
@@ -121,7 +132,8 @@ def _heading(heading: str, fonts: Fonts) -> Image.Image:
 
 def _legend(regions: Sequence[Region], fonts: Fonts) -> list[Image.Image]:
     lines, left = [], _WIDTH
-    for label, name in sorted({(region.label, region.name) for region in regions}):
+    named = list(dict.fromkeys((region.label, region.name) for region in regions))
+    for label, name in sorted(named[:MOST_NAMES]):
         text = fonts.text(name, 14, f"class {label}")
         if left + _LINE + text.width > _WIDTH:
             lines.append(_paper(_LINE))
@@ -129,6 +141,9 @@ def _legend(regions: Sequence[Region], fonts: Fonts) -> list[Image.Image]:
         lines[-1].paste(color_of(label), (left, 6, left + 14, 20))
         _write(lines[-1], (left + 20, _LINE / 2), text, _INK)
         left += text.width + 40
+    if len(named) > MOST_NAMES:
+        lines.append(_paper(_LINE))
+        _write(lines[-1], (_GAP, _LINE / 2), fonts.text(f"and {len(named) - MOST_NAMES:,} more", 14), _FAINT)
     return lines
 
 

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
+from PIL import Image
 
 from segrecord.core import rle
 from segrecord.core.record import Record
 from segrecord.inspection.preview import regions
-from segrecord.inspection.preview.regions import Card, Frame, Shape
+from segrecord.inspection.preview.fonts import Fonts
+from segrecord.inspection.preview.regions import Card, Frame, Shape, Size
+from segrecord.inspection.preview.sheet import drawn
 from segrecord.inspection.summary import plural
 from segrecord.store import codecs
 from segrecord.store.manifest import Manifest
 from segrecord.store.records import Records
 
 _FRAMES_PER_VIDEO = 4
+_SHORTEST, _LONGEST = 512, 2048  # the long side of an image that stands alone
 
 
 def cards(records: Records, wanted: np.ndarray, count: int) -> Iterator[Card]:
@@ -33,6 +37,12 @@ def cards(records: Records, wanted: np.ndarray, count: int) -> Iterator[Card]:
         yield Card(name, note, [_frame(record, records.manifest) for record in shown])
 
 
+def annotated(record: Record, manifest: Manifest, fonts: Fonts, notes: Sequence[str] = ()) -> Image.Image:
+    """A record's image with its labels drawn on, near its own size. Object n's name is followed by note n."""
+    side = min(max(record.width, record.height, _SHORTEST), _LONGEST)
+    return drawn(_frame(record, manifest, (side, side), notes), fonts)
+
+
 def _spread(values: np.ndarray, count: int) -> list[int]:
     return values[np.linspace(0, len(values) - 1, min(count, len(values))).round().astype(int)].tolist()
 
@@ -44,16 +54,18 @@ def _note(record: Record, manifest: Manifest) -> str:
     return f"{size}, {plural(len(record.objects), 'object')}" if manifest.task.has_objects else size
 
 
-def _frame(record: Record, manifest: Manifest) -> Frame:
+def _frame(
+    record: Record, manifest: Manifest, bounds: Size = regions.BOUNDS, notes: Sequence[str] = ()
+) -> Frame:
     image, label_map, objects = codecs.decode_image(record), codecs.decode_label_map(record), record.objects
     if label_map is not None:
-        return regions.of_label_map(record.key, image, label_map, manifest)
+        return regions.of_label_map(record.key, image, label_map, manifest, bounds)
     described = zip(objects.labels.tolist(), objects.crowd.tolist(), objects.corners().tolist())
     shapes = [
-        Shape(*each, partial(_covers, objects.mask(index), record.width))
+        Shape(*each, partial(_covers, objects.mask(index), record.width), notes[index] if notes else "")
         for index, each in enumerate(described)
     ]
-    return regions.of_objects(record.key, image, shapes, manifest)
+    return regions.of_objects(record.key, image, shapes, manifest, bounds)
 
 
 def _covers(edges: np.ndarray, width: int, ys: np.ndarray, xs: np.ndarray) -> np.ndarray:
