@@ -1,3 +1,5 @@
+import logging
+import os
 import subprocess
 import sys
 
@@ -12,6 +14,64 @@ def test_bad_usage_is_status_2(run, arguments):
     result = run(*arguments)
     assert (result.status, result.out) == (2, "")
     assert "usage: segrecord" in result.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "usage", "message"),
+    [
+        (["trian", "c.yaml"], "[-h]", "there is no command 'trian'. Did you mean 'train'?"),
+        (
+            ["train", "c.yaml", "--device", "2"],
+            "train",
+            "there is no flag --device. Did you mean '--devices'?",
+        ),
+        (["preview", "--cuont=2"], "preview", "Did you mean '--count'?"),
+        (["info", "-json"], "info", "Did you mean '--json'?"),
+        (["convert", "a", "b", "--over"], "convert", "Did you mean '--overwrite'?"),
+        (["preview", "a", "b", "--mode", "evl"], "preview", "--mode cannot be 'evl'. Did you mean 'eval'?"),
+        (["verify", "a", "b\x1b"], "verify", "unrecognized arguments: b\\x1b"),
+    ],
+)
+def test_a_mistyped_word_gets_a_suggestion_and_its_commands_usage(run, arguments, usage, message):
+    result = run(*arguments)
+    assert result.status == 2 and result.err.startswith(f"usage: segrecord {usage}") and message in result.err
+
+
+@pytest.mark.parametrize("path", [["--", "--odd"], ["-1"], ["-a b"]])
+def test_a_path_that_looks_like_a_flag_is_a_path(run, path):
+    assert f"{path[-1]} does not exist" in run("info", *path).err
+
+
+def test_no_output_acts_on_the_terminal(run, monkeypatch):
+    name = "a\x1b]0;title\x07\x9b2J\r\u202e"
+
+    def speak(args):
+        print(name)
+        logging.getLogger("segrecord").warning("%s", name)
+        raise FileNotFoundError(2, "No such file", name)
+
+    monkeypatch.setattr(verify, "run", speak)
+    result, spelled = run("verify", "out"), r"a\x1b]0;title\x07\u009b2J\r\u202e"
+    assert (result.out.count(spelled), result.err.count(spelled)) == (1, 2)
+
+
+def test_only_a_process_of_our_own_is_tuned(tmp_path):
+    script = """
+import os, sys
+from segrecord.cli.main import main
+
+before = dict(os.environ), list(sys.path)
+main(["info", "nothing"])
+assert (dict(os.environ), sys.path) == before
+sys.argv[1:] = ["info", "nothing"]
+main()
+import cv2
+assert cv2.getNumThreads() == 1 and os.environ["GLOG_v"] == "3"
+"""
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(("GLOG", "OPENCV"))
+    }
+    subprocess.run([sys.executable, "-c", script], check=True, env=environment, capture_output=True)
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,16 @@
 """Config files as people save them: the same result, or the line and the cause."""
 
 import random
+import sys
 from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from segrecord.config import Config, dump_config, read_config
+from segrecord.config import Config, dump_config, plugins, read_config
 from segrecord.core.errors import ConfigError
 
 TEXT = """\
@@ -153,6 +156,40 @@ def test_a_dumped_config_reads_back(tmp_path_factory, records, threshold):
     path = tmp_path_factory.getbasetemp() / "dumped.yaml"
     path.write_bytes(dump_config(config).encode())
     assert read_config(path) == config
+
+
+def test_a_mapping_reads_as_its_file_does(read):
+    train = {"repeat_threshold": np.float64(1e-4), "shuffle": np.False_, "steps": ({"flip": {"prob": 0.5}},)}
+    data = {
+        "records": Path("données/猫"),
+        "batch_size": np.int8(4),
+        "train": train,
+        "output": {"mean": np.arange(1, 4)},
+    }
+    assert read_config(data) == read(TEXT)
+    assert read_config(data, ["train.steps.0.flip.prob=1"]).train.steps == ({"flip": {"prob": 1}},)
+    assert train["steps"] == ({"flip": {"prob": 0.5}},)
+    with pytest.raises(ConfigError, match=r"^train.shufle: unknown key"):
+        read_config({"train": {"shufle": True}})
+    train["steps"] = [train]
+    with pytest.raises(ConfigError, match="over the limit"):
+        read_config(data)
+
+
+def test_classes_are_replaced_whole_and_keep_their_order(read):
+    read("classes: {a: [x], b: [y]}", name="base.yaml")
+    text = "base: base.yaml\nclasses: {z: [x, 7], c: y}\nrecords: [a, {path: b, repeat: 2}]"
+    assert list(read(dump_config(read(text))).class_members().items()) == [("z", ("x", "7")), ("c", ("y",))]
+    assert read(dump_config(read(text))) == read(text)
+    assert list(read(text, "classes={d: x}").classes) == ["d"]
+    assert list(read(text, "classes.d=[w]").classes) == ["z", "c", "d"]
+
+
+def test_loading_a_users_module_leaves_the_path_as_it_was(tmp_path, monkeypatch):
+    (tmp_path / "beside_the_config.py").write_text("answer = 42")
+    monkeypatch.chdir(tmp_path)
+    before = list(sys.path)
+    assert (plugins.load("beside_the_config:answer"), sys.path) == (42, before)
 
 
 PIECES = [

@@ -22,10 +22,12 @@ _COMMANDS = {
     "init": "init",
     "train": "train",
     "eval": "evaluate",
+    "score": "score",
+    "export-model": "export_model",
     "bench": "bench",
     "demo": "demo",
 }
-_LONG_RUNNING = ("train", "eval", "demo")  # `kill -INT` stops these even in the background
+_LONG_RUNNING = ("train", "eval", "export-model", "demo")  # `kill -INT` stops these even in the background
 
 
 def main(argv: Sequence[str] | None = None) -> int:

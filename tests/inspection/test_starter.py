@@ -1,0 +1,92 @@
+"""What `init` writes for records of each kind. That it trains is shown with the training commands."""
+
+import numpy as np
+import pytest
+
+import segrecord
+from segrecord.inspection.starter import writing
+from segrecord.pipeline.views import open_view
+from tests import coco_sets
+from tests.sources import label_sets
+
+
+def initialised(run, records, tmp_path):
+    result = run("init", records, tmp_path / "new/c.yaml")
+    assert result.status == 0, result.err
+    config = segrecord.load_config(tmp_path / "new/c.yaml")
+    for mode in ("train", "eval"):
+        assert next(iter(segrecord.create_loader(config, mode)))["image"].any()
+    return config
+
+
+def test_a_roboflow_export_with_no_train_split(run, shared, tmp_path):
+    segrecord.convert(shared / "data/exports/roboflow", tmp_path / "a: #'b", workers=1)
+    config = initialised(run, tmp_path / "a: #'b", tmp_path)
+    assert (config.train.split, config.eval.split, config.holdout) == ("val", "test", 0)
+    most = max(
+        len(sample.labels)
+        for split in ("val", "test")
+        for sample in segrecord.open(f"{config.records}/{split}")
+    )
+    assert most <= config.output.max_instances < most + 8
+    assert (config.model.depth, config.model.pretrained) == (18, "timm/resnet18.a1_in1k")
+    assert 0 < config.training.eval_epochs < config.training.epochs
+    assert config.training.warmup_steps < config.training.epochs * 8 / config.batch_size / 5
+
+
+def test_one_split_gets_a_holdout_and_a_large_set_a_large_model(run, coco128, tmp_path, monkeypatch):
+    monkeypatch.setattr(writing, "SMALL_SET", 50)
+    config = initialised(run, coco128, tmp_path)
+    assert 128 * 0.13 < len(open_view(config, "eval")) < 128 * 0.27
+    assert (config.model.depth, config.model.pretrained) == (50, "timm/resnet50.a1_in1k")
+    assert config.eval.steps[-1] == {"pad": {"width": 640, "height": 640}}  # No image is longer.
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_smallest_sets(run, tmp_path, count):
+    records = coco_sets.converted(coco_sets.write_set(tmp_path / "source", count=count), tmp_path / "records")
+    config = initialised(run, records, tmp_path)
+    assert [len(open_view(config, mode)) for mode in ("train", "eval")] == [1, 1]
+    assert bool(config.holdout) == bool(config.training.eval_epochs) == (count == 2)
+
+
+def test_large_label_maps_get_tiles(run, tmp_path):
+    labels = (np.add.outer(np.arange(600), np.arange(2100)) // 40 % 2).astype(np.uint8)
+    files = {"images/a.jpg": np.dstack([labels * 99 + 50] * 3), "masks/a.png": labels}
+    segrecord.convert(label_sets.write(tmp_path / "source", files), tmp_path / "records", workers=1)
+    config = initialised(run, tmp_path / "records", tmp_path)
+    assert (config.model.name, config.train.tiles.width, config.eval.tiles) == (
+        "enet",
+        512,
+        config.train.tiles,
+    )
+
+
+@pytest.mark.parametrize(("side", "tiled"), [(20, True), (1100, False)])
+def test_large_images_get_tiles_only_if_their_objects_are_small(run, tmp_path, side, tiled):
+    square = [0, 0, side, 0, side, side, 0, side]
+    data = {**coco_sets.document(), "images": [{"id": 1, "file_name": "large.jpg"}]}
+    data["annotations"] = [{"image_id": 1, "category_id": 1, "segmentation": [square]}]
+    coco_sets.put(
+        tmp_path / "source/train/large.jpg", coco_sets.encoded(np.full((1200, 2400, 3), 9, np.uint8))
+    )
+    records = coco_sets.converted(
+        coco_sets.write_set(tmp_path / "source", data, count=0), tmp_path / "records"
+    )
+    config = initialised(run, records, tmp_path)
+    assert bool(config.train.tiles) == config.train.skip_empty == tiled
+
+
+def test_videos_get_a_pipeline_and_are_told_to_bring_a_model(run, shared, tmp_path):
+    segrecord.convert(shared / "data/davis2017", tmp_path / "records", workers=1)
+    config = initialised(run, tmp_path / "records", tmp_path)
+    assert (config.model.name, config.clip.frames, len(open_view(config, "eval").videos)) == (None, 2, 1)
+    assert "Name your own" in (tmp_path / "new/c.yaml").read_text()
+
+
+def test_an_existing_file_is_kept(run, coco128, tmp_path):
+    (tmp_path / "c.yaml").write_text("mine")
+    result = run("init", coco128, tmp_path / "c.yaml")
+    assert (result.status, (tmp_path / "c.yaml").read_text()) == (2, "mine")
+    assert run("init", coco128, tmp_path / "c.yaml", "--overwrite").status == 0
+    assert segrecord.load_config(tmp_path / "c.yaml").records == str(coco128)
