@@ -6,23 +6,20 @@ So the place in the run is kept in the loader, which all copies share, and it is
 
 from __future__ import annotations
 
-import functools
-import inspect
-import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import mindspore.dataset as ds
-import numpy as np
 
 from segrecord.config import Config
-from segrecord.core.errors import UsageError
 from segrecord.pipeline import ranks
 from segrecord.pipeline.columns import Batch
+from segrecord.pipeline.dataset.following import Following
+from segrecord.pipeline.dataset.model_train import follow_model
+from segrecord.pipeline.dataset.passes import Passes, Shared
 from segrecord.pipeline.loader import Loader
 from segrecord.pipeline.recipe import Mode
 
-_log = logging.getLogger("segrecord")
 _QUEUED_BATCHES = 2  # MindSpore's own queue holds 16, which with dense masks is most of a gigabyte
 
 
@@ -42,7 +39,7 @@ def create_dataset(
     return LoaderDataset(Loader(config, mode, *ranks.resolve(rank, world_size), epoch, consumed))
 
 
-class LoaderDataset(_Following, ds.GeneratorDataset):
+class LoaderDataset(Following, ds.GeneratorDataset):
     """Whole batches, which MindSpore takes without a copy.
 
     A drop-in gives `adapt`, which turns a batch into its own `columns`. It may return None to leave a batch
@@ -56,18 +53,18 @@ class LoaderDataset(_Following, ds.GeneratorDataset):
         adapt: Callable[[Batch], Batch | None] = lambda batch: batch,
         steps: int | None = None,
     ) -> None:
-        self._shared = _Shared(loader, adapt, steps)
+        self._shared = Shared(loader, adapt, steps)
         names = list(columns or loader.spec.columns)
-        super().__init__(_Passes(self._shared, False), names, shuffle=False, python_multiprocessing=False)
+        super().__init__(Passes(self._shared, False), names, shuffle=False, python_multiprocessing=False)
 
     def pre_parse(self, getter_mode: bool) -> None:
         """MindSpore calls this on a copy: for each new iterator, and to get shapes and sizes."""
         super().pre_parse(getter_mode)
         shared = self._shared
         if not getter_mode and shared.loader.mode == "train":
-            _follow_model(shared)
+            follow_model(shared)
         # Data sinking and zipped datasets have no iterator of ours, so there the source moves the loader.
-        self.source = _Passes(shared, not getter_mode and not shared.watched)
+        self.source = Passes(shared, not getter_mode and not shared.watched)
         # MindSpore holds every pass to the length that it is told, and a resumed pass is a short one.
         self.source_len = shared.size() if getter_mode or not shared.loader.consumed else -1
 
