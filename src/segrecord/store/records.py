@@ -21,7 +21,7 @@ from segrecord.mindrecord import layout
 from segrecord.store import manifest, schema
 from segrecord.store.manifest import Manifest
 from segrecord.store.sample import Sample
-from segrecord.store.shards import OpenShards
+from segrecord.mindrecord.minddataset import OpenShards
 
 
 class Records(abc.ABC):
