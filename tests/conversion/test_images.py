@@ -72,7 +72,7 @@ def test_every_form_gives_the_right_rgb_image(convert, name):
 
 def test_lossless_files_are_recoded_unless_their_bytes_are_to_be_kept(convert):
     data = encoded(RGB, "BMP")
-    assert segrecord.open(convert(data)).record(0).image.codec == "strips"
+    assert segrecord.open(convert(data)).record(0).image.codec == "tiles"
     assert bytes(segrecord.open(convert(data, keep_bytes=True)).record(0).image.data) == data
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 import segrecord
 from segrecord.conversion import destination
-from segrecord.mindrecord import layout
+from segrecord.mindrecord import pages
 from tests.coco_sets import contents, converted, document, encoded, kinds, pixels, put, write_set
 
 
@@ -214,7 +214,7 @@ def test_a_row_larger_than_mindrecords_default_page(tmp_path):
 
 
 def test_a_row_that_outgrows_the_planned_page_makes_all_pages_grow(tmp_path, monkeypatch):
-    monkeypatch.setattr(layout, "page_size", lambda shards, growth, least: max(2**16, least))
+    monkeypatch.setattr(pages, "page_size", lambda shards, growth, least: max(2**16, least))
     data, large = document(), pixels(0, 300, 400)
     data["images"][2].update(height=300, width=400)
     source = write_set(tmp_path / "source", data)

@@ -5,7 +5,7 @@ import pytest
 
 import segrecord
 from segrecord.conversion import sizing
-from segrecord.mindrecord import layout
+from segrecord.mindrecord import pages
 from tests.sources.cityscapes_set import build
 
 
@@ -31,11 +31,22 @@ def test_the_last_shard_is_nearly_as_full_as_the_rest(count):
 
 @pytest.mark.parametrize("page_size", [2**20, 2**25])
 def test_a_shard_written_in_parts_holds_the_same_rows(shared, coco128, tmp_path, monkeypatch, page_size):
-    monkeypatch.setattr(layout, "WRITE_BYTES", 3 * 2**20)
-    monkeypatch.setattr(layout, "page_size", lambda shards, growth, least: page_size)
+    monkeypatch.setattr(pages, "WRITE_BYTES", 3 * 2**20)
+    monkeypatch.setattr(pages, "page_size", lambda shards, growth, least: page_size)
     segrecord.convert(shared / "data/coco128", tmp_path, workers=1)
     whole, in_parts = segrecord.open(coco128), segrecord.open(tmp_path)
     assert len(in_parts) == 128
     for one, other in ((whole.record(row), in_parts.record(row)) for row in range(128)):
         assert (one.key, bytes(one.image.data)) == (other.key, bytes(other.image.data))
         assert np.array_equal(one.objects.edges, other.objects.edges)
+
+
+@pytest.mark.parametrize("shard_rows", [None, 2])
+def test_real_frames_take_less_room_than_their_pngs(shared, tmp_path, shard_rows):
+    for file in (shared / "data/cityscapes-frame").rglob("*.png"):
+        kind = "images" if "leftImg8bit" in file.name else "masks"
+        (tmp_path / "source" / kind).mkdir(parents=True)
+        for number in range(4):
+            (tmp_path / "source" / kind / f"{number}.png").symlink_to(file)
+    segrecord.convert(tmp_path / "source", tmp_path / "out", workers=1, shard_rows=shard_rows)
+    assert size_of(tmp_path / "out") <= 0.95 * size_of(tmp_path / "source/images")

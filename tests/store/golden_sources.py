@@ -23,12 +23,12 @@ def instance(root):
     put(root / "train/1.jpg", encoded(RGB, quality=98, subsampling=0))
     put(root / "train/2.jpg", encoded(RGB, "BMP"))
     put(root / "train/3.jpg", encoded(np.rot90(RGB), "PNG", exif=turn))
-    put(root / "train/4.jpg", encoded(RGB, "WEBP", lossless=True))
+    put(root / "train/4.jpg", encoded(np.rot90(RGB), "WEBP", lossless=True, exif=turn))
     return {"shard_rows": 2}
 
 
 def semantic(root):
-    put(root / "images/a.png", encoded(RGB, "PNG"))
+    put(root / "images/a.png", encoded(RGB, "PNG", compress_level=0))
     put(root / "masks/a.png", encoded(CLASSES, "PNG"))
     put(root / "classes.txt", b"road\nsky\n")
     return {}
@@ -46,7 +46,7 @@ def panoptic(root):
         root / "annotations/panoptic_train/a.png",
         encoded(np.dstack([SEGMENTS, 0 * X, 0 * X]).astype("u1"), "PNG"),
     )
-    put(root / "train/a.png", encoded(RGB, "PNG"))
+    put(root / "train/a.png", encoded(RGB, "PNG", compress_level=0))
     return {}
 
 

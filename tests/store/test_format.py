@@ -1,7 +1,7 @@
-"""Format version 1 stays readable, by segrecord and as docs/records.md tells.
+"""Every format version stays readable, by segrecord and as docs/records.md tells.
 
-`golden/version-1.tar.gz` holds what `golden_sources.convert_all` wrote at the first release. Never make it
-again: a new format version adds an archive of its own.
+Each archive in `golden/` holds what `golden_sources.convert_all` wrote when its version was new. Never make
+one again: a new format version adds an archive of its own.
 """
 
 import re
@@ -13,7 +13,7 @@ import pytest
 
 import segrecord
 from segrecord.core.problems import Kind
-from segrecord.store.schema import SCHEMA
+from segrecord.store.schema import CURRENT
 from tests.coco_sets import SQUARE, TRIANGLE, coco_masks, put
 from tests.conftest import ROOT
 from tests.store.golden_sources import CLASSES, OBJECT_IDS, RGB, SEGMENTS, convert_all
@@ -30,7 +30,7 @@ ROWS = {
 JPEGS = ("1", "clip/00000", "clip/00001")
 
 
-@pytest.fixture(scope="module", params=["version-1", "this release"])
+@pytest.fixture(scope="module", params=["version-1", "version-2", "this release"])
 def splits(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("format")
     if request.param == "this release":
@@ -78,12 +78,14 @@ def test_the_set_has_every_codec_and_several_shards(splits):
     opened = [segrecord.open(split) for split in splits.values()]
     rows = [records.record(row) for records in opened for row in range(len(records))]
     codecs = {each.codec for row in rows for each in (row.image, row.label_map) if each}
-    assert codecs == {"jpeg", "file", "strips", "zstd-uint8", "zstd-int32"}
+    first = opened[0].manifest.version == 1
+    lossless = {"strips", "zstd-int32"} if first else {"tiles", "tiles-uint8", "tiles-int32"}
+    assert codecs == {"jpeg", "file", "zstd-uint8", *lossless}
     assert {row.orientation for row in rows} == {1, 6}
     assert len(opened[0].manifest.shards) == 2
 
 
 def test_the_docs_name_every_column_and_kind_of_problem():
     records, datasets = ((ROOT / "docs" / name).read_text("utf-8") for name in ("records.md", "datasets.md"))
-    assert [name for name in SCHEMA if f"`{name}`" not in records] == []
+    assert [name for name in CURRENT.columns if f"`{name}`" not in records] == []
     assert [kind.label for kind in Kind if f"| `{kind.label}` | {kind.severity} |" not in datasets] == []

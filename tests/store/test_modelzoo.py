@@ -7,7 +7,7 @@ from PIL import Image
 
 import segrecord
 from segrecord.core.errors import DataError
-from segrecord.mindrecord import modelzoo_files
+from segrecord.mindrecord import handles, modelzoo_files
 from tests.dropins.maskrcnn.conftest import coco, old  # noqa: F401
 from tests.dropins.maskrcnn.oracle import EVAL, TRAIN, drawn_row, write_rows
 
@@ -39,10 +39,10 @@ def test_an_evaluation_file_is_unlabelled_and_in_the_json_order(coco, old):
 
 def test_info_counts_the_objects_without_reading_a_mask(coco, old, run, monkeypatch):
     read = []
-    pread = modelzoo_files.os.pread
-    monkeypatch.setattr(modelzoo_files.os, "pread", lambda *where: read.append(where[1]) or pread(*where))
+    pread = handles.os.pread
+    monkeypatch.setattr(handles.os, "pread", lambda *where: read.append(where[1]) or pread(*where))
     records = segrecord.open(old / f"{TRAIN}0")
-    assert 0 < sum(read) < 2000
+    assert 0 < sum(read) < 2000 + 1000 * (2 * len(records.manifest.shards) + 2)  # and the headers
     counts = records.manifest.statistics
     assert (counts.objects, counts.crowds, counts.empty) == (len(coco.data["annotations"]), 1, 1)
     assert len(records.classes) == 1 + max(max(coco.labels(image), default=0) for image in coco.images)
@@ -66,8 +66,8 @@ def test_rows_equal_what_mindspore_reads(tmp_path):
     for index, (annotation, image) in enumerate(
         theirs.create_tuple_iterator(num_epochs=1, output_numpy=True)
     ):
-        np.testing.assert_array_equal(ours.row(index).objects, annotation)
-        assert ours.row(index).read_image() == image.tobytes()
+        np.testing.assert_array_equal(ours.entry(index, 0).objects, annotation)
+        assert ours.entry(index, 0).image.read_bytes() == image.tobytes()
 
 
 def test_files_without_rows_are_no_obstacle(tmp_path):
@@ -156,3 +156,16 @@ def test_random_damage_is_an_error_or_harmless_and_never_a_crash(tmp_path, name)
             refused += 1
         _overwrite(tmp_path / name, at, whole[at].tobytes())
     assert refused > 50
+
+
+def test_pointrends_evaluation_files_keep_their_ids(tmp_path):
+    from mindspore.mindrecord import FileWriter
+
+    writer = FileWriter(str(tmp_path / "set"))
+    writer.add_schema({"image_id": {"type": "int32"}, **modelzoo_files.SCHEMA})
+    writer.write_raw_data([{**drawn_row(), "image_id": number} for number in (397133, 42)])
+    writer.commit()
+    records = segrecord.open(tmp_path / "set")
+    assert records.has_ids and records.keys() == [sample.key for sample in records] == ["397133", "42"]
+    segrecord.convert(tmp_path / "set", tmp_path / "out")
+    assert segrecord.open(tmp_path / "out/val").keys() == ["397133", "42"]

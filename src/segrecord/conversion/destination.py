@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from segrecord.conversion import notices, version_1
 from segrecord.conversion.jobs import Job
 from segrecord.conversion.staging import Placement
-from segrecord.core.errors import RunError, UsageError
+from segrecord.core.errors import DataError, RunError, UsageError
 from segrecord.core.tasks import Task
 from segrecord.store import manifest
 from segrecord.store.records import problems_path
+from segrecord.store.stored import StoredRecords
 from segrecord.utils import locks
 
 
@@ -48,12 +50,33 @@ def is_already_there(job: Job, overwrite: bool) -> bool:
     job.staging.tidy()
     if overwrite:
         return False
-    if manifest.read(place.manifest_path).source_digest != job.digest():
+    found = manifest.read(place.manifest_path)
+    if not (version_1.is_same(job) if found.version == 1 else found.source_digest == job.digest()):
         raise UsageError(
             f"{place.folder} holds finished records of another source or other options. Pass --overwrite to "
             "replace them, or convert into another folder."
         )
     return True
+
+
+def rival_images(job: Job, jobs: Sequence[Job]) -> dict[str, notices.Images]:
+    """The images of each split that this one should share none with, whether of this run or an earlier one.
+
+    Where both splits are of this run, only the one for evaluation is told.
+    """
+    name, new = job.source.name, {each.source.name: each for each in jobs}
+    rivals = {
+        other: new[other].images()
+        for other in new
+        if notices.are_rivals(name, other) and not notices.trains(name)
+    }
+    if not job.staging.place.prefix:  # Otherwise the folders beside its own are not splits.
+        for path in sorted(job.staging.place.folder.parent.glob(f"*/{manifest.NAME}")):
+            if path.parent.name not in new and notices.are_rivals(name, path.parent.name):
+                with suppress(DataError):  # Damage there is no reason to stop this conversion.
+                    records = StoredRecords(path)
+                    rivals[path.parent.name] = dict(zip(records.image_hashes(), records.file_names()))
+    return rivals
 
 
 def _refuse_foreign(place: Placement) -> None:

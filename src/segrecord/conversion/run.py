@@ -149,17 +149,29 @@ def run_jobs(jobs: Sequence[Job], run: RunOptions) -> list[Converted]:
             needed = max((outcome.page_needed for outcome in job.outcomes.values()), default=0)
             if needed:
                 job.plan(write=True, least_page=2 * needed)
-    results = [
-        Converted(job.staging.place.folder, job.manifest(), job.rows(), job.problems()) for job in jobs
-    ]
+    for job in jobs:
+        job.refuse_misread()
+    problems = [problem for job in jobs for problem in job.problems()]
     if not run.dry_run:
         lists = [job.staging.list_problems(job.problems()) for job in jobs if errors_in(job.problems())]
-        refuse_errors([problem for result in results for problem in result.problems], run.on_error, lists)
+        refuse_errors(problems, run.on_error, lists)
+    if run.on_error == "skip" or not errors_in(problems):
         _refuse_empty(jobs)
+    if not run.dry_run:
+        for job in jobs:
+            job.fit_pages()
+    results = [
+        Converted(
+            job.staging.place.folder,
+            job.manifest(destination.rival_images(job, jobs)),
+            job.rows(),
+            job.problems(),
+        )
+        for job in jobs
+    ]
+    if not run.dry_run:
         for job, result in zip(jobs, results):
             job.staging.publish(result.manifest, result.problems)
-    elif run.on_error == "skip" or not any(errors_in(result.problems) for result in results):
-        _refuse_empty(jobs)
     for result in results:
         _warn(result, run)
     return results

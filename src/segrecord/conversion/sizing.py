@@ -5,18 +5,34 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from segrecord.config.conversion import ConvertOptions
-from segrecord.conversion.images import file_of, read_image
+from segrecord.conversion.images import HUGE_PIXELS, read_image
+from segrecord.core import image_files
+from segrecord.core.limits import MAX_ROW_BYTES
 from segrecord.core.problems import BadItem, Report
 from segrecord.sources.base import Item
 
 _SHARD_BYTES = 32 * 2**20, 128 * 2**20  # small enough to share out and to redo, large enough to fill pages
 _MOST_SHARD_ROWS = 4096
 _TRIAL_IMAGES, _TRIAL_BYTES = 4, 16 * 2**20
-_MARGIN = 1.05
+_MARGIN = 1.4  # by which a recoded image may outgrow its estimate. Pages are fitted afterwards.
+_HEADER_BYTES = 2**17
+_HUGE_FILE = 2**20  # With no stated size, a JPEG file of this many bytes is asked for its own.
+_TILE_BYTES = 1.4  # for each pixel of a decoded JPEG
+
+
+def row_size(item: Item, file_sizes: Sequence[int], options: ConvertOptions) -> int:
+    """About how large an item's row is, given the sizes of its image's file and its labels' files."""
+    image_bytes = file_sizes[0] if isinstance(item.image, Path) else item.image.stored_bytes
+    if image_bytes > MAX_ROW_BYTES:  # It will be refused.
+        return 1024
+    if not options.keep_bytes and _is_jpeg(item) and (pixels := _pixels(item, image_bytes)) > HUGE_PIXELS:
+        image_bytes = min(int(pixels * _TILE_BYTES), MAX_ROW_BYTES)
+    return image_bytes + (item.labels.stored_bytes if item.labels else 0) + 2 * sum(file_sizes[1:]) + 1024
 
 
 def shard_rows(sizes: np.ndarray) -> int:
@@ -28,16 +44,35 @@ def shard_rows(sizes: np.ndarray) -> int:
     return min(range(rows, rows * 3 // 4, -1), key=lambda rows: -count % rows * 50 // count)
 
 
-def growth(items: Sequence[Item], options: ConvertOptions) -> float:
-    """A bound on the rows' size over their files' size, from trying a few of those that may be recoded."""
-    others = [item for item in items if file_of(item).suffix.lower() not in (".jpg", ".jpeg")]
-    ratios, spent = [], 0
-    for item in others[:: len(others) // _TRIAL_IMAGES + 1]:
-        with contextlib.suppress(BadItem):  # Its task reports it.
-            checked = read_image(item, options, Report())
-            ratios.append(len(checked.image.data) / checked.source_bytes)
-            spent += checked.source_bytes
-        if spent > _TRIAL_BYTES:
-            break
-    bound = max(ratios) * _MARGIN if ratios else 1.0
-    return bound if len(others) == len(items) else max(bound, 1.0)
+def stored_sizes(
+    items: Sequence[Item], sizes: np.ndarray, options: ConvertOptions
+) -> tuple[np.ndarray, float]:
+    """The rows' sizes, corrected by recoding a few images; and by how many times they may be too low."""
+    others = np.flatnonzero([not _is_jpeg(item) for item in items])
+    if not len(others):
+        return sizes, _MARGIN if sizes.max() > HUGE_PIXELS else 1.0
+    source = stored = 0
+    for row in others[:: len(others) // _TRIAL_IMAGES + 1]:
+        if source + sizes[row] <= _TRIAL_BYTES:
+            with contextlib.suppress(BadItem):  # Its task reports it.
+                checked = read_image(items[row], options, Report())
+                source, stored = source + checked.source_bytes, stored + len(checked.image.data)
+    corrected = sizes.astype(float)
+    corrected[others] *= stored / source if source else 1
+    return corrected, _MARGIN
+
+
+def _is_jpeg(item: Item) -> bool:
+    return (
+        str(item.image if isinstance(item.image, Path) else item.file_name)
+        .lower()
+        .endswith((".jpg", ".jpeg"))
+    )
+
+
+def _pixels(item: Item, file_bytes: int) -> int:
+    """0 where it is not known, and unlikely to matter."""
+    if not item.size and file_bytes >= _HUGE_FILE and isinstance(item.image, Path):
+        with contextlib.suppress(OSError, ValueError), item.image.open("rb") as file:  # Its task reports it.
+            return math.prod(image_files.open_image(file.read(_HEADER_BYTES), load=False).size)
+    return math.prod(item.size or [0])

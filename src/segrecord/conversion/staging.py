@@ -19,8 +19,8 @@ import msgspec
 from segrecord.conversion.tasks import Outcome, ShardTask
 from segrecord.core.errors import DataError
 from segrecord.core.problems import Kind, Problem
-from segrecord.mindrecord import layout
-from segrecord.store import manifest
+from segrecord.mindrecord import layout, pages
+from segrecord.store import manifest, writer
 from segrecord.store.manifest import Manifest
 from segrecord.store.opening import STAGING
 from segrecord.store.records import problems_path
@@ -46,9 +46,16 @@ class Placement:
     def staging(self) -> Path:
         return self.folder / f"{STAGING}{'-' if self.prefix else ''}{self.prefix.rstrip('.')}"
 
+    def marks(self) -> list[Path]:
+        """The files that appear after the manifest, and tell other programs that the set is there."""
+        return _with_index(self.folder / self.names[0]) if self.names else []
+
+    def published(self) -> bool:
+        """Whether those are there, whoever wrote them."""
+        return all(file.exists() for file in self.marks())
+
     def finished(self) -> bool:
-        marks = _with_index(self.folder / self.names[0]) if self.names else []
-        return all(file.exists() for file in [self.manifest_path, *marks])
+        return self.manifest_path.exists() and self.published()
 
 
 class State(msgspec.Struct):
@@ -99,10 +106,10 @@ class Staging:
             for file in _with_index(staged):  # A run killed while publishing has moved some out.
                 if not file.exists():
                     (self.place.folder / file.name).rename(file)
-            hashes = layout.digest(staged), layout.file_hash(staged)
-        except (OSError, msgspec.DecodeError):
+            found = writer.describe(staged, outcome.shard.number, outcome.shard.rows)
+        except (OSError, ValueError, msgspec.DecodeError):
             return None
-        return outcome if hashes == (outcome.shard.digest, outcome.shard.file_hash) else None
+        return outcome if found == outcome.shard else None
 
     def keep(self, task: ShardTask, outcome: Outcome) -> None:
         """Take a shard from its worker."""
@@ -111,8 +118,17 @@ class Staging:
         for file in folder.iterdir():
             file.replace(self.place.staging / file.name)
         folder.rmdir()
-        with atomic_write(self._note(task)) as note:
-            note.write(msgspec.json.encode(outcome))
+        self._write_note(task, outcome)
+
+    def fit_pages(self, done: Sequence[tuple[ShardTask, Outcome]]) -> None:
+        """Give all of a split's shards the least page size that holds them, and update their outcomes."""
+        shards = [(task, outcome, outcome.shard) for task, outcome in done if outcome.shard]
+        files = [self.place.staging / shard.name for _, _, shard in shards]
+        size = pages.fitted_size(files, done[0][0].page_size)
+        for file, (task, outcome, shard) in zip(files, shards):
+            if pages.refit(file, size):
+                outcome.shard = writer.describe(file, shard.number, shard.rows)
+                self._write_note(task, outcome)
 
     def list_problems(self, problems: Sequence[Problem]) -> Path:
         path = self.place.staging / "problems.jsonl"
@@ -132,6 +148,15 @@ class Staging:
         self._move_out(last)
         sync(place.folder)
         self.tidy()
+
+    def finish_publishing(self) -> None:
+        """Complete a set whose run was killed between its two marks, which cannot appear in one step."""
+        missing = [file for file in self.place.marks() if not file.exists()]
+        if len(missing) == 1 and self.place.manifest_path.exists():
+            staged = self.place.staging / missing[0].name
+            if staged.exists():
+                staged.replace(missing[0])
+                self.tidy()
 
     def tidy(self) -> None:
         """If the staged records were published, remove the staging folder and the shards they replace."""
@@ -158,6 +183,10 @@ class Staging:
         for name in names:
             for file in _with_index(self.place.staging / name):
                 file.replace(self.place.folder / file.name)
+
+    def _write_note(self, task: ShardTask, outcome: Outcome) -> None:
+        with atomic_write(self._note(task)) as note:
+            note.write(msgspec.json.encode(outcome))
 
     def _note(self, task: ShardTask) -> Path:
         return self.place.staging / f"{task.target.name if task.target else task.number}.json"

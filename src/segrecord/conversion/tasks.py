@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import shutil
 import uuid
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,13 +14,13 @@ import numpy as np
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion import images, labels
-from segrecord.conversion.classes import LEFT_OUT, Relabelling
+from segrecord.conversion.classes import LEFT_OUT, UNKNOWN, Relabelling
 from segrecord.core.limits import MAX_PIXELS, MAX_ROW_BYTES
 from segrecord.core.problems import BadItem, Kind, Problem, Report, errors_in
 from segrecord.core.record import NO_OBJECTS, Objects, Record
 from segrecord.core.tasks import Task
 from segrecord.sources.base import Item, Labels
-from segrecord.store import codecs, schema
+from segrecord.store import codecs, schema, statistics
 from segrecord.store.manifest import Shard, Statistics
 from segrecord.store.writer import PageTooSmall, ShardWriter
 from segrecord.utils.files import storable
@@ -36,9 +34,10 @@ class ShardTask:
     origin: Path  # the split's annotation file or folder
     classes: Relabelling
     options: ConvertOptions
-    digest: str  # of all the above, and of the state of the items' files
-    page_size: int
-    target: Path | None  # The shard is written in a new folder beside this path. None only checks.
+    digest: str = ""  # of all the above, and of the state of the items' files
+    page_size: int = 0
+    header_size: int = 0
+    target: Path | None = None  # The shard is written in a new folder beside this path. None only checks.
     dry_run: bool = False
     lost: bool = False  # The items have no images, and only their labels are checked.
 
@@ -54,8 +53,11 @@ class Outcome(msgspec.Struct):
     problems: list[Problem] = []
     statistics: Statistics = msgspec.field(default_factory=Statistics)
     unused: Statistics = msgspec.field(default_factory=Statistics)  # of items whose image is bad or lost
+    painted: Statistics = msgspec.field(default_factory=Statistics)  # of objects that became label maps
     videos: dict[str, int] = {}
     other_classes: int = 0  # objects left out because their class was not chosen
+    tiled_jpegs: int = 0
+    images: dict[str, str] = {}  # each image's hash: its file name
     page_needed: int = 0  # A row did not fit, and there is no shard.
 
 
@@ -69,7 +71,7 @@ def run_task(task: ShardTask) -> Outcome:
     folder = task.target.with_name(f"work-{uuid.uuid4().hex[:12]}")
     folder.mkdir()
     try:
-        writer = ShardWriter(folder / task.target.name, task.number, task.page_size, len(task.items))
+        writer = ShardWriter(folder / task.target.name, task.number, task.page_size, task.header_size)
         _fill(task, outcome, writer)
         outcome.shard, outcome.folder = writer.finish(), folder.name
     except PageTooSmall as small:
@@ -103,12 +105,16 @@ def _fill(task: ShardTask, outcome: Outcome, writer: ShardWriter | None) -> None
 
 def _check_labels_alone(item: Item, task: ShardTask, outcome: Outcome, report: Report) -> None:
     """So that one run tells of everything, objects are checked at their stated size even with no image."""
-    if task.task.has_objects and item.size and item.size[0] * item.size[1] <= MAX_PIXELS:
-        objects = _labels(item, item.size, task, report)[1]
-        outcome.unused.add(Statistics(objects=len(objects), crowds=int(objects.crowd.sum())))
+    drawn = task.task.has_objects or task.classes.painted
+    if drawn and item.size and item.size[0] * item.size[1] <= MAX_PIXELS:
+        outcome.unused.add(_counted(read_labels(item, item.size, task, report)[1]))
 
 
-def _labels(
+def _counted(objects: Objects) -> Statistics:
+    return Statistics(objects=len(objects), crowds=int(objects.crowd.sum()))
+
+
+def read_labels(
     item: Item, size: tuple[int, int], task: ShardTask, report: Report
 ) -> tuple[Labels, Objects, np.ndarray | None, dict[int, int]]:
     """The labels as read; then, once checked, the objects, the label map and its pixels of each class."""
@@ -119,7 +125,9 @@ def _labels(
         read = item.labels.read(*size, report) if item.labels else Labels()
         if read.objects:
             objects = labels.check_objects(read.objects, size, task.classes, task.options.clear_crowd, report)
-        if read.label_map is not None:
+        if task.classes.painted and item.labels:
+            label_map, pixels = labels.paint(objects, read.layered, size, task.classes.ignore)
+        elif read.label_map is not None:
             label_map, pixels = labels.check_label_map(read.label_map, size, task.task, task.classes)
         elif task.task.has_tracks:
             label_map = np.full(size, task.classes.ignore, np.int32)
@@ -129,7 +137,12 @@ def _labels(
 def _row(
     item: Item, checked: images.CheckedImage, task: ShardTask, outcome: Outcome, report: Report
 ) -> dict[str, Any]:
-    read, objects, label_map, pixels = _labels(item, (checked.height, checked.width), task, report)
+    read, objects, label_map, pixels = read_labels(item, (checked.height, checked.width), task, report)
+    if task.classes.painted:
+        outcome.painted.add(_counted(objects))
+        objects = NO_OBJECTS
+    # Beside a whole file, a label map keeps the form that programs written for version 1 read.
+    tiled = checked.image.codec == codecs.TILES
     record = Record(
         key=storable(item.key),
         height=checked.height,
@@ -141,37 +154,23 @@ def _row(
         video=storable(item.video),
         frame=item.frame,
         labelled=item.labels is not None,
-        label_map=None if label_map is None else codecs.encode_label_map(label_map),
+        label_map=None if label_map is None else codecs.encode_label_map(label_map, tiled),
         objects=objects,
+        negative_labels=_renumbered(item.negative_labels, task),
+        non_exhaustive_labels=_renumbered(item.non_exhaustive_labels, task),
     )
-    statistics = _statistics(record, pixels, task, checked.source_bytes)
-    row = schema.to_row(record, sorted(statistics.class_images))
+    counts = statistics.of_record(record, task.task, task.classes.ignore, pixels, checked.source_bytes)
+    row = schema.to_row(record, sorted(counts.class_images), checked.source_hash)
     if schema.row_bytes(row) > MAX_ROW_BYTES:
         cause = f"it takes {schema.row_bytes(row):,} bytes, and the limit for a row is {MAX_ROW_BYTES:,}"
         raise BadItem(Kind.OVER_LIMIT, cause)
-    outcome.statistics.add(statistics)
+    outcome.statistics.add(counts)
+    outcome.tiled_jpegs += tiled and checked.from_jpeg
+    outcome.images.setdefault(checked.source_hash, record.file_name)
     outcome.other_classes += sum(task.classes.labels[draft.label] == LEFT_OUT for draft in read.objects)
     return row
 
 
-def _statistics(record: Record, pixels: dict[int, int], task: ShardTask, source_bytes: int) -> Statistics:
-    objects = record.objects
-    examples = objects.labels[~objects.crowd].tolist()
-    present = {*examples, *(label for label in pixels if label != task.classes.ignore)}
-    if task.task.has_tracks:
-        present.discard(0)
-    counted = task.task.has_objects and record.labelled
-    return Statistics(
-        unlabelled=int(not record.labelled),
-        empty=int(record.labelled and not present),
-        objects=len(objects),
-        crowds=len(objects) - len(examples),
-        image_bytes=source_bytes,
-        image_sizes={f"{record.width}x{record.height}": 1},
-        class_images=dict.fromkeys(present, 1),
-        class_objects=Counter(examples),
-        class_pixels=pixels,
-        objects_per_image={len(objects): 1} if counted else {},
-        examples_per_image={len(examples): 1} if counted else {},
-        object_sides=Counter(2 ** int(math.log2(max(area, 1)) / 2) for area in objects.areas.tolist()),
-    )
+def _renumbered(indices: Sequence[int], task: ShardTask) -> tuple[int, ...]:
+    """The labels of some of the listing's categories."""
+    return tuple(sorted({task.classes.labels[index] for index in indices} - {LEFT_OUT, UNKNOWN}))

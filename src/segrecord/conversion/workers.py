@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import gc
 import itertools
 import logging
 import os
@@ -20,9 +19,10 @@ from typing import Any
 
 from segrecord.conversion.tasks import Outcome, ShardTask, run_task
 from segrecord.core.errors import RunError, UsageError
+from segrecord.mindrecord import writer
 from segrecord.utils import cpus
 
-_MOST_WORKERS = 16  # by default; each holds MindSpore and a shard, about 0.7 GB
+_MOST_WORKERS = 16  # by default; each holds several copies of 40 MB of rows
 _POLL = 5  # seconds
 _PATIENCE = 60  # seconds that a cluster may have no worker
 _ENVIRONMENT = {
@@ -83,7 +83,7 @@ def _in_workers(tasks: Sequence[ShardTask], count: int) -> Finished:
     # the user's main script again.
     import loky
 
-    pool = loky.ProcessPoolExecutor(count, initializer=_follow, initargs=(os.getpid(),), env=_ENVIRONMENT)
+    pool = loky.ProcessPoolExecutor(count, initializer=_prepare, initargs=(os.getpid(),), env=_ENVIRONMENT)
 
     def submit(task: ShardTask) -> futures.Future:
         with _interrupts_held():
@@ -110,8 +110,8 @@ def _interrupts_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _follow(parent: int) -> None:
-    """Make a worker end when its parent does, however that dies."""
+def _prepare(parent: int) -> None:
+    """Set up a worker. It ends when its parent does, however that dies."""
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -119,8 +119,8 @@ def _follow(parent: int) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    gc.set_threshold(200_000)  # Importing MindSpore makes many objects, and little garbage.
     threading.Thread(target=watch, daemon=True).start()
+    writer.load_alone()
 
 
 def _on_cluster(tasks: Sequence[ShardTask], address: str) -> Finished:

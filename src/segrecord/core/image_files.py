@@ -3,23 +3,43 @@
 from __future__ import annotations
 
 import io
-import warnings
+import struct
+from contextlib import suppress
 
 import numpy as np
-from PIL import Image
+import simplejpeg
+from PIL import (
+    BmpImagePlugin,
+    GifImagePlugin,
+    Image,
+    JpegImagePlugin,
+    PngImagePlugin,
+    PpmImagePlugin,
+    TiffImagePlugin,
+    WebPImagePlugin,
+)
 
 from segrecord.core.limits import MAX_PIXELS
 
-_FORMATS = ["JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM"]
+UNDONE_BY = {6: 8, 8: 6}  # Every other EXIF rotation undoes itself.
 
-# Pillow's own guard stops at 179 megapixels. Ours, in `open_image`, takes over from it.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+_READERS = (
+    JpegImagePlugin.JpegImageFile,
+    PngImagePlugin.PngImageFile,
+    BmpImagePlugin.BmpImageFile,
+    TiffImagePlugin.TiffImageFile,
+    WebPImagePlugin.WebPImageFile,
+    GifImagePlugin.GifImageFile,
+    PpmImagePlugin.PpmImageFile,
+)
+_ORIENTATION_TAG = 0x0112
 
 
 class TooLarge(ValueError):
     """An image has more pixels than the limit."""
+
+    def __init__(self) -> None:
+        super().__init__(f"it has more pixels than the limit of {MAX_PIXELS:,}")
 
 
 def open_image(data: bytes | memoryview, load: bool = True) -> Image.Image:
@@ -27,13 +47,15 @@ def open_image(data: bytes | memoryview, load: bool = True) -> Image.Image:
     if not len(data):
         raise ValueError("the file is empty")
     try:
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        image = _open(data)
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         if load:
+            if image.format == "TIFF":  # Pillow would apply its own limit in making room for the pixels.
+                image.im = Image.new(image.mode, getattr(image, "_tile_size", image.size)).im
             image.load()
     except Image.DecompressionBombError:
-        raise TooLarge(f"it has more pixels than the limit of {MAX_PIXELS:,}") from None
+        raise TooLarge from None
     except Image.UnidentifiedImageError:
         raise ValueError("it is not a JPEG, PNG, BMP, TIFF or WebP image") from None
     except MemoryError:
@@ -41,6 +63,41 @@ def open_image(data: bytes | memoryview, load: bool = True) -> Image.Image:
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
         raise ValueError(f"it is damaged or truncated ({error})") from error
     return image
+
+
+def _open(data: bytes | memoryview) -> Image.Image:
+    """As `Image.open`, but without its limit on pixels, which can be lifted only for the whole process."""
+    for reader in _READERS:
+        accepts = Image.OPEN.get(str(reader.format), (None, None))[1]
+        if accepts and accepts(bytes(data[:16])) is True:
+            with suppress(SyntaxError, IndexError, TypeError, struct.error):
+                return reader(io.BytesIO(data))
+    raise Image.UnidentifiedImageError
+
+
+def is_plain_jpeg(header: Image.Image) -> bool:
+    """Whether a file is of the kind that the fast decoder reads."""
+    return header.format == "JPEG" and header.mode != "CMYK"
+
+
+def jpeg_complaint(data: bytes | memoryview) -> str:
+    """What the fast decoder has against a file, or nothing. Decoding it small and grey reads every bit."""
+    try:
+        simplejpeg.decode_jpeg(data, colorspace="GRAY", min_height=1, min_width=1)
+    except ValueError as error:
+        return str(error) or "it cannot be decoded"
+    return ""
+
+
+def exif_code(header: Image.Image) -> int:
+    """The EXIF orientation, 1 to 8. Loading a TIFF applies and removes it; a PNG's may show only then."""
+    if "exif" not in header.info and header.format != "TIFF":
+        return 1
+    try:
+        code = header.getexif().get(_ORIENTATION_TAG)
+    except Exception:  # Viewers ignore a broken EXIF block too, and Pillow raises many types for one.
+        return 1
+    return code if isinstance(code, int) and 1 <= code <= 8 else 1
 
 
 def to_rgb(image: Image.Image) -> np.ndarray:

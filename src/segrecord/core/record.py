@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,11 @@ class Encoded(NamedTuple):
     """An image or a label map, and the name of the codec that reads it."""
 
     codec: str
-    data: bytes | memoryview
+    data: Any  # bytes or a memoryview; `store.codecs` alone knows the forms of tiles and computed maps
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy holds its own bytes, and not a view of a row or of a file."""
+        return Encoded, (self.codec, self.data if callable(self.data) else bytes(self.data))
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class Objects:
     labels: np.ndarray  # int32 [N]
     crowd: np.ndarray  # bool [N]
     areas: np.ndarray  # float64 [N]
-    edges: np.ndarray  # int32: every mask's edges (see `runs`), end to end
+    edges: np.ndarray  # int32: every mask's edges (see `rle`), end to end
     starts: np.ndarray  # int64 [N + 1]: where each mask's edges begin
 
     @classmethod

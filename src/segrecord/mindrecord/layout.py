@@ -1,4 +1,4 @@
-"""The inside of a MindRecord file, as far as we must know it to size one and to trust one.
+"""The inside of a MindRecord file.
 
 A file is a header (a length, then JSON) and then pages of one size. Blob pages hold each row's bytes
 and arrays; raw pages hold its scalars. A SQLite file beside it, `<name>.db`, says where each row is.
@@ -6,124 +6,174 @@ and arrays; raw pages hold its scalars. A SQLite file beside it, `<name>.db`, sa
 
 from __future__ import annotations
 
-import json
+import errno
 import os
+import shutil
 import sqlite3
-from collections.abc import Sequence
-from contextlib import closing
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Literal, NamedTuple, Optional
 
+import msgspec
 import numpy as np
-import xxhash
+
+from segrecord.mindrecord import handles
+from segrecord.mindrecord.handles import Handle
 
 MAX_PAGE = 2**28
-WRITE_BYTES = 40 * 2**20  # of rows at a time, because MindSpore holds several copies of them
-_MIN_PAGE = 2**16
-_BLOCK = 4096
+MAX_HEADER = 2**27
+LENGTH_BYTES = 8  # before the header, before each part of a row, and before each of a blob's columns
+
+_LONGEST_PATH = 490  # SQLite takes 512 bytes, and adds to the name for its journal.
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 
 
-def index_path(shard: Path) -> Path:
-    return shard.with_name(shard.name + ".db")
+class Span(NamedTuple):
+    start: int
+    size: int
 
 
-def digest(shard: Path) -> str:
-    """A hash of all that MindSpore parses to find a row: the header, the raw pages and the index.
-
-    MindSpore does not survive every kind of damage to these, so they are checked before it sees them.
-    The raw pages hold every row's checksum, so this also pins the shard's content.
-    """
-    hasher = xxhash.xxh3_64(index_path(shard).read_bytes())
-    size = shard.stat().st_size
-    with shard.open("rb") as file:
-        length = file.read(8)
-        text = file.read(min(int.from_bytes(length, "little"), size, 2**27))
-        hasher.update(length + text)
-        try:
-            header = json.loads(text)
-            for page in header["page"]:
-                if page["page_type"] == "RAW_DATA":
-                    file.seek(header["header_size"] + header["page_size"] * page["page_id"])
-                    hasher.update(file.read(min(page["page_size"], size)))
-        except (ValueError, KeyError, TypeError, OSError):
-            return "unreadable"
-    return hasher.hexdigest()
+class Column(msgspec.Struct, omit_defaults=True):
+    type: Literal["int32", "int64", "float32", "float64", "string", "bytes"]
+    shape: Optional[list[Annotated[int, msgspec.Meta(ge=-1, le=2**31)]]] = None
 
 
-def file_hash(shard: Path) -> str:
-    """A hash of every byte, padding included."""
-    hasher = xxhash.xxh3_64()
-    with shard.open("rb") as file:
-        while block := file.read(2**20):
-            hasher.update(block)
-    return hasher.hexdigest()
+class Schema(msgspec.Struct):
+    columns: dict[str, Column] = msgspec.field(name="schema")
+    blob_fields: list[str]
+    desc: str = ""
 
 
-def seal_blobs(shard: Path, header_size: int, page_size: int) -> None:
-    """Add a table to the index: where each row's blob lies in the file, and its hash.
-
-    MindSpore trusts the lengths inside a blob, and a flipped bit in one kills the process before any
-    checksum in the row can be looked at. So a blob is checked as it lies, before MindSpore reads it.
-    """
-    places = query(shard, "ROW_ID, PAGE_ID_BLOB, PAGE_OFFSET_BLOB, PAGE_OFFSET_BLOB_END")
-    seals = []
-    for row, page, start, end in places:
-        span = header_size + page * page_size + start, end - start
-        seals.append((row, *span, blob_hash(shard, *span)))
-    with closing(sqlite3.connect(index_path(shard))) as index, index:
-        index.execute("PRAGMA synchronous = OFF")  # The writer syncs the file itself.
-        index.execute("CREATE TABLE BLOBS(ROW_ID INTEGER PRIMARY KEY, START INT, SIZE INT, HASH INT)")
-        index.executemany("INSERT INTO BLOBS VALUES (?, ?, ?, ?)", seals)
+class Page(msgspec.Struct):
+    page_id: _Count
+    page_type: Literal["BLOB_DATA", "RAW_DATA"]
+    used: _Count = msgspec.field(name="page_size")
+    end_row_id: _Count
 
 
-def blob_seals(shard: Path) -> np.ndarray:
-    """int64 [rows, 3]: the start, size and hash of each row's blob."""
-    return np.array(query(shard, "START, SIZE, HASH", "BLOBS"), np.int64)
+class Header(msgspec.Struct):
+    header_size: _Count
+    page_size: _Count
+    page: Optional[list[Page]]
+    schemas: tuple[Schema] = msgspec.field(name="schema")
+    shard_addresses: list[str]
+    version: Literal["2.0", "3.0"]  # 3.0 packs integer arrays.
+
+    @property
+    def schema(self) -> Schema:
+        return self.schemas[0]
+
+    @property
+    def rows(self) -> int:
+        return max((page.end_row_id for page in self.page or ()), default=0)
+
+    def pages(self, kind: str = "") -> list[Span]:
+        """The part of the file that each page of this kind uses."""
+        chosen = (page for page in self.page or () if kind in ("", page.page_type))
+        return [Span(self.header_size + self.page_size * page.page_id, page.used) for page in chosen]
 
 
-def blob_hash(shard: Path, start: int, size: int) -> int:
-    descriptor = os.open(shard, os.O_RDONLY)
+def read_header(handle: Handle) -> tuple[Header, bytes]:
+    """The header, and its bytes. Raises OSError or ValueError."""
+    length = int.from_bytes(handle.read(0, LENGTH_BYTES), "little")
+    if length > min(MAX_HEADER, handle.size()):
+        raise ValueError("its header has an impossible length")
+    data = handle.read(0, LENGTH_BYTES + length)
     try:
-        return xxhash.xxh3_64_intdigest(os.pread(descriptor, size, start)) >> 1
-    finally:
-        os.close(descriptor)
+        header = msgspec.json.decode(memoryview(data)[LENGTH_BYTES:], type=Header)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise ValueError(f"its header cannot be read ({error})") from None
+    blobs = [name for name, column in header.schema.columns.items() if column.shape or column.type == "bytes"]
+    if sorted(blobs) != sorted(header.schema.blob_fields):
+        raise ValueError("its header lists other blob fields than its schema has")
+    return header, data
 
 
-def query(shard: Path, columns: str, table: str = "INDEXES") -> list[tuple[Any, ...]]:
-    """Columns of the index, for every row in order. An indexed field `key` is the column `key_0`."""
-    address = f"{index_path(shard).absolute().as_uri()}?mode=ro&immutable=1"
-    with closing(sqlite3.connect(address, uri=True)) as index:
-        return index.execute(f"SELECT {columns} FROM {table} ORDER BY ROW_ID").fetchall()
+def index_path(file: Path) -> Path:
+    return file.with_name(file.name + ".db")
 
 
-def header_size(rows: int) -> int:
-    """Room for the schema, and for a page entry per row."""
-    return min(_round_up(16384 + 224 * rows), 2**27)
+def path_fault(file: Path) -> str:
+    """Why MindSpore cannot use a file at this path, or nothing."""
+    real = os.path.realpath(file)
+    name = os.fsencode(real)
+    if len(name) > _LONGEST_PATH:
+        return f"its path has {len(name):,} bytes, and MindSpore takes {_LONGEST_PATH}"
+    if real.encode(errors="replace") != name:
+        return "its path is not UTF-8 text, and MindSpore takes no other"
+    return ""
 
 
-def page_size(shards: Sequence[np.ndarray], growth: float, least: int = 0) -> int:
-    """The page size that wastes least, if each shard's rows are at most `growth` times these sizes.
-
-    Shards must share one to be opened together. Pages are filled row by row and the last is kept
-    whole, so small pages waste the end of each, and large ones much of the last.
-    """
-    filled = [sizes for sizes in shards if len(sizes)]
-    smallest = max(_MIN_PAGE, least, *(int(sizes.max() * max(growth, 1)) for sizes in filled))
-    sample = [np.cumsum(sizes) * growth for sizes in filled[:: len(filled) // 256 + 1]]
-    largest = max(int(ends[-1]) for ends in sample)
-    sizes = {_round_up(min(max(largest // n + 1, smallest), MAX_PAGE)) for n in range(1, 49)}
-    return min(sorted(sizes), key=lambda size: size * sum(_pages(ends, size) for ends in sample))
+@contextmanager
+def open_index(file: Path) -> Iterator[sqlite3.Connection]:
+    """A file's index, to read. What goes wrong in the block is raised as OSError or ValueError."""
+    try:
+        with _within_reach(index_path(file)) as path, closing(_connect(path)) as index:
+            yield index
+    except (sqlite3.Error, UnicodeError, TypeError, OverflowError, MemoryError) as error:
+        raise ValueError(f"{index_path(file).name} cannot be read: {error}") from None
 
 
-def _pages(ends: np.ndarray, size: int) -> int:
-    pages = row = 0
-    while row < len(ends):
-        start = ends[row - 1] if row else 0
-        row = max(int(np.searchsorted(ends, start + size, side="right")), row + 1)
-        pages += 1
-    # The raw page follows the first write's pages, and is kept whole too if more come after it.
-    return pages + int(pages > 1 and ends[-1] > WRITE_BYTES)
+@contextmanager
+def changing_index(file: Path) -> Iterator[sqlite3.Connection]:
+    """A file's index, for one transaction. The caller syncs it to the disk. Raises OSError."""
+    target = index_path(file).absolute()
+    with _within_reach(target) as path:
+        try:
+            with closing(sqlite3.connect(path.as_uri(), uri=True)) as index, index:
+                index.execute("PRAGMA synchronous = OFF")
+                yield index
+        except sqlite3.Error as error:
+            raise OSError(errno.ENOSPC if "full" in str(error) else errno.EIO, str(error), target) from error
+        if path != target:
+            shutil.copyfile(path, target)
 
 
-def _round_up(size: int) -> int:
-    return -(-size // _BLOCK) * _BLOCK
+@contextmanager
+def _within_reach(path: Path) -> Iterator[Path]:
+    """The path, or that of a copy if it is too long for SQLite."""
+    if len(os.fsencode(os.path.realpath(path))) <= _LONGEST_PATH:
+        yield path.absolute()
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            yield shutil.copyfile(path, Path(folder, path.name))
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    address = f"{path.as_uri()}?mode=ro&immutable=1"
+    try:
+        return sqlite3.connect(address, uri=True)
+    except sqlite3.OperationalError:
+        handles.close_all()
+        path.open("rb").close()  # SQLite does not say why it cannot open a file, and this does.
+        return sqlite3.connect(address, uri=True)
+
+
+def integers(index: sqlite3.Connection, table: str, *columns: str) -> np.ndarray:
+    """int64 [rows, columns]: part of a table of the index, in order."""
+    rows = index.execute(f"SELECT {', '.join(columns)} FROM {table} ORDER BY ROW_ID, rowid").fetchall()
+    return np.array(rows, np.int64).reshape(-1, len(columns))
+
+
+def row_spans(index: sqlite3.Connection, header: Header, part: str) -> np.ndarray:
+    """int64 [rows, 2]: the start and size of each row's "RAW" or "BLOB" part. Raises ValueError."""
+    names = "ROW_ID", f"PAGE_ID_{part}", f"PAGE_OFFSET_{part}", f"PAGE_OFFSET_{part}_END"
+    rows, page, start, end = integers(index, "INDEXES", *names).T
+    if len(rows) != header.rows or not np.array_equal(rows, np.arange(len(rows))):
+        raise ValueError("its index does not list its rows")
+    spans = np.column_stack([header.header_size + header.page_size * page + start, end - start])
+    # Rows fill the pages in order and with no gap, so an entry cannot change without this showing.
+    pages = np.array(header.pages(f"{part}_DATA"), np.int64).reshape(-1, 2)
+    if (spans[:, 1] < LENGTH_BYTES).any() or not np.array_equal(_joined(spans), _joined(pages)):
+        raise ValueError("its index and its header disagree on where its rows lie")
+    return spans
+
+
+def _joined(spans: np.ndarray) -> np.ndarray:
+    """The starts and then the ends of the stretches that the spans cover, one after another."""
+    starts, ends = spans[spans[:, 1] > 0].cumsum(axis=1).T
+    gaps = starts[1:] != ends[:-1]
+    return np.concatenate([starts[:1], starts[1:][gaps], ends[:-1][gaps], ends[-1:]])

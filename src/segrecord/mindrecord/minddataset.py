@@ -1,9 +1,8 @@
-"""Reading rows from MindRecord files by number, through MindDataset."""
+"""Reading through MindSpore's own MindDataset."""
 
 from __future__ import annotations
 
 import os
-import resource
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -12,55 +11,66 @@ from typing import Any
 
 import numpy as np
 
-_FILES_PER_SHARD = 4
+from segrecord.core.errors import UsageError
+from segrecord.mindrecord import handles, layout
+from segrecord.mindrecord.reader import File
+
+_FILES_PER_DATASET = 4
+_MOST_DATASETS = 256
 
 
-class OpenShards:
-    """MindDataset handles, one per shard, opened on first use. Threads may share it; processes do not."""
+def open_dataset(paths: Sequence[Path], columns: Sequence[str], **options: Any) -> Any:
+    """A MindDataset of these files, in this order."""
+    for path in paths:
+        if fault := layout.path_fault(path):
+            raise UsageError(f"MindDataset cannot open {path}: {fault}. Move or rename its folder.")
+    from mindspore.dataset import MindDataset
 
-    def __init__(self, columns: Sequence[str], shards: int) -> None:
-        self._columns, self._shards = list(columns), shards
-        self._reset()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return OpenShards, (self._columns, self._shards)
-
-    def read(self, shard: Path, index: int) -> dict[str, Any]:
-        """One row: scalars as Python values, bytes as memoryviews, arrays as arrays."""
-        if self._process != os.getpid():  # A handle opened before a fork returns wrong bytes.
-            self._reset()
-        with self._lock:
-            values = self._handle(shard)[index]
-        return {name: _plain(value) for name, value in zip(self._columns, values)}
-
-    def _reset(self) -> None:
-        self._process = os.getpid()
-        self._lock = threading.Lock()
-        self._handles: OrderedDict[Path, Any] = OrderedDict()
-
-    def _handle(self, shard: Path) -> Any:
-        if shard in self._handles:
-            self._handles.move_to_end(shard)
-            return self._handles[shard]
-        from mindspore.dataset import MindDataset
-
-        if len(self._handles) >= _capacity(self._shards):
-            self._handles.popitem(last=False)
-        handle = MindDataset([str(shard)], columns_list=self._columns, shuffle=False, num_parallel_workers=1)
-        return self._handles.setdefault(shard, handle)
+    return MindDataset([str(path) for path in paths], columns_list=list(columns), **options)
 
 
-def _plain(value: np.ndarray) -> Any:
+def plain(value: np.ndarray) -> Any:
+    """One of MindDataset's values, as `File.row` gives it."""
     if value.dtype.kind == "S":  # `.item()` would strip trailing zeros.
         return value.reshape(-1).view(np.uint8).data
     return value if value.ndim else value.item()
 
 
-def _capacity(shards: int) -> int:
-    """How many shards may be open at once, in half of the process's files. Asks for more if need be."""
-    wanted = 2 * _FILES_PER_SHARD * shards
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < wanted:
-        soft = wanted if hard < 0 else min(wanted, hard)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-    return shards if soft < 0 else max(soft // (2 * _FILES_PER_SHARD), 1)
+def fetch(file: File, index: int) -> dict[str, Any]:
+    """What `file.row(index)` gives, from `MindDataset[index]`. Check the row first: MindSpore trusts it."""
+    columns = list(file.header.schema.columns)
+    try:
+        with _open.lock:
+            values = _open.dataset(file, columns)[index]
+    except (RuntimeError, ValueError, MemoryError) as error:
+        try:  # MindSpore calls every file that it cannot open invalid.
+            with file.path.open("rb"), file.path.open("rb"), layout.index_path(file.path).open("rb"):
+                pass
+        except OSError as cause:
+            raise file.explain(cause) from error
+        raise file.damaged(f"MindSpore cannot read its row {index}") from error
+    return dict(zip(columns, map(plain, values)))
+
+
+class _OpenDatasets:
+    """One MindDataset for each of the files that were used last, within a quarter of the process's limit."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.lock = threading.Lock()
+        self._datasets: OrderedDict[File, Any] = OrderedDict()
+
+    def dataset(self, file: File, columns: Sequence[str]) -> Any:
+        if file in self._datasets:
+            self._datasets.move_to_end(file)
+            return self._datasets[file]
+        while len(self._datasets) >= min(_MOST_DATASETS, handles.share_of_limit(4 * _FILES_PER_DATASET)):
+            self._datasets.popitem(last=False)
+        dataset = open_dataset([file.path], columns, shuffle=False, num_parallel_workers=1)
+        return self._datasets.setdefault(file, dataset)
+
+
+_open = _OpenDatasets()
+os.register_at_fork(after_in_child=_open.reset)  # One that was opened before a fork returns wrong bytes.

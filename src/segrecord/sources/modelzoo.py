@@ -1,60 +1,45 @@
-"""Files that ModelZoo's Mask R-CNN wrote, for those whose source data is gone."""
+"""Files that ModelZoo's Mask R-CNN or DeepLab wrote, for those whose source data is gone."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from segrecord.core.errors import UsageError
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import BACKGROUND
 from segrecord.core.tasks import Task
 from segrecord.mindrecord import modelzoo_files
-from segrecord.mindrecord.modelzoo_files import File, Row
+from segrecord.mindrecord.modelzoo_files import DEEPLAB_IGNORE, Entry, File, Stored
 from segrecord.sources.base import Category, Draft, Item, Labels, Listing, Request, Split
+from segrecord.sources.common.split_names import split_kind
 from segrecord.sources.common.walking import files_in
 
-TASKS: tuple[Task, ...] = (Task.INSTANCE,)
-LOOKS_FOR = "MindRecord files of ModelZoo's Mask R-CNN, such as MaskRcnn.mindrecord0"
-
-_SPLIT_WORD = re.compile(r"(?<![a-z])(?:(train)|e?(val)|(test))", re.I)
+TASKS: tuple[Task, ...] = (Task.INSTANCE, Task.SEMANTIC)
+LOOKS_FOR = "MindRecord files of ModelZoo's Mask R-CNN or DeepLab, such as MaskRcnn.mindrecord0"
 
 
 @dataclass(frozen=True)
-class _Image:
-    row: Row
-
-    @property
-    def container(self) -> Path:
-        return self.row.file
-
-    @property
-    def stored_bytes(self) -> int:
-        return self.row.image.length
-
-    def read_bytes(self) -> bytes:
-        return self.row.read_image()
-
-
-@dataclass(frozen=True)
-class _Labels:
-    row: Row
+class _Objects:
+    masks: Stored
+    annotation: np.ndarray
     files: Sequence[Path] = ()  # The image's container stands for them.
 
     @property
     def stored_bytes(self) -> int:
-        return sum(4 * min(max(y1 - y0, 0), 2**14) + 256 for _, y0, _, y1, _, _ in self.row.objects.tolist())
+        return sum(4 * min(max(y1 - y0, 0), 2**14) + 256 for _, y0, _, y1, _, _ in self.annotation.tolist())
 
     def read(self, height: int, width: int, report: Report) -> Labels:
-        with _as_bad_item(self.row.file):
-            masks = self.row.read_masks()
+        with _as_bad_item(self.masks.container):
+            masks = modelzoo_files.masks_in(self.masks.read_bytes(), len(self.annotation))
         drafts = []
-        for number, (x0, y0, x1, y1, label, crowd) in enumerate(self.row.objects.tolist()):
-            with report.item(self.row.file, f"object {number + 1}"):
+        for number, (x0, y0, x1, y1, label, crowd) in enumerate(self.annotation.tolist()):
+            with report.item(self.masks.container, f"object {number + 1}"):
                 if not label:
                     raise BadItem(Kind.UNKNOWN_CLASS, "its label is 0, which is the background")
                 # Truncating to integers can leave a thin object's box with no area. Its mask then gives one.
@@ -63,16 +48,33 @@ class _Labels:
         return Labels(drafts)
 
 
+@dataclass(frozen=True)
+class _LabelFile:
+    label: Stored
+    files: Sequence[Path] = ()
+
+    @property
+    def stored_bytes(self) -> int:
+        return 2 * self.label.stored_bytes
+
+    def read(self, height: int, width: int, report: Report) -> Labels:
+        try:
+            return Labels(label_map=modelzoo_files.label_map_in(self.label.read_bytes()))
+        except (OSError, ValueError) as error:
+            raise BadItem(Kind.BAD_LABEL, str(error), self.label.container) from None
+
+
 def detect(path: Path) -> bool:
     return bool(_candidates(path))
 
 
+def default_task(path: Path) -> Task:
+    return Task.SEMANTIC if any(map(modelzoo_files.is_deeplab, _candidates(path))) else Task.INSTANCE
+
+
 def find_splits(request: Request) -> list[Split]:
     sets = list(dict.fromkeys(tuple(modelzoo_files.members(file)) for file in _candidates(request.path)))
-    return [
-        Split(_split_name(files[0]), files[0], partial(_read_listing, files, request.options.classes))
-        for files in sets
-    ]
+    return [Split(_split_name(files[0]), files[0], partial(_read_listing, files, request)) for files in sets]
 
 
 def _candidates(path: Path) -> list[Path]:
@@ -85,28 +87,53 @@ def _candidates(path: Path) -> list[Path]:
 
 
 def _split_name(first: Path) -> str:
-    """By the file's name, as in MaskRcnn_eval.mindrecord, or else by whether it has labels."""
-    word = _SPLIT_WORD.search(first.name)
-    if word:
-        return word[word.lastindex or 0].lower()
+    """By the file's name, as in MaskRcnn_eval.mindrecord, or else by whether it is made for evaluation."""
+    if kind := split_kind(first.name):
+        return kind
     file = File(first)
-    try:
-        return "val" if len(file) and file.row(0).size is None else ""
-    except (OSError, ValueError):
-        return ""  # Listing it reports the row.
+    with suppress(OSError, ValueError):  # Listing it reports the row.
+        if file.has_ids or (len(file) and not file.is_deeplab and file.entry(0, 0).size is None):
+            return "val"
+    return ""
 
 
-def _read_listing(paths: Sequence[Path], classes: Sequence[str] | None, report: Report) -> Listing:
-    items: list[Item] = []
-    used: set[int] = set()
-    for number, (file, index) in enumerate(modelzoo_files.each_row([File(path) for path in paths])):
+def _read_listing(paths: Sequence[Path], request: Request, report: Report) -> Listing:
+    files, entries = modelzoo_files.open_set(paths), []
+    if files[0].is_deeplab and request.task.has_objects:
+        raise UsageError(f"{paths[0]} holds DeepLab's label maps, and no objects. Use --task semantic.")
+    for number, (file, index) in enumerate(modelzoo_files.each_row(files)):
         with report.item(file.path, f"image {number}"), _as_bad_item(file.path):
-            row = file.row(index)
-            labels = None if row.size is None else _Labels(row)
-            items.append(Item(str(number), _Image(row), row.file_name(number), labels, row.size, True))
-            used.update(row.objects[:, 4].tolist())
-    names = _class_names(classes, max(used, default=0), paths[0])
-    return Listing([Category(name, label, used=label in used) for label, name in enumerate(names, 1)], items)
+            entries.append(file.entry(index, number))
+    if files[0].is_deeplab:
+        return _label_maps(entries, request.options.classes)
+    used = {label for entry in entries for label in entry.objects[:, 4].tolist()}
+    names = _class_names(request.options.classes, max(used, default=0), paths[0])
+    return Listing(
+        [Category(name, label, used=label in used) for label, name in enumerate(names, 1)],
+        [_item(entry, _Objects(entry.labels, entry.objects) if entry.size else None) for entry in entries],
+        painted=not request.task.has_objects,
+    )
+
+
+def _item(entry: Entry, labels: _Objects | _LabelFile | None) -> Item:
+    return Item(entry.key, entry.image, entry.file_name, labels, entry.size, key_is_number=True)
+
+
+def _label_maps(entries: Sequence[Entry], classes: Sequence[str] | None) -> Listing:
+    """The files hold no names, so `classes` names the labels from 0 up. Without it they are counted."""
+    names = classes or modelzoo_files.deeplab_classes(max(map(_highest_label, entries), default=0) + 1)
+    items = [_item(entry, _LabelFile(entry.labels)) for entry in entries]
+    return Listing(
+        [Category(name, label, thing=False) for label, name in enumerate(names)], items, DEEPLAB_IGNORE
+    )
+
+
+def _highest_label(entry: Entry) -> int:
+    try:
+        values = modelzoo_files.label_map_in(entry.labels.read_bytes())
+    except (OSError, ValueError):  # Its task reports it.
+        return 0
+    return int(values.max(initial=0, where=values != DEEPLAB_IGNORE))
 
 
 def _class_names(classes: Sequence[str] | None, highest: int, file: Path) -> Sequence[str]:

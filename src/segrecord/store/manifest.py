@@ -10,11 +10,12 @@ import xxhash
 
 from segrecord.core.errors import DataError
 from segrecord.core.tasks import Task
+from segrecord.mindrecord.reader import unreadable
 from segrecord.utils.files import atomic_write
 
 NAME = "manifest.json"
 FORMAT = "segrecord"
-VERSION = 1
+VERSION = 2
 
 
 class Shard(msgspec.Struct, frozen=True):
@@ -22,7 +23,7 @@ class Shard(msgspec.Struct, frozen=True):
     number: int  # part of each row's checksum
     rows: int
     bytes: int
-    digest: str  # see `layout.digest`
+    digest: str  # see `checksums.digest`
     file_hash: str = ""  # of every byte; only `verify` takes the time
 
 
@@ -98,9 +99,9 @@ def is_ours(path: Path) -> bool:
 
 
 def write(manifest: Manifest, path: Path) -> None:
-    sealed = msgspec.structs.replace(manifest, checksum=_checksum(manifest))
+    checked = msgspec.structs.replace(manifest, checksum=_checksum(manifest))
     with atomic_write(path) as file:
-        file.write(msgspec.json.format(msgspec.json.encode(sealed), indent=1) + b"\n")
+        file.write(msgspec.json.format(msgspec.json.encode(checked), indent=1) + b"\n")
 
 
 def read(path: Path) -> Manifest:
@@ -115,9 +116,11 @@ def read(path: Path) -> Manifest:
                 f"{path}: these records have format version {stamp.version}, and this segrecord reads up "
                 f"to {VERSION}. Upgrade segrecord."
             )
+        if stamp.version < 1:
+            raise ValueError(f"its version is {stamp.version}")
         manifest = msgspec.json.decode(data, type=Manifest)
     except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror}. Check its permissions.") from None
+        raise unreadable(path, error) from None
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise DataError(f"{path} is damaged, or not a segrecord manifest: {error}. {remedy}") from None
     if manifest.checksum != _checksum(manifest):
@@ -126,8 +129,9 @@ def read(path: Path) -> Manifest:
 
 
 def _checksum(manifest: Manifest) -> str:
-    """Covers what gives the rows their meaning. The list is part of format version 1."""
+    """Covers what gives the rows their meaning. The list is part of each format version."""
     shards = [(s.name, s.number, s.rows, s.bytes, s.digest, s.file_hash) for s in manifest.shards]
     videos = [(video.name, video.frames) for video in manifest.videos]
     table = manifest.classes, manifest.source_ids, manifest.things, manifest.ignore, manifest.divisor
-    return xxhash.xxh3_64_hexdigest(msgspec.json.encode([manifest.task, table, shards, videos]))
+    later = [manifest.version, manifest.federated] if manifest.version > 1 else []
+    return xxhash.xxh3_64_hexdigest(msgspec.json.encode([manifest.task, table, shards, videos, *later]))

@@ -1,125 +1,249 @@
-"""Files that ModelZoo's Mask R-CNN wrote, read as records."""
+"""Files that ModelZoo's Mask R-CNN or DeepLab wrote, read as records.
+
+They hold no class names, so classes are numbered, and mostly no ids, so a row's key is its number. Rows come
+file by file. That is the order of writing in a set of one file, as evaluation's is; in a larger set the
+writer put each row into a file at random, and left no trace of the order.
+"""
 
 from __future__ import annotations
 
-import math
-from collections import Counter
-from contextlib import suppress
+import abc
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-import simplejpeg
+import numpy as np
 
 from segrecord.core import image_files, rle
+from segrecord.core.errors import DataError
 from segrecord.core.record import BACKGROUND, Encoded, Objects, Record
 from segrecord.core.tasks import Task
 from segrecord.mindrecord import modelzoo_files
-from segrecord.mindrecord.modelzoo_files import File, Row
-from segrecord.store import codecs
+from segrecord.mindrecord.modelzoo_files import DEEPLAB_IGNORE, Entry, File
+from segrecord.store import codecs, statistics
+from segrecord.store.file_records import FileRecords
 from segrecord.store.manifest import Manifest, Shard, Statistics
-from segrecord.store.records import Records
+from segrecord.store.records import image_hash
+
+Damaged = Callable[[str], DataError]  # words the error for one row
+
+_UNPLACED = -1  # the number of a row that comes in MindDataset's order
 
 
-class ModelZooRecords(Records):
-    """The files hold no ids and no class names, so a row's key is its number, and classes are numbered.
+def open_modelzoo(file: Path, classes: int | None = None) -> ModelZooRecords:
+    """The set that a file belongs to.
 
-    Rows come file by file. That is the order of writing in a set of one file, as evaluation's is; in a
-    larger set the writer put each row into a file at random, and left no trace of the order.
+    Opening DeepLab's decodes every label file to find the classes, unless it is told how many there are. Then
+    the statistics are empty, and labels are not held to that number.
     """
+    return _DeepLabRecords(file, classes) if modelzoo_files.is_deeplab(file) else _MaskRCNNRecords(file)
+
+
+class ModelZooRecords(FileRecords):
+    """What the two kinds share."""
 
     def __init__(self, file: Path) -> None:
-        self._files = [File(path.absolute()) for path in modelzoo_files.members(file)]
+        self._files = modelzoo_files.open_set(modelzoo_files.members(file))
+        self.has_ids = self._files[0].has_ids  # whether keys are the source's ids, and not row numbers
         self._present: list[list[int]] = []
-        statistics, highest = self._survey()
-        classes = [BACKGROUND, *modelzoo_files.numbered_classes(highest)]
-        description = Manifest(
-            task=Task.INSTANCE,
-            split="val" if statistics.unlabelled else "train",
-            source_format="modelzoo",
-            classes=classes,
-            source_ids=[None, *range(1, len(classes))],
-            things=[label > 0 for label in range(len(classes))],
-            shards=[
-                Shard(each.path.name, n, len(each), each.bytes, "") for n, each in enumerate(self._files)
-            ],
-            statistics=statistics,
-        )
-        super().__init__(file, description)
+        self._images: dict[int, tuple[str, int, int]] = {}  # row: the codec and size of a proven image
+        shards = [Shard(each.path.name, n, len(each), each.bytes, "") for n, each in enumerate(self._files)]
+        super().__init__(file, self._describe(partial(Manifest, source_format="modelzoo", shards=shards)))
 
     def keys(self) -> list[str]:
-        return [str(row) for row in range(len(self))]
+        return list(map(str, self._scalars("image_id") if self.has_ids else range(len(self))))
 
-    def present(self) -> list[list[int]]:
-        return self._present
+    def file_names(self) -> list[str]:
+        return [entry.file_name for _, _, entry in self._entries()]
+
+    def image_hashes(self) -> list[str]:
+        return [image_hash(file.read(*entry.image.span)) for file, _, entry in self._entries()]
 
     def check_shard(self, shard: int) -> None:
         File(self._files[shard].path)
 
-    def _read(self, shard: int, index: int) -> Record:
-        file, number = self._files[shard], self.rows_of(shard)[index]
-        with file.reading(index):
-            row = file.row(index)
-            image, size = _image(row)
-            masks = row.read_masks()
-        boxes = row.objects[:, :4].astype(float)
-        boxes[:, 2:] -= boxes[:, :2]
-        labels, crowd = row.objects[:, 4], row.objects[:, 5]
+    def verify_shard(self, shard: int) -> None:
+        self.check_shard(shard)
+        for row in self.rows_of(shard):
+            self._images.pop(row, None)
+            codecs.decode_label_map(self.record(row))
+
+    def _file(self, shard: int) -> File:
+        return self._files[shard]
+
+    def _entries(self) -> Iterator[tuple[File, int, Entry]]:
+        for number, (file, index) in enumerate(modelzoo_files.each_row(self._files)):
+            with file.reading(index):
+                entry = file.entry(index, number)
+            yield file, index, entry
+
+    def _record(self, row: dict[str, Any], shard: int, index: int) -> Record:
+        damaged = partial(_damaged_row, self._files[shard], index)
+        return self._checked(row, self._starts[shard] + index, damaged)
+
+    def _unplaced_record(self, row: dict[str, Any]) -> Record:
+        return self._checked(row, _UNPLACED, partial(_damaged_set, self.path))
+
+    def _checked(self, row: dict[str, Any], number: int, damaged: Damaged) -> Record:
+        try:
+            return self._parse(row, number, damaged)
+        except ValueError as error:
+            raise damaged(str(error)) from None
+
+    def _image(self, data: memoryview, number: int) -> tuple[Encoded, int, int]:
+        """An image with its height and width. Its writer did not check it, so its first read does."""
+        proven = self._images.get(number)
+        if proven is None:
+            header = image_files.open_image(data, load=False)
+            plain = image_files.is_plain_jpeg(header) and not image_files.jpeg_complaint(data)
+            if not plain:
+                image_files.open_image(data)
+            proven = codecs.JPEG if plain else codecs.FILE, header.height, header.width
+            if number != _UNPLACED:
+                self._images[number] = proven
+        codec, height, width = proven
+        return Encoded(codec, data), height, width
+
+    @abc.abstractmethod
+    def _describe(self, manifest: Callable[..., Manifest]) -> Manifest: ...
+
+    @abc.abstractmethod
+    def _parse(self, row: dict[str, Any], number: int, damaged: Damaged) -> Record:
+        """Raises ValueError."""
+
+
+class _MaskRCNNRecords(ModelZooRecords):
+    def present(self) -> list[list[int]]:
+        return self._present
+
+    def _describe(self, manifest: Callable[..., Manifest]) -> Manifest:
+        """From the annotations alone: no mask is read."""
+        total, highest = Statistics(), 0
+        for file, index, entry in self._entries():
+            with file.reading(index):
+                counts = _count_objects(entry)
+            total.add(counts)
+            self._present.append(sorted(counts.class_images))
+            highest = max([highest, *entry.objects[:, 4].tolist()])
+        return manifest(
+            task=Task.INSTANCE,
+            split="val" if total.unlabelled or self.has_ids else "train",
+            classes=[BACKGROUND, *modelzoo_files.numbered_classes(highest)],
+            source_ids=[None, *range(1, highest + 1)],
+            things=[label > 0 for label in range(highest + 1)],
+            statistics=total,
+        )
+
+    def _parse(self, row: dict[str, Any], number: int, damaged: Damaged) -> Record:
+        found, size = modelzoo_files.objects_in(row["annotation"], row["mask_shape"], len(row["mask"]))
+        # A copy, or the image would keep the row's dense masks alive.
+        image, height, width = self._image(memoryview(bytes(row["image"])), number)
+        _check_size((height, width), size, "its masks are")
+        masks = modelzoo_files.masks_in(row["mask"], len(found))
+        key = row.get("image_id", number)
+        return Record(
+            key=str(key),
+            key_is_number=True,
+            file_name=modelzoo_files.image_name(key, image.data),
+            height=height,
+            width=width,
+            image=image,
+            labelled=size is not None,
+            objects=Objects.of(_boxes(found), found[:, 4], found[:, 5], list(map(rle.area, masks)), masks),
+        )
+
+
+class _DeepLabRecords(ModelZooRecords):
+    def __init__(self, file: Path, classes: int | None) -> None:
+        self._class_count = classes
+        super().__init__(file)
+
+    def file_names(self) -> list[str]:
+        return self._scalars("file_name")
+
+    def present(self) -> list[list[int]]:
+        if not self._present:
+            self._survey()
+        return self._present
+
+    def _describe(self, manifest: Callable[..., Manifest]) -> Manifest:
+        total = Statistics() if self._class_count else self._survey()
+        count = self._class_count or max(total.class_images, default=0) + 1
+        return manifest(
+            task=Task.SEMANTIC,
+            split="train",
+            classes=modelzoo_files.deeplab_classes(count),
+            source_ids=list(range(count)),
+            things=[False] * count,
+            ignore=DEEPLAB_IGNORE,
+            statistics=total,
+        )
+
+    def _survey(self) -> Statistics:
+        total, present = Statistics(), []
+        for file, index, entry in self._entries():
+            with file.reading(index):
+                values = modelzoo_files.label_map_in(file.read(*entry.labels.span))
+            pixels = {
+                label: count for label, count in enumerate(np.bincount(values.ravel()).tolist()) if count
+            }
+            record = Record(entry.key, len(values), values.shape[1], Encoded(codecs.FILE, b""))
+            counts = statistics.of_record(
+                record, Task.SEMANTIC, DEEPLAB_IGNORE, pixels, entry.image.stored_bytes
+            )
+            total.add(counts)
+            present.append(sorted(counts.class_images))
+        self._present = present
+        return total
+
+    def _parse(self, row: dict[str, Any], number: int, damaged: Damaged) -> Record:
+        image, height, width = self._image(row["data"], number)
         return Record(
             key=str(number),
             key_is_number=True,
-            file_name=row.file_name(number),
-            height=size[0],
-            width=size[1],
+            file_name=row["file_name"],
+            height=height,
+            width=width,
             image=image,
-            labelled=row.size is not None,
-            objects=Objects.of(boxes, labels, crowd, [rle.area(mask) for mask in masks], masks),
+            label_map=Encoded(codecs.COMPUTED, partial(_label_file_part, bytes(row["label"]), damaged)),
         )
 
-    def _survey(self) -> tuple[Statistics, int]:
-        """The counts and the highest label, from the annotations alone: no mask is read."""
-        statistics, highest = Statistics(), 0
-        for file, index in modelzoo_files.each_row(self._files):
-            with file.reading(index):
-                row = file.row(index)
-                counts = _statistics(row)
-            statistics.add(counts)
-            self._present.append(sorted(counts.class_images))
-            highest = max([highest, *row.objects[:, 4].tolist()])
-        return statistics, highest
+
+def _label_file_part(data: bytes, damaged: Damaged, record: Record, _: object) -> codecs.Part:
+    try:
+        values = modelzoo_files.label_map_in(data)
+        _check_size((record.height, record.width), values.shape, "its label map is")
+    except ValueError as error:
+        raise damaged(str(error)) from None
+    return codecs.Part(values, 0, 0)
 
 
-def _statistics(row: Row) -> Statistics:
-    objects, labelled = row.objects.tolist(), row.size is not None
-    height, width = row.size or image_files.open_image(row.read_image(), load=False).size[::-1]
-    examples = [label for *_, label, crowd in objects if not crowd]
-    areas = [(x1 - x0) * (y1 - y0) for x0, y0, x1, y1, _, _ in objects]  # The box stands in for the mask.
-    return Statistics(
-        unlabelled=int(not labelled),
-        empty=int(labelled and not examples),
-        objects=len(objects),
-        crowds=len(objects) - len(examples),
-        image_bytes=row.image.length,
-        image_sizes={f"{width}x{height}": 1},
-        class_images=dict.fromkeys(examples, 1),
-        class_objects=Counter(examples),
-        objects_per_image={len(objects): 1} if labelled else {},
-        examples_per_image={len(examples): 1} if labelled else {},
-        object_sides=Counter(2 ** int(math.log2(max(area, 1)) / 2) for area in areas),
-    )
-
-
-def _image(row: Row) -> tuple[Encoded, tuple[int, int]]:
-    """A row's image with its size, proven to decode: nothing checked it when it was written."""
-    data = row.read_image()
-    header = image_files.open_image(data, load=False)
-    size = header.height, header.width
-    if row.size not in (None, size):
+def _check_size(image: tuple[int, int], labels: tuple[int, ...] | None, subject: str) -> None:
+    if labels not in (None, image):
         raise ValueError(
-            f"the image is {size[1]}x{size[0]} and its masks are not; if it has an EXIF rotation, "
+            f"the image is {image[1]}x{image[0]} and {subject} not; if it has an EXIF rotation, "
             "`segrecord convert` applies that"
         )
-    if header.format in ("JPEG", "MPO") and header.mode != "CMYK":
-        with suppress(ValueError):
-            simplejpeg.decode_jpeg(data, min_height=1, min_width=1)
-            return Encoded(codecs.JPEG, data), size
-    image_files.open_image(data)
-    return Encoded(codecs.FILE, data), size
+
+
+def _boxes(found: np.ndarray) -> np.ndarray:
+    boxes = found[:, :4].astype(float)
+    boxes[:, 2:] -= boxes[:, :2]
+    return boxes
+
+
+def _count_objects(entry: Entry) -> Statistics:
+    size = entry.size or image_files.open_image(entry.image.read_bytes(), load=False).size[::-1]
+    boxes, (labels, crowd) = _boxes(entry.objects), entry.objects[:, 4:].T
+    objects = Objects.of(boxes, labels, crowd, boxes[:, 2] * boxes[:, 3])  # The box stands in for the mask.
+    record = Record(entry.key, *size, Encoded(codecs.FILE, b""), labelled=bool(entry.size), objects=objects)
+    return statistics.of_record(record, Task.INSTANCE, -1, {}, entry.image.stored_bytes)
+
+
+def _damaged_row(file: File, index: int, cause: str) -> DataError:
+    return file.damaged(f"in its row {index}, {cause}")
+
+
+def _damaged_set(path: Path, cause: str) -> DataError:
+    return DataError(f"a row of the set of {path} is damaged: {cause}. `segrecord verify` names its file.")

@@ -3,48 +3,94 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from segrecord.core.errors import DataError, UsageError, suggest
+from segrecord.mindrecord.layout import index_path
+from segrecord.mindrecord.reader import unreadable
 from segrecord.store import manifest
-from segrecord.store.records import Records, StoredRecords
+from segrecord.store.records import Records
+from segrecord.store.stored import StoredRecords
 
 STAGING = ".unfinished"  # beside the manifest to come, while a conversion is under way
 
 
 def open_records(path: str | os.PathLike[str]) -> Records:
     """The records of one split: its folder, a folder with no other split, or a file of a ModelZoo set."""
-    splits = open_splits(path)
-    if len(splits) > 1:
-        example = Path(path) / next(iter(splits))
-        raise UsageError(f"{path} holds the splits {', '.join(splits)}. Name one, as in {example}.")
-    return next(iter(splits.values()))
+    return _open_one(Path(path), None)
 
 
-def open_splits(path: str | os.PathLike[str]) -> dict[str, Records]:
-    """Every split of a converted folder by name, or the one split that `path` is."""
+def open_splits(path: str | os.PathLike[str], skip_unfinished: bool = False) -> dict[str, Records]:
+    """Every split of a converted folder by name, or the one split that `path` is.
+
+    An unfinished split is an error, unless it is to be skipped and another is finished.
+    """
     path = Path(path)
-    if path.is_file():
-        records = _open_file(path)
-    elif _is_split(path) or not _split_folders(path):
-        records = _open_folder(path)
-    else:
-        return {folder.name: _open_folder(folder) for folder in _split_folders(path)}
+    with _explaining(path):
+        folders = _split_folders(path)
+        finished = [folder for folder in folders if _is_finished(folder)]
+        chosen = finished if skip_unfinished and finished else folders
+        if chosen:
+            return {folder.name: _open_folder(folder) for folder in chosen}
+    records = open_records(path)
     return {records.manifest.split: records}
 
 
-def open_split(path: str | os.PathLike[str], split: str) -> Records:
-    """One split of a converted folder. A path that is itself a split stands for any."""
+def unfinished_splits(path: str | os.PathLike[str]) -> list[str]:
+    """The names of the splits in a converted folder that have been begun and not finished."""
+    with _explaining(Path(path)):
+        return [folder.name for folder in _split_folders(Path(path)) if not _is_finished(folder)]
+
+
+def open_split(path: str | os.PathLike[str], split: str, classes: int | None = None) -> Records:
+    """One split of a converted folder. A path that is itself a split stands for any.
+
+    For `classes`, see `open_modelzoo`.
+    """
     path = Path(path)
-    names = [] if _is_split(path) else [folder.name for folder in _split_folders(path)]
-    if not names:
-        return open_records(path)
-    if split not in names:
+    with _explaining(path):
+        names = [folder.name for folder in _split_folders(path)]
+    if names and split not in names:
         raise UsageError(
             f"{path} has no split '{split}', only {', '.join(names)}. Convert that split, or set "
             f"train.split or eval.split. {suggest(split, names)}"
         )
-    return _open_folder(path / split)
+    return _open_one(path / split if names else path, classes)
+
+
+def holds_records(path: str | os.PathLike[str]) -> bool:
+    """Whether a path is one that `open_splits` is meant for, though what is there may be unfinished."""
+    path = Path(path)
+    with _explaining(path):
+        if path.is_file():
+            ours = path.name.endswith(manifest.NAME) and manifest.is_ours(path)
+            return ours or ".mindrecord" in path.name or index_path(path).exists()
+        return _is_split(path) or bool(_split_folders(path))
+
+
+def _open_one(path: Path, classes: int | None) -> Records:
+    with _explaining(path):
+        if path.is_file():
+            return _open_file(path, classes)
+        folders = _split_folders(path) or [path]
+        if len(folders) > 1:
+            names = ", ".join(folder.name for folder in folders)
+            raise UsageError(f"{path} holds the splits {names}. Name one, as in {folders[0]}.")
+        return _open_folder(folders[0])
+
+
+@contextmanager
+def _explaining(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def _is_finished(folder: Path) -> bool:
+    return (folder / manifest.NAME).exists()
 
 
 def _is_split(folder: Path) -> bool:
@@ -56,12 +102,15 @@ def _is_split(folder: Path) -> bool:
 
 
 def _split_folders(path: Path) -> list[Path]:
-    folders = sorted(each for each in path.iterdir() if each.is_dir()) if path.is_dir() else []
+    """The splits within a folder that is not itself one."""
+    if not path.is_dir() or _is_split(path):
+        return []
+    folders = sorted(each for each in path.iterdir() if each.is_dir())
     return [folder for folder in folders if os.access(folder, os.R_OK | os.X_OK) and _is_split(folder)]
 
 
 def _open_folder(folder: Path) -> Records:
-    if (folder / manifest.NAME).exists():
+    if _is_finished(folder):
         return StoredRecords(folder / manifest.NAME)
     if not folder.exists():
         raise DataError(f"{folder} does not exist. Make records with `segrecord convert SRC OUT`.")
@@ -76,7 +125,7 @@ def _open_folder(folder: Path) -> Records:
     )
 
 
-def _open_file(file: Path) -> Records:
+def _open_file(file: Path, classes: int | None) -> Records:
     """The set that a file belongs to."""
     if file.name.endswith(manifest.NAME):
         return StoredRecords(file)
@@ -86,6 +135,6 @@ def _open_file(file: Path) -> Records:
             records = StoredRecords(candidate)
             if any(shard.name == file.name for shard in records.manifest.shards):
                 return records
-    from segrecord.store.modelzoo import ModelZooRecords
+    from segrecord.store.modelzoo import open_modelzoo
 
-    return ModelZooRecords(file)
+    return open_modelzoo(file, classes)

@@ -1,8 +1,8 @@
-"""The one fixed schema, and the way between a `Record` and a row. docs/records.md describes it."""
+"""The schema of each format version, and the way between a `Record` and a row. See docs/records.md."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,27 @@ import xxhash
 
 from segrecord.core.record import NO_OBJECTS, Encoded, Objects, Record
 from segrecord.store.codecs import zstd
+from segrecord.store.manifest import VERSION
 
-SCHEMA: dict[str, dict[str, Any]] = {
+
+class Schema:
+    """The columns of one format version. Their order is part of the checksum."""
+
+    def __init__(self, columns: dict[str, dict[str, Any]]) -> None:
+        self.columns = columns
+        self.blobs = [name for name, kind in columns.items() if kind["type"] == "bytes" or "shape" in kind]
+        self.scalars = [name for name in columns if name not in (*self.blobs, "checksum")]
+
+    def checksum(self, row: Mapping[str, Any], shard: int, index: int) -> int:
+        """A hash of every other column, and of the row's place."""
+        scalars, sizes = [row[name] for name in self.scalars], [len(row[name]) for name in self.blobs]
+        digest = xxhash.xxh3_64("\0".join(map(str, [shard, index, *scalars, *sizes])).encode())
+        for name in self.blobs:
+            digest.update(row[name])
+        return digest.intdigest() >> 1
+
+
+_VERSION_1: dict[str, dict[str, Any]] = {
     "key": {"type": "string"},
     "key_is_number": {"type": "int32"},
     "file_name": {"type": "string"},
@@ -35,16 +54,21 @@ SCHEMA: dict[str, dict[str, Any]] = {
     "edge_counts": {"type": "int32", "shape": [-1]},
     "checksum": {"type": "int64"},
 }
-INDEXED = ["key", "present"]  # These are also in a shard's .db, where they can be read without the rows.
-
-SCALARS = [name for name, kind in SCHEMA.items() if kind["type"] != "bytes" and "shape" not in kind]
-BLOBS = [name for name in SCHEMA if name not in SCALARS]
+_VERSION_2 = {
+    **_VERSION_1,
+    "image_hash": {"type": "string"},
+    "negative_labels": {"type": "string"},
+    "non_exhaustive_labels": {"type": "string"},
+}
+SCHEMAS = {1: Schema(_VERSION_1), 2: Schema(_VERSION_2)}
+CURRENT = SCHEMAS[VERSION]
+INDEXED = ["key", "present"]  # These are also in a shard's .db, where other programs can look them up.
 
 # MindRecord cannot store an empty array or empty bytes, so one zero stands in for them.
 _NOTHING = b"\0"
 
 
-def to_row(record: Record, present: list[int]) -> dict[str, Any]:
+def to_row(record: Record, present: list[int], image_hash: str) -> dict[str, Any]:
     """A row without its checksum. `present` lists the classes that the record has examples of."""
     objects = record.objects
 
@@ -61,7 +85,10 @@ def to_row(record: Record, present: list[int]) -> dict[str, Any]:
         "video": record.video,
         "frame": record.frame,
         "labelled": int(record.labelled),
-        "present": " ".join(map(str, present)),
+        "present": _text_of(present),
+        "image_hash": image_hash,
+        "negative_labels": _text_of(record.negative_labels),
+        "non_exhaustive_labels": _text_of(record.non_exhaustive_labels),
         "object_count": len(objects),
         "image_codec": record.image.codec,
         "label_codec": record.label_map.codec if record.label_map else "",
@@ -77,7 +104,7 @@ def to_row(record: Record, present: list[int]) -> dict[str, Any]:
 
 
 def from_row(row: Mapping[str, Any]) -> Record:
-    """The record in a row whose checksum holds."""
+    """The record in a checked row of any version."""
     objects = NO_OBJECTS
     if row["object_count"]:
         starts = np.zeros(row["object_count"] + 1, np.int64)
@@ -97,22 +124,29 @@ def from_row(row: Mapping[str, Any]) -> Record:
         labelled=bool(row["labelled"]),
         label_map=Encoded(row["label_codec"], row["label_map"]) if row["label_codec"] else None,
         objects=objects,
+        negative_labels=labels_in(row.get("negative_labels", "")),
+        non_exhaustive_labels=labels_in(row.get("non_exhaustive_labels", "")),
     )
 
 
-def checksum(row: Mapping[str, Any], shard: int, index: int) -> int:
-    """A hash of every other column, and of the row's place."""
-    scalars = [row[name] for name in SCALARS[:-1]]
-    sizes = [len(row[name]) for name in BLOBS]
-    digest = xxhash.xxh3_64("\0".join(map(str, [shard, index, *scalars, *sizes])).encode())
-    for name in BLOBS:
-        digest.update(row[name])
-    return digest.intdigest() >> 1
+def labels_in(text: str) -> tuple[int, ...]:
+    """The numbers in a column that lists labels."""
+    return tuple(map(int, text.split())) if text else ()
 
 
 def row_bytes(row: Mapping[str, Any]) -> int:
-    """No less than the room that a row takes in a page."""
-    return sum(memoryview(row[name]).nbytes * (2 if name == "edge_counts" else 1) + 64 for name in BLOBS)
+    """No less than the room that a row takes in a blob page."""
+    sizes = (memoryview(row[name]).nbytes * (2 if name == "edge_counts" else 1) for name in CURRENT.blobs)
+    return sum(sizes) + 64 * len(CURRENT.blobs)
+
+
+def scalar_bytes(row: Mapping[str, Any]) -> int:
+    """The same for a raw page."""
+    return sum(len(str(row[name]).encode()) + len(name) + 8 for name in CURRENT.scalars) + 32
+
+
+def _text_of(labels: Iterable[int]) -> str:
+    return " ".join(map(str, labels))
 
 
 def _pack_edges(edges: np.ndarray) -> bytes:

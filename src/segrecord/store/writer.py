@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-import errno
-import functools
-import os
-import shutil
-import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from segrecord.core.errors import RunError
-from segrecord.mindrecord import layout
-from segrecord.store import schema
+from segrecord.mindrecord import checksums, layout, pages
+from segrecord.mindrecord.writer import Writer
+from segrecord.mindrecord.writer import first_line as first_line
+from segrecord.store import codecs, schema
+from segrecord.store.codecs import tiles
 from segrecord.store.manifest import Shard
 from segrecord.utils.files import sync
 
-_LEAST_FREE = 11 * 2**20  # MindSpore refuses to write with under 10 MB free.
+_WORTH_A_READ = 2**16  # Fewer bytes of tiles than this are read with their row.
 
 
 class PageTooSmall(Exception):
@@ -28,93 +23,52 @@ class PageTooSmall(Exception):
 class ShardWriter:
     """Takes rows in order. The shard is whole only after `finish`."""
 
-    def __init__(self, path: Path, number: int, page_size: int, most_rows: int) -> None:
-        self._path, self._number, self._page_size, self._most_rows = path, number, page_size, most_rows
-        self._writer: Any = None
+    def __init__(self, path: Path, number: int, page_size: int, header_size: int) -> None:
+        self._path, self._number, self._page_size = path, number, page_size
+        columns = schema.CURRENT.columns
+        self._writer = Writer(path, columns, "segrecord", page_size, 1, header_size, schema.INDEXED)
+        self._heads: list[dict[str, int]] = []
         self._waiting: list[dict[str, Any]] = []
-        self._waiting_bytes = self._rows = 0
+        self._waiting_bytes = self._waiting_scalars = 0
 
     def add(self, row: dict[str, Any]) -> None:
         """Add a row from `schema.to_row`."""
-        row = {**row, "checksum": schema.checksum(row, self._number, self._rows)}
-        size = max(schema.row_bytes(row), _scalar_bytes(row))
-        if size > self._page_size:
-            raise PageTooSmall(size)
+        row = {**row, "checksum": schema.CURRENT.checksum(row, self._number, len(self._heads))}
+        size, scalars = schema.row_bytes(row), schema.scalar_bytes(row)
+        if max(size, scalars) > self._page_size:
+            raise PageTooSmall(max(size, scalars))
+        if self._waiting_scalars + scalars > self._page_size:
+            self._flush()
+        self._heads.append(_tile_tables(row))
         self._waiting.append(row)
-        self._rows += 1
         self._waiting_bytes += size
-        if self._waiting_bytes >= layout.WRITE_BYTES:
+        self._waiting_scalars += scalars
+        if self._waiting_bytes >= pages.WRITE_BYTES:
             self._flush()
 
     def finish(self) -> Shard:
         self._flush()
-        with self._explaining():
-            self._writer.commit()
-            layout.seal_blobs(self._path, layout.header_size(self._most_rows), self._page_size)
-        # MindSpore creates files with mode 0600. The folder's mode shows what the umask allows.
-        mode = self._path.parent.stat().st_mode & 0o666
+        self._writer.commit()
+        checksums.add_to_index(self._path, self._heads)
         for file in (self._path, layout.index_path(self._path)):
-            file.chmod(mode)
             sync(file)
-        written = len(layout.query(self._path, "ROW_ID"))
-        if written != self._rows:  # MindSpore drops a row that it dislikes without an error.
-            raise RunError(
-                f"{self._path}: MindSpore wrote {written} of {self._rows} rows. Check the free space, and "
-                "run the same command again."
-            )
-        hashes = layout.digest(self._path), layout.file_hash(self._path)
-        return Shard(self._path.name, self._number, self._rows, self._path.stat().st_size, *hashes)
+        return describe(self._path, self._number, len(self._heads))
 
     def _flush(self) -> None:
-        with self._explaining():
-            if self._writer is None:
-                self._writer = self._open()
-            # A raw page must hold the scalars of all rows written at once.
-            for rows in _batches(self._waiting, self._page_size):
-                self._writer.write_raw_data(rows)
-        self._waiting, self._waiting_bytes = [], 0
-
-    def _open(self) -> Any:
-        from mindspore.mindrecord import FileWriter
-
-        writer = FileWriter(str(self._path), shard_num=1)
-        writer.set_header_size(layout.header_size(self._most_rows))
-        writer.set_page_size(self._page_size)
-        writer.add_schema(schema.SCHEMA, "segrecord")
-        writer.add_index(schema.INDEXED)
-        # MindSpore would fetch the schema from C++ eight times for each row: a fifth of the time of writing.
-        writer._header._get_meta = functools.cache(writer._header._get_meta)
-        return writer
-
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except (RuntimeError, sqlite3.Error) as error:
-            if shutil.disk_usage(self._path.parent).free < max(self._waiting_bytes, _LEAST_FREE):
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._path)) from error
-            raise RunError(
-                f"MindSpore could not write {self._path}: {first_line(error)} Check the free space and "
-                "any quota, and run the same command again to resume."
-            ) from error
+        if self._waiting:
+            self._writer.write(self._waiting)
+        self._waiting, self._waiting_bytes, self._waiting_scalars = [], 0, 0
 
 
-def first_line(error: Exception) -> str:
-    """The gist of one of MindSpore's long messages."""
-    return next((line for line in str(error).splitlines() if line.strip()), type(error).__name__)
+def describe(path: Path, number: int, rows: int) -> Shard:
+    """A shard's entry in the manifest, from its files as they are. Raises OSError or ValueError."""
+    return Shard(
+        path.name, number, rows, path.stat().st_size, checksums.digest(path), checksums.file_hash(path)
+    )
 
 
-def _scalar_bytes(row: dict[str, Any]) -> int:
-    return sum(len(str(row[name]).encode()) + len(name) + 8 for name in schema.SCALARS)
-
-
-def _batches(rows: list[dict[str, Any]], page_size: int) -> Iterator[list[dict[str, Any]]]:
-    start = size = 0
-    for end, row in enumerate(rows):
-        scalars = _scalar_bytes(row)
-        if size + scalars > page_size and end > start:
-            yield rows[start:end]
-            start, size = end, 0
-        size += scalars
-    if rows:
-        yield rows[start:]
+def _tile_tables(row: dict[str, Any]) -> dict[str, int]:
+    """The columns whose tiles are to be read on demand, and the bytes that come before those."""
+    columns = {"image": row["image_codec"], "label_map": row["label_codec"]}
+    tiled = (name for name, codec in columns.items() if codecs.is_tiled(codec))
+    return {name: tiles.table_bytes(row[name]) for name in tiled if len(row[name]) >= _WORTH_A_READ}

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import simplejpeg
 
 from segrecord.core import image_files
+from segrecord.core.errors import DataError
 from segrecord.core.record import Encoded, Record
-from segrecord.store.codecs import zstd
+from segrecord.mindrecord.reader import Extent
+from segrecord.store.codecs import tiles, zstd
+from segrecord.store.codecs.tiles import Rect
 
 JPEG = "jpeg"  # the source file, untouched
 FILE = "file"  # the source file, untouched, in any other format that Pillow reads
-STRIPS = "strips"  # see `strips`
+TILES = "tiles"  # see `tiles`
+STRIPS = "strips"  # what format version 1 has in their place; see `strips`
 RAW = "raw"  # bare pixels, or a bare int32 label map: in memory only
+COMPUTED = "computed"  # a label map as a function, which pickles, from record and rectangle to `Part`
 
-_LABEL_TYPES: dict[str, np.dtype] = {"zstd-uint8": np.dtype("u1"), "zstd-int32": np.dtype("<i4")}
+_LABEL_TYPES: dict[str, np.dtype] = {
+    f"{form}-{dtype.name}": dtype for form in ("zstd", TILES) for dtype in (np.dtype("u1"), np.dtype("<i4"))
+}
 
 
 class Part(NamedTuple):
@@ -27,42 +36,49 @@ class Part(NamedTuple):
     top: int
 
 
-def image_part(record: Record, rect: tuple[int, int, int, int], scratch: np.ndarray | None = None) -> Part:
+def image_part(record: Record, rect: Rect, scratch: np.ndarray | None = None) -> Part:
     """uint8 RGB pixels that cover at least (x0, y0, x1, y1). Those outside it may hold anything.
 
     They may lie in `scratch`, a flat uint8 array, if that is large enough.
     """
-    fits = scratch is not None and scratch.size >= 3 * record.height * record.width
-    return Part(decode_image(record, rect, scratch if fits else None), 0, 0)
-
-
-def label_map_part(record: Record, rect: tuple[int, int, int, int]) -> Part | None:
-    """The same of the label map, in uint8 or int32; None if the record has none."""
-    values = decode_label_map(record)
-    return None if values is None else Part(values, 0, 0)
-
-
-def decode_image(
-    record: Record, window: tuple[int, int, int, int] | None = None, scratch: np.ndarray | None = None
-) -> np.ndarray:
-    """uint8 [H, W, 3], RGB. Given a window (x0, y0, x1, y1), pixels outside it may hold anything.
-
-    The result may lie in `scratch`, if that is given: as many bytes as the image has.
-    """
-    codec, data = record.image
+    (codec, data), height, width = record.image, record.height, record.width
+    if codec == TILES:
+        rect = x0, y0, x1, y1 = _clipped(rect, record)
+        size = 3 * (y1 - y0) * (x1 - x0)
+        flat = scratch[:size] if scratch is not None and scratch.size >= size else np.empty(size, np.uint8)
+        pixels = flat.reshape(y1 - y0, x1 - x0, 3)
+        _from_tiles(tiles.decode_image, record, data, rect, pixels)
+        return Part(pixels, x0, y0)
     if codec == RAW:
-        return np.frombuffer(data, np.uint8).reshape(record.height, record.width, 3)
+        return Part(np.frombuffer(data, np.uint8).reshape(height, width, 3), 0, 0)
     if codec == JPEG:
-        pixels = simplejpeg.decode_jpeg(data, buffer=scratch, strict=False)
+        buffer = scratch if scratch is not None and scratch.size >= 3 * height * width else None
+        pixels = simplejpeg.decode_jpeg(data, buffer=buffer, strict=False)
     elif codec == STRIPS:
         from segrecord.store.codecs import strips  # Numba takes a moment to load.
 
-        height, width = record.height, record.width
         stored = (width, height) if record.orientation >= 5 else (height, width)
-        pixels = strips.decode(data, *stored, window if record.orientation == 1 else None)
+        pixels = strips.decode(data, *stored, rect if record.orientation == 1 else None)
     else:
         pixels = image_files.to_rgb(image_files.open_image(data))
-    return image_files.orient(pixels, record.orientation)
+    return Part(image_files.orient(pixels, record.orientation), 0, 0)
+
+
+def label_map_part(record: Record, rect: Rect) -> Part | None:
+    """The same of the label map, in uint8 or int32 and not to be written to. None if there is none."""
+    return None if record.label_map is None else _label_part(record.label_map, record, rect)
+
+
+def decode_image(record: Record, window: Rect | None = None, scratch: np.ndarray | None = None) -> np.ndarray:
+    """uint8 [H, W, 3], RGB. Given a window (x0, y0, x1, y1), pixels outside it may hold anything."""
+    whole = 0, 0, record.width, record.height
+    return image_part(record, window if window and record.image.codec != TILES else whole, scratch).pixels
+
+
+def decode_label_map(record: Record) -> np.ndarray | None:
+    """uint8 or int32 [H, W], not to be written to; None if the record has no label map."""
+    part = label_map_part(record, (0, 0, record.width, record.height))
+    return None if part is None else part.pixels
 
 
 def decode_reduced(record: Record, shrink: float) -> tuple[np.ndarray, int]:
@@ -77,20 +93,78 @@ def decode_reduced(record: Record, shrink: float) -> tuple[np.ndarray, int]:
     return pixels, divisor
 
 
-def encode_label_map(label_map: np.ndarray) -> Encoded:
+def encode_image(pixels: np.ndarray) -> Encoded:
+    """From uint8 [H, W, 3]."""
+    return Encoded(TILES, tiles.encode_image(pixels))
+
+
+def encode_label_map(label_map: np.ndarray, tiled: bool = False) -> Encoded:
     """From integers that fit int32."""
     small = label_map.dtype == np.uint8 or (label_map.min() >= 0 and label_map.max() <= 255)
-    codec = "zstd-uint8" if small else "zstd-int32"
-    return Encoded(codec, zstd.compress(label_map.astype(_LABEL_TYPES[codec], copy=False)))
+    codec = f"{TILES if tiled else 'zstd'}-{'uint8' if small else 'int32'}"
+    values = label_map.astype(_LABEL_TYPES[codec], copy=False)
+    return Encoded(codec, tiles.encode_label_map(values) if tiled else zstd.compress(values))
 
 
-def decode_label_map(record: Record) -> np.ndarray | None:
-    """uint8 or int32 [H, W], read-only; None if the record has no label map."""
-    if record.label_map is None:
-        return None
-    codec, data = record.label_map
+def is_tiled(codec: str) -> bool:
+    return codec.startswith(TILES)
+
+
+def relabelled(label_map: Encoded, relabel: Callable[[np.ndarray], np.ndarray]) -> Encoded:
+    """A label map that is passed through a function, which pickles, whenever a part of it is decoded."""
+    return Encoded(COMPUTED, _Relabelled(label_map, relabel))
+
+
+def loaded(record: Record) -> Record:
+    """The record with all its tiles read and checked, so that it no longer needs its file."""
+    image, label_map = _loaded(record.image, record), record.label_map and _loaded(record.label_map, record)
+    return dataclasses.replace(record, image=image, label_map=label_map)
+
+
+class _Relabelled(NamedTuple):
+    label_map: Encoded
+    relabel: Callable[[np.ndarray], np.ndarray]
+
+    def __call__(self, record: Record, rect: Rect) -> Part:
+        part = _label_part(self.label_map, record, rect)
+        return part._replace(pixels=self.relabel(part.pixels))
+
+
+def _loaded(encoded: Encoded, record: Record) -> Encoded:
+    codec, data = encoded
+    if isinstance(data, _Relabelled):
+        return relabelled(_loaded(data.label_map, record), data.relabel)
+    if not isinstance(data, Extent):
+        return encoded
+    whole = memoryview(data[:])
+    _from_tiles(lambda _, size: tiles.check(whole, size), record, data)
+    return Encoded(codec, whole)
+
+
+def _label_part(label_map: Encoded, record: Record, rect: Rect) -> Part:
+    (codec, data), size = label_map, (record.height, record.width)
+    if codec == COMPUTED:
+        return data(record, rect)
     if codec == RAW:
-        return np.frombuffer(data, np.int32).reshape(record.height, record.width)
+        return Part(np.frombuffer(data, np.int32).reshape(size), 0, 0)
     dtype = _LABEL_TYPES[codec]
-    values = zstd.decompress(data, record.height * record.width * dtype.itemsize)
-    return values.view(dtype).reshape(record.height, record.width)
+    if not is_tiled(codec):
+        return Part(zstd.decompress(data, size[0] * size[1] * dtype.itemsize).view(dtype).reshape(size), 0, 0)
+    rect = x0, y0, x1, y1 = _clipped(rect, record)
+    values = np.empty((y1 - y0, x1 - x0), dtype)
+    _from_tiles(tiles.decode_label_map, record, data, rect, values)
+    return Part(values, x0, y0)
+
+
+def _clipped(rect: Rect, record: Record) -> Rect:
+    """Within the image, and at least one pixel."""
+    x0, y0 = min(max(rect[0], 0), record.width - 1), min(max(rect[1], 0), record.height - 1)
+    return x0, y0, min(max(rect[2], x0 + 1), record.width), min(max(rect[3], y0 + 1), record.height)
+
+
+def _from_tiles(function: Callable[..., None], record: Record, data: Any, *arguments: Any) -> None:
+    try:
+        function(data, (record.height, record.width), *arguments)
+    except ValueError as error:
+        damaged: Any = data.file.damaged if isinstance(data, Extent) else DataError
+        raise damaged(f"in the sample '{record.key}', {error}") from None

@@ -1,4 +1,4 @@
-"""A lossless image codec that is as small as PNG, several times faster, and decodes part of an image.
+"""The lossless image codec of format version 1.
 
 The image is cut into strips of 32 rows, each a zstd frame. Before that, green is subtracted from red
 and blue, and each row of a strip but the first is replaced by its difference from the row above, all
@@ -24,7 +24,7 @@ def encode(pixels: np.ndarray) -> bytes:
         planes[0] -= planes[1]
         planes[2] -= planes[1]
         planes[:, 1:] -= planes[:, :-1].copy()
-        frames.append(zstd.compress(planes, level=1))
+        frames.append(zstd.compress(planes))
     return b"".join([np.cumsum([len(frame) for frame in frames]).astype("<u4").tobytes(), *frames])
 
 

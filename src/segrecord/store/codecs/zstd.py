@@ -7,20 +7,54 @@ import threading
 import numpy as np
 import zstandard
 
-_local = threading.local()
+# As little matching as zstd allows. In noise, matches cost more than they save, and decode more slowly.
+_HUFFMAN = zstandard.ZstdCompressionParameters(
+    strategy=zstandard.STRATEGY_FAST, window_log=17, hash_log=6, chain_log=6, search_log=1, min_match=7
+)
 
 
-def compress(array: np.ndarray, level: int = 3) -> bytes:
-    return zstandard.compress(np.ascontiguousarray(array).data, level)
+class _Contexts(threading.local):
+    def __init__(self) -> None:
+        self.decompressor = zstandard.ZstdDecompressor()
+        self.compressor = zstandard.ZstdCompressor(level=3)
+        self.huffman = zstandard.ZstdCompressor(compression_params=_HUFFMAN)
+
+
+_contexts = _Contexts()
+
+
+def compress(array: np.ndarray) -> bytes:
+    return _contexts.compressor.compress(np.ascontiguousarray(array).data)
+
+
+def compress_noise(planes: np.ndarray) -> bytes:
+    """One frame for contiguous bytes that hardly repeat, with a code of its own for each plane."""
+    stream = _contexts.huffman.compressobj(planes.size)
+    blocks = [
+        stream.compress(plane.data) + stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) for plane in planes
+    ]
+    return b"".join([*blocks, stream.flush()])
 
 
 def decompress(data: bytes | memoryview, size: int) -> np.ndarray:
-    """Exactly `size` bytes, read-only. Raises ValueError for anything else."""
-    if not hasattr(_local, "decompressor"):
-        _local.decompressor = zstandard.ZstdDecompressor()
+    """Exactly `size` bytes from one frame, read-only. Raises ValueError for anything else."""
     try:
         if zstandard.frame_content_size(data) != size:
-            raise ValueError(f"a compressed block does not hold the expected {size:,} bytes")
-        return np.frombuffer(_local.decompressor.decompress(data), np.uint8)
+            raise _wrong_size(size)
+        return np.frombuffer(_contexts.decompressor.decompress(data), np.uint8)
     except zstandard.ZstdError as error:
         raise ValueError(f"a compressed block is damaged ({error})") from None
+
+
+def decompress_into(frames: bytes | memoryview, out: np.ndarray) -> None:
+    """Fill a flat uint8 array from frames that lie end to end. Raises ValueError if they hold too little."""
+    try:
+        filled = _contexts.decompressor.stream_reader(frames, read_across_frames=True).readinto(out)
+    except zstandard.ZstdError as error:
+        raise ValueError(f"a compressed block is damaged ({error})") from None
+    if filled != out.size:
+        raise _wrong_size(out.size)
+
+
+def _wrong_size(size: int) -> ValueError:
+    return ValueError(f"a compressed block does not hold the expected {size:,} bytes")

@@ -1,0 +1,143 @@
+"""Lossless tiles, each with a checksum, so that a crop reads, checks and decodes only what it covers.
+
+docs/records.md gives the bytes. Decoding takes a few calls for each run of tiles side by side, and those
+calls release the GIL.
+"""
+
+from __future__ import annotations
+
+import struct
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from segrecord.store.codecs import zstd
+
+Rect = tuple[int, int, int, int]
+
+_IMAGE_TILE, _LABEL_TILE = (128, 256), (256, 256)  # height and width
+_SIZES = struct.Struct("<4I")  # the height and width of the whole, and of a tile
+_ENTRY = struct.Struct("<IIQ")  # the start, end and checksum of a tile's frame
+_RUN_BYTES = 2**20  # decompressed at a time, so that they stay in the processor's cache
+_FLAT = 5  # A tile that shrinks this many times is drawn rather than photographed, and may well repeat.
+
+_local = threading.local()
+
+
+class _Run(NamedTuple):
+    """Tiles that lie side by side: the pixels that they cover, their width, and their frames."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+    tile_width: int
+    frames: bytes | memoryview
+
+
+def encode_image(pixels: np.ndarray) -> bytes:
+    """From uint8 [H, W, 3]."""
+    return _encode(pixels, _IMAGE_TILE, _image_frame)
+
+
+def encode_label_map(values: np.ndarray) -> bytes:
+    """From uint8 or little-endian int32 [H, W]."""
+    return _encode(values, _LABEL_TILE, zstd.compress)
+
+
+def table_bytes(data: bytes) -> int:
+    """How many of the bytes come before the first tile."""
+    return _ENTRY.unpack_from(data, _SIZES.size)[0]
+
+
+def decode_image(data: Any, size: tuple[int, int], rect: Rect, out: np.ndarray) -> None:
+    """Write a rectangle of an image of this height and width into uint8 [h, w, 3]. Raises ValueError."""
+    from segrecord.store.codecs import tile_kernels  # Numba takes a moment to load.
+
+    rows = out.reshape(len(out), -1)
+    for run in _runs(data, size, rect, 3):
+        planes = _decompress(run.frames, 3 * (run.bottom - run.top) * _padded(run.right - run.left))
+        tile_kernels.restore_pixels(planes, *run[:5], rows, rect[0], rect[1])
+
+
+def decode_label_map(data: Any, size: tuple[int, int], rect: Rect, out: np.ndarray) -> None:
+    """The same for a label map, into [h, w] of the type that was encoded."""
+    from segrecord.store.codecs import tile_kernels
+
+    rows, depth = out.view(np.uint8), out.itemsize
+    for left, top, right, bottom, tile_width, frames in _runs(data, size, rect, depth):
+        tiles = _decompress(frames, depth * (bottom - top) * (right - left))
+        place = depth * left, top, depth * right, bottom, depth * tile_width
+        tile_kernels.copy_tiles(tiles, *place, rows, depth * rect[0], rect[1])
+
+
+def check(data: Any, size: tuple[int, int]) -> None:
+    """Raise ValueError unless every tile passes its checksum."""
+    for _ in _runs(data, size, (0, 0, size[1], size[0]), 1):
+        pass
+
+
+def _encode(array: np.ndarray, tile: tuple[int, int], frame_of: Callable[[np.ndarray], bytes]) -> bytes:
+    (height, width), (rows, columns) = array.shape[:2], tile
+    corners = [(y, x) for y in range(0, height, rows) for x in range(0, width, columns)]
+    frames = [frame_of(array[y : y + rows, x : x + columns]) for y, x in corners]
+    table, at = [_SIZES.pack(height, width, *tile)], _SIZES.size + _ENTRY.size * len(frames)
+    for frame in frames:
+        table.append(_ENTRY.pack(at, at + len(frame), xxh3_64_intdigest(frame)))
+        at += len(frame)
+    return b"".join(table + frames)
+
+
+def _image_frame(tile: np.ndarray) -> bytes:
+    height, width = tile.shape[:2]
+    bordered = np.zeros((3, height + 1, width + 1), np.uint8)
+    bordered[:, 1:, 1:] = tile.transpose(2, 0, 1)
+    bordered[::2] -= bordered[1]
+    planes = np.zeros((3, height, _padded(width)), np.uint8)
+    planes[..., :width] = np.diff(np.diff(bordered, axis=1), axis=2)
+    frame = zstd.compress_noise(planes)
+    return min(frame, zstd.compress(planes), key=len) if _FLAT * len(frame) < planes.size else frame
+
+
+def _padded(width: int) -> int:
+    return (width + 7) & -8
+
+
+def _runs(data: Any, size: tuple[int, int], rect: Rect, depth: int) -> Iterator[_Run]:
+    """The checked tiles under a rectangle that lies within the image. A pixel has `depth` bytes."""
+    (height, width), (x0, y0, x1, y1) = size, rect
+    *stated, rows, columns = _unpack(_SIZES, data[: _SIZES.size])[0]
+    if stated != [height, width] or not 0 < rows * columns * depth <= _RUN_BYTES or columns % 8:
+        raise ValueError("its table of tiles does not fit its size")
+    across, longest = -(-width // columns), _RUN_BYTES // (rows * columns * depth)
+    end_column = -(-x1 // columns)
+    for band in range(y0 // rows, -(-y1 // rows)):
+        for first in range(x0 // columns, end_column, longest):
+            count = min(longest, end_column - first)
+            at = _SIZES.size + _ENTRY.size * (band * across + first)
+            entries = _unpack(_ENTRY, data[at : at + _ENTRY.size * count], count)
+            base = entries[0][0]
+            frames = memoryview(data[base : entries[-1][1]])
+            for start, end, checksum in entries:
+                if xxh3_64_intdigest(frames[start - base : end - base]) != checksum:
+                    raise ValueError("a tile fails its checksum")
+            right, bottom = min((first + count) * columns, width), min((band + 1) * rows, height)
+            yield _Run(first * columns, band * rows, right, bottom, columns, frames)
+
+
+def _unpack(form: struct.Struct, data: bytes | memoryview, count: int = 1) -> list[tuple[int, ...]]:
+    if len(data) != form.size * count:
+        raise ValueError("its table of tiles is cut short")
+    return list(form.iter_unpack(data))
+
+
+def _decompress(frames: bytes | memoryview, size: int) -> np.ndarray:
+    """Into this thread's buffer, which is good until its next call."""
+    if not hasattr(_local, "buffer"):
+        _local.buffer = np.empty(_RUN_BYTES // 8, np.uint64).view(np.uint8)
+    out = _local.buffer[:size]
+    zstd.decompress_into(frames, out)
+    return out

@@ -1,0 +1,41 @@
+"""What one row adds to a split's `Statistics`."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+from segrecord.core.record import Record
+from segrecord.core.tasks import Task
+from segrecord.store.manifest import Statistics
+
+
+def of_record(
+    record: Record, task: Task, ignore: int, pixels: dict[int, int], image_bytes: int
+) -> Statistics:
+    """`pixels` counts each class of its label map, and `image_bytes` is the size of its source's file."""
+    objects = record.objects
+    examples = objects.labels[~objects.crowd].tolist()
+    present = {*examples, *(label for label in pixels if label != ignore)}
+    if task.has_tracks:
+        present.discard(0)
+    counted = task.has_objects and record.labelled
+    return Statistics(
+        unlabelled=int(not record.labelled),
+        empty=int(record.labelled and not present),
+        objects=len(objects),
+        crowds=len(objects) - len(examples),
+        image_bytes=image_bytes,
+        image_sizes={f"{record.width}x{record.height}": 1},
+        class_images=dict.fromkeys(present, 1),
+        class_objects=Counter(examples),
+        class_pixels=pixels,
+        objects_per_image={len(objects): 1} if counted else {},
+        examples_per_image={len(examples): 1} if counted else {},
+        object_sides=_sides(objects.areas.tolist()),
+    )
+
+
+def _sides(areas: Iterable[float]) -> Counter[int]:
+    return Counter(2 ** int(math.log2(max(area, 1)) / 2) for area in areas)

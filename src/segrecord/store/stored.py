@@ -1,0 +1,97 @@
+"""Records that segrecord wrote, of any format version."""
+
+from __future__ import annotations
+
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from segrecord.core.errors import DataError, Error
+from segrecord.core.record import Record
+from segrecord.mindrecord import checksums
+from segrecord.mindrecord.checksums import CheckedFile
+from segrecord.store import manifest, schema
+from segrecord.store.file_records import FileRecords
+from segrecord.store.records import problems_path
+
+
+class StoredRecords(FileRecords):
+    def __init__(self, manifest_path: Path) -> None:
+        self.folder = manifest_path.absolute().parent
+        self.problems_path = problems_path(manifest_path.absolute())
+        path = manifest_path.parent if manifest_path.name == manifest.NAME else manifest_path
+        super().__init__(path, manifest.read(manifest_path))
+        self._schema = schema.SCHEMAS[self.manifest.version]
+        self._damaged = partial(_damaged, manifest_path.absolute(), self.manifest.checksum)
+        self._files: dict[int, CheckedFile] = {}  # of the shards that have been used
+
+    def keys(self) -> list[str]:
+        return self._scalars("key")
+
+    def file_names(self) -> list[str]:
+        return self._scalars("file_name")
+
+    def image_hashes(self) -> list[str]:
+        return self._scalars("image_hash") if "image_hash" in self._schema.columns else super().image_hashes()
+
+    def image_sizes(self) -> np.ndarray:
+        return np.array([self._scalars("height"), self._scalars("width")], np.int64).T
+
+    def present(self) -> list[list[int]]:
+        return [list(schema.labels_in(text)) for text in self._scalars("present")]
+
+    def verify_shard(self, shard: int) -> None:
+        super().verify_shard(shard)
+        file = self._file(shard)
+        with file.reading():
+            if checksums.file_hash(file.path) != self.manifest.shards[shard].file_hash:
+                raise ValueError("its rows are whole, but the bytes between them have changed")
+
+    def _file(self, shard: int) -> CheckedFile:
+        if shard not in self._files:  # Two threads may both open it, which is harmless.
+            listed = self.manifest.shards[shard]
+            self._files[shard] = CheckedFile(
+                self.folder / listed.name, listed.bytes, listed.digest, self._damaged
+            )
+        return self._files[shard]
+
+    def _record(self, row: dict[str, Any], shard: int, index: int) -> Record:
+        return schema.from_row(row)
+
+    def _check_fetched(self, row: dict[str, Any], shard: int, index: int) -> None:
+        if self._schema.checksum(row, self.manifest.shards[shard].number, index) != row["checksum"]:
+            raise self._file(shard).damaged(f"its row {index} ('{row['key']}') fails its checksum")
+
+    def _unplaced_record(self, row: dict[str, Any]) -> Record:
+        if row["checksum"] not in self._rows_by_checksum:
+            raise self._damaged(
+                self.folder / "*.mindrecord", f"MindDataset gave an unknown row, '{row['key']}'"
+            )
+        self._check_fetched(row, *self._place(self._rows_by_checksum[row["checksum"]]))
+        return schema.from_row(row)
+
+    @cached_property
+    def _rows_by_checksum(self) -> dict[int, int]:
+        return {checksum: row for row, checksum in enumerate(self._scalars("checksum"))}
+
+
+def _damaged(manifest_path: Path, checksum: str, shard: Path, cause: str) -> DataError:
+    """A shard is to blame only if its manifest is still the one that the reader opened."""
+    folder = manifest_path.parent
+    if not manifest_path.exists():
+        return DataError(f"the records in {folder} were moved or deleted while in use. Open them again.")
+    try:
+        replaced = manifest.read(manifest_path).checksum != checksum
+    except Error:
+        replaced = False
+    if replaced:
+        return DataError(
+            f"the records in {folder} were replaced while in use, as `segrecord convert --overwrite` does. "
+            "Open them again, or start the run again."
+        )
+    return DataError(
+        f"shard {shard} is damaged: {cause}. Restore the shard and its .db file under these names, or "
+        "convert again with --overwrite."
+    )
