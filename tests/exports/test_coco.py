@@ -113,3 +113,12 @@ def test_lossless_images_keep_their_pixels_and_format(run, tmp_path):
     for name, kind in kinds.items():
         with Image.open(tmp_path / "out/train" / name) as opened:
             assert opened.format == kind and np.array_equal(opened, pixels)
+
+
+def test_the_lists_of_lvis_are_kept(run, tmp_path):
+    data = coco_sets.document()
+    data["categories"].append({"id": 9, "name": "bird"})
+    for image, (absent, partial) in zip(data["images"], [([9], [2]), ([], [1, 2]), ([], [])]):
+        image.update(neg_category_ids=absent, not_exhaustive_category_ids=partial)
+    coco_sets.write_set(tmp_path / "source", data)
+    assert round_trip(run, tmp_path)[0]["images"] == data["images"]

@@ -9,7 +9,7 @@ import pytest
 
 from segrecord.core.errors import DataError, RunError, UsageError
 from segrecord.exports.destination import staged
-from segrecord.store.records import StoredRecords
+from segrecord.store.stored import StoredRecords
 
 TRAIN = ["annotations/instances_train.json", "train/1.jpg", "train/2.jpg", "train/3.jpg"]
 
@@ -87,7 +87,7 @@ def test_no_name_leaves_the_folder(tmp_path, name):
 def test_a_second_export_to_one_folder_is_refused(tmp_path):
     with staged(tmp_path / "out", False) as first:
         first.claim("a").write_text("first")
-        with pytest.raises(RunError, match="another export"), staged(tmp_path / "out", False):
+        with pytest.raises(RunError, match="another command"), staged(tmp_path / "out", False):
             pass
         first.publish()
     assert files(tmp_path) == ["out/a"]
@@ -138,7 +138,7 @@ def test_a_missing_shard_stops_it_before_any_work(run, small, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--to", "tfrecord"], "holds instance records. Use --to coco or modelzoo"),
+        (["--to", "tfrecord"], "holds instance records. Use --to coco or yolo or modelzoo"),
         (["--to", "coco", "--size", "64"], "--to coco has no use for --size"),
         (["--to", "tfrecord", "--shards", "0"], "--shards must be from 1"),
         (["--to", "bin", "--size", "0"], "--size must be from 1"),

@@ -15,7 +15,7 @@ import segrecord
 from segrecord.cli.main import main
 from segrecord.exports import tf_messages
 from tests import coco_sets
-from tests.sources import cityscapes_set
+from tests.sources import cityscapes_set, label_sets
 
 LABEL = "image/segmentation/class/encoded"
 # From `create_features` in deeplab2/data/data_utils.py, and the names in deeplab2/common.py.
@@ -68,6 +68,8 @@ def root(shared, tmp_path_factory):
     city = cityscapes_set.build(root / "city", splits={"train": 11, "val": 2, "test": 1}, panoptic=True)
     export(city, out / "semantic")
     export(city, out / "panoptic", "--shards", "1", task="panoptic")
+    coco = shutil.copytree(shared / "data/coco-panoptic/sample_data", root / "coco")
+    export(coco / "panoptic_examples.json", out / "coco", "--shards", "1")
     export(write_odd_images(root / "odd"), out / "odd", "--shards", "1")
     export(shutil.copytree(shared / "data/davis2017", root / "davis"), out / "video-davis")
     export(write_videos(root / "many", 25), out / "video-many")
@@ -131,6 +133,27 @@ def test_semantic_examples_equal_the_source(root, split):
             ids = read_png(root, f"city/gtFine/{split}/*/{example['image/filename']}_gtFine_labelIds.png")
             assert example["image/segmentation/class/format"] == "png"
             assert np.array_equal(example[LABEL], np.vectorize(lambda each: id2label[each].trainId)(ids))
+
+
+def test_coco_panoptic_is_numbered_as_deeplab2_reads_it(root, shared):
+    """Its `COCO_PANOPTIC_INFORMATION` has the divisor 256, void 0, and the things 1 to 80 of 133 classes."""
+    ids = [
+        each["id"]
+        for each in json.loads((shared / "data/coco-panoptic/panoptic_coco_categories.json").read_text())
+    ]
+    read = {each["image/filename"]: each[LABEL] for each in examples(root, "coco")}
+    for annotation in json.loads((root / "coco/panoptic_examples.json").read_text())["annotations"]:
+        segments = label_sets.pixels(root / "coco/panoptic_examples" / annotation["file_name"]) @ [
+            1,
+            256,
+            65536,
+        ]
+        expected, seen = np.zeros(segments.shape, int), []
+        for segment in (each for each in annotation["segments_info"] if not each["iscrowd"]):
+            seen.append(ids.index(segment["category_id"]) + 1)
+            expected[segments == segment["id"]] = seen[-1] * 256 + (seen[-1] <= 80) * seen.count(seen[-1])
+        assert 257 in expected and 0 in expected
+        assert np.array_equal(read[str(annotation["image_id"])].reshape(expected.shape), expected)
 
 
 def test_panoptic_examples_equal_cityscapesscripts_segments(root):

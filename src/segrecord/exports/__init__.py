@@ -3,6 +3,8 @@
 # The name for `--to`, and the module in this package.
 FORMATS = {
     "coco": "coco",
+    "yolo": "yolo",
+    "folders": "folders",
     "modelzoo": "modelzoo",
     "tfrecord": "tfrecord",
     "bin": "binary",

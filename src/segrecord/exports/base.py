@@ -5,7 +5,7 @@ A format is a module with one `Format` in it, named `FORMAT`, and one line in th
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -80,3 +80,16 @@ class Format:
     tasks: tuple[Task, ...]
     options: tuple[str, ...] = ()  # the fields of `ExportOptions` that it reads
     names_hold_split: bool = False  # If not, each of several splits gets a folder of its own.
+    describe: Callable[[Mapping[str, Records], Destination], None] | None = None  # writes what splits share
+
+
+def shared_classes(splits: Mapping[str, Records]) -> list[str]:
+    """For a format with one class table for all its splits."""
+    first, *others = splits.values()
+    for records in others:
+        if records.classes != first.classes:
+            raise UsageError(
+                f"{first.path} and {records.path} have different classes, and this format has one list for "
+                "all splits. Export each to a folder of its own."
+            )
+    return first.classes

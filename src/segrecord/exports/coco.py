@@ -11,7 +11,7 @@ from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
 from segrecord.exports.base import Format, Job
-from segrecord.exports.coco_entries import annotations_of, category_ids, image_id
+from segrecord.exports.coco_entries import annotations_of, category_ids, image_of
 from segrecord.store import codecs
 
 _log = logging.getLogger("segrecord")
@@ -27,9 +27,12 @@ def write(job: Job) -> None:
         file.write('{"info": {}, "licenses": [],\n' + ('"annotations": [' if labelled else ""))
         for record, data in job.map(lambda record: (record, image_bytes.as_in_source(record))):
             name = folder.add(record, data)
-            images.append(
-                {"id": image_id(record), "file_name": name, "height": record.height, "width": record.width}
-            )
+            images.append(image_of(record, name))
+            if manifest.federated:
+                images[-1]["neg_category_ids"] = [ids[label] for label in record.negative_labels]
+                images[-1]["not_exhaustive_category_ids"] = [
+                    ids[each] for each in record.non_exhaustive_labels
+                ]
             for annotation, number in zip(annotations_of(record, ids), numbers):
                 file.write((",\n" if number > 1 else "\n") + json.dumps({"id": number, **annotation}))
         categories = [{"id": each, "name": manifest.classes[label]} for label, each in ids.items()]

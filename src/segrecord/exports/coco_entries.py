@@ -23,6 +23,10 @@ def category_ids(manifest: Manifest) -> dict[int, int | str]:
     return stated or {label: label for label in range(first, len(manifest.classes))}
 
 
+def image_of(record: Record, file_name: str) -> Entry:
+    return {"id": image_id(record), "file_name": file_name, "height": record.height, "width": record.width}
+
+
 def annotations_of(record: Record, ids: Mapping[int, int | str]) -> Iterator[Entry]:
     """An image's objects, without their own ids. `ids` gives each label's category."""
     objects = record.objects

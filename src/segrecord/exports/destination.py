@@ -56,25 +56,25 @@ class Destination:
         target = self._out / name
         for folder in (self._out / parent for parent in list(name.parents)[:-1]):
             if folder.is_symlink() or folder.is_file():
-                raise UsageError(f"{folder} is a link or a file, not a folder. Export to another folder.")
+                raise UsageError(f"{folder} is a link or a file, not a folder. Choose another folder.")
         if target.is_dir():
-            raise UsageError(f"{target} is a folder, where a file must go. Export to another folder.")
+            raise UsageError(f"{target} is a folder, where a file must go. Choose another folder.")
         if os.path.lexists(target) and not self._overwrite:
-            raise UsageError(f"{target} exists. Export to another folder, or pass --overwrite to replace it.")
+            raise UsageError(f"{target} exists. Choose another folder, or pass --overwrite to replace it.")
 
 
 @contextlib.contextmanager
 def staged(out: Path, overwrite: bool) -> Iterator[Destination]:
     """A destination of which nothing stays but what is published. Clears up after a killed export."""
     if os.path.lexists(out) and not out.is_dir():
-        raise UsageError(f"{out} is not a folder. Name a folder to export to.")
+        raise UsageError(f"{out} is not a folder. Name a folder to write to.")
     staging = out / _STAGING if out.is_dir() else out.with_name(f".{out.name}{_STAGING}")
     new_parents = [folder for folder in staging.parents if not folder.exists()]
     staging.mkdir(parents=True, exist_ok=True)
 
     def refuse() -> None:
         raise RunError(
-            f"another export is writing to {out}. Wait for it, or choose another folder."
+            f"another command is writing to {out}. Wait for it, or choose another folder."
         ) from None
 
     with locks.locked(staging / "lock", refuse):

@@ -13,6 +13,14 @@ from segrecord.core.record import Record
 from segrecord.store import codecs
 
 _LOSSLESS = {".bmp": "BMP", ".tif": "TIFF", ".tiff": "TIFF", ".ppm": "PPM"}
+_ENDINGS: dict[str | None, tuple[str, ...]] = {
+    "JPEG": (".jpg", ".jpeg"),
+    "MPO": (".jpg", ".jpeg"),
+    "PNG": (".png",),
+    "BMP": (".bmp",),
+    "TIFF": (".tif", ".tiff"),
+    "WEBP": (".webp",),
+}
 
 
 def encode(pixels: np.ndarray, kind: str = "PNG") -> bytes:
@@ -27,6 +35,16 @@ def as_in_source(record: Record) -> bytes:
         return bytes(record.image.data)
     suffix = PurePosixPath(record.file_name).suffix.lower()
     return encode(codecs.decode_image(record), _LOSSLESS.get(suffix, "PNG"))
+
+
+def upright(record: Record) -> tuple[bytes, str]:
+    """A file that shows the labelled image whether or not its reader follows EXIF, and its ending."""
+    if record.image.codec in (codecs.JPEG, codecs.FILE) and record.orientation == 1:
+        header = image_files.open_image(record.image.data, load=False)
+        if header.format in _ENDINGS and image_files.exif_code(header) == 1:
+            endings, own = _ENDINGS[header.format], PurePosixPath(record.file_name).suffix
+            return bytes(record.image.data), own if own.lower() in endings else endings[0]
+    return encode(codecs.decode_image(record)), ".png"
 
 
 def is_plain_jpeg(record: Record) -> bool:

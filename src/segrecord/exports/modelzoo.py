@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import logging
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from segrecord.core import rle
-from segrecord.core.errors import DataError, RunError, UsageError
+from segrecord.core.errors import DataError, UsageError
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
 from segrecord.exports.base import Format, Job
 from segrecord.mindrecord import layout, modelzoo_files
+from segrecord.mindrecord.writer import Writer, file_names
 from segrecord.store.manifest import Statistics
-from segrecord.store.writer import first_line
 
 _PREFIX = "maskrcnn.mindrecord"
 _FILES, _MOST_FILES = 8, 1000  # ModelZoo's default, and MindSpore's limit
@@ -32,31 +31,12 @@ def _write(job: Job) -> None:
         raise UsageError(
             f"--to modelzoo writes at most {_MOST_FILES:,} files, not {count:,}. Lower --shards."
         )
-    files = [job.path(name) for name in modelzoo_files.file_names(_PREFIX, count)]
+    files = [job.path(name) for name in file_names(_PREFIX, count)]
     _warn(job.split, statistics, count)
-    try:
-        _fill(job, files[0].with_name(_PREFIX), count, _page_size(statistics))
-    except RuntimeError as error:
-        raise RunError(
-            f"MindSpore could not write {_PREFIX}: {first_line(error)} Check the free space: with dense "
-            "masks, these files are about ten times the size of the records."
-        ) from error
-    mode = files[0].parent.stat().st_mode & 0o666  # MindSpore creates files with mode 0600.
-    for file in [*files, *map(layout.index_path, files)]:
-        file.chmod(mode)
-    written = sum(len(modelzoo_files.File(file)) for file in files)
-    if written != len(job.records):  # MindSpore drops a row that it dislikes without an error.
-        raise RunError(f"MindSpore wrote {written:,} of {len(job.records):,} rows. Check the free space.")
-
-
-def _fill(job: Job, prefix: Path, count: int, page_size: int) -> None:
-    from mindspore.mindrecord import FileWriter
-
-    writer = FileWriter(str(prefix), count)
-    writer.set_page_size(page_size)
-    writer.add_schema(modelzoo_files.SCHEMA, "maskrcnn_json")
+    page_size = _page_size(statistics)
+    writer = Writer(files[0].with_name(_PREFIX), modelzoo_files.SCHEMA, "maskrcnn_json", page_size, count)
     for record in job.read():
-        writer.write_raw_data([_row(record, page_size)])
+        writer.write([_row(record, page_size)])
     writer.commit()
 
 

@@ -31,6 +31,8 @@ def export(
             )
         records.check_files()
     with staged(out, overwrite) as destination:
+        if chosen.describe:
+            chosen.describe(splits, destination)
         for split, records in splits.items():
             subfolder = f"{split}/" if len(splits) > 1 and not chosen.names_hold_split else ""
             with progress(f"exporting {split}", len(records), "images") as bar:

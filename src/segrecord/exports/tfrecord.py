@@ -15,8 +15,10 @@ from segrecord.exports import image_bytes, tf_messages
 from segrecord.exports.base import Format, Job
 from segrecord.exports.tf_messages import Value
 from segrecord.store import codecs
+from segrecord.store.manifest import Manifest
 
 _SHARDS = 10
+_COCO, _COCO_DIVISOR = "coco-panoptic", 256
 _ROOM_PER_FRAME = 1024  # for a message's keys and lengths
 
 
@@ -27,7 +29,7 @@ def write(job: Job) -> None:
         messages: Iterator[bytes] = (_video(job, name, rows) for name, rows in records.videos.items())
     else:
         count, shards = len(records), _SHARDS
-        messages = job.map(partial(_image, panoptic=records.task.has_segments))
+        messages = job.map(partial(_image, manifest=records.manifest))
     shards = job.options.shards or shards
     paths = [job.path(f"{job.split}-{shard:05d}-of-{shards:05d}.tfrecord") for shard in range(shards)]
     for path in paths:
@@ -36,7 +38,7 @@ def write(job: Job) -> None:
                 tf_messages.write_record(file, message)
 
 
-def _image(record: Record, panoptic: bool) -> bytes:
+def _image(record: Record, manifest: Manifest) -> bytes:
     jpeg = image_bytes.is_plain_jpeg(record)
     features: dict[str, Value] = {
         "image/encoded": bytes(record.image.data) if jpeg else image_bytes.as_png(record),
@@ -48,10 +50,25 @@ def _image(record: Record, panoptic: bool) -> bytes:
     }
     label_map = codecs.decode_label_map(record)
     if label_map is not None:
+        panoptic = manifest.task.has_segments
+        if panoptic and manifest.source_format == _COCO:
+            label_map = _as_deeplab2s_coco(record.key, label_map, manifest)
         encoded = label_map.astype("<i4").tobytes() if panoptic else _label_png(record)
         features["image/segmentation/class/encoded"] = encoded
         features["image/segmentation/class/format"] = "raw" if panoptic else "png"
     return tf_messages.example(features)
+
+
+def _as_deeplab2s_coco(key: str, label_map: np.ndarray, manifest: Manifest) -> np.ndarray:
+    """DeepLab2 numbers COCO's classes from 1, with 0 for void, and has a smaller divisor for them."""
+    labels, instances = np.divmod(label_map.astype(np.int32), manifest.divisor or 1)
+    if instances.max() >= _COCO_DIVISOR:
+        name = manifest.classes[labels.flat[instances.argmax()]]
+        raise DataError(
+            f"sample '{key}' has {instances.max()} instances of '{name}', and DeepLab2's numbering of COCO "
+            f"holds {_COCO_DIVISOR - 1}. Cut the image into parts, and convert again."
+        )
+    return np.where(labels == manifest.ignore, 0, (labels + 1) * _COCO_DIVISOR + instances)
 
 
 def _video(job: Job, name: str, rows: range) -> bytes:

@@ -1,0 +1,47 @@
+"""Images beside masks: OUT/images/<split>/, OUT/masks/<split>/ and OUT/classes.csv."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+from segrecord.core.record import Record
+from segrecord.core.tasks import Task
+from segrecord.exports import image_bytes
+from segrecord.exports.base import Format, Job, shared_classes
+from segrecord.exports.destination import Destination
+from segrecord.exports.names import Stems
+from segrecord.sources.base import IGNORE_NAME
+from segrecord.store import codecs
+from segrecord.store.records import Records
+
+
+def write(job: Job) -> None:
+    stems = Stems()
+    dtype = np.uint8 if job.records.manifest.ignore < 2**8 else np.uint16
+    for key, (data, suffix), mask in job.map(partial(_files, dtype=dtype)):
+        stem = f"{job.split}/{stems.take(key)}"
+        job.path(f"images/{stem}{suffix}", key).write_bytes(data)
+        if mask is not None:
+            job.path(f"masks/{stem}.png", key).write_bytes(mask)
+    stems.warn_of_changes(job.split)
+
+
+def describe(splits: Mapping[str, Records], destination: Destination) -> None:
+    """The last row keeps masks that hold only 0 and 255 from being taken for black and white ones."""
+    ignore = next(iter(splits.values())).manifest.ignore
+    with destination.claim("classes.csv").open("w", encoding="utf-8", newline="") as file:
+        rows = [("value", "name"), *enumerate(shared_classes(splits)), (ignore, IGNORE_NAME)]
+        csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
+
+
+def _files(record: Record, dtype: type) -> tuple[str, tuple[bytes, str], bytes | None]:
+    label_map = codecs.decode_label_map(record)
+    mask = None if label_map is None else image_bytes.encode(label_map.astype(dtype, copy=False))
+    return record.key, image_bytes.upright(record), mask
+
+
+FORMAT = Format(write, tasks=(Task.SEMANTIC,), names_hold_split=True, describe=describe)

@@ -1,0 +1,118 @@
+import importlib.util
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+import segrecord
+from segrecord.core import rle
+from segrecord.exports.polygons import single_polygon
+from tests import coco_sets
+from tests.conftest import unavailable
+
+
+def filled(mask):
+    polygon = single_polygon(rle.from_mask(mask), mask.shape[1])
+    assert len(polygon) >= 3
+    return cv2.fillPoly(np.zeros(mask.shape, np.uint8), [polygon.astype(np.int32)], 1).astype(bool)
+
+
+def test_holes_are_kept_and_parts_cost_only_their_seams():
+    ring = np.zeros((40, 60), bool)
+    ring[:30, :30], ring[5:12, 5:25], ring[18:25, 8:20] = True, False, False
+    assert np.array_equal(filled(ring), ring)
+    ring[10:20, 40:] = True
+    assert (filled(ring) >= ring).all() and (filled(ring) != ring).sum() == 10
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_masks_lose_no_pixel_and_gain_few(seed):
+    rng = np.random.default_rng(seed)
+    noise = cv2.GaussianBlur(rng.random(rng.integers(1, 70, 2)), (0, 0), rng.uniform(0.5, 4))
+    mask = noise >= np.quantile(noise, rng.choice([0, 0.2, 0.5, 1]))
+    parts = cv2.connectedComponents(mask.astype(np.uint8))[0] - 1
+    gained = filled(mask) & ~mask
+    assert (filled(mask) >= mask).all() and gained.sum() <= (parts - 1) * sum(mask.shape) // 2
+    assert not cv2.erode(gained.astype(np.uint8), np.ones((3, 3)), borderValue=0).any()
+
+
+@pytest.fixture(scope="module")
+def exported(coco128, tmp_path_factory):
+    from segrecord.cli.main import main
+
+    out = tmp_path_factory.mktemp("yolo") / "out"
+    assert main(["export", str(coco128), str(out), "--to", "yolo"]) == 0
+    return out
+
+
+def mean_iou(coco128, read):
+    """`read` gives an image's class names and masks."""
+    records, ious = segrecord.open(coco128), []
+    for sample in records:
+        names, masks = read(f"{int(sample.key):012d}")
+        assert names == [records.classes[label] for label in sample.labels[~sample.crowd]]
+        ious += [(a & b).sum() / (a | b).sum() for a, b in zip(sample.masks[~sample.crowd], masks)]
+    assert len(ious) == 929
+    return np.mean(ious)
+
+
+def test_real_coco_converts_back(coco128, exported, tmp_path):
+    segrecord.convert(exported, tmp_path, workers=1, splits=["train"])
+    again = segrecord.open(tmp_path / "train")
+    rows = {key: row for row, key in enumerate(again.keys())}
+    assert again.classes == segrecord.open(coco128).classes
+
+    def read(key):
+        sample = again[rows[key]]
+        return [again.classes[label] for label in sample.labels], sample.masks
+
+    assert mean_iou(coco128, read) >= 0.97
+
+
+def by_ultralytics(folder, tmp_path):
+    if not importlib.util.find_spec("ultralytics"):
+        unavailable("the package ultralytics")
+    own = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_CONFIG_DIR": str(tmp_path)}
+    reader = Path(__file__).with_name("ultralytics_reader.py")
+    subprocess.run([sys.executable, reader, folder / "data.yaml"], env={**os.environ, **own}, check=True)
+    return pickle.loads((folder / "data.pickle").read_bytes())
+
+
+def test_ultralytics_loads_real_coco(coco128, exported, tmp_path):
+    seen = by_ultralytics(exported, tmp_path)
+
+    def read(key):
+        labels, masks = seen["images"][f"{key}.jpg"]
+        return [seen["names"][label] for label in labels], [mask > 0 for mask in masks]
+
+    assert mean_iou(coco128, read) >= 0.97 and "masks" in seen["columns"]
+
+
+def test_ultralytics_loads_odd_names_and_rotated_images(run, tmp_path):
+    document, turned = coco_sets.document(), Image.Exif()
+    turned[0x0112] = 6
+    document["categories"] = [{"id": 1, "name": "no"}, {"id": 2, "name": "猫: #1"}]
+    document["annotations"][-1]["iscrowd"] = 1
+    files = {
+        "images/a.jpg": coco_sets.encoded(coco_sets.pixels()),
+        "a.png": coco_sets.encoded(coco_sets.pixels(), "PNG"),
+        "b.jpg": coco_sets.encoded(coco_sets.pixels(0, coco_sets.WIDTH, coco_sets.HEIGHT), exif=turned),
+    }
+    for image, (name, data) in zip(document["images"], files.items()):
+        image["file_name"] = name
+        coco_sets.put(tmp_path / "source/train" / name, data)
+    records = coco_sets.converted(coco_sets.write_set(tmp_path / "source", document, 0), tmp_path / "records")
+    said = run("export", records, tmp_path / "out", "--to", "yolo").err
+    assert "no crowds, so 1 are left out" in said and "'a' to 'a-2'" in said and "needs a split 'val'" in said
+    seen = by_ultralytics(tmp_path / "out", tmp_path)
+    assert seen["names"] == ["no", "猫: #1"]
+    labels = {name: labels for name, (labels, _) in seen["images"].items()}
+    assert labels == {"a.jpg": [0, 1], "a-2.png": [0, 1], "b.png": [0]}
+    for _, masks in seen["images"].values():
+        assert np.array_equal(masks[0], coco_sets.coco_masks([coco_sets.TRIANGLE]))

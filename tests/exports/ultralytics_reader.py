@@ -1,0 +1,32 @@
+"""Run as a program: Ultralytics' own loader reads a data.yaml, and its masks are saved beside that.
+
+It is a process of its own because importing Ultralytics changes OpenCV, Pillow and the environment.
+"""
+
+import pickle
+import sys
+from importlib import metadata
+from pathlib import Path
+from unittest import mock
+
+# It asks for torchvision's version on import. Its loader does not use torchvision, which is not installed.
+with mock.patch.object(
+    metadata, "version", lambda name, ask=metadata.version: ask(name.replace("torchvision", "torch"))
+):
+    from ultralytics import settings
+    from ultralytics.data import utils
+    from ultralytics.data.dataset import YOLODataset
+
+settings.update(sync=False)
+utils.check_font = lambda *_: None  # It would download one.
+data = utils.check_det_dataset(sys.argv[1], autodownload=False)
+dataset = YOLODataset(data["train"], data=data, task="segment", augment=False)
+images = {}
+for label in dataset.labels:
+    height, width = label["shape"]
+    masks = [
+        utils.polygon2mask((height, width), [(each * (width, height)).ravel()]) for each in label["segments"]
+    ]
+    images[Path(label["im_file"]).name] = label["cls"].ravel().astype(int).tolist(), masks
+read = {"names": list(data["names"].values()), "images": images, "columns": list(dataset[0])}
+Path(sys.argv[1]).with_suffix(".pickle").write_bytes(pickle.dumps(read))
