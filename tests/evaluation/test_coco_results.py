@@ -76,7 +76,7 @@ def lvis(shared, tmp_path_factory):
         blank = cv2.imencode(".jpg", np.zeros((each["height"], each["width"]), np.uint8))[1]
         coco_sets.put(root / "source/val" / each["file_name"], blank.tobytes())
     file = coco_sets.put(root / "source/annotations/instances_val.json", document)
-    segrecord.convert(root / "source", root / "records", workers=1, skip_bad=True)
+    segrecord.convert(root / "source", root / "records", workers=1)
     return root / "records", file, document
 
 
