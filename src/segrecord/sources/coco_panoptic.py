@@ -15,9 +15,10 @@ from segrecord.sources.base import Category, Item, Listing, Request, Split
 from segrecord.sources.coco.objects import entry
 from segrecord.sources.common.image_paths import ImageFinder
 from segrecord.sources.common.json_files import peek
-from segrecord.sources.common.pairing import folder_named, is_split
+from segrecord.sources.common.pairing import folder_named
 from segrecord.sources.common.panoptic_files import PanopticFile
 from segrecord.sources.common.segments import Scheme
+from segrecord.sources.common.split_names import is_split
 from segrecord.sources.common.walking import files_in
 
 TASKS: tuple[Task, ...] = (Task.PANOPTIC, Task.SEMANTIC)

@@ -19,10 +19,13 @@ from segrecord.sources.cityscapes.labels import (
     InstanceLabels,
     own_classes,
 )
-from segrecord.sources.common.class_tables import ClassTable, MaskLabels, find_table, read_table
-from segrecord.sources.common.pairing import Named, folder_named, images_below, is_split, is_test, stem
+from segrecord.sources.common.class_tables import ClassTable, find_table, read_table
+from segrecord.sources.common.masks import MaskLabels, Reading
+from segrecord.sources.common.pairing import Named, folder_named, images_below, stem
+from segrecord.sources.common.palettes import choose_palette_reading
 from segrecord.sources.common.panoptic_files import PanopticFile
 from segrecord.sources.common.segments import Scheme
+from segrecord.sources.common.split_names import is_split, is_test
 from segrecord.sources.common.walking import files_in, folders_in
 
 TASKS: tuple[Task, ...] = (Task.SEMANTIC, Task.PANOPTIC, Task.INSTANCE)
@@ -99,8 +102,8 @@ def _read(request: Request, split: str, folder: Path, report: Report) -> Listing
     for name, paths in images.paths.items():
         with report.item(paths[0], f"image {name}"):
             image = images.get(name) or paths[0]
-            items.append(Item(name, image, files[image], None if held_back else labels.reader(name)))
-    warnings = []
+            items.append(Item(name, image, files[image], None if held_back else labels.reader(name, image)))
+    warnings = labels.warnings
     if not labels.own and _OFFICIAL_SIZES.get(split, len(files)) != len(files):
         official = f"Cityscapes' official split '{split}' has {_OFFICIAL_SIZES[split]:,}"
         warnings.append(f"{official} images, and this one has {len(files):,}.")
@@ -116,6 +119,8 @@ class _SplitLabels:
 
     def __init__(self, request: Request, split: str, nested: bool, report: Report) -> None:
         self._request, self._split, self._report = request, split, report
+        self.warnings: list[str] = []
+        self._readings: dict[str, Reading] = {}
         self.own = _own_table(request.path)
         self.scheme = Scheme.of(self.own.categories if self.own else CLASSES, request)
         wanted = request.options.cityscapes_labels
@@ -148,13 +153,13 @@ class _SplitLabels:
                 f"'{self._request.task}' needs them. Unpack the labels there, or choose splits with --split."
             )
 
-    def reader(self, name: str) -> LabelReader:
+    def reader(self, name: str, image: Path) -> LabelReader:
         """The best labels of one image. Raises `BadItem`."""
         for kind, files in self._files.items():
             if path := files.get(name):
                 if kind == "instanceIds":
                     return InstanceLabels([path], self.own or LABEL_IDS, self.scheme)
-                return MaskLabels([path], self.own or (LABEL_IDS if kind == "labelIds" else TRAIN_IDS))
+                return MaskLabels([path], image, self._table(kind), self._reading(kind))
         if self._prepared:
             file, label_of = self._prepared
             return file.labels(name, label_of, self.scheme)
@@ -162,6 +167,19 @@ class _SplitLabels:
             self._report.add(Kind.NO_LABEL_DRAWN, "it has no label files, like any image left blank in CVAT")
             return BackgroundLabels(self.scheme)
         raise BadItem(Kind.MISSING_LABEL, f"{self.top} has no {self._kinds()} for it")
+
+    def _table(self, kind: str) -> ClassTable:
+        return self.own or (LABEL_IDS if kind == "labelIds" else TRAIN_IDS)
+
+    def _reading(self, kind: str) -> Reading:
+        """A PNG optimizer may have turned grey files into palette files."""
+        if kind not in self._readings:
+            paths = [path for paths in self._files[kind].paths.values() for path in paths]
+            options = self._request.options
+            by_color, warnings = choose_palette_reading(paths, self._table(kind), options.mask_palette)
+            self._readings[kind] = Reading(by_color, exif=options.exif)
+            self.warnings += warnings
+        return self._readings[kind]
 
     def _has_any_file(self, name: str) -> bool:
         return f"{name.rpartition('/')[2]}_gtFine" in self._drawn

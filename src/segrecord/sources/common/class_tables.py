@@ -2,48 +2,35 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from segrecord.core.errors import DataError
-from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.core.problems import BadItem, Kind
 from segrecord.core.record import BACKGROUND
-from segrecord.sources.base import Category, Labels
-from segrecord.sources.common.label_files import as_numbers, pack_colors, read_label
-from segrecord.sources.common.pairing import read_lines
+from segrecord.sources.base import Category
+from segrecord.sources.common.label_files import as_numbers, has_colors, pack_colors
+from segrecord.sources.common.pairing import LABEL_SUFFIXES
 from segrecord.sources.common.regions import Regions
-from segrecord.sources.common.walking import files_in
+from segrecord.sources.common.table_rows import Row, read_rows
+from segrecord.sources.common.walking import names_in
 
-TABLE_FILES = (
-    "labelmap.txt",
-    "label_colors.txt",
-    "label_color.txt",
-    "classes.txt",
-    "class_names.txt",
-    "objectinfo150.txt",
-    "labels.txt",
+_TABLE_SUFFIXES = (".txt", ".csv", ".tsv")
+_TABLE_STEMS = (
+    *("labelmap", "label_colors", "label_color", "classes", "class_names", "objectinfo150", "labels"),
+    *("_classes", "label_map", "class_dict", "label_class_dict", "class_list", "label_names", "codes"),
 )
+TABLE_FILES = tuple(stem + suffix for suffix in _TABLE_SUFFIXES for stem in _TABLE_STEMS)
 MAX_CLASSES = 65_535
+GREY = 0x010101  # A packed grey is its shade times this.
 
-_LONGEST_LINE = 500
-_RGB = r"(?P<r>\d{1,3})[\s,]+(?P<g>\d{1,3})[\s,]+(?P<b>\d{1,3})"
-_LINE_FORMS = [
-    re.compile(form)
-    for form in (
-        rf"(?P<name>.+?)\s*:\s*(?:{_RGB})?(?::.*)?",  # CVAT's labelmap.txt
-        rf"{_RGB}[\s,]+(?P<name>.+)",  # label_colors.txt
-        rf"(?P<name>.+?)[\s,]+{_RGB}",
-        r"(?P<value>\d{1,9})[\s:,]+(?P<name>.+)",
-        r"(?P<name>.+)",
-    )
-]
-_ADE_LINE = re.compile(r"(?P<value>\d{1,9})\s+[\d.]+\s+\d+\s+\d+\s+(?P<name>.+)")
-_IGNORE_NAMES = ("ignore", "ignored", "void", "unlabeled", "unlabelled")
+# Names for what is not scored. Only the first group in use counts: beside "ignore", "void" is a class.
+_IGNORE_NAMES = (("__ignore__",), ("ignore", "ignored", "_ignore_"), ("void", "unlabeled", "unlabelled"))
+_WHITES = (255, 65535)
 
 
 class Entry(NamedTuple):
@@ -64,37 +51,49 @@ class ClassTable:
     colors: Mapping[int, int] = field(default_factory=dict)
     ignore: int = 255
     remedy: str = ""  # for a number that it lacks
+    names_white: bool = False  # It says itself what 255 or 65535 means.
+    numbered: bool = True  # false for a list whose values are its line numbers
+    greys_are_colors: bool = False  # where a grey mask fits both the values and the colors
+    warnings: Sequence[str] = ()
 
     @classmethod
     def of(cls, entries: Sequence[Entry], source: str, void: Sequence[Entry] = ()) -> ClassTable:
         """255 and 65535 mean "ignore" unless a class has them, and so does everything in `void`."""
         ignore = ignore_for(len(entries))
-        values = {255: ignore, 65535: ignore}
+        values = dict.fromkeys(_WHITES, ignore)
         colors: dict[int, int] = {}
         for label, entry in [*enumerate(entries), *((ignore, entry) for entry in void)]:
             values[entry.value] = label
             if entry.color is not None:
-                colors[entry.color] = -1 if entry.color in colors else label
+                colors[entry.color] = label if colors.get(entry.color, label) == label else -1
         categories = [Category(entry.name, entry.value, thing=False) for entry in entries]
-        return cls(categories, values, f"the {len(entries)} classes of {source}", colors, ignore)
+        origin = f"the {len(entries)} classes of {source}"
+        remedy = "Correct the mask, or give each class its value in the class table, as in 128,road."
+        names_white = any(entry.value in _WHITES for entry in (*entries, *void))
+        return cls(categories, values, origin, colors, ignore, remedy, names_white)
 
-    def label(self, value: int, path: Path) -> int:
+    def label(self, value: int, path: Path, remedy: str = "") -> int:
         """The label of a number in the file at `path`. Raises `BadItem`."""
         if value not in self.values:
             cause = f"its label file has the value {value}, which is not among {self.origin}"
-            raise BadItem(Kind.UNKNOWN_CLASS, cause, path, self.remedy)
+            raise BadItem(Kind.UNKNOWN_CLASS, cause, path, f"{self.remedy} {remedy}".strip())
         return self.values[value]
 
-    def read(self, path: Path) -> np.ndarray:
-        """A label file of numbers or colors, as labels. Raises `BadItem`."""
-        pixels = read_label(path)
-        if pixels.ndim == 3 and self.colors:
-            return self.paint_colors(pixels, path)
-        remedy = "Give each class its color in a labelmap.txt, a line each, as in road:128,64,128."
-        regions = Regions(as_numbers(pixels, path, self.remedy or remedy))
-        return regions.paint([self.label(value, path) for value in regions.ids])
+    def paint(self, pixels: np.ndarray, path: Path, remedy: str = "") -> np.ndarray:
+        """A label file's numbers or colors, as labels. Raises `BadItem`, with `remedy` after its own."""
+        if self.colors and has_colors(pixels):
+            return self.paint_colors(pixels, path, remedy)
+        add_colors = "Give each class its color in a labelmap.txt, a line each, as in road:128,64,128."
+        if pixels.dtype == bool and (1 not in self.values or self.greys_are_colors):
+            pixels = pixels * np.uint8(255)
+        regions = Regions(as_numbers(pixels, path, f"{add_colors} {remedy}".strip()))
+        greys = [self.colors.get(value * GREY, -1) for value in regions.ids]
+        not_numbers = pixels.ndim == 3 and not all(value in self.values for value in regions.ids)
+        if self.colors and (not_numbers or (self.greys_are_colors and min(greys) >= 0)):
+            return regions.paint(greys) if min(greys) >= 0 else self.paint_colors(pixels, path, remedy)
+        return regions.paint([self.label(value, path, remedy) for value in regions.ids])
 
-    def paint_colors(self, pixels: np.ndarray, path: Path) -> np.ndarray:
+    def paint_colors(self, pixels: np.ndarray, path: Path, remedy: str = "") -> np.ndarray:
         """RGB pixels as labels. Raises `BadItem`."""
         packed = pack_colors(pixels)
         regions = Regions(packed)
@@ -106,21 +105,9 @@ class ClassTable:
                     f"its label file has the color {tuple(pixels[y, x].tolist())} at x={x}, y={y}, "
                     f"which belongs to {owners} of {self.origin}"
                 )
-                remedy = "Give the color to one class, or export the labels again without smoothing."
-                raise BadItem(Kind.UNKNOWN_CLASS, cause, path, remedy)
+                own = "Give the color to one class, or export the labels again without smoothing."
+                raise BadItem(Kind.UNKNOWN_CLASS, cause, path, f"{own} {remedy}".strip())
         return regions.paint([self.colors[color] for color in regions.ids])
-
-
-@dataclass(frozen=True)
-class MaskLabels:
-    """One mask of class numbers or colors."""
-
-    files: Sequence[Path]
-    table: ClassTable
-    stored_bytes: int = 0
-
-    def read(self, height: int, width: int, report: Report) -> Labels:
-        return Labels(label_map=self.table.read(self.files[0]))
 
 
 def ignore_for(classes: int) -> int:
@@ -130,9 +117,9 @@ def ignore_for(classes: int) -> int:
     return 255 if classes <= 255 else MAX_CLASSES
 
 
-def numbered(names: Iterable[str]) -> list[Entry]:
+def numbered(names: Iterable[str], start: int = 0) -> list[Entry]:
     """Entries for names that stand for 0, 1, 2 and so on."""
-    return [Entry(name, value) for value, name in enumerate(names)]
+    return [Entry(name, value) for value, name in enumerate(names, start)]
 
 
 def voc_color(index: int) -> int:
@@ -140,53 +127,91 @@ def voc_color(index: int) -> int:
     return sum((index >> bit & 1) << (8 * (bit % 3) + 7 - bit // 3) for bit in range(8))
 
 
+VOC_PALETTE = {voc_color(index): index for index in range(256)}
+
+
 def find_table(*folders: Path, names: Sequence[str] = TABLE_FILES) -> Path | None:
     """The class table in the first of these folders to have one."""
     for folder in folders:
-        files = {file.name.lower(): file for file in files_in(folder, (".txt",))}
+        files = {name.lower(): folder / name for name in names_in(folder, _TABLE_SUFFIXES)}
         for name in names:
-            if name in files:
+            if name in files and not _lists_images(files[name]):
                 return files[name]
     return None
 
 
+def _lists_images(path: Path) -> bool:
+    """A `labels.csv` may also hold a row for each image."""
+    with path.open("rb") as file:
+        head = file.read(4096).lower()
+    return any(suffix.encode() in head for suffix in LABEL_SUFFIXES) and not head.startswith(b"#")
+
+
+def read_names(path: Path) -> dict[int, str]:
+    """Each line's name by its value, with no background added and nothing ignored."""
+    entries = _entries(read_rows(path)[0])
+    _refuse_repeats(path, "number", (entry.value for entry in entries))
+    return {entry.value: entry.name for entry in entries}
+
+
+def _entries(rows: Sequence[Row]) -> list[Entry]:
+    return [
+        Entry(name, number if value is None else value, int(pack_colors(np.array(rgb))) if rgb else None)
+        for number, (name, value, rgb) in enumerate(rows)
+    ]
+
+
 def read_table(path: Path) -> ClassTable:
     """The classes in a text file, a line each."""
-    lines = [line for line in read_lines(path) if not line.startswith("#") and line != "__ignore__"]
-    if path.name.lower() == "objectinfo150.txt":  # ADE20K: under a heading, from 1; 0 is not scored.
-        return ClassTable.of(_entries(path, lines[1:], [_ADE_LINE]), str(path), [Entry("", 0)])
-    entries = _entries(path, lines, _LINE_FORMS)
-    void = [entry for entry in entries if entry.value == 255 and entry.name.lower() in _IGNORE_NAMES]
-    return ClassTable.of(with_background([entry for entry in entries if entry not in void]), str(path), void)
+    rows, warnings = read_rows(path)
+    entries, has_values = _entries(rows), rows[0].value is not None
+    void = _void(entries, has_values)
+    classes = sorted((entry for entry in entries if entry not in void), key=lambda entry: entry.value)
+    _refuse_repeats(path, "class", (entry.name for entry in classes))
+    _refuse_repeats(path, "number", (entry.value for entry in entries))
+    if not classes:
+        raise DataError(f"{path} names no class that is not ignored. Write one name on each line.")
+    if path.stem.lower() == "objectinfo150" and classes[0].value == 1:  # ADE20K does not score 0.
+        void.append(Entry("", 0))
+    elif classes[0].value or not any(entry.name in _IGNORE_NAMES[0] for entry in void):
+        classes = _with_background(classes, void)
+    warnings += [
+        f"{path}: the value {entry.value} ('{entry.name}') is ignore. Rename it to train on it as a class."
+        for entry in void
+        if entry.name.lower() in _IGNORE_NAMES[-1] and entry.value not in _WHITES
+    ]
+    warnings += [
+        f"{path}: '{entry.name}' is a class. Rename it to 'ignore' if it is not to be trained on."
+        for entry in classes
+        if entry.name.lower() in _IGNORE_NAMES[-1] and not void
+    ]
+    return replace(ClassTable.of(classes, str(path), void), numbered=has_values, warnings=warnings)
 
 
-def with_background(entries: list[Entry]) -> list[Entry]:
+def _void(entries: Sequence[Entry], has_values: bool) -> list[Entry]:
+    """The lines that are not classes."""
+    groups = [[entry for entry in entries if entry.name.lower() in names] for names in _IGNORE_NAMES]
+    white = [entry for group in groups for entry in group if entry.value in _WHITES]
+    if groups[0]:
+        return groups[0]
+    # In a plain list, or beside one other class, "void" and "unlabeled" are often the background.
+    named = groups[1] or (groups[2] if has_values and len(entries) - len(groups[2]) > 1 else [])
+    return list(dict.fromkeys([*named, *white]))
+
+
+def _with_background(classes: list[Entry], void: Sequence[Entry]) -> list[Entry]:
     """Adds class 0 to a table that names only its objects: one alone, or any numbered from 1."""
-    if len(entries) == 1 and entries[0].value == 0:
-        entries = [entries[0]._replace(value=1)]
-    if any(entry.value == 0 or entry.name == BACKGROUND for entry in entries):
-        return entries
-    return [Entry(BACKGROUND, 0, 0 if any(entry.color for entry in entries) else None), *entries]
+    if len(classes) == 1 and classes[0].value == 0 and all(entry.value != 1 for entry in void):
+        classes = [classes[0]._replace(value=1)]
+    if any(entry.value == 0 or entry.name == BACKGROUND for entry in (*classes, *void)):
+        return classes
+    colors = {entry.color for entry in (*classes, *void)}
+    return [Entry(BACKGROUND, 0, 0 if any(colors) and 0 not in colors else None), *classes]
 
 
-def _entries(path: Path, lines: list[str], forms: Sequence[re.Pattern[str]]) -> list[Entry]:
-    """All lines are read in the first form that fits them all, so "3 seater sofa" can be a plain name."""
-    plausible = bool(lines) and max(map(len, lines)) <= _LONGEST_LINE
-    form = next((form for form in forms if plausible and all(map(form.fullmatch, lines))), None)
-    if form is None:
-        raise DataError(f"{path} is not a list of classes. Write one name on each line.")
-    entries = []
-    for number, found in enumerate(filter(None, map(form.fullmatch, lines))):
-        parts = found.groupdict()
-        rgb = [int(parts[channel]) for channel in "rgb" if parts.get(channel)]
-        if max(rgb, default=0) > 255:
-            raise DataError(f"{path}: '{found[0]}' has a color value above 255. Correct it.")
-        color = int(pack_colors(np.array(rgb))) if rgb else None
-        entries.append(Entry(parts["name"], int(parts.get("value", number)), color))
-    for what, column in (("class", 0), ("number", 1)):
-        seen = set()
-        for entry in entries:
-            if entry[column] in seen:
-                raise DataError(f"{path} lists the {what} '{entry[column]}' twice. List each once.")
-            seen.add(entry[column])
-    return sorted(entries, key=lambda entry: entry.value)
+def _refuse_repeats(path: Path, what: str, found: Iterable[object]) -> None:
+    seen = set()
+    for each in found:
+        if each in seen:
+            raise DataError(f"{path} lists the {what} '{each}' twice. List each once.")
+        seen.add(each)

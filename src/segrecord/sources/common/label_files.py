@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -12,35 +14,54 @@ from tqdm import tqdm
 
 from segrecord.core.image_files import TooLarge, open_image
 from segrecord.core.problems import BadItem, Kind
-from segrecord.sources.common.regions import Regions
 
-BLACK_AND_WHITE = frozenset({0, 255})
+T = TypeVar("T")
+
 _SCAN_THREADS = 4
+_LONGEST_SCAN_STEP = 64
 
 
-def open_label(path: Path, load: bool = True) -> Image.Image:
-    """The image in a label file. Raises `BadItem`."""
+def open_mask(path: Path, load: bool = True) -> Image.Image:
+    """The image in a label file, of any format. Raises `BadItem`."""
     try:
-        image = open_image(path.read_bytes(), load)
+        return open_image(path.read_bytes(), load)
     except OSError as error:
         raise BadItem(Kind.MISSING_LABEL, f"its label file cannot be read: {error.strerror}", path) from None
     except ValueError as error:
         kind = Kind.OVER_LIMIT if isinstance(error, TooLarge) else Kind.BAD_LABEL
         raise BadItem(kind, f"its label file cannot be read: {error}", path) from None
-    if image.format in ("JPEG", "MPO"):
-        cause = "its label file is a JPEG, which blurs labels into other values"
-        raise BadItem(Kind.BAD_LABEL, cause, path, "Export the labels as PNG.")
+
+
+def open_label(path: Path) -> Image.Image:
+    """The same, where only exact values will do."""
+    image = open_mask(path)
+    if is_jpeg(image):
+        raise jpeg_error(path)
     return image
 
 
+def is_jpeg(image: Image.Image) -> bool:
+    return image.format in ("JPEG", "MPO")
+
+
+def jpeg_error(path: Path) -> BadItem:
+    cause = "its label file is a JPEG, which blurs labels into other values"
+    remedy = "Export the labels as PNG. Only masks of one white object on black can be read from JPEG."
+    return BadItem(Kind.BAD_LABEL, cause, path, remedy)
+
+
 def read_label(path: Path) -> np.ndarray:
-    """Whole numbers [H, W], which for a palette are its indices, or RGB colors [H, W, 3]."""
-    image = open_label(path)
+    """The `label_pixels` of a file."""
+    return label_pixels(open_label(path), path)
+
+
+def label_pixels(image: Image.Image, path: Path, by_color: bool = False) -> np.ndarray:
+    """Whole numbers [H, W] or RGB colors [H, W, 3]. A palette gives its indices, unless `by_color`."""
+    if by_color and image.mode == "P":
+        image = image.convert("RGBA")
     pixels = np.asarray(image)
     if image.mode in ("LA", "RGBA"):
-        paint, alpha = pixels[..., :-1], pixels[..., -1]
-        if alpha.min() == 0 < alpha.max() and (paint == paint[0, 0]).all():
-            paint = paint * (alpha[..., None] > 0) if paint.any() else alpha[..., None]  # a cut-out
+        paint = _visible(pixels[..., :-1], pixels[..., -1:])
         return paint[..., 0] if paint.shape[2] == 1 else paint
     if image.mode == "F" and (np.abs(pixels) < 2**24).all() and (pixels % 1 == 0).all():
         return pixels.astype(np.int32)
@@ -48,6 +69,18 @@ def read_label(path: Path) -> np.ndarray:
         cause = f"its label file has the mode {image.mode}, and holds neither whole numbers nor RGB colors"
         raise BadItem(Kind.BAD_LABEL, cause, path)
     return pixels
+
+
+def _visible(paint: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    """What is transparent is background, whichever color lies under it."""
+    if alpha.min() > 0:
+        return paint
+    if alpha.max() == 0:  # Some programs leave the whole alpha channel at 0.
+        return np.zeros_like(paint) if (paint == paint[0, 0]).all() else paint
+    shown = paint * (alpha > 0)
+    if not shown.any():  # Black on nothing: the alpha channel is the mask.
+        return alpha
+    return paint * (alpha > alpha.max() // 2) if (paint == paint[0, 0]).all() else shown
 
 
 def has_colors(pixels: np.ndarray) -> bool:
@@ -68,29 +101,24 @@ def pack_colors(pixels: np.ndarray) -> np.ndarray:
     return red | green << 8 | blue << 16
 
 
-def values_of(paths: Sequence[Path]) -> Iterator[set[int]]:
-    """The numbers in each file that holds numbers. It reads only a little ahead, so a search can stop."""
+def scan(read: Callable[[Path], T], paths: Sequence[Path]) -> Iterator[tuple[Path, T]]:
+    """What `read` makes of each good file. It reads only a little ahead, so a search can stop."""
+
+    def read_all(some: Sequence[Path]) -> list[tuple[Path, T]]:
+        found = []
+        for path in some:
+            # A bad file is reported when its turn comes to be converted.
+            with suppress(BadItem):
+                found.append((path, read(path)))
+        return found
+
     progress = tqdm(desc="reading masks", total=len(paths), unit=" masks", delay=2, leave=False, disable=None)
     with ThreadPoolExecutor(_SCAN_THREADS) as pool, progress:
-        for start in range(0, len(paths), 2 * _SCAN_THREADS):
-            some = paths[start : start + 2 * _SCAN_THREADS]
-            yield from filter(None, pool.map(_values, some))
+        start = 0
+        while start < len(paths):
+            some = paths[start : start + _SCAN_THREADS * min(start // 16 + 1, _LONGEST_SCAN_STEP)]
+            step = -(-len(some) // _SCAN_THREADS)
+            for found in pool.map(read_all, (some[at : at + step] for at in range(0, len(some), step))):
+                yield from found
+            start += len(some)
             progress.update(len(some))
-
-
-def are_black_and_white(paths: Sequence[Path]) -> bool:
-    """Whether 255 is the only label in all these files, so that it must be the object and not "ignore"."""
-    found: set[int] = set()
-    for values in values_of(paths):
-        found |= values
-        if not found <= BLACK_AND_WHITE:
-            return False
-    return 255 in found
-
-
-def _values(path: Path) -> set[int]:
-    try:
-        pixels = as_numbers(read_label(path), path)
-    except BadItem:  # It is reported when its turn comes to be converted.
-        return set()
-    return set(Regions(pixels * np.uint8(255) if pixels.dtype == bool else pixels).ids)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -13,21 +12,6 @@ from segrecord.sources.common.walking import IMAGE_SUFFIXES, folders_in, natural
 from segrecord.utils.files import decode_text
 
 LABEL_SUFFIXES = (*IMAGE_SUFFIXES, ".gif")
-_SPLIT = re.compile(
-    r"(train(ing)?|val(id(ation)?)?|test(ing)?|eval|default)"
-    r"[-_]?(\d+|val|aug|extra|dev|challenge|all_frames)?",
-    re.I,
-)
-
-
-def is_split(name: str) -> bool:
-    """Whether a folder or a list has the name of a split: `train`, `val2017`, `test-dev`."""
-    return _SPLIT.fullmatch(name) is not None
-
-
-def is_test(split: str) -> bool:
-    """Whether a split's labels may have been held back."""
-    return is_split(split) and split.lower().startswith("test")
 
 
 def folder_named(parent: Path, *names: str) -> Path | None:
@@ -61,29 +45,41 @@ class Named:
 
     def get(self, name: str) -> Path | None:
         """The one file of this name, if any. Raises `BadItem` if there are more."""
-        paths = self.paths.get(name, [])
-        if len(paths) > 1:
-            cause = f"{len(paths)} files have this name: {', '.join(map(str, paths[:3]))}"
-            raise BadItem(Kind.AMBIGUOUS_FILE, cause, paths[0], "Remove or rename all but one.")
-        return paths[0] if paths else None
+        return only(self.paths[name]) if name in self.paths else None
 
     def report_unpaired(self, images: Collection[str], report: Report) -> None:
         """Note each of these label files that belongs to none of the images."""
-        for name, paths in self.paths.items():
-            if name not in images:
-                with report.item(paths[0], f"label {name}"):
-                    report.add(Kind.UNPAIRED_LABEL, "no image has this name")
+        report_unpaired({name: paths for name, paths in self.paths.items() if name not in images}, report)
 
 
-def read_lines(path: Path) -> list[str]:
-    """The lines of a user's text file that are not blank, stripped."""
+def only(paths: Sequence[Path]) -> Path:
+    """The one file among some of the same name. Raises `BadItem` if there are more."""
+    if len(paths) > 1:
+        cause = f"{len(paths)} files have this name: {', '.join(map(str, paths[:3]))}"
+        raise BadItem(Kind.AMBIGUOUS_FILE, cause, paths[0], "Remove or rename all but one.")
+    return paths[0]
+
+
+def report_unpaired(labels: Mapping[str, Sequence[Path]], report: Report) -> None:
+    """Note label files, by name, that belong to no image."""
+    for name, paths in labels.items():
+        with report.item(paths[0], f"label {name}"):
+            report.add(Kind.UNPAIRED_LABEL, "no image has this name")
+
+
+def read_text(path: Path) -> str:
+    """A user's text file."""
     try:
-        lines = decode_text(path.read_bytes()).splitlines()
+        return decode_text(path.read_bytes())
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror}. Check the file.") from None
     except UnicodeError:
         raise DataError(f"{path}: the text is not UTF-8. Save the file as UTF-8.") from None
-    return [line.strip() for line in lines if line.strip()]
+
+
+def read_lines(path: Path) -> list[str]:
+    """The lines of a user's text file that are not blank, stripped."""
+    return [line.strip() for line in read_text(path).splitlines() if line.strip()]
 
 
 def split_lists(files: Iterable[Path]) -> dict[Path, list[str]]:
@@ -101,5 +97,10 @@ def left_out(names: Sequence[str], what: str, lists: Path) -> list[str]:
     """A warning, if there are any, about the things that no split list names."""
     if not names:
         return []
-    some = ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
-    return [f"{what} that no list in {lists} names were left out: {len(names):,} ({some})."]
+    return [f"{what} that no list in {lists} names were left out: {some_of(names)}."]
+
+
+def some_of(names: Sequence[object], count: int | None = None) -> str:
+    """How many there are, and the first few: "7 (a, b, c, d, e, ...)"."""
+    count = len(names) if count is None else count
+    return f"{count:,} ({', '.join(map(str, names[:5]))}{', ...' if count > 5 else ''})"

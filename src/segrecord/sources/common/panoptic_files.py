@@ -49,14 +49,14 @@ class _Segment(msgspec.Struct):
 
 
 class PanopticFile:
-    """One JSON file, with its PNGs in the folder of the same name."""
+    """One JSON file, with its PNGs in `folder`, or else in the folder of the same name."""
 
-    def __init__(self, path: Path, report: Report) -> None:
+    def __init__(self, path: Path, report: Report, folder: Path | None = None) -> None:
         file = read_json(path, _File)
         if file.annotations and b'"segments_info"' not in bytes(file.annotations[0]):
             raise DataError(f"{path} has no 'segments_info', so it is not panoptic. Try --format coco.")
         self.path, self.images, self.categories = path, file.images, file.categories
-        self._folder = _png_folder(path)
+        self._folder = folder or _png_folder(path)
         self._finder = ImageFinder([self._folder], [])
         self.annotations: dict[str, list[_Annotation]] = {}  # by image id
         for number, raw in enumerate(file.annotations):
@@ -118,7 +118,8 @@ class PanopticLabels:
             if id and id not in segments:
                 cause = f"{areas[id]:,} pixels have the segment id {id}, which {self.json.name} does not list"
                 raise BadItem(Kind.BAD_LABEL, cause, png, _MISMATCH)
-        return self.scheme.labels(regions, [each for each in segments.values() if each.id in areas], png)
+        scored = [each for each in segments.values() if each.id in areas and each.label != self.scheme.ignore]
+        return self.scheme.labels(regions, scored, png)
 
     def _segment(self, listed: _Segment, area: int) -> Segment:
         name = f"segment {listed.id}"
@@ -129,8 +130,8 @@ class PanopticLabels:
             cause = f"{name} has the category_id {listed.category_id}, which is not among the categories"
             raise BadItem(Kind.UNKNOWN_CLASS, cause, self.json)
         label = self.label_of[listed.category_id]
-        category = self.scheme.categories[label]
-        if listed.iscrowd and not category.thing:
+        if listed.iscrowd and label != self.scheme.ignore and not self.scheme.categories[label].thing:
+            category = self.scheme.categories[label]
             cause = f"{name} has iscrowd set, but '{category.name}' is stuff, and only things form crowds"
             raise BadItem(Kind.BAD_ENTRY, cause, self.json)
         return Segment(listed.id, label, bool(listed.iscrowd))

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+from segrecord.config.conversion import ConvertOptions
 from segrecord.core.errors import DataError, UsageError
 from segrecord.core.record import BACKGROUND
 from segrecord.sources.common.class_tables import (
+    GREY,
     MAX_CLASSES,
     ClassTable,
     Entry,
@@ -16,55 +20,172 @@ from segrecord.sources.common.class_tables import (
     read_table,
     voc_color,
 )
-from segrecord.sources.common.label_files import BLACK_AND_WHITE, are_black_and_white, values_of
+from segrecord.sources.common.mask_values import BLACK_AND_WHITE, WHITES, MaskValues, survey
+from segrecord.sources.common.masks import Reading
+from segrecord.sources.common.pairing import some_of
+from segrecord.sources.common.palettes import choose_palette_reading, has_palette
 
-_VOC = (
-    "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike "
-    "person pottedplant sheep sofa train tvmonitor"
+VOC_CLASSES = (
+    *(BACKGROUND, "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),
+    *("diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train"),
+    "tvmonitor",
 )
-_HOW_TO_NAME = "Name the classes in a classes.txt beside the mask folder, a line each, from value 0."
+_ADE_NAME, _ADE_CLASSES = re.compile(r"ADE_(train|val)_\d{8}"), 150
+_HOW_TO_NAME = "Name the classes in a classes.txt beside the mask folder, a line each, as in 1,road."
 
 
-def choose_table(
-    file: Path | None, names: Sequence[str] | None, masks: Sequence[Path], voc: bool
-) -> tuple[ClassTable, list[str]]:
-    """The table for all these masks, and a warning for each thing that had to be assumed."""
-    warnings = []
-    if file:  # `names` then only chooses among its classes, as for every other format.
-        table = read_table(file)
-    elif names and len(names) < 2:
-        raise UsageError(f"'classes' names the masks' values from 0, so list two: {BACKGROUND}, {names[0]}.")
-    elif voc:
-        entries = [each._replace(color=voc_color(each.value)) for each in numbered(names or _VOC.split())]
-        source = "the option 'classes'" if names else "Pascal VOC"
-        void = [Entry("", 255, voc_color(255))] if len(entries) < 256 else []
-        table = ClassTable.of(entries, source, void)
-        if not names:
-            warnings = [f"there is no class table, so Pascal VOC's is used. Is it another? {_HOW_TO_NAME}"]
-    elif names:
-        table = ClassTable.of(numbered(names), "the option 'classes'")
+class Meaning(NamedTuple):
+    """How to read a set of masks, with a warning for each thing that had to be assumed."""
+
+    table: ClassTable
+    reading: Reading
+    warnings: list[str]
+
+
+def choose_meaning(file: Path | None, masks: Sequence[Path], voc: bool, options: ConvertOptions) -> Meaning:
+    """Whatever depends on the masks' values is decided from all of them."""
+    table = _stated_table(file, options.classes, voc)
+    by_color, warnings = choose_palette_reading(masks, table, options.mask_palette)
+    reading = Reading(by_color, exif=options.exif)
+    if table and not (file or options.classes) and _are_black_and_white(masks, by_color):
+        table = None  # VOC's layout, but not its classes.
+    if ade := _ade20k(table, masks, by_color):
+        table = ade
+    elif table is None:
+        table, reading = _from_masks(masks, reading, options.mask_white)
+    elif len(table.categories) == 2:
+        table, reading = _with_two_classes(table, survey(masks, by_color), reading, options.mask_white)
     else:
-        return _from_masks(masks)
-    if len(table.categories) == 2 and are_black_and_white(masks):
-        return _white_is_object(table)
-    return table, warnings
+        table = _with_many_classes(table, masks, by_color, options.mask_white)
+    return Meaning(table, reading, [*table.warnings, *warnings])
 
 
-def _from_masks(masks: Sequence[Path]) -> tuple[ClassTable, list[str]]:
-    values = {value for found in values_of(masks) for value in found}
-    if values <= BLACK_AND_WHITE:
-        return _white_is_object(ClassTable.of(numbered([BACKGROUND, "object"]), "black and white masks"))
-    top = max((value for value in values if 0 <= value < MAX_CLASSES and value != 255), default=0)
-    if top < 255 and 255 in values and len(values.intersection(range(240, 255))) > 3:
-        raise DataError(
-            f"the masks in {masks[0].parent} hold {len(values)} shades of grey, like masks with smoothed "
-            f"edges. Export them without smoothing. Is each shade a class? {_HOW_TO_NAME}"
+def _stated_table(file: Path | None, names: Sequence[str] | None, voc: bool) -> ClassTable | None:
+    if file:  # `names` then only chooses among its classes, as for every other format.
+        return read_table(file)
+    if names and len(names) < 2:
+        raise UsageError(f"'classes' names the masks' values from 0, so list two: {BACKGROUND}, {names[0]}.")
+    source = "the option 'classes'" if names else "Pascal VOC"
+    if not voc:
+        return replace(ClassTable.of(numbered(names), source), numbered=False) if names else None
+    entries = [each._replace(color=voc_color(each.value)) for each in numbered(names or VOC_CLASSES)]
+    void = [Entry("", 255, voc_color(255))] if len(entries) < 256 else []
+    table = replace(ClassTable.of(entries, source, void), names_white=not void)
+    warning = f"there is no class table, so Pascal VOC's is used. Is it another? {_HOW_TO_NAME}"
+    return table if names else _warned(table, warning)
+
+
+def _warned(table: ClassTable, warning: str) -> ClassTable:
+    return replace(table, warnings=[*table.warnings, warning])
+
+
+def _are_black_and_white(masks: Sequence[Path], by_color: bool) -> bool:
+    if not masks or (has_palette(masks[0]) and not by_color):
+        return False
+    found = survey(masks, by_color, lambda found: found.colored or not found.values <= BLACK_AND_WHITE)
+    return found.is_black_and_white
+
+
+def _ade20k(table: ClassTable | None, masks: Sequence[Path], by_color: bool) -> ClassTable | None:
+    """ADE20K counts its classes from 1, unless a tool has shifted them and written 255 for ignore."""
+    if not masks or not all(_ADE_NAME.fullmatch(path.stem) for path in masks):
+        return None
+    if table and (table.numbered or len(table.categories) != _ADE_CLASSES):
+        return None
+    if max(survey(masks, by_color, lambda found: 255 in found.values).values, default=255) > _ADE_CLASSES:
+        return None
+    names = [each.name for each in table.categories] if table else map(str, range(1, _ADE_CLASSES + 1))
+    warning = "the masks have ADE20K's names, so 0 is ignore and the values 1 to 150 are the labels 0 to 149."
+    advice = "" if table else " Put objectInfo150.txt beside the mask folder to name the classes."
+    return _warned(ClassTable.of(numbered(names, 1), "ADE20K", [Entry("", 0)]), warning + advice)
+
+
+def _with_many_classes(
+    table: ClassTable, masks: Sequence[Path], by_color: bool, white: str | None
+) -> ClassTable:
+    if white == "object" and not table.names_white:
+        raise UsageError(f"white cannot be any one of {table.origin}. Give its class the value 255 there.")
+    plain = BLACK_AND_WHITE | _greys(table)
+    found = survey(masks, by_color, lambda found: found.colored or not found.values <= plain)
+    if _are_colors(found, table):
+        return replace(table, greys_are_colors=True)
+    if found.is_black_and_white and not (found.jpeg or table.names_white or white):
+        return _warned(
+            table,
+            f"the masks hold only 0 and 255, and 255 is ignore, so only '{table.categories[0].name}' occurs. "
+            "If white is a class, give it the value 255 in the class table.",
         )
-    table = ClassTable.of(numbered(map(str, range(top + 1))), "the masks")
-    return table, [f"there is no class table, so classes are named by value, 0 to {top}. {_HOW_TO_NAME}"]
+    return table
 
 
-def _white_is_object(table: ClassTable) -> tuple[ClassTable, list[str]]:
-    colors = {0: 0, 0xFFFFFF: 1, **table.colors} if table.colors else {}
-    warning = f"the masks hold only 0 and 255, so 255 is the class '{table.categories[1].name}', not ignore."
-    return replace(table, values={**table.values, 255: 1}, colors=colors), [warning]
+def _greys(table: ClassTable) -> set[int]:
+    return {color // GREY for color in table.colors if color % GREY == 0}
+
+
+def _are_colors(found: MaskValues, table: ClassTable) -> bool:
+    """Whether grey masks are drawn in the table's colors, and do not hold its values."""
+    return bool(table.colors) and found.values <= _greys(table) and (found.colored or any(found.values))
+
+
+def _with_two_classes(
+    table: ClassTable, found: MaskValues, reading: Reading, white: str | None
+) -> tuple[ClassTable, Reading]:
+    blurred = replace(reading, cut=found.jpeg or found.is_smoothed)
+    drawn = replace(found, values={0, 255}) if found.is_smoothed and max(found.values) < 256 else found
+    if _are_colors(drawn, table):
+        return replace(table, greys_are_colors=True), blurred
+    if table.names_white or white == "ignore":
+        return table, reading if table.values[255] == table.ignore else blurred
+    name = table.categories[1].name
+    if white == "object" or drawn.is_black_and_white:
+        colors = {0: 0, 255 * GREY: 1, **table.colors} if table.colors else {}
+        table = replace(table, values={**table.values, **dict.fromkeys(WHITES, 1)}, colors=colors)
+        warning = (
+            f"the masks hold only 0 and {max(drawn.values, default=255)}, so white is the class '{name}', "
+            "not ignore. --mask-white ignore reads it as ignore."
+        )
+        return table if white else _warned(table, warning), blurred
+    return _warned_of_white_files(table, found), reading
+
+
+def _warned_of_white_files(table: ClassTable, found: MaskValues) -> ClassTable:
+    if not found.white_count:
+        return table
+    return _warned(
+        table,
+        f"other masks mark '{table.categories[1].name}' with {table.categories[1].source_id}, so white was "
+        f"taken as ignore in the masks of only 0 and 255: {some_of(found.white_files, found.white_count)}. "
+        "If it is the object there, pass --mask-white object.",
+    )
+
+
+def _from_masks(masks: Sequence[Path], reading: Reading, white: str | None) -> tuple[ClassTable, Reading]:
+    found = survey(masks, reading.by_color)
+    drawn = sorted(value for value in found.values - WHITES if 0 <= value < MAX_CLASSES) or [0]
+    binary = ClassTable.of(numbered([BACKGROUND, "object"]), "black and white masks")
+    if white == "object" and (drawn[-1] <= 1 or found.is_smoothed):
+        return _with_two_classes(binary, found, reading, white)
+    if found.is_smoothed:
+        raise DataError(
+            f"the masks in {masks[0].parent} hold {len(found.values)} shades of grey, like masks with "
+            "smoothed edges. If they show one white object, pass --mask-white object to cut them at 128. "
+            f"Otherwise export them without smoothing. Is each shade a class? {_HOW_TO_NAME}"
+        )
+    if drawn == [0]:
+        return _with_two_classes(binary, found, reading, white)
+    lowest, sparseness = min(filter(None, drawn)), (drawn[-1] + 1) / len(drawn)
+    shades = lowest >= 10 and drawn[-1] >= 40 and sparseness > 4  # chosen to be seen, as 0, 128 and 255
+    if shades or (drawn[-1] >= 32 and sparseness > 16) or white == "object":
+        whites = sorted(found.values & WHITES) if white == "object" or (shades and not white) else []
+        values = sorted({*drawn, *whites})
+        warning = f"there is no class table, so each value in the masks is a class: {some_of(values)}. "
+        if whites and not white:
+            warning += "--mask-white ignore reads white as ignore. "
+        table = ClassTable.of([Entry(str(value), value) for value in values], "the masks")
+        return _warned(table, warning + _HOW_TO_NAME), reading
+    table = _warned(
+        ClassTable.of(numbered(map(str, range(drawn[-1] + 1))), "the masks"),
+        f"there is no class table, so classes are named by value, 0 to {drawn[-1]}. {_HOW_TO_NAME} "
+        "If the values number each image's objects, and not classes, pass --task instance.",
+    )
+    return _warned_of_white_files(table, found) if drawn[-1] == 1 and not white else table, reading

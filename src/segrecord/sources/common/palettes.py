@@ -1,0 +1,114 @@
+"""Whether the indices of palette masks are their labels, or the colors that a viewer shows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from segrecord.core.problems import BadItem
+from segrecord.sources.common.class_tables import GREY, ClassTable
+from segrecord.sources.common.label_files import open_mask, pack_colors, scan
+
+_WHITE = 255 * GREY
+_VISIBLE_STEP = 16  # between greys that were chosen to be told apart
+
+
+def has_palette(path: Path) -> bool:
+    try:
+        return open_mask(path, load=False).mode == "P"
+    except BadItem:  # It is reported when its turn comes to be converted.
+        return False
+
+
+def choose_palette_reading(
+    paths: Sequence[Path], table: ClassTable | None, option: str | None
+) -> tuple[bool, list[str]]:
+    """Whether colors decide, and warnings. Every file's header is read, and its pixels only in doubt."""
+    if option:
+        return option == "colors", []
+    palette = _shared_palette(paths)
+    if palette is not None and not _is_doubtful(palette, table):
+        return False, []
+    color_of: dict[int, int] = {}
+    index_of: dict[int, int] = {}
+    for path, used in scan(_used_colors, paths):
+        for index, color in used.items():
+            same = color_of.setdefault(index, color) == color and index_of.setdefault(color, index) == index
+            if not same and palette is None:
+                return True, [_warning(f"the masks do not share one palette ({path} differs)")]
+    if color_of and _colors_fit_better(color_of, table):
+        return True, [_warning("the colors of the masks' palette name other classes than its indices")]
+    return False, []
+
+
+def _warning(cause: str) -> str:
+    return f"{cause}, so the colors were read. --mask-palette indices reads the indices."
+
+
+def _shared_palette(paths: Sequence[Path]) -> list[int] | None:
+    """The palette of which every file has all or the start, if there is one."""
+    longest = b""
+    for _, palette in scan(lambda path: _palette_bytes(open_mask(path, load=False), path), paths):
+        if not (longest.startswith(palette) or palette.startswith(longest)):
+            return None
+        longest = max(longest, palette, key=len)
+    return _packed(longest)
+
+
+def _palette_bytes(header: Image.Image, path: Path) -> bytes:
+    """RGB triples. Asking Pillow for them decodes the file, so they are taken as stored where they can be."""
+    if header.mode != "P" or header.palette is None:
+        return b""
+    mode, data = header.palette.getdata()
+    return bytes(data if mode == "RGB" else open_mask(path).getpalette() or b"")
+
+
+def _packed(palette: bytes) -> list[int]:
+    triples = np.frombuffer(palette, np.uint8)[: len(palette) // 3 * 3].reshape(-1, 3)
+    return pack_colors(triples).tolist()
+
+
+def _used_colors(path: Path) -> dict[int, int]:
+    if open_mask(path, load=False).mode != "P":
+        return {}
+    image = open_mask(path)
+    colors = _packed(bytes(image.getpalette() or b"").ljust(768, b"\0"))
+    return {index: colors[index] for index, count in enumerate(image.histogram()) if count}
+
+
+def _is_doubtful(palette: list[int], table: ClassTable | None) -> bool:
+    """Whether some index would be read in another way by its color."""
+    colors, values = (table.colors, table.values) if table else ({}, {})
+    # Pillow pads a palette with black.
+    entries = [(index, color) for index, color in enumerate(palette) if color or any(palette[index:])]
+    return any(
+        colors[color] != values.get(index) for index, color in entries if color in colors and index in values
+    ) or (
+        all(color % GREY == 0 or color in colors for _, color in entries)
+        and any(index not in values or color not in colors for index, color in entries)
+        and any(color != index * GREY for index, color in entries)
+    )
+
+
+def _colors_fit_better(color_of: dict[int, int], table: ClassTable | None) -> bool:
+    """For files that agree: only if every color in use means a class, and not the class of its index."""
+    by_index = [table.values.get(index) if table else index for index in color_of]
+    if table and all(color in table.colors for color in color_of.values()):
+        return [table.colors[color] for color in color_of.values()] != by_index
+    if any(color % GREY for color in color_of.values()):
+        return False
+    greys = [color_of[index] // GREY for index in sorted(color_of)]
+    if greys == sorted(color_of):
+        return False
+    rising = all(lighter - darker >= _VISIBLE_STEP for darker, lighter in zip(greys, greys[1:]))
+    if table is None:
+        return max(greys) < _VISIBLE_STEP or 0 in greys[1:]
+    if rising and None not in by_index and not all(grey in table.values for grey in greys if grey < 255):
+        return False
+    black_and_white = set(color_of.values()) == {0, _WHITE} and not table.names_white
+    if black_and_white and None not in by_index:
+        return not rising and len(table.categories) <= 2
+    return all(grey in table.values for grey in greys) and (greys != [255] or None in by_index)

@@ -1,0 +1,239 @@
+"""The text of a class table. The rule: each line is a name with the same numbers around it as the others.
+
+One number is the class's value in the masks, and three are its color. A heading says which column is which.
+"""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, Optional
+
+from segrecord.core.errors import DataError
+from segrecord.core.record import BACKGROUND
+from segrecord.sources.common.pairing import read_text
+
+_SEPARATORS = "\t;,:=|"
+_LONGEST_LINE = 500
+_TITLE_LINES = 3
+# How many numbers stand before and after the name.
+_FORMS = ((4, 0), (1, 3), (0, 4), (3, 1), (3, 0), (0, 3), (1, 0), (0, 1))
+# Headings, in lower case and without spaces, the most telling first.
+_NAME = ("name", "classname", "labelname", "categoryname", "class", "label", "category")
+_NAME_LIST = (*_NAME, "names", "classnames", "labelnames", "classes", "labels", "categories")
+_VALUE = ("pixelvalue", "value", "pixel", "id", "idx", "index", "classid", "labelid", "categoryid", "trainid")
+_COLOR = ("color", "colour", "rgb", "colorrgb", "hex")
+_CHANNELS = (("r", "red"), ("g", "green"), ("b", "blue"))
+_HEADINGS = {*_NAME_LIST, *_VALUE, *_COLOR, *(word for channel in _CHANNELS for word in channel)}
+
+_NUMBER = re.compile(r"-?\d{1,9}(\.0*)?", re.ASCII)
+_HEX = re.compile(r"#([0-9a-f]{2})([0-9a-f]{2})([0-9a-f]{2})", re.I)
+_COMMENT = re.compile(r"(?:^#|^//|\s#(?!\d+\b)|\s//)(?![0-9a-fA-F]{6}\b)(?=[^\"]*(?:\"[^\"]*\"[^\"]*)*$).*")
+# Numbers that are columns, not a part of a name: set off by a separator, several in a row, or a color.
+_STRAY_NUMBERS = re.compile(
+    rf"^-?\d+( *[{_SEPARATORS}]| +\d+\b)|([{_SEPARATORS}] *|\b\d+ +)-?\d+[)\]]?$|{_HEX.pattern}", re.I
+)
+# CVAT's label:color:parts:actions, whose heading is a comment.
+_CVAT_LINE = re.compile(r"[^:]+: *(\d+[, ]+\d+[, ]+\d+)? *:.*")
+
+
+class Row(NamedTuple):
+    """One line of a table."""
+
+    name: str
+    value: Optional[int] = None
+    rgb: tuple[int, ...] = ()
+
+
+_Parser = Callable[[str], Optional[Row]]  # None: the line does not have this form
+
+
+def read_rows(path: Path) -> tuple[list[Row], list[str]]:
+    """The table's rows, and a warning for each thing that could be read in another way."""
+    numbered_lines = _lines(path)
+    lines = list(numbered_lines.values())
+    if len(lines) == 1 and (names := _names_in_one_line(lines[0])):
+        return [Row(name) for name in names], []
+    start, parse, warnings = _form(lines)
+    rows = []
+    for number, line in list(numbered_lines.items())[start:]:
+        row = parse(line)
+        if row is None:
+            example = next((each for each in lines[start:] if parse(each)), "1,road")
+            raise DataError(
+                f"{path}: line {number}: '{line}' does not have the form of the other lines, such as "
+                f"'{example}'. Correct it, put a name that has numbers in quotes, or name the columns in a "
+                "heading such as value,name,r,g,b."
+            )
+        if not all(0 <= channel <= 255 for channel in row.rgb):
+            raise DataError(f"{path}: line {number}: '{line}' has a color value above 255. Correct it.")
+        rows.append(row)
+    return rows, [f"{path}: {warning}" for warning in warnings]
+
+
+def _lines(path: Path) -> dict[int, str]:
+    """By line number, without comments and empty rows. labelme's `__ignore__` takes no place in a list."""
+    lines = read_text(path).splitlines()
+    found = {}
+    if all(len(line) <= _LONGEST_LINE and "\0" not in line for line in lines):
+        for number, line in enumerate(lines, 1):
+            line = _COMMENT.sub("", line.strip()).strip()
+            if line.strip(f'{_SEPARATORS} "-') not in ("", "__ignore__") and not re.fullmatch("sep=.", line):
+                found[number] = line
+    if not found:
+        raise DataError(f"{path} is not a list of classes. Write one name on each line.")
+    return found
+
+
+def _form(lines: Sequence[str]) -> tuple[int, _Parser, list[str]]:
+    """The index of the first line that is a class, the parser for the lines from there, and warnings."""
+    if all(map(_CVAT_LINE.fullmatch, lines)):
+        return 0, partial(_by_columns, ":", 4, 0, None, [1]), []
+    if len(lines) > 1 and _word(lines[0]) in _NAME_LIST and not re.search(r"\d", lines[0]):
+        parse = _shared_form(lines[1:])
+        numbered = (parse(lines[1]) or Row("")).value is not None
+        return 1, parse, [] if numbered else [f"'{lines[0]}' was taken as a heading, not as the class 0."]
+    for start in range(1, min(len(lines), _TITLE_LINES + 2)):
+        separator = next((each for each in _SEPARATORS if each in lines[start - 1]), " ")
+        words = [_word(cell) for cell in _cells(lines[start - 1], separator)]
+        if _is_heading(words, separator, lines[start:]) and (start == 1 or _HEADINGS.intersection(words)):
+            headed, warnings = _headed_form(words, separator, lines[start])
+            return start, headed or _shared_form(lines[start:]), warnings
+    return 0, _shared_form(lines), []
+
+
+def _is_heading(words: Sequence[str], separator: str, below: Sequence[str]) -> bool:
+    if len(words) < 2 or any(word.isdigit() for word in words):
+        return False
+    if len(_HEADINGS.intersection(words)) > 1 and set(words) & {*_NAME_LIST, *_VALUE}:
+        return True
+    # In any language: words above columns of numbers. Beside a class 0, no class can be shifted by it.
+    rows = [row for row in map(_shared_form(below), below) if row]
+    numbered = any(row.value == 0 or (row.value is None and row.rgb) for row in rows)
+    columns = separator != " " and len(words) == len(_cells(below[0], separator)) and all(words)
+    return bool(numbered and columns) or bool(rows and rows[0][1:] != (None, ()) and _HEADINGS & {*words})
+
+
+def _headed_form(words: Sequence[str], separator: str, first: str) -> tuple[_Parser | None, list[str]]:
+    """None, if the heading does not account for the first row."""
+    cells = _cells(first, separator)
+    whole = {index for index, cell in enumerate(cells) if len(_numbers(cell)) == 1}
+
+    def columns(headings: Sequence[str]) -> list[int]:
+        return [words.index(heading) for heading in headings if heading in words]
+
+    names = [index for index in columns(_NAME_LIST) if "name" in words[index] or index not in whole]
+    values = [index for index in columns((*_VALUE, *_NAME)) if index in whole and index not in names]
+    color = columns(_COLOR)[:1] or [index for channel in _CHANNELS for index in columns(channel)[:1]]
+    if not names or (not values and not color and whole):
+        return None, []
+    parse = partial(_by_columns, separator, len(words), names[0], values[0] if values else None, color)
+    if parse(first) is None:
+        return None, []
+    if len(values) < 2:
+        return parse, []
+    used, other = (words[index] for index in values[:2])
+    return parse, [f"the masks' values were taken from '{used}'. If they are '{other}', remove that column."]
+
+
+def _by_columns(
+    separator: str, count: int, name: int, value: int | None, color: Sequence[int], line: str
+) -> Row | None:
+    cells = _cells(line, separator)
+    while len(cells) > count and not cells[-1].strip():
+        cells.pop()
+    surplus = len(cells) - count
+    if surplus > 0:  # A color, or else the name, holds the separator without quotes.
+        wide = color[0] if len(color) == 1 and surplus == 2 else name
+        cells[wide : wide + surplus + 1] = [separator.join(cells[wide : wide + surplus + 1])]
+        if wide == name and _STRAY_NUMBERS.search(cells[name].strip()):
+            return None
+    cells += [""] * -surplus
+    number = [] if value is None else _numbers(cells[value])
+    painted = " ".join(cells[index] for index in color).strip()
+    rgb = _numbers(painted)
+    if not cells[name].strip() or len(number) != (value is not None) or len(rgb) != (3 if painted else 0):
+        return None
+    return Row(_unquoted(cells[name]), number[0] if number else None, tuple(rgb))
+
+
+def _shared_form(lines: Sequence[str]) -> _Parser:
+    """The form of most lines. Numbers that are not a column belong to the names: "3 seater", "zone 2"."""
+    plain: _Parser = partial(_by_form, 0, 0)
+    fitting = {form: [row for line in lines if (row := _by_form(form[0], form[1], line))] for form in _FORMS}
+    form, rows = max(fitting.items(), key=lambda pair: len(pair[1]))
+    majority = 2 * len(rows) - len(lines)
+    if majority < 0:
+        return plain
+    if all(map(plain, lines)):
+        repeats = len({row.name for row in rows}) < len(rows)
+        if repeats and (form == (0, 1) or len(rows) < len(lines)):
+            return plain
+        if majority == 0 and (form == (0, 1) or any((row.value or 0) >= len(lines) for row in rows)):
+            return plain
+    if form == (0, 4):  # The value may also follow the color.
+        last = sorted(row.rgb[-1] for row in rows)
+        if last == list(range(last[0], last[0] + len(last))):
+            return partial(_by_form, *form, value_last=True)
+    return partial(_by_form, *form, value_last=form == (3, 1))
+
+
+def _by_form(before: int, after: int, line: str, value_last: bool = False) -> Row | None:
+    """The line as a name between so many numbers, whichever separator it has."""
+    for separator in f"{_SEPARATORS} " if before or after else "\t":
+        cells = _cells(line, separator)
+        leading, trailing = _take(cells, before, 0), _take(cells, after, -1)
+        name = re.sub(r"^(->?|=>) | (->?|=>)$", "", separator.join(cells).strip(f"{_SEPARATORS} "))
+        if leading is None or trailing is None or not name:
+            continue
+        if f'"{name}"' in line or not _STRAY_NUMBERS.search(name):
+            numbers = [*leading, *trailing]
+            value = numbers.pop(-1 if value_last else 0) if len(numbers) % 3 else None
+            return Row(_unquoted(name), value, tuple(numbers))
+    return None
+
+
+def _take(cells: list[str], count: int, end: int) -> list[int] | None:
+    """Remove exactly so many numbers from one end of the cells."""
+    numbers: list[int] = []
+    while len(numbers) < count and cells:
+        cell = cells.pop(end)
+        found = _numbers(cell)
+        if not found and cell.strip(f"{_SEPARATORS} "):
+            return None
+        numbers = [*found, *numbers] if end else [*numbers, *found]
+    return numbers if len(numbers) == count else None
+
+
+def _names_in_one_line(line: str) -> list[str]:
+    """Two words with a comma may be one name, as in "building, edifice"."""
+    cells = max((_cells(line, separator) for separator in "\t;,|"), key=len)
+    names = [_unquoted(cell) for cell in cells if cell.strip()]
+    several = len(names) > 2 or (len(names) == 2 and names[0] == BACKGROUND)
+    return names if several and not re.search(r"\b\d", line) else []
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    spaced = separator == " "
+    text = line.replace("\t", " ") if spaced else line
+    return next(csv.reader([text], delimiter=separator, skipinitialspace=spaced or '"' in line))
+
+
+def _numbers(cell: str) -> list[int]:
+    """The numbers of a cell that holds nothing else: 7, (0, 64, 128) or #004080."""
+    text = cell.strip(f"{_SEPARATORS} ").removeprefix("rgb").strip("()[] ")
+    if color := _HEX.fullmatch(text):
+        return [int(channel, 16) for channel in color.groups()]
+    parts = re.split(r"[\s,]+", text)
+    return [int(part.partition(".")[0]) for part in parts] if all(map(_NUMBER.fullmatch, parts)) else []
+
+
+def _word(cell: str) -> str:
+    return re.sub(r"[\W_]", "", cell).lower()
+
+
+def _unquoted(name: str) -> str:
+    return re.sub(r"^'(.+)'$", r"\1", name.strip())

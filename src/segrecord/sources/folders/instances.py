@@ -1,0 +1,157 @@
+"""Masks that number each image's objects, as VOC's SegmentationObject/ does."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Optional
+
+import numpy as np
+
+from segrecord.core import rle
+from segrecord.core.image_files import exif_code
+from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.sources.base import Draft, LabelReader, Labels, check_object_count
+from segrecord.sources.common.class_tables import GREY, VOC_PALETTE
+from segrecord.sources.common.label_files import has_colors, open_mask, pack_colors
+from segrecord.sources.common.mask_values import WHITES
+from segrecord.sources.common.masks import Reading
+from segrecord.sources.common.panoptic_files import check_size
+from segrecord.sources.common.regions import Regions
+from segrecord.sources.folders import voc
+
+_PURITY = 0.9  # the least share of an object's pixels that have its class
+_DISAGREE = "The two files disagree: export both again."
+
+
+@dataclass(frozen=True)
+class FromClassMask:
+    """Each object has the class that another mask gives its pixels."""
+
+    mask: LabelReader
+    background: Optional[int]
+    ignore: int
+
+    @property
+    def file(self) -> Path:
+        return self.mask.files[0]
+
+    def labels(self, ids: np.ndarray, objects: Sequence[int], report: Report) -> list[int]:
+        classes = self.mask.read(ids.shape[0], ids.shape[1], report).label_map
+        assert classes is not None
+        check_size(classes.shape[::-1], ids.shape[0], ids.shape[1], self.file)
+        counts: dict[int, dict[int, int]] = {id: {} for id in objects}
+        for both, area in Regions(ids.astype(np.int64) << 16 | classes).areas().items():
+            id, label = divmod(both, 1 << 16)
+            if id in counts and label not in (self.background, self.ignore):
+                counts[id][label] = area
+        labels = []
+        for id, areas in counts.items():
+            if not areas or max(areas.values()) < _PURITY * sum(areas.values()):
+                cause = f"object {id} has {'several classes' if areas else 'no class'} in this mask"
+                raise BadItem(Kind.BAD_LABEL, cause, self.file, _DISAGREE)
+            labels.append(max(areas, key=areas.__getitem__))
+        return labels
+
+
+@dataclass(frozen=True)
+class FromXml:
+    """Object n has the class of the nth object in a VOC file."""
+
+    file: Path
+    label_of: Mapping[str, int]
+
+    def labels(self, ids: np.ndarray, objects: Sequence[int], report: Report) -> list[int]:
+        listed, edges = voc.read_objects(self.file), Regions(ids).edges()
+        labels = []
+        for id in objects:
+            if not 0 < id <= len(listed):
+                cause = f"its mask has an object {id}, and its XML file lists {len(listed)}"
+                raise BadItem(Kind.BAD_LABEL, cause, self.file, _DISAGREE)
+            name, corners = listed[id - 1]
+            if corners and not _lies_in(rle.bounds(edges[id], ids.shape[1]), corners):
+                cause = f"object {id} of its mask does not lie in the box of object {id}, '{name}'"
+                raise BadItem(Kind.BAD_LABEL, cause, self.file, _DISAGREE)
+            if name not in self.label_of:
+                raise BadItem(Kind.UNKNOWN_CLASS, f"the class '{name}' is not in the class table", self.file)
+            labels.append(self.label_of[name])
+        return labels
+
+
+def _lies_in(inner: Sequence[float], outer: Sequence[float]) -> bool:
+    """Whether at least half of each side is inside. VOC's boxes count from 1, and were drawn apart."""
+    return all(
+        2 * (min(inner[axis + 2], outer[axis + 2] + 1) - max(inner[axis], outer[axis] - 1))
+        >= inner[axis + 2] - inner[axis]
+        for axis in (0, 1)
+    )
+
+
+@dataclass(frozen=True)
+class InstanceMask:
+    """One image's objects, or with `ignore` its map of classes. Labels count from the table's first class."""
+
+    path: Path
+    image: Path
+    reading: Reading
+    classes: FromClassMask | FromXml | None  # None: all objects are of the class 1
+    white: Optional[str]  # the option `mask_white`
+    background: Optional[int]  # the label that objects leave out of their numbering
+    ignore: Optional[int] = None
+    stored_bytes: int = 0
+
+    @property
+    def files(self) -> Sequence[Path]:
+        return [self.path, self.classes.file] if self.classes else [self.path]
+
+    def size(self) -> tuple[int, int] | None:
+        """Its height and width, which say which way up an image with an EXIF rotation was labelled."""
+        try:
+            header = open_mask(self.path, load=False)
+            if exif_code(header) == 1:
+                return header.height, header.width
+            height, width = self.reading.pixels(self.path, self.image, Report()).shape[:2]
+        except BadItem:  # It is reported when its turn comes to be converted.
+            return None
+        return height, width
+
+    def read(self, height: int, width: int, report: Report) -> Labels:
+        ids = _object_ids(self.reading.pixels(self.path, self.image, report))
+        check_size(ids.shape[::-1], height, width, self.path)
+        regions = Regions(ids)
+        if regions.ids[0] < 0:
+            raise BadItem(Kind.BAD_LABEL, f"its label file has the negative id {regions.ids[0]}", self.path)
+        void = self._void(regions.ids)
+        objects = [id for id in regions.ids if id and id not in void]
+        check_object_count(len(objects))
+        labels = self.classes.labels(ids, objects, report) if self.classes else [1] * len(objects)
+        if self.ignore is not None:
+            label_of = {0: self.background or 0, **dict(zip(objects, labels))}
+            return Labels(label_map=regions.paint([label_of.get(id, self.ignore) for id in regions.ids]))
+        edges = regions.edges()
+        skipped = [self.background is not None and label > self.background for label in labels]
+        return Labels(
+            objects=[
+                Draft(f"object {id}", label - skip, edges[id])
+                for id, label, skip in zip(objects, labels, skipped)
+            ]
+        )
+
+    def _void(self, ids: Sequence[int]) -> set[int]:
+        """White is an outline that belongs to no object, unless the objects' numbers lead up to it."""
+        if self.white:
+            return set(WHITES) if self.white == "ignore" else set()
+        others = [id for id in ids if id and id not in WHITES]
+        counted = bool(others) and others[-1] < min(4 * len(others) + 16, 254)
+        return set(WHITES) if counted else {65535} if others and others[-1] <= 2 * len(others) else set()
+
+
+def _object_ids(pixels: np.ndarray) -> np.ndarray:
+    """Colors of VOC's palette stand for their indices, and any others for themselves."""
+    if not has_colors(pixels):
+        return pixels[..., 0] if pixels.ndim == 3 else pixels
+    regions = Regions(packed := pack_colors(pixels))
+    if all(color in VOC_PALETTE for color in regions.ids):
+        return regions.paint([VOC_PALETTE[color] for color in regions.ids])
+    return packed + 255 * GREY * (packed > 0)  # past the numbers that mean void

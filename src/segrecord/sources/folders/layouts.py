@@ -1,0 +1,257 @@
+"""Where each split's images and masks lie."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+
+from segrecord.core.errors import DataError
+from segrecord.sources.common.pairing import LABEL_SUFFIXES, folder_named, images_below, left_out, some_of
+from segrecord.sources.common.split_names import is_split, split_kind
+from segrecord.sources.common.walking import files_in, folders_in, names_in
+from segrecord.sources.folders import lists, voc
+from segrecord.sources.folders.matching import Pairs, match, separate
+from segrecord.sources.folders.roles import (
+    VOC_FOLDERS,
+    VOC_OBJECT_FOLDERS,
+    Wanted,
+    holds_images,
+    image_folder,
+    split_of,
+)
+
+_SAMPLE = 200  # names that tell whether a folder has masks beside its images
+_KINDS = ("train", "val", "test")
+
+
+@dataclass(frozen=True)
+class Part:
+    """One split. Its files are listed when `pairs` is first called."""
+
+    name: str
+    origin: Path
+    images: Path
+    masks: Path | None
+    pairs: Callable[[], Pairs]
+
+
+def has_mask_folders(root: Path, wanted: Wanted, with_images: bool = True) -> bool:
+    """Whether `find_parts` finds folders of such masks; unless `with_images`, also with no images."""
+    splits = _split_folders(root)
+    homes = [root, *splits, *(inner for split in splits for inner in folders_in(split)[:3])]
+    places = [*((home, "") for home in homes), *((root, kind) for kind in _KINDS)]
+    for home, split in [*places, *((folder, split_of(folder)) for folder in splits)]:
+        if masks := wanted.candidates(home, split):
+            alone = masks[0].name in (*VOC_FOLDERS, *VOC_OBJECT_FOLDERS, "masks") and home in (root, *splits)
+            if alone or not with_images or image_folder(home, split):
+                return True
+    return False
+
+
+def has_pair_lists(root: Path) -> bool:
+    try:
+        return any(map(lists.Locator(root).names_masks, lists.find_lists(root).values()))
+    except DataError:  # They may be another format's, and of any content.
+        return False
+
+
+def has_masks_beside(root: Path) -> bool:
+    """In the folder itself, in its split folders, or in each of its other folders."""
+    inner = folders_in(root)
+    each = len(inner) > 1 and all(map(_is_mixed, inner[:3]))
+    return each or any(map(_is_mixed, (root, *_split_folders(root))))
+
+
+def _is_mixed(folder: Path) -> bool:
+    files = {folder / name: name for name in names_in(folder, LABEL_SUFFIXES)[:_SAMPLE]}
+    try:
+        found = match(*separate(files), None)
+    except DataError:  # It has masks with several suffixes, which reading it will say.
+        return True
+    return 2 * sum(bool(pair.masks) for pair in found.pairs) >= max(len(found.pairs), 1)
+
+
+def _split_folders(folder: Path) -> list[Path]:
+    return [inner for inner in folders_in(folder) if is_split(inner.name)]
+
+
+def find_parts(root: Path, given: Path | None, wanted: Wanted) -> list[Part]:
+    """The splits of the first layout that fits. `given` is the option `images`."""
+    masks, warnings = wanted.folder(root)
+    images = given or image_folder(root)
+    if not wanted.instances and has_pair_lists(root):
+        return _listed(root, images, masks, wanted, warnings)
+    if masks:
+        if images is None:
+            raise _no_images(root)
+        return _inside(root, images, masks, wanted, warnings)
+    parts = _side_by_side(root, given, wanted) or _around(root, given, wanted)
+    if any(part.masks for part in parts) or wanted.instances:
+        return parts
+    if given and not has_masks_beside(root):  # The dataset's own folder is that of the masks.
+        return _inside(root, given, root, wanted, [])
+    folders = _split_folders(root) if not names_in(root) else []
+    return [
+        Part(_name(folder), folder, folder, folder, cache(partial(_beside, folder, wanted.name)))
+        for folder in folders or [root]
+    ]
+
+
+def _name(folder: Path) -> str:
+    return folder.name if is_split(folder.name) else ""
+
+
+def _no_images(folder: Path) -> DataError:
+    return DataError(f"{folder} has masks but no images/ folder. Say where the images are with --images.")
+
+
+def _part(
+    name: str, origin: Path, images: Path, masks: Path | None, wanted: Wanted, warnings: Sequence[str]
+) -> Part:
+    @cache
+    def pairs() -> Pairs:
+        found = match(images_below(images), images_below(masks, LABEL_SUFFIXES), wanted.name)
+        return replace(found, warnings=list(warnings))
+
+    return Part(name, origin, images, masks, pairs)
+
+
+def _beside(folder: Path, suffix: str | None) -> Pairs:
+    return match(*separate(images_below(folder, LABEL_SUFFIXES), suffix), suffix)
+
+
+def _same_split(parent: Path, name: str) -> Path | None:
+    """The subfolder of this name, or the only one that is another spelling of it."""
+    alike = [inner for inner in _split_folders(parent) if split_kind(inner.name) == split_kind(name) != ""]
+    return folder_named(parent, name) or (alike[0] if len(alike) == 1 and name.isalpha() else None)
+
+
+def _inside(root: Path, images: Path, masks: Path, wanted: Wanted, warnings: list[str]) -> list[Part]:
+    """images/train and masks/train, or one pair of folders with or without lists."""
+    if _split_folders(images) and not names_in(images):
+        return [
+            _part(at.name, at, at, _same_split(masks, at.name), wanted, warnings) for at in folders_in(images)
+        ]
+    if _split_folders(masks) and not names_in(masks):
+        parts = [_part(at.name, at, images, at, wanted, warnings) for at in folders_in(masks)]
+        return [replace(part, pairs=cache(partial(_with_masks, part, parts))) for part in parts]
+    if lists.find_lists(root, masks):
+        return _listed(root, images, masks, wanted, warnings)
+    whole = _part(_name(root), root, images, masks, wanted, warnings)
+    return [replace(whole, pairs=cache(lambda: voc.without_boxes_only(whole.pairs(), root)))]
+
+
+def _with_masks(part: Part, parts: Sequence[Part]) -> Pairs:
+    """Where the splits share one folder of images, each has those that it has masks for."""
+    found = part.pairs()
+    masked = {pair.key for each in parts for pair in each.pairs().pairs if pair.masks}
+    bare = [pair.key for pair in found.pairs if pair.key not in masked]
+    warnings = [f"images that no split has a mask for were left out: {some_of(bare)}."] if bare else []
+    pairs = [pair for pair in found.pairs if pair.masks]
+    return replace(found, pairs=pairs, warnings=[*found.warnings, *warnings])
+
+
+def _side_by_side(root: Path, given: Path | None, wanted: Wanted) -> list[Part]:
+    """train and train_masks, or train_images and train_labels."""
+    masks = {kind: wanted.folder(root, kind) for kind in _KINDS}
+    if not any(folder for folder, _ in masks.values()):
+        return []
+    parts = []
+    for kind, (folder, warnings) in masks.items():
+        images = image_folder(given or root, kind) or (given if folder else None)
+        if images:
+            parts.append(_part(kind, folder or images, images, folder, wanted, warnings))
+        elif folder:
+            raise _no_images(root)
+    return parts
+
+
+def _around(root: Path, given: Path | None, wanted: Wanted) -> list[Part]:
+    """train/images and train/masks, also with a level between: train/urban/images."""
+    parts = []
+    for folder in folders_in(root):
+        home = (folder_named(given, folder.name) or given) if given else folder
+        part = _pair_of_folders(folder, home, bool(given), wanted)
+        if part and (part.masks or is_split(folder.name)):
+            parts.append(part)
+        elif is_split(folder.name):
+            groups = [_pair_of_folders(at, at, False, wanted) for at in folders_in(folder)]
+            if found := [group for group in groups if group]:
+                masks = folder if any(group.masks for group in found) else None
+                parts.append(Part(folder.name, folder, folder, masks, cache(partial(_joined, found))))
+    return parts
+
+
+def _pair_of_folders(folder: Path, home: Path, given: bool, wanted: Wanted) -> Part | None:
+    kind = split_of(folder)  # as in train/train_masks
+    masks, warnings = wanted.folder(folder)
+    if not masks and kind:
+        masks, warnings = wanted.folder(folder, kind)
+    images = image_folder(home) or (image_folder(home, kind) if kind else None)
+    images = images or (home if given and masks else None)
+    if masks and not images:
+        raise _no_images(folder)
+    return _part(folder.name, folder, images, masks, wanted, warnings) if images else None
+
+
+def _joined(groups: Sequence[Part]) -> Pairs:
+    joined = Pairs([])
+    for group in groups:
+        found, prefix = group.pairs(), f"{group.name}/"
+        joined.pairs += [
+            pair._replace(key=prefix + pair.key, file_name=prefix + pair.file_name) for pair in found.pairs
+        ]
+        joined.unpaired |= {prefix + name: paths for name, paths in found.unpaired.items()}
+        joined.warnings += found.warnings
+    return joined
+
+
+def _listed(
+    root: Path, images: Path | None, masks: Path | None, wanted: Wanted, warnings: list[str]
+) -> list[Part]:
+    """A split for each list."""
+    lines_of = lists.find_lists(root, masks)
+    locator = lists.Locator(root, images, masks)
+    extra = not wanted.instances and folder_named(root, "SegmentationClassAug")  # SBD's, for train_aug.txt
+    follow = not wanted.instances and masks != root / (wanted.name or "")
+
+    @cache
+    def whole(folder: Path | None) -> Pairs:
+        return _part("", root, images, folder, wanted, []).pairs() if images else Pairs([])
+
+    def masks_of(file: Path) -> Path | None:
+        return extra if extra and "aug" in file.stem else masks
+
+    @cache
+    def listed(file: Path) -> Pairs:
+        found = whole(masks_of(file))
+        by_name = {pair.key: pair for pair in found.pairs}
+        pairs = (locator.pair(line, by_name, follow) for line in lines_of[file])
+        unique = {(pair.key, *pair.images, *pair.masks): pair for pair in pairs}
+        return Pairs(list(unique.values()), across_folders=found.across_folders)
+
+    def pairs(file: Path) -> Pairs:
+        used = {mask for each in lines_of for pair in listed(each).pairs for mask in pair.masks}
+        if masks and images:
+            named = {pair.key: pair.masks for pair in whole(masks).pairs} | whole(masks).unpaired
+            keys = {pair.key for each in lines_of for pair in listed(each).pairs}
+            unlisted = [key for key, paths in named.items() if paths and not (key in keys or used & {*paths})]
+        else:
+            folders = {mask.parent for mask in used}
+            used |= {image for each in lines_of for pair in listed(each).pairs for image in pair.images}
+            unlisted = [path.stem for at in sorted(folders) for path in files_in(at) if path not in used]
+        return replace(listed(file), warnings=[*warnings, *left_out(unlisted, "masks", file.parent)])
+
+    return [
+        Part(
+            lists.split_name(file), file, images or root, masks_of(file) or root, cache(partial(pairs, file))
+        )
+        for file in lines_of
+    ]
+
+
+def holds_only_masks(root: Path) -> bool:
+    """Whether a folder could be that of the masks itself, for images that lie elsewhere."""
+    return bool(names_in(root, LABEL_SUFFIXES)) or any(map(holds_images, _split_folders(root)))

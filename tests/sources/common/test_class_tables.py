@@ -1,0 +1,176 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from segrecord.core.errors import DataError
+from segrecord.sources.common.class_tables import find_table, read_table
+from tests.sources.label_sets import write
+
+PETS = {0: "background", 1: "tabby cat", 2: "dog"}
+COLORS = {0x000000: "background", 0x0000C8: "tabby cat", 0x00C800: "dog"}
+
+
+def table(tmp_path, text, name="classes.txt"):
+    return read_table(write(tmp_path, {name: text}) / name)
+
+
+def names(found, mapping):
+    """The class of each value or color, or None for ignore. White is left out."""
+    classes = dict(enumerate(each.name for each in found.categories))
+    return {key: classes.get(label) for key, label in mapping.items() if key not in (255, 65535)}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "background\ntabby cat\ndog",
+        '"background",\n"tabby cat",\n"dog"',
+        "Class name\nbackground\ntabby cat\ndog",
+        "# my classes\nbackground\n\ntabby cat  # the grey one\n// more\ndog",
+        "background,tabby cat,dog",
+        "tabby cat: 1\ndog: 2",
+        "0 background\n1: tabby cat\n2,dog",
+        "0. background\n1. tabby cat\n2. dog",
+        "0 - background\n1 - tabby cat\n2 - dog",
+        "background 0\ndog 2\ntabby cat 1",
+        "background = 0\ndog = 2\ntabby cat = 1",
+        "names:\n  0: background\n  1: 'tabby cat'\n  2: dog",
+        "id,name\n0,background\n1,tabby cat\n2,dog",
+        "id name\n0 background\n1 tabby cat\n2 dog",
+        "Pixel Value, Class\n0, background\n1, tabby cat\n2, dog",
+        "Pixel Value Class\n0 background\n1 tabby cat\n2 dog",
+        '"name";"id"\r\n"dog";"2"\r\n"background";"0"\r\n"tabby cat";"1"\r\n;\r\n',
+        "Pets of 2024\n\nlabel\tclass\n0\tbackground\n1\ttabby cat\n2\tdog",
+        "sep=;\nNr;Klasse\n0;background\n1;tabby cat\n2;dog",
+        "编号,名称\n0,background\n1,tabby cat\n2,dog",
+        ",name\n0,background\n1,tabby cat\n2,dog",
+        "name,count,id,group\nbackground,90,0,other\ndog,7,2,pet\ntabby cat,7,1,pet",
+        "| id | name |\n|---|---|\n| 0 | background |\n| 1 | tabby cat |\n| 2 | dog |",
+    ],
+)
+def test_ways_to_write_values(tmp_path, text):
+    found = table(tmp_path, text)
+    assert names(found, found.values) == PETS
+    assert [each.name for each in found.categories] == list(PETS.values())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "background:0,0,0::\ntabby cat:200,0,0:head,tail:sitting\ndog:0,200,0::",
+        "background:0,0,0\ntabby cat:200,0,0\ndog:0,200,0",
+        "0 0 0\t\tbackground\n200 0 0\ttabby cat\n0 200 0 dog",
+        "0, 0, 0 background\n200, 0, 0 tabby cat\n0, 200, 0 dog",
+        "background 0 0 0\ntabby cat 200 0 0\ndog 0 200 0",
+        "background (0, 0, 0)\ntabby cat (200, 0, 0)\ndog (0, 200, 0)",
+        "background #000000\ntabby cat #C80000\ndog #00c800",
+        "#000000 background\n#C80000 tabby cat\n#00c800 dog",
+        "2,dog,0,200,0\n0,background,0,0,0\n1,tabby cat,200,0,0",
+        "2 0 200 0 dog\n0 0 0 0 background\n1 200 0 0 tabby cat",
+        "dog,0,200,0,2\nbackground,0,0,0,0\ntabby cat,200,0,0,1",
+        "name, r, g, b\nbackground, 0, 0, 0\ntabby cat, 200, 0, 0\ndog, 0, 200, 0",
+        "B;G;R;name\n0;0;0;background\n0;0;200;tabby cat\n0;200;0;dog",
+        'id,name,color\n0,background,"(0, 0, 0)"\n2,dog,0,200,0\n1,tabby cat,#c80000',
+    ],
+)
+def test_ways_to_write_colors(tmp_path, text):
+    found = table(tmp_path, text)
+    assert (names(found, found.values), names(found, found.colors)) == (PETS, COLORS)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["_background_", "3 seater"],
+        ["background", "type 1", "type 2"],
+        ["class 1", "class 2"],
+        ["background", "2 wheeler", "4 wheeler"],
+        ["sky", "road", "2 wheeler", "car", "speed limit 30"],
+        ["wall", "building, edifice", "C# book", "crack #2"],
+        ["sky", "label", "red", "object"],
+        ["0", "1", "2"],
+        ["Void", "road", "car"],
+    ],
+)
+def test_plain_names_may_hold_numbers_and_separators(tmp_path, lines):
+    found = table(tmp_path, "\n".join(lines))
+    assert names(found, found.values) == dict(enumerate(lines))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("0 type 1\n1 type 2", {0: "type 1", 1: "type 2"}),
+        ("0: wall\n5: building, edifice", {0: "wall", 5: "building, edifice"}),
+        ('0,wall\n1,"scale 1:100"', {0: "wall", 1: "scale 1:100"}),
+        ("0 obstacle\n1 water\n4 ignore", {0: "obstacle", 1: "water", 4: None}),
+        ("Ignore\nwater\nsky", {0: None, 1: "water", 2: "sky"}),
+        ("0 unlabeled\n1 water\n2 sky", {0: None, 1: "water", 2: "sky"}),
+        ("0 unlabeled\n1 crack", {0: "unlabeled", 1: "crack"}),
+        ("0 void\n1 sky\n2 ignore\n3 ignore", {0: "void", 1: "sky", 2: None, 3: None}),
+        ("-1 ignore\n0 sky\n1 sea", {-1: None, 0: "sky", 1: "sea"}),
+        ("value,name\n0,ignore\n255,__ignore__", {0: "ignore"}),
+    ],
+)
+def test_names_beside_values_and_ignored_values(tmp_path, text, expected):
+    found = table(tmp_path, text)
+    assert names(found, found.values) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("0 background\n1 cat\ndog", 3),
+        ("background\n1 cat\n2 dog", 1),
+        ("# comment\n0 background\ncat", 3),
+        ("background\ncat\n2,dog", 3),
+        ("background\ncat\ndog\t2", 3),
+        ("background\ncat\ndog 0 200 0", 3),
+        ("x,sky\n1,cat\n2,dog", 1),
+        ("sky:0,0,0\ncat:200,0\ndog:0,200,0", 2),
+        ("sky:0,0,0::\ncat:200,0::\ndog:0,200,0::", 2),
+        ("0 sky 0 0 0\n1 cat\n2 dog 0 200 0", 2),
+        ("id,name\n0,sky\none,cat", 3),
+        ("id,name\n0,sky\n1,cat,200,0,0", 3),
+        ("name,r,g,b\nsky,0,0,0\ncat,200,0", 3),
+        ("0,sky,12\n1,cat,70", 1),
+    ],
+)
+def test_a_line_of_another_form_is_an_error_and_never_a_name(tmp_path, text, line):
+    with pytest.raises(DataError, match=rf"classes.txt: line {line}: '.*' does not "):
+        table(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("label\nbottle\ncap", "'label' was taken as a heading"),
+        ("name,id,trainId\nroad,7,0\ncar,26,13", "taken from 'id'. If they are 'trainid'"),
+        ("0 void\n1 sky\n2 sea", "the value 0 ('void') is ignore"),
+        ("sky\nsea\nVoid", "'Void' is a class"),
+    ],
+)
+def test_a_second_reading_is_named(tmp_path, text, warning):
+    assert warning in "".join(table(tmp_path, text).warnings)
+
+
+NAME = st.text('ab 1,;:#"é-/', min_size=1, max_size=8).map(str.strip).filter(bool)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(st.lists(NAME, min_size=1, max_size=5, unique=True), st.sampled_from(",;\t"))
+def test_any_names_that_the_csv_module_writes_come_back(tmp_path_factory, classes, separator):
+    text = io.StringIO()
+    rows = [("value", "name"), *enumerate(classes), (255, "__ignore__")]
+    csv.writer(text, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
+    found = table(tmp_path_factory.mktemp("table"), text.getvalue(), "classes.csv")
+    assert [each.name for each in found.categories] == classes
+
+
+def test_a_list_of_images_is_not_a_class_table(tmp_path):
+    write(tmp_path, {"labels.csv": "file,label\na.jpg,cat\n"})
+    assert find_table(tmp_path) is None
+    assert find_table(write(tmp_path, {"Codes.TXT": "a\nb"})).name == "Codes.TXT"

@@ -1,0 +1,205 @@
+import numpy as np
+import pytest
+
+from tests.sources.label_sets import convert, maps, pixels, problems, refusal, row, stripes, warnings, write
+
+A, B = stripes(0, 1, 2), stripes(2, 0)
+PETS = "background\ncat\ndog"
+
+
+def pairs(image, mask, names=("1", "10")):
+    """Two images and their masks, from patterns of their paths."""
+    return {image.format(name): 0 for name in names} | {
+        mask.format(n): each for n, each in zip(names, (A, B))
+    }
+
+
+def labels(records):
+    return list(maps(records).values())
+
+
+@pytest.mark.parametrize(
+    ("name", "splits", "mask_of"),
+    [
+        ("camvid", {"train": 2}, "labels/{key}_P.png"),
+        ("labelmap-csv", {"train": 3}, "masks/{key}.png"),
+        ("roboflow-masks", {"train": 4, "val": 4, "test": 4}, "*/{key}_mask.png"),
+        ("ade20k", {"train": 3}, "sampleData/annotations/{key}.png"),
+        ("voc", {"train": 1}, "SegmentationClass/{key}.png"),
+    ],
+)
+def test_real_sets_convert_with_no_flags(shared, tmp_path, name, splits, mask_of):
+    root = shared / "data/formats" / name
+    found = convert(root, tmp_path)
+    assert {split: len(records) for split, records in found.items()} == splits
+    for sample in (sample for records in found.values() for sample in records):
+        expected = pixels(next(root.glob(mask_of.format(key=sample.key))))
+        assert np.array_equal(sample.label_map, expected - np.uint8(name == "ade20k"))
+    classes = found["train"].classes
+    assert (len(classes), classes[1]) == {
+        "camvid": (32, "Archway"),
+        "labelmap-csv": (3, "cat"),
+        "roboflow-masks": (12, "Road"),
+        "ade20k": (150, "building, edifice"),
+        "voc": (21, "aeroplane"),
+    }[name]
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("images/{}.jpg", "labels/{}_P.png"),
+        ("images/{}.jpg", "labels/{}m.png"),
+        ("images/{}.jpg", "labels/{} (final 2).png"),
+        ("images/{}_sat.jpg", "masks/{}_mask.png"),
+        ("images/img_{}.jpg", "masks/mask_{}.png"),
+        ("images/{}.jpg", "masks/gt{}.png"),
+        ("images/{}.jpg", "annotations/trimaps/{}.png"),
+        ("Original/{}.jpg", "Ground Truth/{}.png"),
+        ("data/{}.jpg", "masks/{}.png"),
+        ("train/{}.jpg", "train_masks/{}_mask.gif"),
+        ("train/{}.png", "trainannot/{}.png"),
+        ("Training_Input/{}.jpg", "Training_GroundTruth/{}_segmentation.png"),
+        ("train/train_images/{}.jpg", "train/train_labels/{}.png"),
+        ("{}.jpg", "{}_mask.png"),
+        ("{}.png", "{}-drawn.png"),
+        ("{}.jpg", "{}.png"),
+        ("{}.jpg", "{}.jpg.png"),
+        ("train/{}_sat.jpg", "train/{}_mask.png"),
+        ("patient {0}/{0}.tif", "patient {0}/{0}_mask.tif"),
+        ("Train/area {0}/images_png/{0}.png", "Train/area {0}/masks_png/{0}.png"),
+    ],
+)
+def test_names_of_folders_and_files(tmp_path, image, mask):
+    write(tmp_path / "unzipped", pairs(image, mask))
+    found = convert(write(tmp_path, {"classes.txt": PETS}), tmp_path)
+    assert list(found) == ["train"] and found["train"].classes == PETS.split()
+    assert (labels(found["train"]), problems(found["train"])) == ([row(0, 1, 2), row(2, 0)], [])
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"), [("images/{}.jpg", "masks/{}0.png"), ("images/cat_{}.jpg", "masks/dog_{}.png")]
+)
+def test_names_that_only_look_alike_are_not_paired(tmp_path, image, mask):
+    assert "no mask of this name" in refusal(write(tmp_path, pairs(image, mask, ("1", "2"))), tmp_path)
+
+
+def test_masks_beside_images_with_one_of_each_missing(tmp_path):
+    files = pairs("{}.jpg", "{}_mask.png") | {"1_overlay.jpg": 0, "10_overlay.jpg": 0}
+    records = convert(write(tmp_path, files | {"3_mask.png": A, "4.jpg": 0}), tmp_path, on_error="skip")[
+        "train"
+    ]
+    assert maps(records) == {"1": row(0, 1, 2), "10": row(2, 0)}
+    assert problems(records) == [("unpaired-label", "label 3_mask"), ("missing-label", "image 4")]
+
+
+@pytest.mark.parametrize("folder", ["images", "masks"])
+def test_several_suffixes_need_a_choice(tmp_path, folder):
+    files = pairs("images/{}.jpg", folder + "/{}_1stHO.png") | {f"{folder}/{n}_2ndHO.png": B for n in (1, 10)}
+    assert "several suffixes" in refusal(write(tmp_path, files), tmp_path)
+    root = tmp_path / "images" if folder == "images" else tmp_path
+    assert labels(convert(root, tmp_path, masks="_2ndHO")["train"]) == [row(2, 0)] * 2
+    assert "several suffixes" in refusal(root, tmp_path, masks="_3rd")
+
+
+def test_drive_has_its_labels_beside_a_folder_called_mask(tmp_path):
+    files = pairs("training/images/{}_training.tif", "training/1st_manual/{}_manual1.gif")
+    files |= {f"training/mask/{n}_training_mask.gif": stripes(1) for n in (1, 10)}
+    records = convert(write(tmp_path, files), tmp_path)["train"]
+    assert labels(records) == [row(0, 1, 2), row(2, 0)] and "--masks mask" in warnings(records)
+    assert labels(convert(tmp_path, tmp_path, masks="mask")["train"]) == [row(1)] * 2
+
+
+def test_folders_of_unusual_names_need_a_choice(tmp_path):
+    files = pairs("images/{}.jpg", "gt_fine/{}.png") | {"gt_rough/1.png": B, "odd/1.png": B, "odd/10.png": A}
+    assert "several folders of masks: gt_fine, gt_rough" in refusal(write(tmp_path, files), tmp_path)
+    assert labels(convert(tmp_path, tmp_path, masks="odd")["train"]) == [row(2, 0), row(0, 1, 2)]
+
+
+@pytest.mark.parametrize("masks", ["labels/", "drawn/", "", "labels/train/"])
+def test_images_elsewhere_with_any_folder_name(tmp_path, masks):
+    write(tmp_path, pairs("photos/{}.jpg", f"set/{masks}{{}}.png") | {"set/classes.txt": PETS})
+    records = convert(tmp_path / "set", tmp_path, images=tmp_path / "photos")["train"]
+    assert (records.classes, labels(records)) == (PETS.split(), [row(0, 1, 2), row(2, 0)])
+
+
+@pytest.mark.parametrize(
+    ("image", "mask", "list_name", "prefix", "separator"),
+    [
+        ("images/{}.jpg", "labels/{}.png", "{}_list.txt", "", " "),
+        ("set/{}.png", "setannot/{}.png", "{}.txt", "/SegNet/CamVid/", " "),
+        ("JPEGImages/{}.jpg", "SegmentationClassAug/{}.png", "list/{}.txt", "/", " "),
+        ("my photos/{}.jpg", "drawn by me/{}.png", "{}.lst", "C:\\data\\", "\t"),
+        ("x/{}.jpg", "y/{}.png", "{}.csv", "./", ","),
+    ],
+)
+def test_a_list_of_pairs_says_which_mask_an_image_has(tmp_path, image, mask, list_name, prefix, separator):
+    def line(image_name, mask_name):
+        return f"{prefix}{image.format(image_name)}{separator}{prefix}{mask.format(mask_name)}\r\n"
+
+    files = pairs(image, mask, "ab") | {image.format("c"): 0, mask.format("spare"): A, "labels.txt": PETS}
+    heading = "image,mask\n" if list_name.endswith("csv") else ""
+    files |= {list_name.format("train"): heading + line("a", "b"), list_name.format("val"): line("b", "a")}
+    found = convert(
+        write(tmp_path, files | {"test.txt": image.format("c")} if "/" not in list_name else files), tmp_path
+    )
+    assert (labels(found["train"]), labels(found["val"])) == ([row(2, 0)], [row(0, 1, 2)])
+    assert found["val"].classes == PETS.split() and "left out: 1 (spare)" in warnings(found["val"])
+    assert "/" in list_name or found["test"][0].label_map is None
+    write(tmp_path, {list_name.format("val"): line("b", "gone") + line("lost", "a")})
+    message = refusal(tmp_path, tmp_path)
+    assert "there is no mask" in message and "lost" in message
+
+
+def test_oxford_pets_lists_lie_among_the_annotations(tmp_path):
+    files = pairs("images/{}.jpg", "annotations/trimaps/{}.png", ("pug_1", "pug_2"))
+    files |= {"annotations/trainval.txt": "pug_1 26 2 18\n", "annotations/test.txt": "pug_2 26 2 18\n"}
+    found = convert(write(tmp_path, files), tmp_path)
+    assert (maps(found["trainval"]), maps(found["test"])) == ({"pug_1": row(0, 1, 2)}, {"pug_2": row(2, 0)})
+
+
+def test_each_split_may_have_a_table_of_its_own(tmp_path):
+    files = pairs("train/{}.jpg", "train/{}_mask.png") | pairs("valid/{}.jpg", "valid/{}_mask.png")
+    files |= {
+        "train/_classes.csv": "0, background\n1, cat\n2, dog",
+        "valid/_classes.csv": "background\ndog\ncat",
+    }
+    found = convert(write(tmp_path, files), tmp_path)
+    assert (labels(found["train"])[0], labels(found["val"])[0]) == (row(0, 1, 2), row(0, 2, 1))
+
+
+def test_a_table_one_folder_up_is_named_and_yields_to_the_option_classes(tmp_path):
+    root = write(write(tmp_path, {"classes.txt": PETS}) / "set", pairs("images/{}.jpg", "masks/{}.png"))
+    assert "one folder above" in warnings(convert(root, tmp_path)["train"])
+    assert labels(convert(root, tmp_path, classes=["x", "y", "z"])["train"])[0] == row(0, 1, 2)
+
+
+def class_folders(top="masks"):
+    files = {"images/a.jpg": 0, "images/b.jpg": 0, f"{top}/dog/a.png": stripes(255, 255, 255, 0)}
+    return files | {f"{top}/cat/a_C.png": stripes(0, 0, 1, 0), f"{top}/cat/b_C.png": stripes(255, 0)}
+
+
+def test_a_folder_per_class(tmp_path):
+    records = convert(write(tmp_path, class_folders()), tmp_path)["train"]
+    assert (records.classes, maps(records)) == (PETS.split(), {"a": row(2, 2, 1, 0), "b": row(1, 0)})
+    assert problems(records) == [("overlapping-masks", "image a")]
+    records = convert(write(tmp_path, {"classes.txt": "dog\nbird\ncat"}), tmp_path)["train"]
+    assert (records.classes, maps(records)["a"]) == (["background", "dog", "bird", "cat"], row(1, 1, 3, 0))
+    assert "the mask folder 'cat' is not among" in refusal(
+        write(tmp_path, {"classes.txt": "dog\ncats"}), tmp_path
+    )
+
+
+def test_folders_of_masks_with_several_values_are_not_classes(tmp_path):
+    files = {"images/a.jpg": 0, "images/b.jpg": 0, "masks/day/a.png": A, "masks/night/b.png": B}
+    assert labels(convert(write(tmp_path, files), tmp_path)["train"]) == [row(0, 1, 2), row(2, 0)]
+    assert "--masks" in refusal(write(tmp_path, {"masks/night/a.png": A}), tmp_path)
+    assert labels(convert(tmp_path, tmp_path, masks="masks/night")["train"]) == [row(0, 1, 2), row(2, 0)]
+
+
+def test_images_sorted_into_folders_that_are_named_as_classes(tmp_path):
+    files = {f"images/{name}/1.jpg": 0 for name in ("cat", "dog")}
+    write(tmp_path, files | {f"masks/{name}/1.png": stripes(0, 255) for name in ("cat", "dog")})
+    records = convert(tmp_path, tmp_path)["train"]
+    assert labels(records) == [row(0, 1)] * 2 and "--classes background,cat,dog" in warnings(records)
+    assert labels(convert(tmp_path, tmp_path, classes=PETS.split())["train"]) == [row(0, 1), row(0, 2)]
