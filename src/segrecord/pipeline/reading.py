@@ -35,14 +35,15 @@ class RowReader:
     def __call__(self, row: int) -> Record:
         if not self._limit:
             return self._fetch(row)
+        image = self._records.whole_row(row)  # The tiles of one image have the same record.
         with _lock:  # Loaders of the same view share its cache.
             cache = _caches.get(self._records) or _caches.setdefault(self._records, ImageCache())
-        if (record := cache.rows.get(row)) is not None:
+        if (record := cache.records.get(image)) is not None:
             return record
         record = self._fetch(row)
         if self._reduced and record.image.codec == codecs.JPEG:
             return record
-        return cache.add(row, self._records.whole_row(row), record, self._limit)
+        return cache.add(image, record, self._limit)
 
 
 class ImageCache:
@@ -53,22 +54,20 @@ class ImageCache:
     """
 
     def __init__(self) -> None:
-        self.rows: dict[int, Record] = {}
+        self.records: dict[int, Record | None] = {}  # None while a thread decodes it
         self.bytes = 0
-        self._images: dict[int, Encoded] = {}  # The tiles of one image share it.
 
-    def add(self, row: int, image: int, record: Record, limit: int) -> Record:
+    def add(self, image: int, record: Record, limit: int) -> Record:
         """The record with its pixels decoded, if all caches of this process then stay within `limit`."""
-        held = image in self._images
-        size = _bytes_beside_pixels(record) + (0 if held else 3 * record.height * record.width)
+        size = 3 * record.height * record.width + _bytes_beside_pixels(record)
         with _lock:
-            if sum(cache.bytes for cache in _caches.values()) + size > limit:
+            if image in self.records or sum(cache.bytes for cache in _caches.values()) + size > limit:
                 return record
+            self.records[image] = None
             self.bytes += size
-        if not held:
-            self._images[image] = Encoded(codecs.RAW, _decode(record))
-        self.rows[row] = record = dataclasses.replace(record, image=self._images[image], orientation=1)
-        return record
+        decoded = dataclasses.replace(record, image=Encoded(codecs.RAW, _decode(record)), orientation=1)
+        self.records[image] = decoded
+        return decoded
 
 
 @stage("decode")
@@ -78,5 +77,6 @@ def _decode(record: Record) -> memoryview:
 
 def _bytes_beside_pixels(record: Record) -> int:
     """The labels may be views of the row as it was read, which then stays in memory whole."""
-    stored = sum(len(each.data) for each in (record.image, record.label_map) if each)
+    parts = (each for each in (record.image, record.label_map) if each and not codecs.is_tiled(each.codec))
+    stored = sum(len(each.data) for each in parts)
     return stored + record.objects.edges.nbytes + 64 * len(record.objects) + _ROW_OVERHEAD
