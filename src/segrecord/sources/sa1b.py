@@ -82,4 +82,6 @@ def _read(split: Sidecars, report: Report) -> Listing:
             image = split.named(file, name) or split.namesake(file) or split.search(name)
             size = (stated.height, stated.width) if stated.height and stated.width else None
             items.append(Item(key, image, image.name, Sa1bLabels((file,)), size))
-    return Listing([Category(UNNAMED)], items, warnings=split.unlabelled(items))
+    return Listing(
+        [Category(UNNAMED)], split.without_borrowers(items, report), warnings=split.unlabelled(items)
+    )

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from segrecord.core.problems import Kind, Report
 from segrecord.sources.base import Item, Request
 from segrecord.sources.common.annotation_files import root_of
 from segrecord.sources.common.image_paths import ImageFinder
@@ -80,6 +82,19 @@ class Sidecars:
         """The image whose path ends most like a stale one. Raises `BadItem`."""
         return self._finder.find(name)
 
+    def without_borrowers(self, items: Sequence[Item], report: Report) -> list[Item]:
+        """When two/1.jpg is missing, one/1.jpg is found. If another file means that image, it is no match."""
+        counts = Counter(item.image for item in items)
+        kept = []
+        for item in items:
+            file = self.origin / f"{item.key}.json"
+            if counts[item.image] == 1 or (isinstance(item.image, Path) and _is_own(item.image, file)):
+                kept.append(item)
+            else:
+                with report.item(file, f"image {item.key}"):
+                    report.add(Kind.MISSING_FILE, f"its image is missing, and {item.image} is another file's")
+        return kept
+
     def unlabelled(self, items: Sequence[Item]) -> list[str]:
         """A warning, if any is due, about images that lie among the labelled ones and have no JSON file."""
         used = {item.image for item in items}
@@ -130,6 +145,10 @@ def by_split(request: Request, fits: Fits) -> list[Sidecars]:
         near = [at for at in images if not name or split_kind(_split_of(at, top)) in kinds]
         splits.append(Sidecars(name, own, near, request))
     return splits
+
+
+def _is_own(image: Path, file: Path) -> bool:
+    return (image.parent.name, image.stem) == (file.parent.name, file.stem)
 
 
 def _split_of(path: Path, root: Path) -> str:

@@ -67,6 +67,7 @@ def _read(split: Sidecars, request: Request, report: Report) -> Listing:
     names = _class_names(used, [split.origin, root_of(request.path)], request.will_be_painted)
     labels.update((name, label) for label, name in enumerate(names))
     warnings = [*split.unlabelled(items), *[ALL_RECTANGLES] * (kinds == {"rectangle"})]
+    items = split.without_borrowers(items, report)
     return Listing([Category(name, used=name in used) for name in names], items, warnings=warnings)
 
 

@@ -1,0 +1,79 @@
+"""Choosing among the formats, and naming those that are not read."""
+
+import os
+
+import pytest
+
+import segrecord
+from segrecord import sources
+from segrecord.config.conversion import ConvertOptions
+from segrecord.sources.base import Source
+from segrecord.sources.detection import choose
+from tests.coco_sets import converted, document
+from tests.sources.instance_sets import PHOTO, corners, labelme_file, via_file, via_region, write, yolo_line
+
+YOLO = {"images/1.jpg": PHOTO, "labels/1.txt": yolo_line(0, 1, 1, 9, 9)}
+
+
+@pytest.mark.parametrize("name", sources.FORMATS)
+def test_every_format_is_a_source_and_is_in_the_help(run, name):
+    source = sources.load(name)
+    assert isinstance(source, Source)
+    assert {*getattr(source, "OUTRANKS", ()), *getattr(source, "YIELDS_TO", ())} <= set(sources.FORMATS)
+    assert name in "".join(run("convert", "--help").out.split())
+
+
+@pytest.mark.parametrize("folder", ["", "export/"])
+def test_coco_is_read_where_other_labels_are_there_too(tmp_path, caplog, folder):
+    write(tmp_path, {**YOLO, f"{folder}annotations.json": document(1), f"{folder}images/1.jpg": PHOTO})
+    assert choose(tmp_path, ConvertOptions()).format == "coco"
+    assert "It also holds yolo labels, which --format yolo reads" in caplog.text
+    assert choose(tmp_path, ConvertOptions(format="yolo")).format == "yolo"
+
+
+def test_two_formats_that_fit_equally_are_an_error(tmp_path):
+    write(
+        tmp_path,
+        {**YOLO, "1.json": labelme_file([]), "via.json": via_file(a=[via_region(corners(1, 1, 5, 5))])},
+    )
+    with pytest.raises(
+        segrecord.Error, match=r"(?s)more than one dataset.*yolo at.*labelme at.*via at.*--format"
+    ):
+        choose(tmp_path, ConvertOptions())
+
+
+def test_each_folder_is_listed_once(tmp_path, monkeypatch):
+    write(tmp_path, YOLO)
+    listed, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda folder: listed.append(folder) or scandir(folder))
+    choose(tmp_path, ConvertOptions())
+    assert len(listed) == len(set(listed)) >= 3
+
+
+UNREAD = {
+    "Supervisely": {
+        "ds/ann/a.jpg.json": {"size": {}, "objects": [{"classTitle": "cat"}]},
+        "ds/img/a.jpg": PHOTO,
+    },
+    "Labelbox": {"export.ndjson": {"data_row": {"id": "x"}, "projects": {}}},
+    "Label Studio's own JSON": {"project-1.json": [{"annotations": [{"result": [{"from_name": "label"}]}]}]},
+    "Label Studio": {"result.json": [{"annotations": [{"result": [{"from_name": "label"}]}]}]},
+    "Pascal VOC's XML, which has only boxes": {
+        "Annotations/a.xml": "<annotation><object><bndbox></bndbox></object></annotation>",
+        "JPEGImages/a.jpg": PHOTO,
+    },
+    "TFRecord": {"train.tfrecord-00000-of-00002": b"\0"},
+    "still packed": {"train2017.zip": b"PK"},
+    "NIfTI": {"imagesTr/a.nii.gz": b"\0"},
+    "DICOM": {"patient/series/1.DCM": b"\0"},
+    "VIA 3": {"p.json": {"project": {}, "metadata": {"a": {"vid": "1", "xy": [7]}}}},
+    "VIA's CSV": {"via.csv": "filename,region_shape_attributes"},
+}
+
+
+@pytest.mark.parametrize("name", UNREAD)
+def test_a_format_that_is_not_read_is_named(tmp_path, name):
+    source = write(tmp_path / "source", UNREAD[name])
+    for path in (source, source / next(iter(UNREAD[name]))):
+        with pytest.raises(segrecord.Error, match=rf"looks like .*{name}"):
+            converted(path, tmp_path / "out")

@@ -1,0 +1,104 @@
+"""The VGG Image Annotator's exports and projects."""
+
+import json
+
+import numpy as np
+import pytest
+
+import segrecord
+from tests.coco_sets import HEIGHT, WIDTH, coco_masks, converted, kinds
+from tests.sources.instance_sets import PHOTO, block, corners, expected, objects, via_file, via_region, write
+
+FIRST, SECOND = (2, 3, 12, 9), (20, 10, 32, 22)
+
+
+def regions(first, second):
+    return [via_region(corners(*FIRST), **first), via_region(corners(*SECOND), **second)]
+
+
+def project(content, options=None):
+    attributes = {"region": {"kind": {"type": "dropdown", "options": options or {}}}, "file": {}}
+    return {"_via_settings": {}, "_via_img_metadata": content, "_via_attributes": attributes}
+
+
+@pytest.fixture
+def convert(tmp_path):
+    def convert(content, **options):
+        source = write(tmp_path / "source", {"labels_v2.json": content, "a.jpg": PHOTO, "b.jpg": PHOTO})
+        return converted(source, tmp_path / "out", **options)
+
+    return convert
+
+
+PLAIN = regions({"kind": "dog"}, {"kind": "cat\n", "note": ""})
+FORMS = {
+    "version 2": via_file(a=PLAIN, b=[]),
+    "version 1": via_file(a=dict(enumerate(PLAIN)), b={}),
+    "a list": list(via_file(a=PLAIN, b=[None]).values()),
+    "checkboxes": via_file(a=regions({"kind": {"dog": True}}, {"kind": {"cat": True, "dog": False}}), b=[]),
+    "project": project(via_file(a=PLAIN, b=[])),
+    "numbered choices": project(
+        via_file(a=regions({"kind": "2"}, {"kind": "1"}), b=[]), {"1": "cat", "2": "dog"}
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_of_file(convert, name):
+    split = convert(FORMS[name])
+    records = segrecord.open(split)
+    assert (records.classes, records.keys()) == (["background", "cat", "dog"], ["a", "b"])
+    assert objects(split) == expected(("dog", block(*FIRST)), ("cat", block(*SECOND)))
+
+
+def test_the_file_itself_as_the_source(tmp_path):
+    source = write(tmp_path / "source", {"export.json": FORMS["project"], "a.jpg": PHOTO, "b.jpg": PHOTO})
+    assert len(objects(converted(source / "export.json", tmp_path / "out"))) == 2
+
+
+def test_rectangles_circles_and_turned_ellipses(convert):
+    shapes = [
+        {"name": "rect", "x": 2, "y": 3, "width": 10, "height": 6},
+        {"name": "circle", "cx": 20, "cy": 15, "r": 10},
+        {"name": "ellipse", "cx": 20, "cy": 15, "rx": 14, "ry": 5, "theta": 0.6},
+        {"name": "point", "cx": 1, "cy": 1},
+    ]
+    split = convert(via_file(a=[{"shape_attributes": each, "region_attributes": {}} for each in shapes]))
+    rectangle, circle, ellipse = segrecord.open(split)[0].masks
+    y, x = np.mgrid[:HEIGHT, :WIDTH] + 0.5 - np.reshape([15, 20], (2, 1, 1))
+    along, across = x * np.cos(0.6) + y * np.sin(0.6), y * np.cos(0.6) - x * np.sin(0.6)
+    assert np.array_equal(rectangle, block(*FIRST))
+    for mask, distance in ((circle, np.hypot(x, y) / 10), (ellipse, np.hypot(along / 14, across / 5))):
+        assert mask[distance < 0.95].all() and not mask[distance > 1.05].any()
+    assert kinds(split) == ["not-an-area"]
+
+
+def test_several_attributes_are_a_choice(convert, caplog):
+    content = via_file(a=regions({"animal": "dog", "pose": "sits"}, {"animal": "cat", "pose": "lies"}))
+    with pytest.raises(segrecord.Error, match=r"attributes animal, pose. .*--class-attribute"):
+        convert(content)
+    with pytest.raises(segrecord.Error, match="Did you mean 'animal'"):
+        convert(content, class_attribute="animals")
+    assert segrecord.open(convert(content, class_attribute="pose")).classes == ["background", "lies", "sits"]
+    likely = via_file(a=regions({"class": "dog", "pose": "sits"}, {"class": "cat"}))
+    assert segrecord.open(convert(likely, overwrite=True)).classes == ["background", "cat", "dog"]
+    assert "'class' was taken as the class. --class-attribute chooses" in caplog.text
+
+
+@pytest.mark.parametrize(("value", "cause"), [("", "no class"), ({"a": True, "b": True}, "several classes")])
+def test_a_region_needs_one_class(convert, value, cause):
+    with pytest.raises(segrecord.Error, match=rf"labels_v2.json: image a, region 2: it has {cause}"):
+        convert(via_file(a=regions({"kind": "dog"}, {"kind": value})))
+
+
+def test_a_real_export(shared, tmp_path):
+    converted(shared / "data/formats/via", tmp_path)
+    records = segrecord.open(tmp_path / "val")
+    content = json.loads((shared / "data/formats/via/val/via_region_data.json").read_text())
+    assert records.classes == ["background", "object"]
+    for sample, image in zip(records, content.values()):
+        shapes = [region["shape_attributes"] for region in image["regions"].values()]
+        assert len(sample.masks) == len(shapes)
+        for mask, shape in zip(sample.masks, shapes):
+            polygon = np.column_stack((shape["all_points_x"], shape["all_points_y"])).ravel().tolist()
+            assert np.array_equal(mask, coco_masks([polygon], *mask.shape))

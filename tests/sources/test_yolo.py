@@ -1,0 +1,176 @@
+"""YOLO segmentation: its layouts, its lines, and Ultralytics' way of filling them."""
+
+import json
+
+import numpy as np
+import pytest
+
+import segrecord
+from tests.coco_sets import HEIGHT, WIDTH, coco_masks, converted, kinds, problems
+from tests.sources.instance_sets import PHOTO, block, expected, objects, tool_function, write, yolo_line
+
+NAMES = "names: [cat, dog]\n"
+CAT, DOG = (2, 3, 12, 9), (20, 10, 32, 22)
+LINES = {"train": yolo_line(0, *CAT), "val": yolo_line(1, *DOG)}
+INSIDE, AROUND = ("images/{}/a.jpg", "labels/{}/a.txt"), ("{}/images/a.jpg", "{}/labels/a.txt")
+FOLDERS = "train: images/train\nval: images/val\n"
+LISTS = {"train.txt": "./images/train/a.jpg\r\n\r\n", "val.txt": "\ufeffD:\\old\\images\\val\\a.jpg"}
+# The other files, and where each split's image and label file lie.
+LAYOUTS = {
+    "stale path": ({"pets.yml": f"path: ../datasets/pets\n{FOLDERS}test:\n{NAMES}"}, INSIDE),
+    "absolute entries": (
+        {"d.yaml": f"train: /content/train/images\nval: C:\\x\\val\\images\n{NAMES}"},
+        AROUND,
+    ),
+    "roboflow": ({"data.yaml": f"train: ../train/images\nval: ../val/images\nnc: 2\n{NAMES}"}, AROUND),
+    "split folders named": ({"data.yaml": f"train: train\nval: [val]\n{NAMES}"}, AROUND),
+    "names by number": ({"d.yaml": f"{FOLDERS}names:\n  1: dog\n  0: cat\n", "args.yaml": "task: x"}, INSIDE),
+    "utf-16": ({"d.yaml": (NAMES + FOLDERS).encode("utf-16")}, INSIDE),
+    "lists": ({"d.yaml": f"train: train.txt\nval: val.txt\n{NAMES}", **LISTS}, INSIDE),
+    "lists and no yaml": ({"classes.txt": "cat\ndog\n", **LISTS}, INSIDE),
+    "nothing named is there": ({"d.yaml": f"train: gone/pictures\n{NAMES}"}, INSIDE),
+    "no yaml": ({"classes.txt": "cat\ndog\n"}, AROUND),
+    "darknet": ({"obj.names": "cat\ndog\n"}, ("obj_{}_data/a.jpg", "obj_{}_data/a.txt")),
+    "yaml one folder up": (
+        {"d.yaml": f"path: set\n{FOLDERS}{NAMES}"},
+        ("set/images/{}/a.jpg", "set/labels/{}/a.txt"),
+    ),
+}
+
+
+def lay_out(root, others, places):
+    for split, line in LINES.items():
+        write(root, {places[0].format(split): PHOTO, places[1].format(split): line})
+    return write(root, others)
+
+
+def assert_both_splits(out):
+    assert segrecord.open(out / "val").classes == ["background", "cat", "dog"]
+    assert objects(out / "train") == expected(("cat", block(*CAT)))
+    assert objects(out / "val") == expected(("dog", block(*DOG)))
+    assert segrecord.open(out / "train").keys() == segrecord.open(out / "val").keys() == ["a"]
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_layouts_need_no_flags(tmp_path, caplog, name):
+    lay_out(tmp_path / "source/unzipped", *LAYOUTS[name])
+    assert kinds(converted(tmp_path / "source", tmp_path / "out")) == []
+    assert_both_splits(tmp_path / "out")
+    assert not caplog.text
+
+
+def test_the_yaml_file_as_the_source_chooses_among_several(tmp_path):
+    others = {"a.yaml": FOLDERS + NAMES, "b.yaml": f"{FOLDERS}names: [dog, cat]"}
+    source = lay_out(tmp_path / "source", others, INSIDE)
+    with pytest.raises(segrecord.Error, match=r"a.yaml and .*b.yaml describe the dataset differently"):
+        converted(source, tmp_path / "out")
+    converted(source / "a.yaml", tmp_path / "out")
+    assert_both_splits(tmp_path / "out")
+
+
+@pytest.mark.parametrize("others", [{"d.yaml": FOLDERS + NAMES}, {"classes.txt": "cat\ndog"}])
+def test_images_elsewhere(tmp_path, others):
+    source = lay_out(tmp_path / "source", others, ("../photos/{}/a.jpg", INSIDE[1]))
+    converted(source, tmp_path / "out", images=tmp_path / "photos")
+    assert_both_splits(tmp_path / "out")
+
+
+@pytest.fixture
+def convert(tmp_path):
+    def convert(lines, more=(), **options):
+        files = {"images/a.jpg": PHOTO, "labels/a.txt": lines, "d.yaml": f"train: images\n{NAMES}"}
+        return converted(write(tmp_path / "source", {**files, **dict(more)}), tmp_path / "out", **options)
+
+    return convert
+
+
+def test_polygons_fill_as_in_ultralytics(convert):
+    polygon2mask = tool_function("ultralytics", "data/utils.py", "polygon2mask")
+    generator = np.random.default_rng(0)
+    lines = [[f"{each:.6f}" for each in generator.uniform(-0.01, 1.01, 2 * n)] for n in [3, 4, 5, 9] * 25]
+    sample = segrecord.open(convert("".join(f"1 {' '.join(line)}\n" for line in lines)))[0]
+    points = [np.array(line, np.float32).reshape(-1, 2) * np.float32([WIDTH, HEIGHT]) for line in lines]
+    assert np.array_equal(sample.masks, [polygon2mask((HEIGHT, WIDTH), [each.ravel()]) for each in points])
+
+
+def test_absent_and_empty_label_files_mean_no_objects(convert):
+    split = convert(LINES["val"], {"images/b.png": PHOTO, "images/c.jpg": PHOTO, "labels/c.txt": "\n"})
+    records = segrecord.open(split)
+    assert [(each.key, each.labels.tolist()) for each in records] == [("a", [2]), ("b", []), ("c", [])]
+    assert records.record(1).labelled and problems(split) == []
+
+
+def test_box_lines_repeated_lines_and_stray_files_are_repairs(convert):
+    lines = f"0 0.125 0.2 0.25 0.2\r\n\t{LINES['val']}{LINES['val']}"
+    split = convert(lines, {"labels/gone.txt": LINES["val"], "labels/classes.txt": "cat\ndog"})
+    assert objects(split) == expected(("cat", block(0, 3, 10, 9)), ("dog", block(*DOG)))
+    assert sorted(kinds(split)) == ["box-as-mask", "repeated-object", "unpaired-label"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (yolo_line(2, *CAT), "its class 2 is not among the 2 named ones, 0 to 1"),
+        (yolo_line(0.5, *CAT), "its class, 0.5, is not a whole number"),
+        (yolo_line("cat", *CAT), "not a class and coordinates"),
+        ("0 0.1 0.1 0.5 0.1 0.5 0.5 0.93", "odd count of coordinates, 7. Remove any confidence"),
+        ("0 2 3 12 3 12 9", "the coordinate 2, which is not a fraction"),
+        ("0 0.1 nan 0.5 0.1 0.5 0.5", "the coordinate nan"),
+    ],
+)
+def test_a_bad_line_is_named(convert, line, cause):
+    with pytest.raises(segrecord.Error, match=rf"labels/a.txt: image a, line 2: .*{cause}"):
+        convert(LINES["val"] + line)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (f"{NAMES}nc: 3", "has 2 names, but nc is 3"),
+        (f"{NAMES}kpt_shape: [17, 3]", "a YOLO pose dataset"),
+        ("names:\n  0: cat\n  0: dog", "line 3: found duplicate key"),
+        ("names: [cat, dog\ntrain: x", "line 2"),
+        ("names: cat", "names is not a list"),
+    ],
+)
+def test_a_bad_yaml_file_says_why(convert, text, cause):
+    with pytest.raises(segrecord.Error, match=rf"d.yaml.*{cause}"):
+        convert(LINES["val"], {"d.yaml": text})
+
+
+def test_names_stay_text_and_may_have_gaps(convert):
+    split = convert(yolo_line(5, *CAT), {"d.yaml": "names: {0: no, 2: 007, 5: 1.10}"})
+    assert segrecord.open(split).classes == ["background", "no", "007", "1.10"]
+    assert objects(split) == expected(("1.10", block(*CAT)))
+
+
+def test_classes_with_no_names_are_numbered_or_named_by_the_option(tmp_path, caplog):
+    source = lay_out(tmp_path / "source", {}, INSIDE)
+    assert segrecord.open(converted(source, tmp_path / "a")).classes == ["background", "class_0", "class_1"]
+    assert "--classes names them" in caplog.text
+    converted(source, tmp_path / "b", classes=["cat", "dog"])
+    assert_both_splits(tmp_path / "b")
+
+
+def test_labels_that_no_split_uses_are_not_dropped_in_silence(tmp_path, caplog):
+    source = lay_out(
+        tmp_path / "source", {"d.yaml": f"train: images/train\ntest: images/test\n{NAMES}"}, INSIDE
+    )
+    converted(source, tmp_path / "out")
+    assert "names 'test: images/test', which is not there" in caplog.text
+    assert "1 label files, such as" in caplog.text and "labels/val/a.txt" in caplog.text
+    (source / "labels/train/a.txt").rename(source / "labels/train/a.jpg.txt")
+    with pytest.raises(segrecord.Error, match="has the name and the folder of an image"):
+        converted(source, tmp_path / "other")
+
+
+def test_real_labels_match_their_coco_copy(shared, tmp_path):
+    records = segrecord.open(converted(shared / "data/formats/yolo", tmp_path))
+    coco = json.loads((shared / "data/formats/yolo/COCO/instances.json").read_text())
+    for sample in records:
+        own = [each for each in coco["annotations"] if each["image_id"] == int(sample.key)]
+        assert sorted(sample.labels - 1) == sorted(each["category_id"] for each in own)
+        for each in own:
+            ours = sample.masks[sample.labels.tolist().index(each["category_id"] + 1)]
+            theirs = coco_masks(each["segmentation"], *ours.shape)
+            assert (ours & theirs).sum() / (ours | theirs).sum() > 0.93  # Ours has its outline too.
