@@ -17,6 +17,7 @@ from segrecord.sources.common.split_names import is_split, split_kind
 from segrecord.sources.common.walking import (
     IMAGE_SUFFIXES,
     folders_in,
+    is_below,
     names_in,
     natural_key,
     shared_depth,
@@ -76,7 +77,7 @@ class Sidecars:
     def named(self, file: Path, name: str) -> Path | None:
         """The image at a path from a JSON file's folder, if it is one of this dataset's."""
         path = Path(os.path.normpath(file.parent / name.replace("\\", "/")))
-        return path if self._beside and self._root in path.parents and os.path.isfile(path) else None
+        return path if self._beside and is_below(path, self._root) and os.path.isfile(path) else None
 
     def search(self, name: str) -> Path:
         """The image whose path ends most like a stale one. Raises `BadItem`."""

@@ -66,6 +66,11 @@ def walk(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
             yield folder / name
 
 
+def is_below(path: Path, folder: Path) -> bool:
+    """As `folder in path.parents`, which is too slow to ask of every file."""
+    return path.parts[: len(folder.parts)] == folder.parts
+
+
 def shared_depth(files: Iterable[Path]) -> int:
     """How many parts of their paths make up the deepest folder that holds all of these files."""
     folders = {file.parts[:-1] for file in files}

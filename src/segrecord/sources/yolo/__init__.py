@@ -18,11 +18,11 @@ from segrecord.sources.common.class_tables import ignore_for
 from segrecord.sources.common.image_paths import keyed_by_name
 from segrecord.sources.common.json_files import peek
 from segrecord.sources.common.shapes import MASKS_AND_COCO
-from segrecord.sources.common.split_names import is_split, is_test
+from segrecord.sources.common.split_names import is_test
 from segrecord.sources.common.walking import folders_in, names_in, shared_depth
 from segrecord.sources.yolo.description import Description, description_files, read_description
 from segrecord.sources.yolo.labels import YoloLabels, read_rows
-from segrecord.sources.yolo.layout import LABEL_FOLDERS, Layout, Part
+from segrecord.sources.yolo.layout import LABEL_FOLDERS, Layout, Part, split_of
 
 TASKS: tuple[Task, ...] = (Task.INSTANCE,)
 LOOKS_FOR = "images/ beside labels/ of text files, with split folders inside or around them or none"
@@ -37,7 +37,7 @@ Names = tuple[dict[int, str], list[str]]  # by number, and any warning
 def detect(path: Path) -> bool:
     if path.is_file():
         return bool(description_files(path))
-    around = [path, *(at for at in folders_in(path) if is_split(at.name) or at.name.startswith("obj_"))]
+    around = [path, *(at for at in folders_in(path) if split_of(at.name))]
     labels = [at for folder in around for at in folders_in(folder) if at.name.lower() in LABEL_FOLDERS]
     labels += [at for folder in labels for at in folders_in(folder)[:_MOST_FOLDERS]]
     labels += [at for folder in labels for at in folders_in(folder)[:1]]
@@ -88,12 +88,12 @@ def _description(path: Path, root: Path) -> tuple[Path | None, Description | Non
 
 def _labels_left_out(layout: Layout, parts: Sequence[Part]) -> list[str]:
     """A warning, if any is due, about label files whose images no split has."""
-    used = {layout.label_of(image) for part in parts for image in layout.images(part, Report())}
-    named = {folder.parent for folder in used if folder}
+    used = {file for part in parts for file in layout.pairs(part)[0].values() if file}
+    named = {file.parent for file in used}
     rest = [path for path in layout.labels.values() if path.parent not in named and layout.is_in_labels(path)]
     if not rest:
         return []
-    if not any(used):
+    if not used:
         raise DataError(
             f"no label file under {layout.root}, such as {rest[0]}, has the name and the folder of an image. "
             "Give labels/ the same folders and names as images/."
@@ -132,8 +132,9 @@ def _read(
 ) -> Listing:
     names, assumed = names_of()
     numbers = tuple(names)
-    images = layout.images(part, report)
-    files = [layout.label_of(image) for image in images]
+    pairs, problems = layout.pairs(part)
+    report.problems += problems
+    images, files = list(pairs), list(pairs.values())
     for path in layout.stray_labels([file for file in files if file]) if part.places[0].is_dir() else ():
         with report.item(path, f"label {path.stem}"):
             report.add(Kind.UNPAIRED_LABEL, "no image has this name")

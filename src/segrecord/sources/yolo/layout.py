@@ -9,12 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from segrecord.core.problems import Report
+from segrecord.core.problems import Problem, Report
 from segrecord.sources.common.class_names import NAME_FILES
 from segrecord.sources.common.image_paths import ImageFinder
 from segrecord.sources.common.pairing import read_lines
 from segrecord.sources.common.split_names import is_split, split_word
-from segrecord.sources.common.walking import IMAGE_SUFFIXES, files_in, natural_key, walk
+from segrecord.sources.common.walking import IMAGE_SUFFIXES, files_in, is_below, natural_key, walk
 from segrecord.sources.yolo.description import Description
 
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
@@ -31,6 +31,7 @@ class Part(NamedTuple):
 class Layout:
     def __init__(self, root: Path, images: Path | None) -> None:
         self.root, self._top = root, images or root
+        self._pairs: dict[str, tuple[dict[Path, Path | None], list[Problem]]] = {}
 
     def described(self, description: Description) -> tuple[list[Part], list[str]]:
         """The splits that a YAML file names and that are there, and the entries of those that are not."""
@@ -54,19 +55,19 @@ class Layout:
         labelled = {path.parent for path in self.labels.values()}
         parts: dict[str, dict[Path, None]] = {}
         for folder in sorted(folders if self._top != self.root else named or folders & labelled):
-            inner = folder.parts[len(self._top.parts) :]
-            depth = next(
-                (n for n, name in enumerate(inner, 1) if is_split(name) or name.startswith("obj_")), 0
-            )
-            name = (
-                (split_word(inner[depth - 1]) if inner[depth - 1].startswith("obj_") else inner[depth - 1])
-                if depth
-                else ""
-            )
-            parts.setdefault(name or self.root.name * is_split(self.root.name), {})[folder] = None
+            names = (*folder.parts[len(self._top.parts) :], self.root.name)
+            parts.setdefault(next(filter(None, map(split_of, names)), ""), {})[folder] = None
         return [Part(name, _outermost(list(places))) for name, places in parts.items()]
 
-    def images(self, part: Part, report: Report) -> list[Path]:
+    def pairs(self, part: Part) -> tuple[dict[Path, Path | None], list[Problem]]:
+        """A split's images, each with its label file; and the problems of those that were not found."""
+        if part.name not in self._pairs:
+            report = Report()
+            pairs = {image: self._label_of(image) for image in self._images_of(part, report)}
+            self._pairs[part.name] = pairs, report.problems
+        return self._pairs[part.name]
+
+    def _images_of(self, part: Part, report: Report) -> list[Path]:
         found: list[Path] = []
         for place in part.places:
             if place.is_dir():
@@ -78,13 +79,12 @@ class Layout:
             for line in read_lines(place):
                 with report.item(place, f"image {line}"):
                     found.append(self._listed(line, place))
-        return list(dict.fromkeys(found))
+        return found
 
-    def label_of(self, image: Path) -> Path | None:
+    def _label_of(self, image: Path) -> Path | None:
         """The text file whose path is the image's, but for the folders `images` and `labels`."""
-        inside = self._top if self._top in image.parents else self.root
-        key = self._without(image, inside, IMAGE_FOLDERS)[0]
-        return self.labels.get(key) or self.labels.get(self._without(image, inside, ())[0])
+        key = self._without(image, self._top, IMAGE_FOLDERS)[0]
+        return self.labels.get(key) or self.labels.get(self._without(image, self._top, ())[0])
 
     @cached_property
     def labels(self) -> dict[str, Path]:
@@ -120,7 +120,7 @@ class Layout:
 
     def _listed(self, line: str, file: Path) -> Path:
         near = Path(os.path.normpath(file.parent / line))
-        if self._top in near.parents and os.path.isfile(near):
+        if is_below(near, self._top) and os.path.isfile(near):
             return near
         if line.lower().endswith(IMAGE_SUFFIXES):
             return self._finder.find(line)
@@ -142,6 +142,11 @@ class Layout:
         if last is not None:
             del folders[last]
         return unicodedata.normalize("NFC", "/".join([*folders, path.stem])), last is not None
+
+
+def split_of(folder: str) -> str:
+    """The split that a folder's name stands for, if any. CVAT's Darknet export has obj_train_data."""
+    return folder if is_split(folder) else split_word(folder) * folder.startswith("obj_")
 
 
 def _outermost(folders: list[Path]) -> list[Path]:
