@@ -44,7 +44,7 @@ def test_splits_share_an_ignore_value_above_every_class(tmp_path):
     converted(root, tmp_path / "out", task="semantic")
     for split in ("train", "val"):
         records = segrecord.open(tmp_path / "out" / split)
-        assert records[0].label_map[24, 29] == records.ignore > 300
+        assert records[0].label_map[24, 29] == records.manifest.ignore > 300
 
 
 def test_mostly_crowds_are_warned_of(tmp_path, caplog):

@@ -158,7 +158,7 @@ def test_splits_that_share_files_are_warned_of(tmp_path, caplog):
     source = write_set(tmp_path / "source")
     put(source / "annotations/instances_val.json", document(2))
     converted(source, tmp_path / "out")
-    assert "val: 2 of its images are files that train uses too" in caplog.text
+    assert "val: 2 of its images are also in the split 'train'" in caplog.text
 
 
 @pytest.mark.parametrize("written", ["../../private/1.jpg", "{}/private/1.jpg"])

@@ -42,6 +42,18 @@ def test_two_formats_that_fit_equally_are_an_error(tmp_path):
         choose(tmp_path, ConvertOptions())
 
 
+def test_a_json_file_is_cocos_unless_another_format_knows_it(tmp_path):
+    panoptic = {**document(1), "annotations": [{"segments_info": []}]}
+    files = {
+        "coco": document(1),
+        "coco-panoptic": panoptic,
+        "labelme": labelme_file([]),
+        "via": via_file(a=[]),
+    }
+    write(tmp_path, {f"{name}.json": content for name, content in files.items()})
+    assert [choose(tmp_path / f"{name}.json", ConvertOptions()).format for name in files] == list(files)
+
+
 def test_each_folder_is_listed_once(tmp_path, monkeypatch):
     write(tmp_path, YOLO)
     listed, scandir = [], os.scandir

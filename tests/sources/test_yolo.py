@@ -40,7 +40,7 @@ LAYOUTS = {
 
 def lay_out(root, others, places):
     for split, line in LINES.items():
-        write(root, {places[0].format(split): PHOTO, places[1].format(split): line})
+        write(root, {places[0].format(split): PHOTO + split.encode(), places[1].format(split): line})
     return write(root, others)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +15,6 @@ from segrecord.core.tasks import Task
 from segrecord.sources.base import Request, Split
 from segrecord.sources.common.split_names import standard_name
 from segrecord.sources.detection import choose
-from segrecord.utils.files import storable
 
 
 def list_splits(
@@ -46,7 +44,7 @@ def list_splits(
         SplitSource(name, by_name[name].origin, format, task, listing, report.problems)
         for (name, report), listing in zip(reports.items(), listings)
     ]
-    return [_warned_of_overlap(each, listed[0]) for each in _without_empty(listed, bool(wanted))]
+    return _without_empty(listed, bool(wanted))
 
 
 def _without_empty(listed: list[SplitSource], asked_for: bool) -> list[SplitSource]:
@@ -57,24 +55,6 @@ def _without_empty(listed: list[SplitSource], asked_for: bool) -> list[SplitSour
     for source in empty:
         logging.getLogger("segrecord").warning("%s lists no images, and was left out.", source.origin)
     return [source for source in listed if source.listing.items or source.problems]
-
-
-def _warned_of_overlap(source: SplitSource, first: SplitSource) -> SplitSource:
-    """Also tells of a split whose own folder is missing, and whose names all found namesakes in train."""
-    if first.name != "train" or source.name not in ("val", "test"):
-        return source
-    trained = {item.image for item in first.listing.items if isinstance(item.image, Path)}
-    both = [
-        item.image for item in source.listing.items if isinstance(item.image, Path) and item.image in trained
-    ]
-    if not both:
-        return source
-    warning = (
-        f"{len(both):,} of its images are files that train uses too, such as {storable(str(both[0]))}. "
-        "Check that this split's own images are in place."
-    )
-    listing = dataclasses.replace(source.listing, warnings=[*source.listing.warnings, warning])
-    return dataclasses.replace(source, listing=listing)
 
 
 def _select(found: Sequence[Split], wanted: Sequence[str], root: Path) -> list[Split]:

@@ -101,12 +101,12 @@ def _able(fits: list[Fit], task: Task | None) -> list[Fit]:
 
 
 def _only(path: Path, fits: list[Fit]) -> Fit:
+    if path.is_file():  # COCO takes any JSON file, so that reading it can say what is wrong.
+        fits = [fit for fit in fits if fit.format != "coco"] or fits
     outranked = {(name, fit.path) for fit in fits for name in getattr(fit.source, "OUTRANKS", ())}
     fits = [fit for fit in fits if (fit.format, fit.path) not in outranked]
     formats = {fit.format for fit in fits}
     yielding = [fit for fit in fits if formats.intersection(_yields(fit))]
-    if path.is_file() and len(yielding) == 1:
-        return yielding[0]  # It knows the file by its content, where COCO takes any JSON file.
     best = [fit for fit in fits if fit not in yielding]
     if len(best) != 1:
         found = "\n".join(f"  {name} at {at}: {source.LOOKS_FOR}" for name, source, at in fits)

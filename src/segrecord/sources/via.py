@@ -120,7 +120,8 @@ def find_splits(request: Request) -> list[Split]:
 
 def _files(path: Path) -> list[Path]:
     def fits(text: bytes) -> bool:
-        return b'"_via_img_metadata"' in text or (b'"filename"' in text and b'"regions"' in text)
+        export = b'"filename"' in text and b'"regions"' in text and b'"categories"' not in text
+        return export or b'"_via_img_metadata"' in text
 
     return files_that(fits, ".json", path)
 
