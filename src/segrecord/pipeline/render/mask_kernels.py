@@ -30,20 +30,28 @@ def _project(
     """`borders` is [1 or N, 2, 4]: for all or for each, x and then y."""
     most = 0
     for index in chosen:
-        for n in range(starts[index], starts[index + 1] - 1, 2):
-            most += (edges[n + 1] - edges[n]) // width + 2
+        if starts[index] < starts[index + 1]:  # Each run is one rectangle, and one more for each row's end.
+            rows = (edges[starts[index + 1] - 1] - edges[starts[index]]) // width + 1
+            most += (starts[index + 1] - starts[index]) // 2 + rows
     rects, offsets = np.empty((most, 4), np.int32), np.zeros(len(chosen) + 1, np.int64)
     count = 0
     for shape, index in enumerate(chosen):
         across, down = borders[shape % len(borders), 0], borders[shape % len(borders), 1]
+        y, row_start, y0, y1 = -1, -width, 0, 0
         for n in range(starts[index], starts[index + 1] - 1, 2):
-            start, end = np.int64(edges[n]), np.int64(edges[n + 1])
-            for y in range(start // width, (end - 1) // width + 1):
-                x0, x1 = _span(max(start - y * width, 0), min(end - y * width, width), across)
-                y0, y1 = _span(y, y + 1, down)
-                if x0 < x1 and y0 < y1:
-                    rects[count, 0], rects[count, 1], rects[count, 2], rects[count, 3] = x0, y0, x1, y1
-                    count += 1
+            start, end = int(edges[n]), int(edges[n + 1])
+            while start < end:
+                if start >= row_start + width:  # Dividing is slow, and mostly this is the next row.
+                    y = y + 1 if start < row_start + 2 * width else start // width
+                    row_start = y * width
+                    y0, y1 = _span(y, y + 1, down)
+                stop = min(end, row_start + width)
+                if y0 < y1:
+                    x0, x1 = _span(start - row_start, stop - row_start, across)
+                    if x0 < x1:
+                        rects[count, 0], rects[count, 1], rects[count, 2], rects[count, 3] = x0, y0, x1, y1
+                        count += 1
+                start = stop
         offsets[shape + 1] = count
     return rects[:count], offsets
 
@@ -232,3 +240,26 @@ def paint_index(
                 for x in range(len(row)):
                     if area <= areas[row[x]]:
                         row[x] = first + slot
+
+
+@kernel
+def fitting_mirrored(boxes: np.ndarray, tried: np.ndarray, width: int, most: float) -> np.ndarray:
+    """For each tried xyxy box, whether its mirror image covers less than this share of every box.
+
+    The mirror images that fit count as boxes for the ones after them.
+    """
+    taken, fits = np.empty((len(boxes) + len(tried), 4)), np.ones(len(tried), np.bool_)
+    flat, count = taken.reshape(-1), len(boxes)
+    for n, value in enumerate(boxes.reshape(-1)):
+        flat[n] = value
+    for n, index in enumerate(tried):
+        x0, y0, x1, y1 = width - boxes[index, 2], boxes[index, 1], width - boxes[index, 0], boxes[index, 3]
+        for box in taken[:count]:
+            across, down = min(x1, box[2]) - max(x0, box[0]), min(y1, box[3]) - max(y0, box[1])
+            if across > 0 and down > 0 and across * down >= most * (box[2] - box[0]) * (box[3] - box[1]):
+                fits[n] = False
+                break
+        if fits[n]:
+            taken[count, 0], taken[count, 1], taken[count, 2], taken[count, 3] = x0, y0, x1, y1
+            count += 1
+    return fits

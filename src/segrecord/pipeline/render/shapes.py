@@ -69,7 +69,8 @@ def project(layer: Layer) -> Shapes:
             window = warp_kernels.source_window(forms, runs, record.width, record.height)
         rects, offsets = warp_kernels.project(*masks, window, forms, rect)
         tight = tight or not geometry.only_transposes(layer.warp)
-    cut = np.ones(len(sources), bool) if tight else np.zeros(len(sources), bool)
+    cut = np.empty(len(sources), bool)
+    cut.fill(tight)
     return Shapes(layer, axes, sources, rects, offsets, cut)
 
 
@@ -77,5 +78,7 @@ def boxes_on_canvas(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
     """A layer's labelled objects that have a pixel on the canvas, whatever covers them, and their boxes."""
     shapes = project(layer)
     kept, boxes = shapes.boxes()
-    seen = shapes.offsets[kept + 1] > shapes.offsets[kept]
-    return shapes.sources[kept[seen]], boxes[seen]
+    if not layer.tight:  # An object that is whole keeps its box, even if it has shrunk to no pixel.
+        seen = shapes.offsets[kept + 1] > shapes.offsets[kept]
+        kept, boxes = kept[seen], boxes[seen]
+    return shapes.sources[kept], boxes

@@ -7,6 +7,7 @@ is in `mask_kernels`.
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -15,6 +16,7 @@ from segrecord.pipeline.geometry import Rect
 from segrecord.utils.kernels import kernel
 
 _f = np.float32
+_part = njit(inline="always")
 
 
 @kernel
@@ -54,7 +56,14 @@ def source_window(forms: np.ndarray, runs: np.ndarray, width: int, height: int) 
     )
 
 
-@njit(inline="always")
+@_part
+def _within(value: Any, top: float) -> float:
+    """Clipped in a way that compiles to vector instructions, which `min` and `max` do not."""
+    value = value if value > 0.0 else 0.0
+    return value if value < top else top
+
+
+@_part
 def _channel(pixel: np.uint32, shift: int) -> np.float32:
     return _f(np.int32((pixel >> np.uint32(shift)) & np.uint32(255)))
 
@@ -64,11 +73,8 @@ def _locate(start: float, step: float, length: int, pixels: np.ndarray, weights:
     """Along a run and one source axis: the first of the two pixels to mix, and the weight of the second."""
     last, last_first = length - 1.0, max(length - 2.0, 0.0)
     for n in range(len(pixels)):
-        position = float(start + step * np.int32(n) - 0.5)
-        position = position if position > 0.0 else 0.0
-        position = position if position < last else last
-        first = np.floor(position)
-        first = first if first < last_first else last_first
+        position = _within(start + step * np.int32(n) - 0.5, last)
+        first = _within(np.floor(position), last_first)
         pixels[n], weights[n] = np.int32(first), _f(position - first)
 
 
@@ -118,23 +124,27 @@ def bilinear(
 
 
 @kernel
-def _sample_row(source: np.ndarray, forms: np.ndarray, x0: int, y: int, out: np.ndarray) -> None:
-    """The source pixels under a run's centres. Those beyond the source read its nearest edge."""
-    height, width = source.shape
+def _places(shape: tuple[int, int], forms: np.ndarray, x0: int, y: int, out: np.ndarray) -> None:
+    """The flat index of the source pixel under each centre of a run, or of the nearest one at an edge."""
+    height, width = shape
     u = forms[0, 0] * (x0 + 0.5) + forms[0, 1] * (y + 0.5) + forms[0, 2]
     v = forms[1, 0] * (x0 + 0.5) + forms[1, 1] * (y + 0.5) + forms[1, 2]
     along_u, along_v = forms[0, 0], forms[1, 0]
     for n in range(len(out)):
-        column = min(max(int(u + along_u * n), 0), width - 1)
-        row = min(max(int(v + along_v * n), 0), height - 1)
-        out[n] = source[np.uint64(row), np.uint64(column)]
+        column = np.floor(_within(u + along_u * np.int32(n), width - 1.0))
+        row = np.floor(_within(v + along_v * np.int32(n), height - 1.0))
+        out[n] = np.int32(row * width + column)
 
 
 @kernel
 def nearest(source: np.ndarray, forms: np.ndarray, runs: np.ndarray, out: np.ndarray) -> None:
     """Fill the runs of [H, W] from a label map."""
+    flat, places = source.reshape(-1), np.empty(out.shape[1], np.uint32)
     for run in runs:
-        _sample_row(source, forms, run[0], run[1], out[run[1], run[0] : run[2]])
+        target = out[run[1], run[0] : run[2]]
+        _places(source.shape, forms, run[0], run[1], places[: len(target)])
+        for n in range(len(target)):
+            target[n] = flat[places[n]]
 
 
 @kernel
@@ -171,7 +181,7 @@ def project(
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `mask_kernels.project`. `window` holds the source pixels that show, and `rect` the canvas's."""
     rects, offsets = np.empty((1024, 4), np.int32), np.zeros(len(chosen) + 1, np.int64)
-    bounded, row = np.zeros((len(forms) + 4, 3)), np.empty(rect[2] - rect[0] + 1, np.uint8)
+    bounded, places = np.zeros((len(forms) + 4, 3)), np.empty(rect[2] - rect[0] + 1, np.uint32)
     count = 0
     for shape, index in enumerate(chosen):
         stencil, shifted = _stencil(edges[starts[index] : starts[index + 1]], width, window, forms)
@@ -184,14 +194,15 @@ def project(
                 bounded[len(forms) + axis, term] = shifted[axis, term] - 0.5 * constant
                 far = stencil.shape[1 - axis] - 0.5
                 bounded[len(forms) + 2 + axis, term] = far * constant - shifted[axis, term]
+        flat = stencil.reshape(-1)
         for run in visible_runs(bounded, rect):
             x0, y, length = run[0], run[1], run[2] - run[0]
             if count + length > len(rects):
                 rects = np.concatenate((rects, np.empty((len(rects) + length, 4), np.int32)))
-            _sample_row(stencil, shifted, x0, y, row[:length])
-            row[length], inside = 0, 0
+            _places(stencil.shape, shifted, x0, y, places[:length])
+            places[length], inside = 0, 0  # The stencil's first pixel is blank, and ends the last run.
             for n in range(length + 1):
-                if row[n] != inside:
+                if flat[places[n]] != inside:
                     rects[count, 2 * inside], rects[count, 2 * inside + 1] = x0 + n, y + inside
                     count, inside = count + inside, 1 - inside
         offsets[shape + 1] = count

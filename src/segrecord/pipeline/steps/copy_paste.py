@@ -10,6 +10,7 @@ import numpy as np
 from segrecord.core.tasks import Task
 from segrecord.pipeline import geometry
 from segrecord.pipeline.plan import Layer, Plan
+from segrecord.pipeline.render.mask_kernels import fitting_mirrored
 from segrecord.pipeline.render.shapes import boxes_on_canvas
 from segrecord.pipeline.steps.base import Context, Step, check_probability
 
@@ -47,16 +48,8 @@ class CopyPaste(Step):
     def _mirrored(self, plan: Plan, rng: np.random.Generator) -> list[Layer]:
         layers = plan.image_layers()
         places, boxes, usable = _objects(layers)
-        chosen = []
-        for index in rng.choice(usable, round(self.prob * len(usable)), replace=False).tolist():
-            x0, y0, x1, y1 = boxes[index].tolist()
-            box = np.array([plan.width - x1, y0, plan.width - x0, y1])
-            shared = (np.minimum(box[2:], boxes[:, 2:]) - np.maximum(box[:2], boxes[:, :2])).clip(0)
-            sides = boxes[:, 2:] - boxes[:, :2]
-            if not (shared[:, 0] * shared[:, 1] >= _MOST_COVERED * sides[:, 0] * sides[:, 1] + 1e-9).any():
-                boxes = np.concatenate([boxes, box[None]])
-                chosen.append(index)
-        pasted = _pasted(layers, places[chosen])
+        tried = rng.choice(usable, round(self.prob * len(usable)), replace=False)
+        pasted = _pasted(layers, places[tried[fitting_mirrored(boxes, tried, plan.width, _MOST_COVERED)]])
         for layer in pasted:
             layer.frames[0].shared = True
         return [layer._replace(x=layer.x.then(-1.0, plan.width, plan.width)) for layer in pasted]
