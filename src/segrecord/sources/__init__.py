@@ -18,6 +18,7 @@ FORMATS = {
     "via": "via",
     "sa1b": "sa1b",
     "cityscapes": "cityscapes",
+    "mapillary": "mapillary",
     "davis": "davis",
     "folders": "folders",
     "modelzoo": "modelzoo",

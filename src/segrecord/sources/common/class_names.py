@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from segrecord.sources.common.pairing import read_lines
+from segrecord.sources.common.class_tables import read_names
 from segrecord.sources.common.walking import names_in
 
 NAME_FILES = ("classes.txt", "labels.txt", "class_names.txt", "obj.names", "classes.names", "_darknet.labels")
@@ -16,5 +16,5 @@ def find_names(*folders: Path) -> dict[int, str]:
         present = {name.lower(): name for name in names_in(folder, (*NAME_FILES, ".names"))}
         for name in (*NAME_FILES, *(each for each in present if each.endswith(".names"))):
             if name in present:
-                return dict(enumerate(read_lines(folder / present[name])))
+                return read_names(folder / present[name])
     return {}
