@@ -41,6 +41,7 @@ def test_one_split_as_text(run, small):
     assert (result.status, result.err) == (0, "")
     lines = result.out.splitlines()
     assert lines.pop(2).endswith("MB in 1 shard")
+    assert "3 of its images are also in the split 'train'" in lines.pop(4)
     assert lines == [
         "val: 3 images, 6 objects, 3 classes",
         "  task      instance, from coco",
@@ -87,7 +88,7 @@ def test_every_json_key_is_documented(run, small):
 
 @pytest.mark.parametrize(
     ("lost", "message"),
-    [("manifest.json", "unfinished"), ("*.mindrecord", "is missing"), ("*.db", "is missing")],
+    [("*.mindrecord", "is missing"), ("*.db", "is missing")],
 )
 def test_incomplete_records_are_an_error(run, small, tmp_path, lost, message):
     records = shutil.copytree(small, tmp_path / "records")
@@ -95,6 +96,15 @@ def test_incomplete_records_are_an_error(run, small, tmp_path, lost, message):
     result = run("info", records)
     assert (result.status, result.out) == (1, "")
     assert message in result.err and str(records / "val") in result.err
+
+
+def test_an_unfinished_split_is_named_and_hides_no_other(run, small, tmp_path):
+    records = shutil.copytree(small, tmp_path / "records")
+    (records / "val/manifest.json").unlink()
+    result = run("info", records, "--json")
+    assert (result.status, list(json.loads(result.out)["splits"])) == (0, ["train"])
+    assert f"{records / 'val'} is unfinished" in result.err
+    assert run("info", records / "val").status == 1
 
 
 def test_mindspore_is_not_imported(small):

@@ -5,10 +5,14 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
+import logging
+import os
 from typing import Any
 
 from segrecord.cli.common import add_set_argument, config_from
 from segrecord.core.errors import UsageError
+
+_log = logging.getLogger("segrecord")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from segrecord.inspection import summary
-    from segrecord.store.opening import open_splits
+    from segrecord.store.opening import open_splits, unfinished_splits
 
     if not args.config and (args.set or args.devices is not None):
         raise UsageError("--set and --devices go with a config. Add --config FILE.")
@@ -47,10 +51,15 @@ def run(args: argparse.Namespace) -> None:
     texts = []
     for path in paths:
         prefix = f"{path}/" * (len(paths) > 1)
-        for name, records in open_splits(path).items():
+        for name, records in open_splits(path, skip_unfinished=True).items():
             records.check_files()
             described["splits"][prefix + name] = summary.as_json(records.manifest)
             texts.append(prefix + summary.as_text(records.manifest, classes=not config))
+        for name in unfinished_splits(path):
+            _log.warning(
+                "the split %s is unfinished. Run the same `segrecord convert` command again to finish it.",
+                os.path.join(path, name),
+            )
     if config:
         from segrecord.inspection import forecast
 

@@ -23,11 +23,13 @@ _COMMANDS = {
     "train": "train",
     "eval": "evaluate",
     "score": "score",
+    "predict": "predict",
     "export-model": "export_model",
     "bench": "bench",
     "demo": "demo",
 }
-_LONG_RUNNING = ("train", "eval", "export-model", "demo")  # `kill -INT` stops these even in the background
+# `kill -INT` stops these even in the background.
+_LONG_RUNNING = ("train", "eval", "predict", "export-model", "demo")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -6,6 +6,7 @@ import base64
 import io
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -19,7 +20,7 @@ from segrecord.inspection.preview.charts import charts
 from segrecord.inspection.preview.colors import color_of, overlay
 from segrecord.inspection.preview.regions import MOST_NAMES, Card
 from segrecord.pipeline.views import View
-from segrecord.store.records import Records, StoredRecords
+from segrecord.store.records import Records
 
 _PROBLEMS_PER_KIND = 100
 
@@ -75,18 +76,18 @@ def _problems(records: Records) -> dict[str, list[Problem]]:
     """The first few of each kind."""
     kinds: dict[str, list[Problem]] = defaultdict(list)
     for each in [member.records for member in records.members] if isinstance(records, View) else [records]:
-        if isinstance(each, StoredRecords) and each.manifest.problems:
-            _add_problems(each, kinds)
+        if each.problems_path and each.manifest.problems:
+            _add_problems(each.problems_path, kinds)
     return dict(kinds)
 
 
-def _add_problems(records: StoredRecords, kinds: dict[str, list[Problem]]) -> None:
+def _add_problems(path: Path, kinds: dict[str, list[Problem]]) -> None:
     try:
-        with records.problems_path.open("rb") as file:
+        with path.open("rb") as file:
             for problem in (msgspec.json.decode(line, type=Problem) for line in file if line.strip()):
                 if len(kinds[problem.kind]) < _PROBLEMS_PER_KIND:
                     kinds[problem.kind].append(problem)
     except FileNotFoundError:
         pass  # The page says so, and still has the manifest's counts.
     except msgspec.DecodeError as error:
-        raise DataError(f"{records.problems_path} is damaged: {error}. Restore it, or delete it.") from None
+        raise DataError(f"{path} is damaged: {error}. Restore it, or delete it.") from None

@@ -90,7 +90,7 @@ def _chosen(
         mode = options.mode or _usual_mode(config)
         records = open_view(config, mode)
     else:
-        splits = open_splits(path or "")
+        splits = open_splits(path or "", skip_unfinished=True)
         records = splits.get("train", next(iter(splits.values())))
     wanted = wanted_rows(records, options.classes, options.keys)
     count = options.count or counts[records.task.has_tracks]
@@ -102,7 +102,7 @@ def _chosen(
 
 def _usual_mode(config: Config) -> Mode:
     """Training's, unless there is only the split that the config evaluates on."""
-    splits = {name for each in record_paths(config) for name in open_splits(each.path)}
+    splits = {name for each in record_paths(config) for name in open_splits(each.path, skip_unfinished=True)}
     alone = config.eval.split in splits and config.train.split not in splits and not config.holdout
     evaluating = alone or not (config.train.steps or config.train.tiles)
     return "eval" if evaluating and (config.eval.steps or config.eval.tiles) else "train"

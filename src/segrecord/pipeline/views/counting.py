@@ -12,11 +12,10 @@ from typing import Any
 import numpy as np
 
 from segrecord.core.record import Objects, Record
-from segrecord.pipeline.views import stand_ins as statistics
 from segrecord.pipeline.views.members import Member
 from segrecord.pipeline.views.relabelling import runs
 from segrecord.pipeline.views.tiles import Grid, Window, areas_within
-from segrecord.store import codecs
+from segrecord.store import codecs, statistics
 from segrecord.store.manifest import Statistics
 from segrecord.utils import cpus
 from segrecord.utils.prefetch import prefetch

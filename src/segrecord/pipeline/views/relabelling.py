@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable
+from functools import partial
 
 import cv2
 import numpy as np
 
 from segrecord.core.errors import DataError
 from segrecord.core.record import Encoded, Objects, Record
-from segrecord.pipeline.views import stand_ins
 from segrecord.store import codecs
 from segrecord.store.manifest import Manifest
 
@@ -42,16 +42,19 @@ class Relabelling:
 
     def apply(self, record: Record) -> Record:
         if self._stored.task.has_objects:
-            negative, partial = self._federated_labels(record) if self._federated else ((), ())
+            negative, incomplete = self._federated_labels(record) if self._federated else ((), ())
             objects = self._objects(record.objects)
             return dataclasses.replace(
-                record, objects=objects, negative_labels=negative, non_exhaustive_labels=partial
+                record, objects=objects, negative_labels=negative, non_exhaustive_labels=incomplete
             )
         if record.label_map is None:
             return record
-        if self._stored.task.has_segments:
-            return dataclasses.replace(record, label_map=self._segments(record))
-        return dataclasses.replace(record, label_map=stand_ins.relabelled(record, self._pixels))
+        relabel = partial(self._segments, record.key) if self._stored.task.has_segments else self._pixels
+        record = dataclasses.replace(record, label_map=codecs.relabelled(record.label_map, relabel))
+        if self._stored.task.has_segments and self._merged:  # All parts of an image must number them alike.
+            whole = np.asarray(codecs.decode_label_map(record)).ravel()
+            return dataclasses.replace(record, label_map=Encoded(codecs.RAW, whole.view(np.uint8).data))
+        return record
 
     def _pixels(self, stored: np.ndarray) -> np.ndarray:
         if stored.dtype == np.uint8 and stored.size:
@@ -78,13 +81,8 @@ class Relabelling:
         listed = self.kept([*present, *record.non_exhaustive_labels])
         return tuple(negative), tuple(new for new in listed if not self._members[new] <= complete)
 
-    def _segments(self, record: Record) -> Encoded:
-        """The instances of a merged class are numbered anew, since car 1 and bus 1 must stay two objects.
-
-        That takes the whole map, so that all tiles of an image agree.
-        """
-        label_map = codecs.decode_label_map(record)
-        assert label_map is not None
+    def _segments(self, key: str, label_map: np.ndarray) -> np.ndarray:
+        """The instances of a merged class are numbered anew, since car 1 and bus 1 must stay two objects."""
         values, lengths = runs(label_map)
         found, which = np.unique(values, return_inverse=True)
         classes, instances = np.divmod(found.astype(np.int32), np.int32(self._stored.divisor or 1))
@@ -94,12 +92,11 @@ class Relabelling:
             numbered = (labels == label) & (instances > 0)
             if numbered.sum() >= self.divisor:
                 raise DataError(
-                    f"sample '{record.key}' has {numbered.sum():,} objects of one merged class, and its "
+                    f"sample '{key}' has {numbered.sum():,} objects of one merged class, and its "
                     f"label map can number {self.divisor - 1:,}. Merge fewer classes."
                 )
             instances[numbered] = np.arange(1, numbered.sum() + 1)
-        pixels = (labels * np.int32(self.divisor) + instances)[which].repeat(lengths)
-        return Encoded(codecs.RAW, pixels.view(np.uint8).data)
+        return (labels * np.int32(self.divisor) + instances)[which].repeat(lengths).reshape(label_map.shape)
 
 
 def runs(label_map: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -19,7 +19,7 @@ from segrecord.config.experiment import TileOptions
 from segrecord.core.errors import ConfigError, DataError
 from segrecord.core.limits import MAX_EPOCH_SAMPLES
 from segrecord.core.record import Record
-from segrecord.pipeline.views import counting, holdout, stand_ins
+from segrecord.pipeline.views import counting, holdout
 from segrecord.pipeline.views.classes import ClassTable
 from segrecord.pipeline.views.members import Member
 from segrecord.pipeline.views.tiles import Grid, Window
@@ -129,9 +129,7 @@ class View(Records):
         return self._gathered(lambda records: records.image_hashes())
 
     def image_sizes(self) -> np.ndarray:
-        return np.array(self._gathered(lambda records: stand_ins.image_sizes(records).tolist())).reshape(
-            -1, 2
-        )
+        return np.array(self._gathered(lambda records: records.image_sizes().tolist())).reshape(-1, 2)
 
     def present(self) -> list[list[int]]:
         return [labels for each in self.members for labels in each.present()]
