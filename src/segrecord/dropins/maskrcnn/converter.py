@@ -14,7 +14,6 @@ from segrecord.conversion.run import RunOptions, run_jobs
 from segrecord.conversion.staging import Placement, Staging
 from segrecord.core.errors import RunError, UsageError
 from segrecord.dropins.maskrcnn import coco, settings
-from segrecord.mindrecord.layout import index_path
 from segrecord.mindrecord.modelzoo_files import file_names
 from segrecord.utils import locks
 
@@ -41,14 +40,14 @@ def data_to_mindrecord_byte_image(
     path = Path(os.path.abspath(settings.read(settings.Target, config).mindrecord_dir), prefix)
     names = file_names(path.name, file_num)
     first, place = path.with_name(names[0]), Placement(path.parent, f"{path.name}.", names)
-    if _is_published(first):
+    if place.published():
         _log.warning("%s exists, and is kept. Delete %s* to convert again.", first, path)
         return
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with _turn(path):
-            _finish_publishing(first, path.name)
-            if not _is_published(first):
+            Staging(place).finish_publishing()
+            if not place.published():
                 _refuse_strangers(place, names)
                 run_jobs([Job(*coco.list_split(config, is_training), coco.OPTIONS, place)], RunOptions())
     except OSError as error:
@@ -60,17 +59,14 @@ def data_to_mindrecord_byte_image(
 
 def wait_for(file: Path) -> None:
     """If the set that begins with this file is still being written, wait until that is over."""
-    if file.is_dir() or _is_published(file):
+    if file.is_dir() or Placement(file.parent, names=[file.name]).published():
         return
     for end in range(max(len(file.name.rstrip("0")), 1), len(file.name) + 1):
         path = file.with_name(file.name[:end])
-        if _lock_path(path).exists() or Placement(file.parent, f"{path.name}.").staging.exists():
+        place = Placement(file.parent, f"{path.name}.", [file.name])
+        if _lock_path(path).exists() or place.staging.exists():
             with suppress(OSError), _turn(path):  # Opening the set then says what is wrong with it.
-                _finish_publishing(file, path.name)
-
-
-def _is_published(first: Path) -> bool:
-    return first.exists() and index_path(first).exists()
+                Staging(place).finish_publishing()
 
 
 def _lock_path(path: Path) -> Path:
@@ -83,15 +79,6 @@ def _turn(path: Path) -> Iterator[None]:
     message = "waiting for another process, which is writing %s"
     with locks.locked(_lock_path(path), lambda: _log.warning(message, path)):
         yield
-
-
-def _finish_publishing(first: Path, prefix: str) -> None:
-    """The first file and its index cannot appear in one step, and either tells scripts not to convert."""
-    place = Placement(first.parent, f"{prefix}.", [first.name])
-    missing = [file for file in (first, index_path(first)) if not file.exists()]
-    if len(missing) == 1 and place.manifest_path.exists() and (place.staging / missing[0].name).exists():
-        (place.staging / missing[0].name).replace(missing[0])
-        Staging(place).tidy()
 
 
 def _refuse_strangers(place: Placement, names: list[str]) -> None:

@@ -51,7 +51,7 @@ def for_evaluation(records: Records, in_order: bool) -> Records:
 def image_ids(records: Records) -> np.ndarray:
     """Each row's id in the annotation file: int32, or whatever wider type the ids need."""
     if isinstance(records, ModelZooRecords):
-        numbered = not getattr(records, "has_ids", False)
+        numbered = not records.has_ids
     else:  # Of ModelZoo's evaluation files, those without labels are those without ids.
         numbered = records.manifest.source_format == "modelzoo" and records.manifest.statistics.unlabelled > 0
     if numbered:
