@@ -1,0 +1,183 @@
+"""MindYOLO's dataset and loader, with their arguments, on the fast path."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import xxhash
+
+from segrecord.core.errors import ConfigError, DataError, UsageError
+from segrecord.dropins.mindyolo import columns, opening, scoring
+from segrecord.dropins.mindyolo.columns import Batch
+from segrecord.dropins.mindyolo.transforms import Transforms, Translation
+
+# COCO's category ids, by class. Ten numbers up to 90 were never used.
+COCO80_TO_COCO91_CLASS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
+
+CACHE_VARIABLE = "SEGRECORD_CACHE_MB"
+
+_log = logging.getLogger("segrecord")
+
+
+class COCODataset:
+    """The images, labels and transforms of one stage, to give to `create_loader`.
+
+    `dataset_path` names records, a list of images or a folder of images, or is a list of these. `cache_mb` is
+    the memory that a process may use for decoded images; its default is $SEGRECORD_CACHE_MB, or 0.
+    `batch_size`, `stride`, `num_cls`, `pad`, `nkpt` and `ndim` have no effect.
+    """
+
+    def __init__(
+        self,
+        dataset_path: opening.Paths = "",
+        img_size: int = 640,
+        transforms_dict: Transforms | None = None,
+        is_training: bool = False,
+        augment: bool = False,
+        rect: bool = False,
+        single_cls: bool = False,
+        batch_size: int = 32,
+        stride: int = 32,
+        num_cls: int = 80,
+        pad: float = 0.0,
+        return_segments: bool = False,
+        return_keypoints: bool = False,
+        nkpt: int = 0,
+        ndim: int = 0,
+        *,
+        cache_mb: int | None = None,
+    ) -> None:
+        if rect or return_keypoints:
+            raise UsageError(
+                f"segrecord cannot do MindYOLO's {'rect' if rect else 'keypoints'}. Turn that off."
+            )
+        self._training, self._masks, self._single_class = (
+            is_training,
+            return_segments and is_training,
+            single_cls,
+        )
+        self._transforms = json.dumps(transforms_dict, sort_keys=True, default=str)
+        self._cache_mb = _cache_mb_from_environment() if cache_mb is None else cache_mb
+        self._check(
+            Translation(img_size, augment, shaped=True).follow(transforms_dict or ())
+        )  # before any scan
+
+        self._source = opening.open_source(dataset_path, is_training)
+        if self._masks and self._source.boxes_only:
+            raise DataError(
+                f"{self._source.boxes_only} has a box without a polygon, and the task is to segment. Give "
+                "every object a polygon, or train with --task detect."
+            )
+        shaped = not self._source.boxes_only
+        self._translation = Translation(img_size, augment, shaped).follow(transforms_dict or ())
+        if not is_training and self._source.converted and isinstance(dataset_path, (str, os.PathLike)):
+            scoring.provide_annotations(
+                os.fspath(dataset_path), self._source.whole, self.img_files, single_cls
+            )
+
+        self.column_names_getitem = ["samples"]
+        self.column_names_collate = ["images", "img_files", "hw_ori", "hw_scale", "pad"]
+        if is_training:
+            self.column_names_collate = ["images", "labels", *["masks"] * self._masks]
+
+    def __len__(self) -> int:
+        return len(self._source.view)
+
+    @cached_property
+    def img_files(self) -> list[str]:
+        """Each image's name. test.py takes its stem as the image's id."""
+        whole = self._source.whole
+        return scoring.file_names(whole) if self._source.converted else whole.file_names()
+
+    @cached_property
+    def imgIds(self) -> list[int | str]:
+        return list(map(scoring.image_id, self.img_files))
+
+    def train_collate_fn(self, batch: Batch) -> Batch:
+        """For `create_loader`, which calls it with a whole batch."""
+        return columns.training_batch(batch, self._translation.form, self._masks, self._single_class)
+
+    def test_collate_fn(self, batch: Batch) -> Batch:
+        """For `create_loader`, which calls it with a whole batch."""
+        return columns.evaluation_batch(batch, self._translation.form, self.img_files)
+
+    def _check(self, translation: Translation) -> None:
+        needs = {
+            "letterbox": translation.size is None,
+            "label_pad": self._training and translation.form.slots is None,
+            "segment_poly2mask": self._masks and translation.form.mask_ratio is None,
+        }
+        for name, missing in needs.items():
+            if missing:
+                raise ConfigError(f"the transforms lack {name}, so the samples have no one shape. Add it.")
+
+    def _config_keys(self, seed: int, shuffle: bool) -> dict[str, Any]:
+        steps = self._translation.steps
+        return {
+            **(
+                {"train": {"steps": steps, "shuffle": shuffle}}
+                if self._training
+                else {"eval": {"steps": steps}}
+            ),
+            "output": columns.output_keys(self._translation.form, self._training, self._masks),
+            "cache_mb": self._cache_mb,
+            # Each stage counts its epochs from 0, and must not repeat the orders of the stage before.
+            "seed": xxhash.xxh32_intdigest(f"{seed} {self._transforms}".encode()),
+        }
+
+
+def create_loader(
+    dataset: COCODataset,
+    batch_collate_fn: Any,
+    column_names_getitem: Sequence[str],
+    column_names_collate: Sequence[str],
+    batch_size: int,
+    epoch_size: int = 1,
+    rank: int = 0,
+    rank_size: int = 1,
+    num_parallel_workers: int = 8,
+    shuffle: bool = True,
+    drop_remainder: bool = False,
+    python_multiprocessing: bool = False,
+) -> Any:
+    """One rank's batches of `epoch_size` epochs, as a MindSpore dataset. The seed is MindSpore's.
+
+    Training gives only full batches. Evaluation gives every image once and in order, so `shuffle` and
+    `drop_remainder` have no effect on it. The workers are always threads.
+    """
+    from segrecord.dropins import feeding
+
+    if not isinstance(dataset, COCODataset):
+        raise UsageError(
+            "this create_loader takes only segrecord's COCODataset. Import both from segrecord.mindyolo."
+        )
+    collate = "train_collate_fn" if dataset._training else "test_collate_fn"
+    if (
+        batch_collate_fn != getattr(dataset, collate)
+        or list(column_names_collate) != dataset.column_names_collate
+    ):
+        raise UsageError(
+            f"segrecord makes whole batches, so pass the dataset's own {collate} and column_names_collate. "
+            "To change the batches, call map on the result."
+        )
+    keys = dataset._config_keys(feeding.seed(), shuffle)
+    loader = feeding.make_loader(
+        dataset._source.view, keys, batch_size, rank, rank_size, num_parallel_workers
+    )
+    left_over = len(dataset) % loader.sampler.stride
+    if dataset._training and left_over and not drop_remainder:
+        _log.warning("training takes only full batches, so each epoch leaves out %d samples.", left_over)
+    batches = feeding.make_dataset(loader, column_names_collate, batch_collate_fn)
+    return batches if epoch_size == 1 else batches.repeat(epoch_size)
+
+
+def _cache_mb_from_environment() -> int:
+    text = os.environ.get(CACHE_VARIABLE, "").strip() or "0"
+    if not text.isdecimal():
+        raise UsageError(f"{CACHE_VARIABLE} must be a whole number of megabytes, such as 4000, not {text!r}.")
+    return int(text)

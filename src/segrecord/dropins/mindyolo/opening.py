@@ -1,0 +1,67 @@
+"""From MindYOLO's `dataset_path` to records."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Union
+
+from segrecord.config import Config
+from segrecord.config.typed import build
+from segrecord.core.errors import DataError, UsageError
+from segrecord.dropins.mindyolo import image_lists
+from segrecord.dropins.relabelled import LEFT_OUT, Relabelled
+from segrecord.pipeline.views import View, open_view
+from segrecord.store.opening import holds_records
+from segrecord.store.records import Records
+
+Paths = Union[str, os.PathLike, Sequence[Union[str, os.PathLike]]]
+
+# The stages of a run share one source, so that labels are checked once and one cache serves them all.
+_open: weakref.WeakValueDictionary[Hashable, Source] = weakref.WeakValueDictionary()
+
+
+@dataclass
+class Source:
+    whole: Records
+    view: View  # what a loader reads: no crowds, since YOLO has none, and no objects at all in evaluation
+    converted: bool
+    boxes_only: Path | None  # the first label file with an object that has no polygon
+
+
+def open_source(dataset_path: Paths, training: bool) -> Source:
+    listed = [dataset_path] if isinstance(dataset_path, (str, os.PathLike)) else dataset_path
+    if not listed or not all(listed):
+        raise UsageError("dataset_path is empty. Name records, a list of images or a folder of images.")
+    paths, mode = [Path(each) for each in listed], "train" if training else "eval"
+    for path in paths:
+        if not path.exists():
+            raise DataError(f"{path} does not exist. Check train_set and val_set in the config.")
+    converted = list(map(holds_records, paths))
+    if any(converted) != all(converted):
+        raise UsageError("dataset_path mixes records with images. Convert the rest with `segrecord convert`.")
+
+    whole: Records
+    if converted[0]:
+        whole = opened = open_view(build(Config, {"records": list(map(str, paths))}), mode)
+        if not whole.task.has_objects:
+            raise UsageError(f"{whole.path} holds {whole.task} records. Convert with --task instance.")
+        state: Hashable = repr([each.records.manifest.shards for each in opened.members])
+    else:
+        images = image_lists.list_images(paths)
+        state = image_lists.fingerprint(images)
+    key = tuple(path.resolve() for path in paths), mode, state
+    if source := _open.get(key):
+        return source
+
+    boxes_only = None
+    if not converted[0]:
+        whole = listing = image_lists.ListedImages(paths[0], images, labelled=training)
+        boxes_only = listing.boxes_only
+    labels = range(len(whole.classes)) if training else [LEFT_OUT] * len(whole.classes)
+    view = View.of(Relabelled(whole, labels, crowds=False), Config(), mode)
+    _open[key] = source = Source(whole, view, converted[0], boxes_only)
+    return source

@@ -1,0 +1,102 @@
+"""What MindYOLO's test.py needs to score records: the images' ids, and an annotation file that has them.
+
+The script takes an image's id from the stem of its file name, and reports class n as category n. Only for a
+path such as `coco/val2017.txt` does it use COCO's category ids.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path, PurePath
+from typing import Any
+
+import msgspec
+import xxhash
+
+from segrecord.exports.coco_entries import annotations_of
+from segrecord.sources.common.json_files import read_json
+from segrecord.store.records import Records
+from segrecord.utils import locks
+from segrecord.utils.files import atomic_write
+
+_FILE = "annotations/instances_val2017.json"  # beside val_set, whatever the data is
+
+_log = logging.getLogger("segrecord")
+
+
+class _Entry(msgspec.Struct):
+    id: Any = None
+
+
+class _Annotations(msgspec.Struct):
+    images: list[_Entry] = []
+    categories: list[_Entry] = []
+    segrecord_digest: str = ""  # of the records, in a file that was written here
+
+
+def image_id(file: str) -> int | str:
+    stem = PurePath(file).stem
+    return int(stem) if stem.isdecimal() else stem
+
+
+def file_names(records: Records) -> list[str]:
+    """Names that give each image an id of its own: the one from its source's annotations, if it had one."""
+    names = [
+        f"{key}{PurePath(name).suffix}" if key.isdecimal() and image_id(name) != int(key) else name
+        for key, name in zip(records.keys(), records.file_names())
+    ]
+    if len(set(map(image_id, names))) == len(names):
+        return names
+    return [f"{row}-{PurePath(name).name}" for row, name in enumerate(names)]
+
+
+def provide_annotations(val_set: str, records: Records, files: Sequence[str], single_class: bool) -> None:
+    """Write the annotations where test.py looks for them. A file of the user's stays, and is checked."""
+    path = Path(val_set[: val_set.rfind("/") + 1], _FILE)
+    names = ["item"] if single_class else records.classes[1:]
+    digest = xxhash.xxh3_64_hexdigest(msgspec.json.encode([records.manifest.shards, names, files]))
+    found = read_json(path, _Annotations) if path.exists() else None
+    if found and not found.segrecord_digest:
+        _warn_of_other_ids(path, found, val_set, len(names), files)
+    elif not found or found.segrecord_digest != digest:
+        try:
+            path.parent.mkdir(exist_ok=True)
+            with locks.locked(path.with_name(f".{path.name}.lock"), lambda: None), atomic_write(path) as file:
+                file.write(msgspec.json.encode({"segrecord_digest": digest, **_coco(records, files, names)}))
+        except OSError as error:
+            _log.warning("cannot write %s, which test.py scores against: %s.", path, error.strerror)
+        else:
+            _log.warning("wrote the labels of %s to %s, which test.py scores against.", records.path, path)
+
+
+def _coco(records: Records, files: Sequence[str], names: Sequence[str]) -> dict[str, Any]:
+    categories = {label: min(label, len(names)) - 1 for label in range(1, len(records.classes))}
+    images: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
+    for row, file in enumerate(files):
+        record, own = records.record(row), image_id(file)
+        images.append({"id": own, "file_name": file, "height": record.height, "width": record.width})
+        for entry in annotations_of(record, categories):
+            annotations.append({**entry, "id": len(annotations) + 1, "image_id": own})
+    listed = [{"id": number, "name": name} for number, name in enumerate(names)]
+    return {"info": {}, "images": images, "annotations": annotations, "categories": listed}
+
+
+def _warn_of_other_ids(
+    path: Path, found: _Annotations, val_set: str, classes: int, files: Sequence[str]
+) -> None:
+    as_coco = "coco" in val_set and val_set.endswith(("/val2017.txt", "/test-dev2017.txt"))
+    if not as_coco and not set(range(classes)) <= {each.id for each in found.categories}:
+        cause = f"its category ids are not 0 to {classes - 1}"
+    elif not set(map(image_id, files)) <= {each.id for each in found.images}:
+        cause = "it lacks some of their images' ids"
+    else:
+        return
+    _log.warning(
+        "test.py will score %s against %s, and its AP will be wrong: %s. Put the records in a folder with no "
+        "such file, and the right one will be written there.",
+        val_set,
+        path,
+        cause,
+    )

@@ -1,0 +1,209 @@
+"""MindYOLO's list of transforms, translated into steps and a form of output."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from segrecord.config.typed import BadOption, build
+from segrecord.core.errors import ConfigError, suggest
+from segrecord.dropins.mindyolo.steps import LongSide, RareEffects
+from segrecord.pipeline.steps import STEPS
+from segrecord.pipeline.steps.base import Step
+from segrecord.pipeline.steps.mosaic import Mosaic
+
+Transforms = Sequence[Mapping[str, Any]]
+
+_GRAY = (114, 114, 114)
+# These take `prob` as an argument. The others are run or left out as a whole.
+_RANDOM = ("mosaic", "copy_paste", "mixup", "albumentations", "hsv_augment", "fliplr")
+_GEOMETRIC = ("mosaic", "copy_paste", "random_perspective", "mixup", "letterbox", "fliplr")
+_PHOTOMETRIC = ("albumentations", "hsv_augment")
+# Those that change the form of a sample, each with the transforms that then no longer work on it.
+_FORMS = {
+    "resample_segments": (),
+    "label_norm": tuple(name for name in _GEOMETRIC if name != "fliplr"),
+    "segment_poly2mask": _GEOMETRIC,
+    "label_pad": _GEOMETRIC,
+    "image_norm": ("image_norm", *_GEOMETRIC, *_PHOTOMETRIC),
+    "image_transpose": ("image_transpose", *_GEOMETRIC, *_PHOTOMETRIC),
+}
+_KNOWN = (*_GEOMETRIC, *_PHOTOMETRIC, *_FORMS)
+
+
+@dataclass
+class Form:
+    """How a sample is laid out, as the last transforms of a list have it."""
+
+    divisor: float | None = None  # None leaves bytes
+    rgb: bool = False
+    channels_first: bool = False
+    centred_boxes: bool = True  # centre and size, or else corners
+    slots: int | None = None
+    padding: float = -1
+    mask_ratio: int | None = None
+    overlap: bool = True  # one map of slot + 1, or else a mask for each slot
+
+
+class Translation:
+    """Each public method is a transform of MindYOLO's, with its options and their defaults.
+
+    `shaped` says that objects have masks of their own, and are not mere boxes.
+    """
+
+    def __init__(self, img_size: int, augment: bool, shaped: bool) -> None:
+        self._settings = img_size, augment, shaped
+        self._img_size, self._shaped = img_size, shaped
+        self._square = {"width": img_size, "height": img_size}
+        self._mosaic_prob = 0.0  # of a mosaic that is still twice the size
+        self._seen: list[str] = []
+        self.steps: list[Step] = [LongSide(img_size, "linear" if augment else "area")]
+        self.size: tuple[int, int] | None = None  # height and width, once all samples have the same
+        self.form = Form()
+
+    def follow(self, transforms: Transforms) -> Translation:
+        """Raises `ConfigError` with the name of the first transform that cannot be done."""
+        for entry in _entries(transforms):
+            name, prob = entry.pop("func_name"), entry.pop("prob", 1.0)
+            try:
+                self._add(name, prob, entry)
+            except (TypeError, ValueError, BadOption) as error:
+                cause = str(error) if str(error).endswith((".", "?")) else f"{error}."
+                raise ConfigError(
+                    f"segrecord cannot do MindYOLO's transform '{name}': {cause} Change the config, or use "
+                    "MindYOLO's own loader."
+                ) from None
+        return self
+
+    def _add(self, name: str, prob: float, options: dict[str, Any]) -> None:
+        if prob <= 0:
+            return
+        if name not in _KNOWN:
+            raise ValueError(f"it has no such step. {suggest(name, _KNOWN)}")
+        if before := [each for each in self._seen if name in _FORMS.get(each, ())]:
+            raise ValueError(f"it cannot come after {before[0]}")
+        method = getattr(self, name)
+        known = inspect.signature(method).parameters
+        for option in options:
+            if option not in known:
+                raise ValueError(f"it has no option '{option}'. {suggest(option, known)}")
+        if name in _RANDOM:
+            options["prob"] = min(prob, 1.0)
+        elif prob < 1:
+            raise ValueError(f"its prob must be 0 or 1, not {prob}")
+        method(**options)
+        self._seen.append(name)
+
+    def _step(self, name: str, options: Mapping[str, Any]) -> None:
+        self.steps.append(build(STEPS[name], options))
+
+    def mosaic(
+        self, prob: float, mosaic9_prob: float = 0.0, post_transform: Transforms | None = None
+    ) -> None:
+        if mosaic9_prob > 0:
+            raise ValueError("a mosaic has four images, so mosaic9_prob must be 0")
+        if self.size:
+            raise ValueError("it must come before letterbox, random_perspective and any other mosaic")
+        if post_transform and prob < 1:
+            raise ValueError("with post_transform, its prob must be 0 or 1")
+        self.steps.append(Mosaic(self._img_size, self._img_size, prob, _GRAY, whole=True))
+        self.size, self._mosaic_prob = (2 * self._img_size,) * 2, prob
+        # MindYOLO runs every one of these, whatever its prob, and copy_paste with its default share.
+        posts = _entries(post_transform or ())
+        self.follow([{**each, "prob": 0.5 if each["func_name"] == "copy_paste" else 1.0} for each in posts])
+
+    def copy_paste(self, prob: float, sorted: bool = False) -> None:
+        if sorted:
+            raise ValueError("the objects to paste are drawn at random, so sorted must be False")
+        if self._shaped:
+            self._step("copy_paste", {"source": "mirror", "prob": prob})
+
+    def random_perspective(
+        self,
+        degrees: float = 0.0,
+        translate: float = 0.1,
+        scale: float = 0.5,
+        shear: float = 0.0,
+        perspective: float = 0.0,
+        border: Sequence[int] = (0, 0),
+    ) -> None:
+        if perspective:
+            raise ValueError("the map is affine, so perspective must be 0")
+        if not 0 <= scale < 1:
+            raise ValueError(f"scale must be from 0 to below 1, not {scale}")
+        if self.size is None:
+            raise ValueError("mosaic or letterbox must come before it")
+        if self._mosaic_prob:
+            height = width = self._img_size
+        else:
+            height, width = (side + 2 * margin for side, margin in zip(self.size, border))
+        moves = {"degrees": degrees, "translate": translate, "scale": (1 - scale, 1 + scale), "shear": shear}
+        kept = {"min_side": 2, "max_aspect": 20, "min_area": 0.01 if self._shaped else 0.1}
+        self._step("affine", {"width": width, "height": height, "color": _GRAY, **moves, **kept})
+        self.size, self._mosaic_prob = (height, width), 0.0
+
+    def mixup(
+        self, prob: float, alpha: float = 32.0, beta: float = 32.0, pre_transform: Transforms | None = None
+    ) -> None:
+        if Translation(*self._settings).follow(pre_transform or ()).steps != self.steps:
+            raise ValueError(
+                "both images take the same steps, so pre_transform must repeat those before mixup"
+            )
+        self._step("mixup", {"prob": prob, "alpha": alpha, "beta": beta})
+
+    def letterbox(
+        self,
+        xywhn2xyxy_: bool = True,
+        scaleup: bool = False,
+        only_image: bool = False,
+        color: Sequence[int] = _GRAY,
+    ) -> None:
+        if 0 < self._mosaic_prob < 1:
+            raise ValueError("after a mosaic whose prob is below 1, random_perspective must come first")
+        square = (self._img_size,) * 2
+        if self.size != square:
+            if scaleup or max(self.size or square) > self._img_size:
+                self._step("rescale", self._square)
+            self._step("pad", {**self._square, "align": "center", "color": tuple(color)[::-1]})
+        self.size, self._mosaic_prob = square, 0.0
+
+    def albumentations(self, prob: float, random_resized_crop: bool = True) -> None:
+        """MindYOLO gives that crop a probability of 0."""
+        self.steps.append(RareEffects(prob))
+
+    def hsv_augment(self, prob: float, hgain: float = 0.5, sgain: float = 0.5, vgain: float = 0.5) -> None:
+        self._step("hsv", {"prob": prob, "hue": hgain, "saturation": sgain, "value": vgain})
+
+    def fliplr(self, prob: float) -> None:
+        self._step("flip", {"prob": prob})
+
+    def resample_segments(self, n: int = 1000) -> None:
+        """Masks are moved as masks, so there are no polygons to prepare."""
+
+    def segment_poly2mask(self, mask_overlap: bool = True, mask_ratio: int = 4) -> None:
+        self.form.overlap, self.form.mask_ratio = mask_overlap, mask_ratio
+
+    def label_norm(self, xyxy2xywh_: bool = True) -> None:
+        self.form.centred_boxes = xyxy2xywh_
+
+    def label_pad(self, padding_size: int = 160, padding_value: float = -1) -> None:
+        self.form.slots, self.form.padding = padding_size, padding_value
+
+    def image_norm(self, scale: float = 255.0) -> None:
+        self.form.divisor = scale
+
+    def image_transpose(self, bgr2rgb: bool = True, hwc2chw: bool = True) -> None:
+        self.form.rgb, self.form.channels_first = bgr2rgb, hwc2chw
+
+
+def _entries(transforms: Any) -> list[dict[str, Any]]:
+    if isinstance(transforms, (list, tuple)) and all(
+        isinstance(each, Mapping) and "func_name" in each for each in transforms
+    ):
+        return [dict(each) for each in transforms]
+    raise ConfigError(
+        "expected one stage's list of MindYOLO transforms, as in [{func_name: fliplr, prob: 0.5}], "
+        f"not {transforms!r}."
+    )

@@ -1,0 +1,5 @@
+"""A drop-in for what MindYOLO's scripts import from `mindyolo.data`. See docs/mindyolo.md."""
+
+from segrecord.dropins.mindyolo.dataset import COCO80_TO_COCO91_CLASS, COCODataset, create_loader
+
+__all__ = ["COCO80_TO_COCO91_CLASS", "COCODataset", "create_loader"]
