@@ -10,7 +10,9 @@ from segrecord.config.typed import build
 from segrecord.core import rle
 from segrecord.core.record import NO_OBJECTS, Encoded, Objects, Record
 from segrecord.core.tasks import Task
+from segrecord.pipeline.engines import FusedEngine
 from segrecord.pipeline.loader import Loader
+from segrecord.pipeline.samples import Planned
 from segrecord.store import codecs
 from segrecord.store.manifest import Manifest, Shard, Video
 from segrecord.store.records import Records
@@ -44,6 +46,13 @@ class InMemory(Records):
 def tight_box(mask):
     rows, columns = np.nonzero(mask)
     return [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+
+
+def sample_centres(array, width, height):
+    """A nearest resize of the last two axes, in whole numbers."""
+    rows = (2 * np.arange(height) + 1) * array.shape[-2] // (2 * height)
+    columns = (2 * np.arange(width) + 1) * array.shape[-1] // (2 * width)
+    return array[..., rows[:, None], columns]
 
 
 def make_record(image, masks=(), labels=None, crowd=None, boxes=None, label_map=None, key="image"):
@@ -115,6 +124,15 @@ def samples_of(batches, epoch=0, consumed=0):
 
 def first_sample(records, steps, **options):
     return samples_of(make_batches(records, steps, **options))[0]
+
+
+def render(plan, task="instance", **output):
+    """The fused engine's columns for a plan that was made without steps."""
+    records = InMemory([plan.first.frames[0].record], task)
+    loader = make_batches(records, [pad(plan.width, plan.height)], output={"max_instances": 6, **output})
+    batch = loader.maker.allocate()
+    loader.maker.write(Planned(plan, [0], FusedEngine(loader.spec).prepare(plan)), batch, 0)
+    return {name: column[0] for name, column in batch.items()}
 
 
 def hwc(sample):

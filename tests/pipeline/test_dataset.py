@@ -11,7 +11,7 @@ import pytest
 import segrecord
 from segrecord.core.errors import ConfigError, UsageError
 from tests.conftest import ROOT
-from tests.pipeline.plain import sample_centres
+from tests.pipeline.sets import sample_centres
 
 COCO = ROOT / "config/maskrcnn_coco.yaml"
 

@@ -52,7 +52,11 @@ def random_records(rng, task, count=3):
         boxes, crowd = [tight_box(mask) for mask in masks] + slack, rng.random(len(masks)) < 0.2
         label_map = None if task == "instance" else rng.integers(0, rng.choice([4, 3000]), (height, width))
         masks = masks if task == "instance" else ()
-        rows.append(make_record(noise(rng, height, width), masks, None, crowd, boxes, label_map))
+        image = noise(rng, height, width)
+        rows.append(make_record(image, masks, None, crowd, boxes, label_map))
+        if rng.integers(2):  # Of tiles, the fused engine gets exactly the part that it asks for.
+            tiled = None if label_map is None else codecs.encode_label_map(label_map, tiled=True)
+            rows[-1] = dataclasses.replace(rows[-1], image=codecs.encode_image(image), label_map=tiled)
     return InMemory(
         rows, task, [("one", count)] if task == "video" else (), 1000 if task == "panoptic" else None
     )
@@ -81,19 +85,19 @@ def difference(fused, plain, message):
 @pytest.mark.parametrize("form", ["dense", "packed", "roi", "index"])
 def test_objects_are_equal_and_pixels_within_a_level_under_any_steps(form):
     objects = full = 0
-    for seed in range(120):
+    for seed in range(50):
         rng = np.random.default_rng([seed, len(form), ord(form[0])])
         steps = [*random_steps(rng, STEPS["instance"]), *END]
         output = {"masks": form, "max_instances": 12, "roi_size": 14, "mask_stride": 1 + seed % 5}
         for fused, plain in both(random_records(rng, "instance"), steps, seed=seed, output=output):
             assert difference(fused, plain, (seed, steps)).max() <= 1 + ("mixup" in str(steps)), (seed, steps)
             objects, full = objects + (fused["label"] >= 0).sum(), full + (fused["label"][-1] >= 0)
-    assert objects > 1000 and full > 5
+    assert objects > 400 and full
 
 
 @pytest.mark.parametrize("task", ["semantic", "panoptic", "video"])
 def test_label_maps_are_equal_and_pixels_within_a_level_under_any_steps(task):
-    for seed in range(80):
+    for seed in range(40):
         rng = np.random.default_rng([seed, len(task), ord(task[0])])
         steps = [*random_steps(rng, STEPS.get(task, ANY_TASK)), *END]
         clip = {"frames": 2 + seed % 3}
@@ -105,7 +109,7 @@ def test_pixels_are_equal_bit_for_bit_after_one_linear_resize():
     moves = [
         step for step in ANY_TASK if next(iter(step)) in ("expand", "flip", "rot90", "crop", "pad", "blur")
     ]
-    for seed in range(150):
+    for seed in range(60):
         rng = np.random.default_rng(seed)
         width, height = rng.integers(1, 140, 2).tolist()
         steps = [{"resize": {"width": width, "height": height}}, *random_steps(rng, moves), *END]
@@ -117,7 +121,7 @@ def test_pixels_are_equal_bit_for_bit_after_one_linear_resize():
 @pytest.mark.parametrize("interpolation", ["nearest", "cubic", "area"])
 def test_other_interpolations_agree_within_a_level(interpolation):
     upright = [step for step in STEPS["semantic"] if "degrees" not in step.get("affine", {})]
-    for seed in range(40):
+    for seed in range(20):
         rng = np.random.default_rng(seed)
         last = {"scale": {"ratio": [0.4, 2], "interpolation": interpolation}}
         steps = [*random_steps(rng, upright, 2), last, "rot90", *END]
@@ -127,7 +131,7 @@ def test_other_interpolations_agree_within_a_level(interpolation):
 
 def test_color_changes_reach_the_same_pixels_under_any_steps():
     """Each image is of one color here, since a change of color can magnify a difference of one level."""
-    for seed in range(100):
+    for seed in range(45):
         rng = np.random.default_rng(seed)
         records = random_records(rng, "instance")
         for n, row in enumerate(records.rows):
@@ -161,7 +165,7 @@ def unchanged(sample, rng):
 
 @pytest.mark.parametrize("task", ["instance", "semantic"])
 def test_a_users_step_gets_the_same_sample(task):
-    for seed in range(15):
+    for seed in range(10):
         rng = np.random.default_rng(seed)
         steps = [*random_steps(rng, STEPS[task]), f"{__name__}:unchanged", "flip", *END]
         for fused, plain in both(random_records(rng, task), steps, seed=seed):

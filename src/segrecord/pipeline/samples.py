@@ -102,19 +102,5 @@ class SampleMaker:
         return self._bad_size(plan, f"not {width}x{height}. Make them {remedy}.")
 
     def _bad_size(self, plan: Plan, cause: str) -> ConfigError:
-        where, key = f"{self._config.path}: " if self._config.path else "", plan.first.frames[0].record.key
-        return ConfigError(
-            f"{where}{self._mode}.steps leave sample '{key}' at {plan.width}x{plan.height}, {cause}"
-        )
-
-
-def training_samples(records: Any, clip: Any) -> np.ndarray:
-    return Sampler(
-        View.of(records, config := Config(clip=clip, batch_size=1), "train"), config, True, 0, 1
-    ).samples
-
-
-def evaluation_samples(records: Any, clip: Any) -> np.ndarray:
-    return Sampler(
-        View.of(records, config := Config(clip=clip, batch_size=1), "eval"), config, False, 0, 1
-    ).samples
+        steps, key = f"{self._config.where}{self._mode}.steps", plan.first.frames[0].record.key
+        return ConfigError(f"{steps} leave sample '{key}' at {plan.width}x{plan.height}, {cause}")

@@ -17,7 +17,7 @@ from tests.pipeline.sets import (
     samples_of,
 )
 
-HERE = "tests.pipeline.test_user_step"
+HERE = __name__
 RNG = np.random.default_rng(0)
 RECORD = make_record(noise(RNG, 21, 35), blobs(RNG, 3, 21, 35), crowd=[False, True, False])
 

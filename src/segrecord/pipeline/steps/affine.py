@@ -8,7 +8,6 @@ from typing import Optional
 
 import numpy as np
 
-from segrecord.config.typed import at_least
 from segrecord.pipeline import geometry
 from segrecord.pipeline.plan import Layer, Plan
 from segrecord.pipeline.render.shapes import boxes_on_canvas
@@ -34,7 +33,8 @@ class Affine(SizedStep):
         check_within(self, 0, 40, "shear")  # At 45 degrees both ways, the image collapses to a line.
         check_within(self, 0, 1, "translate", "min_area")
         check_within(self, 0, min(self.width, self.height) - 1, "min_side")
-        at_least(self, 1, "max_aspect")
+        if self.max_aspect is not None and self.max_aspect <= 1:
+            raise ValueError(f"max_aspect must be above 1, not {self.max_aspect:g}")
         to_color(self.color)
 
     def apply(self, plan: Plan, context: Context) -> Plan:

@@ -1,0 +1,61 @@
+"""The plain engine as users run it. `test_engines` compares it with the kernels over random steps."""
+
+import sys
+
+import numpy as np
+import pytest
+from numba.core.dispatcher import Dispatcher
+
+import segrecord
+from segrecord.core.errors import ConfigError
+from tests.conftest import ROOT
+from tests.pipeline.sets import first_sample, make_batches, numbered, pad
+
+
+@pytest.mark.parametrize("name", ["maskrcnn_coco", "maskrcnn_coco_lsj", "yolov8_seg_coco"])
+def test_shipped_configs_give_the_same_batches_with_both_engines(name, coco128):
+    def first_batch(engine):
+        settings = [
+            f"records={coco128}",
+            f"engine={engine}",
+            "batch_size=2",
+            "workers=1",
+            "output.with_index=true",
+        ]
+        return next(
+            iter(segrecord.create_loader(segrecord.load_config(ROOT / f"config/{name}.yaml", settings)))
+        )
+
+    fused, plain = first_batch("fused"), first_batch("plain")
+    difference = abs(fused.pop("image").astype(np.float32) - plain.pop("image"))
+    np.testing.assert_equal(fused, plain)
+    assert fused["valid_num"].any()
+    assert difference.mean() < 1 / 255 if "yolo" in name else difference.max() < 1.1 / 57
+
+
+def test_it_calls_no_kernel(monkeypatch):
+    steps = [
+        {"mosaic": {"width": 8, "height": 6}},
+        {"affine": {"width": 8, "height": 8, "degrees": 20}},
+        {"mixup": {"prob": 1}},
+        {"blur": {"prob": 1}},
+        *["photometric", "ssd_color", "hsv", "rot90", pad(9, 9)],
+    ]
+    for module in [
+        each for name, each in sys.modules.items() if name.startswith("segrecord.pipeline.render.")
+    ]:
+        for name, value in vars(module).items():
+            if isinstance(value, Dispatcher):
+                monkeypatch.setattr(module, name, None)
+    for form in ("dense", "packed", "roi", "index"):
+        assert first_sample(numbered(9), steps, engine="plain", output={"masks": form})["mask"].any()
+    with pytest.raises(TypeError, match="not callable"):
+        first_sample(numbered(9), steps)
+
+
+def test_without_mmcv_it_says_what_to_install(monkeypatch):
+    for name in [name for name in sys.modules if name.startswith("segrecord.pipeline.plain")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "mmcv", None)
+    with pytest.raises(ConfigError, match="Install mmcv-lite, or use engine: fused"):
+        make_batches(numbered(1), [pad(8, 6)], engine="plain")

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+from segrecord.pipeline.plan import Plan
+from tests.pipeline.sets import (
+    blobs,
+    first_sample,
+    make_batches,
+    make_record,
+    noise,
+    pad,
+    render,
+    sample_centres,
+    samples_of,
+    tight_box,
+)
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+def test_roi_masks_are_the_source_mask_at_the_centres_of_a_grid_over_the_box(flipped):
+    rng = np.random.default_rng(1)
+    masks = blobs(rng, 5, 53, 71)
+    plan = Plan.of([make_record(noise(rng, 53, 71), masks)]).padded(9, 4, 99, 80, (0, 0, 0)).resized(31, 17)
+    rois = render(plan.flipped() if flipped else plan, masks="roi", roi_size=27)["mask"]
+    for roi, mask in zip(rois, masks):
+        x0, y0, x1, y1 = tight_box(mask)
+        expected = sample_centres(mask[y0:y1, x0:x1], 27, 27)
+        np.testing.assert_array_equal(roi, expected[:, ::-1] if flipped else expected)
+    assert not rois[5].any()
+
+
+def test_past_max_instances_crowds_go_first_and_the_loss_is_reported(caplog):
+    masks = [np.eye(6, k=k, dtype=bool) for k in range(5)]
+    record = make_record(np.zeros((6, 6, 3), np.uint8), masks, crowd=[True, False, True, False, False])
+    sample = samples_of(make_batches([record] * 3, [pad(6, 6)], output={"max_instances": 4}))[0]
+    assert sample["label"].tolist() == [1, 2, 4, 5]
+    assert sample["valid_num"].tolist() == [False, True, True, True]
+    np.testing.assert_array_equal(sample["mask"], [masks[k] for k in (0, 1, 3, 4)])
+    assert "dropped 3 objects in all of epoch 0" in caplog.text and "max_instances=4" in caplog.text
+
+
+def test_an_index_mask_has_the_slots_at_the_middles_of_its_cells_with_smaller_objects_on_top():
+    masks = np.zeros((4, 8, 13), bool)
+    masks[0, 1:3, 5:7] = masks[1, :, :8] = masks[2, 4:, 5:] = masks[3, 2, 2] = True
+    record = make_record(np.zeros((8, 13, 3), np.uint8), masks)
+    sample = first_sample([record], [pad(13, 8)], output={"masks": "index", "max_instances": 3})
+    assert sample["mask"].dtype == np.int32
+    assert sample["mask"].tolist() == [[2, 1, 0, 0], [2, 3, 3, 3]]  # The fourth object has no slot.

@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+
+import segrecord
+from segrecord.core.errors import ConfigError, RunError
+from tests.pipeline.sets import InMemory, first_sample, make_batches, numbered, pad, samples_of
+
+FLIP = {"flip": {"prob": 1}}
+MOSAIC = {"mosaic": {"width": 8, "height": 6}}
+
+
+def load(steps, mode="train"):
+    return segrecord.load_config({mode: {"steps": steps}})
+
+
+def affine(**options):
+    return {"affine": {"width": 8, "height": 6, **options}}
+
+
+def darken(sample, rng, by):
+    return sample.replace(image=sample.image // by)
+
+
+def test_from_until_epoch_on_the_samples_are_those_without_the_step():
+    def steps(**until):
+        return [{"mosaic": {"width": 8, "height": 6, **until}}, {f"{__name__}:darken": {"by": 2, **until}}]
+
+    rest = [affine(degrees=20), {"mixup": {"prob": 0.5}}, "flip"]
+    ending, always, never = (
+        make_batches(numbered(9), each + rest) for each in (steps(until_epoch=2), steps(), [])
+    )
+    for epoch, expected in enumerate([always, always, never, never]):
+        np.testing.assert_equal(samples_of(ending, epoch), samples_of(expected, epoch))
+    assert any((a["image"] != b["image"]).any() for a, b in zip(samples_of(always, 2), samples_of(never, 2)))
+
+
+def test_combined_samples_are_the_same_for_any_workers_ranks_and_resumed_place():
+    steps = [MOSAIC, {"copy_paste": {"source": "mirror"}}, affine(degrees=9), {"mixup": {"prob": 0.5}}, "hsv"]
+    options = {"train": {"shuffle": True}, "output": {"masks": "index", "max_instances": 16}}
+    whole = samples_of(make_batches(numbered(20), steps, **options), epoch=3)
+    resumed = make_batches(numbered(20), steps, rank=1, world_size=2, workers=3, **options)
+    np.testing.assert_equal(samples_of(resumed, epoch=3, consumed=6), whole[7::2])
+
+
+@pytest.mark.parametrize(
+    ("steps", "message"),
+    [
+        (
+            [pad(8, 8), pad(9, 8, until_epoch=3)],
+            r"steps.1.pad.until_epoch: .* at 9x8, but from epoch 3 on at 8x8",
+        ),
+        ([pad(8, 8, until_epoch=3), FLIP], r"steps.0.pad.until_epoch: .* from epoch 3 on at no fixed size"),
+        ([pad(8, 8, until_epoch=-1)], "until_epoch must be at least 0"),
+        ([pad(8, 8, until_epoch=2.5)], "steps.0.pad.until_epoch: expected a whole number"),
+        ([pad(8, 6), "rot90"], "must end at a fixed size"),
+        ([{"mosaic": {"width": 8, "height": 6, "whole": True}}], "unknown key 'whole'"),
+        ([pad(8, 8), *["copy_paste"] * 20], "steps.7.copy_paste: .* 128 images, past the limit of 64"),
+        ([MOSAIC] * 4, "steps.3.mosaic: .* 256 images"),
+        ([pad(8, 8)] * 65, "65 steps, past the limit of 64"),
+        ([{"scale": {"ratio": [1, 1e9]}}], "steps.0.scale: ratio must be at most 100"),
+        ([{"expand": {"ratio": [1, 1e200]}}], "steps.0.expand: ratio must be at most 100"),
+        ([{"scale_jitter": {"width": 8, "height": 8, "ratio": [1e-9, 1]}}], "ratio must be at least 0.001"),
+        ([{"resize_short_side": {"sizes": [10**30]}}], "steps.0.resize_short_side.*sizes"),
+        ([{"photometric": {"contrast": [1, 1e99]}}], "contrast must be at most 100"),
+        ([{"ssd_color": {"brightness": 1e99}}], "brightness must be at most 1,000"),
+        ([affine(degrees=720)], "steps.0.affine: degrees must be at most 180"),
+        ([affine(shear=45)], "shear must be at most 40"),
+        ([affine(scale=[0, 1])], "scale must be at least 0.001"),
+        ([affine(scale=[2, 1])], r"scale must be \[low, high\]"),
+        ([affine(translate=30)], "translate must be at most 1"),
+        ([affine(min_side=6)], "min_side must be at most 5"),
+        ([affine(max_aspect=1)], "max_aspect must be above 1"),
+        ([affine(width=10**6, height=10**6)], "steps.0.affine: width × height is past the limit"),
+        ([{"hsv": {"hue": 18}}], "hue must be at most 1"),
+        ([{"blur": {"size": [3, 10**6]}}], "size must be at most 99"),
+        ([{"blur": {"size": [4, 4]}}], "must include an odd number"),
+        ([{"mixup": {"alpha": 0}}], "alpha must be at least 0.01"),
+    ],
+)
+def test_bad_steps_are_refused_by_key(steps, message):
+    with pytest.raises(ConfigError, match=message):
+        load(steps)
+
+
+@pytest.mark.parametrize("step", [MOSAIC, "mixup", "rot90", affine(degrees=1), affine(shear=1)])
+def test_evaluation_refuses_what_image_shape_cannot_describe(step):
+    with pytest.raises(ConfigError, match=r"eval.steps.0.\w+: predictions cannot be mapped back"):
+        load([step, pad(8, 8)], "eval")
+
+
+def test_evaluation_has_no_epochs():
+    with pytest.raises(ConfigError, match=r"eval.steps.0.pad.until_epoch: evaluation is the same"):
+        load([pad(8, 8, until_epoch=1)], "eval")
+
+
+@pytest.mark.parametrize(
+    ("step", "task"),
+    [("copy_paste", "semantic"), ("mixup", "semantic"), (MOSAIC, "panoptic"), (MOSAIC, "video")],
+)
+def test_steps_that_would_merge_labels_are_refused(step, task):
+    with pytest.raises(ConfigError, match=f"does not work on {task} records"):
+        make_batches(InMemory(numbered(1), task, divisor=1000), [pad(8, 6), step])
+
+
+@pytest.mark.parametrize("engine", ["fused", "plain"])
+def test_a_canvas_that_grows_step_by_step_is_cropped_or_refused(engine):
+    grow, crop = {"scale": {"ratio": [100, 100]}}, {"crop": {"width": 8, "height": 6}}
+    assert (samples_of(make_batches(numbered(2), [grow] * 3 + [crop], engine=engine))[1]["image"] == 1).all()
+    with pytest.raises(ConfigError, match=r"sample '0' at .* past the limit .* Lower their ratios"):
+        first_sample(numbered(1), [grow] * 20 + [crop], engine=engine)
+    with pytest.raises(RunError, match=r"darken would get an image of 80000x60000.* Crop before it"):
+        first_sample(numbered(1), [grow, grow, {f"{__name__}:darken": {"by": 1}}, crop], engine=engine)
