@@ -60,7 +60,7 @@ def test_the_limits_are_those_that_hold():
         segrecord.load_config({}, [setting % int(most.replace(",", ""))])
         with pytest.raises(ConfigError, match=f"must be at most {most.strip()}"):
             segrecord.load_config({}, [setting % (int(most.replace(",", "")) + 1)])
-    for name in ("CONFIG_BYTES", "CONFIG_VALUES", "SIDE", "EPOCH_SAMPLES"):
+    for name in ("CONFIG_BYTES", "CONFIG_VALUES", "SIDE", "EPOCH_SAMPLES", "MODEL_PIXELS"):
         assert f" {getattr(limits, f'MAX_{name}'):,} " in PAGE
     assert f"| {limits.MAX_BATCH_BYTES // 2**30} GiB |" in PAGE
 

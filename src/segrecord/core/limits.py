@@ -19,3 +19,4 @@ MAX_ROI_SIZE = 4_096
 MAX_REPEAT = 1_000  # of an entry of `records`
 MAX_EPOCH_SAMPLES = 200_000_000  # after tiles and repeats; an epoch's order is held in memory
 MAX_BATCH_BYTES = 8 * 2**30  # of all columns together; a loader holds several batches
+MAX_MODEL_PIXELS = 2**26  # in one batch of a built-in model
