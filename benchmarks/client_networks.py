@@ -81,7 +81,7 @@ def yolov8n_seg(coco: Path, folder: Path) -> list[str]:
         "img_size": WIDTH,
         "per_batch_size": 2,
         "epochs": 3,
-        "log_interval": 2,
+        "log_interval": 1,
         "ema": False,
         "summary": False,
     }

@@ -26,6 +26,7 @@ def changed_client(shared, folder, train_set, val_set):
     client.replace(
         "mindyolo/data/albumentations.py", *sides(guide_block("mindyolo.md", "Current setuptools"))
     )
+    client.replace("mindyolo/utils/trainer_factory.py", *sides(guide_block("mindyolo.md", "The last step")))
     sets = f"data: {{train_set: {train_set}, val_set: {val_set}}}\n"
     (client.folder / CONFIG).write_text(guide_block("mindyolo.md", "A small network") + sets)
     return client
