@@ -39,6 +39,7 @@ def names(found, mapping):
         "background = 0\ndog = 2\ntabby cat = 1",
         "names:\n  0: background\n  1: 'tabby cat'\n  2: dog",
         "id,name\n0,background\n1,tabby cat\n2,dog",
+        "Idx Ratio Train Val Name\n0 0.5 9 1 background\n1 0.3 7 2 tabby cat\n2 0.2 7 3 dog",
         "id name\n0 background\n1 tabby cat\n2 dog",
         "Pixel Value, Class\n0, background\n1, tabby cat\n2, dog",
         "Pixel Value Class\n0 background\n1 tabby cat\n2 dog",
@@ -91,6 +92,8 @@ def test_ways_to_write_colors(tmp_path, text):
         ["sky", "road", "2 wheeler", "car", "speed limit 30"],
         ["wall", "building, edifice", "C# book", "crack #2"],
         ["sky", "label", "red", "object"],
+        ["red car", "3 seater"],
+        ["red label", "blue label", "cap"],
         ["0", "1", "2"],
         ["Void", "road", "car"],
     ],
@@ -134,6 +137,7 @@ def test_names_beside_values_and_ignored_values(tmp_path, text, expected):
         ("sky:0,0,0::\ncat:200,0::\ndog:0,200,0::", 2),
         ("0 sky 0 0 0\n1 cat\n2 dog 0 200 0", 2),
         ("id,name\n0,sky\none,cat", 3),
+        ("id,name\nn/a,sky\n2,cat\n1,dog", 2),
         ("id,name\n0,sky\n1,cat,200,0,0", 3),
         ("name,r,g,b\nsky,0,0,0\ncat,200,0", 3),
         ("0,sky,12\n1,cat,70", 1),
@@ -174,3 +178,22 @@ def test_a_list_of_images_is_not_a_class_table(tmp_path):
     write(tmp_path, {"labels.csv": "file,label\na.jpg,cat\n"})
     assert find_table(tmp_path) is None
     assert find_table(write(tmp_path, {"Codes.TXT": "a\nb"})).name == "Codes.TXT"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("id2label.json", '{"2": "dog", "0": "background", "1": "tabby cat"}'),
+        ("obj_class_to_machine_color.json", '{"tabby cat": [1, 1, 1], "dog": [2, 2, 2]}'),
+    ],
+)
+def test_the_json_tables_of_hugging_face_and_supervisely(tmp_path, name, text):
+    found = read_table(find_table(write(tmp_path, {name: text})))
+    assert names(found, found.values) == PETS
+    with pytest.raises(DataError, match=name):
+        table(tmp_path, '{"cat": [1, 2]}', name)
+
+
+def test_a_heading_alone_is_not_a_list_of_classes(tmp_path):
+    with pytest.raises(DataError, match="a heading and no classes"):
+        table(tmp_path, "id,name,r,g,b")

@@ -91,6 +91,20 @@ def test_masks_beside_images_with_one_of_each_missing(tmp_path):
     ]
     assert maps(records) == {"1": row(0, 1, 2), "10": row(2, 0)}
     assert problems(records) == [("unpaired-label", "label 3_mask"), ("missing-label", "image 4")]
+    assert "2 (1_overlay.jpg, 10_overlay.jpg)" in warnings(records)
+
+
+@pytest.mark.parametrize("folder", ["images", "masks"])
+def test_a_second_mask_of_an_image_is_not_dropped(tmp_path, folder):
+    files = pairs("images/{}.png", folder + "/{}_mask.png") | {f"{folder}/1_mask_1.png": B}
+    assert "image 1: 2 files have this name" in refusal(write(tmp_path, files), tmp_path)
+
+
+def test_masks_beside_images_with_lists_of_names(tmp_path):
+    found = convert(
+        write(tmp_path, pairs("{}.jpg", "{}_gt.png") | {"train.txt": "10", "val.txt": "1"}), tmp_path
+    )
+    assert (maps(found["train"]), maps(found["val"])) == ({"10": row(2, 0)}, {"1": row(0, 1, 2)})
 
 
 @pytest.mark.parametrize("folder", ["images", "masks"])
@@ -105,8 +119,10 @@ def test_several_suffixes_need_a_choice(tmp_path, folder):
 def test_drive_has_its_labels_beside_a_folder_called_mask(tmp_path):
     files = pairs("training/images/{}_training.tif", "training/1st_manual/{}_manual1.gif")
     files |= {f"training/mask/{n}_training_mask.gif": stripes(1) for n in (1, 10)}
-    records = convert(write(tmp_path, files), tmp_path)["train"]
-    assert labels(records) == [row(0, 1, 2), row(2, 0)] and "--masks mask" in warnings(records)
+    files |= {"test/images/2_test.tif": 0, "test/mask/2_test_mask.gif": stripes(1)}
+    found = convert(write(tmp_path, files), tmp_path)
+    assert labels(found["train"]) == [row(0, 1, 2), row(2, 0)] and "--masks mask" in warnings(found["train"])
+    assert found["test"][0].label_map is None
     assert labels(convert(tmp_path, tmp_path, masks="mask")["train"]) == [row(1)] * 2
 
 

@@ -73,6 +73,14 @@ def test_palettes_that_agree_but_contradict_the_table_are_read_by_color(tmp_path
     check(root, [np.array(mask)] * 2, mask_palette="indices")
 
 
+def test_adaptive_palettes_that_happen_to_agree_do_not_make_black_a_class_in_silence(tmp_path):
+    root = dataset(tmp_path, [adaptive(RGB[blocks(1, 1)]), adaptive(RGB[blocks(1, 0)])], CRACKS)
+    assert "--mask-palette indices" in refusal(root, tmp_path)
+    check(write(root, {"classes.txt": "background:0,0,0\ncrack:255,0,0"}), [blocks(1, 1), blocks(1, 0)])
+    root = dataset(tmp_path, [adaptive(RGB[blocks(1, 2)])] * 2, PETS)
+    assert "--mask-palette colors" in warnings(convert(root, tmp_path)["train"])
+
+
 def test_own_palettes_with_no_colors_to_go_by_are_refused(tmp_path):
     root = dataset(tmp_path, [adaptive(RGB[blocks(1, 2)]), adaptive(RGB[blocks(0, 2)])], PETS)
     message = refusal(root, tmp_path)
@@ -167,6 +175,10 @@ def test_smoothed_edges_are_cut_only_where_there_is_one_object(tmp_path, mask):
 
 def test_smoothed_masks_that_are_not_white_or_have_a_third_class_are_refused(tmp_path):
     assert "smoothed" in refusal(dataset(tmp_path, [np.array(disc(8).reduce(8)) // 2]), tmp_path)
+    root = dataset(
+        tmp_path, [Image.fromarray(blocks(255, 0).repeat(2, 0)[1:-1]).reduce((1, 2)).crop((0, 0, 64, 48))]
+    )
+    assert "3 shades of grey" in refusal(root, tmp_path)
     root = dataset(tmp_path, [disc(8).reduce(8), blocks(128, 255)], CRACKS)
     assert "masks/1.png: image 1: its label file has the value 128" in refusal(root, tmp_path)
 

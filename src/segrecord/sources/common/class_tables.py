@@ -13,6 +13,7 @@ from segrecord.core.errors import DataError
 from segrecord.core.problems import BadItem, Kind
 from segrecord.core.record import BACKGROUND
 from segrecord.sources.base import Category
+from segrecord.sources.common.json_files import read_json
 from segrecord.sources.common.label_files import as_numbers, has_colors, pack_colors
 from segrecord.sources.common.pairing import LABEL_SUFFIXES
 from segrecord.sources.common.regions import Regions
@@ -20,11 +21,16 @@ from segrecord.sources.common.table_rows import Row, read_rows
 from segrecord.sources.common.walking import names_in
 
 _TABLE_SUFFIXES = (".txt", ".csv", ".tsv")
+_HUGGING_FACE, _SUPERVISELY = "id2label.json", "obj_class_to_machine_color.json"
 _TABLE_STEMS = (
     *("labelmap", "label_colors", "label_color", "classes", "class_names", "objectinfo150", "labels"),
     *("_classes", "label_map", "class_dict", "label_class_dict", "class_list", "label_names", "codes"),
 )
-TABLE_FILES = tuple(stem + suffix for suffix in _TABLE_SUFFIXES for stem in _TABLE_STEMS)
+TABLE_FILES = (
+    *(stem + suffix for suffix in _TABLE_SUFFIXES for stem in _TABLE_STEMS),
+    _HUGGING_FACE,
+    _SUPERVISELY,
+)
 MAX_CLASSES = 65_535
 GREY = 0x010101  # A packed grey is its shade times this.
 
@@ -68,7 +74,10 @@ class ClassTable:
                 colors[entry.color] = label if colors.get(entry.color, label) == label else -1
         categories = [Category(entry.name, entry.value, thing=False) for entry in entries]
         origin = f"the {len(entries)} classes of {source}"
-        remedy = "Correct the mask, or give each class its value in the class table, as in 128,road."
+        remedy = (
+            "Correct the mask or the class table. A plain list starts with the class of 0, usually the "
+            "background, and a line such as 128,road gives a class its value."
+        )
         names_white = any(entry.value in _WHITES for entry in (*entries, *void))
         return cls(categories, values, origin, colors, ignore, remedy, names_white)
 
@@ -133,7 +142,7 @@ VOC_PALETTE = {voc_color(index): index for index in range(256)}
 def find_table(*folders: Path, names: Sequence[str] = TABLE_FILES) -> Path | None:
     """The class table in the first of these folders to have one."""
     for folder in folders:
-        files = {name.lower(): folder / name for name in names_in(folder, _TABLE_SUFFIXES)}
+        files = {name.lower(): folder / name for name in names_in(folder, (*_TABLE_SUFFIXES, ".json"))}
         for name in names:
             if name in files and not _lists_images(files[name]):
                 return files[name]
@@ -162,8 +171,8 @@ def _entries(rows: Sequence[Row]) -> list[Entry]:
 
 
 def read_table(path: Path) -> ClassTable:
-    """The classes in a text file, a line each."""
-    rows, warnings = read_rows(path)
+    """The classes in one of `TABLE_FILES`."""
+    rows, warnings = (_json_rows(path), []) if path.suffix.lower() == ".json" else read_rows(path)
     entries, has_values = _entries(rows), rows[0].value is not None
     void = _void(entries, has_values)
     classes = sorted((entry for entry in entries if entry not in void), key=lambda entry: entry.value)
@@ -186,6 +195,17 @@ def read_table(path: Path) -> ClassTable:
         if entry.name.lower() in _IGNORE_NAMES[-1] and not void
     ]
     return replace(ClassTable.of(classes, str(path), void), numbered=has_values, warnings=warnings)
+
+
+def _json_rows(path: Path) -> list[Row]:
+    """Supervisely's masks hold a class's value in each of their three channels."""
+    if path.name.lower() == _SUPERVISELY:
+        rows = [Row(name, rgb[0]) for name, rgb in read_json(path, dict[str, tuple[int, int, int]]).items()]
+    else:
+        rows = [Row(name, value) for value, name in read_json(path, dict[int, str]).items()]
+    if not rows:
+        raise DataError(f"{path} names no class. Export it again.")
+    return rows
 
 
 def _void(entries: Sequence[Entry], has_values: bool) -> list[Entry]:

@@ -13,6 +13,7 @@ from segrecord.sources.common.class_tables import GREY, ClassTable
 from segrecord.sources.common.label_files import open_mask, pack_colors, scan
 
 _WHITE = 255 * GREY
+_FEW_COLORS = 32  # in a palette that may have been made from the pixels
 _VISIBLE_STEP = 16  # between greys that were chosen to be told apart
 
 
@@ -41,6 +42,13 @@ def choose_palette_reading(
                 return True, [_warning(f"the masks do not share one palette ({path} differs)")]
     if color_of and _colors_fit_better(color_of, table):
         return True, [_warning("the colors of the masks' palette name other classes than its indices")]
+    black = index_of.get(0, 0)
+    if 0 < black < 255 and not (table and table.colors) and any(color % GREY for color in index_of):
+        # Pillow's adaptive palettes are alike in files of the same colors, and put black last.
+        if len(color_of) == 2:
+            return True, [_warning("black is not the first color of the masks' palette")]
+        advice = "If the colors are the labels, give them in a labelmap.txt and pass --mask-palette colors."
+        return False, [f"the masks' indices were read, by which black is {black} and not 0. {advice}"]
     return False, []
 
 
@@ -84,13 +92,15 @@ def _is_doubtful(palette: list[int], table: ClassTable | None) -> bool:
     colors, values = (table.colors, table.values) if table else ({}, {})
     # Pillow pads a palette with black.
     entries = [(index, color) for index, color in enumerate(palette) if color or any(palette[index:])]
-    return any(
-        colors[color] != values.get(index) for index, color in entries if color in colors and index in values
-    ) or (
-        all(color % GREY == 0 or color in colors for _, color in entries)
-        and any(index not in values or color not in colors for index, color in entries)
-        and any(color != index * GREY for index, color in entries)
-    )
+    known = [(index, color) for index, color in entries if color in colors]
+    if len(palette) > len(entries) > 0 and palette[0] and 0 in colors:  # The first black may be in use.
+        known.append((len(entries), 0))
+    if any(colors[color] != values.get(index) for index, color in known):
+        return True
+    if not colors and 0 in palette[1:] and palette[0] and len(entries) <= _FEW_COLORS:
+        return True
+    greys = all(color % GREY == 0 for _, color in entries)
+    return greys and any(color != index * GREY and color not in colors for index, color in entries)
 
 
 def _colors_fit_better(color_of: dict[int, int], table: ClassTable | None) -> bool:

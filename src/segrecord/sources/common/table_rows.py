@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -55,8 +56,11 @@ def read_rows(path: Path) -> tuple[list[Row], list[str]]:
     """The table's rows, and a warning for each thing that could be read in another way."""
     numbered_lines = _lines(path)
     lines = list(numbered_lines.values())
-    if len(lines) == 1 and (names := _names_in_one_line(lines[0])):
-        return [Row(name) for name in names], []
+    if len(lines) == 1:
+        if len(_HEADINGS.intersection(map(_word, re.split(f"[{_SEPARATORS}]", lines[0])))) > 1:
+            raise DataError(f"{path} has a heading and no classes. Write one class on each line below it.")
+        if names := _names_in_one_line(lines[0]):
+            return [Row(name) for name in names], []
     start, parse, warnings = _form(lines)
     rows = []
     for number, line in list(numbered_lines.items())[start:]:
@@ -100,7 +104,7 @@ def _form(lines: Sequence[str]) -> tuple[int, _Parser, list[str]]:
         separator = next((each for each in _SEPARATORS if each in lines[start - 1]), " ")
         words = [_word(cell) for cell in _cells(lines[start - 1], separator)]
         if _is_heading(words, separator, lines[start:]) and (start == 1 or _HEADINGS.intersection(words)):
-            headed, warnings = _headed_form(words, separator, lines[start])
+            headed, warnings = _headed_form(words, separator, lines[start:])
             return start, headed or _shared_form(lines[start:]), warnings
     return 0, _shared_form(lines), []
 
@@ -108,19 +112,30 @@ def _form(lines: Sequence[str]) -> tuple[int, _Parser, list[str]]:
 def _is_heading(words: Sequence[str], separator: str, below: Sequence[str]) -> bool:
     if len(words) < 2 or any(word.isdigit() for word in words):
         return False
-    if len(_HEADINGS.intersection(words)) > 1 and set(words) & {*_NAME_LIST, *_VALUE}:
+    telling = {*_NAME_LIST, *_VALUE}.intersection(words)
+    if separator == " ":  # "red label" is a class, unless numbers stand below it.
+        known = len(_HEADINGS.intersection(words)) >= max(2, len(words) / 3)
+        return bool(telling) and known and _has_numbers(below)
+    if telling and (len(_HEADINGS.intersection(words)) > 1 or _has_numbers(below)):
         return True
     # In any language: words above columns of numbers. Beside a class 0, no class can be shifted by it.
-    rows = [row for row in map(_shared_form(below), below) if row]
-    numbered = any(row.value == 0 or (row.value is None and row.rgb) for row in rows)
-    columns = separator != " " and len(words) == len(_cells(below[0], separator)) and all(words)
-    return bool(numbered and columns) or bool(rows and rows[0][1:] != (None, ()) and _HEADINGS & {*words})
+    rows = filter(None, map(_shared_form(below), below))
+    columns = len(words) == len(_cells(below[0], separator)) and all(words)
+    return columns and any(row.value == 0 or (row.value is None and row.rgb) for row in rows)
 
 
-def _headed_form(words: Sequence[str], separator: str, first: str) -> tuple[_Parser | None, list[str]]:
-    """None, if the heading does not account for the first row."""
-    cells = _cells(first, separator)
-    whole = {index for index, cell in enumerate(cells) if len(_numbers(cell)) == 1}
+def _has_numbers(lines: Sequence[str]) -> bool:
+    spaced = (re.split(rf"[{_SEPARATORS} ]", line) for line in lines)
+    return 2 * sum(any(map(_numbers, cells)) for cells in spaced) > len(lines)
+
+
+def _headed_form(
+    words: Sequence[str], separator: str, below: Sequence[str]
+) -> tuple[_Parser | None, list[str]]:
+    """None, if the heading does not account for the rows."""
+    rows = [_cells(line, separator) for line in below]
+    counts = Counter(index for cells in rows for index, cell in enumerate(cells) if len(_numbers(cell)) == 1)
+    whole = {index for index, count in counts.items() if 2 * count >= len(rows)}
 
     def columns(headings: Sequence[str]) -> list[int]:
         return [words.index(heading) for heading in headings if heading in words]
@@ -131,7 +146,7 @@ def _headed_form(words: Sequence[str], separator: str, first: str) -> tuple[_Par
     if not names or (not values and not color and whole):
         return None, []
     parse = partial(_by_columns, separator, len(words), names[0], values[0] if values else None, color)
-    if parse(first) is None:
+    if not (all if separator == " " else any)(map(parse, below)):  # Spaces also stand within headings.
         return None, []
     if len(values) < 2:
         return parse, []

@@ -130,7 +130,7 @@ def _are_colors(found: MaskValues, table: ClassTable) -> bool:
 def _with_two_classes(
     table: ClassTable, found: MaskValues, reading: Reading, white: str | None
 ) -> tuple[ClassTable, Reading]:
-    blurred = replace(reading, cut=found.jpeg or found.is_smoothed)
+    blurred = replace(reading, cut=found.jpeg or found.is_smoothed or white == "object")
     drawn = replace(found, values={0, 255}) if found.is_smoothed and max(found.values) < 256 else found
     if _are_colors(drawn, table):
         return replace(table, greys_are_colors=True), blurred
@@ -163,9 +163,11 @@ def _from_masks(masks: Sequence[Path], reading: Reading, white: str | None) -> t
     found = survey(masks, reading.by_color)
     drawn = sorted(value for value in found.values - WHITES if 0 <= value < MAX_CLASSES) or [0]
     binary = ClassTable.of(numbered([BACKGROUND, "object"]), "black and white masks")
-    if white == "object" and (drawn[-1] <= 1 or found.is_smoothed):
+    if white == "object" and (drawn[-1] <= 1 or found.solid <= BLACK_AND_WHITE or found.is_smoothed):
         return _with_two_classes(binary, found, reading, white)
-    if found.is_smoothed:
+    lowest, sparseness = min(filter(None, drawn), default=0), (drawn[-1] + 1) / len(drawn)
+    shades = lowest >= 10 and drawn[-1] >= 40 and sparseness > 4  # chosen to be seen, as 0, 128 and 255
+    if found.is_smoothed or (shades and found.solid and not found.solid.issuperset(filter(None, drawn))):
         raise DataError(
             f"the masks in {masks[0].parent} hold {len(found.values)} shades of grey, like masks with "
             "smoothed edges. If they show one white object, pass --mask-white object to cut them at 128. "
@@ -173,8 +175,6 @@ def _from_masks(masks: Sequence[Path], reading: Reading, white: str | None) -> t
         )
     if drawn == [0]:
         return _with_two_classes(binary, found, reading, white)
-    lowest, sparseness = min(filter(None, drawn)), (drawn[-1] + 1) / len(drawn)
-    shades = lowest >= 10 and drawn[-1] >= 40 and sparseness > 4  # chosen to be seen, as 0, 128 and 255
     if shades or (drawn[-1] >= 32 and sparseness > 16) or white == "object":
         whites = sorted(found.values & WHITES) if white == "object" or (shades and not white) else []
         values = sorted({*drawn, *whites})

@@ -83,20 +83,21 @@ def find_parts(root: Path, given: Path | None, wanted: Wanted) -> list[Part]:
     images = given or image_folder(root)
     if not wanted.instances and has_pair_lists(root):
         return _listed(root, images, masks, wanted, warnings)
-    if masks:
-        if images is None:
-            raise _no_images(root)
+    if masks and images:
         return _inside(root, images, masks, wanted, warnings)
-    parts = _side_by_side(root, given, wanted) or _around(root, given, wanted)
-    if any(part.masks for part in parts) or wanted.instances:
-        return parts
-    if given and not has_masks_beside(root):  # The dataset's own folder is that of the masks.
-        return _inside(root, given, root, wanted, [])
+    for layout in (_around, _side_by_side):
+        parts = layout(root, given, wanted)
+        if any(part.masks for part in parts):
+            return parts
+    if wanted.instances or not has_masks_beside(root):
+        if given:  # The dataset's own folder is that of the masks.
+            return _inside(root, given, root, wanted, [])
+        if masks:
+            raise _no_images(root)
+    if names_in(root) and lists.find_lists(root):
+        return _listed(root, root, root, wanted, [])
     folders = _split_folders(root) if not names_in(root) else []
-    return [
-        Part(_name(folder), folder, folder, folder, cache(partial(_beside, folder, wanted.name)))
-        for folder in folders or [root]
-    ]
+    return [_part(_name(folder), folder, folder, folder, wanted, []) for folder in folders or [root]]
 
 
 def _name(folder: Path) -> str:
@@ -112,6 +113,8 @@ def _part(
 ) -> Part:
     @cache
     def pairs() -> Pairs:
+        if images == masks:
+            return _beside(images, wanted.name)
         found = match(images_below(images), images_below(masks, LABEL_SUFFIXES), wanted.name)
         return replace(found, warnings=list(warnings))
 
@@ -119,7 +122,11 @@ def _part(
 
 
 def _beside(folder: Path, suffix: str | None) -> Pairs:
-    return match(*separate(images_below(folder, LABEL_SUFFIXES), suffix), suffix)
+    files = images_below(folder, LABEL_SUFFIXES)
+    images, masks = separate(files, suffix)
+    others = [name for path, name in files.items() if path not in images and path not in masks]
+    warning = f"files that seem to be neither images nor their masks were left out: {some_of(others)}."
+    return replace(match(images, masks, suffix), warnings=[warning] if others else [])
 
 
 def _same_split(parent: Path, name: str) -> Path | None:
@@ -170,6 +177,9 @@ def _side_by_side(root: Path, given: Path | None, wanted: Wanted) -> list[Part]:
 
 def _around(root: Path, given: Path | None, wanted: Wanted) -> list[Part]:
     """train/images and train/masks, also with a level between: train/urban/images."""
+    if not wanted.name:  # DRIVE's test split has only the field of view, which train has beside its labels.
+        ranked = [wanted.candidates(folder) for folder in _split_folders(root)]
+        wanted = replace(wanted, passed_over=frozenset(at.name for found in ranked for at in found[1:]))
     parts = []
     for folder in folders_in(root):
         home = (folder_named(given, folder.name) or given) if given else folder
@@ -191,7 +201,7 @@ def _pair_of_folders(folder: Path, home: Path, given: bool, wanted: Wanted) -> P
         masks, warnings = wanted.folder(folder, kind)
     images = image_folder(home) or (image_folder(home, kind) if kind else None)
     images = images or (home if given and masks else None)
-    if masks and not images:
+    if masks and not images and is_split(folder.name):
         raise _no_images(folder)
     return _part(folder.name, folder, images, masks, wanted, warnings) if images else None
 

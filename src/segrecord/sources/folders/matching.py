@@ -17,6 +17,7 @@ Files = Mapping[Path, str]  # each with its path from its folder
 
 _USUAL_SUFFIX = re.compile(r"[_.-](mask|label|seg|segmentation|gt|L)$", re.I)
 _MASK_SUFFIX = re.compile(rf"[_. -]({MASK_WORD})$", re.I)
+_FURTHER = re.compile(rf"([_. -](?:{MASK_WORD}))[_ -]?\d$", re.I)
 _MASK_WORD = re.compile(rf"(?<![a-z])({MASK_WORD})(?![a-z])", re.I)
 _LOSSY = (".jpg", ".jpeg")
 
@@ -49,6 +50,9 @@ def match(images: Files, masks: Files, suffix: str | None) -> Pairs:
     across = bool(masks) and not key_of
     if across:
         key_of = _keys_across_folders(masks, keys)
+    # a_mask_1.png holds more of a's labels, so a_mask.png alone must not pass for them.
+    others = (name for name in map(stem, masks.values()) if name not in key_of)
+    key_of |= {name: key_of[first] for name in others if (first := _FURTHER.sub(r"\1", name)) in key_of}
     named = Named(masks, lambda name: key_of.get(stem(name), stem(name))).paths
     pairs = [Pair(key, images[paths[0]], paths, named.pop(key, ())) for key, paths in keys.items()]
     return Pairs(pairs, named, across and any("/" in name for name in key_of))
@@ -172,7 +176,8 @@ def _masks_among(names: Mapping[Path, str], suffix: str | None) -> set[Path]:
         return chosen
     named = {path for path, name in names.items() if _MASK_SUFFIX.search(name) or stem(name) != name}
     if named and len(names) <= 4 * len(named) < 4 * len(names):
-        return named
+        first = {names[path] for path in named}
+        return {path for path, name in names.items() if _FURTHER.sub(r"\1", name) in first}
     exact = {path: name for path, name in names.items() if path.suffix.lower() not in _LOSSY}
     stems = set(names.values())
     found = _suffixes(set(exact.values()), stems)

@@ -9,7 +9,7 @@ from pathlib import Path
 from segrecord.core.errors import DataError
 from segrecord.sources.common.pairing import LABEL_SUFFIXES, folder_named
 from segrecord.sources.common.split_names import split_kind
-from segrecord.sources.common.walking import folders_in, walk
+from segrecord.sources.common.walking import folders_in, names_in
 
 VOC_FOLDERS = ("SegmentationClassPNG", "SegmentationClass", "SegmentationClassAug")
 VOC_OBJECT_FOLDERS = ("SegmentationObjectPNG", "SegmentationObject")
@@ -25,6 +25,7 @@ _MASK_FOLDERS = (
     "masks_machine",
 )
 _INSTANCE_FOLDERS = (*VOC_OBJECT_FOLDERS, "PedMasks")
+_DEEPEST = 6  # folders below the one for images or masks
 _IMAGE_WORD = "images?|imgs?|photos?|pictures?|frames?|rgb|inputs?|originals?"
 _PICTURE_WORD = "vi[sz]|visuali[sz]ations?|overlays?|previews?|pred|predictions?"
 
@@ -44,8 +45,9 @@ def split_of(folder: Path) -> str:
     return split_kind(" ".join(_words(folder.name)))
 
 
-def holds_images(folder: Path) -> bool:
-    return any(path.name.lower().endswith(LABEL_SUFFIXES) for path in walk(folder))
+def holds_images(folder: Path, depth: int = _DEEPEST) -> bool:
+    below = folders_in(folder) if depth else ()
+    return bool(names_in(folder, LABEL_SUFFIXES)) or any(holds_images(inner, depth - 1) for inner in below)
 
 
 def numbers_instances(folder: Path) -> bool:
@@ -54,7 +56,7 @@ def numbers_instances(folder: Path) -> bool:
 
 
 def _is_for_masks(folder: Path) -> bool:
-    return _says(folder, MASK_WORD) or numbers_instances(folder)
+    return is_usual(folder) or _says(folder, MASK_WORD) or numbers_instances(folder)
 
 
 def image_folder(home: Path, split: str = "") -> Path | None:
@@ -85,6 +87,7 @@ class Wanted:
 
     instances: bool = False
     name: str | None = None  # the option `masks`
+    passed_over: frozenset[str] = frozenset()  # names of folders that another split has better ones than
 
     def candidates(self, home: Path, split: str = "") -> list[Path]:
         """The folders in `home` that may hold them, the best first."""
@@ -95,9 +98,7 @@ class Wanted:
             and _is_for_masks(folder)
             and numbers_instances(folder) == self.instances
             and not _says(folder, _PICTURE_WORD)
-            and (
-                _rank(folder) is not None or not folder_named(folder, *_IMAGE_FOLDERS)
-            )  # not a whole dataset
+            and (is_usual(folder) or not folder_named(folder, *_IMAGE_FOLDERS))  # not a whole dataset
             and holds_images(folder)
         ]
         return sorted(found, key=lambda folder: (_rank(folder) is None, _rank(folder)))
@@ -107,17 +108,24 @@ class Wanted:
         if self.name and (home / self.name).is_dir() and split_of(home / self.name) == split:
             return home / self.name, []
         found = self.candidates(home, split)
+        if found and found[0].name in self.passed_over:
+            return None, []
         if self.name and (named := [folder for folder in found if self.name in folder.name]):
             found = named
         others = [folder.name for folder in found[1:] if folder.name not in VOC_FOLDERS + VOC_OBJECT_FOLDERS]
         if not others:
             return (found[0] if found else None), []
         choose = f"Choose with --masks, as in --masks {others[0]}."
-        if _rank(found[0]) is None:
+        if not is_usual(found[0]):
             raise DataError(
                 f"{home} has several folders of masks: {found[0].name}, {', '.join(others)}. {choose}"
             )
         return found[0], [f"the masks were read from {found[0]}, not from {' or '.join(others)}. {choose}"]
+
+
+def is_usual(folder: Path) -> bool:
+    """Whether its name leaves no doubt that it is for masks."""
+    return _rank(folder) is not None
 
 
 def _rank(folder: Path) -> int | None:
