@@ -187,6 +187,15 @@ def test_a_class_that_one_set_does_not_label_is_named(run, dots, small):
     assert f"{dots}/train does not label '狗\\x1b[2J'" in result.out
 
 
+def test_a_class_that_one_set_lists_and_never_labels_is_named(run, dots, tmp_path):
+    data = coco_sets.document()
+    data["annotations"] = [each for each in data["annotations"] if each["category_id"] == 1]
+    cats = coco_sets.converted(coco_sets.write_set(tmp_path / "source", data), tmp_path / "cats")
+    result = run("info", "--config", CONFIG, "--json", "--set", f"records=[{dots}, {cats}]")
+    (warning,) = json.loads(result.out)["config"]["train"]["warnings"]
+    assert warning.startswith(f"{cats} has no examples of 'dog'")
+
+
 def test_a_model_that_does_not_fit_the_task_is_noticed(run, small):
     (warning,) = forecast(run, small, "--set=model.name=enet")["train"]["warnings"]
     assert "enet cannot learn from instance records" in warning

@@ -100,6 +100,7 @@ def _forecast(config: Config, mode: Mode, devices: int) -> Forecast:
     _add_bytes(forecast, loader)
     _add_lost_objects(forecast, loader)
     _add_missing_classes(forecast, view.whole, config, mode)
+    _add_uneven_sets(forecast, view)
     return forecast
 
 
@@ -161,6 +162,22 @@ def _add_missing_classes(forecast: Forecast, view: View, config: Config, mode: M
     if missing:
         names = ", ".join(missing[:_NAMES_SHOWN]) + (", ..." if len(missing) > _NAMES_SHOWN else "")
         forecast.warnings.append(f"no examples of {plural(len(missing), 'class')}: {names}")
+
+
+def _add_uneven_sets(forecast: Forecast, view: View) -> None:
+    """A source may list a class and yet never label it. The view warns only of unlisted ones."""
+    if len(view.members) == 1 or view.task.has_tracks:
+        return
+    examples = [member.labels(member.records.manifest.statistics.class_images) for member in view.members]
+    for member, own in zip(view.members, examples):
+        ids = member.records.manifest.source_ids
+        named = member.labels(label for label, source_id in enumerate(ids) if source_id is not None)
+        if lacked := sorted(set(named).difference(own).intersection(itertools.chain(*examples))):
+            names = listed([view.classes[label] for label in lacked])
+            forecast.warnings.append(
+                f"{member.records.path} has no examples of {names}, which another set labels. Check that its "
+                "images show none."
+            )
 
 
 def _without_examples(view: View) -> list[str]:

@@ -96,12 +96,9 @@ class _Starter:
 
     def _output(self) -> Iterator[str]:
         most = self._most_objects()
+        slots = min(math.ceil(most / 8) * 8, _MOST_INSTANCES)
         yield "output:"
-        yield _line(
-            "  max_instances",
-            min(max(math.ceil(most / 8), 1) * 8, _MOST_INSTANCES),
-            f"a sample has up to {most:,}",
-        )
+        yield _line("  max_instances", slots, f"a sample has up to {most:,}")
         yield _line("  masks", "roi")
         yield _line("  roi_size", 56)
 
@@ -113,20 +110,13 @@ class _Starter:
         yield f"model:  # {self._recipe.note}"
         yield _line("  name", self._model)
         for key, value in self._recipe.model.items():
-            yield _line(
-                f"  {key}",
-                value,
-                "ImageNet weights, fetched from the Hugging Face hub" * (key == "pretrained"),
-            )
+            comment = "ImageNet weights, fetched from the Hugging Face hub" if key == "pretrained" else ""
+            yield _line(f"  {key}", value, comment)
         if self._task.has_objects:
             small = sizes.object_side(self._splits.records.manifest, 0.2) * math.sqrt(2) * self._scale
-            yield _line(
-                "  anchor_size", min(max(2 ** round(math.log2(small)), 8), 32), "suits the smaller objects"
-            )
-            yield _line(
-                "  detections",
-                min(max(2 * self._most_objects(), 20), max(self._most_objects(), 100), _MOST_INSTANCES),
-            )
+            anchor, most = min(max(2 ** round(math.log2(small)), 8), 32), self._most_objects()
+            yield _line("  anchor_size", anchor, "suits the smaller objects")
+            yield _line("  detections", min(max(2 * most, 20), max(most, 100), _MOST_INSTANCES))
 
     def _training(self, run_folder: Path) -> Iterator[str]:
         steps = self._samples // self._batch_size
@@ -135,11 +125,8 @@ class _Starter:
         yield _line("  folder", str(run_folder))
         yield _line("  epochs", epochs, f"{plural(epochs * steps, 'step')} on one device")
         if self._splits.eval or self._splits.holdout:
-            yield _line(
-                "  eval_epochs",
-                max(epochs // _VALIDATIONS, 1),
-                "validate this often, and keep the best checkpoint",
-            )
+            often = max(epochs // _VALIDATIONS, 1)
+            yield _line("  eval_epochs", often, "validate this often, and keep the best checkpoint")
         for key, value in self._recipe.training.items():
             yield _line(f"  {key}", value)
         yield _line("  warmup_steps", min(epochs * steps // 10, 500))

@@ -32,6 +32,10 @@ class ClassTable:
                 f"{self._where}{sets[0].path} holds videos, whose objects have no class. Remove classes."
             )
         self._chosen, self._first = bool(config.classes), int(task.has_objects)
+        self._by_name = {
+            id(each): {name: label for label, name in enumerate(each.classes) if label >= self._first}
+            for each in self._manifests
+        }
         stored = list(dict.fromkeys(name for each in self._manifests for name in self._labels(each)))
         self._members = (
             self._checked(config, stored) if config.classes else {name: (name,) for name in stored}
@@ -70,29 +74,26 @@ class ClassTable:
             table[[labels[name] for name in members if name in labels]] = label
         return Relabelling(manifest, table, self.ignore, self.divisor, self.federated)
 
-    def unlabelled(self, manifest: Manifest) -> list[str]:
-        """The classes that a set's source does not know at all."""
-        labels = self._labels(manifest)
-        known = {name for name, label in labels.items() if manifest.source_ids[label] is not None}
-        known |= {name for name, label in labels.items() if label in manifest.statistics.class_images}
-        return (
-            []
-            if self._task.has_tracks
-            else [name for name, each in self._members.items() if known.isdisjoint(each)]
-        )
-
     def warning(self, records: Records) -> str | None:
-        names = self.unlabelled(records.manifest)
-        taken = "background" if self._task.has_objects else "another class"
-        if not names or len(self._manifests) == 1:
+        """Of the classes that one of several sets does not know at all."""
+        if len(self._manifests) == 1 or self._task.has_tracks:
             return None
+        manifest, examples = records.manifest, records.manifest.statistics.class_images
+        labels = self._labels(manifest).items()
+        known = {
+            name for name, label in labels if manifest.source_ids[label] is not None or label in examples
+        }
+        names = [name for name, members in self._members.items() if known.isdisjoint(members)]
+        if not names:
+            return None
+        taken = "background" if self._task.has_objects else "another class"
         return (
             f"{records.path} does not label {listed(names)}. Whatever its images show of that counts as "
             f"{taken}. If it has another name there, merge the two with the key classes."
         )
 
     def _labels(self, manifest: Manifest) -> dict[str, int]:
-        return {name: label for label, name in enumerate(manifest.classes) if label >= self._first}
+        return self._by_name[id(manifest)]
 
     def _checked(self, config: Config, stored: list[str]) -> dict[str, tuple[str, ...]]:
         members, known = config.class_members(), set(stored)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -62,9 +62,12 @@ class Member:
         videos = self.records.videos.items()
         return [Video(self.prefix + name, len(rows)) for name, rows in videos if self._count(rows)]
 
+    def labels(self, stored: Iterable[int]) -> list[int]:
+        """The view's labels for these of `records`."""
+        return self.relabelling.kept(stored) if self.relabelling else list(stored)
+
     def present(self) -> list[list[int]]:
-        present = self.chosen(self.records.present())
-        return list(map(self.relabelling.kept, present)) if self.relabelling else present
+        return list(map(self.labels, self.chosen(self.records.present())))
 
     def _count(self, rows: range) -> int:
         """How many of these rows of `records` are in the view."""
