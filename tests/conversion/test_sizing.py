@@ -24,9 +24,21 @@ def test_png_records_in_several_shards(shared, tmp_path):
 
 
 @pytest.mark.parametrize("count", [1, 2, 16, 64, 97, 500, 2975])
-def test_the_last_shard_is_nearly_as_full_as_the_rest(count):
-    rows = sizing.shard_rows(np.full(count, 3_500_000))
-    assert 1 <= rows <= 39 and -count % rows <= 0.03 * count
+def test_shards_of_equal_rows_are_nearly_equal(count):
+    rows = np.diff([0, *sizing.cut(np.full(count, 3_500_000), None, None)])
+    assert rows.sum() == count and 1 <= rows.min() <= rows.max() <= 39
+    assert rows.max() * len(rows) <= 1.04 * count
+
+
+def test_shards_are_even_in_bytes_however_their_rows_differ():
+    sizes = np.concatenate([np.full(3000, 40_000), np.full(200, 2_000_000)])
+    shards = np.diff(np.cumsum([0, *sizes])[[0, *sizing.cut(sizes, None, None)]])
+    assert shards.sum() == sizes.sum() and shards.max() <= 1.06 * shards.mean()
+
+
+@pytest.mark.parametrize(("rows", "ends"), [(9, [0, 3, 6, 9]), (5, [0, 3, 5]), (11, [0, 3, 6, 11]), (0, [0])])
+def test_a_resumed_run_keeps_the_cuts_that_it_can(rows, ends):
+    assert sizing.keep_cuts([0, 3, 6, 9], np.full(rows, 1000)) == ends
 
 
 @pytest.mark.parametrize("page_size", [2**20, 2**25])

@@ -65,21 +65,17 @@ class Job:
     def plan(self, write: bool, least_page: int = 0) -> None:
         """Cut the tasks, keeping to an unfinished run's cuts and taking over its shards."""
         earlier = self.staging.resume() if write else None
-        names = self.staging.place.names
-        shard_rows = self.options.shard_rows or (
-            earlier.shard_rows if earlier else sizing.shard_rows(self._sizes)
-        )
-        if names:
-            ends = [-(-len(self.items) * n // len(names)) for n in range(len(names) + 1)]
-        else:
-            ends = [*range(0, len(self.items), shard_rows), len(self.items)]
+        names, shard_rows = self.staging.place.names, self.options.shard_rows
+        ends = [0, *sizing.cut(self._sizes, shard_rows, len(names or ()))]
+        if earlier and not (names or shard_rows):
+            ends = sizing.keep_cuts(earlier.ends, self._sizes)
         cuts = [slice(start, end) for start, end in zip(ends, ends[1:])]
         page_size = earlier.page_size if earlier else 0
         if write and self.items and page_size <= least_page:
             sizes, margin = sizing.stored_sizes(self.items, self._sizes, self.options)
             page_size = pages.page_size([sizes[cut] for cut in cuts], margin, least_page)
         header_size = pages.header_size(int(np.diff(ends).max(initial=0)))
-        state = self.staging.begin(shard_rows, page_size) if write else None
+        state = self.staging.begin(ends, page_size) if write else None
         self._dry_run = not write
         self.tasks = [
             dataclasses.replace(

@@ -35,13 +35,38 @@ def row_size(item: Item, file_sizes: Sequence[int], options: ConvertOptions) -> 
     return image_bytes + (item.labels.stored_bytes if item.labels else 0) + 2 * sum(file_sizes[1:]) + 1024
 
 
-def shard_rows(sizes: np.ndarray) -> int:
-    """Rows per shard, given each row's size. Shards share a page size, so they should be even."""
-    total, count = int(sizes.sum()), max(len(sizes), 1)
-    shard_bytes = min(max(total // 16, _SHARD_BYTES[0]), _SHARD_BYTES[1])
-    shards = max(math.ceil(total / shard_bytes), math.ceil(count / _MOST_SHARD_ROWS), 1)
-    rows = math.ceil(count / shards)
-    return min(range(rows, rows * 3 // 4, -1), key=lambda rows: -count % rows * 50 // count)
+def cut(sizes: np.ndarray, shard_rows: int | None, count: int | None) -> list[int]:
+    """Where each shard's rows end: after `shard_rows` each, in `count` equal parts, or as suits their sizes.
+
+    Shards share a page size, and so the largest decides the room that each takes.
+    """
+    rows = len(sizes)
+    if count:
+        return [-(-rows * n // count) for n in range(1, count + 1)]
+    if not rows:
+        return []
+    if shard_rows:
+        return [*range(shard_rows, rows, shard_rows), rows]
+    ends = np.concatenate([[0], sizes.cumsum()])
+    shard_bytes = np.clip(ends[-1] // 16, *_SHARD_BYTES)
+    least = max(math.ceil(ends[-1] / shard_bytes), math.ceil(rows / _MOST_SHARD_ROWS))
+
+    def even(shards: int) -> np.ndarray:
+        middles = ends[1:] - sizes / 2
+        return np.unique([0, *middles.searchsorted(np.arange(1, shards + 1) * ends[-1] / shards)])
+
+    def waste(cuts: np.ndarray) -> int:
+        return int(50 * (len(cuts) - 1) * np.diff(ends[cuts]).max() / ends[-1])
+
+    return min(map(even, range(least, min(least * 4 // 3, least + 16) + 1)), key=waste)[1:].tolist()
+
+
+def keep_cuts(earlier: Sequence[int], sizes: np.ndarray) -> list[int]:
+    """An unfinished run's cuts from 0 on, as far as there still are rows, and new ones for the rest."""
+    if earlier[-1] == len(sizes):
+        return list(earlier)
+    kept = [0, *(end for end in earlier[1:-1] if end < len(sizes))]
+    return [*kept, *(kept[-1] + end for end in cut(sizes[kept[-1] :], None, None))]
 
 
 def stored_sizes(

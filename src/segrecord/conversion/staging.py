@@ -62,9 +62,11 @@ class State(msgspec.Struct):
     """The choices of the run that began the work, which a later one keeps to."""
 
     stem: str
-    shard_rows: int
     page_size: int
     replaces: list[str]  # the shards of the records that --overwrite is replacing
+    ends: list[int] = msgspec.field(
+        default_factory=lambda: [0]
+    )  # where the rows are cut into shards, from 0 on
 
 
 class Staging:
@@ -79,10 +81,10 @@ class Staging:
         except (OSError, msgspec.DecodeError):
             return None
 
-    def begin(self, shard_rows: int, page_size: int) -> State:
+    def begin(self, ends: list[int], page_size: int) -> State:
         """Start, or go on with these choices."""
-        state = self.resume() or State(self._free_stem(), shard_rows, page_size, self._published_shards())
-        state.shard_rows, state.page_size = shard_rows, page_size
+        state = self.resume() or State(self._free_stem(), page_size, self._published_shards())
+        state.ends, state.page_size = ends, page_size
         self.place.staging.mkdir(parents=True, exist_ok=True)
         for abandoned in self.place.staging.glob("work-*"):
             shutil.rmtree(abandoned, ignore_errors=True)
@@ -116,6 +118,7 @@ class Staging:
         self._note(task).write_bytes(b"")  # Emptied and not removed: `tidy` takes a note as proof of ours.
         folder = self.place.staging / outcome.folder
         for file in folder.iterdir():
+            sync(file)  # Here, so that the worker can go on meanwhile.
             file.replace(self.place.staging / file.name)
         folder.rmdir()
         self._write_note(task, outcome)

@@ -8,6 +8,7 @@ import logging
 import os
 import queue
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -45,7 +46,11 @@ def run_tasks(tasks: Sequence[ShardTask], workers: int | None, scheduler: str | 
         return _on_cluster(tasks, scheduler)
     worth_a_worker = sum(not task.lost or len(task.items) > 256 for task in tasks)
     count = min(workers or min(cpus.available(), _MOST_WORKERS), worth_a_worker)
-    return _in_workers(tasks, count) if count > 1 else ((n, run_task(task)) for n, task in enumerate(tasks))
+    # Even a lone worker starts several times sooner than this process could import MindSpore.
+    spares_import = workers != 1 and "mindspore" not in sys.modules and any(task.target for task in tasks)
+    if count > 1 or spares_import:
+        return _in_workers(tasks, count)
+    return ((n, run_task(task)) for n, task in enumerate(tasks))
 
 
 def _windowed(

@@ -109,11 +109,11 @@ class Writer:
             if shutil.disk_usage(self._folder).free < _LEAST_FREE:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._folder)) from error
             raise RunError(
-                f"MindSpore could not write {self._prefix}: {first_line(error)} Check the free space and "
+                f"MindSpore could not write {self._prefix}: {_first_line(error)} Check the free space and "
                 "any quota, and run the same command again to resume."
             ) from error
 
 
-def first_line(error: Exception) -> str:
+def _first_line(error: Exception) -> str:
     """The gist of one of MindSpore's long messages."""
     return next((line for line in str(error).splitlines() if line.strip()), type(error).__name__)

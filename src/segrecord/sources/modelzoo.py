@@ -18,7 +18,7 @@ from segrecord.mindrecord import modelzoo_files
 from segrecord.mindrecord.modelzoo_files import DEEPLAB_IGNORE, Entry, File, Stored
 from segrecord.sources.base import Category, Draft, Item, Labels, Listing, Request, Split
 from segrecord.sources.common.split_names import split_kind
-from segrecord.sources.common.walking import files_in
+from segrecord.sources.common.walking import names_in
 
 TASKS: tuple[Task, ...] = (Task.INSTANCE, Task.SEMANTIC)
 LOOKS_FOR = "MindRecord files of ModelZoo's Mask R-CNN or DeepLab, such as MaskRcnn.mindrecord0"
@@ -78,11 +78,11 @@ def find_splits(request: Request) -> list[Split]:
 
 
 def _candidates(path: Path) -> list[Path]:
-    files = [path] if path.is_file() else files_in(path, ("",))
-    names = {file.name for file in files}
-    likely = (
-        file for file in files if file == path or "mindrecord" in file.name or f"{file.name}.db" in names
-    )
+    if path.is_file():
+        return [path] if modelzoo_files.is_member(path) else []
+    names = names_in(path, ("",))
+    indexed = {name.removesuffix(".db") for name in names if name.endswith(".db")}
+    likely = sorted(path / name for name in names if "mindrecord" in name or name in indexed)
     return [file for file in likely if modelzoo_files.is_member(file)]
 
 

@@ -54,8 +54,9 @@ def open_split(path: str | os.PathLike[str], split: str, classes: int | None = N
         names = [folder.name for folder in _split_folders(path)]
     if names and split not in names:
         raise UsageError(
-            f"{path} has no split '{split}', only {', '.join(names)}. Convert that split, or set "
-            f"train.split or eval.split. {suggest(split, names)}"
+            f"{path} has no split '{split}', only {', '.join(names)}. Convert that split, set train.split "
+            "or eval.split, or set holdout to evaluate on a share of the training split. "
+            + suggest(split, names)
         )
     return _open_one(path / split if names else path, classes)
 

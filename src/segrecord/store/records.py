@@ -126,11 +126,3 @@ def image_hash(file_bytes: bytes | memoryview) -> str:
 def problems_path(manifest_path: Path) -> Path:
     """Where the list of repairs and skipped items lies."""
     return manifest_path.with_name(manifest_path.name.removesuffix(manifest.NAME) + "problems.jsonl")
-
-
-def __getattr__(name: str) -> Any:
-    if name != "StoredRecords":
-        raise AttributeError(name)
-    from segrecord.store.stored import StoredRecords
-
-    return StoredRecords

@@ -150,7 +150,9 @@ def _text_of(labels: Iterable[int]) -> str:
 
 
 def _pack_edges(edges: np.ndarray) -> bytes:
-    return zstd.compress(np.diff(edges, prepend=np.int32(0)).astype("<i4"))
+    steps = edges.astype("<i4")
+    steps[1:] -= edges[:-1]
+    return zstd.compress(steps)
 
 
 def _unpack_edges(data: bytes | memoryview, count: int) -> np.ndarray:

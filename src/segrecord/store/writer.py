@@ -5,13 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from segrecord.mindrecord import checksums, layout, pages
+from segrecord.mindrecord import checksums, pages
 from segrecord.mindrecord.writer import Writer
-from segrecord.mindrecord.writer import first_line as first_line
 from segrecord.store import codecs, schema
 from segrecord.store.codecs import tiles
 from segrecord.store.manifest import Shard
-from segrecord.utils.files import sync
 
 _WORTH_A_READ = 2**16  # Fewer bytes of tiles than this are read with their row.
 
@@ -21,7 +19,7 @@ class PageTooSmall(Exception):
 
 
 class ShardWriter:
-    """Takes rows in order. The shard is whole only after `finish`."""
+    """Takes rows in order. The shard is whole only after `finish`, and the caller syncs it to the disk."""
 
     def __init__(self, path: Path, number: int, page_size: int, header_size: int) -> None:
         self._path, self._number, self._page_size = path, number, page_size
@@ -50,8 +48,6 @@ class ShardWriter:
         self._flush()
         self._writer.commit()
         checksums.add_to_index(self._path, self._heads)
-        for file in (self._path, layout.index_path(self._path)):
-            sync(file)
         return describe(self._path, self._number, len(self._heads))
 
     def _flush(self) -> None:

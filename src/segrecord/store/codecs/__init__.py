@@ -69,10 +69,9 @@ def label_map_part(record: Record, rect: Rect) -> Part | None:
     return None if record.label_map is None else _label_part(record.label_map, record, rect)
 
 
-def decode_image(record: Record, window: Rect | None = None, scratch: np.ndarray | None = None) -> np.ndarray:
-    """uint8 [H, W, 3], RGB. Given a window (x0, y0, x1, y1), pixels outside it may hold anything."""
-    whole = 0, 0, record.width, record.height
-    return image_part(record, window if window and record.image.codec != TILES else whole, scratch).pixels
+def decode_image(record: Record) -> np.ndarray:
+    """uint8 [H, W, 3], RGB."""
+    return image_part(record, (0, 0, record.width, record.height)).pixels
 
 
 def decode_label_map(record: Record) -> np.ndarray | None:
