@@ -153,7 +153,10 @@ def _on_cluster(tasks: Sequence[ShardTask], address: str) -> Finished:
             raise RunError(
                 f"one shard has killed several Dask workers, most likely for lack of memory. {_RESUME}."
             ) from None
-        except (distributed.comm.CommClosedError, *_LOST):
+        except (OSError, *_LOST) as error:
+            # Dask gives up on a connection with a bare OSError. One from a worker's disk has a number.
+            if not isinstance(error, _LOST) and getattr(error, "errno", None):
+                raise
             raise RunError(f"the Dask cluster at {address} is gone, or has no workers. {_RESUME}.") from None
 
 
