@@ -32,8 +32,7 @@ _MOST_THREADS = 4  # Each may hold a huge image.
 
 class ImageFile(NamedTuple):
     path: Path
-    name: str  # below the folder
-    size: tuple[int, int]  # height and width, once it is upright
+    record: Record  # without its key and its image's bytes; `file_name` is the path below the folder
 
 
 def find_images(source: Path, options: ConvertOptions, without: Path) -> list[ImageFile]:
@@ -52,11 +51,12 @@ def find_images(source: Path, options: ConvertOptions, without: Path) -> list[Im
 
     def checked(path: Path) -> ImageFile | None:
         try:
-            record = _record(path, "", options)
+            record = _checked(path, options)
         except DataError as error:
             _log.warning("%s It is skipped.", error)
             return None
-        return ImageFile(path, path.relative_to(root).as_posix(), (record.height, record.width))
+        name, image = path.relative_to(root).as_posix(), Encoded(record.image.codec, b"")
+        return ImageFile(path, dataclasses.replace(record, file_name=name, image=image))
 
     found = []
     pool = ThreadPoolExecutor(min(cpus.available(), _MOST_THREADS))
@@ -77,17 +77,21 @@ class ImageFolder(Records):
         shard = Shard(path.name, 0, len(files), sum(file.path.stat().st_size for file in files), "")
         statistics = Statistics(unlabelled=len(files))
         super().__init__(path, msgspec.structs.replace(labels, shards=[shard], statistics=statistics))
-        self.files, self._options = files, options
+        self._files, self._options = files, options
         # An image is decoded once for all its tiles, which follow each other.
         self._lock, self._cached = threading.Lock(), functools.lru_cache(2)(self._decoded)
 
     def as_file(self, row: int) -> Record:
         """The row with its image as `convert` would keep it, and not decoded."""
-        file = self.files[row]
-        return dataclasses.replace(_record(file.path, str(row + 1), self._options), file_name=file.name)
+        path, record = self._files[row]
+        if record.image.codec in (codecs.JPEG, codecs.FILE):
+            image = Encoded(record.image.codec, path.read_bytes())
+        else:  # The options choose its bands or its white level.
+            image = _checked(path, self._options).image
+        return dataclasses.replace(record, key=str(row + 1), key_is_number=True, image=image)
 
     def image_sizes(self) -> np.ndarray:
-        return np.array([file.size for file in self.files], np.int64)
+        return np.array([(file.record.height, file.record.width) for file in self._files], np.int64)
 
     def check_shard(self, shard: int) -> None:
         pass
@@ -102,11 +106,9 @@ class ImageFolder(Records):
         return dataclasses.replace(record, image=Encoded(codecs.RAW, pixels), orientation=1)
 
 
-def _record(path: Path, key: str, options: ConvertOptions) -> Record:
+def _checked(path: Path, options: ConvertOptions) -> Record:
     try:
-        read = read_image(Item(key, path, "", None), dataclasses.replace(options, keep_bytes=True), Report())
+        read = read_image(Item("", path, "", None), dataclasses.replace(options, keep_bytes=True), Report())
     except BadItem as error:
         raise DataError(f"{path}: {error.cause}.") from None
-    return Record(
-        key, read.height, read.width, read.image, True, orientation=read.orientation, labelled=False
-    )
+    return Record("", read.height, read.width, read.image, orientation=read.orientation, labelled=False)
