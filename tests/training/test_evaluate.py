@@ -44,7 +44,13 @@ def trained(run, folder, evaluation):
 def test_a_video_model_is_scored_and_does_not_predict_on_images(run, shared, tmp_path):
     segrecord.convert(shared / "data/davis2016", tmp_path / "records", workers=1)
     config = trained(run, tmp_path, {"steps": [{"pad": {"width": 864, "height": 480}}]})
-    assert json.loads(run("eval", config, "--json").out) == {"j_and_f": 1, "j": 1, "f": 1, "images": 5, "step": 4}
+    assert json.loads(run("eval", config, "--json").out) == {
+        "j_and_f": 1,
+        "j": 1,
+        "f": 1,
+        "images": 5,
+        "step": 4,
+    }
     refused = run("predict", config, shared / "data/davis2016/JPEGImages", tmp_path / "out")
     assert refused.status == 2 and "predict labels single images" in refused.err
 
