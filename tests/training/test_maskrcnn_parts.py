@@ -28,7 +28,9 @@ def coco_iou(these, those):
     return coco_mask.iou(xywh(these), xywh(those), [0] * len(those))
 
 
-def test_overlaps_equal_pycocotools_and_crowds_shield_what_they_cover():
+@pytest.mark.parametrize("on_cpu", [True, False])
+def test_overlaps_equal_pycocotools_and_crowds_shield_what_they_cover(monkeypatch, on_cpu):
+    monkeypatch.setattr(boxes, "_on_cpu", lambda: on_cpu)
     rng = np.random.default_rng(0)
     candidates, objects = random_boxes(rng, (2, 50)), random_boxes(rng, (2, 3))
     objects[:, 1], objects[:, 2] = (0, 0, 40, 100), (0, 0, 100, 100)

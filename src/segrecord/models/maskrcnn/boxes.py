@@ -24,12 +24,33 @@ def area(boxes: Tensor) -> Tensor:
     return (right - left) * (bottom - top)
 
 
+@ops.constexpr(reuse_result=False)
+def _on_cpu() -> bool:
+    return ms.get_context("device_target") == "CPU"
+
+
+def spread(values: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """`values`, ready to be combined with a tensor of `shape`.
+
+    MindSpore's CPU operators broadcast about twenty times as slowly as they copy.
+    """
+    if _on_cpu():
+        return ops.tile(values, tuple([shape[n] // values.shape[n] for n in range(len(shape))]))
+    return values
+
+
+def pairs(rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+    """[B, M] and [B or 1, N], ready to be combined into [B, M, N]."""
+    shape = (*rows.shape, columns.shape[1])
+    return spread(rows.expand_dims(2), shape), spread(columns.expand_dims(1), shape)
+
+
 def intersection(rows: Tensor, columns: Tensor) -> Tensor:
     """The area shared by each of [B, M, 4] boxes and each of [B or 1, N, 4], as [B, M, N]."""
-    left, top, right, bottom = ops.unstack(rows.expand_dims(2), -1)
-    left2, top2, right2, bottom2 = ops.unstack(columns.expand_dims(1), -1)
-    width = ops.relu(ops.minimum(right, right2) - ops.maximum(left, left2))
-    return width * ops.relu(ops.minimum(bottom, bottom2) - ops.maximum(top, top2))
+    left, top, right, bottom = ops.unstack(rows, -1)
+    left2, top2, right2, bottom2 = ops.unstack(columns, -1)
+    width = ops.relu(ops.minimum(*pairs(right, right2)) - ops.maximum(*pairs(left, left2)))
+    return width * ops.relu(ops.minimum(*pairs(bottom, bottom2)) - ops.maximum(*pairs(top, top2)))
 
 
 def _centre_and_size(boxes: Tensor) -> tuple[Tensor, Tensor]:
@@ -63,10 +84,11 @@ def best_per_class(
     """
     batch, size = scores.shape
     shared, own = intersection(boxes, boxes), area(boxes)
-    overlapping = shared > (own.expand_dims(2) + own.expand_dims(1) - shared) * threshold
-    rivals = ops.logical_and(overlapping, labels.expand_dims(2) == labels.expand_dims(1))
+    overlapping = shared > (ops.add(*pairs(own, own)) - shared) * threshold
+    rivals = ops.logical_and(overlapping, ops.equal(*pairs(labels, labels)))
     # Row i holds the highest score that each box may keep once box i is chosen.
-    ceilings = 1 - 2 * ops.maximum(rivals.astype(ms.float32), ops.eye(size, dtype=ms.float32))
+    itself = spread(ops.eye(size, dtype=ms.float32).expand_dims(0), shared.shape)
+    ceilings = 1 - 2 * ops.maximum(rivals.astype(ms.float32), itself)
     first = ops.arange(0, batch * size, size, dtype=ms.int32)
     values, chosen, _ = _choose(scores, ceilings.reshape(batch * size, size), first, count)
     return ops.stack(values, 1), ops.stack(chosen, 1)

@@ -8,7 +8,7 @@ from mindspore import Tensor, nn, ops
 
 from segrecord.config.training import ModelOptions
 from segrecord.models.layers import conv
-from segrecord.models.maskrcnn.boxes import Suppression, decode, encode, take
+from segrecord.models.maskrcnn.boxes import Suppression, decode, encode, spread, take
 from segrecord.models.maskrcnn.pyramid import STRIDES, level_sizes
 from segrecord.models.maskrcnn.targets import draw, overlaps
 
@@ -71,7 +71,7 @@ class ProposalNetwork(nn.Cell):
         iou, clear = overlaps(self.anchors, boxes, labels, valid)
         match, best = ops.ArgMaxWithValue(1)(iou)
         # Every object claims its closest anchors, however poor they are.
-        closest = iou - ops.maximum(ops.amax(iou, 2, keepdims=True), 1e-4)
+        closest = iou - spread(ops.maximum(ops.amax(iou, 2, keepdims=True), 1e-4), iou.shape)
         positive = ops.logical_or(best >= _POSITIVE_IOU, ops.amax(closest, 1) >= 0)
         negative = ops.logical_and(best < _NEGATIVE_IOU, ops.logical_not(positive))
         negative = ops.logical_and(negative, clear)

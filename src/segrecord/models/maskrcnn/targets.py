@@ -5,7 +5,7 @@ from __future__ import annotations
 import mindspore as ms
 from mindspore import Tensor, ops
 
-from segrecord.models.maskrcnn.boxes import area, intersection, take
+from segrecord.models.maskrcnn.boxes import area, intersection, pairs, spread, take
 
 _CROWD_COVER = 0.5
 
@@ -13,11 +13,11 @@ _CROWD_COVER = 0.5
 def overlaps(candidates: Tensor, boxes: Tensor, labels: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
     """IoU [B, M, N] with the valid objects, and which candidates [B, N] lie clear of crowds."""
     shared = intersection(boxes, candidates)
-    own = area(candidates).expand_dims(1) + 1e-6
-    iou = shared / (area(boxes).expand_dims(2) + own - shared)
+    own = area(candidates) + 1e-6
+    iou = shared / (ops.add(*pairs(area(boxes), own)) - shared)
     crowd = ops.logical_and(labels >= 0, ops.logical_not(valid))
-    in_crowd = ops.amax(shared * crowd.astype(ms.float32).expand_dims(2), 1)
-    return iou * valid.astype(ms.float32).expand_dims(2), in_crowd < own.squeeze(1) * _CROWD_COVER
+    in_crowd = ops.amax(shared * spread(crowd.astype(ms.float32).expand_dims(2), shared.shape), 1)
+    return iou * spread(valid.astype(ms.float32).expand_dims(2), shared.shape), in_crowd < own * _CROWD_COVER
 
 
 def draw(
