@@ -1,7 +1,7 @@
 """Shows that the built-in models learn from the pipeline. Each figure is one command, and prints JSON.
 
-people     Mask R-CNN from an ImageNet ResNet-18, on COCO's people    held-out mask AP50 >= untrained + 0.1
-facades    ENet from scratch, on 8 photographs of buildings          held-out mIoU >= untrained + 0.2
+roboflow   the Mask R-CNN that `init` sets up, on 8 photographs      held-out mask AP50 >= untrained + 0.1
+facades    ENet from scratch, on the same ones as label maps         held-out mIoU >= untrained + 0.2
 maskrcnn   the demo's Mask R-CNN, from scratch, on drawn shapes      held-out mask AP50 >= 0.7
 enet       the demo's ENet, from scratch, on drawn shapes            held-out mIoU >= 0.7
 resnet50   config/maskrcnn_coco.yaml at full size, for three steps   finite losses
@@ -27,6 +27,7 @@ from harness import COCO128, COCO_CONFIG, HERE, SHARED
 from PIL import Image
 from pycocotools import mask as coco_mask
 
+_ROBOFLOW = SHARED / "data/exports/roboflow"
 _FACADE_CLASSES = ("other", "facade", "street", "vegetation", "window")  # Each is painted over those before.
 _SAVE_UNTRAINED = """
 import sys, segrecord
@@ -35,8 +36,8 @@ process.tune()
 from segrecord.training import cluster, device, loop
 config = segrecord.load_config(sys.argv[1], sys.argv[2:])
 run = loop.Run(config, cluster.Cluster(), device.activate(config))
-run.start()
 run.folder.mkdir()
+run.start()
 run.save()
 """
 
@@ -62,9 +63,8 @@ def learn(config: Path, settings: list[str], score: bool = True) -> dict[str, An
     }
 
 
-def learn_from_untrained(figure: str, folder: Path, settings: list[str]) -> dict[str, Any]:
+def learn_from_untrained(config: Path, folder: Path, settings: list[str]) -> dict[str, Any]:
     """Score the run's first weights and its last. The held-out images do not pick a checkpoint."""
-    config = HERE / f"learning-{figure}.yaml"
     settings = [f"records={folder / 'records'}", f"training.folder={folder / 'run'}", *settings]
     subprocess.run([sys.executable, "-c", _SAVE_UNTRAINED, config, *settings], check=True)
     before = json.loads(segrecord("eval", config, "--json", *(f"--set={each}" for each in settings)))
@@ -72,15 +72,10 @@ def learn_from_untrained(figure: str, folder: Path, settings: list[str]) -> dict
     return {"untrained": before, **learn(config, settings)}
 
 
-def convert_people(records: Path) -> None:
-    segrecord("convert", COCO128, records)
-    segrecord("convert", SHARED / "data/coco-val50", records)
-
-
 def convert_facades(source: Path, records: Path) -> None:
     """The Roboflow export's polygons as label maps. Its `valid` split trains, and its `test` is held out."""
     for theirs, split in (("valid", "train"), ("test", "val")):
-        home = SHARED / "data/exports/roboflow" / theirs
+        home = _ROBOFLOW / theirs
         document = json.loads((home / "_annotations.coco.json").read_bytes())
         names = {each["id"]: each["name"] for each in document["categories"]}
         for kind in ("images", "masks"):
@@ -111,13 +106,14 @@ def convert_first_images(count: int, folder: Path) -> None:
 
 
 def measure(figure: str, folder: Path, settings: list[str]) -> dict[str, Any]:
-    if figure == "people":
-        convert_people(folder / "records")
-        result = learn_from_untrained(figure, folder, settings)
+    if figure == "roboflow":
+        segrecord("convert", _ROBOFLOW, folder / "records")
+        segrecord("init", folder / "records", folder / "config.yaml")
+        result = learn_from_untrained(folder / "config.yaml", folder, settings)
         return {**result, "met": result["mask_ap50"] >= result["untrained"]["mask_ap50"] + 0.1}
     if figure == "facades":
         convert_facades(folder / "source", folder / "records")
-        result = learn_from_untrained(figure, folder, settings)
+        result = learn_from_untrained(HERE / "learning-facades.yaml", folder, settings)
         return {**result, "met": result["miou"] >= result["untrained"]["miou"] + 0.2}
     if figure == "resnet50":
         convert_first_images(6, folder)
@@ -136,7 +132,7 @@ def measure(figure: str, folder: Path, settings: list[str]) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("figure", choices=["people", "facades", "maskrcnn", "enet", "resnet50"])
+    parser.add_argument("figure", choices=["roboflow", "facades", "maskrcnn", "enet", "resnet50"])
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change a config key")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
