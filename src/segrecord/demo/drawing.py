@@ -21,9 +21,11 @@ def draw_predictions(records: Records, results: Path, out: Path) -> None:
     """The first images, each with its confident detections: outline, box, class and score."""
     detections = [entry for entry in json.loads(results.read_bytes()) if entry["score"] >= _MIN_SCORE]
     figure = Figure(figsize=(3 * _COLUMNS, 2.7 * _ROWS), layout="constrained")
-    for axes, sample in zip(figure.subplots(_ROWS, _COLUMNS).flat, records):
-        axes.imshow(sample.image)
+    cells = figure.subplots(_ROWS, _COLUMNS).ravel()
+    for axes in cells:
         axes.set_axis_off()
+    for axes, sample in zip(cells, records):
+        axes.imshow(sample.image)
         axes.autoscale(False)
         for entry in (entry for entry in detections if str(entry["image_id"]) == sample.key):
             label = records.manifest.source_ids.index(entry["category_id"])

@@ -12,7 +12,7 @@ _MIN_VISIBLE = 0.7
 
 
 @dataclass(frozen=True)
-class VisibleObjects:
+class Drawing:
     """An RGB image, and for each shape its index into CLASSES and its visible pixels."""
 
     image: np.ndarray
@@ -34,7 +34,7 @@ def _color(kind: int, random: np.random.Generator) -> np.ndarray:
     return cv2.cvtColor(hsv[None, None], cv2.COLOR_HSV2RGB)[0, 0]
 
 
-def draw_scene(random: np.random.Generator) -> VisibleObjects:
+def draw_shapes(random: np.random.Generator) -> Drawing:
     """One image, of its own size, with up to five shapes on a mottled ground."""
     width, height = (int(side) for side in random.integers([224, 192], [289, 257]))
     ground = random.uniform(20, 110, (4, 4, 3)).astype(np.float32)
@@ -53,4 +53,4 @@ def draw_scene(random: np.random.Generator) -> VisibleObjects:
         image[mask] = _color(kind, random)
         kinds, masks, areas = [*kinds, kind], [*visible, mask], [*areas, int(mask.sum())]
     image += random.standard_normal(image.shape, np.float32) * 4
-    return VisibleObjects(image.clip(0, 255).astype(np.uint8), kinds, masks)
+    return Drawing(image.clip(0, 255).astype(np.uint8), kinds, masks)

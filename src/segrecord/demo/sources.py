@@ -1,4 +1,4 @@
-"""Writes drawn scenes to disk, as a COCO instances set and as folders of label maps."""
+"""Writes drawn shapes to disk, as a COCO instances set and as folders of label maps."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from PIL import Image
 
 from segrecord.core import rle
 from segrecord.core.record import BACKGROUND
-from segrecord.demo.shapes import CLASSES, VisibleObjects, draw_scene
+from segrecord.demo.shapes import CLASSES, Drawing, draw_shapes
 
 SPLITS = {"train": 400, "val": 60}
 
@@ -28,22 +28,22 @@ def write_sources(coco: Path, semantic: Path, splits: Mapping[str, int] = SPLITS
         images, objects = [], []
         for _ in range(count):
             image_id += 1
-            scene, name = draw_scene(np.random.default_rng(image_id)), f"{image_id:04}.jpg"
-            Image.fromarray(scene.image).save(coco / split / name, quality=90)
+            drawing, name = draw_shapes(np.random.default_rng(image_id)), f"{image_id:04}.jpg"
+            Image.fromarray(drawing.image).save(coco / split / name, quality=90)
             (image_folder / name).write_bytes((coco / split / name).read_bytes())
-            Image.fromarray(_label_map(scene)).save((masks / name).with_suffix(".png"))
-            height, width = scene.image.shape[:2]
+            Image.fromarray(_label_map(drawing)).save((masks / name).with_suffix(".png"))
+            height, width = drawing.image.shape[:2]
             images.append({"id": image_id, "file_name": name, "height": height, "width": width})
-            objects += [_annotation(image_id, *shape) for shape in zip(scene.kinds, scene.masks)]
+            objects += [_annotation(image_id, *shape) for shape in zip(drawing.kinds, drawing.masks)]
         annotations = [{"id": number, **entry} for number, entry in enumerate(objects, 1)]
         content = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
         (coco / "annotations" / f"instances_{split}.json").write_text(json.dumps(content))
     (semantic / "classes.txt").write_text("\n".join((BACKGROUND, *CLASSES, "")))
 
 
-def _label_map(scene: VisibleObjects) -> np.ndarray:
-    labels = np.zeros(scene.image.shape[:2], np.uint8)
-    for kind, mask in zip(scene.kinds, scene.masks):
+def _label_map(drawing: Drawing) -> np.ndarray:
+    labels = np.zeros(drawing.image.shape[:2], np.uint8)
+    for kind, mask in zip(drawing.kinds, drawing.masks):
         labels[mask] = kind + 1
     return labels
 
