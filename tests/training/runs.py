@@ -1,6 +1,7 @@
 """Settings for tiny runs, and ways to read what they leave."""
 
 import json
+import shlex
 
 from safetensors.numpy import load_file
 
@@ -38,3 +39,11 @@ def metrics(folder, file="metrics.jsonl"):
 
 def flags(*settings):
     return [f"--set={each}" for each in settings]
+
+
+def shown(run, message):
+    """The keys that an error's command shows, when a shell splits it."""
+    (command,) = (shlex.split(line) for line in message.splitlines() if line.startswith("  segrecord "))
+    result = run(*command[1:])
+    assert result.status == 0, result.err
+    return result.out.splitlines()[-1].removeprefix("keys: ").split(", ")

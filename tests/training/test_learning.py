@@ -29,7 +29,6 @@ def test_a_built_in_model_learns_and_its_mindir_file_predicts_the_same(run, tmp_
     folder = (tmp_path / name).parent / "run"
     result = run("train", tmp_path / name, *flags(*QUICK, *settings, "output.channels=bgr"))
     assert result.status == 0, result.err
-    print(metrics(folder, "validation.jsonl"))
     assert metrics(folder, "validation.jsonl")[-1][metric] > least
 
     config, file = segrecord.load_config(folder / "config.yaml"), tmp_path / "new folder/shapes.v2.mindir"

@@ -7,6 +7,7 @@ from safetensors.numpy import save_file
 
 import segrecord
 from segrecord.core.errors import ConfigError
+from segrecord.core.tasks import Task
 from segrecord.models.base import Labels
 from segrecord.models.building import config_for, create_model
 from segrecord.models.enet import ENet
@@ -54,6 +55,12 @@ def test_mask_rcnn_gets_the_same_from_every_form_of_output(shapes, form):
     fed = feed(batch)
     np.testing.assert_allclose(fed["image"].asnumpy(), expected["image"], atol=1e-5)
     assert expected["mask"].any() and np.array_equal(fed["mask"].asnumpy(), expected["mask"])
+
+
+def test_a_canvas_that_no_machine_could_train_on_is_refused(shapes):
+    config = segrecord.load_config(shapes / "semantic/config.yaml")
+    with pytest.raises(ConfigError, match=r"batch_size \(4\) times the canvas .* \(15000x15000\)"):
+        create_model(config, Labels(Task.SEMANTIC, ["a", "b"]), (15000, 15000))
 
 
 def test_an_image_without_objects_teaches_only_background(shapes):

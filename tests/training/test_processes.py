@@ -14,7 +14,7 @@ import pytest
 
 import segrecord
 from tests.conftest import ROOT
-from tests.training.runs import metrics, seen, tiny, watched, weights
+from tests.training.runs import metrics, seen, shown, tiny, watched, weights
 
 PATIENCE = 300
 
@@ -129,13 +129,14 @@ def test_two_ranks_validate_as_eval_scores_and_train_as_without(run, shapes, tmp
     assert first["step"] == 6 and last == {**json.loads(run("eval", *arguments, "--json").out), "epoch": 1}
 
 
-def test_a_bad_sample_is_traced_to_its_step_and_rank(shapes, tmp_path):
+def test_a_bad_sample_is_traced_to_its_step_and_rank(run, shapes, tmp_path):
     settings = ("batch_size=2", "train.shuffle=false", "model.options={row: 15}")
     status, _, err = finish(tiny(shapes, tmp_path, *settings, model="Poisoned"), 2)
     keys = segrecord.open(shapes / "semantic/records/train").keys()
     assert status == 1 and "error: at step 4, on rank 1, the loss is not finite" in err, err
     assert f"are '{keys[14]}', '{keys[15]}'." in err and "--step 4 --rank 1 --devices 2" in err
     assert "rank 0" not in err and "training.lr" not in err
+    assert shown(run, err) == keys[14:16]
 
 
 def test_two_ranks_average_their_gradients(run, shapes, tmp_path):

@@ -13,6 +13,7 @@ from mindspore import nn
 from segrecord.config import Config, plugins
 from segrecord.config.models import MODELS, default_model, misfit
 from segrecord.core.errors import ConfigError
+from segrecord.core.limits import MAX_MODEL_PIXELS
 from segrecord.models.base import Labels
 
 
@@ -58,6 +59,12 @@ def _construct(config: Config, labels: Labels, size: tuple[int, int]) -> nn.Cell
         return _plug_in(name, config, labels, size)
     if options.options:
         raise ConfigError(f"{where}model.options is for a module:factory model, not {name}. Remove it.")
+    if config.batch_size * size[0] * size[1] > MAX_MODEL_PIXELS:
+        raise ConfigError(
+            f"{where}batch_size ({config.batch_size:,}) times the canvas that train.steps or eval.steps end "
+            f"at ({size[1]}x{size[0]}) is past the limit of {MAX_MODEL_PIXELS:,} pixels for {name}. "
+            "Lower them, or use tiles."
+        )
     return importlib.import_module(built_in.module).build(config, labels, size)
 
 

@@ -78,8 +78,8 @@ def _outputs_of(trained: Trained, image: Tensor) -> dict[str, Tensor]:
 
 
 def _write_graph(network: nn.Cell, image: Tensor, out: Path) -> None:
-    """By way of a scratch folder: MindSpore writes in place, and makes the file read-only and private."""
-    with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
+    """By way of a scratch folder: MindSpore refuses paths with spaces or accents, and makes files private."""
+    with tempfile.TemporaryDirectory() as scratch:
         written = Path(scratch) / f"model{_SUFFIX}"
         ms.export(network, image, file_name=str(written), file_format="MINDIR")
         if not written.exists():
