@@ -7,9 +7,10 @@ import pytest
 import segrecord
 from segrecord import sources
 from segrecord.config.conversion import ConvertOptions
+from segrecord.core.tasks import Task
 from segrecord.sources.base import Source
 from segrecord.sources.detection import choose
-from tests.coco_sets import converted, document
+from tests.coco_sets import converted, document, encoded, pixels
 from tests.sources.instance_sets import PHOTO, corners, labelme_file, via_file, via_region, write, yolo_line
 
 YOLO = {"images/1.jpg": PHOTO, "labels/1.txt": yolo_line(0, 1, 1, 9, 9)}
@@ -29,6 +30,16 @@ def test_coco_is_read_where_other_labels_are_there_too(tmp_path, caplog, folder)
     assert choose(tmp_path, ConvertOptions()).format == "coco"
     assert "It also holds yolo labels, which --format yolo reads" in caplog.text
     assert choose(tmp_path, ConvertOptions(format="yolo")).format == "yolo"
+
+
+def test_masks_beside_yolo_labels_are_read_unless_objects_are_asked_for(tmp_path):
+    write(tmp_path, {**YOLO, "masks/1.png": encoded(pixels()[..., 0] % 2, "PNG")})
+    tasks = (None, Task.SEMANTIC, Task.INSTANCE)
+    assert [choose(tmp_path, ConvertOptions(task=task)).format for task in tasks] == [
+        "folders",
+        "folders",
+        "yolo",
+    ]
 
 
 def test_two_formats_that_fit_equally_are_an_error(tmp_path):

@@ -116,6 +116,10 @@ IMAGES = {
         "val/labels/a.json": labelme_file([CAT]),
         "val/images/a.jpg": OTHER,
     },
+    "splits in longer names": {
+        "pets_train/a.json": labelme_file([CAT], data=PHOTO),
+        "pets_val/a.json": labelme_file([CAT], data=OTHER),
+    },
     "utf-16": {"a.json": json.dumps(labelme_file([CAT])).encode("utf-16"), "a.jpg": PHOTO},
 }
 

@@ -173,6 +173,30 @@ def color_masks(images):
     return {"labelmap.txt": table, **masks, **photos(images, "images/{}.jpg")}
 
 
+def instance_masks(images):
+    masks = {f"instances/{n}.png": png(numbered(objects, range(1, 99))) for n, objects in enumerate(images)}
+    return {**folders(images), **masks}
+
+
+def folder_per_class(images):
+    masks = {
+        f"masks/{name}/{n}.png": png(255 * (class_map(objects) == value))
+        for n, objects in enumerate(images)
+        for value, name in enumerate(NAMES, 1)
+    }
+    return {**masks, **photos(images, "images/{}.jpg")}
+
+
+def mapillary(images):
+    labels = [{"name": name, "instances": name in NAMES} for name in ["background", *NAMES]]
+    files = {"config_v2.0.json": {"labels": labels}, **photos(images, "training/images/{}.jpg")}
+    for n, objects in enumerate(images):
+        ids = [(label + 1) * 256 + number for number, (label, _) in enumerate(objects)]
+        files[f"training/v2.0/instances/{n}.png"] = png(numbered(objects, ids), np.uint16)
+        files[f"training/v2.0/labels/{n}.png"] = png(class_map(objects))
+    return files
+
+
 def davis(images):
     files = photos(images, "JPEGImages/480p/clip/{}.jpg")
     for n, objects in enumerate(images):
@@ -186,15 +210,15 @@ def davis(images):
 BOTH = ("instance", "semantic")
 OUTLINES = dict.fromkeys([coco_polygons, yolo, labelme_polygons, cvat_polygons, via], BOTH)
 PIXELS = {
-    **dict.fromkeys([coco, labelme, cvat, sa1b, cityscapes], BOTH),
-    **dict.fromkeys([coco_panoptic, folders, color_masks], ("semantic",)),
+    **dict.fromkeys([coco, labelme, cvat, sa1b, cityscapes, mapillary, instance_masks], BOTH),
+    **dict.fromkeys([coco_panoptic, folders, color_masks, folder_per_class], ("semantic",)),
     davis: ("video",),
 }
 CLASSLESS = (sa1b,)
 
 
 @pytest.mark.parametrize("writer", [*OUTLINES, *PIXELS], ids=lambda writer: writer.__name__)
-@settings(max_examples=6)
+@settings(max_examples=5)
 @given(data=st.data())
 def test_labels_come_back(tmp_path_factory, writer, data):
     images = data.draw(datasets(whole=writer in OUTLINES))

@@ -30,6 +30,7 @@ LAYOUTS = {
     "lists and no yaml": ({"classes.txt": "cat\ndog\n", **LISTS}, INSIDE),
     "nothing named is there": ({"d.yaml": f"train: gone/pictures\n{NAMES}"}, INSIDE),
     "no yaml": ({"classes.txt": "cat\ndog\n"}, AROUND),
+    "longer names": ({"classes.txt": "cat\ndog\n"}, ("images/pets_{}/a.jpg", "labels/pets_{}/a.txt")),
     "darknet": ({"obj.names": "cat\ndog\n"}, ("obj_{}_data/a.jpg", "obj_{}_data/a.txt")),
     "yaml one folder up": (
         {"d.yaml": f"path: set\n{FOLDERS}{NAMES}"},
@@ -142,6 +143,19 @@ def test_names_stay_text_and_may_have_gaps(convert):
     split = convert(yolo_line(5, *CAT), {"d.yaml": "names: {0: no, 2: 007, 5: 1.10}"})
     assert segrecord.open(split).classes == ["background", "no", "007", "1.10"]
     assert objects(split) == expected(("1.10", block(*CAT)))
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("1: dog\n0: cat", ["cat", "dog"]),
+        ("7\n3", ["7", "3"]),
+    ],
+)
+def test_a_list_of_names(convert, text, names):
+    split = convert(LINES["val"], {"d.yaml": "", "classes.txt": text})
+    assert segrecord.open(split).classes == ["background", *names]
+    assert objects(split) == expected((names[1], block(*DOG)))
 
 
 def test_classes_with_no_names_are_numbered_or_named_by_the_option(tmp_path, caplog):

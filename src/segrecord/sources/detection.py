@@ -91,6 +91,8 @@ def _is_bare_copy(fit: Fit) -> bool:
 def _able(fits: list[Fit], task: Task | None) -> list[Fit]:
     """Those that have the task themselves, or else those whose objects can be painted for it."""
     able = [fit for fit in fits if task is None or task in fit.source.TASKS]
+    if task and task.has_objects:  # Masks beside a file of objects are masks of classes.
+        able = [fit for fit in able if fit.format != "folders"] or able
     if not able and task is Task.SEMANTIC:
         able = [fit for fit in fits if Task.INSTANCE in fit.source.TASKS]
     if not able:

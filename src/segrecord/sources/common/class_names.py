@@ -16,5 +16,5 @@ def find_names(*folders: Path) -> dict[int, str]:
         present = {name.lower(): name for name in names_in(folder, (*NAME_FILES, ".names"))}
         for name in (*NAME_FILES, *(each for each in present if each.endswith(".names"))):
             if name in present:
-                return read_names(folder / present[name])
+                return dict(sorted(read_names(folder / present[name]).items()))
     return {}

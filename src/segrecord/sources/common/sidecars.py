@@ -13,7 +13,7 @@ from segrecord.sources.base import Item, Request
 from segrecord.sources.common.annotation_files import root_of
 from segrecord.sources.common.image_paths import ImageFinder
 from segrecord.sources.common.json_files import peek
-from segrecord.sources.common.split_names import is_split, split_kind
+from segrecord.sources.common.split_names import is_split, split_kind, splits_of_folders
 from segrecord.sources.common.walking import (
     IMAGE_SUFFIXES,
     folders_in,
@@ -135,16 +135,20 @@ def by_split(request: Request, fits: Fits) -> list[Sidecars]:
     top = request.images or root
     images = [at for at in (below if top == root else walk(top)) if at.suffix.lower() in IMAGE_SUFFIXES]
     stems = {path.stem for path in images}
+    # A file that is named after an image is taken even if broken, so that reading it says what is wrong.
+    found = [file for file in found if file.stem in stems or is_sidecar(file, fits)]
     files: dict[str, list[Path]] = {}
-    for file in sorted(found, key=lambda path: natural_key(str(path))):
-        # One that is named after an image is taken even if broken, so that reading it says what is wrong.
-        if file.stem in stems or is_sidecar(file, fits):
-            files.setdefault(_split_of(file, root), []).append(file)
+    for file, name in zip(found, _splits_of(found, root)):
+        files.setdefault(name, []).append(file)
+    kinds = list(map(split_kind, _splits_of(images, top)))
     splits = []
     for name, own in files.items():
-        kinds = ("", split_kind(name))  # A namesake in another split's folder must not stand in for an image.
-        near = [at for at in images if not name or split_kind(_split_of(at, top)) in kinds]
-        splits.append(Sidecars(name, own, near, request))
+        wanted = (
+            "",
+            split_kind(name),
+        )  # A namesake in another split's folder must not stand in for an image.
+        near = [image for image, kind in zip(images, kinds) if not name or kind in wanted]
+        splits.append(Sidecars(name, sorted(own, key=lambda file: natural_key(str(file))), near, request))
     return splits
 
 
@@ -152,5 +156,8 @@ def _is_own(image: Path, file: Path) -> bool:
     return (image.parent.name, image.stem) == (file.parent.name, file.stem)
 
 
-def _split_of(path: Path, root: Path) -> str:
-    return next(filter(is_split, (*path.parts[len(root.parts) : -1], root.name)), "")
+def _splits_of(files: Sequence[Path], root: Path) -> list[str]:
+    depth = len(root.parts)
+    names = splits_of_folders({file.parts[depth:-1] for file in files})
+    own = root.name if is_split(root.name) else ""
+    return [names[file.parts[depth:-1]] or own for file in files]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from segrecord.utils.files import storable
 
@@ -35,6 +36,16 @@ def split_word(name: str) -> str:
 def split_kind(name: str) -> str:
     """`train`, `val` or `test` if the name holds any spelling of it, and otherwise nothing."""
     return _SPELLINGS.get(split_word(name).lower(), "")
+
+
+def splits_of_folders(folders: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], str]:
+    """The split of each folder, given as the names along its path, or nothing where no name shows one.
+
+    A word inside a longer name, as in `cats_val`, counts only where the folders differ in it.
+    """
+    exact = {names: next(filter(is_split, names), "") for names in folders}
+    inside = {names: next(filter(None, map(split_word, reversed(names))), "") for names in exact}
+    return inside if not any(exact.values()) and len(set(inside.values())) > 1 else exact
 
 
 def standard_name(name: str) -> str:

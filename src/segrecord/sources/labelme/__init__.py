@@ -43,7 +43,7 @@ def find_splits(request: Request) -> list[Split]:
 
 def _fits(text: bytes) -> bool:
     """A large `imageData` or `shapes` may hide any one of the keys from a look at the file's two ends."""
-    keys = (b'"shapes"', b'"imagePath"', b'"imageData"', b'"imageHeight"', b'"shape_type"')
+    keys = (b'"shapes"', b'"imagePath"', b'"imageData"', b'"imageHeight"', b'"shape_type"', b'"line_color"')
     return sum(key in text for key in keys) >= 2 and b'"category_id"' not in text
 
 

@@ -13,7 +13,7 @@ from segrecord.core.problems import Problem, Report
 from segrecord.sources.common.class_names import NAME_FILES
 from segrecord.sources.common.image_paths import ImageFinder
 from segrecord.sources.common.pairing import read_lines
-from segrecord.sources.common.split_names import is_split, split_word
+from segrecord.sources.common.split_names import is_split, split_word, splits_of_folders
 from segrecord.sources.common.walking import IMAGE_SUFFIXES, files_in, is_below, natural_key, walk
 from segrecord.sources.yolo.description import Description
 
@@ -53,11 +53,13 @@ class Layout:
         folders = {image.parent for image in self._images}
         named = {folder for folder in folders if self._without(folder / "x", self._top, IMAGE_FOLDERS)[1]}
         labelled = {path.parent for path in self.labels.values()}
-        parts: dict[str, dict[Path, None]] = {}
-        for folder in sorted(folders if self._top != self.root else named or folders & labelled):
-            names = (*folder.parts[len(self._top.parts) :], self.root.name)
-            parts.setdefault(next(filter(None, map(split_of, names)), ""), {})[folder] = None
-        return [Part(name, _outermost(list(places))) for name, places in parts.items()]
+        kept = sorted(folders if self._top != self.root else named or folders & labelled)
+        inner = [tuple(split_of(name) or name for name in at.parts[len(self._top.parts) :]) for at in kept]
+        splits = splits_of_folders(inner)
+        parts: dict[str, list[Path]] = {}
+        for folder, names in zip(kept, inner):
+            parts.setdefault(splits[names] or split_of(self.root.name), []).append(folder)
+        return [Part(name, _outermost(places)) for name, places in parts.items()]
 
     def pairs(self, part: Part) -> tuple[dict[Path, Path | None], list[Problem]]:
         """A split's images, each with its label file; and the problems of those that were not found."""
