@@ -107,6 +107,9 @@ def test_plain_names_may_hold_numbers_and_separators(tmp_path, lines):
     ("text", "expected"),
     [
         ("0 type 1\n1 type 2", {0: "type 1", 1: "type 2"}),
+        ("sky:0,0,0\nzone 1:9,0,0", {0: "sky", 1: "zone 1"}),
+        ("zone 1:9,0,0\nzone 2:0,9,0", {0: "zone 1", 1: "zone 2"}),
+        ("speed 30", {0: "background", 1: "speed 30"}),
         ("0: wall\n5: building, edifice", {0: "wall", 5: "building, edifice"}),
         ('0,wall\n1,"scale 1:100"', {0: "wall", 1: "scale 1:100"}),
         ("0 obstacle\n1 water\n4 ignore", {0: "obstacle", 1: "water", 4: None}),

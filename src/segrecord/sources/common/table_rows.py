@@ -37,8 +37,9 @@ _COMMENT = re.compile(r"(?:^#|^//|\s#(?!\d+\b)|\s//)(?![0-9a-fA-F]{6}\b)(?=[^\"]
 _STRAY_NUMBERS = re.compile(
     rf"^-?\d+( *[{_SEPARATORS}]| +\d+\b)|([{_SEPARATORS}] *|\b\d+ +)-?\d+[)\]]?$|{_HEX.pattern}", re.I
 )
-# CVAT's label:color:parts:actions, whose heading is a comment.
-_CVAT_LINE = re.compile(r"[^:]+: *(\d+[, ]+\d+[, ]+\d+)? *:.*")
+# CVAT's label:color:parts:actions, whose heading is a comment. People leave out the last two columns.
+_RGB = r" *\d+[, ]+\d+[, ]+\d+ *"
+_CVAT_LINE = re.compile(rf"[^:]+:({_RGB}| *):.*|(?!\d+[ ,]+\D)[^:]+:{_RGB}")
 
 
 class Row(NamedTuple):
@@ -177,23 +178,28 @@ def _by_columns(
 
 def _shared_form(lines: Sequence[str]) -> _Parser:
     """The form of most lines. Numbers that are not a column belong to the names: "3 seater", "zone 2"."""
-    plain: _Parser = partial(_by_form, 0, 0)
     fitting = {form: [row for line in lines if (row := _by_form(form[0], form[1], line))] for form in _FORMS}
     form, rows = max(fitting.items(), key=lambda pair: len(pair[1]))
-    majority = 2 * len(rows) - len(lines)
-    if majority < 0:
-        return plain
-    if all(map(plain, lines)):
-        repeats = len({row.name for row in rows}) < len(rows)
-        if repeats and (form == (0, 1) or len(rows) < len(lines)):
-            return plain
-        if majority == 0 and (form == (0, 1) or any((row.value or 0) >= len(lines) for row in rows)):
-            return plain
+    if 2 * len(rows) < len(lines):
+        return partial(_by_form, 0, 0)
+    for simpler in {1: [(0, 0)], 4: [(3, 0), (0, 3)]}.get(sum(form), []):
+        parse = partial(_by_form, *simpler)
+        if all(map(parse, lines)) and _are_in_names(rows, len(lines), form):
+            return parse
     if form == (0, 4):  # The value may also follow the color.
         last = sorted(row.rgb[-1] for row in rows)
         if last == list(range(last[0], last[0] + len(last))):
             return partial(_by_form, *form, value_last=True)
     return partial(_by_form, *form, value_last=form == (3, 1))
+
+
+def _are_in_names(rows: Sequence[Row], lines: int, form: tuple[int, int]) -> bool:
+    """Whether values that only a space sets off are more likely a part of the names."""
+    if len({row.name for row in rows}) < len(rows):
+        return form != (1, 0) or len(rows) < lines
+    if lines == 1:
+        return form != (1, 0)
+    return 2 * len(rows) == lines and (form == (0, 1) or any((row.value or 0) >= lines for row in rows))
 
 
 def _by_form(before: int, after: int, line: str, value_last: bool = False) -> Row | None:
