@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import logging
 import os
+import pickle
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import xxhash
 from PIL import Image
 
@@ -75,7 +79,7 @@ class ListedImages(Records):
         self._labelled, self._classes, self._bytes = labelled, 0, 0
         self._names: list[str] = []
         self._folder = Path.cwd()
-        self._proven: dict[int, tuple[str, int, int, int]] = {}  # row: codec, height, width and orientation
+        self._known: dict[int, bytes] = {}  # by row; see `_packed`
         report = Report()
         with progress("checking", len(images), "images") as bar:
             for image in images:
@@ -142,27 +146,45 @@ class ListedImages(Records):
         return read_rows(file, report) if self._labelled and file.exists() else []
 
     def _read(self, shard: int, index: int) -> Record:
-        name, report = self._names[index], Report()
+        name = self._names[index]
+        if index in self._known:
+            with suppress(OSError):  # The first read's checks then say what is wrong.
+                return _unpacked(self._known[index], (self._folder / name).read_bytes())
+        report = Report()
         with report.item(name, Path(name).name):
-            image, height, width, orientation = self._image(index)
-            drafts = drafts_of(self._rows(name, report), height, width)
-            if any(draft.label >= self._classes for draft in drafts):
-                raise BadItem(
-                    Kind.UNKNOWN_CLASS, "its labels have changed since the start", remedy="Start again."
-                )
-            objects = check_objects(drafts, (height, width), self._relabelling, False, report)
+            record = self._first_read(name, report)
         if errors := errors_in(report.problems):
             raise DataError(str(errors[0]))
-        return Record(name, height, width, image, file_name=name, orientation=orientation, objects=objects)
+        if record.image.codec in (codecs.JPEG, codecs.FILE):  # Those hold the file as it is.
+            self._known[index] = _packed(record)
+        return record
 
-    def _image(self, row: int) -> tuple[Encoded, int, int, int]:
-        file = self._folder / self._names[row]
-        if row in self._proven:
-            codec, height, width, orientation = self._proven[row]
-            with suppress(OSError):  # The full check below says what is wrong.
-                return Encoded(codec, file.read_bytes()), height, width, orientation
-        checked = read_image(Item(file.name, file, file.name, None), _AS_THEY_ARE, Report())
-        layout = checked.height, checked.width, checked.orientation
-        if checked.image.codec in (codecs.JPEG, codecs.FILE):
-            self._proven[row] = checked.image.codec, *layout
-        return checked.image, *layout
+    def _first_read(self, name: str, report: Report) -> Record:
+        """Proves the image, and draws its polygons. Raises `BadItem`."""
+        image = read_image(Item(name, self._folder / name, name, None), _AS_THEY_ARE, report)
+        size = image.height, image.width
+        drafts = drafts_of(self._rows(name, report), *size)
+        if any(draft.label >= self._classes for draft in drafts):
+            raise BadItem(
+                Kind.UNKNOWN_CLASS, "its labels have changed since the start", remedy="Start again."
+            )
+        objects = check_objects(drafts, size, self._relabelling, False, report)
+        return Record(
+            name, *size, image.image, file_name=name, orientation=image.orientation, objects=objects
+        )
+
+
+def _packed(record: Record) -> bytes:
+    """All of a record but its image, in about as many bytes as its label file has.
+
+    Drawing polygons holds the GIL for half as long as decoding takes, and a mosaic reads each row four times
+    an epoch. A mask's edges are nearly the same from one row of pixels to the next, so their steps pack well.
+    """
+    steps = replace(record.objects, edges=np.diff(record.objects.edges, prepend=np.int32(0)))
+    return zlib.compress(pickle.dumps(replace(record, image=Encoded(record.image.codec, b""), objects=steps)))
+
+
+def _unpacked(packed: bytes, image: bytes) -> Record:
+    record = pickle.loads(zlib.decompress(packed))
+    objects = replace(record.objects, edges=record.objects.edges.cumsum(dtype=np.int32))
+    return replace(record, image=Encoded(record.image.codec, image), objects=objects)
