@@ -61,7 +61,7 @@ def match(images: Files, masks: Files, suffix: str | None) -> Pairs:
 def _keys_across_folders(masks: Files, keys: Collection[str]) -> dict[str, str]:
     """Each folder's masks may have a suffix of their own. Images of one name in two folders get none."""
     counts = Counter(key.rpartition("/")[2] for key in keys)
-    by_name = {name: key for key in keys if counts[name := key.rpartition("/")[2]] == 1}
+    by_name = {key.rpartition("/")[2]: key for key in keys if counts[key.rpartition("/")[2]] == 1}
     folders: dict[str, set[str]] = {}
     for relative in masks.values():
         folder, _, name = stem(relative).partition("/") if "/" in relative else ("", "", stem(relative))
