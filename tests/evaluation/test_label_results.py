@@ -34,7 +34,8 @@ def test_iou_equals_cityscapesscripts_and_predicted_ignore_is_a_miss(run, street
     truths = sorted(streets.rglob("*_labelIds.png"))
     guesses = [str(tmp_path / "theirs" / path.name.replace("_gtFine_labelIds", "")) for path in truths]
     expected = theirs.evaluateImgLists(guesses, list(map(str, truths)), theirs.args)["averageScoreClasses"]
-    ours, _ = scored(run, streets.parent / "records", tmp_path / "ours")
+    ours, said = scored(run, streets.parent / "records", tmp_path / "ours")
+    assert "predicted as 255" in said
     assert 0.2 < expected < 0.9 and ours["miou"] == pytest.approx(expected, abs=1e-12)
 
 
@@ -108,6 +109,17 @@ def test_pq_on_real_coco_equals_the_official_evaluator(run, shared, tmp_path):
         assert some(ours, expected) == pytest.approx(expected, abs=1e-12) and "warning" not in said
 
 
+def test_pq_on_cityscapes_equals_the_official_evaluator(run, streets, tmp_path):
+    from cityscapesscripts.preparation.createPanopticImgs import convert2panoptic
+
+    convert2panoptic(str(streets / "gtFine"), str(tmp_path), setNames=["val"])
+    truth = tmp_path / "cityscapes_panoptic_val.json"
+    results = sloppy_panoptic(truth, tmp_path / "predicted")
+    expected = official_pq(truth, results)
+    ours, _ = scored(run, streets.parent / "panoptic", results)
+    assert 0.1 < expected["pq"] < 0.9 and some(ours, expected) == pytest.approx(expected, abs=1e-12)
+
+
 def test_panoptic_results_must_be_whole(run, shared, tmp_path):
     truth = shared / "data/coco-panoptic/sample_data/panoptic_examples.json"
     results = sloppy_panoptic(truth, tmp_path / "predicted")
@@ -167,14 +179,29 @@ def test_j_and_f_equal_an_evaluator_of_davis(run, shared, tmp_path):
     assert ours == pytest.approx({"j_and_f": (j + f) / 2, "j": j, "f": f, "images": 10}, abs=1e-12)
 
 
+def test_white_is_the_object_where_the_records_have_only_one(run, shared, tmp_path):
+    masks = shared / "data/davis2016/Annotations/480p"
+    segrecord.convert(shared / "data/davis2016", tmp_path / "videos", workers=1)
+    assert scored(run, tmp_path / "videos", masks)[0]["j_and_f"] == 1
+    source = label_sets.write(
+        tmp_path / "set", {"images/a.png": 0, "masks/a.png": label_sets.stripes(0, 255)}
+    )
+    segrecord.convert(source, tmp_path / "records", workers=1)
+    assert scored(run, tmp_path / "records", source / "masks")[0]["miou"] == 1
+
+
 def test_late_objects_short_videos_and_unknown_ids(run, tmp_path):
     one, two = label_sets.stripes(0, 0, 1, 1), label_sets.stripes(2, 2, 1, 1)
     write_video(tmp_path / "set", "long", [one, one, two, two, two])
     write_video(tmp_path / "set", "short", [one, one])
-    guesses = {"long/00001.png": one, "long/00002.png": one, "long/00003.png": label_sets.stripes(2, 7, 1, 1)}
+    guesses = {
+        "long/00001.png": one,
+        "long/00002.png": one,
+        "long/00003.png": label_sets.stripes(2, 7, 1, 1, 2, 255, 1, 1),
+    }
     segrecord.convert(tmp_path / "set", tmp_path / "records", workers=1)
     ours, said = scored(run, tmp_path / "records", label_sets.write(tmp_path / "predicted", guesses))
     assert ours["j"] == (1 + 0.5) / 2
-    assert "such as 'short', are not scored" in said and "such as 7 in 'long'" in said
+    assert "such as 'short', are not scored" in said and "2 predicted ids, such as 7 in 'long'" in said
     (tmp_path / "predicted/long/00002.png").unlink()
     assert "no prediction for 'long/00002'" in run("score", tmp_path / "records", tmp_path / "predicted").err

@@ -14,8 +14,11 @@ from segrecord.core.record import Record
 from segrecord.evaluation.naming import CategoryEntry, CocoIds, Id, ImageEntry, RowFinder
 from segrecord.evaluation.predictions import unknown_value
 from segrecord.sources.common.json_files import read_json
+from segrecord.sources.common.label_files import has_colors, pack_colors
 from segrecord.sources.common.walking import walk
 from segrecord.store.records import Records
+
+_WHITE = 255
 
 
 class LabelFolder:
@@ -35,13 +38,16 @@ class LabelFolder:
                     f"{self._files[row]} and {file} are both predictions for '{records.record(row).key}'. "
                     "Remove one, or name a folder further down."
                 )
-        self._last_frames = {rows[-1] for rows in records.videos.values()}
-        self._first_frames = {rows[0] for rows in records.videos.values()}
+        self._optional = {rows[end] for rows in records.videos.values() for end in (0, -1)}
+        labelled = records.manifest.statistics.class_pixels
+        self._is_binary = (
+            len(records.classes) <= 2 and labelled.keys() <= {0, 1} and not records.manifest.divisor
+        )
 
     def read(self, row: int, record: Record) -> np.ndarray:
         if row in self._files:
             return self._labels(self._files[row], record)
-        if row in self._first_frames or row in self._last_frames:  # J&F does not score these.
+        if row in self._optional:  # J&F does not score a video's first and last frame.
             return np.zeros((record.height, record.width), np.uint8)
         example = f" Files such as {self._unknown[0].name} match no key." if self._unknown else ""
         raise DataError(
@@ -60,11 +66,13 @@ class LabelFolder:
     def _labels(self, file: Path, record: Record) -> np.ndarray:
         manifest, pixels = self._records.manifest, _read_png(file, record)
         if pixels.ndim == 3 and manifest.task.has_segments:
-            pixels = _ids(pixels)
+            pixels = pack_colors(pixels)
         elif pixels.ndim == 3:
-            if (pixels[..., 1:] != pixels[..., :1]).any():
+            if has_colors(pixels):
                 raise DataError(f"{file} holds colors, not labels. Save the labels as a gray or palette PNG.")
             pixels = pixels[..., 0]
+        if self._is_binary and pixels.max() == _WHITE and not (pixels % _WHITE).any():
+            pixels = pixels // _WHITE  # Black and white, as `convert` reads such masks too.
         unknown = unknown_value(pixels, manifest)
         if unknown is not None:
             wanted = f"class × {manifest.divisor} + instance" if manifest.divisor else "each class's label"
@@ -114,7 +122,7 @@ class PanopticResults:
         annotation = self._annotations[row]
         file = self._path.with_suffix("") / annotation.file_name
         pixels = _read_png(file, record)
-        ids = _ids(pixels) if pixels.ndim == 3 else pixels
+        ids = pack_colors(pixels) if pixels.ndim == 3 else pixels
         values, present = self._values(annotation), np.unique(ids)
         odd = (set(present.tolist()) ^ values.keys()) - {0}
         if odd:
@@ -161,8 +169,3 @@ def _read_png(file: Path, record: Record) -> np.ndarray:
         return np.asarray(image).astype(np.uint8)
     pixels = np.asarray(image)
     return pixels[..., 0] if image.mode == "LA" else pixels[..., :3] if pixels.ndim == 3 else pixels
-
-
-def _ids(colors: np.ndarray) -> np.ndarray:
-    """R + 256 G + 65536 B."""
-    return colors @ np.array([1, 2**8, 2**16], np.int32)

@@ -26,7 +26,7 @@ class SemanticScorer:
     def summarize(self, compared: dict[int, Any]) -> Scores:
         """A class that is neither present nor predicted has no score."""
         hits, unions = [0] * len(self._classes), [0] * len(self._classes)
-        unseen = labelled = 0
+        unseen = declined = labelled = 0
         for true, predicted, pixels in (pair for pairs in compared.values() for pair in pairs):
             labelled += pixels
             if predicted == UNSEEN:
@@ -37,11 +37,18 @@ class SemanticScorer:
                 hits[true] += pixels
             elif self._is_class(predicted):
                 unions[predicted] += pixels
+            else:
+                declined += pixels
         ious = [hit / union if union else None for hit, union in zip(hits, unions)]
         warnings = []
         if unseen:
             share = unseen / labelled
             warnings.append(f"eval.steps cut off {share:.1%} of the labelled pixels, which are not scored.")
+        if declined:
+            warnings.append(
+                f"{declined:,} labelled pixels are predicted as {self._ignore}, which means ignore. They "
+                "count as missed."
+            )
         return Scores({"miou": mean(ious), "iou": dict(zip(self._classes, ious))}, warnings)
 
     def _is_class(self, label: int) -> bool:

@@ -44,6 +44,8 @@ class VideoScorer:
                 true, guess = truth == id, prediction == id
                 j = np.count_nonzero(true & guess) / np.count_nonzero(true | guess)
                 objects.append(_Object(id, bool(true.any()), j, _f_measure(true, guess, radius)))
+        if ((prediction == self._void) & (truth != self._void)).any():
+            objects.append(_Object(self._void, False, 0, 0))  # It is no object's id, and is reported as such.
         return objects
 
     def summarize(self, compared: dict[int, Any]) -> Scores:
