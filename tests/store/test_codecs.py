@@ -14,10 +14,20 @@ from segrecord.store.codecs import strips, zstd
 from tests.coco_sets import pixels
 
 
+def encode_strips(image):
+    """As the first release wrote them."""
+    frames = []
+    for top in range(0, len(image), 32):
+        planes = image[top : top + 32].transpose(2, 0, 1).copy()
+        planes[::2] -= planes[1]
+        frames.append(zstd.compress(np.diff(planes, axis=1, prepend=np.uint8(0))))
+    return b"".join([np.cumsum([len(frame) for frame in frames]).astype("<u4").tobytes(), *frames])
+
+
 @given(st.integers(1, 100), st.integers(1, 50), st.data())
 def test_strips_come_back_whole_and_in_any_window(height, width, data):
     image = pixels(height * width, height, width)
-    packed = strips.encode(image)
+    packed = encode_strips(image)
     assert np.array_equal(strips.decode(packed, height, width), image)
     x0, x1 = sorted(data.draw(st.integers(0, width)) for _ in range(2))
     y0, y1 = sorted(data.draw(st.integers(0, height)) for _ in range(2))
@@ -40,12 +50,13 @@ FUZZ = """
 import random
 import numpy as np
 from segrecord.store.codecs import strips
+from tests.store.test_codecs import encode_strips
 
 generator, decoded = random.Random(0), 0
 for _ in range(3000):
     height, width = generator.randint(1, 70), generator.randint(1, 20)
     image = np.frombuffer(generator.randbytes(height * width * 3), np.uint8).reshape(height, width, 3) & 3
-    data = bytearray(strips.encode(image))
+    data = bytearray(encode_strips(image))
     fault = generator.randrange(5)
     if fault == 0:
         data[generator.randrange(len(data))] = generator.randrange(256)

@@ -2,6 +2,8 @@
 
 import dataclasses
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -74,6 +76,20 @@ def test_shards_whose_headers_differ_as_in_version_1(source, tmp_path, monkeypat
     assert_same(records)
     with pytest.raises(segrecord.Error, match="takes no sampler or num_samples"):
         records.to_minddataset(num_samples=5)
+
+
+def test_a_forked_process_fetches_its_own_rows(split):
+    program = """
+import os, sys, segrecord
+records = segrecord.open(sys.argv[1]).through_minddataset()
+read = lambda: [records.record(row % 42).key for row in range(420)] == [str(n + 1) for n in range(42)] * 10
+assert read()
+child = os.fork()
+if not child:
+    os._exit(not read())
+assert read() and os.waitpid(child, 0)[1] == 0
+"""
+    subprocess.run([sys.executable, "-c", program, split], check=True)
 
 
 def test_a_flipped_bit_is_never_a_sample(split, tmp_path):

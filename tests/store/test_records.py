@@ -123,7 +123,7 @@ for name, position, bit in json.load(sys.stdin):
     whole = (split / name).read_bytes()
     (split / name).write_bytes(whole[:position] + bytes([whole[position] ^ bit]) + whole[position + 1 :])
     try:
-        records = segrecord.open(split)
+        records = segrecord.open(split).through_minddataset()
         print("read", records[0].key, records[1].key)
     except segrecord.Error as error:
         print(error)
@@ -132,7 +132,7 @@ for name, position, bit in json.load(sys.stdin):
 
 
 def test_no_flipped_bit_reaches_mindspore(split):
-    """MindSpore dies of a wrong length in a blob, so this runs in a process of its own."""
+    """It dies of a wrong length in a blob, so this runs in a process of its own."""
     shard, generator = split / "shard-00000.mindrecord", random.Random(0)
     data = shard.read_bytes()
     image = data.index(b"JFIF")
@@ -149,7 +149,7 @@ def test_no_flipped_bit_reaches_mindspore(split):
     )
     lines = result.stdout.splitlines()
     refused = [line for line in lines if "shard-00000.mindrecord is damaged" in line]
-    assert set(lines) - set(refused) <= {"read 1 2"}  # Eight bytes before each blob are never read.
+    assert set(lines) - set(refused) <= {"read 1 2"}  # The header's padding is never read.
     assert len(lines) == len(flips) <= len(refused) + 8
 
 

@@ -40,7 +40,7 @@ def _content(value: Any) -> Any:
     if fields := _fields(type(value)):  # type: ignore[arg-type]
         pairs = ((name, getattr(value, name), default) for name, default in fields)
         return [
-            (name, each)
+            (name, sorted(each) if isinstance(each, (set, frozenset)) else each)
             for name, each, default in pairs
             if type(each) is not type(default) or each != default
         ]

@@ -39,14 +39,21 @@ def is_same(job: Job) -> bool:
     origin_changed = job.source.origin.is_file() and _is_newer(job.source.origin, written)
     otherwise = []
     for row, item in enumerate(map(items.__getitem__, keys)):
-        files = images.file_of(item), *(item.labels.files if item.labels else ())
-        changed = origin_changed or any(_is_newer(file, written) for file in files)
-        if changed or row % (len(keys) // _SAMPLE + 1) == 0:
-            record = records.record(row)
-            same_labels = _same_labels(job, item, record)
-            if not _same_image(job, item, record) or (changed and not same_labels):
+        sampled = row % (len(keys) // _SAMPLE + 1) == 0
+        new_image = _is_newer(images.file_of(item), written)
+        new_labels = origin_changed or any(
+            _is_newer(file, written) for file in (item.labels.files if item.labels else ())
+        )
+        if not (sampled or new_image or new_labels):
+            continue
+        record = records.record(row)
+        if (sampled or new_image) and not _same_image(job, item, record):
+            return False
+        # Where the files are as they were, or only boxes differ, it may be a result that has been corrected.
+        if differing := _differing_labels(job, item, record):
+            if new_labels and differing != ["boxes"]:
                 return False
-            otherwise += [] if same_labels else [record.key]
+            otherwise.append(record.key)
     if otherwise:
         _log.warning(
             "%s is kept, but an earlier release wrote it, and this conversion would give some images other "
@@ -85,15 +92,13 @@ def _same_image(job: Job, item: Item, record: Record) -> bool:
     )
 
 
-def _same_labels(job: Job, item: Item, record: Record) -> bool:
+def _differing_labels(job: Job, item: Item, record: Record) -> list[str]:
+    size = record.height, record.width
     try:
-        _, objects, label_map, _ = read_labels(
-            item, (record.height, record.width), job.task([item]), Report()
-        )
+        _, objects, label_map, _ = read_labels(item, size, job.task([item]), Report())
     except BadItem:
-        return False
-    pairs = [
-        (getattr(objects, name), getattr(record.objects, name))
-        for name in ("labels", "crowd", "boxes", "edges")
-    ]
-    return all(np.array_equal(*pair) for pair in [*pairs, (label_map, codecs.decode_label_map(record))])  # type: ignore[arg-type]
+        return ["all"]
+    names = "labels", "crowd", "boxes", "edges"
+    pairs = {name: (getattr(objects, name), getattr(record.objects, name)) for name in names}
+    pairs["label_map"] = label_map, codecs.decode_label_map(record)
+    return [name for name, pair in pairs.items() if not np.array_equal(*pair)]

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import threading
-from collections import OrderedDict
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -43,9 +44,10 @@ def fetch(file: File, index: int) -> dict[str, Any]:
         with _open.lock:
             values = _open.dataset(file, columns)[index]
     except (RuntimeError, ValueError, MemoryError) as error:
-        try:  # MindSpore calls every file that it cannot open invalid.
-            with file.path.open("rb"), file.path.open("rb"), layout.index_path(file.path).open("rb"):
-                pass
+        try:  # MindSpore calls every file that it cannot open invalid, so ask the system for the cause.
+            with ExitStack() as opened:
+                for path in (file.path, layout.index_path(file.path)) * (_FILES_PER_DATASET // 2):
+                    opened.enter_context(path.open("rb"))
         except OSError as cause:
             raise file.explain(cause) from error
         raise file.damaged(f"MindSpore cannot read its row {index}") from error
@@ -56,21 +58,25 @@ class _OpenDatasets:
     """One MindDataset for each of the files that were used last, within a quarter of the process's limit."""
 
     def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
         self.lock = threading.Lock()
-        self._datasets: OrderedDict[File, Any] = OrderedDict()
+        self._datasets: WeakKeyDictionary[File, Any] = WeakKeyDictionary()  # the one used last, last
+        self._inherited: list[Any] = []
+
+    def after_fork(self) -> None:
+        """One that the parent opened returns wrong bytes here. It is not ours to close either."""
+        self.lock = threading.Lock()
+        self._inherited += self._datasets.values()
+        self._datasets.clear()
 
     def dataset(self, file: File, columns: Sequence[str]) -> Any:
-        if file in self._datasets:
-            self._datasets.move_to_end(file)
-            return self._datasets[file]
-        while len(self._datasets) >= min(_MOST_DATASETS, handles.share_of_limit(4 * _FILES_PER_DATASET)):
-            self._datasets.popitem(last=False)
-        dataset = open_dataset([file.path], columns, shuffle=False, num_parallel_workers=1)
+        dataset = self._datasets.pop(file, None)
+        if dataset is None:
+            most = min(_MOST_DATASETS, handles.share_of_limit(4 * _FILES_PER_DATASET))
+            for oldest in list(self._datasets)[: max(len(self._datasets) + 1 - most, 0)]:
+                del self._datasets[oldest]
+            dataset = open_dataset([file.path], columns, shuffle=False, num_parallel_workers=1)
         return self._datasets.setdefault(file, dataset)
 
 
 _open = _OpenDatasets()
-os.register_at_fork(after_in_child=_open.reset)  # One that was opened before a fork returns wrong bytes.
+os.register_at_fork(after_in_child=_open.after_fork)

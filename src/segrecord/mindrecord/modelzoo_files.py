@@ -66,7 +66,7 @@ class File(reader.File):
     def __init__(self, path: Path) -> None:
         columns = _columns(_own_header(path))
         self.is_deeplab, self.has_ids = columns == _DEEPLAB, columns == _WITH_IDS
-        super().__init__(path, _damaged)
+        super().__init__(path, damaged)
 
     def entry(self, index: int, number: int) -> Entry:
         """`number` is the row's place in its set. Dense masks are not read. Raises OSError or ValueError."""
@@ -150,9 +150,9 @@ def members(path: Path) -> list[Path]:
     if len(names) < 2:
         return [path]
     if path.name not in names:
-        raise _damaged(path, f"it was renamed; the files of its set are {names[0]} to {names[-1]}")
+        raise damaged(path, f"it was renamed; the files of its set are {names[0]} to {names[-1]}")
     if len(set(names)) < len(names) or not all(name and "\0" not in name for name in names):
-        raise _damaged(path, "its header does not name the files of its set")
+        raise damaged(path, "its header does not name the files of its set")
     return [path.with_name(name) for name in names]
 
 
@@ -188,7 +188,7 @@ def _own_header(path: Path) -> layout.Header:
     try:
         header, _ = layout.read_header(Handle(path))
     except FileNotFoundError:
-        raise _damaged(path, "it is missing") from None
+        raise damaged(path, "it is missing") from None
     except OSError as error:
         raise reader.unreadable(path, error) from None
     except ValueError:
@@ -210,7 +210,7 @@ def _own_header(path: Path) -> layout.Header:
     return header
 
 
-def _damaged(path: Path, cause: str) -> DataError:
+def damaged(path: Path, cause: str) -> DataError:
     return DataError(
         f"the ModelZoo file {path} is damaged: {cause}. Restore the set's files and their .db files under "
         "their own names, or convert the dataset again."

@@ -79,7 +79,7 @@ class ModelZooRecords(FileRecords):
             yield file, index, entry
 
     def _record(self, row: dict[str, Any], shard: int, index: int) -> Record:
-        damaged = partial(_damaged_row, self._files[shard], index)
+        damaged = partial(_damaged_row, self._files[shard].path, index)
         return self._checked(row, self._starts[shard] + index, damaged)
 
     def _unplaced_record(self, row: dict[str, Any]) -> Record:
@@ -241,8 +241,8 @@ def _count_objects(entry: Entry) -> Statistics:
     return statistics.of_record(record, Task.INSTANCE, -1, {}, entry.image.stored_bytes)
 
 
-def _damaged_row(file: File, index: int, cause: str) -> DataError:
-    return file.damaged(f"in its row {index}, {cause}")
+def _damaged_row(file: Path, index: int, cause: str) -> DataError:
+    return modelzoo_files.damaged(file, f"in its row {index}, {cause}")
 
 
 def _damaged_set(path: Path, cause: str) -> DataError:

@@ -1,4 +1,4 @@
-"""The lossless image codec of format version 1.
+"""The lossless image codec of format version 1, which is only read.
 
 The image is cut into strips of 32 rows, each a zstd frame. Before that, green is subtracted from red
 and blue, and each row of a strip but the first is replaced by its difference from the row above, all
@@ -14,18 +14,6 @@ from segrecord.store.codecs import zstd
 from segrecord.utils.kernels import kernel
 
 _ROWS = 32
-
-
-def encode(pixels: np.ndarray) -> bytes:
-    """From uint8 [H, W, 3]."""
-    frames = []
-    for top in range(0, len(pixels), _ROWS):
-        planes = pixels[top : top + _ROWS].transpose(2, 0, 1).copy()
-        planes[0] -= planes[1]
-        planes[2] -= planes[1]
-        planes[:, 1:] -= planes[:, :-1].copy()
-        frames.append(zstd.compress(planes))
-    return b"".join([np.cumsum([len(frame) for frame in frames]).astype("<u4").tobytes(), *frames])
 
 
 def decode(
