@@ -31,6 +31,10 @@ LAYOUTS = {
     "nothing named is there": ({"d.yaml": f"train: gone/pictures\n{NAMES}"}, INSIDE),
     "no yaml": ({"classes.txt": "cat\ndog\n"}, AROUND),
     "longer names": ({"classes.txt": "cat\ndog\n"}, ("images/pets_{}/a.jpg", "labels/pets_{}/a.txt")),
+    "folders of any name": (
+        {"d.yaml": f"train: [batch train 1/images]\nval: batch val 1/images\n{NAMES}"},
+        ("batch {} 1/images/a.jpg", "batch {} 1/labels/a.txt"),
+    ),
     "darknet": ({"obj.names": "cat\ndog\n"}, ("obj_{}_data/a.jpg", "obj_{}_data/a.txt")),
     "yaml one folder up": (
         {"d.yaml": f"path: set\n{FOLDERS}{NAMES}"},
@@ -174,7 +178,9 @@ def test_labels_that_no_split_uses_are_not_dropped_in_silence(tmp_path, caplog):
     assert "names 'test: images/test', which is not there" in caplog.text
     assert "1 label files, such as" in caplog.text and "labels/val/a.txt" in caplog.text
     (source / "labels/train/a.txt").rename(source / "labels/train/a.jpg.txt")
-    with pytest.raises(segrecord.Error, match="has the name and the folder of an image"):
+    with pytest.raises(
+        segrecord.Error, match="images/train has a label file, and .*a.jpg.txt belongs to no image"
+    ):
         converted(source, tmp_path / "other")
 
 

@@ -37,11 +37,13 @@ Names = tuple[dict[int, str], list[str]]  # by number, and any warning
 def detect(path: Path) -> bool:
     if path.is_file():
         return bool(description_files(path))
-    around = [path, *(at for at in folders_in(path) if split_of(at.name))]
+    described = bool(description_files(path))
+    inner = folders_in(path)
+    around = [path, *(inner[:_MOST_FOLDERS] if described else ()), *(at for at in inner if split_of(at.name))]
     labels = [at for folder in around for at in folders_in(folder) if at.name.lower() in LABEL_FOLDERS]
     labels += [at for folder in labels for at in folders_in(folder)[:_MOST_FOLDERS]]
     labels += [at for folder in labels for at in folders_in(folder)[:1]]
-    if description_files(path) and any(names_in(folder, (".txt",)) for folder in labels):
+    if described and any(names_in(folder, (".txt",)) for folder in labels):
         return True  # Even if every line is wrong, so that reading them says what is.
     return any(map(_holds_labels, [*labels, *(folder for folder in around if names_in(folder))]))
 
@@ -52,6 +54,12 @@ def find_splits(request: Request) -> list[Split]:
     file, description = _description(request.path, root)
     parts, absent = layout.described(description) if description else ([], [])
     warnings = [f"{file} names '{entry}', which is not there." for entry in absent if parts]
+    if file and file.parent != root and not parts:
+        warnings.append(f"the class names are those of {file}, though it names none of these folders.")
+    if not layout.labels:
+        raise DataError(
+            f"{root} has no label files. Give the dataset's own folder, with its YAML file in it."
+        )
     parts = parts or layout.as_it_lies()
     if not parts:
         raise DataError(
@@ -88,17 +96,26 @@ def _description(path: Path, root: Path) -> tuple[Path | None, Description | Non
 
 def _labels_left_out(layout: Layout, parts: Sequence[Part]) -> list[str]:
     """A warning, if any is due, about label files whose images no split has."""
-    used = {file for part in parts for file in layout.pairs(part)[0].values() if file}
-    named = {file.parent for file in used}
-    rest = [path for path in layout.labels.values() if path.parent not in named and layout.is_in_labels(path)]
-    if not rest:
-        return []
-    if not used:
+    files = {part.name: {file for file in layout.pairs(part)[0].values() if file} for part in parts}
+    used = set().union(*files.values())
+    # Those among the labels of a split that is a whole folder are reported one by one.
+    whole = {file.parent for part in parts if part.places[0].is_dir() for file in files[part.name]}
+    rest = [
+        at
+        for at in layout.labels.values()
+        if at not in used and at.parent not in whole and layout.is_in_labels(at)
+    ]
+    bare = [
+        part for part in parts if layout.pairs(part)[0] and not files[part.name] and not is_test(part.name)
+    ]
+    if rest and bare:
         raise DataError(
-            f"no label file under {layout.root}, such as {rest[0]}, has the name and the folder of an image. "
+            f"no image of {bare[0].places[0]} has a label file, and {rest[0]} belongs to no image. "
             "Give labels/ the same folders and names as images/."
         )
-    return [f"{len(rest):,} label files, such as {rest[0]}, are in no split, and were left out."]
+    return [
+        f"{len(rest):,} label files, such as {at}, are in no split, and were left out." for at in rest[:1]
+    ]
 
 
 def _class_names(layout: Layout, description: Description | None, chosen: Sequence[str] | None) -> Names:
