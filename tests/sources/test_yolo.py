@@ -179,7 +179,7 @@ def test_labels_that_no_split_uses_are_not_dropped_in_silence(tmp_path, caplog):
     assert "1 label files, such as" in caplog.text and "labels/val/a.txt" in caplog.text
     (source / "labels/train/a.txt").rename(source / "labels/train/a.jpg.txt")
     with pytest.raises(
-        segrecord.Error, match="images/train has a label file, and .*a.jpg.txt belongs to no image"
+        segrecord.Error, match=r"images/train has a label file, and .*a.jpg.txt belongs to no image"
     ):
         converted(source, tmp_path / "other")
 
