@@ -55,13 +55,13 @@ def test_ap_equals_pycocotools(run, val50, tmp_path, left_out):
     ours, said = scored(run, records, file)
     theirs = official(annotations, file, ["bbox"] if left_out == "segmentation" else ["bbox", "segm"])
     assert 0.1 < theirs["box_ap"] < 0.7 and ours["images"] == 50
-    assert some(ours, theirs) == pytest.approx(theirs, abs=1e-9)
+    assert some(ours, theirs) == theirs
     assert (ours["mask_ap"] is None) == ("no mask AP" in said) == (left_out == "segmentation")
 
 
 def test_the_annotations_themselves_score_one(run, val50):
     ours, said = scored(run, *val50[:2])
-    assert (ours["box_ap"], ours["mask_ap"]) == (1, 1) and "have no scores" in said
+    assert (ours["box_ap"], ours["mask_ap"]) == pytest.approx((1, 1)) and "have no scores" in said
 
 
 @pytest.fixture(scope="module")
@@ -170,4 +170,4 @@ def test_the_limit_on_detections_is_pointed_out_and_can_be_raised(run, tmp_path)
     file = coco_sets.put(tmp_path / "results.json", document["annotations"])
     ours, said = scored(run, records, file)
     assert ours["mask_ap"] == pytest.approx(51 / 101) and "--max-detections" in said
-    assert scored(run, records, file, "--max-detections", 200)[0]["mask_ap"] == 1
+    assert scored(run, records, file, "--max-detections", 200)[0]["mask_ap"] == pytest.approx(1)

@@ -91,7 +91,7 @@ def test_predictions_convert_and_sit_on_their_images(run, photos, tmp_path, capl
         assert np.array_equal(sample.image[..., 0] > 128, RED)
         assert np.array_equal(sample.masks if task == "instance" else [sample.label_map], [RED])
     scores, _ = scored(run, records.path, tmp_path / "out")
-    assert scores["mask_ap" if task == "instance" else "miou"] == 1
+    assert scores["mask_ap" if task == "instance" else "miou"] == pytest.approx(1)
 
 
 def test_datumaro_opens_them(photos, tmp_path):

@@ -74,7 +74,7 @@ def test_more_objects_than_cocos_limit_all_count(tmp_path):
         for id, (x, y) in enumerate(corners, 1)
     ]
     records = coco_sets.converted(coco_sets.write_set(tmp_path / "set", document, 1), tmp_path / "out")
-    assert evaluated(records, tmp_path, echo, *tiles(16, 16, 5))["mask_ap"] == 1
+    assert evaluated(records, tmp_path, echo, *tiles(16, 16, 5))["mask_ap"] == pytest.approx(1)
     assert len(json.loads((tmp_path / "results.json").read_bytes())) == 130
 
 

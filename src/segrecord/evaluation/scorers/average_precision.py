@@ -10,7 +10,7 @@ import numpy as np
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
-_BITS = np.arange(len(THRESHOLDS))
+_EPSILON = np.spacing(1)  # as in pycocotools, so that scores equal its own to the last digit
 
 
 def match(ious: np.ndarray, crowd: np.ndarray) -> tuple[list[int], list[int]]:
@@ -34,14 +34,14 @@ def match(ious: np.ndarray, crowd: np.ndarray) -> tuple[list[int], list[int]]:
     return hits, in_crowd
 
 
-def average_precisions(scores: np.ndarray, hits: np.ndarray, ignored: np.ndarray, objects: int) -> np.ndarray:
-    """One class's AP at each threshold. `hits` and `ignored` hold each detection's bits."""
+def precisions(scores: np.ndarray, hits: np.ndarray, ignored: np.ndarray, objects: int) -> np.ndarray:
+    """One class's precision at each threshold and recall. `hits` and `ignored` hold each detection's bits."""
     order = np.argsort(-scores, kind="stable")
-    result = np.zeros(len(THRESHOLDS))
-    for bit in _BITS:
+    result = np.zeros((len(THRESHOLDS), len(_RECALLS)))
+    for bit in range(len(THRESHOLDS)):
         counted = order[ignored[order] >> bit & 1 == 0]
         found = np.cumsum(hits[counted] >> bit & 1)
-        precision = np.append(found / np.arange(1, len(found) + 1), 0)
+        precision = np.append(found / (np.arange(1, len(found) + 1) + _EPSILON), 0)
         envelope = np.maximum.accumulate(precision[::-1])[::-1]
-        result[bit] = envelope[np.searchsorted(found / objects, _RECALLS)].mean()
+        result[bit] = envelope[np.searchsorted(found / objects, _RECALLS)]
     return result

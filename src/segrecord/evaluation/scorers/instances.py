@@ -11,8 +11,8 @@ from pycocotools import mask as coco_mask
 from segrecord.core import rle
 from segrecord.core.record import Record
 from segrecord.evaluation.predictions import Detection
-from segrecord.evaluation.scorers.average_precision import THRESHOLDS, average_precisions, match
-from segrecord.evaluation.scorers.base import Scores, mean
+from segrecord.evaluation.scorers.average_precision import THRESHOLDS, match, precisions
+from segrecord.evaluation.scorers.base import Scores
 from segrecord.exports.coco_entries import image_id
 from segrecord.store.manifest import Manifest
 from segrecord.store.records import Records
@@ -74,14 +74,14 @@ class InstanceScorer:
         for label, count in sorted(counts.items()):
             table = np.array(matches[label]).reshape(-1, 5).T
             scores, bits = table[0], table[1:].astype(np.int64)
-            box.append(average_precisions(scores, bits[0], bits[1], count))
-            mask.append(average_precisions(scores, bits[2], bits[3], count))
+            box.append(precisions(scores, bits[0], bits[1], count))
+            mask.append(precisions(scores, bits[2], bits[3], count))
         if not all(image["has_masks"] for image in images):
             mask = []
         values = {}
         for name, classes in (("box", box), ("mask", mask)):
-            values[f"{name}_ap"] = mean(each.mean() for each in classes)
-            values[f"{name}_ap50"] = mean(each[0] for each in classes)
+            values[f"{name}_ap"] = float(np.dstack(classes).ravel().mean()) if classes else None
+            values[f"{name}_ap50"] = float(np.dstack(classes)[0].ravel().mean()) if classes else None
         return Scores(values, self._warnings(sum(image["is_over_limit"] for image in images)))
 
     def _match(self, record: Record, found: list[Detection]) -> list[tuple[float, ...]]:
