@@ -55,29 +55,23 @@ class Recipe:
         _check_images(entries)
         if mode == "eval":
             _check_for_evaluation(entries)
-        tiles = getattr(options, "tiles", None)
-        stages, size = [], None
-        for epoch in sorted({0, *(each.until_epoch for each in entries)} - {math.inf}):
-            active = [each.step for each in entries if epoch < each.until_epoch]
-            steps = tuple(step.followed_by(active[n + 1 :]) for n, step in enumerate(active))
-            reached: Size = (tiles.height, tiles.width) if tiles else None
-            for step in steps:
-                reached = step.size_after(reached)
-            if size is not None and reached != size:
-                ended = [each for each in entries if each.until_epoch == epoch][-1]
-                raise BadOption((*ended.key, "until_epoch"), _changed_size(size, reached, epoch))
-            stages.append((epoch, steps))
-            size = reached
-            if size is None:
-                break
+        start = (options.tiles.height, options.tiles.width) if options.tiles else None
+        steps, size = _stage(entries, 0, start)
         if size is None:
             raise BadOption(
                 key,
                 "the steps must end at a fixed size, so that all batches have one shape. End them with "
                 "pad, resize or crop, as in `- pad: {width: 1280, height: 768}`.",
             )
+        stages: list[tuple[float, tuple[Step, ...]]] = [(0, steps)]
+        ending = {each.until_epoch: each for each in entries if 0 < each.until_epoch < math.inf}
+        for epoch in sorted(ending):
+            steps, reached = _stage(entries, epoch, start)
+            if reached != size:
+                raise BadOption((*ending[epoch].key, "until_epoch"), _changed_size(size, reached, epoch))
+            stages.insert(0, (epoch, steps))
         names, steps = tuple(each.name for each in entries), tuple(each.step for each in entries)
-        return cls(names, steps, size, tuple(reversed(stages)))
+        return cls(names, steps, size, tuple(stages))
 
     def steps_in(self, epoch: int) -> tuple[Step, ...]:
         for first, steps in self.stages:
@@ -96,6 +90,15 @@ def _check_steps(config: Config) -> None:
     for mode in modes:
         if getattr(config, mode).steps:
             Recipe.of(config, mode)
+
+
+def _stage(entries: list[_Entry], epoch: float, size: Size) -> tuple[tuple[Step, ...], Size]:
+    """The steps that run in an epoch, and the size that they end at."""
+    active = [each.step for each in entries if epoch < each.until_epoch]
+    steps = tuple(step.followed_by(active[n + 1 :]) for n, step in enumerate(active))
+    for step in steps:
+        size = step.size_after(size)
+    return steps, size
 
 
 def _check_images(entries: list[_Entry]) -> None:

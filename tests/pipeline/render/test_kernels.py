@@ -24,7 +24,7 @@ def run_again(tests, cache, **environment):
 
 def test_no_kernel_goes_out_of_bounds(tmp_path):
     tests = ["test_engines.py", "steps/test_colors.py::test_the_box_blur_is_opencvs"]
-    run_again(tests, tmp_path, NUMBA_BOUNDSCHECK="1")
+    run_again(tests, tmp_path, NUMBA_BOUNDSCHECK="1", NUMBA_OPT="0")  # which compiles sooner
 
 
 def test_a_processor_without_half_floats(tmp_path):

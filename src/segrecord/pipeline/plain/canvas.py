@@ -13,7 +13,7 @@ from segrecord.pipeline.plan import Group, Layer, Part, Plan
 from segrecord.store import codecs
 from segrecord.utils.stages import stage
 
-_MOST_RESCALED = 2**27  # pixels. Of a larger result, only what shows is computed.
+_MOST_RESCALED = 2**27  # pixels. Of a larger result, only what shows is computed, and linearly.
 _decode_reduced = stage("decode")(codecs.decode_reduced)
 _decode_label_map = stage("decode")(codecs.decode_label_map)
 
@@ -58,21 +58,20 @@ def draw_image(plan: Plan, frame: int, reduced: bool, beneath: np.ndarray | None
     size = plan.width, plan.height
     canvas = np.zeros((plan.height, plan.width, 3), np.uint8) if beneath is None else beneath.copy()
     for fill in reversed(plan.fills):
-        canvas[Sampling.of(fill, size).shows] = colors.recolor(
-            np.array([[fill.color]], np.uint8), fill.recolors
-        )[0]
+        pixel = colors.recolor(np.array([[fill.color]], np.uint8), fill.recolors)
+        canvas[Sampling.of(fill, size).shows] = pixel[0, 0]
     for layer in plan.layers:
         sampling = Sampling.of(layer, size)
         shows = sampling.shows
         if isinstance(layer, Layer) and layer.chosen is not None:
             shows = np.any([sampling.mask(layer, index) for index in layer.chosen], axis=0)
-        if shows.any():
-            image = (
-                _group(layer, frame, reduced, canvas)
-                if isinstance(layer, Group)
-                else _layer(layer, frame, reduced, size)
-            )
-            np.copyto(canvas, colors.recolor(image, layer.recolors), where=shows[..., None])
+        if not shows.any():
+            continue
+        if isinstance(layer, Group):
+            image = _group(layer, frame, reduced, canvas)
+        else:
+            image = _layer(layer, frame, reduced, size)
+        np.copyto(canvas, colors.recolor(image, layer.recolors), where=shows[..., None])
     return canvas
 
 
@@ -91,28 +90,27 @@ def _layer(layer: Layer, frame: int, reduced: bool, size: tuple[int, int]) -> np
     if geometry.only_transposes(layer.warp):
         upright = layer._replace(x=layer.y, y=layer.x, warp=None)
         return _layer(upright, frame, reduced, size[::-1]).transpose(1, 0, 2)
-    shrink = np.linalg.norm(geometry.canvas_forms(layer.x, layer.y, layer.warp)[:2, :2], -2) if reduced else 1
-    image, divisor = _decode_reduced(layer.frames[frame].record, float(shrink))
-    (height, width), x, y = image.shape[:2], layer.x, layer.y
-    exact = np.array([width * abs(x.scale) * divisor, height * abs(y.scale) * divisor, x.offset, y.offset])
-    new_width, new_height, left, top = (round(each) for each in exact.tolist())
-    rescalable = (
-        layer.warp is None and layer.interpolation != "nearest" and new_width * new_height <= _MOST_RESCALED
-    )
-    if rescalable and abs(exact - exact.round()).max() < 1e-6:  # The usual case: sizes and shifts are whole.
-        image = transforms.rescale(image, (new_width, new_height), layer.interpolation)
+    forms = geometry.canvas_forms(layer.x, layer.y, layer.warp)
+    shrink = float(np.linalg.norm(forms[:2, :2], -2)) if reduced else 1.0
+    image, divisor = _decode_reduced(layer.frames[frame].record, shrink)
+    x, y = layer.x, layer.y
+    width, height = image.shape[1] * abs(x.scale) * divisor, len(image) * abs(y.scale) * divisor
+    rescaled_size = max(round(width), 1), max(round(height), 1)
+    whole_numbers = all(abs(each - round(each)) < 1e-6 for each in (width, height, x.offset, y.offset))
+    interpolation = layer.interpolation if layer.warp is None else "linear"
+    rescalable = layer.warp is None and interpolation != "nearest" and width * height <= _MOST_RESCALED
+
+    if rescalable and whole_numbers:  # the usual case
+        image = transforms.rescale(image, rescaled_size, interpolation)
         image = transforms.flip(image, x.scale < 0, y.scale < 0)
-        left, top = left - new_width * (x.scale < 0), top - new_height * (y.scale < 0)
-        return transforms.crop_and_pad(image, left, top, size)
+        left, top = x.offset - width * (x.scale < 0), y.offset - height * (y.scale < 0)
+        return transforms.crop_and_pad(image, round(left), round(top), size)
+
     shows, columns, rows = Sampling.of(layer, size)
     columns, rows, moved = columns / divisor, rows / divisor, np.zeros((*shows.shape, 3), np.uint8)
-    if layer.warp is None and layer.interpolation == "nearest":
-        moved[shows] = transforms.sample_nearest(image, columns, rows)
-    elif rescalable and layer.interpolation != "linear":
-        image = transforms.rescale(image, (max(new_width, 1), max(new_height, 1)), layer.interpolation)
-        moved[shows] = transforms.sample_nearest(
-            image, columns * image.shape[1] / width, rows * len(image) / height
-        )
-    else:
-        moved[shows] = transforms.warp(image, columns, rows)
+    if rescalable and interpolation != "linear":  # Rescale to the nearest whole size, and pick from that.
+        columns, rows = columns * rescaled_size[0] / image.shape[1], rows * rescaled_size[1] / len(image)
+        image, interpolation = transforms.rescale(image, rescaled_size, interpolation), "nearest"
+    sample = transforms.sample_nearest if interpolation == "nearest" else transforms.warp
+    moved[shows] = sample(image, columns, rows)
     return moved

@@ -1,4 +1,7 @@
-"""Compiled loops for the steps `hsv` and `blur`. None holds the GIL, and none checks bounds."""
+"""Compiled loops for the steps `hsv` and `blur`. None holds the GIL, and none checks bounds.
+
+Numba's cache does not notice a change to `color_kernels.py`: touch this file in the same commit.
+"""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ class VisibleObjects:
 
     def __init__(self, plan: Plan) -> None:
         self._placed, self._count, self._size = [], 0, (plan.height, plan.width)
-        for shapes in _uncovered(plan) or [project(plan.first)]:
+        for shapes in _uncovered(plan) or [project(plan.first)]:  # One layer gives the columns their types.
             kept, boxes = shapes.boxes()
             self._placed.append(Placed(shapes, kept, boxes, shapes.sources[kept]))
             self._count += len(kept)
@@ -86,21 +86,20 @@ class VisibleObjects:
 def _uncovered(plan: Plan) -> list[Shapes]:
     """The shapes of every layer that shows, less what is pasted over them."""
     found: list[tuple[int, Shapes]] = []
-    cover, top = None, 0  # uint8 [H, W]: the highest pasted layer at each pixel; and the highest of all
+    pasted: list[tuple[int, Shapes]] = []
     for level, layer in enumerate(plan.layers):
         if isinstance(layer, Group):
             found += [(level, shapes) for each in layer.plans for shapes in _uncovered(each)]
         elif not _is_gone(layer):
-            shapes = project(layer)
-            found.append((level, shapes))
-            if layer.chosen is not None and len(shapes.rects):
-                cover, top = np.zeros((plan.height, plan.width), np.uint8) if cover is None else cover, level
-                mask_kernels.paint(
-                    shapes.rects, shapes.offsets, np.arange(len(shapes.sources)), level, cover[None]
-                )
-    if cover is None:
+            found.append((level, project(layer)))
+            if layer.chosen is not None:
+                pasted.append(found[-1])
+    if not pasted:
         return [shapes for _, shapes in found]
-    return [shapes.under(cover, level) if level < top else shapes for level, shapes in found]
+    cover = np.zeros((1, plan.height, plan.width), np.uint8)  # the highest pasted layer at each pixel
+    for level, shapes in pasted:
+        mask_kernels.paint(shapes.rects, shapes.offsets, np.arange(len(shapes.sources)), level, cover)
+    return [shapes.under(cover[0], level) if level < pasted[-1][0] else shapes for level, shapes in found]
 
 
 def _is_gone(layer: Layer) -> bool:
