@@ -167,6 +167,27 @@ def test_a_list_of_pairs_says_which_mask_an_image_has(tmp_path, image, mask, lis
     assert "there is no mask" in message and "lost" in message
 
 
+def test_a_list_of_pairs_chooses_among_suffixes_and_folders(tmp_path):
+    files = {"images/a.jpg": 0, "gt_1/a_x.png": A, "gt_1/a_y.png": B, "gt_2/a.png": A}
+    write(tmp_path, files | {"train.txt": "images/a.jpg gt_1/a_y.png"})
+    assert maps(convert(tmp_path, tmp_path)["train"]) == {"a": row(2, 0)}
+
+
+@pytest.mark.parametrize(("images", "masks"), [("", ""), ("images/", "masks/")])
+def test_a_stray_image_does_not_merge_the_splits(tmp_path, images, masks):
+    files = {f"{images}sample.jpg": 0}
+    for split in ("train", "val"):
+        files |= pairs(f"{images}{split}/{{}}.jpg", f"{masks}{split}/{{}}_mask.png")
+    found = convert(write(tmp_path, files), tmp_path)
+    assert list(found) == ["train", "val"] and "1 (sample.jpg)" in warnings(found["val"])
+
+
+def test_a_wrapper_inside_a_splits_folder_keeps_its_table(tmp_path):
+    write(tmp_path / "train/unzipped", pairs("images/{}.jpg", "masks/{}.png") | {"classes.txt": PETS})
+    records = convert(tmp_path, tmp_path)["train"]
+    assert (records.classes, list(maps(records))) == (PETS.split(), ["1", "10"])
+
+
 def test_oxford_pets_lists_lie_among_the_annotations(tmp_path):
     files = pairs("images/{}.jpg", "annotations/trimaps/{}.png", ("pug_1", "pug_2"))
     files |= {"annotations/trainval.txt": "pug_1 26 2 18\n", "annotations/test.txt": "pug_2 26 2 18\n"}
@@ -219,3 +240,5 @@ def test_images_sorted_into_folders_that_are_named_as_classes(tmp_path):
     records = convert(tmp_path, tmp_path)["train"]
     assert labels(records) == [row(0, 1)] * 2 and "--classes background,cat,dog" in warnings(records)
     assert labels(convert(tmp_path, tmp_path, classes=PETS.split())["train"]) == [row(0, 1), row(0, 2)]
+    write(tmp_path, {"classes.csv": "value,name\n0,background\n1,cat\n2,dog\n255,__ignore__"})
+    assert labels(convert(tmp_path, tmp_path)["train"]) == [row(0, 255)] * 2

@@ -13,7 +13,7 @@ from segrecord.sources.base import Item, Listing, Request, Split
 from segrecord.sources.common.class_tables import find_table, read_table
 from segrecord.sources.common.pairing import only, report_unpaired
 from segrecord.sources.common.split_names import is_split, is_test
-from segrecord.sources.folders import layouts
+from segrecord.sources.folders import layouts, signs
 from segrecord.sources.folders.instances import InstanceMask
 from segrecord.sources.folders.layouts import Part
 from segrecord.sources.folders.readers import Readers, class_readers, instance_readers
@@ -29,14 +29,12 @@ _CLASSES, _INSTANCES = Wanted(), Wanted(instances=True)
 
 
 def detect(path: Path) -> bool:
-    return (
-        _has_class_masks(path) or layouts.has_mask_folders(path, _INSTANCES) or layouts.has_masks_beside(path)
-    )
+    return _has_class_masks(path) or signs.has_mask_folders(path, _INSTANCES) or signs.has_masks_beside(path)
 
 
 def detect_labels(path: Path) -> bool:
-    folders = (layouts.has_mask_folders(path, wanted, with_images=False) for wanted in (_CLASSES, _INSTANCES))
-    return any(folders) or layouts.holds_only_masks(path)
+    folders = (signs.has_mask_folders(path, wanted, with_images=False) for wanted in (_CLASSES, _INSTANCES))
+    return any(folders) or signs.holds_only_masks(path)
 
 
 def default_task(path: Path) -> Task:
@@ -44,11 +42,11 @@ def default_task(path: Path) -> Task:
 
 
 def _has_class_masks(path: Path, with_images: bool = True) -> bool:
-    return layouts.has_mask_folders(path, _CLASSES, with_images) or layouts.has_pair_lists(path)
+    return signs.has_mask_folders(path, _CLASSES, with_images) or signs.has_pair_lists(path)
 
 
 def _has_instances(path: Path) -> bool:
-    return layouts.has_mask_folders(path, _INSTANCES, with_images=False)
+    return signs.has_mask_folders(path, _INSTANCES, with_images=False)
 
 
 def find_splits(request: Request) -> list[Split]:

@@ -13,17 +13,8 @@ from segrecord.sources.common.split_names import is_split, split_kind
 from segrecord.sources.common.walking import files_in, folders_in, names_in
 from segrecord.sources.folders import lists, voc
 from segrecord.sources.folders.matching import Pairs, match, separate
-from segrecord.sources.folders.roles import (
-    VOC_FOLDERS,
-    VOC_OBJECT_FOLDERS,
-    Wanted,
-    holds_images,
-    image_folder,
-    split_of,
-)
-
-_SAMPLE = 200  # names that tell whether a folder has masks beside its images
-_KINDS = ("train", "val", "test")
+from segrecord.sources.folders.roles import SPLIT_KINDS, Wanted, image_folder, split_folders, split_of
+from segrecord.sources.folders.signs import has_masks_beside, has_pair_lists, is_mixed
 
 
 @dataclass(frozen=True)
@@ -37,52 +28,12 @@ class Part:
     pairs: Callable[[], Pairs]
 
 
-def has_mask_folders(root: Path, wanted: Wanted, with_images: bool = True) -> bool:
-    """Whether `find_parts` finds folders of such masks; unless `with_images`, also with no images."""
-    splits = _split_folders(root)
-    homes = [root, *splits, *(inner for split in splits for inner in folders_in(split)[:3])]
-    places = [*((home, "") for home in homes), *((root, kind) for kind in _KINDS)]
-    for home, split in [*places, *((folder, split_of(folder)) for folder in splits)]:
-        if masks := wanted.candidates(home, split):
-            alone = masks[0].name in (*VOC_FOLDERS, *VOC_OBJECT_FOLDERS, "masks") and home in (root, *splits)
-            if alone or not with_images or image_folder(home, split):
-                return True
-    return False
-
-
-def has_pair_lists(root: Path) -> bool:
-    try:
-        return any(map(lists.Locator(root).names_masks, lists.find_lists(root).values()))
-    except DataError:  # They may be another format's, and of any content.
-        return False
-
-
-def has_masks_beside(root: Path) -> bool:
-    """In the folder itself, in its split folders, or in each of its other folders."""
-    inner = folders_in(root)
-    each = len(inner) > 1 and all(map(_is_mixed, inner[:3]))
-    return each or any(map(_is_mixed, (root, *_split_folders(root))))
-
-
-def _is_mixed(folder: Path) -> bool:
-    files = {folder / name: name for name in names_in(folder, LABEL_SUFFIXES)[:_SAMPLE]}
-    try:
-        found = match(*separate(files), None)
-    except DataError:  # It has masks with several suffixes, which reading it will say.
-        return True
-    return 2 * sum(bool(pair.masks) for pair in found.pairs) >= max(len(found.pairs), 1)
-
-
-def _split_folders(folder: Path) -> list[Path]:
-    return [inner for inner in folders_in(folder) if is_split(inner.name)]
-
-
 def find_parts(root: Path, given: Path | None, wanted: Wanted) -> list[Part]:
     """The splits of the first layout that fits. `given` is the option `images`."""
-    masks, warnings = wanted.folder(root)
     images = given or image_folder(root)
-    if not wanted.instances and has_pair_lists(root):
-        return _listed(root, images, masks, wanted, warnings)
+    if not wanted.instances and not wanted.name and has_pair_lists(root):
+        return _listed(root, images, next(iter(wanted.candidates(root)), None), wanted, [], as_pairs=True)
+    masks, warnings = wanted.folder(root)
     if masks and images:
         return _inside(root, images, masks, wanted, warnings)
     for layout in (_around, _side_by_side):
@@ -94,10 +45,16 @@ def find_parts(root: Path, given: Path | None, wanted: Wanted) -> list[Part]:
             return _inside(root, given, root, wanted, [])
         if masks:
             raise _no_images(root)
-    if names_in(root) and lists.find_lists(root):
+    if split_folders(root) and not is_mixed(root):
+        return [_part(at.name, at, at, at, wanted, _strays(root)) for at in split_folders(root)]
+    if lists.find_lists(root):
         return _listed(root, root, root, wanted, [])
-    folders = _split_folders(root) if not names_in(root) else []
-    return [_part(_name(folder), folder, folder, folder, wanted, []) for folder in folders or [root]]
+    return [_part(_name(root), root, root, root, wanted, [])]
+
+
+def _strays(folder: Path) -> list[str]:
+    names = names_in(folder)
+    return [f"images that lie in {folder} and in no split were left out: {some_of(names)}."] if names else []
 
 
 def _name(folder: Path) -> str:
@@ -114,9 +71,10 @@ def _part(
     @cache
     def pairs() -> Pairs:
         if images == masks:
-            return _beside(images, wanted.name)
-        found = match(images_below(images), images_below(masks, LABEL_SUFFIXES), wanted.name)
-        return replace(found, warnings=list(warnings))
+            found = _beside(images, wanted.name)
+        else:
+            found = match(images_below(images), images_below(masks, LABEL_SUFFIXES), wanted.name)
+        return replace(found, warnings=[*warnings, *found.warnings])
 
     return Part(name, origin, images, masks, pairs)
 
@@ -131,17 +89,19 @@ def _beside(folder: Path, suffix: str | None) -> Pairs:
 
 def _same_split(parent: Path, name: str) -> Path | None:
     """The subfolder of this name, or the only one that is another spelling of it."""
-    alike = [inner for inner in _split_folders(parent) if split_kind(inner.name) == split_kind(name) != ""]
+    alike = [inner for inner in split_folders(parent) if split_kind(inner.name) == split_kind(name) != ""]
     return folder_named(parent, name) or (alike[0] if len(alike) == 1 and name.isalpha() else None)
 
 
 def _inside(root: Path, images: Path, masks: Path, wanted: Wanted, warnings: list[str]) -> list[Part]:
     """images/train and masks/train, or one pair of folders with or without lists."""
-    if _split_folders(images) and not names_in(images):
+    masks_by_split = split_folders(masks) and not names_in(masks)
+    if split_folders(images) and (masks_by_split or not names_in(images)):
+        warnings = [*warnings, *_strays(images)]
         return [
             _part(at.name, at, at, _same_split(masks, at.name), wanted, warnings) for at in folders_in(images)
         ]
-    if _split_folders(masks) and not names_in(masks):
+    if masks_by_split:
         parts = [_part(at.name, at, images, at, wanted, warnings) for at in folders_in(masks)]
         return [replace(part, pairs=cache(partial(_with_masks, part, parts))) for part in parts]
     if lists.find_lists(root, masks):
@@ -162,7 +122,7 @@ def _with_masks(part: Part, parts: Sequence[Part]) -> Pairs:
 
 def _side_by_side(root: Path, given: Path | None, wanted: Wanted) -> list[Part]:
     """train and train_masks, or train_images and train_labels."""
-    masks = {kind: wanted.folder(root, kind) for kind in _KINDS}
+    masks = {kind: wanted.folder(root, kind) for kind in SPLIT_KINDS}
     if not any(folder for folder, _ in masks.values()):
         return []
     parts = []
@@ -178,7 +138,7 @@ def _side_by_side(root: Path, given: Path | None, wanted: Wanted) -> list[Part]:
 def _around(root: Path, given: Path | None, wanted: Wanted) -> list[Part]:
     """train/images and train/masks, also with a level between: train/urban/images."""
     if not wanted.name:  # DRIVE's test split has only the field of view, which train has beside its labels.
-        ranked = [wanted.candidates(folder) for folder in _split_folders(root)]
+        ranked = [wanted.candidates(folder) for folder in split_folders(root)]
         wanted = replace(wanted, passed_over=frozenset(at.name for found in ranked for at in found[1:]))
     parts = []
     for folder in folders_in(root):
@@ -219,17 +179,26 @@ def _joined(groups: Sequence[Part]) -> Pairs:
 
 
 def _listed(
-    root: Path, images: Path | None, masks: Path | None, wanted: Wanted, warnings: list[str]
+    root: Path,
+    images: Path | None,
+    masks: Path | None,
+    wanted: Wanted,
+    warnings: list[str],
+    as_pairs: bool = False,
 ) -> list[Part]:
-    """A split for each list."""
+    """A split for each list. `as_pairs` takes the masks that its lines name, and not those in `masks`."""
     lines_of = lists.find_lists(root, masks)
     locator = lists.Locator(root, images, masks)
     extra = not wanted.instances and folder_named(root, "SegmentationClassAug")  # SBD's, for train_aug.txt
-    follow = not wanted.instances and masks != root / (wanted.name or "")
 
     @cache
     def whole(folder: Path | None) -> Pairs:
-        return _part("", root, images, folder, wanted, []).pairs() if images else Pairs([])
+        try:
+            return _part("", root, images, folder, wanted, []).pairs() if images else Pairs([])
+        except DataError:
+            if as_pairs:  # The lines choose among masks of several suffixes.
+                return Pairs([])
+            raise
 
     def masks_of(file: Path) -> Path | None:
         return extra if extra and "aug" in file.stem else masks
@@ -238,7 +207,7 @@ def _listed(
     def listed(file: Path) -> Pairs:
         found = whole(masks_of(file))
         by_name = {pair.key: pair for pair in found.pairs}
-        pairs = (locator.pair(line, by_name, follow) for line in lines_of[file])
+        pairs = (locator.pair(line, by_name, as_pairs) for line in lines_of[file])
         unique = {(pair.key, *pair.images, *pair.masks): pair for pair in pairs}
         return Pairs(list(unique.values()), across_folders=found.across_folders)
 
@@ -260,8 +229,3 @@ def _listed(
         )
         for file in lines_of
     ]
-
-
-def holds_only_masks(root: Path) -> bool:
-    """Whether a folder could be that of the masks itself, for images that lie elsewhere."""
-    return bool(names_in(root, LABEL_SUFFIXES)) or any(map(holds_images, _split_folders(root)))

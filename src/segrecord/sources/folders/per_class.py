@@ -74,6 +74,8 @@ def find_class_folders(
     named = bool(stated) and bool({*map(str.lower, names)} & {*map(str.lower, stated or ())} - {BACKGROUND})
     across = any(part.pairs().across_folders for part in parts)
     several = across and any(len(pair.masks) > 1 for part in parts for pair in part.pairs().pairs)
+    if table and table.names_white and not across:  # The table says what white is, wherever it lies.
+        return None
     if not (several or named or (across and not stated and len(names) > 1)):
         return None
     masks = list(folders)

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from segrecord.core.errors import DataError
 from segrecord.sources.common.pairing import LABEL_SUFFIXES, folder_named
-from segrecord.sources.common.split_names import split_kind
+from segrecord.sources.common.split_names import is_split, split_kind
 from segrecord.sources.common.walking import folders_in, names_in
 
+SPLIT_KINDS = ("train", "val", "test")
 VOC_FOLDERS = ("SegmentationClassPNG", "SegmentationClass", "SegmentationClassAug")
 VOC_OBJECT_FOLDERS = ("SegmentationObjectPNG", "SegmentationObject")
 MASK_WORD = (
@@ -45,6 +46,10 @@ def split_of(folder: Path) -> str:
     return split_kind(" ".join(_words(folder.name)))
 
 
+def split_folders(folder: Path) -> list[Path]:
+    return [inner for inner in folders_in(folder) if is_split(inner.name)]
+
+
 def holds_images(folder: Path, depth: int = _DEEPEST) -> bool:
     below = folders_in(folder) if depth else ()
     return bool(names_in(folder, LABEL_SUFFIXES)) or any(holds_images(inner, depth - 1) for inner in below)
@@ -56,6 +61,8 @@ def numbers_instances(folder: Path) -> bool:
 
 
 def _is_for_masks(folder: Path) -> bool:
+    if folder.name.startswith(("gtFine", "gtCoarse")):  # Cityscapes' ids need its own mapping.
+        return False
     return is_usual(folder) or _says(folder, MASK_WORD) or numbers_instances(folder)
 
 
