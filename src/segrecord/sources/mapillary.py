@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Optional
@@ -15,15 +15,15 @@ import numpy as np
 from segrecord.core.errors import DataError, suggest
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
-from segrecord.sources.base import Category, Item, LabelReader, Labels, Listing, Request, Split
+from segrecord.sources.base import Category, Item, LabelReader, Listing, Request, Split
 from segrecord.sources.common.class_tables import ClassTable, Entry
 from segrecord.sources.common.json_files import peek, read_json
-from segrecord.sources.common.label_files import as_numbers, pack_colors, read_label
+from segrecord.sources.common.label_files import pack_colors
 from segrecord.sources.common.masks import MaskLabels, Reading
 from segrecord.sources.common.pairing import Named, folder_named, images_below, only
 from segrecord.sources.common.palettes import choose_palette_reading
-from segrecord.sources.common.panoptic_files import PanopticFile, check_size
-from segrecord.sources.common.regions import Regions
+from segrecord.sources.common.panoptic_files import PanopticFile
+from segrecord.sources.common.segment_masks import SegmentMask
 from segrecord.sources.common.segments import Scheme, Segment
 from segrecord.sources.common.split_names import is_split, is_test
 from segrecord.sources.common.walking import files_in, folders_in, names_in
@@ -174,21 +174,8 @@ def _panoptic_reader(
     return lambda name, image: file.labels(name, label_of, scheme)
 
 
-@dataclass(frozen=True)
-class InstanceLabels:
+class InstanceLabels(SegmentMask):
     """One file of instances/."""
 
-    files: Sequence[Path]
-    table: ClassTable
-    scheme: Scheme
-    stored_bytes: int = 0
-
-    def read(self, height: int, width: int, report: Report) -> Labels:
-        path = self.files[0]
-        pixels = as_numbers(read_label(path), path)
-        check_size(pixels.shape[::-1], height, width, path)
-        regions = Regions(pixels)
-        segments = [Segment(id, self.table.label(id // _PER_CLASS, path), False) for id in regions.ids]
-        return self.scheme.labels(
-            regions, [each for each in segments if each.label != self.table.ignore], path
-        )
+    def segment(self, value: int, path: Path) -> Segment:
+        return Segment(value, self.table.label(value // _PER_CLASS, path), crowd=False)

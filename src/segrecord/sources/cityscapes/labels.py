@@ -11,9 +11,7 @@ import numpy as np
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.sources.base import Category, Labels
 from segrecord.sources.common.class_tables import ClassTable
-from segrecord.sources.common.label_files import as_numbers, read_label
-from segrecord.sources.common.panoptic_files import check_size
-from segrecord.sources.common.regions import Regions
+from segrecord.sources.common.segment_masks import SegmentMask
 from segrecord.sources.common.segments import Scheme, Segment
 
 # The scored classes by label id, in the order of their train ids.
@@ -46,27 +44,10 @@ def own_classes(table: ClassTable) -> ClassTable:
     return replace(table, categories=[replace(each, thing=each.source_id != 0) for each in table.categories])
 
 
-@dataclass(frozen=True)
-class InstanceLabels:
+class InstanceLabels(SegmentMask):
     """One `instanceIds` file."""
 
-    files: Sequence[Path]
-    table: ClassTable
-    scheme: Scheme
-    stored_bytes: int = 0
-
-    def read(self, height: int, width: int, report: Report) -> Labels:
-        path = self.files[0]
-        pixels = as_numbers(read_label(path), path)
-        if self.scheme.task.has_objects:
-            check_size(pixels.shape[::-1], height, width, path)
-        regions = Regions(pixels)
-        segments = [self._segment(value, path) for value in regions.ids]
-        return self.scheme.labels(
-            regions, [each for each in segments if each.label != self.table.ignore], path
-        )
-
-    def _segment(self, value: int, path: Path) -> Segment:
+    def segment(self, value: int, path: Path) -> Segment:
         single = value >= _PER_CLASS
         label = self.table.values.get(value // _PER_CLASS if single else value)
         scored = label is not None and label != self.table.ignore
