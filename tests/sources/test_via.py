@@ -56,6 +56,12 @@ def test_the_file_itself_as_the_source(tmp_path):
     assert len(objects(converted(source / "export.json", tmp_path / "out"))) == 2
 
 
+def test_the_option_names_the_class_of_regions_that_have_none(convert):
+    assert [name for name, _ in objects(convert(via_file(a=regions({}, {})), classes=["drop"]))] == [
+        "drop"
+    ] * 2
+
+
 def test_rectangles_circles_and_turned_ellipses(convert):
     shapes = [
         {"name": "rect", "x": 2, "y": 3, "width": 10, "height": 6},

@@ -15,7 +15,7 @@ from segrecord.core.tasks import Task
 from segrecord.sources.base import Category, Item, Labels, Listing, Request, Split, check_object_count
 from segrecord.sources.coco.objects import entry, name_of
 from segrecord.sources.common.json_files import read_item_json
-from segrecord.sources.common.shapes import MASKS_AND_COCO, UNNAMED, Drawn, as_coco_fills
+from segrecord.sources.common.shapes import MASKS_AND_COCO, Drawn, as_coco_fills, lone_class
 from segrecord.sources.common.sidecars import Sidecars, by_split, holds_sidecars
 
 TASKS: tuple[Task, ...] = (Task.INSTANCE,)
@@ -63,7 +63,10 @@ def detect(path: Path) -> bool:
 
 
 def find_splits(request: Request) -> list[Split]:
-    return [Split(each.name, each.origin, partial(_read, each)) for each in by_split(request, _fits)]
+    return [
+        Split(each.name, each.origin, partial(_read, each, lone_class(request)))
+        for each in by_split(request, _fits)
+    ]
 
 
 def _fits(text: bytes) -> bool:
@@ -72,7 +75,7 @@ def _fits(text: bytes) -> bool:
     return b'"image"' in text and b'"file_name"' in text and b'"annotations"' in text and masks and not others
 
 
-def _read(split: Sidecars, report: Report) -> Listing:
+def _read(split: Sidecars, class_name: str, report: Report) -> Listing:
     items = []
     for file in split.files:
         key = split.key(file)
@@ -83,5 +86,5 @@ def _read(split: Sidecars, report: Report) -> Listing:
             size = (stated.height, stated.width) if stated.height and stated.width else None
             items.append(Item(key, image, image.name, Sa1bLabels((file,)), size))
     return Listing(
-        [Category(UNNAMED)], split.without_borrowers(items, report), warnings=split.unlabelled(items)
+        [Category(class_name)], split.without_borrowers(items, report), warnings=split.unlabelled(items)
     )

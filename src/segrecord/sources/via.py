@@ -31,6 +31,7 @@ from segrecord.sources.common.shapes import (
     Drawn,
     as_coco_fills,
     label_of,
+    lone_class,
     numbers_of,
     turned,
 )
@@ -114,7 +115,8 @@ def find_splits(request: Request) -> list[Split]:
     project = cache(_read_project)
     attribute = cache(lambda: _class_attribute([project(file) for _, file, _ in found], request))
     return [
-        Split(name, file, partial(_read, file, finder, project, attribute)) for name, file, finder in found
+        Split(name, file, partial(_read, file, finder, project, attribute, lone_class(request)))
+        for name, file, finder in found
     ]
 
 
@@ -198,11 +200,12 @@ def _read(
     finder: ImageFinder,
     project_of: Callable[[Path], _Project],
     attribute_of: Callable[[], tuple[str | None, list[str]]],
+    lone_name: str,
     report: Report,
 ) -> Listing:
     project, (attribute, warnings) = project_of(path), attribute_of()
     used = {value for region in _described(project) for value in _values(region, attribute)}
-    names = dict(project.options.get(attribute or "", {}))
+    names = {UNNAMED: lone_name} if attribute is None else dict(project.options.get(attribute, {}))
     names.update((value, value) for value in sorted(used - names.keys(), key=natural_key))
     labels = {value: label for label, value in enumerate(names)}
     items = []

@@ -11,7 +11,8 @@ import numpy as np
 
 from segrecord.core import rle
 from segrecord.core.problems import BadItem, Kind, Report
-from segrecord.sources.base import Draft, check_edge_count
+from segrecord.core.record import BACKGROUND
+from segrecord.sources.base import Draft, Request, check_edge_count
 from segrecord.sources.coco.masks import filled, read_shape
 
 # The formats that are read instead, with a warning, where a dataset has their labels as well.
@@ -21,6 +22,12 @@ ALL_RECTANGLES = (
     "every shape is a rectangle, so every mask is just its box. This is a detection dataset: to train masks, "
     "draw polygons."
 )
+
+
+def lone_class(request: Request) -> str:
+    """The class of objects that have none: the one name in `classes`, if the user gave one."""
+    names = [name for name in request.options.classes or () if name != BACKGROUND]
+    return names[0] if len(names) == 1 else UNNAMED
 
 
 def label_of(name: str, labels: Mapping[str, int]) -> int:
