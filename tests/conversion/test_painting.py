@@ -51,7 +51,8 @@ def test_modelzoos_files_are_painted_too(tmp_path, run):
     split = converted(source(tmp_path / "source"), tmp_path / "objects")
     assert run("export", split, tmp_path / "modelzoo", "--to", "modelzoo").status == 0
     records = segrecord.open(converted(tmp_path / "modelzoo", tmp_path / "out", task="semantic"))
-    assert np.array_equal(records[0].label_map, np.select([SMALL, LARGE, CROWD], [1, 2, 255]))
+    (painted,) = [sample.label_map for sample in records if sample.label_map.any()]
+    assert np.array_equal(painted, np.select([SMALL, LARGE, CROWD], [1, 2, 255]))
 
 
 def test_mostly_crowds_are_warned_of(tmp_path, caplog):
