@@ -43,7 +43,7 @@ RECIPES: dict[str | None, tuple[Recipe, Recipe]] = {
         Recipe(1024, 1344, 2, 12, 20_000, _LARGE_MASKRCNN, _SGD, _FOR_A_DEVICE),
     ),
     "enet": (
-        Recipe(256, 256, 4, 40, 500, {"width": 32}, _adamw(0.005), _FOR_A_CPU),
+        Recipe(256, 256, 4, 20, 500, {"width": 32}, _adamw(0.005), _FOR_A_CPU),
         Recipe(1024, 1024, 8, 40, 40_000, {"width": 64}, _adamw(0.001), _FOR_A_DEVICE),
     ),
     None: (
