@@ -98,7 +98,7 @@ import signal, sys
 from segrecord.cli.main import main
 
 def interrupt(event, arguments):
-    if event == "import" and arguments[0] == "mindspore.nn":
+    if event == "import" and arguments[0].startswith("mindspore.mindrecord."):
         signal.raise_signal(signal.SIGINT)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
