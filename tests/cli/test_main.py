@@ -98,7 +98,7 @@ import signal, sys
 from segrecord.cli.main import main
 
 def interrupt(event, arguments):
-    if event == "import" and arguments[0].startswith("mindspore.mindrecord."):
+    if event == "import" and arguments[0] == "mindspore.nn":
         signal.raise_signal(signal.SIGINT)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -109,7 +109,7 @@ sys.exit(main())
 
 def test_ctrl_c_while_mindspore_loads(tmp_path):
     command = [sys.executable, "-c", INTERRUPTING, "convert", write_set(tmp_path), tmp_path / "out"]
-    result = subprocess.run(command, capture_output=True, text=True)
+    result = subprocess.run([*command, "--workers=1"], capture_output=True, text=True)  # in this process
     assert result.returncode == 130
     assert result.stderr.endswith("\nsegrecord: interrupted\n")
     assert "Traceback" not in result.stderr
