@@ -1,0 +1,61 @@
+"""The docs' commands and Python examples run, in a folder with a small demo and with short training."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from segrecord.demo import project
+from tests.conftest import ROOT
+from tests.docs.pages import PAGES, SCRIPTS, arguments, blocks, commands
+
+SHORT = {
+    "train": ["--set=training.epochs=1", "--set=training.compile=false", "--set=model.pretrained=null"],
+    "eval": ["--set=training.compile=false"],
+    "predict": ["--set=training.compile=false"],
+    "bench": ["--seconds=0.05"],
+}
+# These set up an environment, and `.ci/run` runs them.
+SET_UP = ("scripts/run_demo.sh", "scripts/run_tests.sh", "source")
+# The clients' tests put the blocks of these pages into the programs that they are for.
+OF_CLIENTS = ("modelzoo.md", "mindyolo.md")
+# Later pages of a group use the run that the first one trains.
+TRAINED = ("training.md", "evaluation.md", "deploying.md")
+GROUPS = [TRAINED, *((page,) for page in PAGES if page not in (*TRAINED, *OF_CLIENTS))]
+
+
+def succeeds(command):
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    result = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "PATH": path})
+    assert result.returncode == 0, f"{command}\n{result.stderr}"
+
+
+def examples(pages):
+    return [block for page in pages for block in blocks(page) if block[0] in ("sh", "python")]
+
+
+@pytest.mark.parametrize("pages", [each for each in GROUPS if examples(each)], ids=" ".join)
+def test_the_examples_run(pages, tmp_path, monkeypatch, run):
+    monkeypatch.chdir(tmp_path)
+    project.create(tmp_path / "demo", {"train": 32, "val": 4})
+    for language, block in examples(pages):
+        if language == "python":
+            succeeds([sys.executable, "-c", block])
+            continue
+        for words in (each for each in commands(block) if each[0] not in SET_UP):
+            given = arguments(words)
+            assert given, f"{words} is no command of segrecord's. Mark its block as text."
+            short = SHORT.get(given[0], [])
+            if words[0] in SCRIPTS:
+                succeeds([ROOT / words[0], *words[1:], *short])
+            elif given[0] in ("train", "eval", "predict", "export-model"):  # They set up MindSpore for good.
+                succeeds([sys.executable, "-m", "segrecord", *given, *short])
+            else:
+                result = run(*given, *short)
+                assert result.status == 0, f"{words}\n{result.err}"
+
+
+def test_blocks_are_in_a_language_that_is_run_or_known():
+    known = {"sh", "python", "text", "yaml", "json", "diff"}
+    assert [(page, each) for page in PAGES for each, _ in blocks(page) if each not in known] == []
