@@ -105,3 +105,21 @@ def in_floats(pixels: np.ndarray, jitter: np.ndarray) -> None:
         reds[n] = _byte(np.rint(_channel(value, lead, sixths, 0) * after))
         greens[n] = _byte(np.rint(_channel(value, lead, sixths, 2) * after))
         blues[n] = _byte(np.rint(_channel(value, lead, sixths, 4) * after))
+
+
+@kernel
+def multiply_hsv(pixels: np.ndarray, gains: np.ndarray) -> None:
+    """In place on uint8 [3, N]. The three float32 gains are from 0 to 2."""
+    reds, greens, blues = pixels[0], pixels[1], pixels[2]
+    hue_gain, saturation_gain, value_gain = gains[0], gains[1], gains[2]
+    for n in range(len(reds)):
+        value, lead, angle = _hexagon(_f(reds[n]), _f(greens[n]), _f(blues[n]))
+        hue = _ratio(angle, 30, lead)
+        hue = np.floor((hue + _f(180) if hue < _f(0) else hue) * hue_gain)
+        sixths = (hue - _f(180) if hue >= _f(180) else hue) * _f(1 / 30)
+        saturation = np.floor(_clip(_ratio(lead, 255, value) * saturation_gain, 255))
+        value = np.floor(_clip(value * value_gain, 255))
+        lead = value * saturation * _f(1 / 255)
+        reds[n] = _byte(np.rint(_channel(value, lead, sixths, 0)))
+        greens[n] = _byte(np.rint(_channel(value, lead, sixths, 2)))
+        blues[n] = _byte(np.rint(_channel(value, lead, sixths, 4)))

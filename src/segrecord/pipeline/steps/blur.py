@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.render import effect_kernels
+from segrecord.pipeline.render import blur_kernels
 from segrecord.pipeline.steps.base import Context, Step, check_probability, check_range
 
 _MAX_SIZE = 99
@@ -42,4 +42,4 @@ class BoxBlur:
     size: int
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
-        return effect_kernels.box_blur(image.reshape(len(image), -1), self.size).reshape(image.shape)
+        return blur_kernels.box_blur(image.reshape(len(image), -1), self.size).reshape(image.shape)

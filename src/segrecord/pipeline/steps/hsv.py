@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.render import effect_kernels
+from segrecord.pipeline.render import color_kernels
 from segrecord.pipeline.steps.base import Context, Step, check_probability, check_within
 
 
@@ -39,4 +39,4 @@ class HsvGains:
     value: float
 
     def __call__(self, pixels: np.ndarray) -> None:
-        effect_kernels.multiply_hsv(pixels, np.array([self.hue, self.saturation, self.value], np.float32))
+        color_kernels.multiply_hsv(pixels, np.array([self.hue, self.saturation, self.value], np.float32))
