@@ -10,9 +10,7 @@ from segrecord.config.typed import build
 from segrecord.core import rle
 from segrecord.core.record import NO_OBJECTS, Encoded, Objects, Record
 from segrecord.core.tasks import Task
-from segrecord.pipeline.engines import FusedEngine
 from segrecord.pipeline.loader import Loader
-from segrecord.pipeline.samples import Planned
 from segrecord.store import codecs
 from segrecord.store.manifest import Manifest, Shard, Video
 from segrecord.store.records import Records
@@ -131,7 +129,7 @@ def render(plan, task="instance", **output):
     records = InMemory([plan.first.frames[0].record], task)
     loader = make_batches(records, [pad(plan.width, plan.height)], output={"max_instances": 6, **output})
     batch = loader.maker.allocate()
-    loader.maker.write(Planned(plan, [0], FusedEngine(loader.spec).prepare(plan)), batch, 0)
+    loader.maker.write(loader.maker.prepare(plan, [0]), batch, 0)
     return {name: column[0] for name, column in batch.items()}
 
 

@@ -8,9 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from segrecord.core.errors import ConfigError
-from segrecord.pipeline.columns import Batch, writers_for
+from segrecord.pipeline.columns import Batch, Contents, writers_for
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.render.image import render_image
+from segrecord.pipeline.render.image import prepare_image
 from segrecord.pipeline.render.label_maps import render_label_map
 from segrecord.pipeline.render.layers import BYTES
 from segrecord.pipeline.render.objects import VisibleObjects
@@ -36,25 +36,33 @@ class FusedEngine:
     def __init__(self, spec: BatchSpec) -> None:
         self._spec = spec
         self._writers = writers_for(spec.task, spec.layout)
-        self._most = spec.layout.output.max_instances if spec.task.has_objects else None
+
+    def prepare(self, plan: Plan) -> tuple[Contents, int]:
+        objects, dropped = self._objects(plan) if self._spec.task.has_objects else (None, 0)
+        contents: Contents = {}
+        for writer in reversed(self._writers):  # The image comes last, since it empties the caches.
+            contents.update(writer.prepare(plan, objects))
+        return contents, dropped
+
+    def write(self, plan: Plan, prepared: tuple[Contents, int], batch: Batch, slot: int) -> int:
+        contents, dropped = prepared
+        for name, content in contents.items():
+            if isinstance(content, np.ndarray):
+                batch[name][slot, : len(content)] = content
+            else:
+                content(batch[name][slot])
+        return dropped
 
     @stage("labels")
-    def prepare(self, plan: Plan) -> tuple[VisibleObjects | None, int]:
-        if self._most is None:
-            return None, 0
+    def _objects(self, plan: Plan) -> tuple[VisibleObjects, int]:
         objects = VisibleObjects(plan)
-        return objects, objects.limit(self._most)
-
-    def write(self, plan: Plan, prepared: tuple[VisibleObjects | None, int], batch: Batch, slot: int) -> int:
-        objects, dropped = prepared
-        for writer in self._writers:
-            writer.write(plan, objects, batch, slot)
-        return dropped
+        return objects, objects.limit(self._spec.layout.output.max_instances)
 
     def render(self, plan: Plan, frame: int) -> Rendered:
         size, objects, label_map = (plan.height, plan.width), VisibleObjects(plan), None
         planes, masks = np.empty((3, *size), np.uint8), np.zeros((len(objects), *size), bool)
-        render_image(plan, frame, BYTES, False, planes)
+        for draw in prepare_image(plan, frame, BYTES, False):
+            draw(planes)
         objects.paint("dense", masks)
         if self._spec.task.has_label_map:
             label_map = np.empty(size, np.int32)

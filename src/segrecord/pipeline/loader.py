@@ -18,7 +18,7 @@ from segrecord.pipeline.batch_limit import check_batch_size
 from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.recipe import Mode, Recipe
 from segrecord.pipeline.sampler import Sampler
-from segrecord.pipeline.samples import SampleMaker
+from segrecord.pipeline.samples import Planned, SampleMaker
 from segrecord.pipeline.spec import BatchSpec
 from segrecord.pipeline.steps.user_step import UserStep
 from segrecord.pipeline.views import View, open_view
@@ -26,7 +26,8 @@ from segrecord.store.records import Records
 from segrecord.utils.prefetch import prefetch
 
 _log = logging.getLogger("segrecord")
-_GROUP_BYTES, _GROUP_SAMPLES = 3 * 2**19, 8
+_GROUP_BYTES, _GROUP_SAMPLES = 3 * 2**19, 8  # that one task plans
+_RUN_SAMPLES = 2  # that one task renders
 
 
 def create_loader(
@@ -135,6 +136,7 @@ class Loader:
         """One epoch's batches, from position `consumed` on. This does not move the loader."""
         sampler, maker, size, group = self.sampler, self.maker, self.config.batch_size, self._group_size()
         plan, steps = partial(maker.plan, sampler.order.epoch(epoch), epoch), range(sampler.steps(consumed))
+        run = min(size, group, _RUN_SAMPLES)
         pool = ThreadPoolExecutor(self.workers, thread_name_prefix="segrecord")
 
         positions = (at for step in steps for at in sampler.positions(step, consumed))
@@ -144,14 +146,19 @@ class Loader:
         planned = (sample for each in prefetch(planning, ahead) for sample in each.result())
 
         def start(_: int) -> tuple[Batch, list[Future[int]]]:
-            batch = maker.allocate()
-            return batch, [pool.submit(maker.write, next(planned), batch, slot) for slot in range(size)]
+            batch, samples = maker.allocate(), list(itertools.islice(planned, size))
+            return batch, [
+                pool.submit(write, samples[at : at + run], batch, at) for at in range(0, size, run)
+            ]
+
+        def write(samples: list[Planned | None], batch: Batch, first: int) -> int:
+            return sum([maker.write(sample, batch, slot) for slot, sample in enumerate(samples, first)])
 
         dropped = 0
         try:
-            for batch, slots in prefetch(map(start, steps), 1 + 2 * self.workers // size):
-                # The last slot first, so that this thread is mostly woken once.
-                before, dropped = dropped, dropped + sum(slot.result() for slot in reversed(slots))
+            for batch, tasks in prefetch(map(start, steps), 1 + _RUN_SAMPLES * self.workers // size):
+                # The last task first, so that this thread is mostly woken once.
+                before, dropped = dropped, dropped + sum(task.result() for task in reversed(tasks))
                 if dropped and not before:
                     self._warn_of_dropped(f"{dropped:,} objects in a batch")
                 yield batch

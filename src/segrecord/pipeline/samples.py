@@ -30,6 +30,7 @@ class Planned(NamedTuple):
 
     plan: Plan
     rows: Sequence[int]
+    image_shape: np.ndarray
     prepared: Any  # by the engine
 
 
@@ -63,7 +64,12 @@ class SampleMaker:
         plan = self._through_steps(rows, rng, self._recipe.steps_in(epoch))
         if (plan.height, plan.width) != self._spec.size:
             raise self._wrong_size(plan)
-        return Planned(plan, rows, self._engine.prepare(plan))
+        return self.prepare(plan, rows)
+
+    def prepare(self, plan: Plan, rows: Sequence[int]) -> Planned:
+        (height, width), x, y = plan.placement()
+        image_shape = np.array((height, width, y.scale, x.scale, y.offset, x.offset), np.float32)
+        return Planned(plan, rows, image_shape, self._engine.prepare(plan))
 
     def write(self, sample: Planned | None, batch: Batch, slot: int) -> int:
         """Render a sample, or else filler, into its slot. Returns how many objects did not fit."""
@@ -72,8 +78,7 @@ class SampleMaker:
                 if column.dense or column.filler:
                     batch[name][slot] = column.filler
             return 0
-        (height, width), x, y = sample.plan.placement()
-        batch["image_shape"][slot] = height, width, y.scale, x.scale, y.offset, x.offset
+        batch["image_shape"][slot] = sample.image_shape
         if "index" in batch:
             batch["index"].reshape(-1, len(sample.rows))[slot] = sample.rows
         return self._engine.write(sample.plan, sample.prepared, batch, slot)

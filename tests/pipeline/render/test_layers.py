@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.render.layers import BYTES, draw_layer
+from segrecord.pipeline.render.layers import BYTES, prepare_layer
 from segrecord.store import codecs
 from tests.pipeline.sets import make_record, noise
 
@@ -16,7 +16,7 @@ METHODS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC, "area": cv2.INT
 
 def drawn(plan):
     out = np.empty((3, plan.height, plan.width), np.uint8)
-    draw_layer(plan.layers[0], 0, BYTES, False, out)
+    prepare_layer(plan.layers[0], 0, BYTES, False)(out)
     return out.transpose(1, 2, 0)
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from segrecord.core.tasks import LabelKind, Task
-from segrecord.pipeline.columns.base import Batch, Column, ColumnWriter, Layout
+from segrecord.pipeline.columns.base import Batch, Column, ColumnWriter, Contents, Layout
 from segrecord.pipeline.columns.image import ImageWriter
 from segrecord.pipeline.columns.label_map import LabelMapWriter
 from segrecord.pipeline.columns.objects import ObjectsWriter
 
-__all__ = ["Batch", "Column", "ColumnWriter", "Layout", "writers_for"]
+__all__ = ["Batch", "Column", "ColumnWriter", "Contents", "Layout", "writers_for"]
 
 WRITERS: dict[LabelKind, type[ColumnWriter]] = {
     LabelKind.OBJECTS: ObjectsWriter,

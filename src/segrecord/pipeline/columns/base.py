@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Union
 
 import numpy as np
 
 from segrecord.config.experiment import OutputOptions
 from segrecord.pipeline.plan import Plan
+from segrecord.pipeline.render.layers import Draw
 from segrecord.pipeline.render.objects import VisibleObjects
 
 Batch = dict[str, np.ndarray]
+# For each column, the values that a sample's slot begins with, or a function that draws into the slot.
+Contents = dict[str, Union[np.ndarray, Draw]]
 
 
 class Layout(NamedTuple):
@@ -40,10 +43,14 @@ class Column(NamedTuple):
 
 
 class ColumnWriter(Protocol):
-    """Declares the columns of one kind of content, and renders a sample into its slot of them."""
+    """Declares the columns of one kind of content, and says what a sample puts into them.
+
+    Python is several times slower just after a decoder or a kernel has emptied the processor's caches. So
+    `prepare` does all that is small, for several samples in a row, and leaves only bare calls for later.
+    """
 
     columns: dict[str, Column]
 
     def __init__(self, layout: Layout) -> None: ...
 
-    def write(self, plan: Plan, objects: VisibleObjects | None, batch: Batch, slot: int) -> None: ...
+    def prepare(self, plan: Plan, objects: VisibleObjects | None) -> Contents: ...

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from segrecord.pipeline.columns.base import Batch, Layout
+from functools import partial
+
+import numpy as np
+
+from segrecord.pipeline.columns.base import Contents, Layout
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render.label_maps import render_label_map
 from segrecord.pipeline.render.objects import VisibleObjects
@@ -15,9 +19,12 @@ class LabelMapWriter:
         shape = (*layout.clip, *layout.size)
         self.columns = {"label_map": layout.column(shape, "int32", layout.void, dense=True)}
 
+    def prepare(self, plan: Plan, objects: VisibleObjects | None) -> Contents:
+        return {"label_map": partial(self._draw, plan)}
+
     @stage("labels")
-    def write(self, plan: Plan, objects: VisibleObjects | None, batch: Batch, slot: int) -> None:
-        label_maps, real = batch["label_map"][slot].reshape(-1, *self._size), len(plan.first.frames)
+    def _draw(self, plan: Plan, out: np.ndarray) -> None:
+        label_maps, real = out.reshape(-1, *self._size), len(plan.first.frames)
         for frame in range(real):
             render_label_map(plan, frame, self._void, label_maps[frame])
         if real < len(label_maps):  # A clip that runs past its video is unlabelled there.

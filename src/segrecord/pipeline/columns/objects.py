@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from segrecord.pipeline.columns.base import Batch, Layout
+from functools import partial
+
+import numpy as np
+
+from segrecord.pipeline.columns.base import Contents, Layout
 from segrecord.pipeline.plan import Plan
+from segrecord.pipeline.render.layers import Draw
 from segrecord.pipeline.render.objects import VisibleObjects
 from segrecord.utils.stages import stage
 
@@ -19,6 +24,7 @@ class ObjectsWriter:
             "index": ((-(-height // stride), -(-width // stride)), "int32"),
         }
         self._form, self._stride = output.masks, stride
+        self._no_labels = np.full(most, -1, np.int32)
         self.columns = {
             "box": layout.column((most, 4), "float32"),
             "label": layout.column((most,), "int32", -1),
@@ -27,14 +33,21 @@ class ObjectsWriter:
         }
 
     @stage("labels")
-    def write(self, plan: Plan, objects: VisibleObjects | None, batch: Batch, slot: int) -> None:
+    def prepare(self, plan: Plan, objects: VisibleObjects | None) -> Contents:
         assert objects is not None
-        count = len(objects)
-        batch["box"][slot, :count] = objects.boxes()
-        batch["label"][slot, :count] = objects.column("labels")
-        batch["label"][slot, count:] = -1
-        batch["valid_num"][slot, :count] = ~objects.column("crowd")
-        if self._form == "index":
-            objects.paint_index(self._stride, batch["mask"][slot])
+        labels = self._no_labels.copy()
+        labels[: len(objects)] = objects.column("labels")
+        masks: np.ndarray | Draw
+        if self._form == "roi":  # These are small.
+            masks = np.zeros((len(objects), *self.columns["mask"].shape[2:]), bool)
+            objects.paint("roi", masks)
         else:
-            objects.paint(self._form, batch["mask"][slot])
+            masks = partial(self._draw_masks, objects)
+        return {"box": objects.boxes(), "label": labels, "valid_num": ~objects.column("crowd"), "mask": masks}
+
+    @stage("labels")
+    def _draw_masks(self, objects: VisibleObjects, out: np.ndarray) -> None:
+        if self._form == "index":
+            objects.paint_index(self._stride, out)
+        else:
+            objects.paint(self._form, out)

@@ -2,33 +2,38 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from segrecord.pipeline import geometry
 from segrecord.pipeline.geometry import Rect
 from segrecord.pipeline.plan import Color, Fill, Group, Layer, Plan
 from segrecord.pipeline.render import canvas_kernels, pixel_kernels
-from segrecord.pipeline.render.layers import BYTES, Normalization, draw_layer, within
+from segrecord.pipeline.render.layers import BYTES, Draw, Normalization, prepare_layer, within
 from segrecord.pipeline.render.shapes import project
 from segrecord.pipeline.render.warps import draw_transposed, draw_warped, visible_area
 
 
-def render_image(
+def prepare_image(plan: Plan, frame: int, normalization: Normalization, reduced: bool) -> list[Draw]:
+    """The calls that write one frame into [3, H, W]. Float16 is given to them as its bits, in uint16."""
+    layer = plan.layers[0]
+    if len(plan.layers) > 1 or not isinstance(layer, Layer) or layer.warp is not None:
+        return [partial(_draw_composed, plan, frame, normalization, reduced)]
+    # One upright image within its pads: each output value is written once.
+    calls, inner = [prepare_layer(layer, frame, normalization, reduced)], layer.rect()
+    for fill in plan.fills:
+        if (outer := fill.rect()) != inner:
+            calls.append(
+                partial(pixel_kernels.surround_with_color, inner, outer, _color(fill), *normalization)
+            )
+        inner = outer
+    return calls
+
+
+def _draw_composed(
     plan: Plan, frame: int, normalization: Normalization, reduced: bool, out: np.ndarray
 ) -> None:
-    """Write one frame into [3, H, W]."""
-    if out.dtype == np.float16:
-        out = out.view(np.uint16)
-    layer = plan.layers[0]
-    if len(plan.layers) == 1 and isinstance(layer, Layer) and layer.warp is None:
-        # One upright image within its pads: each output value is written once.
-        draw_layer(layer, frame, normalization, reduced, out)
-        inner = layer.rect()
-        for fill in plan.fills:
-            if (outer := fill.rect()) != inner:
-                pixel_kernels.surround_with_color(inner, outer, _color(fill), *normalization, out)
-            inner = outer
-        return
     canvas = np.empty((3, plan.height, plan.width), np.uint8)
     _compose(plan, frame, reduced, canvas)
     pixel_kernels.place_planes(canvas, (0, 0, plan.width, plan.height), *normalization, out)
@@ -54,7 +59,7 @@ def _draw_upright(layer: Layer, frame: int, reduced: bool, canvas: np.ndarray) -
     if not reduced:
         layer.frames[frame].decode_if_shared()
     if layer.warp is None:
-        draw_layer(layer, frame, BYTES, reduced, canvas)
+        prepare_layer(layer, frame, BYTES, reduced)(canvas)
     else:
         draw_transposed(layer, frame, reduced, canvas)
 

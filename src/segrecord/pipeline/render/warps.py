@@ -7,7 +7,7 @@ import numpy as np
 from segrecord.pipeline import geometry
 from segrecord.pipeline.plan import Layer, Part
 from segrecord.pipeline.render import canvas_kernels, parts, warp_kernels
-from segrecord.pipeline.render.layers import BYTES, draw_layer, within
+from segrecord.pipeline.render.layers import BYTES, prepare_layer, within
 from segrecord.store import codecs
 
 
@@ -22,7 +22,7 @@ def draw_transposed(layer: Layer, frame: int, reduced: bool, out: np.ndarray) ->
     """Into uint8 [3, H, W]. The pixels are those of the upright image, with its interpolation."""
     rect = x0, y0, x1, y1 = layer.rect()
     alone, upright = within(layer, rect), np.empty((3, x1 - x0, y1 - y0), np.uint8)
-    draw_layer(alone._replace(x=alone.y, y=alone.x, warp=None), frame, BYTES, reduced, upright)
+    prepare_layer(alone._replace(x=alone.y, y=alone.x, warp=None), frame, BYTES, reduced)(upright)
     canvas_kernels.transpose(upright, (x0, y0), out)
 
 
