@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from segrecord.pipeline.plan import Plan
+from segrecord.pipeline.render import parts
 from segrecord.pipeline.render.layers import BYTES, prepare_layer
 from segrecord.store import codecs
 from tests.pipeline.sets import make_record, noise
@@ -32,12 +33,12 @@ def asked(monkeypatch):
     """Gives the renderer exactly the parts that it asks for, and lists them."""
     rects = []
 
-    def part(record, rect, scratch=None):
+    def part(record, rect):
         x0, y0, x1, y1 = rect
         rects.append(rect)
         return codecs.Part(codecs.decode_image(record)[y0:y1, x0:x1].copy(), x0, y0)
 
-    monkeypatch.setattr(codecs, "image_part", part)
+    monkeypatch.setattr(parts, "image_part", part)
     return rects
 
 
