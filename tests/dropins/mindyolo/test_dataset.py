@@ -214,6 +214,13 @@ def test_testing_gives_every_image_once(listed, shipped, ranks, batch_size):
     assert sorted(files) == sorted(map(str, listed.parent.glob("images/*/*")))
 
 
+def test_a_list_may_come_from_windows_and_its_stray_lines_are_named(tmp_path, caplog):
+    one_image(tmp_path, ["0 0.1 0.1 0.9 0.1 0.5 0.9"], name="猫 1.PNG")
+    (tmp_path / "train.txt").write_bytes("./images/猫 1.PNG \r\n\r\n./images/2.gif\r\n".encode("utf-16"))
+    assert [len(used(each)) for each in samples_of(ours(tmp_path / "train.txt", STILL, 64))] == [1]
+    assert "1, such as './images/2.gif'" in caplog.text
+
+
 def test_several_paths_are_joined(listed, records, tmp_path):
     images = one_image(tmp_path, ["0 0.1 0.1 0.9 0.1 0.5 0.9"])
     assert ours([str(listed), str(images)], STILL, 64).get_dataset_size() == 8
@@ -229,6 +236,8 @@ def test_annotations_are_written_for_test_py_and_the_users_own_are_checked(share
     expected = COCO(source / "annotations/instances_default.json")
     assert mindyolo.COCODataset(str(split), 64, shipped[2]).imgIds == expected.getImgIds()
     written = COCO(file)
+    segrecord.convert(source, tmp_path, workers=1, overwrite=True)  # The new folder is in nobody's way.
+    assert len(segrecord.open(tmp_path)) == 6
     assert [written.cats[n]["name"] for n in range(23)] == [each["name"] for each in expected.cats.values()]
     for image in expected.getImgIds():
         for mine, theirs in zip(written.imgToAnns[image], expected.imgToAnns[image]):

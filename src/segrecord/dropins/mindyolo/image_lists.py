@@ -46,11 +46,15 @@ def list_images(paths: Sequence[Path]) -> list[str]:
     for path in paths:
         try:
             lines = map(str, walk(path)) if path.is_dir() else decode_text(path.read_bytes()).splitlines()
-            names = [line.strip() for line in lines if line.strip().lower().endswith(_SUFFIXES)]
+            entries = list(filter(None, map(str.strip, lines)))
         except (OSError, UnicodeDecodeError) as error:
             raise DataError(f"cannot read {path} as a list or a folder of images: {error}.") from None
+        names = [each for each in entries if each.lower().endswith(_SUFFIXES)]
         if not names:
             raise DataError(f"{path} names no images. Give records, a list of images or a folder of images.")
+        if len(names) < len(entries) and not path.is_dir():
+            others = [each for each in entries if not each.lower().endswith(_SUFFIXES)]
+            _log.warning("%s: lines that name no image are left out: %d, such as %r.", path, len(others), others[0])
         files += [str(path.parent / name) if name.startswith("./") else name for name in names]
     return sorted(files)
 
@@ -66,8 +70,8 @@ def fingerprint(images: Sequence[str]) -> str:
 
 
 def _label_file(image: str) -> str:
-    """The same place under `labels` as under `images`."""
-    above, found, below = f"/{image}".rpartition("/images/")
+    """MindYOLO's rule: `labels` stands for the first folder named `images`."""
+    above, found, below = f"/{image}".partition("/images/")
     return os.path.splitext(f"{above}/labels/{below}"[1:] if found else image)[0] + ".txt"
 
 

@@ -53,6 +53,8 @@ def file_names(records: Records) -> list[str]:
 
 def provide_annotations(val_set: str, records: Records, files: Sequence[str], single_class: bool) -> None:
     """Write the annotations where test.py looks for them. A file of the user's stays, and is checked."""
+    if "coco" in val_set and val_set.endswith(("/val2017.txt", "/test-dev2017.txt")):
+        return  # The script takes this for COCO itself, with COCO's own file.
     path = Path(val_set[: val_set.rfind("/") + 1], _FILE)
     names = ["item"] if single_class else records.classes[1:]
     digest = xxhash.xxh3_64_hexdigest(msgspec.json.encode([records.manifest.shards, names, files]))
@@ -86,8 +88,7 @@ def _coco(records: Records, files: Sequence[str], names: Sequence[str]) -> dict[
 def _warn_of_other_ids(
     path: Path, found: _Annotations, val_set: str, classes: int, files: Sequence[str]
 ) -> None:
-    as_coco = "coco" in val_set and val_set.endswith(("/val2017.txt", "/test-dev2017.txt"))
-    if not as_coco and not set(range(classes)) <= {each.id for each in found.categories}:
+    if not set(range(classes)) <= {each.id for each in found.categories}:
         cause = f"its category ids are not 0 to {classes - 1}"
     elif not set(map(image_id, files)) <= {each.id for each in found.images}:
         cause = "it lacks some of their images' ids"
