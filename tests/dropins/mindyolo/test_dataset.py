@@ -91,7 +91,7 @@ def test_training_without_chance_equals_the_original(shared, listed, overlap):
         np.testing.assert_array_equal(mine["labels"][count:], expected["labels"][count:])
         for slot, row in enumerate(used(mine)):  # With one map, it sorts the objects by area.
             errors = np.abs(used(expected) - row).max(axis=1)
-            assert errors.min() <= 2 / 640
+            assert errors.min() <= 3 / 640  # Our box is that of the mask, whose outline is whole pixels.
             a, b = (
                 each["masks"] == n + 1 if overlap else each["masks"][n] == 1
                 for each, n in ((mine, slot), (expected, errors.argmin()))

@@ -54,7 +54,9 @@ def list_images(paths: Sequence[Path]) -> list[str]:
             raise DataError(f"{path} names no images. Give records, a list of images or a folder of images.")
         if len(names) < len(entries) and not path.is_dir():
             others = [each for each in entries if not each.lower().endswith(_SUFFIXES)]
-            _log.warning("%s: lines that name no image are left out: %d, such as %r.", path, len(others), others[0])
+            _log.warning(
+                "%s: lines that name no image are left out: %d, such as %r.", path, len(others), others[0]
+            )
         files += [str(path.parent / name) if name.startswith("./") else name for name in names]
     return sorted(files)
 
