@@ -16,7 +16,6 @@ from segrecord.core.errors import DataError
 from segrecord.mindrecord import layout, reader
 from segrecord.mindrecord.handles import Handle
 from segrecord.mindrecord.layout import Span
-from segrecord.mindrecord.writer import file_names as file_names
 
 SCHEMA: dict[str, dict[str, Any]] = {
     "image": {"type": "bytes"},

@@ -14,7 +14,7 @@ from segrecord.conversion.run import RunOptions, run_jobs
 from segrecord.conversion.staging import Placement, Staging
 from segrecord.core.errors import RunError, UsageError
 from segrecord.dropins.maskrcnn import coco, settings
-from segrecord.mindrecord.modelzoo_files import file_names
+from segrecord.mindrecord.writer import file_names
 from segrecord.utils import locks
 
 _log = logging.getLogger("segrecord")
