@@ -12,7 +12,7 @@ from segrecord.core.errors import RunError
 
 
 class Tiny(nn.Cell):
-    """A semantic model with all that must survive a restart: batch norm, noise and an optimiser's state."""
+    """A semantic model with all that must survive a restart: batch norm, noise and an optimizer's state."""
 
     noise_size = 4
 

@@ -11,7 +11,7 @@ from tests.training.runs import flags, metrics
 
 STEPS = "[resize: {width: 96, height: 80}]"
 QUICK = (f"train.steps={STEPS}", f"eval.steps={STEPS}", "training.warmup_steps=10", "training.eval_epochs=9")
-MODELS = {  # An untrained model scores under 0.02 and 0.2.
+MODELS = {  # the config, the score and its floor, and the settings
     "maskrcnn": ("config.yaml", "mask_ap50", 0.3, ["training.epochs=3", "training.lr=0.003"]),
     "enet": (
         "semantic/config.yaml",

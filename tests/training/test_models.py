@@ -50,11 +50,11 @@ def first_batch(shapes, *settings):
 
 @pytest.mark.parametrize("form", ["dense", "packed"])
 def test_mask_rcnn_gets_the_same_from_every_form_of_output(shapes, form):
-    _, feed, batch = first_batch(shapes, f"output.masks={form}", "output.dtype=uint8")
+    _, inputs, batch = first_batch(shapes, f"output.masks={form}", "output.dtype=uint8")
     _, _, expected = first_batch(shapes)
-    fed = feed(batch)
-    np.testing.assert_allclose(fed["image"].asnumpy(), expected["image"], atol=1e-5)
-    assert expected["mask"].any() and np.array_equal(fed["mask"].asnumpy(), expected["mask"])
+    given = inputs(batch)
+    np.testing.assert_allclose(given["image"].asnumpy(), expected["image"], atol=1e-5)
+    assert expected["mask"].any() and np.array_equal(given["mask"].asnumpy(), expected["mask"])
 
 
 def test_a_canvas_that_no_machine_could_train_on_is_refused(shapes):
@@ -64,9 +64,9 @@ def test_a_canvas_that_no_machine_could_train_on_is_refused(shapes):
 
 
 def test_an_image_without_objects_teaches_only_background(shapes):
-    model, feed, batch = first_batch(shapes)
+    model, inputs, batch = first_batch(shapes)
     batch["valid_num"][:], batch["label"][:], batch["box"][:] = False, -1, 0
-    losses = dict(zip(model.loss_names, map(float, model.set_train()(feed(batch, 0, range(2))))))
+    losses = dict(zip(model.loss_names, map(float, model.set_train()(inputs(batch, 0, range(2))))))
     expected = {"rpn_class": math.log(2), "rpn_box": 0, "class": math.log(5), "box": 0, "mask": 0}
     assert losses == pytest.approx(expected, rel=0.1)
 
