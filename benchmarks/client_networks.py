@@ -1,7 +1,7 @@
 """Real training steps of three clients' own networks, fed by the drop-ins, at sizes that a CPU can take.
 
 Each program is copied, changed as docs/modelzoo.md and docs/mindyolo.md say, and run through its train.py.
-Most of the time is compiling, some minutes in all. Set CLIENTS=deeplabv3,mindyolo to run only those.
+MobileNetV1 takes about ten minutes of processor time. Set CLIENTS=deeplabv3,mindyolo to leave it out.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ def mobilenetv1(coco: Path, folder: Path) -> list[str]:
     flags = {
         "coco_root": coco,
         "pre_trained": "",
-        "epoch_size": 3,
+        "epoch_size": 1,
         "base_lr": 0.001,
         "save_checkpoint": False,
     }
