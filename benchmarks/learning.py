@@ -5,6 +5,8 @@ facades    ENet from scratch, on the same ones as label maps         held-out mI
 maskrcnn   the demo's Mask R-CNN, from scratch, on drawn shapes      held-out mask AP50 >= 0.7
 enet       the demo's ENet, from scratch, on drawn shapes            held-out mIoU >= 0.7
 resnet50   config/maskrcnn_coco.yaml at full size, for three steps   finite losses
+
+`facades` takes about 4 minutes of one core, and `roboflow` several times as long.
 """
 
 from __future__ import annotations
