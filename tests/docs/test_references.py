@@ -27,14 +27,18 @@ def test_the_public_names_and_their_parameters():
     assert set(documented) == set(segrecord.__all__)
     for name, parameters in documented.items():
         if name != "Error":
-            assert re.findall(r"\w+", parameters) == list(inspect.signature(getattr(segrecord, name)).parameters)
+            assert re.findall(r"\w+", parameters) == list(
+                inspect.signature(getattr(segrecord, name)).parameters
+            )
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_every_command_has_flags_that_exist(page):
     for language, block in blocks(page):
         lines = block.replace("\\\n", " ").splitlines() if language in ("sh", "text") else []
-        for words in commands("\n".join(each for each in lines if each.startswith(("segrecord ", "scripts/")))):
+        for words in commands(
+            "\n".join(each for each in lines if each.startswith(("segrecord ", "scripts/")))
+        ):
             if arguments(words):
                 assert _parser().parse_args(arguments(words)).run
 
@@ -46,7 +50,9 @@ def test_every_link_leads_somewhere(page):
         assert target.exists(), file
         if anchor:
             headings = re.findall(r"^#+ (.*)$", target.read_text("utf-8"), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], file
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], (
+                file
+            )
 
 
 def test_both_readmes_list_every_page():
