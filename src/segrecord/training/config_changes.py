@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from segrecord.config import Config
 from segrecord.config.typed import to_plain
 from segrecord.core.errors import ConfigError
 from segrecord.pipeline.loader import Loader
+from segrecord.pipeline.views import record_paths
 from segrecord.training.checkpoint import Checkpoint
 
 _log = logging.getLogger("segrecord")
@@ -79,4 +81,19 @@ def warn_of_changed_meaning(saved: Checkpoint, config: Config) -> None:
             "%s was trained with other settings, so its weights will predict worse with these: %s.",
             saved.path,
             "; ".join(phrases),
+        )
+
+
+def warn_of_trained_holdout(saved: Checkpoint, config: Config) -> None:
+    """A holdout that is larger than the checkpoint's takes in samples that the checkpoint has learned."""
+    then = {**flattened(Config()), **saved.header.config}
+    if config.holdout <= then["holdout"] or config.train.split != then["train.split"]:
+        return
+    entries = [then["records"]] if isinstance(then["records"], str) else then["records"] or []
+    trained = {os.path.realpath(each if isinstance(each, str) else each["path"]) for each in entries}
+    if shared := [each.path for each in record_paths(config) if os.path.realpath(each.path) in trained]:
+        _log.warning(
+            "%s was trained on %s with holdout: %g, so it has seen samples that holdout: %g evaluates on, "
+            "and the scores will be too high. Use the holdout that it was trained with, or other records.",
+            *(saved.path, shared[0], then["holdout"], config.holdout),
         )

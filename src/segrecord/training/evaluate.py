@@ -18,6 +18,7 @@ from segrecord.pipeline.loader import Loader
 from segrecord.pipeline.views import open_view
 from segrecord.training import device
 from segrecord.training.cluster import Cluster
+from segrecord.training.config_changes import warn_of_trained_holdout
 from segrecord.training.folder import run_folder
 from segrecord.training.inference import predictor
 from segrecord.training.loading import load_trained
@@ -33,6 +34,7 @@ def evaluate(config: Config, checkpoint: str = "latest") -> dict[str, Any] | Non
     view, folder = open_view(config, "eval"), run_folder(config)
     trained = load_trained(config, checkpoint, device.uses_half(config, target))
     trained.check_classes(view.classes)
+    warn_of_trained_holdout(trained.checkpoint, config)
     if not cluster.agree(trained.step):
         raise RunError(
             f"the ranks read different checkpoints from {folder}. Evaluate when training has stopped."

@@ -15,7 +15,7 @@ from segrecord.models.base import Labels
 from segrecord.models.building import create_model
 from segrecord.models.weight_files import first_mismatch
 from segrecord.training import checkpoint
-from segrecord.training.config_changes import warn_of_changed_meaning
+from segrecord.training.config_changes import warn_of_changed_meaning, warn_of_trained_holdout
 from segrecord.training.loading import find_checkpoint
 
 _log = logging.getLogger("segrecord")
@@ -50,6 +50,7 @@ def load_weights(model: nn.Cell, config: Config, labels: Labels, size: tuple[int
     for name, parameter in parameters.items():
         parameter.set_data(Tensor(np.ascontiguousarray(arrays[name])))
     warn_of_changed_meaning(saved, config)
+    warn_of_trained_holdout(saved, config)
     if unknown := [name for name in new if name not in old]:
         _log.warning(
             "%s does not know %d of the %d classes, so their rows in the heads start at random: %s.",
