@@ -9,11 +9,12 @@ from typing import Any
 import msgspec
 
 from segrecord.evaluation.coco_results import write_results
-from segrecord.evaluation.predicting import Batch, Predicting, Predictor, tile_counts
+from segrecord.evaluation.predicting import Predicting, Predictor, tile_counts
 from segrecord.evaluation.predictions import Detection, Prediction
 from segrecord.evaluation.scorers.base import Scores
 from segrecord.evaluation.scorers.instances import official_limit
 from segrecord.evaluation.tally import Tally
+from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.views import View
 
 

@@ -14,9 +14,9 @@ from segrecord.core.errors import RunError
 from segrecord.evaluation import canvas
 from segrecord.evaluation.predictions import Prediction, Window
 from segrecord.evaluation.stitching import Tile, stitch
+from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.views import View
 
-Batch = dict[str, np.ndarray]
 Predictor = Callable[[Batch], Batch]
 
 _log = logging.getLogger("segrecord")

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from mindspore import nn
 
 from segrecord.config import Config
 from segrecord.core.errors import ConfigError
+from segrecord.evaluation.predicting import Predictor
 from segrecord.pipeline.columns import Batch
 from segrecord.training import device
 from segrecord.training.model_inputs import ModelInputs
-
-Predictor = Callable[[Batch], Batch]
 
 
 def predictor(config: Config, model: nn.Cell, outputs: Sequence[str]) -> Predictor:
