@@ -7,6 +7,7 @@ import pytest
 
 import segrecord
 from tests.coco_sets import HEIGHT, WIDTH, coco_masks, converted, kinds, problems
+from tests.sources import label_sets
 from tests.sources.instance_sets import PHOTO, block, expected, objects, tool_function, write, yolo_line
 
 NAMES = "names: [cat, dog]\n"
@@ -177,9 +178,9 @@ def test_labels_that_no_split_uses_are_not_dropped_in_silence(tmp_path, caplog):
     converted(source, tmp_path / "out")
     assert "names 'test: images/test', which is not there" in caplog.text
     assert "1 label files, such as" in caplog.text and "labels/val/a.txt" in caplog.text
-    (source / "labels/train/a.txt").rename(source / "labels/train/a.jpg.txt")
+    (source / "labels/train/a.txt").rename(source / "labels/train/a_seg.txt")
     with pytest.raises(
-        segrecord.Error, match=r"images/train has a label file, and .*a.jpg.txt belongs to no image"
+        segrecord.Error, match=r"images/train has a label file, and .*a_seg.txt belongs to no image"
     ):
         converted(source, tmp_path / "other")
 
@@ -194,3 +195,43 @@ def test_real_labels_match_their_coco_copy(shared, tmp_path):
             ours = sample.masks[sample.labels.tolist().index(each["category_id"] + 1)]
             theirs = coco_masks(each["segmentation"], *ours.shape)
             assert (ours & theirs).sum() / (ours | theirs).sum() > 0.93  # Ours has its outline too.
+
+
+def class_names(source, tmp_path):
+    """Each split's objects, by the names of their classes."""
+    return {
+        split: [records.classes[label] for sample in records for label in sample.labels]
+        for split, records in label_sets.convert(source, tmp_path).items()
+    }
+
+
+@pytest.mark.parametrize("place", ["{}/labels/classes.txt", "{}/classes.txt"])
+def test_each_split_may_have_its_own_list_of_names(tmp_path, place):
+    lists = {place.format("train"): "cat\ndog", place.format("val"): "dog\nbird\ncat"}
+    assert class_names(lay_out(tmp_path, lists, AROUND), tmp_path) == {"train": ["cat"], "val": ["bird"]}
+
+
+def test_the_lists_of_one_split_must_agree(tmp_path):
+    files = {"labels/x/classes.txt": "cat\ndog", "labels/y/classes.txt": "dog\ncat"}
+    for batch in "xy":
+        files |= {f"images/{batch}/a.jpg": PHOTO, f"labels/{batch}/a.txt": LINES["train"]}
+    assert "calls the class 0 'dog'" in label_sets.refusal(write(tmp_path, files), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("label\nbottle", ["label", "bottle"]),
+        ("cola 330\nwater 500", ["cola 330", "water 500"]),
+        ("name\ncat\ndog", ["cat", "dog"]),
+    ],
+)
+def test_the_labels_show_whether_the_lines_are_plain_names(tmp_path, text, names):
+    source = lay_out(tmp_path, {"classes.txt": text}, INSIDE)
+    assert class_names(source, tmp_path) == {"train": names[:1], "val": names[1:]}
+
+
+@pytest.mark.parametrize("name", ["A.txt", "a.jpg.txt"])
+def test_other_names_of_a_label_file(tmp_path, name):
+    source = lay_out(tmp_path, {"classes.txt": "cat\ndog"}, (INSIDE[0], "labels/{}/" + name))
+    assert class_names(source, tmp_path) == {"train": ["cat"], "val": ["dog"]}

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from segrecord.core.errors import DataError
 from segrecord.sources.common.class_tables import find_table, read_table
-from tests.sources.label_sets import write
+from tests.sources.label_sets import convert, maps, row, stripes, warnings, write
 
 PETS = {0: "background", 1: "tabby cat", 2: "dog"}
 COLORS = {0x000000: "background", 0x0000C8: "tabby cat", 0x00C800: "dog"}
@@ -47,6 +47,17 @@ def names(found, mapping):
         "Pets of 2024\n\nlabel\tclass\n0\tbackground\n1\ttabby cat\n2\tdog",
         "sep=;\nNr;Klasse\n0;background\n1;tabby cat\n2;dog",
         "编号,名称\n0,background\n1,tabby cat\n2,dog",
+        "编号\uff0c类别\n0\uff0cbackground\n1\uff0ctabby cat\n2\uff0cdog",
+        "background\uff1a0\ndog\uff1a2\ntabby cat\uff1a1",
+        "2\u3000dog\n1\xa0tabby cat",
+        "Nr;Klasse\n1;tabby cat\n2;dog",
+        "Class list\nbackground\ntabby cat\ndog",
+        "name,description\nbackground,the rest\ntabby cat,an animal\ndog,another",
+        "name,weight\nbackground,0.1\ntabby cat,1.5\ndog,2.5",
+        "['background', 'tabby cat', 'dog']",
+        'CLASSES = [\n    "background",\n    "tabby cat",\n    "dog",\n]\n',
+        '{"background": 0, "dog": 2, "tabby cat": 1}',
+        "{0: 'background', 2: 'dog',\n 1: 'tabby cat'}",
         ",name\n0,background\n1,tabby cat\n2,dog",
         "name,count,id,group\nbackground,90,0,other\ndog,7,2,pet\ntabby cat,7,1,pet",
         "| id | name |\n|---|---|\n| 0 | background |\n| 1 | tabby cat |\n| 2 | dog |",
@@ -95,6 +106,8 @@ def test_ways_to_write_colors(tmp_path, text):
         ["red car", "3 seater"],
         ["red label", "blue label", "cap"],
         ["0", "1", "2"],
+        ["sofa", "2 seater", "3 seater"],
+        ["background", "Boeing 737", "Airbus 320"],
         ["Void", "road", "car"],
     ],
 )
@@ -117,6 +130,7 @@ def test_plain_names_may_hold_numbers_and_separators(tmp_path, lines):
         ("0 unlabeled\n1 water\n2 sky", {0: None, 1: "water", 2: "sky"}),
         ("0 unlabeled\n1 crack", {0: "unlabeled", 1: "crack"}),
         ("0 void\n1 sky\n2 ignore\n3 ignore", {0: "void", 1: "sky", 2: None, 3: None}),
+        ("0 sky\n1 sea\n9 ignore_index", {0: "sky", 1: "sea", 9: None}),
         ("-1 ignore\n0 sky\n1 sea", {-1: None, 0: "sky", 1: "sea"}),
         ("value,name\n0,ignore\n255,__ignore__", {0: "ignore"}),
     ],
@@ -143,6 +157,7 @@ def test_names_beside_values_and_ignored_values(tmp_path, text, expected):
         ("id,name\nn/a,sky\n2,cat\n1,dog", 2),
         ("id,name\n0,sky\n1,cat,200,0,0", 3),
         ("name,r,g,b\nsky,0,0,0\ncat,200,0", 3),
+        ("cat,1,0.5\ndog,2,0.3", 1),
         ("0,sky,12\n1,cat,70", 1),
     ],
 )
@@ -156,6 +171,7 @@ def test_a_line_of_another_form_is_an_error_and_never_a_name(tmp_path, text, lin
     [
         ("label\nbottle\ncap", "'label' was taken as a heading"),
         ("name,id,trainId\nroad,7,0\ncar,26,13", "taken from 'id'. If they are 'trainid'"),
+        ("Objets\nbackground\ncap", "'Objets' is the class 0"),
         ("0 void\n1 sky\n2 sea", "the value 0 ('void') is ignore"),
         ("sky\nsea\nVoid", "'Void' is a class"),
     ],
@@ -180,7 +196,7 @@ def test_any_names_that_the_csv_module_writes_come_back(tmp_path_factory, classe
 def test_a_list_of_images_is_not_a_class_table(tmp_path):
     write(tmp_path, {"labels.csv": "file,label\na.jpg,cat\n"})
     assert find_table(tmp_path) is None
-    assert find_table(write(tmp_path, {"Codes.TXT": "a\nb"})).name == "Codes.TXT"
+    assert find_table(write(tmp_path, {"Codes.TXT": "a\nb # as in 7.png"})).name == "Codes.TXT"
 
 
 @pytest.mark.parametrize(
@@ -200,3 +216,24 @@ def test_the_json_tables_of_hugging_face_and_supervisely(tmp_path, name, text):
 def test_a_heading_alone_is_not_a_list_of_classes(tmp_path):
     with pytest.raises(DataError, match="a heading and no classes"):
         table(tmp_path, "id,name,r,g,b")
+
+
+@pytest.mark.parametrize(
+    ("text", "last", "classes"),
+    [
+        ("label\nbottle\ncap", 2, ["label", "bottle", "cap"]),
+        ("label\nbottle\ncap", 1, ["bottle", "cap"]),
+        ("Boeing 737\nAirbus 320", 1, ["Boeing 737", "Airbus 320"]),
+    ],
+)
+def test_the_masks_show_whether_the_lines_are_plain_names(tmp_path, text, last, classes):
+    files = {"images/a.png": 1, "masks/a.png": stripes(0), "images/z.png": 2, "masks/z.png": stripes(0, last)}
+    records = convert(write(tmp_path, {**files, "classes.txt": text}), tmp_path)["train"]
+    assert (list(records.classes), maps(records)["z"]) == (classes, row(0, last))
+
+
+@pytest.mark.parametrize(("second", "warned"), [("sky\ndog\ncat", True), ("sky\ncat", False)])
+def test_a_second_table_that_disagrees_is_named(tmp_path, second, warned):
+    files = {"images/a.png": 1, "masks/a.png": stripes(0, 1), "classes.txt": "sky\ncat\ndog"}
+    records = convert(write(tmp_path, {**files, "labels.txt": second}), tmp_path)["train"]
+    assert ("labels.txt gives 'cat' another value" in warnings(records)) == warned

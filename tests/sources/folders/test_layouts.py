@@ -242,3 +242,9 @@ def test_images_sorted_into_folders_that_are_named_as_classes(tmp_path):
     assert labels(convert(tmp_path, tmp_path, classes=PETS.split())["train"]) == [row(0, 1), row(0, 2)]
     write(tmp_path, {"classes.csv": "value,name\n0,background\n1,cat\n2,dog\n255,__ignore__"})
     assert labels(convert(tmp_path, tmp_path)["train"]) == [row(0, 255)] * 2
+
+
+def test_a_split_folder_beside_the_top_folders_is_not_dropped_in_silence(tmp_path):
+    files = {"images/a.png": 1, "masks/a.png": stripes(0, 1), "test/images/b.png": 2}
+    source = write(tmp_path / "set", {**files, "test/masks/b.png": stripes(1, 0)})
+    assert "test has masks of its own" in warnings(convert(source, tmp_path)["train"])

@@ -12,9 +12,15 @@ NAME_FILES = ("classes.txt", "labels.txt", "class_names.txt", "obj.names", "clas
 
 def find_names(*folders: Path) -> dict[int, str]:
     """The names, by number, in the first of these folders to have a list."""
+    file = find_name_file(*folders)
+    return dict(sorted(read_names(file).items())) if file else {}
+
+
+def find_name_file(*folders: Path) -> Path | None:
+    """The list in the first of these folders to have one."""
     for folder in folders:
         present = {name.lower(): name for name in names_in(folder, (*NAME_FILES, ".names"))}
         for name in (*NAME_FILES, *(each for each in present if each.endswith(".names"))):
             if name in present:
-                return dict(sorted(read_names(folder / present[name]).items()))
-    return {}
+                return folder / present[name]
+    return None

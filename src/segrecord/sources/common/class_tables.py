@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -35,7 +36,11 @@ MAX_CLASSES = 65_535
 GREY = 0x010101  # A packed grey is its shade times this.
 
 # Names for what is not scored. Only the first group in use counts: beside "ignore", "void" is a class.
-_IGNORE_NAMES = (("__ignore__",), ("ignore", "ignored", "_ignore_"), ("void", "unlabeled", "unlabelled"))
+_IGNORE_NAMES = (
+    ("__ignore__",),
+    ("ignore", "ignored", "_ignore_", "ignore_index", "ignore_label"),
+    ("void", "unlabeled", "unlabelled"),
+)
 _WHITES = (255, 65535)
 
 
@@ -152,7 +157,7 @@ def find_table(*folders: Path, names: Sequence[str] = TABLE_FILES) -> Path | Non
 def _lists_images(path: Path) -> bool:
     """A `labels.csv` may also hold a row for each image."""
     with path.open("rb") as file:
-        head = file.read(4096).lower()
+        head = re.sub(rb" #.*", b"", file.read(4096).lower())
     return any(suffix.encode() in head for suffix in LABEL_SUFFIXES) and not head.startswith(b"#")
 
 

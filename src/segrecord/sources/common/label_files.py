@@ -17,6 +17,7 @@ from segrecord.core.problems import BadItem, Kind
 
 T = TypeVar("T")
 
+_LOSSY = "segrecord.lossy"
 _SCAN_THREADS = 4
 _LONGEST_SCAN_STEP = 64
 
@@ -24,12 +25,37 @@ _LONGEST_SCAN_STEP = 64
 def open_mask(path: Path, load: bool = True) -> Image.Image:
     """The image in a label file, of any format. Raises `BadItem`."""
     try:
-        return open_image(path.read_bytes(), load)
+        data = path.read_bytes()
+        image = open_image(data, load)
+        image.info[_LOSSY] = _is_lossy(image, data)
+        if load and image.format in ("TIFF", "GIF", "PNG") and getattr(image, "is_animated", False):
+            _refuse_pages(data, path)
+        return image
     except OSError as error:
         raise BadItem(Kind.MISSING_LABEL, f"its label file cannot be read: {error.strerror}", path) from None
     except ValueError as error:
         kind = Kind.OVER_LIMIT if isinstance(error, TooLarge) else Kind.BAD_LABEL
         raise BadItem(kind, f"its label file cannot be read: {error}", path) from None
+
+
+def _is_lossy(image: Image.Image, data: bytes) -> bool:
+    if image.format != "WEBP":
+        return image.format in ("JPEG", "MPO") or image.info.get("compression") in ("jpeg", "tiff_jpeg")
+    at = 12  # Pillow does not say which of WebP's two codecs a file has, so its chunks are looked through.
+    while at < len(data) and data[at : at + 4] not in (b"VP8 ", b"VP8L"):
+        at += 8 + (int.from_bytes(data[at + 4 : at + 8], "little") + 1) // 2 * 2
+    return data[at : at + 4] == b"VP8 "
+
+
+def _refuse_pages(data: bytes, path: Path) -> None:
+    """A second page of the same size holds more labels. A smaller one is only a preview."""
+    pages = open_image(data, load=False)
+    size = pages.size
+    with suppress(EOFError, OSError, SyntaxError, TypeError, ValueError):
+        pages.seek(1)
+        if pages.size == size:
+            remedy = "Merge the pages into one mask, or save each in a folder of its class."
+            raise BadItem(Kind.BAD_LABEL, "its label file has several pages", path, remedy)
 
 
 def open_label(path: Path) -> Image.Image:
@@ -41,11 +67,12 @@ def open_label(path: Path) -> Image.Image:
 
 
 def is_jpeg(image: Image.Image) -> bool:
-    return image.format in ("JPEG", "MPO")
+    """Whether what `open_mask` gave is a JPEG, or is blurred like one: a lossy WebP or TIFF."""
+    return bool(image.info.get(_LOSSY))
 
 
 def jpeg_error(path: Path) -> BadItem:
-    cause = "its label file is a JPEG, which blurs labels into other values"
+    cause = "its label file is a JPEG or is compressed like one, which blurs labels into other values"
     remedy = "Export the labels as PNG. Only masks of one white object on black can be read from JPEG."
     return BadItem(Kind.BAD_LABEL, cause, path, remedy)
 

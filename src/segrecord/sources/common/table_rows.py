@@ -17,14 +17,17 @@ from segrecord.core.errors import DataError
 from segrecord.core.record import BACKGROUND
 from segrecord.sources.common.pairing import read_text
 
-_SEPARATORS = "\t;,:=|"
+_SEPARATORS = "\t;,:=|\uff1b\uff0c\uff1a"  # The last three are ; , and : as Chinese and Japanese have them.
 _LONGEST_LINE = 500
 _TITLE_LINES = 3
 # How many numbers stand before and after the name.
 _FORMS = ((4, 0), (1, 3), (0, 4), (3, 1), (3, 0), (0, 3), (1, 0), (0, 1))
 # Headings, in lower case and without spaces, the most telling first.
 _NAME = ("name", "classname", "labelname", "categoryname", "class", "label", "category")
-_NAME_LIST = (*_NAME, "names", "classnames", "labelnames", "classes", "labels", "categories")
+_NAME_LIST = (
+    *(*_NAME, "names", "classnames", "labelnames", "classes", "labels", "categories"),
+    *("classlist", "labellist", "klasse", "klassen", "classe", "clase", "clases", "类别", "类名", "名称"),
+)
 _VALUE = ("pixelvalue", "value", "pixel", "id", "idx", "index", "classid", "labelid", "categoryid", "trainid")
 _COLOR = ("color", "colour", "rgb", "colorrgb", "hex")
 _CHANNELS = (("r", "red"), ("g", "green"), ("b", "blue"))
@@ -35,8 +38,11 @@ _HEX = re.compile(r"#([0-9a-f]{2})([0-9a-f]{2})([0-9a-f]{2})", re.I)
 _COMMENT = re.compile(r"(?:^#|^//|\s#(?!\d+\b)|\s//)(?![0-9a-fA-F]{6}\b)(?=[^\"]*(?:\"[^\"]*\"[^\"]*)*$).*")
 # Numbers that are columns, not a part of a name: set off by a separator, several in a row, or a color.
 _STRAY_NUMBERS = re.compile(
-    rf"^-?\d+( *[{_SEPARATORS}]| +\d+\b)|([{_SEPARATORS}] *|\b\d+ +)-?\d+[)\]]?$|{_HEX.pattern}", re.I
+    rf"^-?\d+( *[{_SEPARATORS}]| +\d+\b)|([{_SEPARATORS}] *|\b\d+ +)-?\d+(\.\d+)?[)\]]?$|{_HEX.pattern}",
+    re.I,
 )
+# A list or a dict, copied from a program.
+_LITERAL = re.compile(r"\s*(?:\w+ *= *)?(?:\[([^][]*)\]|\{([^{}]*)\})\s*")
 # CVAT's label:color:parts:actions, whose heading is a comment. People leave out the last two columns.
 _RGB = r" *\d+[, ]+\d+[, ]+\d+ *"
 _CVAT_LINE = re.compile(rf"[^:]+:({_RGB}| *):.*|(?!\d+[ ,]+\D)[^:]+:{_RGB}")
@@ -79,9 +85,28 @@ def read_rows(path: Path) -> tuple[list[Row], list[str]]:
     return rows, [f"{path}: {warning}" for warning in warnings]
 
 
+def as_plain_list(path: Path) -> list[str]:
+    """The lines, if each may just as well be a name: "label" is also a class, and "Boeing 737" a name."""
+    lines = list(_lines(path).values())
+    plain = [row.name for line in lines if (row := _by_form(0, 0, line))]
+    if len(set(plain)) < len(lines) or len(lines) < 2:
+        return []
+    if lines[0].isalpha() and _word(lines[0]) in _NAME_LIST:
+        return [] if _is_background(lines[1]) or _has_numbers(lines[1:]) else plain
+    values = [(_by_form(0, 1, line) or Row("")).value or 0 for line in lines]
+    return plain if min(values) >= len(lines) and 255 not in values else []
+
+
+def _is_background(name: str) -> bool:
+    return _word(name) in (BACKGROUND, "bg", "背景")
+
+
 def _lines(path: Path) -> dict[int, str]:
     """By line number, without comments and empty rows. labelme's `__ignore__` takes no place in a list."""
-    lines = read_text(path).splitlines()
+    text = re.sub("(?<=\\d)[\xa0\u3000]|[\xa0\u3000](?=\\d)", " ", read_text(path))
+    if (literal := _LITERAL.fullmatch(text)) and re.search("['\"]", text):
+        text = re.sub(r""", *(?=['"]|\d+:)""", "\n", literal[1] or literal[2])
+    lines = text.splitlines()
     found = {}
     if all(len(line) <= _LONGEST_LINE and "\0" not in line for line in lines):
         for number, line in enumerate(lines, 1):
@@ -104,10 +129,20 @@ def _form(lines: Sequence[str]) -> tuple[int, _Parser, list[str]]:
     for start in range(1, min(len(lines), _TITLE_LINES + 2)):
         separator = next((each for each in _SEPARATORS if each in lines[start - 1]), " ")
         words = [_word(cell) for cell in _cells(lines[start - 1], separator)]
-        if _is_heading(words, separator, lines[start:]) and (start == 1 or _HEADINGS.intersection(words)):
+        columns = start == 1 and separator != " " and all(separator in line for line in lines)
+        named = columns and bool(set(_NAME_LIST).intersection(words)) and not re.search(r"\d", lines[0])
+        heading = named or _is_heading(words, separator, lines[start:])
+        if heading and (start == 1 or _HEADINGS.intersection(words)):
             headed, warnings = _headed_form(words, separator, lines[start:])
             return start, headed or _shared_form(lines[start:]), warnings
-    return 0, _shared_form(lines), []
+    parse = _shared_form(lines)
+    if len(lines) > 2 and _is_background(lines[1]) and parse(lines[1]) == Row(lines[1]):
+        return (
+            0,
+            parse,
+            [f"'{lines[0]}' is the class 0, and '{lines[1]}' is 1. Remove it if it is a heading."],
+        )
+    return 0, parse, []
 
 
 def _is_heading(words: Sequence[str], separator: str, below: Sequence[str]) -> bool:
@@ -199,7 +234,10 @@ def _are_in_names(rows: Sequence[Row], lines: int, form: tuple[int, int]) -> boo
         return form != (1, 0) or len(rows) < lines
     if lines == 1:
         return form != (1, 0)
-    return 2 * len(rows) == lines and (form == (0, 1) or any((row.value or 0) >= lines for row in rows))
+    values = [row.value or 0 for row in rows]
+    if len(rows) < lines and sum(form) == 1 and min(values) > 0 and 255 < max(values) < 65535:
+        return True
+    return 2 * len(rows) == lines and (form == (0, 1) or max(values) >= lines)
 
 
 def _by_form(before: int, after: int, line: str, value_last: bool = False) -> Row | None:

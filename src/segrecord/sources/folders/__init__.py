@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 
-from segrecord.core.errors import UsageError
+from segrecord.core.errors import DataError, UsageError
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
 from segrecord.sources.base import Item, Listing, Request, Split
-from segrecord.sources.common.class_tables import find_table, read_table
+from segrecord.sources.common.class_tables import TABLE_FILES, find_table, read_table
 from segrecord.sources.common.pairing import only, report_unpaired
 from segrecord.sources.common.split_names import is_split, is_test
 from segrecord.sources.folders import layouts, signs
@@ -74,7 +74,7 @@ def find_splits(request: Request) -> list[Split]:
         Split(
             "" if part.name == "default" else part.name,
             part.origin,
-            partial(_read, part, partial(readers, first[_content(file)]), _far(file, root)),
+            partial(_read, part, partial(readers, first[_content(file)]), [*_far(file, root), *_rival(file)]),
         )
         for part, file in zip(parts, tables)
     ]
@@ -112,6 +112,26 @@ def _table_file(part: Part, parts: Sequence[Part], request: Request) -> Path | N
 def _far(file: Path | None, root: Path) -> list[str]:
     above = file and file.parent == root.parent and not is_split(root.name)
     return [f"the class table is {file}, one folder above the dataset."] if above else []
+
+
+def _rival(file: Path | None) -> list[str]:
+    """A warning if a second table lies beside the one that is read, and has its classes in another order."""
+    if file is None:
+        return []
+    other = find_table(file.parent, names=[name for name in TABLE_FILES if name != file.name.lower()])
+    if other is None:
+        return []
+    try:
+        used, unused = (
+            {each.name: each.source_id for each in read_table(at).categories} for at in (file, other)
+        )
+    except DataError:
+        return []
+    moved = [name for name, value in used.items() if unused.get(name, value) != value]
+    return [
+        f"the class table is {file}, but {other.name} gives '{name}' another value. Remove the wrong one."
+        for name in moved[:1]
+    ]
 
 
 def _read(part: Part, readers_of: Callable[[], Readers], warnings: Sequence[str], report: Report) -> Listing:

@@ -24,6 +24,7 @@ from segrecord.sources.common.mask_values import BLACK_AND_WHITE, WHITES, MaskVa
 from segrecord.sources.common.masks import Reading
 from segrecord.sources.common.pairing import some_of
 from segrecord.sources.common.palettes import choose_palette_reading, has_palette
+from segrecord.sources.common.table_rows import as_plain_list
 
 VOC_CLASSES = (
     *(BACKGROUND, "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),
@@ -46,6 +47,8 @@ def choose_meaning(file: Path | None, masks: Sequence[Path], voc: bool, options:
     """Whatever depends on the masks' values is decided from all of them."""
     table = _stated_table(file, options.classes, voc)
     by_color, warnings = choose_palette_reading(masks, table, options.mask_palette)
+    if file and table:
+        table = _or_plain_list(table, file, masks, by_color)
     reading = Reading(by_color, exif=options.exif)
     if table and not (file or options.classes) and _are_black_and_white(masks, by_color):
         table = None  # VOC's layout, but not its classes.
@@ -73,6 +76,16 @@ def _stated_table(file: Path | None, names: Sequence[str] | None, voc: bool) -> 
     table = replace(ClassTable.of(entries, source, void), names_white=not void)
     warning = f"there is no class table, so Pascal VOC's is used. Is it another? {_HOW_TO_NAME}"
     return table if names else _warned(table, warning)
+
+
+def _or_plain_list(table: ClassTable, file: Path, masks: Sequence[Path], by_color: bool) -> ClassTable:
+    """Where each line may also be a name as it stands, the masks' values show which is meant."""
+    names = as_plain_list(file) if file.suffix.lower() != ".json" else []
+    if not names:
+        return table
+    plain = replace(ClassTable.of(numbered(names), str(file)), numbered=False)
+    values = survey(masks, by_color).values
+    return plain if values <= set(plain.values) and not values <= set(table.values) else table
 
 
 def _warned(table: ClassTable, warning: str) -> ClassTable:

@@ -35,7 +35,7 @@ def find_parts(root: Path, given: Path | None, wanted: Wanted) -> list[Part]:
         return _listed(root, images, next(iter(wanted.candidates(root)), None), wanted, [], as_pairs=True)
     masks, warnings = wanted.folder(root)
     if masks and images:
-        return _inside(root, images, masks, wanted, warnings)
+        return _inside(root, images, masks, wanted, [*warnings, *_splits_beside(root, wanted)])
     for layout in (_around, _side_by_side):
         parts = layout(root, given, wanted)
         if any(part.masks for part in parts):
@@ -55,6 +55,15 @@ def find_parts(root: Path, given: Path | None, wanted: Wanted) -> list[Part]:
 def _strays(folder: Path) -> list[str]:
     names = names_in(folder)
     return [f"images that lie in {folder} and in no split were left out: {some_of(names)}."] if names else []
+
+
+def _splits_beside(root: Path, wanted: Wanted) -> list[str]:
+    """A warning for split folders with masks of their own, where images/ and masks/ lie at the top."""
+    return [
+        f"{folder} has masks of its own, and was left out. Convert that folder too, into the same records."
+        for folder in split_folders(root)
+        if wanted.candidates(folder)
+    ]
 
 
 def _name(folder: Path) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -13,12 +13,13 @@ from segrecord.core.errors import DataError
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
 from segrecord.sources.base import Category, Item, Listing, Request, Split
-from segrecord.sources.common.class_names import find_names
-from segrecord.sources.common.class_tables import ignore_for
+from segrecord.sources.common.class_names import find_name_file, find_names
+from segrecord.sources.common.class_tables import ignore_for, read_names
 from segrecord.sources.common.image_paths import keyed_by_name
 from segrecord.sources.common.json_files import peek
 from segrecord.sources.common.shapes import MASKS_AND_COCO
 from segrecord.sources.common.split_names import is_test
+from segrecord.sources.common.table_rows import as_plain_list
 from segrecord.sources.common.walking import folders_in, names_in, shared_depth
 from segrecord.sources.yolo.description import Description, description_files, read_description
 from segrecord.sources.yolo.labels import YoloLabels, read_rows
@@ -66,7 +67,8 @@ def find_splits(request: Request) -> list[Split]:
             f"{root} has YOLO labels but no images/ folder. Say where the images are with --images."
         )
     warnings += _labels_left_out(layout, parts)
-    names = cache(partial(_class_names, layout, description, request.options.classes))
+    count = cache(partial(_count_classes, layout))
+    names = partial(_class_names, layout, description, request.options.classes, count)
     return [
         Split(part.name, part.places[0], partial(_read, layout, part, names, warnings * (part is parts[0])))
         for part in parts
@@ -118,15 +120,21 @@ def _labels_left_out(layout: Layout, parts: Sequence[Part]) -> list[str]:
     ]
 
 
-def _class_names(layout: Layout, description: Description | None, chosen: Sequence[str] | None) -> Names:
-    root = layout.root
+def _class_names(
+    layout: Layout,
+    description: Description | None,
+    chosen: Sequence[str] | None,
+    count_used: Callable[[], int],
+    part: Part,
+) -> Names:
     if description and description.names:
         return description.names, []
-    if listed := find_names(
-        root, *dict.fromkeys(path.parent for path in layout.labels.values()), root.parent
-    ):
-        return listed, []
-    count = description.count if description and description.count else _count_classes(layout)
+    every = _name_files(layout.root, layout.labels.values())
+    own = _name_files(layout.root, filter(None, layout.pairs(part)[0].values()))
+    other = find_name_file(layout.root) or next(iter(every), None) or find_name_file(layout.root.parent)
+    if other:
+        return _listed_names(own or [other], count_used)
+    count = description.count if description and description.count else count_used()
     ignore_for(count)  # It refuses an absurd count.
     numbered = [f"class_{number}" for number in range(count)]
     if chosen is None or set(chosen) & set(numbered):
@@ -134,6 +142,34 @@ def _class_names(layout: Layout, description: Description | None, chosen: Sequen
             "no YAML file or classes.txt names the classes. --classes names them, from 0."
         ]
     return dict(enumerate(chosen)), []
+
+
+def _name_files(root: Path, labels: Iterable[Path]) -> list[Path]:
+    """The list of names that lies nearest to each folder of these label files, within the dataset."""
+    folders = dict.fromkeys(path.parent for path in labels)
+    nearest = cache(find_name_file)
+    ways = ([at, *at.parents][: len(at.parts) - len(root.parts) + 1] for at in folders)
+    found = (next(filter(None, map(nearest, way)), None) for way in ways)
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def _listed_names(files: Sequence[Path], count_used: Callable[[], int]) -> Names:
+    """The lists of one split may differ in length, but not in what a number means."""
+    names: dict[int, str] = {}
+    warnings = []
+    for file in files:
+        listed, plain = read_names(file), as_plain_list(file)
+        if plain and count_used() <= len(plain) and count_used() - 1 not in listed:
+            listed = dict(enumerate(plain))
+        elif len(plain) > len(listed):
+            warnings.append(f"{file}: '{plain[0]}' was taken as a heading, not as the class 0.")
+        for number, name in listed.items():
+            if names.setdefault(number, name) != name:
+                raise DataError(
+                    f"{file} calls the class {number} '{name}', and another list of its split calls it "
+                    f"'{names[number]}'. Number the classes alike, or convert each folder by itself."
+                )
+    return dict(sorted(names.items())), warnings
 
 
 def _count_classes(layout: Layout) -> int:
@@ -145,9 +181,9 @@ def _count_classes(layout: Layout) -> int:
 
 
 def _read(
-    layout: Layout, part: Part, names_of: Callable[[], Names], warnings: list[str], report: Report
+    layout: Layout, part: Part, names_of: Callable[[Part], Names], warnings: list[str], report: Report
 ) -> Listing:
-    names, assumed = names_of()
+    names, assumed = names_of(part)
     numbers = tuple(names)
     pairs, problems = layout.pairs(part)
     report.problems += problems

@@ -86,7 +86,14 @@ class Layout:
     def _label_of(self, image: Path) -> Path | None:
         """The text file whose path is the image's, but for the folders `images` and `labels`."""
         key = self._without(image, self._top, IMAGE_FOLDERS)[0]
-        return self.labels.get(key) or self.labels.get(self._without(image, self._top, ())[0])
+        exact = self.labels.get(key) or self.labels.get(self._without(image, self._top, ())[0])
+        return exact or self._spare.get(key.casefold()) or self._spare.get((key + image.suffix).casefold())
+
+    @cached_property
+    def _spare(self) -> dict[str, Path]:
+        """The label files that no image names exactly. On Windows, a.txt is also the file of A.JPG."""
+        taken = {self._without(image, self._top, IMAGE_FOLDERS)[0] for image in self._images}
+        return {key.casefold(): path for key, path in self.labels.items() if key not in taken}
 
     @cached_property
     def labels(self) -> dict[str, Path]:
