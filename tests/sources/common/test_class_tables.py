@@ -106,6 +106,7 @@ def test_ways_to_write_colors(tmp_path, text):
         ["red car", "3 seater"],
         ["red label", "blue label", "cap"],
         ["0", "1", "2"],
+        ["background", "10 cent", "1 euro", "5 dollar"],
         ["sofa", "2 seater", "3 seater"],
         ["background", "Boeing 737", "Airbus 320"],
         ["Void", "road", "car"],

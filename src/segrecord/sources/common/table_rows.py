@@ -219,7 +219,7 @@ def _shared_form(lines: Sequence[str]) -> _Parser:
         return partial(_by_form, 0, 0)
     for simpler in {1: [(0, 0)], 4: [(3, 0), (0, 3)]}.get(sum(form), []):
         parse = partial(_by_form, *simpler)
-        if all(map(parse, lines)) and _are_in_names(rows, len(lines), form):
+        if all(map(parse, lines)) and _are_in_names(rows, lines, form):
             return parse
     if form == (0, 4):  # The value may also follow the color.
         last = sorted(row.rgb[-1] for row in rows)
@@ -228,14 +228,18 @@ def _shared_form(lines: Sequence[str]) -> _Parser:
     return partial(_by_form, *form, value_last=form == (3, 1))
 
 
-def _are_in_names(rows: Sequence[Row], lines: int, form: tuple[int, int]) -> bool:
+def _are_in_names(rows: Sequence[Row], texts: Sequence[str], form: tuple[int, int]) -> bool:
     """Whether values that only a space sets off are more likely a part of the names."""
+    lines = len(texts)
     if len({row.name for row in rows}) < len(rows):
         return form != (1, 0) or len(rows) < lines
     if lines == 1:
         return form != (1, 0)
     values = [row.value or 0 for row in rows]
-    if len(rows) < lines and sum(form) == 1 and min(values) > 0 and 255 < max(values) < 65535:
+    # Beside a bare name, numbers that are too high to count the lines, and are not white, are no column.
+    highest = lines if texts[0].isalpha() else 255
+    too_high = min(values) > 0 and max(values) > highest and max(values) not in (255, 65535)
+    if len(rows) < lines and sum(form) == 1 and too_high:
         return True
     return 2 * len(rows) == lines and (form == (0, 1) or max(values) >= lines)
 
