@@ -9,6 +9,8 @@ import numpy as np
 from segrecord.pipeline.plan import Rect
 from segrecord.utils.kernels import kernel
 
+_BLOCK = 16  # values that are compared at once
+
 
 @kernel
 def nearest(borders: tuple[float, float, float, float], length: int) -> np.ndarray:
@@ -45,14 +47,39 @@ def gather(source: np.ndarray, columns: np.ndarray, rows: np.ndarray, rect: Rect
 def count_classes(
     source: np.ndarray, columns: np.ndarray, rows: np.ndarray, divisor: int, top: int
 ) -> np.ndarray:
-    """How many of the pixels at these rows and columns have each class below `top`."""
-    counts = np.zeros(top + 1, np.int64)
-    for y in rows:
-        row = source[y]
-        value, since = row[columns[0]], 0
-        for x in range(len(columns) + 1):
-            if x == len(columns) or row[columns[x]] != value:
-                label = value // divisor
-                counts[label if 0 <= label < top else top] += x - since
-                value, since = row[columns[min(x, len(columns) - 1)]], x
+    """How many of the pixels at these rows and columns have each class below `top`.
+
+    Label maps are mostly long runs. So each source row is scanned once, in blocks, for the ends of its runs.
+    """
+    first, last = np.int64(columns.min()), np.int64(columns.max()) + 1
+    before = np.zeros(last - first + 1, np.int64)  # how many of the columns lie left of each source column
+    for column in columns:
+        before[column - first + 1] += 1
+    before, counts, repeats = before.cumsum(), np.zeros(top + 1, np.int64), 0
+    for n in range(len(rows)):
+        repeats += 1
+        if n + 1 < len(rows) and rows[n + 1] == rows[n]:
+            continue
+        row, start = source[rows[n], first:last], 0
+        while start < len(row):
+            end, label = _end_of_run(row, start), row[start] // divisor
+            counts[label if 0 <= label < top else top] += repeats * (before[end] - before[start])
+            start = end
+        repeats = 0
     return counts[:top]
+
+
+@kernel
+def _end_of_run(row: np.ndarray, start: int) -> int:
+    value, end = row[start], start + 1
+    if end < len(row) and row[end] == value:
+        while end + _BLOCK <= len(row):
+            differs = False
+            for x in range(_BLOCK):
+                differs |= row[np.uint64(end + x)] != value
+            if differs:
+                break
+            end += _BLOCK
+    while end < len(row) and row[np.uint64(end)] == value:
+        end += 1
+    return end
