@@ -21,7 +21,7 @@ def settings():
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     handlers = [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)]
     ours = [each for each in warnings.filters if each[2].__module__.startswith("PIL")]
-    return limits, handlers, ours, Image.MAX_IMAGE_PIXELS, list(sys.path), dict(os.environ)
+    return limits, handlers, ours, Image.MAX_IMAGE_PIXELS, list(sys.path), *sorted(os.environ.items())
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
 before = settings()

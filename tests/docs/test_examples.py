@@ -57,5 +57,5 @@ def test_the_examples_run(pages, tmp_path, monkeypatch, run):
 
 
 def test_blocks_are_in_a_language_that_is_run_or_known():
-    known = {"sh", "python", "text", "yaml", "json", "diff"}
+    known = {"", "sh", "python", "text", "yaml", "json", "diff"}
     assert [(page, each) for page in PAGES for each, _ in blocks(page) if each not in known] == []

@@ -6,13 +6,13 @@ import dataclasses
 from collections.abc import Iterable
 from functools import partial
 
-import cv2
 import numpy as np
 
 from segrecord.core.errors import DataError
 from segrecord.core.record import Encoded, Objects, Record
 from segrecord.store import codecs
 from segrecord.store.manifest import Manifest
+from segrecord.utils.kernels import kernel
 
 DROPPED = -1
 
@@ -57,8 +57,8 @@ class Relabelling:
         return record
 
     def _pixels(self, stored: np.ndarray) -> np.ndarray:
-        if stored.dtype == np.uint8 and stored.size:
-            return cv2.LUT(stored, self.pixel_table[:256])
+        if stored.dtype == np.uint8:
+            return _look_up(self.pixel_table, stored.ravel()).reshape(stored.shape)
         return self.pixel_table[stored]
 
     def _objects(self, objects: Objects) -> Objects:
@@ -104,3 +104,12 @@ def runs(label_map: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     flat = label_map.ravel()
     starts = np.concatenate(([0], np.flatnonzero(flat[1:] != flat[:-1]) + 1))
     return flat[starts], np.diff(starts, append=len(flat))
+
+
+@kernel
+def _look_up(table: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """`table[values]` for bytes, without the 64-bit copy of them that NumPy would make."""
+    found = np.empty(len(values), table.dtype)
+    for n in range(len(values)):
+        found[n] = table[values[n]]
+    return found
