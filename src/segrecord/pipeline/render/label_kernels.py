@@ -7,7 +7,8 @@ import math
 import numpy as np
 
 from segrecord.pipeline.plan import Rect
-from segrecord.utils.kernels import kernel
+from segrecord.pipeline.render import vectors
+from segrecord.utils.kernels import inner_kernel, kernel
 
 _BLOCK = 16  # values that are compared at once
 
@@ -25,22 +26,33 @@ def nearest(borders: tuple[float, float, float, float], length: int) -> np.ndarr
 @kernel
 def gather(source: np.ndarray, columns: np.ndarray, rows: np.ndarray, rect: Rect, out: np.ndarray) -> None:
     """Fill `rect` of [H, W] from these rows and columns of a label map."""
-    x0, y0, x1, _ = rect
-    first = np.int64(columns[0])
     straight = np.all(columns[1:] == columns[:-1] + np.uint32(1))
+    _gather_rows(source, columns, rows, straight, rect, np.empty(len(columns), out.dtype), out)
+
+
+@inner_kernel
+def _gather_rows(
+    source: np.ndarray,
+    columns: np.ndarray,
+    rows: np.ndarray,
+    straight: bool,
+    rect: Rect,
+    line: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    (x0, y0, x1, _), first = rect, np.int64(columns[0])
     for n in range(len(rows)):
-        row, target = source[rows[n]], out[y0 + n, x0:x1]
-        if n and rows[n] == rows[n - 1]:
-            previous = out[y0 + n - 1, x0:x1]
-            for x in range(len(target)):
-                target[x] = previous[x]
-        elif straight:
-            part = row[first : first + len(target)]
-            for x in range(len(target)):
-                target[x] = part[x]
-        else:
-            for x in range(len(target)):
-                target[x] = row[columns[x]]
+        if not n or rows[n] != rows[n - 1]:
+            row = source[rows[n]]
+            if straight:
+                part = row[first : first + len(line)]
+                for x in range(len(line)):
+                    line[x] = part[x]
+            else:
+                for x in range(len(line)):
+                    line[x] = row[columns[x]]
+        vectors.stream(line, out[y0 + n, x0:x1], out.strides[0])
+    vectors.fence()
 
 
 @kernel

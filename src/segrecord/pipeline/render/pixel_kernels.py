@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 
 from segrecord.pipeline.plan import Color, Rect
 from segrecord.pipeline.render import vectors
-from segrecord.utils.kernels import kernel
+from segrecord.utils.kernels import inner_kernel, kernel
 
 _ONE = 2048  # OpenCV's fixed-point weights, so that the result is `cv2.resize`'s, bit for bit
 
@@ -34,7 +34,7 @@ def _taps(scale: float, offset: float, first: int, last: int, length: int) -> np
     return taps
 
 
-@kernel
+@inner_kernel
 def _stretch(
     row: np.ndarray, starts: np.ndarray, weights: np.ndarray, room: np.ndarray, out: np.ndarray
 ) -> None:
@@ -72,7 +72,7 @@ def _half(_: Any, value: Any) -> Any:
     return types.uint16(types.float32), generate
 
 
-@kernel
+@inner_kernel
 def normalise(values: np.ndarray, levels: np.ndarray, out: np.ndarray) -> None:
     """One row of bytes. This arithmetic compiles to vector instructions, and a look-up table does not."""
     mean, gain = levels[0], levels[1]
@@ -85,6 +85,18 @@ def normalise(values: np.ndarray, levels: np.ndarray, out: np.ndarray) -> None:
     else:
         for x in range(len(out)):
             out[x] = (np.float32(values[x]) - mean) * gain
+
+
+@inner_kernel
+def _write_row(
+    values: np.ndarray, levels: np.ndarray, room: np.ndarray, out: np.ndarray, stride: int
+) -> None:
+    """`room` has the length and the type of `out`. Bytes stay in the cache, as most are read again."""
+    if out.itemsize == 1:
+        normalise(values, levels, out)
+    else:
+        normalise(values, levels, room)
+        vectors.stream(room, out, stride)
 
 
 @kernel
@@ -116,7 +128,7 @@ def resample(
     out: np.ndarray,
 ) -> None:
     """Fill `rect` by these taps from uint8 [H, W, 3], the part of an image whose top left is `corner`."""
-    x0, y0, x1, y1 = rect
+    x0, _, x1, _ = rect
     height, width = source.shape[:2]
     first, last = across[0].min(), across[1].max() + 1
     count = -(-(x1 - x0) // vectors.BLENDED) * vectors.BLENDED
@@ -127,20 +139,41 @@ def resample(
     rows, room = source.reshape(height, 3 * width), np.zeros(3 * (last - first) + 8, np.uint8)
     left, right = 3 * (first - corner[0]), 3 * (last - corner[0])
     stretched = np.empty((2, 3, count), np.uint16)  # an even and an odd source row
-    held = np.full(2, -1, np.int64)
     blended, shares = np.empty(count, np.uint8), np.empty(2 * vectors.BLENDED, np.uint16)
+    rooms = room, stretched, shares, blended, np.empty(x1 - x0, out.dtype)
+    _resample_rows(rows, (left, right, corner[1]), starts, weights, down, rect, channels, levels, rooms, out)
+
+
+@inner_kernel
+def _resample_rows(
+    rows: np.ndarray,
+    part: tuple[int, int, int],
+    starts: np.ndarray,
+    weights: np.ndarray,
+    down: np.ndarray,
+    rect: Rect,
+    channels: tuple[int, int, int],
+    levels: np.ndarray,
+    rooms: tuple[np.ndarray, ...],
+    out: np.ndarray,
+) -> None:
+    """`part` is the range of bytes to read in each row, and the first row's number in the whole image."""
+    (left, right, top), (x0, y0, x1, y1), (room, stretched, shares, blended, line) = part, rect, rooms
+    even = odd = -1  # the rows that `stretched` holds
     for n in range(y1 - y0):
-        above, below = down[0, n] - corner[1], down[1, n] - corner[1]
+        above, below = down[0, n] - top, down[1, n] - top
         for y in (above, below):
-            if held[y & 1] != y:
-                held[y & 1] = y
+            if y != even and y != odd:
+                even, odd = (even, y) if y & 1 else (y, odd)
                 _stretch(rows[y, left:right], starts, weights, room, stretched[y & 1])
-        shares[: vectors.BLENDED], shares[vectors.BLENDED :] = _ONE - down[2, n], down[2, n]
+        for x in range(vectors.BLENDED):
+            shares[x], shares[vectors.BLENDED + x] = _ONE - down[2, n], down[2, n]
         for plane in range(3):
             upper, lower = stretched[above & 1, channels[plane]], stretched[below & 1, channels[plane]]
-            for x in range(0, count, vectors.BLENDED):
+            for x in range(0, len(blended), vectors.BLENDED):
                 vectors.blend(upper, lower, shares, x, blended)
-            normalise(blended, levels[plane], out[plane, y0 + n, x0:x1])
+            _write_row(blended, levels[plane], line, out[plane, y0 + n, x0:x1], out.strides[1])
+    vectors.fence()
 
 
 @kernel
@@ -157,11 +190,24 @@ def place(
 
     `mirrored` is for x and for y.
     """
-    x0, y0, x1, y1 = rect
-    count = x1 - x0
-    rows = source.reshape(source.shape[0], 3 * source.shape[1])
-    planes, reverse = np.empty((3, count), np.uint8), np.empty(count, np.uint8)
-    red, green, blue = planes[0], planes[1], planes[2]
+    count, rows = rect[2] - rect[0], source.reshape(source.shape[0], 3 * source.shape[1])
+    rooms = np.empty((4, count), np.uint8), np.empty(count, out.dtype)
+    _place_rows(rows, corner, mirrored, rect, channels, levels, rooms, out)
+
+
+@inner_kernel
+def _place_rows(
+    rows: np.ndarray,
+    corner: tuple[int, int],
+    mirrored: tuple[bool, bool],
+    rect: Rect,
+    channels: tuple[int, int, int],
+    levels: np.ndarray,
+    rooms: tuple[np.ndarray, np.ndarray],
+    out: np.ndarray,
+) -> None:
+    (x0, y0, x1, y1), (planes, line) = rect, rooms
+    red, green, blue, reverse, count = planes[0], planes[1], planes[2], planes[3], x1 - x0
     for n in range(y1 - y0):
         row = rows[
             corner[1] + (y1 - y0 - 1 - n if mirrored[1] else n), 3 * corner[0] : 3 * (corner[0] + count)
@@ -173,7 +219,14 @@ def place(
             if mirrored[0]:
                 for x in range(count):
                     reverse[x] = values[np.uint64(count - 1 - x)]
-            normalise(reverse if mirrored[0] else values, levels[plane], out[plane, y0 + n, x0:x1])
+            _write_row(
+                reverse if mirrored[0] else values,
+                levels[plane],
+                line,
+                out[plane, y0 + n, x0:x1],
+                out.strides[1],
+            )
+    vectors.fence()
 
 
 @kernel
@@ -181,22 +234,43 @@ def place_planes(
     source: np.ndarray, rect: Rect, channels: tuple[int, int, int], levels: np.ndarray, out: np.ndarray
 ) -> None:
     """Fill `rect` from uint8 [3, H, W] of its size."""
+    _place_plane_rows(source, rect, channels, levels, np.empty(rect[2] - rect[0], out.dtype), out)
+
+
+@inner_kernel
+def _place_plane_rows(
+    source: np.ndarray,
+    rect: Rect,
+    channels: tuple[int, int, int],
+    levels: np.ndarray,
+    line: np.ndarray,
+    out: np.ndarray,
+) -> None:
     x0, y0, x1, y1 = rect
     for plane in range(3):
         for y in range(y0, y1):
-            normalise(source[channels[plane], y - y0], levels[plane], out[plane, y, x0:x1])
+            _write_row(
+                source[channels[plane], y - y0], levels[plane], line, out[plane, y, x0:x1], out.strides[1]
+            )
+    vectors.fence()
 
 
 @kernel
 def surround(inner: Rect, outer: Rect, values: np.ndarray, out: np.ndarray) -> None:
     """Set what is in `outer` and not in `inner` to `values[c]`, in each plane `c`."""
     for plane in range(len(out)):
-        for y in range(outer[1], outer[3]):
-            if inner[1] <= y < inner[3]:
-                out[plane, y, outer[0] : inner[0]] = values[plane]
-                out[plane, y, inner[2] : outer[2]] = values[plane]
-            else:
-                out[plane, y, outer[0] : outer[2]] = values[plane]
+        _surround_plane(inner, outer, np.full(outer[2] - outer[0], values[plane], out.dtype), out[plane])
+
+
+@inner_kernel
+def _surround_plane(inner: Rect, outer: Rect, line: np.ndarray, out: np.ndarray) -> None:
+    for y in range(outer[1], outer[3]):
+        if inner[1] <= y < inner[3]:
+            vectors.stream(line, out[y, outer[0] : inner[0]], out.strides[0])
+            vectors.stream(line, out[y, inner[2] : outer[2]], out.strides[0])
+        else:
+            vectors.stream(line, out[y, outer[0] : outer[2]], out.strides[0])
+    vectors.fence()
 
 
 @kernel

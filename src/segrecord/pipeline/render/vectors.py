@@ -3,7 +3,7 @@
 Written as loops over numbers, they take twice as long. They work on whole vectors from index `at` of flat
 arrays, which must have room for that. NUMBA_BOUNDSCHECK=1 checks these accesses too.
 
-Numba's cache does not notice a change to this file: touch `pixel_kernels.py` in the same commit.
+Numba's cache does not notice a change to this file: touch the files that use it in the same commit.
 """
 
 from __future__ import annotations
@@ -17,6 +17,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 STRETCHED, BLENDED = 16, 32  # pixels in one call
+_LINE = 64  # bytes in a line of the cache
+_ROWS_AHEAD = 4
 
 
 @intrinsic
@@ -61,6 +63,47 @@ def blend(_: Any, upper: Any, lower: Any, weights: Any, at: Any, out: Any) -> An
     return types.void(upper, lower, weights, types.intp, out), generate
 
 
+@intrinsic
+def stream(_: Any, row: Any, out: Any, stride: Any) -> Any:
+    """Fill `out` from the start of `row`, past the processor's caches. A kernel must `fence` before it ends.
+
+    An ordinary store first reads its line from memory, and pushes out what the next sample needs. A line
+    that a row only partly covers still needs that read, so it is begun a few rows of `stride` bytes early.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        row, out, _ = _arrays(context, builder, signature, arguments)
+        (source, _), (target, size) = row.bytes(out.length), out.bytes(out.length)
+        line, number = _vector(64, _LINE // 8), size.type
+        to_line = builder.and_(builder.neg(builder.ptrtoint(target, number)), number(_LINE - 1))
+        start = builder.select(builder.icmp_unsigned("<", to_line, size), to_line, size)
+        end = builder.add(start, builder.and_(builder.sub(size, start), number(-_LINE)))
+        later = builder.gep(target, [builder.mul(arguments[2], number(_ROWS_AHEAD))])
+        for edge in (later, builder.gep(later, [size])):
+            _prefetch_if_within_line(builder, edge, number)
+        cgutils.raw_memcpy(builder, target, source, start, 1)
+        with cgutils.for_range_slice(builder, start, end, number(_LINE)) as (at, _):
+            old, new = (
+                builder.bitcast(builder.gep(each, [at]), line.as_pointer()) for each in (source, target)
+            )
+            store = builder.store(builder.load(old, align=1), new, align=_LINE)
+            store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+        rest = (builder.gep(each, [end]) for each in (target, source))
+        cgutils.raw_memcpy(builder, *rest, builder.sub(size, end), 1)
+
+    return (types.void(row, out, types.intp), generate) if row.dtype == out.dtype else None
+
+
+@intrinsic
+def fence(_: Any) -> Any:
+    """Make what `stream` wrote visible to other threads."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
+
+
 class _Array:
     """A flat, contiguous array, read and written in vectors."""
 
@@ -70,6 +113,17 @@ class _Array:
         self._context, self._builder = context, builder
         self._array = context.make_array(kind)(context, builder, value)
         self._element = context.get_data_type(kind.dtype)
+
+    @property
+    def length(self) -> Any:
+        return self._array.nitems
+
+    def bytes(self, count: Any) -> tuple[Any, Any]:
+        """The address and the size in bytes of the first `count` elements."""
+        builder = self._builder
+        if self._context.enable_boundscheck:
+            cgutils.do_boundscheck(self._context, builder, count, builder.add(self.length, count.type(1)))
+        return builder.bitcast(self._array.data, cgutils.voidptr_t), builder.mul(count, self._array.itemsize)
 
     def load(self, at: Any, count: int) -> Any:
         return self._builder.load(self._pointer(at, count), align=1)
@@ -91,6 +145,17 @@ def _arrays(context: Any, builder: Any, signature: Any, arguments: Any) -> list[
         _Array(context, builder, kind, value) if isinstance(kind, types.Array) else None
         for kind, value in zip(signature.args, arguments)
     ]
+
+
+def _prefetch_if_within_line(builder: Any, address: Any, number: Any) -> None:
+    """A prefetch never faults, wherever it points."""
+    word = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+    prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    with builder.if_then(
+        cgutils.is_true(builder, builder.and_(builder.ptrtoint(address, number), number(_LINE - 1)))
+    ):
+        builder.call(prefetch, [address, word(1), word(3), word(1)])  # to write, to keep, and data
 
 
 def _vector(bits: int, count: int) -> Any:
