@@ -25,6 +25,8 @@ def test_bad_usage_is_status_2(run, arguments):
             "train",
             "there is no flag --device. Did you mean '--devices'?",
         ),
+        (["--verison"], "[-h]", "there is no flag --verison. Did you mean '--version'?"),
+        (["--hlep", "info"], "[-h]", "Did you mean '--help'?"),
         (["preview", "--cuont=2"], "preview", "Did you mean '--count'?"),
         (["info", "-json"], "info", "Did you mean '--json'?"),
         (["convert", "a", "b", "--over"], "convert", "Did you mean '--overwrite'?"),
