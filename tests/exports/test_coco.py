@@ -109,10 +109,20 @@ def test_lossless_images_keep_their_pixels_and_format(run, tmp_path):
         image["file_name"] = name
         coco_sets.put(tmp_path / "source/train" / name, coco_sets.encoded(pixels, kind))
     coco_sets.write_set(tmp_path / "source", data, count=0)
-    round_trip(run, tmp_path)
+    assert "PNG data" not in round_trip(run, tmp_path)[1]
     for name, kind in kinds.items():
         with Image.open(tmp_path / "out/train" / name) as opened:
             assert opened.format == kind and np.array_equal(opened, pixels)
+
+
+def test_a_jpeg_that_comes_out_as_png_is_reported(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("segrecord.conversion.images.HUGE_PIXELS", 1)
+    coco_sets.write_set(tmp_path / "source", coco_sets.document())
+    exported, said = round_trip(run, tmp_path)
+    name = exported["images"][0]["file_name"]
+    with Image.open(tmp_path / "out/train" / name) as opened:
+        assert name.endswith(".jpg") and opened.format == "PNG"
+    assert f"3 images of train, such as '{name}', are written as PNG data" in said
 
 
 def test_the_lists_of_lvis_are_kept(run, tmp_path):

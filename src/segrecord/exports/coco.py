@@ -44,6 +44,12 @@ def write(job: Job) -> None:
             "in %r to %r. The JSON has the new names.",
             *(f"{len(folder.renamed):,}", job.split, *folder.renamed[0]),
         )
+    if folder.misnamed:
+        _log.warning(
+            "%s images of %s, such as %r, are written as PNG data under their own names, because the records "
+            "hold their pixels and not their files. To get the files, convert with --keep-bytes.",
+            *(f"{len(folder.misnamed):,}", job.split, folder.misnamed[0]),
+        )
 
 
 class _ImageFolder:
@@ -53,6 +59,7 @@ class _ImageFolder:
         self._job = job
         self._written: dict[str, Path] = {}
         self.renamed: list[tuple[str, str]] = []
+        self.misnamed: list[str] = []
 
     def add(self, record: Record, data: bytes) -> str:
         suffix = ".jpg" if record.image.codec == codecs.JPEG else ".png"
@@ -66,6 +73,8 @@ class _ImageFolder:
             self._written[name].write_bytes(data)
         if name != stated.as_posix():
             self.renamed.append((record.file_name or record.key, name))
+        if image_bytes.is_misnamed(record):
+            self.misnamed.append(name)
         return name
 
     def _suits(self, name: str, data: bytes) -> bool:

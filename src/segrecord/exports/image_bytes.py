@@ -33,8 +33,13 @@ def as_in_source(record: Record) -> bytes:
     """The source's own file where it was kept, and otherwise its pixels in the format that it had."""
     if record.image.codec in (codecs.JPEG, codecs.FILE):
         return bytes(record.image.data)
-    suffix = PurePosixPath(record.file_name).suffix.lower()
-    return encode(codecs.decode_image(record), _LOSSLESS.get(suffix, "PNG"))
+    return encode(codecs.decode_image(record), _LOSSLESS.get(_ending(record), "PNG"))
+
+
+def is_misnamed(record: Record) -> bool:
+    """Whether `as_in_source` gives a PNG for an image whose name promises another format."""
+    kept = record.image.codec in (codecs.JPEG, codecs.FILE)
+    return not kept and _ending(record) not in ("", ".png", *_LOSSLESS)
 
 
 def upright(record: Record) -> tuple[bytes, str]:
@@ -59,3 +64,7 @@ def as_png(record: Record) -> bytes:
         if (header.format, header.mode) == ("PNG", "RGB"):
             return bytes(record.image.data)
     return encode(codecs.decode_image(record))
+
+
+def _ending(record: Record) -> str:
+    return PurePosixPath(record.file_name).suffix.lower()
