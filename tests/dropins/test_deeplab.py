@@ -173,3 +173,10 @@ def test_train_py_learns_from_its_own_files(shared, sets, tmp_path):
     assert len(losses) == 20
     assert np.mean(losses[-4:]) < 0.8 * losses[0]
     assert totals(tmp_path / "run")[0] >= 100
+
+
+def test_an_ignore_label_that_is_a_class_is_reported(sets, caplog):
+    make(sets["records"])
+    assert "ignore_label" not in caplog.text
+    make(sets["records"], ignore_label=2)
+    assert "ignore_label is 2" in caplog.text and "the class 'class_2'" in caplog.text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from segrecord.pipeline.columns import Batch
 
 COLUMNS = ("data", "label")
+
+_log = logging.getLogger("segrecord")
 
 
 @dataclass(eq=False)
@@ -64,7 +67,15 @@ class SegDataset:
         if records.task.has_objects or records.task.has_tracks:
             raise UsageError(f"{records.path} holds {records.task} records. Convert with --task semantic.")
         records.check_files()
-        used = set(records.manifest.statistics.class_pixels) - {records.manifest.ignore, self.ignore_label}
+        used = set(records.manifest.statistics.class_pixels) - {records.manifest.ignore}
+        if self.ignore_label in used:
+            used.remove(self.ignore_label)
+            _log.warning(
+                "ignore_label is %d, which in %s is the class %r, so the loss will pass over that class. If "
+                "that is not meant, set ignore_label to %d.",
+                *(self.ignore_label, records.path),
+                *(records.classes[self.ignore_label], records.manifest.ignore),
+            )
         if used and max(used) >= self.num_classes:
             raise self._past_the_classes(str(records.path), max(used))
         return records
