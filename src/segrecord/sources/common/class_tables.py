@@ -18,7 +18,8 @@ from segrecord.sources.common.json_files import read_json
 from segrecord.sources.common.label_files import as_numbers, has_colors, pack_colors
 from segrecord.sources.common.pairing import LABEL_SUFFIXES
 from segrecord.sources.common.regions import Regions
-from segrecord.sources.common.table_rows import Row, read_rows
+from segrecord.sources.common.table_lines import Row
+from segrecord.sources.common.table_rows import read_rows
 from segrecord.sources.common.walking import names_in
 
 _TABLE_SUFFIXES = (".txt", ".csv", ".tsv")

@@ -5,19 +5,26 @@ One number is the class's value in the masks, and three are its color. A heading
 
 from __future__ import annotations
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Optional
+from typing import Optional
 
 from segrecord.core.errors import DataError
 from segrecord.core.record import BACKGROUND
 from segrecord.sources.common.pairing import read_text
+from segrecord.sources.common.table_lines import (
+    SEPARATORS,
+    Row,
+    by_columns,
+    by_form,
+    cells_of,
+    numbers_in,
+    unquoted,
+)
 
-_SEPARATORS = "\t;,:=|\uff1b\uff0c\uff1a"  # The last three are ; , and : as Chinese and Japanese have them.
 _LONGEST_LINE = 500
 _TITLE_LINES = 3
 # How many numbers stand before and after the name.
@@ -33,27 +40,12 @@ _COLOR = ("color", "colour", "rgb", "colorrgb", "hex")
 _CHANNELS = (("r", "red"), ("g", "green"), ("b", "blue"))
 _HEADINGS = {*_NAME_LIST, *_VALUE, *_COLOR, *(word for channel in _CHANNELS for word in channel)}
 
-_NUMBER = re.compile(r"-?\d{1,9}(\.0*)?", re.ASCII)
-_HEX = re.compile(r"#([0-9a-f]{2})([0-9a-f]{2})([0-9a-f]{2})", re.I)
 _COMMENT = re.compile(r"(?:^#|^//|\s#(?!\d+\b)|\s//)(?![0-9a-fA-F]{6}\b)(?=[^\"]*(?:\"[^\"]*\"[^\"]*)*$).*")
-# Numbers that are columns, not a part of a name: set off by a separator, several in a row, or a color.
-_STRAY_NUMBERS = re.compile(
-    rf"^-?\d+( *[{_SEPARATORS}]| +\d+\b)|([{_SEPARATORS}] *|\b\d+ +)-?\d+(\.\d+)?[)\]]?$|{_HEX.pattern}",
-    re.I,
-)
 # A list or a dict, copied from a program.
 _LITERAL = re.compile(r"\s*(?:\w+ *= *)?(?:\[([^][]*)\]|\{([^{}]*)\})\s*")
 # CVAT's label:color:parts:actions, whose heading is a comment. People leave out the last two columns.
 _RGB = r" *\d+[, ]+\d+[, ]+\d+ *"
 _CVAT_LINE = re.compile(rf"[^:]+:({_RGB}| *):.*|(?!\d+[ ,]+\D)[^:]+:{_RGB}")
-
-
-class Row(NamedTuple):
-    """One line of a table."""
-
-    name: str
-    value: Optional[int] = None
-    rgb: tuple[int, ...] = ()
 
 
 _Parser = Callable[[str], Optional[Row]]  # None: the line does not have this form
@@ -64,7 +56,7 @@ def read_rows(path: Path) -> tuple[list[Row], list[str]]:
     numbered_lines = _lines(path)
     lines = list(numbered_lines.values())
     if len(lines) == 1:
-        if len(_HEADINGS.intersection(map(_word, re.split(f"[{_SEPARATORS}]", lines[0])))) > 1:
+        if len(_HEADINGS.intersection(map(_word, re.split(f"[{SEPARATORS}]", lines[0])))) > 1:
             raise DataError(f"{path} has a heading and no classes. Write one class on each line below it.")
         if names := _names_in_one_line(lines[0]):
             return [Row(name) for name in names], []
@@ -88,12 +80,12 @@ def read_rows(path: Path) -> tuple[list[Row], list[str]]:
 def as_plain_list(path: Path) -> list[str]:
     """The lines, if each may just as well be a name: "label" is also a class, and "Boeing 737" a name."""
     lines = list(_lines(path).values())
-    plain = [row.name for line in lines if (row := _by_form(0, 0, line))]
+    plain = [row.name for line in lines if (row := by_form(0, 0, line))]
     if len(set(plain)) < len(lines) or len(lines) < 2:
         return []
     if lines[0].isalpha() and _word(lines[0]) in _NAME_LIST:
         return [] if _is_background(lines[1]) or _has_numbers(lines[1:]) else plain
-    values = [(_by_form(0, 1, line) or Row("")).value or 0 for line in lines]
+    values = [(by_form(0, 1, line) or Row("")).value or 0 for line in lines]
     return plain if min(values) >= len(lines) and 255 not in values else []
 
 
@@ -111,7 +103,7 @@ def _lines(path: Path) -> dict[int, str]:
     if all(len(line) <= _LONGEST_LINE and "\0" not in line for line in lines):
         for number, line in enumerate(lines, 1):
             line = _COMMENT.sub("", line.strip()).strip()
-            if line.strip(f'{_SEPARATORS} "-') not in ("", "__ignore__") and not re.fullmatch("sep=.", line):
+            if line.strip(f'{SEPARATORS} "-') not in ("", "__ignore__") and not re.fullmatch("sep=.", line):
                 found[number] = line
     if not found:
         raise DataError(f"{path} is not a list of classes. Write one name on each line.")
@@ -121,14 +113,14 @@ def _lines(path: Path) -> dict[int, str]:
 def _form(lines: Sequence[str]) -> tuple[int, _Parser, list[str]]:
     """The index of the first line that is a class, the parser for the lines from there, and warnings."""
     if all(map(_CVAT_LINE.fullmatch, lines)):
-        return 0, partial(_by_columns, ":", 4, 0, None, [1]), []
+        return 0, partial(by_columns, ":", 4, 0, None, [1]), []
     if len(lines) > 1 and _word(lines[0]) in _NAME_LIST and not re.search(r"\d", lines[0]):
         parse = _shared_form(lines[1:])
         numbered = (parse(lines[1]) or Row("")).value is not None
         return 1, parse, [] if numbered else [f"'{lines[0]}' was taken as a heading, not as the class 0."]
     for start in range(1, min(len(lines), _TITLE_LINES + 2)):
-        separator = next((each for each in _SEPARATORS if each in lines[start - 1]), " ")
-        words = [_word(cell) for cell in _cells(lines[start - 1], separator)]
+        separator = next((each for each in SEPARATORS if each in lines[start - 1]), " ")
+        words = [_word(cell) for cell in cells_of(lines[start - 1], separator)]
         columns = start == 1 and separator != " " and all(separator in line for line in lines)
         named = columns and bool(set(_NAME_LIST).intersection(words)) and not re.search(r"\d", lines[0])
         heading = named or _is_heading(words, separator, lines[start:])
@@ -156,21 +148,23 @@ def _is_heading(words: Sequence[str], separator: str, below: Sequence[str]) -> b
         return True
     # In any language: words above columns of numbers. Beside a class 0, no class can be shifted by it.
     rows = filter(None, map(_shared_form(below), below))
-    columns = len(words) == len(_cells(below[0], separator)) and all(words)
+    columns = len(words) == len(cells_of(below[0], separator)) and all(words)
     return columns and any(row.value == 0 or (row.value is None and row.rgb) for row in rows)
 
 
 def _has_numbers(lines: Sequence[str]) -> bool:
-    spaced = (re.split(rf"[{_SEPARATORS} ]", line) for line in lines)
-    return 2 * sum(any(map(_numbers, cells)) for cells in spaced) > len(lines)
+    spaced = (re.split(rf"[{SEPARATORS} ]", line) for line in lines)
+    return 2 * sum(any(map(numbers_in, cells)) for cells in spaced) > len(lines)
 
 
 def _headed_form(
     words: Sequence[str], separator: str, below: Sequence[str]
 ) -> tuple[_Parser | None, list[str]]:
     """None, if the heading does not account for the rows."""
-    rows = [_cells(line, separator) for line in below]
-    counts = Counter(index for cells in rows for index, cell in enumerate(cells) if len(_numbers(cell)) == 1)
+    rows = [cells_of(line, separator) for line in below]
+    counts = Counter(
+        index for cells in rows for index, cell in enumerate(cells) if len(numbers_in(cell)) == 1
+    )
     whole = {index for index, count in counts.items() if 2 * count >= len(rows)}
 
     def columns(headings: Sequence[str]) -> list[int]:
@@ -181,7 +175,7 @@ def _headed_form(
     color = columns(_COLOR)[:1] or [index for channel in _CHANNELS for index in columns(channel)[:1]]
     if not names or (not values and not color and whole):
         return None, []
-    parse = partial(_by_columns, separator, len(words), names[0], values[0] if values else None, color)
+    parse = partial(by_columns, separator, len(words), names[0], values[0] if values else None, color)
     if not (all if separator == " " else any)(map(parse, below)):  # Spaces also stand within headings.
         return None, []
     if len(values) < 2:
@@ -190,42 +184,21 @@ def _headed_form(
     return parse, [f"the masks' values were taken from '{used}'. If they are '{other}', remove that column."]
 
 
-def _by_columns(
-    separator: str, count: int, name: int, value: int | None, color: Sequence[int], line: str
-) -> Row | None:
-    cells = _cells(line, separator)
-    while len(cells) > count and not cells[-1].strip():
-        cells.pop()
-    surplus = len(cells) - count
-    if surplus > 0:  # A color, or else the name, holds the separator without quotes.
-        wide = color[0] if len(color) == 1 and surplus == 2 else name
-        cells[wide : wide + surplus + 1] = [separator.join(cells[wide : wide + surplus + 1])]
-        if wide == name and _STRAY_NUMBERS.search(cells[name].strip()):
-            return None
-    cells += [""] * -surplus
-    number = [] if value is None else _numbers(cells[value])
-    painted = " ".join(cells[index] for index in color).strip()
-    rgb = _numbers(painted)
-    if not cells[name].strip() or len(number) != (value is not None) or len(rgb) != (3 if painted else 0):
-        return None
-    return Row(_unquoted(cells[name]), number[0] if number else None, tuple(rgb))
-
-
 def _shared_form(lines: Sequence[str]) -> _Parser:
     """The form of most lines. Numbers that are not a column belong to the names: "3 seater", "zone 2"."""
-    fitting = {form: [row for line in lines if (row := _by_form(form[0], form[1], line))] for form in _FORMS}
+    fitting = {form: [row for line in lines if (row := by_form(form[0], form[1], line))] for form in _FORMS}
     form, rows = max(fitting.items(), key=lambda pair: len(pair[1]))
     if 2 * len(rows) < len(lines):
-        return partial(_by_form, 0, 0)
+        return partial(by_form, 0, 0)
     for simpler in {1: [(0, 0)], 4: [(3, 0), (0, 3)]}.get(sum(form), []):
-        parse = partial(_by_form, *simpler)
+        parse = partial(by_form, *simpler)
         if all(map(parse, lines)) and _are_in_names(rows, lines, form):
             return parse
     if form == (0, 4):  # The value may also follow the color.
         last = sorted(row.rgb[-1] for row in rows)
         if last == list(range(last[0], last[0] + len(last))):
-            return partial(_by_form, *form, value_last=True)
-    return partial(_by_form, *form, value_last=form == (3, 1))
+            return partial(by_form, *form, value_last=True)
+    return partial(by_form, *form, value_last=form == (3, 1))
 
 
 def _are_in_names(rows: Sequence[Row], texts: Sequence[str], form: tuple[int, int]) -> bool:
@@ -244,59 +217,13 @@ def _are_in_names(rows: Sequence[Row], texts: Sequence[str], form: tuple[int, in
     return 2 * len(rows) == lines and (form == (0, 1) or max(values) >= lines)
 
 
-def _by_form(before: int, after: int, line: str, value_last: bool = False) -> Row | None:
-    """The line as a name between so many numbers, whichever separator it has."""
-    for separator in f"{_SEPARATORS} " if before or after else "\t":
-        cells = _cells(line, separator)
-        leading, trailing = _take(cells, before, 0), _take(cells, after, -1)
-        name = re.sub(r"^(->?|=>) | (->?|=>)$", "", separator.join(cells).strip(f"{_SEPARATORS} "))
-        if leading is None or trailing is None or not name:
-            continue
-        if f'"{name}"' in line or not _STRAY_NUMBERS.search(name):
-            numbers = [*leading, *trailing]
-            value = numbers.pop(-1 if value_last else 0) if len(numbers) % 3 else None
-            return Row(_unquoted(name), value, tuple(numbers))
-    return None
-
-
-def _take(cells: list[str], count: int, end: int) -> list[int] | None:
-    """Remove exactly so many numbers from one end of the cells."""
-    numbers: list[int] = []
-    while len(numbers) < count and cells:
-        cell = cells.pop(end)
-        found = _numbers(cell)
-        if not found and cell.strip(f"{_SEPARATORS} "):
-            return None
-        numbers = [*found, *numbers] if end else [*numbers, *found]
-    return numbers if len(numbers) == count else None
-
-
 def _names_in_one_line(line: str) -> list[str]:
     """Two words with a comma may be one name, as in "building, edifice"."""
-    cells = max((_cells(line, separator) for separator in "\t;,|"), key=len)
-    names = [_unquoted(cell) for cell in cells if cell.strip()]
+    cells = max((cells_of(line, separator) for separator in "\t;,|"), key=len)
+    names = [unquoted(cell) for cell in cells if cell.strip()]
     several = len(names) > 2 or (len(names) == 2 and names[0] == BACKGROUND)
     return names if several and not re.search(r"\b\d", line) else []
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    spaced = separator == " "
-    text = line.replace("\t", " ") if spaced else line
-    return next(csv.reader([text], delimiter=separator, skipinitialspace=spaced or '"' in line))
-
-
-def _numbers(cell: str) -> list[int]:
-    """The numbers of a cell that holds nothing else: 7, (0, 64, 128) or #004080."""
-    text = cell.strip(f"{_SEPARATORS} ").removeprefix("rgb").strip("()[] ")
-    if color := _HEX.fullmatch(text):
-        return [int(channel, 16) for channel in color.groups()]
-    parts = re.split(r"[\s,]+", text)
-    return [int(part.partition(".")[0]) for part in parts] if all(map(_NUMBER.fullmatch, parts)) else []
-
-
 def _word(cell: str) -> str:
     return re.sub(r"[\W_]", "", cell).lower()
-
-
-def _unquoted(name: str) -> str:
-    return re.sub(r"^'(.+)'$", r"\1", name.strip())
