@@ -154,7 +154,7 @@ def separate(files: Files, suffix: str | None = None) -> tuple[Files, Files]:
     """The images and the masks of a folder that holds both."""
     names = {path: stem(relative) for path, relative in files.items()}
     masks = _masks_among(names, suffix)
-    # Other pictures that were made from an image, such as a_overlay.png, are neither.
+    # Other images that were made from an image, such as a_overlay.png, are neither.
     others = {name for path, name in names.items() if path not in masks}
     extras = tuple(each for each, count in _suffixes(others, others).items() if 2 * count >= len(masks) > 0)
     masked = {names[path] for path in masks}
