@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from functools import partial
 from pathlib import Path
 
@@ -31,9 +32,15 @@ def detect(path: Path) -> bool:
 
 
 def find_splits(request: Request) -> list[Split]:
+    found = name_files(request, _annotation_files)
+    for file in _other_files(request.path, [file for _, file, _ in found]) if request.path.is_dir() else ():
+        if _holds_instances(file):
+            logging.getLogger("segrecord").warning(
+                "%s holds instances too, and was not read. Name it instances_<split>.json to read it.", file
+            )
     return [
         Split(name, file, partial(read_listing, file, finder, request.options.box_form))
-        for name, file, finder in name_files(request, _annotation_files)
+        for name, file, finder in found
     ]
 
 
@@ -42,12 +49,21 @@ def _annotation_files(folder: Path) -> list[Path]:
     # By name first: a folder of thousands of other JSON files is not worth opening one by one.
     named = [place / name for place, names in places for name in names if _is_telling(name[:-5])]
     found = [file for file in named if _holds_instances(file)]
-    first = [place / name for place, names in places for name in names[:MOST_OPENED]][:MOST_OPENED]
-    others = [file for file in first if file not in named and not file.name.startswith(_OTHER_TASKS)]
+    others = _other_files(folder, named)
     if found:  # Beside those, another file counts only if it is of a split that they lack.
         have = {"", *(split_kind(split_name(file, folder)) or "train" for file in found)}
         others = [file for file in others if split_kind(split_name(file, folder)) not in have]
     return found + [file for file in others if _holds_instances(file)]
+
+
+def _other_files(folder: Path, known: list[Path]) -> list[Path]:
+    """The first few JSON files besides these that may hold instances."""
+    first = [
+        at / name for at in annotation_folders(folder) for name in names_in(at, (".json",))[:MOST_OPENED]
+    ]
+    return [
+        file for file in first[:MOST_OPENED] if file not in known and not file.name.startswith(_OTHER_TASKS)
+    ]
 
 
 def _is_telling(stem: str) -> bool:

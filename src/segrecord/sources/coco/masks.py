@@ -45,6 +45,8 @@ def read_shape(segmentation: Any, height: int, width: int, report: Report, fract
     parts = segmentation if nested else [segmentation]
     if len(parts) > MAX_PARTS:
         raise BadItem(Kind.OVER_LIMIT, f"it has {len(parts):,} parts, and the limit is {MAX_PARTS:,}")
+    if all(isinstance(part, list) and len(part) == 1 and _is_point(part[0]) for part in parts):
+        parts = [part[0] for part in parts]  # OpenCV's contours wrap each point in a list.
     if len(parts) > 2 and all(map(_is_point, parts)):
         parts = [parts]  # One polygon, as a list of points.
     if not all(isinstance(part, dict) for part in parts):
@@ -58,6 +60,23 @@ def read_shape(segmentation: Any, height: int, width: int, report: Report, fract
     except rle.TooIntricate:
         raise BadItem(Kind.OVER_LIMIT, f"its outline is past the limit of {MAX_OUTLINE:,} pixels") from None
     return Shape(rle.union(*masks), outline=MAX_OUTLINE - room)
+
+
+def refuse_fractions(parts: Sequence[Sequence[float]], height: int, width: int) -> None:
+    """Raise `BadItem` for a shape in fractions of the image's size, which would become its first pixel."""
+    if all(abs(number) <= 1.05 for part in parts for number in part) and any(
+        number % 1 for part in parts for number in part
+    ):
+        cause = f"its coordinates lie between 0 and 1, like fractions of the {width}x{height} image"
+        raise BadItem(Kind.BAD_POLYGON, cause, remedy="Give them in pixels, or remove the object.")
+
+
+def check_in_pixels(shape: Shape, height: int, width: int) -> None:
+    """The same for a checked segmentation. One that covers no pixel is dropped later, as empty."""
+    if shape.polygons and max(shape.polygons[0]) < 2:
+        (edges,) = filled([shape], height, width)
+        if edges is not None and len(edges):
+            refuse_fractions(shape.polygons, height, width)
 
 
 def _is_point(value: Any) -> bool:

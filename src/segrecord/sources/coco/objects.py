@@ -14,7 +14,7 @@ from segrecord.core.limits import MAX_NUMBERS
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.sources.base import Draft, Labels, check_edge_count, check_object_count
 from segrecord.sources.coco.forms import Form
-from segrecord.sources.coco.masks import Shape, filled, read_shape
+from segrecord.sources.coco.masks import Shape, check_in_pixels, filled, read_shape, refuse_fractions
 from segrecord.sources.common.json_files import refuse_repeats
 
 T = TypeVar("T")
@@ -132,6 +132,10 @@ class CocoLabels:
         if flag not in _FLAGS:
             raise BadItem(Kind.BAD_ENTRY, f"its iscrowd is {annotation.iscrowd!r}, not 0 or 1")
         shape = read_shape(annotation.segmentation, height, width, report, self.form.polygon_fractions)
+        if not self.form.polygon_fractions:
+            check_in_pixels(shape, height, width)
+        if box and shape.polygons is None and shape.edges is None and not self.form.box_fractions:
+            refuse_fractions([box], height, width)
         draft = Draft(
             name=name,
             label=label,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,9 @@ from segrecord.utils.files import storable
 
 _DEEPEST = 8  # folders that are compared to tell namesakes apart
 _MOST_RANKED = 16  # More namesakes than this are ambiguous wherever they lie.
+_COMPARED = 3  # folders, and images of each, that show whether another folder holds copies
+
+AMONG_COPIES = "is not in the folder that the other images were taken from"
 
 
 class ImageFinder:
@@ -113,17 +116,41 @@ def without_borrowers(origin: Path, items: list[Item], report: Report) -> tuple[
     names: dict[object, dict[str, None]] = defaultdict(dict)
     for item in items:
         names[item.image][item.file_name] = None
+    copies = among_copies([(tuple(_parts(item.file_name)[:-1]), item.image) for item in items])
     kept, borrowers = [], []
     for item in items:
         others = (name for name in names[item.image] if name != item.file_name)
         if len(names[item.image]) > 1 and not is_tail(item.file_name, Path(str(item.image))):
-            borrowers.append(item)
-            with report.item(origin, f"image {item.key}"):
-                nearest = f"its namesake {item.image} also matches '{next(others)}'"
-                report.add(Kind.MISSING_FILE, f"the image '{item.file_name}' is missing, and {nearest}")
+            nearest = f"its namesake {item.image} also matches '{next(others)}'"
+        elif item.image in copies:
+            nearest = f"its namesake {item.image} {AMONG_COPIES}"
         else:
             kept.append(item)
+            continue
+        borrowers.append(item)
+        with report.item(origin, f"image {item.key}"):
+            report.add(Kind.MISSING_FILE, f"the image '{item.file_name}' is missing, and {nearest}")
     return kept, borrowers
+
+
+def among_copies(found: Sequence[tuple[Hashable, object]]) -> set[object]:
+    """The files that stand in for missing images, from the folder that each was said to be in and its path.
+
+    Visualization/3.jpg is no match if the entries beside it passed over Visualization/1.jpg for another file.
+    """
+    groups: dict[Hashable, dict[Path, list[Path]]] = defaultdict(lambda: defaultdict(list))
+    for stated, path in found:
+        if isinstance(path, Path):
+            groups[stated][path.parent].append(path)
+    used = {path for _, path in found}
+    copies: set[object] = set()
+    for folders in groups.values():
+        some = [path for paths in list(folders.values())[:_COMPARED] for path in paths[:_COMPARED]]
+        for folder, paths in folders.items():
+            namesakes = (folder / (each.stem + paths[0].suffix) for each in some if each.parent != folder)
+            if any(each not in used and os.path.isfile(each) for each in namesakes):
+                copies.update(paths)
+    return copies
 
 
 def is_tail(name: str, path: Path) -> bool:

@@ -13,7 +13,7 @@ from segrecord.core import rle
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import BACKGROUND
 from segrecord.sources.base import Draft, Request, check_edge_count
-from segrecord.sources.coco.masks import filled, read_shape
+from segrecord.sources.coco.masks import check_in_pixels, filled, read_shape
 
 # The formats that are read instead, with a warning, where a dataset has their labels as well.
 MASKS_AND_COCO = ("coco", "coco-panoptic", "cityscapes", "davis", "folders", "modelzoo")
@@ -55,6 +55,7 @@ def numbers_of(values: Iterable[Any], height: int, width: int) -> list[float]:
 def as_coco_fills(name: str, label: int, segmentation: Any, size: tuple[int, int], report: Report) -> Draft:
     """An object from a polygon or an RLE, with the pixels that pycocotools gives it."""
     shape = read_shape(segmentation, *size, report)
+    check_in_pixels(shape, *size)
     return Draft(name, label, filled([shape], *size)[0], overhangs=shape.overhangs)
 
 

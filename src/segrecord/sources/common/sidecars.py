@@ -11,7 +11,7 @@ from pathlib import Path
 from segrecord.core.problems import Kind, Report
 from segrecord.sources.base import Item, Request
 from segrecord.sources.common.annotation_files import root_of
-from segrecord.sources.common.image_paths import ImageFinder
+from segrecord.sources.common.image_paths import AMONG_COPIES, ImageFinder, among_copies
 from segrecord.sources.common.json_files import peek
 from segrecord.sources.common.split_names import is_split, split_kind, splits_of_folders
 from segrecord.sources.common.walking import (
@@ -86,14 +86,17 @@ class Sidecars:
     def without_borrowers(self, items: Sequence[Item], report: Report) -> list[Item]:
         """When two/1.jpg is missing, one/1.jpg is found. If another file means that image, it is no match."""
         counts = Counter(item.image for item in items)
+        copies = among_copies([(item.key.rpartition("/")[0], item.image) for item in items])
         kept = []
         for item in items:
             file = self.origin / f"{item.key}.json"
-            if counts[item.image] == 1 or (isinstance(item.image, Path) and _is_own(item.image, file)):
+            own = isinstance(item.image, Path) and _is_own(item.image, file)
+            if own or (counts[item.image] == 1 and item.image not in copies):
                 kept.append(item)
             else:
+                why = AMONG_COPIES if item.image in copies else "is another file's"
                 with report.item(file, f"image {item.key}"):
-                    report.add(Kind.MISSING_FILE, f"its image is missing, and {item.image} is another file's")
+                    report.add(Kind.MISSING_FILE, f"its image is missing, and {item.image} {why}")
         return kept
 
     def unlabelled(self, items: Sequence[Item]) -> list[str]:

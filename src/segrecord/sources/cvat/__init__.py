@@ -55,6 +55,8 @@ def _files(path: Path) -> list[Path]:
 def _frames_of_tracks(file: Path, document: Document, finder: ImageFinder) -> list[Frame]:
     """A video's export names no files: its frames are images/frame_000000.PNG and so on."""
     remedy = 'Export the task with its images, or as "CVAT for images".'
+    if any(frame.shapes for frames in document.subsets.values() for frame in frames):
+        raise DataError(f"{file} holds both tracks and the shapes of images, which CVAT never does. {remedy}")
     if document.tasks > 1:
         raise DataError(
             f"{file} holds the tracks of {document.tasks} tasks, whose frames cannot be told apart. {remedy}"

@@ -77,15 +77,20 @@ def _image(file: Path, content: File, split: Sidecars) -> Path | Embedded:
     named = split.named(file, stated)
     if named and named.stem == file.stem:
         return named
-    renamed = PureWindowsPath(stated).stem != file.stem
-    if len(content.imageData) > len(b"null"):
-        namesake = None if renamed else split.namesake(file)
-        return namesake or _ImageData(file, len(content.imageData) * 3 // 4)
     namesake = split.namesake(file)
+    if len(content.imageData) > len(b"null"):
+        # A namesake of another type or in any other folder may be a mask or a preview.
+        if namesake and namesake.name == PureWindowsPath(stated).name and _is_among_images(namesake, file):
+            return namesake
+        return _ImageData(file, len(content.imageData) * 3 // 4)
     if named and namesake and named != namesake:
         cause = f"its imagePath is {named}, but it is named after {namesake}"
         raise BadItem(Kind.AMBIGUOUS_FILE, cause, remedy="Correct its imagePath, or rename it.")
     return named or namesake or split.search(stated or file.stem)
+
+
+def _is_among_images(image: Path, file: Path) -> bool:
+    return image.parent == file.parent or image.parent.name.lower() in ("images", "imgs", "img", "jpegimages")
 
 
 def _class_names(used: set[str], folders: Sequence[Path], painted: bool) -> list[str]:

@@ -17,7 +17,7 @@ from segrecord.core import rle
 from segrecord.core.image_files import open_image
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.sources.base import IGNORE_NAME, Draft, Labels, check_object_count
-from segrecord.sources.coco.masks import read_shape
+from segrecord.sources.coco.masks import read_shape, refuse_fractions
 from segrecord.sources.coco.objects import entry, same_id
 from segrecord.sources.common.json_files import read_item_json
 from segrecord.sources.common.shapes import Drawn, label_of, numbers_of, overhangs
@@ -126,6 +126,7 @@ def _draw(shape: _Shape, height: int, width: int, report: Report) -> tuple[np.nd
             method, points = "rectangle", np.sort(points, axis=0)
     if shape.kind == "mask":
         return _pasted(shape.mask, points, height, width), overhangs(points, height, width)
+    refuse_fractions([points.ravel().tolist()], height, width)
     return _filled(method, points, height, width), overhangs(points, height, width)
 
 
