@@ -126,3 +126,8 @@ def test_object_ids_survive_a_png_optimizer(tmp_path):
     files |= video("b", [stripes(0, 65535, dtype=np.uint16)])
     found = maps(convert(write(tmp_path, files), tmp_path)["train"])
     assert list(found.values()) == [row(0, 1, 2), row(2, 0), row(1), row(0, 1)]
+
+
+def test_a_folder_of_masks_for_each_object_is_not_taken_for_no_labels(tmp_path):
+    files = video("bear", [None]) | {f"Annotations/480p/bear/{n}/00000.png": stripes(0, 255) for n in (1, 2)}
+    assert "lie in further folders" in refusal(write(tmp_path, files), tmp_path)

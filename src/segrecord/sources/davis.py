@@ -177,6 +177,9 @@ def _read(videos: _Videos, origin: Path, names: list[str], warnings: list[str], 
             if not frames:
                 cause = f"its frames are missing from {videos.frames / name}"
                 raise BadItem(Kind.MISSING_FILE, cause, remedy="Restore them, or remove the video.")
+            if not masks[name] and videos.labels and folders_in(videos.labels / name):
+                cause = f"its labels in {videos.labels / name} lie in further folders"
+                raise BadItem(Kind.BAD_LABEL, cause, remedy="Merge them into one mask of object ids a frame.")
             if not masks[name] and not held_back:
                 cause = f"none of its frames has a label in {videos.labels}"
                 raise BadItem(Kind.MISSING_LABEL, cause, remedy="Restore its labels, or remove the video.")

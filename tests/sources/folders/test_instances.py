@@ -2,6 +2,7 @@ import re
 
 import numpy as np
 import pytest
+from PIL import Image, ImageFilter
 
 from tests.sources.label_sets import convert, maps, palette, pixels, refusal, row, stripes, warnings, write
 
@@ -117,3 +118,20 @@ def test_classes_from_xml_are_checked_against_the_boxes(tmp_path):
         ("<annotation>", "XML file cannot be read"),
     ):
         assert cause in refusal(write(tmp_path, {"Annotations/a.xml": text}), tmp_path)
+
+
+@pytest.mark.parametrize("mask", [stripes(255, 10), stripes((255, 255, 255), (200, 0, 0))])
+def test_white_is_left_out_aloud(tmp_path, mask):
+    root = write(tmp_path, {"images/a.jpg": 0, "masks/a.png": mask})
+    records = convert(root, tmp_path, task="instance")["train"]
+    assert objects(records) == [("object", row(0, 1))]
+    assert "--mask-white object" in records.problems_path.read_text()
+    assert len(objects(convert(root, tmp_path, task="instance", mask_white="object")["train"])) == 2
+
+
+@pytest.mark.parametrize("width", [7, 20])
+def test_smoothed_edges_are_not_objects(tmp_path, width):
+    mask = np.pad(np.full((20, width), 255, np.uint8), 8)
+    blurred = Image.fromarray(mask).filter(ImageFilter.GaussianBlur(1))
+    root = write(tmp_path, {"images/a.jpg": mask, "masks/a.png": blurred})
+    assert "smoothed edges" in refusal(root, tmp_path, task="instance")

@@ -248,3 +248,13 @@ def test_a_split_folder_beside_the_top_folders_is_not_dropped_in_silence(tmp_pat
     files = {"images/a.png": 1, "masks/a.png": stripes(0, 1), "test/images/b.png": 2}
     source = write(tmp_path / "set", {**files, "test/masks/b.png": stripes(1, 0)})
     assert "test has masks of its own" in warnings(convert(source, tmp_path)["train"])
+
+
+def test_class_tables_in_each_batch(tmp_path):
+    for batch in ("train/first", "train/second"):
+        files = {"images/a.jpg": 0, "masks/a.png": stripes(0, 2), "classes.txt": "background\ncat\ndog"}
+        write(tmp_path / batch, files)
+    records = convert(tmp_path, tmp_path)["train"]
+    assert (records.classes, list(maps(records).values())) == (["background", "cat", "dog"], [row(0, 2)] * 2)
+    write(tmp_path, {"train/second/classes.txt": "background\ndog\ncat"})
+    assert "list different classes" in refusal(tmp_path, tmp_path)

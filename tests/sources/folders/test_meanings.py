@@ -164,6 +164,12 @@ def test_spread_out_greys_are_the_classes_that_were_drawn(tmp_path, first, secon
     assert "128,road" in refusal(write(root, {"classes.txt": PETS}), tmp_path)
 
 
+@pytest.mark.parametrize(("first", "second", "labels"), [(10, 20, 1), (15, 30, 1), (5, 10, 5), (12, 20, 12)])
+def test_even_steps_are_greys_and_other_sparse_values_are_class_ids(tmp_path, first, second, labels):
+    root = dataset(tmp_path, [blocks(first, 255), blocks(first, second)])
+    check(root, [blocks(labels, 255), blocks(labels, 2 if labels == 1 else second)])
+
+
 @pytest.mark.parametrize("mask", [disc(2).reduce(2), disc().filter(ImageFilter.GaussianBlur(2))])
 def test_smoothed_edges_are_cut_only_where_there_is_one_object(tmp_path, mask):
     root, drawn = dataset(tmp_path, [mask, blocks(255, 0)]), [np.array(mask) >= 128, blocks(1, 0)]

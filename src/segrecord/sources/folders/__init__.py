@@ -103,10 +103,22 @@ def _table_file(part: Part, parts: Sequence[Part], request: Request) -> Path | N
 
     own = [at for at in around(part) if is_split(at.name)]
     near = find_table(*own, root, *around(part), *(at for each in parts for at in around(each)))
+    near = near or _table_of_batches([part], root) or _table_of_batches(parts, root)
     above = None if near else find_table(root.parent)
     if above and chosen and not is_split(root.name):  # It may be another dataset's.
         return above if {each.name for each in read_table(above).categories} >= set(chosen) else None
     return near or above
+
+
+def _table_of_batches(parts: Sequence[Part], root: Path) -> Path | None:
+    """The table that lies with the masks of each batch, as in train/<batch>/classes.txt."""
+    folders = {mask.parent for part in parts for pair in part.pairs().pairs for mask in pair.masks}
+    places = sorted({at for folder in folders for at in (folder, folder.parent) if root in at.parents})
+    files = list({_content(file): file for file in map(find_table, places) if file}.values())
+    for other in files[1:]:
+        if read_table(other).categories != read_table(files[0]).categories:
+            raise DataError(f"{files[0]} and {other} list different classes. Convert each batch by itself.")
+    return files[0] if files else None
 
 
 def _far(file: Path | None, root: Path) -> list[str]:

@@ -188,7 +188,9 @@ def _from_masks(masks: Sequence[Path], reading: Reading, white: str | None) -> t
         )
     if drawn == [0]:
         return _with_two_classes(binary, found, reading, white)
-    if shades or (drawn[-1] >= 32 and sparseness > 16) or white == "object":
+    step = drawn[-1] // max(len(drawn) - 1, 1)
+    even = len(drawn) > 2 and step >= 5 and drawn[-1] >= 20 and drawn == list(range(0, drawn[-1] + 1, step))
+    if shades or even or (drawn[-1] >= 32 and sparseness > 16) or white == "object":
         whites = sorted(found.values & WHITES) if white == "object" or (shades and not white) else []
         values = sorted({*drawn, *whites})
         warning = f"there is no class table, so each value in the masks is a class: {some_of(values)}. "

@@ -15,13 +15,14 @@ from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.sources.base import Draft, LabelReader, Labels, check_object_count
 from segrecord.sources.common.class_tables import GREY, VOC_PALETTE
 from segrecord.sources.common.label_files import has_colors, open_mask, pack_colors
-from segrecord.sources.common.mask_values import WHITES
+from segrecord.sources.common.mask_values import WHITES, flat_areas
 from segrecord.sources.common.masks import Reading
 from segrecord.sources.common.panoptic_files import check_size
 from segrecord.sources.common.regions import Regions
 from segrecord.sources.folders import voc
 
 _PURITY = 0.9  # the least share of an object's pixels that have its class
+_WHITE_COLOR = 2 * 255 * GREY  # the id that `_object_ids` gives white among other colors
 _DISAGREE = "The two files disagree: export both again."
 
 
@@ -122,7 +123,13 @@ class InstanceMask:
         regions = Regions(ids)
         if regions.ids[0] < 0:
             raise BadItem(Kind.BAD_LABEL, f"its label file has the negative id {regions.ids[0]}", self.path)
+        if _is_smoothed(ids, regions.ids):
+            cause = f"its mask holds {len(regions.ids)} shades of grey, like a mask with smoothed edges"
+            raise BadItem(Kind.BAD_LABEL, cause, self.path, "Export the masks without smoothing.")
         void = self._void(regions.ids)
+        if not (self.white or self.classes) and void.intersection(regions.ids):
+            remedy = "It was left out. If it is an object, pass --mask-white object."
+            report.add(Kind.NOT_AN_OBJECT, "white was taken as an outline or background", self.path, remedy)
         objects = [id for id in regions.ids if id and id not in void]
         check_object_count(len(objects))
         labels = self.classes.labels(ids, objects, report) if self.classes else [1] * len(objects)
@@ -141,10 +148,21 @@ class InstanceMask:
     def _void(self, ids: Sequence[int]) -> set[int]:
         """White is an outline that belongs to no object, unless the objects' numbers lead up to it."""
         if self.white:
-            return set(WHITES) if self.white == "ignore" else set()
+            return {*WHITES, _WHITE_COLOR} if self.white == "ignore" else set()
+        if ids[0] and _WHITE_COLOR in ids and not self.classes:  # With no black, white is the background.
+            return {_WHITE_COLOR}
         others = [id for id in ids if id and id not in WHITES]
         counted = bool(others) and others[-1] < min(4 * len(others) + 16, 254)
         return set(WHITES) if counted else {65535} if others and others[-1] <= 2 * len(others) else set()
+
+
+def _is_smoothed(pixels: np.ndarray, ids: Sequence[int]) -> bool:
+    """Whether a white object fades out through many greys that fill no area."""
+    if not 240 <= ids[-1] <= 255 or len(ids) < 5 or ids[-2] < 128 or min(pixels.shape) < 3:
+        return False
+    solid = np.unique(pixels[flat_areas(pixels)])
+    counted = 255 not in solid and 2 * len(ids) > ids[-1]  # many small objects, numbered one by one
+    return 0 < 2 * len(solid) < len(ids) and not counted
 
 
 def _object_ids(pixels: np.ndarray) -> np.ndarray:
