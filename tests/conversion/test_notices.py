@@ -39,3 +39,11 @@ def test_in_separate_runs(source, tmp_path, caplog, order):
     (warning,) = told(caplog)
     assert warning.startswith(f"{order[1]}: 1 of its images is also in the split '{order[0]}'")
     assert segrecord.open(tmp_path / "out" / order[1]).manifest.warnings == [warning.split(": ", 1)[1]]
+
+
+def test_minival_is_for_evaluation(source, tmp_path, caplog):
+    (source / "val").rename(source / "minival")
+    (source / "annotations/instances_val.json").rename(source / "annotations/instances_minival.json")
+    segrecord.convert(source, tmp_path / "out", workers=1, dry_run=True)
+    (warning,) = told(caplog)
+    assert warning.startswith("minival: 1 of its images is also in the split 'train'")

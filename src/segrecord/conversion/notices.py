@@ -70,12 +70,16 @@ def of_outcomes(
 
 
 def trains(split: str) -> bool:
-    return split_kind(split) == "train"
+    return _kind(split) == "train"
 
 
 def are_rivals(split: str, other: str) -> bool:
     """Whether one is for training and the other for evaluation. `trainval` overlaps `val` on purpose."""
-    return {split_kind(split), split_kind(other)} in ({"train", "val"}, {"train", "test"})
+    return {_kind(split), _kind(other)} in ({"train", "val"}, {"train", "test"})
+
+
+def _kind(split: str) -> str:
+    return split_kind(split.lower().removeprefix("mini"))
 
 
 def of_shared_images(images: Images, other: str, theirs: Images) -> list[str]:
