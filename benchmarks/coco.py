@@ -1,9 +1,7 @@
-"""Converting and reading COCO, beside ModelZoo's script with its own settings."""
+"""Reading COCO, beside ModelZoo's script with its own settings."""
 
 from __future__ import annotations
 
-import os
-import shutil
 from functools import partial
 from pathlib import Path
 
@@ -11,21 +9,16 @@ from harness import (
     COCO128,
     COCO_CONFIG,
     HERE,
-    SHARED,
-    Figures,
+    ORIGINAL,
     convert,
     first_release,
     in_turns,
     read,
-    repeated_coco,
     run,
     show_stages,
-    size_of,
     table,
     workspace,
 )
-
-ORIGINAL = SHARED / "tools/original.py"
 
 
 def reading(folder: Path) -> None:
@@ -62,32 +55,6 @@ def reading(folder: Path) -> None:
     show_stages(COCO_CONFIG, folder / "ours")
 
 
-def converting(folder: Path) -> None:
-    source = repeated_coco(folder, 20)
-    images, out = size_of(source / "train2017"), folder / "out"
-
-    def measure(name: str) -> Figures:
-        figures = convert(source, out) if name == "ours" else run(ORIGINAL, "convert", source, out)
-        figures = {
-            "rate": 2560 / figures["wall"],
-            "peak_mb": figures["peak_mb"],
-            "size": size_of(out) / images,
-        }
-        shutil.rmtree(out)
-        os.sync()
-        return figures
-
-    results = in_turns({name: partial(measure, name) for name in ("original", "ours")})
-    table(
-        ["Converting 2,560 images", "images/s", "× the original", "peak MB", "size ÷ images"],
-        *(
-            [name, each["rate"], each["rate"] / results["original"]["rate"], each["peak_mb"], each["size"]]
-            for name, each in results.items()
-        ),
-    )
-
-
 if __name__ == "__main__":
     with workspace(__doc__) as scratch:
         reading(scratch)
-        converting(scratch)

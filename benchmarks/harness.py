@@ -23,6 +23,7 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent
 SHARED = ROOT.parent / "shared"
 COCO128 = SHARED / "data/coco128"
+ORIGINAL = SHARED / "tools/original.py"
 COCO_CONFIG = ROOT / "config/maskrcnn_coco.yaml"
 SECONDS = 4.0  # of steady running, for each rate
 ROUNDS = int(os.environ.get("ROUNDS", 5))  # Contenders take turns, and each figure is the median.
