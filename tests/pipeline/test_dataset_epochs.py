@@ -126,3 +126,22 @@ def test_split_is_refused_unless_the_order_is_fixed(make, config):
         make().split([0.5, 0.5], randomize=False)
     first, second = segrecord.create_dataset(config, "eval").split([4, 2], randomize=False)
     assert [rows(first), rows(second), rows(first)] == [[*range(8)], [*range(8, 12)], [*range(8)]]
+    with pytest.raises(UsageError, match="randomize"):
+        segrecord.create_dataset(config, "eval").split([4, 2])
+
+
+def test_each_pass_over_a_part_of_a_fixed_order_is_augmented_anew(config_file):
+    config = segrecord.load_config(config_file, ["train.shuffle=false"])
+    first, _ = segrecord.create_dataset(config).split([4, 2], randomize=False)
+    passes = [[batch[2].asnumpy().tolist() for batch in first] for _ in range(2)]
+    loader = segrecord.create_loader(config)
+    assert passes == [[batch["box"].tolist() for batch in loader][:4] for _ in range(2)]
+    assert passes[0] != passes[1]
+
+
+def test_an_iterator_that_another_has_overtaken_says_so(make, caplog):
+    dataset = make()
+    kept = dataset.create_tuple_iterator()
+    assert rows(kept) != rows(dataset) and not caplog.text
+    next(kept)
+    assert "this iterator repeats epoch 1" in caplog.text

@@ -58,6 +58,10 @@ def test_the_state_of_another_order_is_refused(config, config_file):
     other = segrecord.create_loader(segrecord.load_config(config_file, ["seed=1"]))
     with pytest.raises(UsageError, match="saved with seed=1, and this loader has 0"):
         segrecord.create_loader(config).load_state_dict(other.state_dict())
+    for setting, key in (("train.shuffle=false", "shuffle"), ("holdout=0.01", "view|epoch_length")):
+        changed = segrecord.create_loader(segrecord.load_config(config_file, [setting]))
+        with pytest.raises(UsageError, match=f"saved with ({key})="):
+            changed.load_state_dict(segrecord.create_loader(config).state_dict())
     with pytest.raises(UsageError, match="state_dict"):
         other.load_state_dict({"step": 3})
 

@@ -37,7 +37,7 @@ def test_two_ranks_that_are_resumed_reach_the_weights_of_one_unbroken_rank(tmp_p
     torchrun(2, tmp_path / "two.yaml", tmp_path / "two")
 
     one, two = (torch.load(tmp_path / name / "last.pt") for name in ("one", "two"))
-    assert one["loader"] == two["loader"] == {"epoch": 3, "consumed": 0, "seed": 0, "epoch_length": 12}
+    assert one["loader"] == two["loader"] and (two["loader"]["epoch"], two["loader"]["consumed"]) == (3, 0)
     torch.testing.assert_close(two["network"], one["network"], atol=1e-5, rtol=0)
     with pytest.raises(AssertionError):
         torch.testing.assert_close(broken["network"], one["network"], atol=1e-3, rtol=0)

@@ -114,8 +114,9 @@ class Loader:
         for key, value in self._order_keys().items():
             if state.get(key, value) != value:
                 raise UsageError(
-                    f"the state was saved with {key}={state[key]}, and this loader has {value}, so it cannot "
-                    "go on in the same order. Use the records and the config of that run, or call set_epoch."
+                    f"the state was saved with {key}={state[key]!r}, and this loader has {value!r}, so it "
+                    "cannot go on in the same order. Use the records and the config of that run, or call "
+                    "set_epoch."
                 )
         epoch, consumed = state["epoch"], state["consumed"]
         self.seek(*((epoch, consumed) if self.sampler.steps(consumed) else (epoch + 1, 0)))
@@ -168,8 +169,12 @@ class Loader:
             self._warn_of_dropped(f"{dropped:,} objects in all of epoch {epoch}")
 
     def _order_keys(self) -> dict[str, Any]:
-        shaped = {"view": self.records.digest} if self.records.digest else {}
-        return {"seed": self.config.seed, "epoch_length": self.sampler.epoch_length, **shaped}
+        return {
+            "seed": self.config.seed,
+            "shuffle": self.config.train.shuffle,
+            "epoch_length": self.sampler.epoch_length,
+            "view": self.records.digest,
+        }
 
     def _checked_recipe(self) -> Recipe:
         where = self.config.where

@@ -68,13 +68,16 @@ class Following:
             self._sized_at, self.dataset_size = self._shared.size(), None
         return self._sized_at if self._same_steps else super().get_dataset_size()  # type: ignore[misc]
 
-    def split(self, *arguments: Any, **options: Any) -> Any:
-        if self._shared.loader.sampler.order.varies:
+    def split(self, sizes: Any, randomize: bool = True) -> Any:
+        if randomize or self._shared.loader.sampler.order.varies:
             raise UsageError(
-                "each epoch has another order, so split would put the same samples in several parts. Set "
-                "the config's key 'holdout' to evaluate on a share of the training split."
+                "split would put the same samples in several parts, unless the order is fixed and randomize "
+                "is False. Set the config's key 'holdout' to evaluate on a share of the training split."
             )
-        return super().split(*arguments, **options)  # type: ignore[misc]
+        parts = super().split(sizes, False)  # type: ignore[misc]
+        for part in parts:  # A pass over a part is no mere look, so the next one is augmented anew.
+            part._epochs = self._epochs
+        return parts
 
     def create_tuple_iterator(self, *arguments: Any, **options: Any) -> Any:
         return self._watched(super().create_tuple_iterator, arguments, options)  # type: ignore[misc]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 from segrecord.core.errors import UsageError
 from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.loader import Loader
+
+_log = logging.getLogger("segrecord")
 
 
 class Shared:
@@ -68,6 +71,14 @@ class Watching:
             raise UsageError(
                 f"this iterator has read ahead into epoch {self._epoch}, and cannot follow the dataset to "
                 f"epoch {shared.loader.epoch}. Make a new iterator after set_epoch."
+            )
+        behind = self._epochs and self._epoch < shared.loader.epoch
+        if not self._taken and behind and shared.loader.mode == "train":
+            _log.warning(
+                "this iterator repeats epoch %d, which another iterator of the dataset has finished. Make a "
+                "new iterator to go on with epoch %d.",
+                self._epoch,
+                shared.loader.epoch,
             )
         try:
             batch = super().__next__()  # type: ignore[misc]
