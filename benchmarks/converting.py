@@ -11,6 +11,7 @@ from harness import (
     ORIGINAL,
     Figures,
     convert,
+    first_release,
     in_turns,
     repeated_coco,
     run,
@@ -23,9 +24,15 @@ from harness import (
 def converting(folder: Path) -> None:
     source = repeated_coco(folder, 20)
     images, out = size_of(source / "train2017"), folder / "out"
+    contenders = {
+        "original": partial(run, ORIGINAL, "convert", source, out),
+        "first release": partial(convert, source, out, prefix=first_release(folder)),
+        "segrecord": partial(convert, source, out),
+    }
+    os.sync()  # The copies of the images must not be written out during the first run.
 
     def measure(name: str) -> Figures:
-        figures = convert(source, out) if name == "ours" else run(ORIGINAL, "convert", source, out)
+        figures = contenders[name]()
         figures = {
             "rate": 2560 / figures["wall"],
             "peak_mb": figures["peak_mb"],
@@ -35,7 +42,7 @@ def converting(folder: Path) -> None:
         os.sync()
         return figures
 
-    results = in_turns({name: partial(measure, name) for name in ("original", "ours")})
+    results = in_turns({name: partial(measure, name) for name in contenders})
     table(
         ["Converting 2,560 images", "images/s", "× the original", "peak MB", "size ÷ images"],
         *(

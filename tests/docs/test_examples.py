@@ -22,7 +22,7 @@ SET_UP = ("scripts/run_demo.sh", "scripts/run_tests.sh", "source")
 OF_CLIENTS = ("modelzoo.md", "mindyolo.md")
 # Later pages of a group use the run that the first one trains.
 TRAINED = ("training.md", "evaluation.md", "deploying.md")
-GROUPS = [TRAINED, *((page,) for page in PAGES if page not in (*TRAINED, *OF_CLIENTS))]
+GROUPS = [TRAINED, *((page,) for page in PAGES if page not in (*TRAINED, *OF_CLIENTS, "README.zh-CN.md"))]
 
 
 def succeeds(command):
@@ -54,6 +54,13 @@ def test_the_examples_run(pages, tmp_path, monkeypatch, run):
             else:
                 result = run(*given, *short)
                 assert result.status == 0, f"{words}\n{result.err}"
+
+
+def test_the_chinese_readme_has_the_same_commands():
+    english, chinese = (
+        [commands(block) for _, block in blocks(page)] for page in ("README.md", "README.zh-CN.md")
+    )
+    assert english and chinese == english
 
 
 def test_blocks_are_in_a_language_that_is_run_or_known():
