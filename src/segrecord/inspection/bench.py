@@ -60,11 +60,11 @@ def measure(config: Config, seconds: float) -> Measurement:
             np.copyto(target, batch[name])
 
     copied = _rate(stream, config.batch_size, seconds, copy)
-    floor = _decode_rate(loader, seconds / 2, write=True)
+    floor = decode_rate(loader, seconds / 2, write=True)
     return Measurement(
         samples_per_second=round(plain, 1),
         samples_per_second_copied=round(copied, 1),
-        decode_samples_per_second=round(_decode_rate(loader, seconds / 2, write=False), 1),
+        decode_samples_per_second=round(decode_rate(loader, seconds / 2, write=False), 1),
         floor_samples_per_second=round(floor, 1),
         share_of_floor=round(plain / floor, 3),
         peak_memory_mb=round(peak / 1e6),
@@ -97,7 +97,7 @@ def _stages(stream: Iterator[Batch], batch_size: int, seconds: float) -> dict[st
     return {name: round(spent[name] / count / 1e6, 2) for name in STAGES}
 
 
-def _decode_rate(loader: Loader, seconds: float, write: bool) -> float:
+def decode_rate(loader: Loader, seconds: float, write: bool) -> float:
     """Samples a second, if the loader's threads only decoded whole images, and perhaps wrote the output."""
     records, column = loader.records, loader.spec.columns["image"]
     first = records.record(0)
