@@ -26,6 +26,7 @@ if __name__ == "__main__":
             source, records = repeated_coco(scratch, times), scratch / f"records-{times}"
             converted = convert(source, records)
             first = partial(run, "-c", FIRST_BATCH, COCO_CONFIG, records)
+            first(0)  # The first run after an install compiles the kernels.
             columns[times] = {
                 "converting, s": converted["wall"],
                 "converting, peak MB of all processes": converted["peak_mb"],

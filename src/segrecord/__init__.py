@@ -3,9 +3,17 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from segrecord.core.errors import Error
+
+if TYPE_CHECKING:  # for editors and type checkers, which cannot follow `__getattr__`
+    from segrecord.conversion.run import convert
+    from segrecord.pipeline.dataset import create_dataset
+    from segrecord.pipeline.loader import create_loader
+    from segrecord.pipeline.recipe import load_config
+    from segrecord.store.opening import open_records as open
+    from segrecord.training.loading import load_model
 
 __all__ = ["Error", "convert", "create_dataset", "create_loader", "load_config", "load_model", "open"]
 
