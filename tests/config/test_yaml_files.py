@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from segrecord.config import Config, dump_config, plugins, read_config
@@ -122,6 +122,8 @@ def test_overrides(read):
     assert (config.batch_size, config.clip.frames, config.output.std) == (8, 2, (1, 1, 2))
     assert config.train.steps == ({"flip": {"prob": 0.1}},)
     assert read(TEXT, "records=null").records is None
+    named = read("train: {steps: [flip, hsv]}", "train.steps.0.flip.prob=0")
+    assert named.train.steps == ({"flip": {"prob": 0}}, "hsv")
 
 
 @pytest.mark.parametrize(
@@ -138,6 +140,8 @@ def test_an_override_of_a_name_or_a_path_is_taken_as_typed(read, text):
         ("batch_size", "expected key=value"),
         ("batchsize=1", "Did you mean 'batch_size'"),
         ("batch_size=0", "must be at least 1"),
+        ("seed=1e299", r"seed must be at most 9,223,372,036,854,775,807, not [\d.]{9,41}$"),
+        ("output={dtype: uint8, std: [1e-40, 1, 1]}", "std is too small"),
         ("batch_size.a=1", "batch_size is a single value"),
         ("train.steps.3.flip=1", "a list of 1, numbered from 0"),
         ("output.mean=[1,", "Correct the YAML"),
@@ -150,6 +154,8 @@ def test_a_wrong_override_is_quoted(read, override, message):
 
 
 @settings(max_examples=40)
+@example("\x85", 0.0)
+@example("猫\u2028 \n", 0.0)
 @given(st.one_of(st.text(), st.sampled_from(["null", "no", "007", "1e3", "2020-01-01"])), st.floats(0, 1))
 def test_a_dumped_config_reads_back(tmp_path_factory, records, threshold):
     config = Config(records=records, train=replace(Config().train, repeat_threshold=threshold))
@@ -181,6 +187,8 @@ def test_classes_are_replaced_whole_and_keep_their_order(read):
     text = "base: base.yaml\nclasses: {z: [x, 7], c: y}\nrecords: [a, {path: b, repeat: 2}]"
     assert list(read(dump_config(read(text))).class_members().items()) == [("z", ("x", "7")), ("c", ("y",))]
     assert read(dump_config(read(text))) == read(text)
+    assert list(read("base: base.yaml").classes) == ["a", "b"]
+    assert read("base: base.yaml\nclasses: null").classes is None
     assert list(read(text, "classes={d: x}").classes) == ["d"]
     assert list(read(text, "classes.d=[w]").classes) == ["z", "c", "d"]
 

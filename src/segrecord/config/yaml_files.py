@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml import YAML, SafeRepresenter, YAMLError, events
 
 from segrecord.config.experiment import Config
 from segrecord.config.typed import BadOption, Key, build, takes_text, to_plain
@@ -59,9 +59,16 @@ def inline(value: Any) -> str:
     return _dumped([value], True).strip()[1:-1]
 
 
+class _Representer(SafeRepresenter):
+    def represent_scalar(self, tag: Any, value: Any, style: Any = None, anchor: Any = None) -> Any:
+        """Only double quotes keep every character: in single ones, U+0085 reads back as a space."""
+        return super().represent_scalar(tag, value, style if value.isprintable() else '"', anchor)
+
+
 def _dumped(data: Any, flow_style: bool | None) -> str:
     text = io.StringIO()
     yaml = YAML(typ="safe", pure=True)
+    yaml.Representer = _Representer
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.default_flow_style, yaml.width = flow_style, MAX_CONFIG_BYTES if flow_style else None
     yaml.dump(data, text)
@@ -97,12 +104,12 @@ def _with_bases(
             place = f"{own_places['base',]}: " if own_places else ""
             raise ConfigError(f"{place}base must be the name of one file, not {base!r}.")
         inherited = _read_with_bases(folder / base, places, heirs)
+        if "classes" in data:  # It lists all that are kept, so the base's must not linger.
+            inherited.pop("classes", None)
         # A section whose lines are all commented out changes nothing.
         bare = [
             name for name, value in data.items() if value is None and isinstance(inherited.get(name), dict)
         ]
-        if data.get("classes"):  # It lists all that are kept, so the base's must not linger.
-            inherited.pop("classes", None)
         data = _merge(inherited, {name: value for name, value in data.items() if name not in bare})
     places.update(own_places)
     return data
@@ -217,6 +224,8 @@ def _override(data: dict[str, Any], override: str, places: Places) -> None:
         part = _child(node, name, key, where)
         if isinstance(node, dict) and node.get(part) is None:
             node[part] = {}
+        elif key[1:] == ("steps",) and isinstance(node[part], str):  # a step that is only named
+            node[part] = {node[part]: None}
         node, key = node[part], (*key, part)
     part = _child(node, last, key, where)
     key = (*key, part)
