@@ -53,6 +53,18 @@ def makes_floats(sample, rng):
     return sample.replace(image=sample.image / 255)
 
 
+def blurs_masks(sample, rng):
+    return sample.replace(masks=(sample.masks + np.roll(sample.masks, 1, 2).astype(float)) / 2)
+
+
+def forgets_labels(sample, rng):
+    return sample.replace(labels=None)
+
+
+def divides_label_map(sample, rng, by):
+    return sample.replace(label_map=sample.label_map / by)
+
+
 def fails(sample, rng):
     return 1 / 0
 
@@ -93,12 +105,22 @@ def test_the_frames_of_a_clip_get_the_same_random_numbers():
         ("forgets_to_return", "NoneType, not a sample"),
         ("drops_only_labels", r"crowd has the shape \[3\], not \[1\]"),
         ("makes_floats", r"image is float64 \[21, 35, 3\], not uint8"),
+        ("blurs_masks", "masks holds fractions"),
+        ("forgets_labels", "NoneType"),
         ("fails", r"test_user_step.py, line \d+: ZeroDivisionError"),
     ],
 )
 def test_a_faulty_step_is_named_with_its_sample(name, message):
     with pytest.raises(RunError, match=f"{name}.*'image'.*{message}"):
         first_sample([RECORD], [f"{HERE}:{name}", pad(35, 21)])
+
+
+def test_a_label_map_of_floats_must_hold_whole_numbers():
+    records = InMemory([make_record(noise(RNG, 1, 2), label_map=np.array([[2, 6]]))], "semantic")
+    halved = first_sample(records, [{f"{HERE}:divides_label_map": {"by": 2}}, pad(2, 1)])
+    assert halved["label_map"].tolist() == [[1, 3]]
+    with pytest.raises(RunError, match="label_map holds fractions"):
+        first_sample(records, [{f"{HERE}:divides_label_map": {"by": 4}}, pad(2, 1)])
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ class UserStep(Step):
             ) from error
         try:
             return _to_record(sample, record, len(manifest.classes))
-        except ValueError as error:
+        except (TypeError, ValueError) as error:
             raise RunError(
                 f"the step {self._reference} returned a bad result for sample '{record.key}': {error}. "
                 "Return sample.replace(...), with attributes that fit each other."
@@ -91,6 +91,10 @@ def _to_record(sample: object, given: Record, classes: int) -> Record:
             raise ValueError(
                 f"{name} has the shape {list(np.shape(getattr(sample, name)))}, not {list(shape)}"
             )
+    for name in shapes.keys() - {"boxes"}:
+        values = np.asarray(getattr(sample, name))
+        if values.dtype.kind == "f" and not (np.isfinite(values) & (values == np.rint(values))).all():
+            raise ValueError(f"{name} holds fractions, as from interpolating, where labels are whole numbers")
     boxes = np.array(sample.boxes if count else [], np.float64).reshape(count, 4)
     if not (np.isfinite(boxes).all() and (boxes[:, 2:] >= boxes[:, :2]).all()):
         raise ValueError("boxes are not all finite, with x0 <= x1 and y0 <= y1")
