@@ -60,7 +60,7 @@ def test_crops_of_each_interpolation_are_those_of_the_whole_resized_image(interp
         assert difference.max() <= 1, seed
         different, total = different + np.count_nonzero(difference), total + difference.size
     # OpenCV's own cubic filter is in fixed point where it lacks Intel's library.
-    allowed = {"cubic": 1e-4 if cv2.ipp.useIPP() else 0.1, "area": 1e-4, "linear": 2e-3, "nearest": 0}
+    allowed = {"cubic": 1e-4 if cv2.ipp.useIPP() else 0.1, "area": 1e-4, "linear": 0, "nearest": 0}
     assert different <= allowed[interpolation] * total
 
 
