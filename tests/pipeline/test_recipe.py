@@ -71,6 +71,8 @@ def test_combined_samples_are_the_same_for_any_workers_ranks_and_resumed_place()
         ([affine(min_side=6)], "min_side must be at most 5"),
         ([affine(max_aspect=1)], "max_aspect must be above 1"),
         ([affine(width=10**6, height=10**6)], "steps.0.affine: width × height is past the limit"),
+        ([pad(250_000_000, 1)], "steps.0.pad: width must be .* from 1 to 1,000,000"),
+        ([pad(8, 8), *["mixup"] * 20], "steps.7.mixup: .* 128 images"),
         ([{"hsv": {"hue": 18}}], "hue must be at most 1"),
         ([{"blur": {"size": [3, 10**6]}}], "size must be at most 99"),
         ([{"blur": {"size": [4, 4]}}], "must include an odd number"),
@@ -86,6 +88,13 @@ def test_bad_steps_are_refused_by_key(steps, message):
 def test_evaluation_refuses_what_image_shape_cannot_describe(step):
     with pytest.raises(ConfigError, match=r"eval.steps.0.\w+: predictions cannot be mapped back"):
         load([step, pad(8, 8)], "eval")
+
+
+def test_a_std_for_pixels_from_0_to_1_gets_a_warning(caplog):
+    segrecord.load_config({"output": {"mean": [0, 0, 0], "std": [1, 1, 1]}})
+    assert not caplog.text
+    segrecord.load_config({"output": {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}})
+    assert "multiply output.mean and output.std by 255" in caplog.text
 
 
 def test_evaluation_has_no_epochs():
@@ -108,5 +117,7 @@ def test_a_canvas_that_grows_step_by_step_is_cropped_or_refused(engine):
     assert (samples_of(make_batches(numbered(2), [grow] * 3 + [crop], engine=engine))[1]["image"] == 1).all()
     with pytest.raises(ConfigError, match=r"sample '0' at .* past the limit .* Lower their ratios"):
         first_sample(numbered(1), [grow] * 20 + [crop], engine=engine)
+    with pytest.raises(ConfigError, match=r"at 80000x60000, past the limit .* for a turned image"):
+        first_sample(numbered(1), [affine(degrees=9), grow, grow, "copy_paste", crop], engine=engine)
     with pytest.raises(RunError, match=r"darken would get an image of 80000x60000.* Crop before it"):
         first_sample(numbered(1), [grow, grow, {f"{__name__}:darken": {"by": 1}}, crop], engine=engine)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 from typing import Any, Literal, Optional, Union
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.config.training import ModelOptions, TrainingOptions
-from segrecord.config.typed import at_least, at_most
+from segrecord.config.typed import at_least, within
 from segrecord.core import limits
 
-_LARGEST = {"float16": 65504.0, "float32": 1e30, "uint8": math.inf}  # of a normalised pixel
+_LARGEST = {"float16": 65504.0, "float32": 1e30, "uint8": 1e30}  # of a normalised pixel
 
 
 @dataclass(frozen=True)
@@ -22,8 +21,7 @@ class RecordsEntry:
     repeat: float = 1.0  # how often each of its samples occurs in an epoch
 
     def __post_init__(self) -> None:
-        at_least(self, 0, "repeat")
-        at_most(self, limits.MAX_REPEAT, "repeat")
+        within(self, 0, limits.MAX_REPEAT, "repeat")
 
 
 @dataclass(frozen=True)
@@ -33,8 +31,7 @@ class TileOptions:
     overlap: int = 0
 
     def __post_init__(self) -> None:
-        at_least(self, 1, "width", "height")
-        at_most(self, limits.MAX_SIDE, "width", "height")
+        within(self, 1, limits.MAX_SIDE, "width", "height")
         at_least(self, 0, "overlap")
         if self.overlap >= min(self.width, self.height):
             raise ValueError(f"overlap must be less than the tile's width and height, not {self.overlap}")
@@ -67,8 +64,7 @@ class ClipOptions:
     stride: int = 1
 
     def __post_init__(self) -> None:
-        at_least(self, 1, "frames", "stride")
-        at_most(self, limits.MAX_CLIP_FRAMES, "frames", "stride")
+        within(self, 1, limits.MAX_CLIP_FRAMES, "frames", "stride")
 
 
 @dataclass(frozen=True)
@@ -85,25 +81,21 @@ class OutputOptions:
     reduced_decode: bool = False
 
     def __post_init__(self) -> None:
-        at_least(self, 1, "max_instances", "roi_size", "mask_stride")
-        at_most(self, limits.MAX_OBJECTS, "max_instances")
-        at_most(self, limits.MAX_ROI_SIZE, "roi_size", "mask_stride")
+        within(self, 1, limits.MAX_OBJECTS, "max_instances")
+        within(self, 1, limits.MAX_ROI_SIZE, "roi_size", "mask_stride")
         if min(self.std) <= 0:
             raise ValueError(f"std must be above 0, not {list(self.std)}")
         largest = max(max(abs(mean), abs(255 - mean)) / std for mean, std in zip(self.mean, self.std))
-        if largest > _LARGEST[self.dtype] or max(*self.std, *map(abs, self.mean)) > _LARGEST["float32"]:
-            cause = (
-                "is too small" if max(*self.std, *map(abs, self.mean)) < 1e4 else "and mean are out of range"
-            )
+        given = max(*self.std, *map(abs, self.mean))
+        if largest > _LARGEST[self.dtype] or given > _LARGEST["float32"]:
+            cause = "is too small" if given < 1e4 else "and mean are out of range"
             raise ValueError(f"std {cause} for {self.dtype}. Give mean and std for pixels from 0 to 255")
 
 
 @dataclass(frozen=True)
 class Config:
     records: Union[str, tuple[Union[str, RecordsEntry], ...], None] = None
-    classes: Optional[dict[str, Union[str, tuple[str, ...]]]] = (
-        None  # each class: the stored ones that it takes
-    )
+    classes: Optional[dict[str, Union[str, tuple[str, ...]]]] = None  # each: the stored ones that it takes
     holdout: float = 0.0
     seed: int = 0
     batch_size: int = 2
@@ -121,18 +113,16 @@ class Config:
     path: str = field(default="", compare=False)  # the file that it came from; not a key
 
     def __post_init__(self) -> None:
-        at_least(self, 1, "batch_size", "workers")
-        at_least(self, 0, "cache_mb")
-        at_most(self, limits.MAX_BATCH_SIZE, "batch_size")
-        at_most(self, limits.MAX_WORKERS, "workers")
+        within(self, 1, limits.MAX_BATCH_SIZE, "batch_size")
+        within(self, 1, limits.MAX_WORKERS, "workers")
+        within(self, 0, limits.MAX_CACHE_MB, "cache_mb")
+        within(self, 0, 2**63 - 1, "seed")
         if self.records == ():
             raise ValueError("records must list at least one path")
         if not 0 <= self.holdout < 1:
             raise ValueError(f"holdout is a share, from 0 to below 1, as in 0.2, not {self.holdout:g}")
         if self.classes is not None:
             _check_classes(self.class_members())
-        if not 0 <= self.seed < 2**63:
-            raise ValueError(f"seed must be from 0 to 2**63 - 1, not {self.seed}")
 
     @property
     def where(self) -> str:

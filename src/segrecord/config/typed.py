@@ -81,14 +81,20 @@ def at_least(options: object, least: float, *names: str) -> None:
     """For `__post_init__`: refuse numbers, alone or in tuples, that are below `least`."""
     for name, number in _numbers(options, names):
         if number < least:
-            raise ValueError(f"{name} must be at least {least}, not {number}")
+            raise ValueError(f"{name} must be at least {least}, not {reprlib.repr(number)}")
 
 
 def at_most(options: object, most: float, *names: str) -> None:
     """For `__post_init__`: refuse numbers, alone or in tuples, that are past the limit `most`."""
     for name, number in _numbers(options, names):
         if number > most:
-            raise ValueError(f"{name} must be at most {most:,}, not {number:,}")
+            raise ValueError(f"{name} must be at most {most:,}, not {reprlib.repr(number)}")
+
+
+def within(options: object, least: float, most: float, *names: str) -> None:
+    """Both `at_least` and `at_most`."""
+    at_least(options, least, *names)
+    at_most(options, most, *names)
 
 
 def _numbers(options: object, names: tuple[str, ...]) -> Iterator[tuple[str, float]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import os
 from collections.abc import Iterable, Mapping
@@ -16,6 +17,8 @@ from segrecord.pipeline.steps.base import Size, Step
 from segrecord.pipeline.steps.user_step import UserStep
 
 Mode = Literal["train", "eval"]
+
+_log = logging.getLogger("segrecord")
 
 MAX_STEPS = 64
 MAX_IMAGES = 64  # in one sample. Each step that combines samples multiplies them.
@@ -82,7 +85,14 @@ class Recipe:
 
 def load_config(path: str | os.PathLike[str] | Mapping[str, Any], overrides: Iterable[str] = ()) -> Config:
     """The checked config in a file or a mapping. Each override is `key=value`, as for `--set`."""
-    return read_config(path, overrides, _check_steps)
+    config = read_config(path, overrides, _check_steps)
+    if max(config.output.std) < 1 and config.output.dtype != "uint8":
+        _log.warning(
+            "%soutput.std is below 1, as for pixels from 0 to 1, but they run from 0 to 255. If that is not "
+            "meant, multiply output.mean and output.std by 255.",
+            config.where,
+        )
+    return config
 
 
 def _check_steps(config: Config) -> None:

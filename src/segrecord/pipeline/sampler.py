@@ -37,10 +37,13 @@ class Sampler:
         self.order = Order(repeats, training and config.train.shuffle, config.seed)
         self.epoch_length = self.order.length
         if not self.steps():
+            thinned = self.epoch_length < len(self.samples)
             raise DataError(
                 f"{records.path} has {self.epoch_length:,} samples to train on, and one step needs "
                 f"{self.stride:,} (batch_size {self.batch_size} on {world_size} devices). "
                 "Lower batch_size, or use fewer devices."
+                + " A repeat below 1 or train.skip_empty has left some out."
+                * thinned
             )
 
     def steps(self, consumed: int = 0) -> int:

@@ -22,7 +22,9 @@ from segrecord.pipeline.spec import BatchSpec
 from segrecord.pipeline.steps.base import Context, Step
 from segrecord.pipeline.views import View
 
-_MAX_SIDE = 2**30  # of a canvas between two steps, which is never drawn
+# Of a canvas between two steps. It is never drawn, but a step may look at its labels: those of an upright
+# image along each axis, and those of a turned one pixel by pixel.
+_MAX_SIDE, _MAX_TURNED_PIXELS = 2**24, 4 * 10**9
 
 
 class Planned(NamedTuple):
@@ -59,12 +61,17 @@ class SampleMaker:
         """All that can be settled of a position in `order` without its pixels. None is filler."""
         if position >= len(order):
             return None
-        rows, epoch = self._sampler.samples[order[position]].tolist(), epoch if self._mode == "train" else 0
+        rows = self._sampler.samples[order[position]].tolist()
+        return self.prepare(self.after_steps(rows, epoch, position), rows)
+
+    def after_steps(self, rows: Sequence[int], epoch: int, position: int) -> Plan:
+        """What the steps make of the rows at a position, before the engine does any work."""
+        epoch = epoch if self._mode == "train" else 0
         rng = sample_rng(self._config.seed, epoch, position)
         plan = self._through_steps(rows, rng, self._recipe.steps_in(epoch))
         if (plan.height, plan.width) != self._spec.size:
             raise self._wrong_size(plan)
-        return self.prepare(plan, rows)
+        return plan
 
     def prepare(self, plan: Plan, rows: Sequence[int]) -> Planned:
         (height, width), x, y = plan.placement()
@@ -91,11 +98,20 @@ class SampleMaker:
         manifest, render = self._records.manifest, self._engine.render
         for done, step in enumerate(steps):
             plan = step.apply(plan, Context(rng, manifest, partial(self._another, rng, steps, done), render))
-            if plan.width > _MAX_SIDE or plan.height > _MAX_SIDE:
-                raise self._bad_size(
-                    plan, f"past the limit of {_MAX_SIDE:,} pixels a side. Lower their ratios."
-                )
+            if plan.width * plan.height > _MAX_SIDE:  # A smaller canvas is within both limits.
+                self._check_canvas(plan)
         return plan
+
+    def _check_canvas(self, plan: Plan) -> None:
+        if max(plan.width, plan.height) > _MAX_SIDE:
+            limit = f"{_MAX_SIDE:,} pixels a side"
+        elif plan.width * plan.height > _MAX_TURNED_PIXELS and any(
+            layer.warp is not None for layer in plan.image_layers()
+        ):
+            limit = f"{_MAX_TURNED_PIXELS:,} pixels for a turned image"
+        else:
+            return
+        raise self._bad_size(plan, f"past the limit of {limit}. Lower their ratios.")
 
     def _another(self, rng: np.random.Generator, steps: Sequence[Step], count: int) -> Plan:
         return self._through_steps(self._sampler.draw(rng), rng, steps[:count])

@@ -9,7 +9,7 @@ import yaml
 from segrecord.config.typed import option_fields
 from segrecord.pipeline.recipe import MAX_IMAGES, MAX_STEPS
 from segrecord.pipeline.steps import STEPS
-from segrecord.pipeline.steps.base import MAX_RATIO
+from segrecord.pipeline.steps.base import MAX_RATIO, MAX_STEP_SIDE
 from tests.conftest import ROOT
 from tests.pipeline.sets import (
     first_sample,
@@ -35,8 +35,8 @@ def test_the_options_and_their_defaults_are_the_codes(name):
 
 
 def test_the_limits_are_the_codes():
-    for phrase in (f"at most {MAX_STEPS} steps", f"at most {MAX_IMAGES} images", f"at most {MAX_RATIO}."):
-        assert phrase in " ".join(PAGE.split())
+    for limit in (f"{MAX_STEPS} steps", f"{MAX_IMAGES} images", f"{MAX_RATIO}.", f"{MAX_STEP_SIDE:,},"):
+        assert f"at most {limit}" in " ".join(PAGE.split())
 
 
 @pytest.mark.parametrize("example", re.findall(r"```yaml\n(.*?)```", PAGE, re.S))

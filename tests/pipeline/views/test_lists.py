@@ -8,8 +8,9 @@ import pytest
 import segrecord
 from segrecord.config import dump_config
 from segrecord.pipeline.views import open_view, with_absolute_records
+from segrecord.store.manifest import Statistics
 from tests.coco_sets import HEIGHT, WIDTH, document, put, put_images
-from tests.pipeline.views.sets import mapped, stored, view_of
+from tests.pipeline.views.sets import mapped, stored, view_of, with_objects
 
 STEPS = [{"resize": {"width": WIDTH, "height": HEIGHT}}, "flip"]
 
@@ -65,6 +66,15 @@ def test_a_set_with_no_split_to_evaluate_on_is_left_out_but_its_classes_count(da
     assert (len(view), view.classes) == (16, ["background", "cat", "dog", "fox"])
     assert "public has no split 'val'" in view.warnings[0]
     assert len(open_view(load(data, records=[data / "week-1", data / "public/train"]), "eval")) == 8
+
+
+def test_images_without_labels_are_not_taught_as_background_in_silence():
+    labelled = stored([with_objects(1, key="a")], ["cat"])
+    bare = stored([with_objects(key="b")], ["cat"], statistics=Statistics(unlabelled=1))
+    (warning,) = view_of(labelled, bare).warnings
+    assert "no labels for 1 of its 1 images" in warning
+    assert not view_of(labelled, bare, train={"skip_empty": True}).warnings
+    assert not view_of(labelled, bare, mode="eval").warnings
 
 
 def test_repeat_is_how_often_a_sample_occurs(data):

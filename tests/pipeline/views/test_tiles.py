@@ -13,7 +13,7 @@ TILES = {"width": 16, "height": 12, "overlap": 4}
 
 
 @settings(max_examples=60)
-@given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 20), st.integers(1, 20), st.integers(0, 19))
+@given(st.integers(1, 32), st.integers(1, 32), st.integers(1, 20), st.integers(1, 20), st.integers(0, 19))
 def test_tiles_cover_the_image_with_no_more_of_them_than_it_takes(height, width, tall, wide, overlap):
     overlap %= min(tall, wide)
     records = stored([mapped([0]), mapped(np.zeros((height, width)))], ["a"], "semantic")
@@ -62,6 +62,18 @@ def test_skip_empty_leaves_out_tiles_and_not_images():
     (sample,) = samples_of(loader)
     assert np.array_equal(sample["label_map"], np.where(labels == 1, 0, 255)[:, 24:])
     assert loader.records.manifest.statistics.class_pixels == {0: 1, 255: 3 * 12 * 16 - 1}
+
+
+def test_an_image_has_at_most_one_tile_for_every_64_pixels_unless_they_are_few():
+    def tiles(side, **options):
+        records = stored([mapped([0]), mapped(np.zeros((side, side)))], "a", "semantic")
+        return len(view_of(records, train={"tiles": options})) - 1
+
+    assert (tiles(32, width=1, height=1), tiles(400, width=8, height=8)) == (1024, 2500)
+    with pytest.raises(ConfigError, match=r"train.tiles cuts an image of 33x33 into 1,089 tiles, .* 1,024"):
+        tiles(33, width=1, height=1)
+    with pytest.raises(ConfigError, match=r"400x400 into 90,601 tiles, past its limit of 2,500"):
+        tiles(400, width=100, height=100, overlap=99)
 
 
 @pytest.mark.parametrize(

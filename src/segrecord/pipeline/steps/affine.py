@@ -8,10 +8,11 @@ from typing import Optional
 
 import numpy as np
 
+from segrecord.config.typed import within
 from segrecord.pipeline import geometry
 from segrecord.pipeline.plan import Layer, Plan
 from segrecord.pipeline.render.shapes import boxes_on_canvas
-from segrecord.pipeline.steps.base import GRAY, Context, SizedStep, check_range, check_within, to_color
+from segrecord.pipeline.steps.base import GRAY, Context, SizedStep, check_range, to_color
 
 
 @dataclass(frozen=True)
@@ -28,11 +29,11 @@ class Affine(SizedStep):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_within(self, 0, 180, "degrees")
+        within(self, 0, 180, "degrees")
         check_range(self, "scale", 0.001)
-        check_within(self, 0, 40, "shear")  # At 45 degrees both ways, the image collapses to a line.
-        check_within(self, 0, 1, "translate", "min_area")
-        check_within(self, 0, min(self.width, self.height) - 1, "min_side")
+        within(self, 0, 40, "shear")  # At 45 degrees both ways, the image collapses to a line.
+        within(self, 0, 1, "translate", "min_area")
+        within(self, 0, min(self.width, self.height) - 1, "min_side")
         if self.max_aspect is not None and self.max_aspect <= 1:
             raise ValueError(f"max_aspect must be above 1, not {self.max_aspect:g}")
         to_color(self.color)

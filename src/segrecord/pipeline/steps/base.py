@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple, Optional
 
 import numpy as np
 
-from segrecord.config.typed import at_least
+from segrecord.config.typed import within
 from segrecord.core.limits import MAX_PIXELS
 from segrecord.core.tasks import Task
 from segrecord.pipeline.plan import Color, Plan
@@ -16,6 +16,7 @@ from segrecord.store.manifest import Manifest
 
 Size = Optional[tuple[int, int]]  # height and width; None where it differs from sample to sample
 
+MAX_STEP_SIDE = 1_000_000  # The kernels keep tables for each column and row.
 MAX_RATIO = 100  # of any factor by which a step multiplies sizes or colors
 GRAY = (114.0, 114.0, 114.0)  # what YOLO models are padded with
 
@@ -47,7 +48,7 @@ class Step:
         raise NotImplementedError
 
     def size_after(self, size: Size) -> Size:
-        """The size that the steps aim at, after this one. Raises ValueError if it cannot follow them."""
+        """The size that the steps aim at, after this one."""
         return size
 
     def images_after(self, images: int) -> int:
@@ -79,8 +80,10 @@ class SizedStep(Step):
 
 def check_size(width: float, height: float) -> None:
     for name, side in (("width", width), ("height", height)):
-        if side < 1 or side != int(side):
-            raise ValueError(f"{name} must be a whole number of pixels from 1 up, not {side:g}")
+        if not 1 <= side <= MAX_STEP_SIDE or side != int(side):
+            raise ValueError(
+                f"{name} must be a whole number of pixels from 1 to {MAX_STEP_SIDE:,}, not {side:g}"
+            )
     if width * height > MAX_PIXELS:
         raise ValueError(f"width × height is past the limit of {MAX_PIXELS:,} pixels")
 
@@ -90,18 +93,8 @@ def check_probability(prob: float) -> None:
         raise ValueError(f"prob must be from 0 to 1, not {prob:g}")
 
 
-def check_within(step: Step, least: float, most: float, *names: str) -> None:
-    """Refuse numbers, alone or in tuples, that lie outside these limits."""
-    at_least(step, least, *names)
-    for name in names:
-        value = getattr(step, name)
-        for number in value if isinstance(value, tuple) else (value,):
-            if number is not None and number > most:
-                raise ValueError(f"{name} must be at most {most:,}, not {number}")
-
-
 def check_range(step: Step, name: str, least: float, most: float = MAX_RATIO) -> None:
-    check_within(step, least, most, name)
+    within(step, least, most, name)
     low, high = getattr(step, name)
     if low > high:
         raise ValueError(f"{name} must be [low, high], not [{low:g}, {high:g}]")

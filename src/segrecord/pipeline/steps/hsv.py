@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from segrecord.config.typed import within
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render import color_kernels
-from segrecord.pipeline.steps.base import Context, Step, check_probability, check_within
+from segrecord.pipeline.steps.base import Context, Step, check_probability
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Hsv(Step):
 
     def __post_init__(self) -> None:
         check_probability(self.prob)
-        check_within(self, 0, 1, "hue", "saturation", "value")
+        within(self, 0, 1, "hue", "saturation", "value")
 
     def apply(self, plan: Plan, context: Context) -> Plan:
         chance, *drawn = context.rng.random(4).tolist()

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
+from segrecord.config.typed import within
 from segrecord.core.tasks import Task
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.steps.base import GRAY, Context, Step, check_probability, check_within, to_color
+from segrecord.pipeline.steps.base import GRAY, Context, Step, check_probability, to_color
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Mixup(Step):
 
     def __post_init__(self) -> None:
         check_probability(self.prob)
-        check_within(self, 0.01, 1_000_000, "alpha", "beta")
+        within(self, 0.01, 1_000_000, "alpha", "beta")
 
     def apply(self, plan: Plan, context: Context) -> Plan:
         if context.rng.random() >= self.prob:

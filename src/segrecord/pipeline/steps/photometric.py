@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from segrecord.config.typed import within
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render import color_kernels
-from segrecord.pipeline.steps.base import Context, Step, check_range, check_within
+from segrecord.pipeline.steps.base import Context, Step, check_range
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class ColorJitter(Step):
     hue: float = 18.0
 
     def __post_init__(self) -> None:
-        check_within(self, 0, 1000, "brightness", "hue")
+        within(self, 0, 1000, "brightness", "hue")
         check_range(self, "contrast", 0)
         check_range(self, "saturation", 0)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, Optional
 
-from segrecord.config.typed import at_least
+from segrecord.config.typed import at_least, within
 from segrecord.pipeline.plan import Interpolation, Plan
-from segrecord.pipeline.steps.base import Context, Size, Step, check_range, check_within
+from segrecord.pipeline.steps.base import Context, Size, Step, check_range
 
 _MAX_SIDE = 15_000
 
@@ -21,7 +21,7 @@ class ResizeShortSide(Step):
 
     def __post_init__(self) -> None:
         at_least(self, 1, "max_size")
-        check_within(self, 1, _MAX_SIDE, "sizes")
+        within(self, 1, _MAX_SIDE, "sizes")
         if not self.sizes or (self.sample == "range" and len(self.sizes) != 2):
             raise ValueError("sizes must list the sizes to choose from, or be [low, high] for a range")
         if self.sample == "range":

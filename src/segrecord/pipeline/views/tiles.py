@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from segrecord.config.experiment import TileOptions
+from segrecord.core.limits import FEW_TILES, MAX_EPOCH_SAMPLES, MIN_PIXELS_PER_TILE
 from segrecord.core.record import Record
 
 Window = tuple[int, int, int, int]  # x0, y0, x1, y1
@@ -28,6 +29,18 @@ class Grid:
 
     def __len__(self) -> int:
         return int(self.starts[-1])
+
+    def excess(self) -> str | None:
+        """What is cut into more tiles than a limit allows, if anything is."""
+        counts = np.diff(self.starts)
+        limits = np.maximum(self._sizes.prod(axis=1) // MIN_PIXELS_PER_TILE, FEW_TILES)
+        if (counts > limits).any():
+            image = (counts > limits).argmax()
+            (height, width), most = self._sizes[image], limits[image]
+            return f"an image of {width}x{height} into {counts[image]:,} tiles, past its limit of {most:,}"
+        if len(self) > MAX_EPOCH_SAMPLES:
+            return f"the images into {len(self):,} tiles, past the limit of {MAX_EPOCH_SAMPLES:,}"
+        return None
 
     def image(self, tile: int) -> int:
         return int(self.starts.searchsorted(tile, "right")) - 1

@@ -86,6 +86,8 @@ class View(Records):
                 f"{MAX_EPOCH_SAMPLES:,}. Lower repeat."
             )
         view.warnings = [warning for warning in map(table.warning, read) if warning]
+        if mode == "train" and view.task.has_objects and not config.train.skip_empty:
+            view.warnings += _unlabelled_warnings(members)
         return view
 
     @property
@@ -155,11 +157,8 @@ class Tiles(View):
                 f"{key} is for single images, and {whole.path} holds videos. Use the step crop."
             )
         self._whole, self._options, self._grid = whole, options, Grid(whole.image_sizes(), options)
-        if len(self._grid) > MAX_EPOCH_SAMPLES:
-            raise ConfigError(
-                f"{key} cuts {whole.path} into {len(self._grid):,} tiles, and the limit is "
-                f"{MAX_EPOCH_SAMPLES:,}. Make them larger, or their overlap smaller."
-            )
+        if excess := self._grid.excess():
+            raise ConfigError(f"{key} cuts {excess}. Make the tiles larger, or their overlap smaller.")
         starts, shards = self._grid.starts.tolist(), whole.manifest.shards
         spans = map(whole.rows_of, range(len(shards)))
         cut = [
@@ -220,6 +219,17 @@ def _names_clash(sets: Sequence[Records]) -> bool:
     keys = [key for records in sets for key in records.keys()]  # noqa: SIM118
     videos = [name for records in sets for name in records.videos]
     return len(set(keys)) < len(keys) or len(set(videos)) < len(videos)
+
+
+def _unlabelled_warnings(members: Sequence[Member]) -> list[str]:
+    """Where no image has labels, the loader refuses the view."""
+    counts = [(each.records, each.records.manifest.statistics.unlabelled) for each in members if each.repeat]
+    return [
+        f"{records.path} has no labels for {count:,} of its {len(records):,} images, so whatever they show "
+        "is taught as background. Label them, leave them out, or set train.skip_empty."
+        for records, count in counts
+        if count and any(unlabelled < len(each) for each, unlabelled in counts)
+    ]
 
 
 def _side(members: Sequence[Member], config: Config, mode: str) -> list[Member]:
