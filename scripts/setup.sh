@@ -18,7 +18,7 @@ fi
 
 wanted="$(cat pyproject.toml requirements.txt | cksum) ${1:-}"
 if ! grep -qxF "$wanted" .venv/installed 2>/dev/null; then
-    echo "Installing into $PWD/.venv. MindSpore alone is a download of 800 MB." >&2
+    echo "Installing into $PWD/.venv. This takes a few minutes, as MindSpore alone is a download of 800 MB." >&2
     .venv/bin/pip install --quiet --editable ".${1:+[$1]}"
     echo "$wanted" >>.venv/installed
 fi

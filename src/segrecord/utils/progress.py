@@ -37,8 +37,12 @@ def announce(line: str) -> None:
 class _Lines:
     """Turns tqdm's redrawing of one line into a line for each state."""
 
+    _shown = ""
+
     def write(self, text: str) -> None:
-        if text.strip():
+        counts = text.strip().rpartition(" [")[0]
+        if counts not in ("", self._shown):  # Closing a bar draws its last state again.
+            self._shown = counts
             print(text.strip(), file=sys.stderr, flush=True)
 
     def flush(self) -> None:
