@@ -112,3 +112,53 @@ def test_an_orientation_tag_applies(convert, count):
 def test_a_cut_file_of_many_bands_is_an_error(convert):
     with pytest.raises(segrecord.Error, match="damaged or truncated"):
         convert(tiff(BANDS, planarconfig="contig")[:3000], bands=[1, 2, 3])
+
+
+def planar(values, **options):
+    return tiff(values.transpose(2, 0, 1), photometric="rgb", planarconfig="separate", **options)
+
+
+GRAY = RGB[..., :1]
+# Each writes values from 0 to 255 times a factor, and has the picture that they show.
+DEEP = {
+    "planar": (lambda by: planar(RGB * np.uint16([by])), RGB),
+    "planar, compressed": (lambda by: planar(RGB * np.uint16([by]), compression="zlib"), RGB),
+    "gray and alpha": (lambda by: tiff(RGB[..., :2] * np.uint16([by]), extrasamples=["unassalpha"]), GRAY),
+    "zero is white": (lambda by: tiff(~GRAY[..., 0] * np.uint16([by]), photometric="miniswhite"), GRAY),
+}
+
+
+@pytest.mark.parametrize("name", DEEP)
+def test_every_layout_of_a_16_bit_tiff_gives_its_picture(convert, name):
+    write, expected = DEEP[name]
+    assert (image_of(convert(write(257))) == expected).all()
+    assert (image_of(convert(write(16), white_level=255 * 16)) == expected).all()
+
+
+@pytest.mark.parametrize("type", ["<i1", "<i2", ">i2", "<u4", "<f2", "<f4", ">f4", "<f8"])
+@pytest.mark.parametrize("photometric", ["minisblack", "rgb"])
+def test_a_white_level_serves_every_type_of_value(convert, type, photometric):
+    values = (RGB if photometric == "rgb" else RGB[..., 0]) // 3
+    data = tiff(values.astype(type), photometric=photometric, byteorder=type[0], compression="zlib")
+    assert (image_of(convert(data, white_level=85)) == np.atleast_3d(values) * 3).all()
+    with pytest.raises(segrecord.Error, match=r"floating-point.*--white-level"):
+        convert(data)
+
+
+@pytest.mark.parametrize(
+    "data", [tiff(BANDS[..., :2], planarconfig="contig"), tiff(BANDS[..., :2].transpose(2, 0, 1))]
+)
+def test_three_can_be_chosen_from_two_bands_or_pages(convert, data):
+    assert np.array_equal(image_of(convert(data, bands=[2, 1, 2])), BANDS[..., [1, 0, 1]])
+
+
+def test_outliers_do_not_hide_that_an_image_is_dim(convert):
+    values = RGB[..., 0].astype(np.uint16) * 16
+    values[:10], values[20, 20] = 65535, 40000
+    assert kinds(convert(by_opencv(".png", values))) == ["dim-image"]
+
+
+@pytest.mark.parametrize(("level", "looks"), [(65535, "black"), (1, "mostly white")])
+def test_a_white_level_that_does_not_suit_an_image_is_warned_of(convert, caplog, level, looks):
+    (problem,) = problems(convert(by_opencv(".png", RGB.astype(np.uint16)), white_level=level))
+    assert problem["cause"].endswith(f"looks {looks}") and f"with --white-level {level}" in caplog.text

@@ -146,6 +146,7 @@ BAD = {
     "cut, with an end marker": (JPEG[:1000] + JPEG[-2:], "bad-image", "truncated"),
     "zeroed tail": (JPEG[:1000].ljust(len(JPEG), b"\0"), "bad-image", "truncated"),
     "cut png": (encoded(pixels(), "PNG")[:2000], "bad-image", "truncated"),
+    "tiff of no pages": (b"II*\0\xff\xff\xff\x7f", "bad-image", "it has no image"),
     "cut bmp": (encoded(pixels(), "BMP")[:2000], "bad-image", "truncated"),
     "floats": (encoded(np.float32(X / 40), "TIFF"), "bad-image", "floating-point"),
 }

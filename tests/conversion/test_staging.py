@@ -124,3 +124,16 @@ def test_another_process_recognises_the_same_conversion(tmp_path):
     command = [sys.executable, "-m", "segrecord", "convert", "source", "out"]
     environment = {**os.environ, "PYTHONHASHSEED": "12345"}
     assert b"already converted" in subprocess.check_output(command, cwd=tmp_path, env=environment)
+
+
+def test_an_image_that_lacked_its_decoder_is_tried_again(tmp_path, monkeypatch):
+    def lacking(*_, **__):
+        raise ValueError("<COMPRESSION.LZW: 5> requires the 'imagecodecs' package")
+
+    source = write_set(tmp_path / "source")
+    put(source / "train/2.jpg", encoded(pixels(), "TIFF"))
+    with monkeypatch.context() as patch, pytest.raises(segrecord.Error, match="pip install imagecodecs"):
+        patch.setattr("tifffile.TiffPage.asarray", lacking)
+        converted(source, tmp_path / "out", bands=[3, 2, 1])
+    records = segrecord.open(converted(source, tmp_path / "out", bands=[3, 2, 1]))
+    assert (records[1].image == pixels()[..., ::-1]).all()

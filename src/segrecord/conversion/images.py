@@ -23,7 +23,7 @@ from segrecord.store.records import image_hash
 
 HUGE_PIXELS = 32_000_000  # An image with more is stored in tiles whatever that costs, even a JPEG.
 
-_LARGE_PIXELS = 4_000_000  # With more, a grey, palette or alpha image is worth tiles as an RGB one is.
+_LARGE_PIXELS = 4_000_000  # With more, a gray, palette or alpha image is worth tiles as an RGB one is.
 _WORTH_RECODING = 1.15  # A file that tiles would outgrow by more than this is kept as it is.
 _MOST_TILE_BYTES = MAX_ROW_BYTES - 2**24  # The labels need room too.
 _LOSSLESS = ("PNG", "BMP", "TIFF", "PPM")
@@ -93,9 +93,9 @@ def read_bytes(item: Item) -> bytes:
 
 
 def _open(data: bytes, options: ConvertOptions, report: Report) -> _Opened:
-    if chosen := channels.chosen_bands(data, options, report):
-        pixels = channels.to_bytes(chosen[0], options.white_level, report)
-        return _Opened((pixels.shape[0], pixels.shape[1]), chosen[1], upright=True, pixels=pixels)
+    if tiff := channels.read_tiff(data, options, report):
+        pixels, code = tiff
+        return _Opened((pixels.shape[0], pixels.shape[1]), code, upright=True, pixels=pixels)
     header = image_files.open_image(data, load=False)
     code, deep = image_files.exif_code(header), channels.is_deep(header)
     recode = not options.keep_bytes and _suits_tiles(header, deep)

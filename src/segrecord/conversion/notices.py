@@ -51,8 +51,10 @@ def of_outcomes(
         )
     if count := problems.get(Kind.DIM_IMAGE.label):
         warnings.append(
-            f"{count:,} images have 16 bits and use 14 or fewer, so they look dark or black. Give the value "
-            "that is white with --white-level, such as 4095 for 12 bits."
+            f"{count:,} images look black or mostly white with --white-level {options.white_level:g}."
+            if options.white_level
+            else f"{count:,} images have 16 bits and use 14 or fewer, so they look dark or black. Give the "
+            "value that is white with --white-level, such as 4095 for 12 bits."
         )
     if count := problems.get(Kind.EXTRA_BANDS.label):
         warnings.append(

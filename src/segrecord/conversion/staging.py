@@ -16,6 +16,7 @@ from pathlib import Path
 
 import msgspec
 
+from segrecord.conversion.channels import INSTALL_CODECS
 from segrecord.conversion.tasks import Outcome, ShardTask
 from segrecord.core.errors import DataError
 from segrecord.core.problems import Kind, Problem
@@ -26,7 +27,7 @@ from segrecord.store.opening import STAGING
 from segrecord.store.records import problems_path
 from segrecord.utils.files import atomic_write, sync
 
-# A file can become readable with no change that a task's digest sees.
+# A file can become readable, or a decoder be installed, with no change that a task's digest sees.
 _PASSING = (Kind.MISSING_FILE.label, Kind.MISSING_LABEL.label)
 
 
@@ -64,9 +65,7 @@ class State(msgspec.Struct):
     stem: str
     page_size: int
     replaces: list[str]  # the shards of the records that --overwrite is replacing
-    ends: list[int] = msgspec.field(
-        default_factory=lambda: [0]
-    )  # where the rows are cut into shards, from 0 on
+    ends: list[int] = msgspec.field(default_factory=lambda: [0])  # where the rows are cut, from 0 on
 
 
 class Staging:
@@ -102,7 +101,7 @@ class Staging:
             outcome = msgspec.json.decode(self._note(task).read_bytes(), type=Outcome)
             if outcome.shard is None or (outcome.digest, outcome.page_size) != (task.digest, task.page_size):
                 return None
-            if any(problem.kind in _PASSING for problem in outcome.problems):
+            if any(each.kind in _PASSING or each.remedy == INSTALL_CODECS for each in outcome.problems):
                 return None
             staged = self.place.staging / outcome.shard.name
             for file in _with_index(staged):  # A run killed while publishing has moved some out.

@@ -124,6 +124,7 @@ def _prepare(parent: int) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # A damaged file is reported with its name.
     threading.Thread(target=watch, daemon=True).start()
     writer.load_alone()
 
