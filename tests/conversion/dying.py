@@ -4,6 +4,7 @@ Usage: dying.py SRC BEFORE FOLDER. For n from 1 until a conversion survives, FOL
 BEFORE and is converted into by a process that gets SIGKILL just before its n-th change to a file there.
 """
 
+import gc
 import itertools
 import os
 import shutil
@@ -11,9 +12,9 @@ import signal
 import sys
 from pathlib import Path
 
-import mindspore.mindrecord  # noqa: F401  Loaded once, for all the children.
+import mindspore.mindrecord  # noqa: F401  Loaded once, for all the children, as the sources are below.
 
-from segrecord import convert
+from segrecord import convert, sources
 
 CHANGES = ("os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.chmod", "shutil.rmtree")
 
@@ -34,6 +35,9 @@ def convert_and_die(source, out, moment):
 
 if __name__ == "__main__":
     source, before, folder = map(Path, sys.argv[1:])
+    for format in sources.FORMATS:
+        sources.load(format)
+    gc.freeze()  # Otherwise each child's first collection copies all of MindSpore's pages.
     for moment in itertools.count(1):
         out = shutil.copytree(before, folder / str(moment))
         if not os.fork():

@@ -15,6 +15,7 @@ import segrecord
 from tests.coco_sets import contents, converted, document, write_set
 
 COUNT = 40
+PROGRESS = ("converting", "checking")
 
 
 @pytest.fixture(scope="module")
@@ -138,7 +139,7 @@ def start_cluster(start, folder, workers, *flags):
 
 
 def assert_cluster_is_reported_gone(process):
-    lines = [line for line in process.communicate()[1].splitlines() if line and "converting" not in line]
+    lines = [line for line in process.communicate()[1].splitlines() if line and not line.startswith(PROGRESS)]
     assert process.returncode == 1
     assert len(lines) == 1, lines
     assert "is gone, or has no workers. Run the same command again" in lines[0]
@@ -172,7 +173,8 @@ def test_a_dask_scheduler_that_dies_in_the_middle_of_a_request(start, source, tm
     dying = f"scheduler.handlers[{request_name!r}] = lambda **_: os._exit(1)"
     preload.write_text(f"import os\ndef dask_setup(scheduler): {dying}")
     _, address, _ = start_cluster(start, tmp_path, 1, "--preload", preload)
-    assert_cluster_is_reported_gone(start_converting(start, source, tmp_path / "out", "--scheduler", address))
+    flags = "--scheduler", address, "--dry-run"  # The worker is spared importing MindSpore.
+    assert_cluster_is_reported_gone(start_converting(start, source, tmp_path / "out", *flags))
 
 
 def test_a_scheduler_address_that_makes_no_sense(source, tmp_path):
