@@ -56,6 +56,8 @@ def test_a_later_split_cannot_add_a_class(tmp_path):
         ("dog", ["dog"], [1], "3 objects were left out because their class was not chosen"),
         ("dog, cat", ["dog", "cat"], [2, 1], ""),
         ("background,cat,dog", ["cat", "dog"], [1, 2], ""),
+        ("_background_,cat,dog,", ["cat", "dog"], [1, 2], ""),
+        ("__ignore__,_background_,dog,cat", ["dog", "cat"], [2, 1], ""),
         ("cat,dog,dogs", ["cat", "dog", "dogs"], [1, 2], "no class 'dogs'"),
         ("horse,cat", ["horse", "cat"], [2], "no class 'horse'"),
     ],
@@ -100,3 +102,15 @@ def test_two_used_categories_with_one_name_are_merged_aloud(tmp_path, caplog):
     records = segrecord.open(converted(write_set(tmp_path / "source", data), tmp_path / "out"))
     assert records[0].labels.tolist() == [1, 1]
     assert "the categories 1 and 2 are both named 'cat'" in caplog.text
+
+
+@pytest.mark.parametrize(("number", "classes"), [(0, ["dog"]), (1, ["_background_", "dog"])])
+def test_a_word_for_the_background_is_a_class_only_where_objects_have_it(tmp_path, number, classes):
+    data = document()
+    data["categories"] = [
+        {"id": 1 - number, "name": "cat"},
+        {"id": number, "name": "_background_"},
+        {"id": 2, "name": "dog"},
+    ]
+    split = converted(write_set(tmp_path / "source", data), tmp_path / "out", classes=["_background_", "dog"])
+    assert segrecord.open(split).classes == ["background", *classes]

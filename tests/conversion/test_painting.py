@@ -68,3 +68,12 @@ def test_masks_that_are_there_are_read_rather_than_painted(tmp_path):
     put(tmp_path / "source/masks/1.png", encoded(CROWD.astype(np.uint8), "PNG"))
     split = converted(tmp_path / "source", tmp_path / "out", task="semantic")
     assert np.array_equal(segrecord.open(split)[0].label_map, CROWD)
+
+
+def test_a_table_whose_class_0_is_no_background_is_warned_of(tmp_path, caplog):
+    put(tmp_path / "masks/images/1.jpg", encoded(np.zeros((30, 40, 3), np.uint8)))
+    put(tmp_path / "masks/masks/1.png", encoded(CROWD.astype(np.uint8), "PNG"))
+    put(tmp_path / "masks/classes.txt", b"road\ncat\ndog")
+    converted(tmp_path / "masks", tmp_path / "out")
+    converted(source(tmp_path / "source", "val"), tmp_path / "out", task="semantic")
+    assert "val: pixels that no object covers became 'road'" in caplog.text

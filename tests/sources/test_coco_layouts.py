@@ -40,6 +40,13 @@ LAYOUTS = {
         "train": ("annotations/instances_Train.json", "images/Train", "{}.jpg"),
         "val": ("annotations/instances_Validation.json", "images/Validation", "{}.jpg"),
     },
+    "a cvat export in each folder": {
+        name: (f"{folder}/annotations/instances_default.json", f"{folder}/images/default", "{}.jpg")
+        for name, folder in {"train": "train", "val": "valid"}.items()
+    },
+    "cvat's file in each folder": {
+        name: (f"{name}/instances_default.json", name, "{}.jpg") for name in ("train", "val")
+    },
     "roboflow": {
         name: (f"{folder}/_annotations.coco.json", folder, "{}.jpg")
         for name, folder in {"train": "train", "val": "valid", "test": "test"}.items()
@@ -237,3 +244,17 @@ def test_a_split_of_no_images_does_not_hold_up_the_others(tmp_path, caplog):
     for dry_run in (False, True):
         with pytest.raises(segrecord.Error, match=r"'test' has no image that can be used"):
             converted(source, tmp_path / "other", splits=["test"], dry_run=dry_run)
+
+
+@pytest.mark.parametrize("file", ["batch2/result.json", "val/annotations/instances_default.json"])
+def test_a_file_in_a_further_folder_is_left_out_aloud(tmp_path, caplog, file):
+    put(write_set(tmp_path / "source") / file, document())
+    converted(tmp_path / "source", tmp_path / "out")
+    assert [file in message for message in caplog.messages] == [True]
+
+
+def test_an_image_that_is_listed_twice_is_warned_of(tmp_path, caplog):
+    data = document()
+    data["images"][2]["file_name"] = "./1.jpg"
+    assert len(segrecord.open(converted(write_set(tmp_path / "source", data), tmp_path / "out"))) == 3
+    assert "1 image files are listed under several ids, such as" in caplog.text

@@ -155,3 +155,13 @@ def test_a_real_project(shared, tmp_path):
             [[0, 2, 4, 4]],
         )
         assert np.array_equal(records[1].masks, [coco_masks([[1, 2, 3, 4, 6, 5]], 10, 10)])
+
+
+def test_folders_name_the_splits_of_exports_that_have_only_the_default_subset(tmp_path):
+    for split, label in {"train": "cat", "val": "dog"}.items():
+        image = cvat_image("a.jpg", cvat_polygon(label, corners(1, 2, 9, 8)), subset="default")
+        write(
+            tmp_path / "source" / split, {"annotations.xml": cvat_file(image), "images/default/a.jpg": PHOTO}
+        )
+    assert objects(converted(tmp_path / "source", tmp_path / "out")) == expected(("cat", block(1, 2, 9, 8)))
+    assert objects(tmp_path / "out/val") == expected(("dog", block(1, 2, 9, 8)))

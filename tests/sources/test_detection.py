@@ -100,3 +100,8 @@ def test_a_format_that_is_not_read_is_named(tmp_path, name):
     for path in (source, source / next(iter(UNREAD[name]))):
         with pytest.raises(segrecord.Error, match=rf"looks like .*{name}"):
             converted(path, tmp_path / "out")
+
+
+def test_an_option_of_another_format_is_not_ignored_in_silence(tmp_path, caplog):
+    converted(write(tmp_path / "source", YOLO), tmp_path / "out", class_attribute="kind", dry_run=True)
+    assert "--class-attribute is only for via" in caplog.text

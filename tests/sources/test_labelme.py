@@ -61,6 +61,13 @@ def test_real_files_give_labelmes_objects_and_label_maps(shared, tmp_path):
         assert np.array_equal(sample.label_map, shapes_to_label(sample.label_map.shape, shapes, values)[0])
 
 
+def test_a_mask_that_was_dragged_lies_where_labelme_puts_it(convert):
+    shapes_to_label = tool_function("labelme", "utils/shape.py", "shapes_to_label")
+    shape = {**labelme_mask("a", block(5, 5, 15, 15)), "points": [[5.7, 6.9], [14.7, 15.9]]}
+    theirs = shapes_to_label((HEIGHT, WIDTH), [{**shape, "mask": np.ones((10, 10), bool)}], {"a": 1})[0]
+    assert np.array_equal(segrecord.open(convert(shape))[0].masks, [theirs])
+
+
 def test_masks_and_other_tools_shapes(convert):
     ring = block(5, 5, 15, 15) & ~block(8, 8, 10, 12)
     split = convert(
@@ -181,3 +188,12 @@ def test_every_bad_file_and_shape_is_listed_in_one_run(convert):
 def test_a_set_of_only_points_is_refused(convert):
     with pytest.raises(segrecord.Error, match="none of its shapes covers an area"):
         convert(labelme_shape("nose", [[3, 3]], "point"))
+
+
+def test_a_split_may_have_only_points_and_classes_that_were_not_chosen(tmp_path):
+    square, point = corners(1, 1, 9, 9), labelme_shape("eye", [[3, 3]], "point")
+    for split, label in {"train": "cat", "val": "dog"}.items():
+        file = labelme_file([labelme_shape(label, square), point])
+        write(tmp_path / "source" / split, {"a.json": file, "a.jpg": PHOTO})
+    converted(tmp_path / "source", tmp_path / "out", classes=["cat"])
+    assert objects(tmp_path / "out/val") == []

@@ -107,3 +107,13 @@ def test_a_second_coco_file_is_left_out_aloud(tmp_path, caplog):
     assert len(segrecord.open(converted(source, tmp_path / "out"))) == 3
     (warning,) = [message for message in caplog.messages if "was not read" in message]
     assert "batch2.json" in warning
+
+
+@pytest.mark.parametrize("format", ["coco", "labelme"])
+def test_a_mask_does_not_stand_in_for_an_image_that_has_another_ending_now(tmp_path, format):
+    data = document(1)
+    data["images"][0]["file_name"] = "1.png"
+    labels = {"result.json": data} if format == "coco" else {"labels/1.json": labelme_file([], "1.png")}
+    files = {**labels, "images/1.jpg": PHOTO, "masks/1.png": encoded(block(5, 5, 15, 15), "PNG")}
+    with pytest.raises(segrecord.Error, match=r"'1.png' matches 2 files: .*masks/1.png, .*images/1.jpg"):
+        converted(write(tmp_path / "source", files), tmp_path / "out", format=format)

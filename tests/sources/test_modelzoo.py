@@ -24,9 +24,9 @@ def test_a_folder_of_old_files_converts_with_no_flags(coco, old, tmp_path, run):
         assert not val.record(row).labelled
 
 
-@pytest.mark.parametrize("skip", [0, 1])
-def test_classes_name_the_labels(coco, old, tmp_path, skip):
-    segrecord.convert(old / f"{TRAIN}0", tmp_path, classes=coco.classes[skip:], workers=1)
+@pytest.mark.parametrize("lead", [[], ["background"], ["__background__"], ["BG"]])
+def test_classes_name_the_labels(coco, old, tmp_path, lead):
+    segrecord.convert(old / f"{TRAIN}0", tmp_path, classes=[*lead, *coco.classes[1:]], workers=1)
     records = segrecord.open(tmp_path)
     assert records.classes == coco.classes
     assert sorted(sample.labels.tolist() for sample in records) == sorted(map(coco.labels, coco.images))

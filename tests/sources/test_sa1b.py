@@ -31,3 +31,26 @@ def test_real_files(shared, tmp_path):
     split = converted(shared / "data/formats/sa1b", tmp_path)
     assert objects(split) == expected(("object", coco_masks({"size": [5, 10], "counts": "`04n0"})))
     assert (objects(split, 1), kinds(split)) == ([], ["empty-object"])
+
+
+def test_classes_that_a_tool_has_added_are_not_lost_in_silence(tmp_path, caplog):
+    file = sa1b_file("a.jpg", [block(2, 3, 12, 9)])
+    file["annotations"][0]["class_name"] = "cat"
+    converted(write(tmp_path / "source", {"a.jpg": PHOTO, "a.json": file}), tmp_path / "out")
+    assert "a.json have classes" in caplog.text
+
+
+def test_a_file_that_names_another_image_than_its_own_is_an_error(tmp_path):
+    source = write(tmp_path / "source", {"a.jpg": PHOTO, "b.jpg": PHOTO, "a.json": sa1b_file("b.jpg", [])})
+    with pytest.raises(segrecord.Error, match=r"its file_name is .*b.jpg, but it is named after .*a.jpg"):
+        converted(source, tmp_path / "out")
+
+
+@pytest.mark.parametrize("classes", [["cell"], ["_background_", "cell"]])
+def test_the_one_chosen_class_names_the_masks(tmp_path, classes):
+    source = write(tmp_path / "source", {"a.jpg": PHOTO, "a.json": sa1b_file("a.jpg", [block(2, 3, 12, 9)])})
+    split = converted(source, tmp_path / "out", classes=classes)
+    assert (segrecord.open(split).classes[1:], objects(split)) == (
+        ["cell"],
+        expected(("cell", block(2, 3, 12, 9))),
+    )

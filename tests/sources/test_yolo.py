@@ -235,3 +235,25 @@ def test_the_labels_show_whether_the_lines_are_plain_names(tmp_path, text, names
 def test_other_names_of_a_label_file(tmp_path, name):
     source = lay_out(tmp_path, {"classes.txt": "cat\ndog"}, (INSIDE[0], "labels/{}/" + name))
     assert class_names(source, tmp_path) == {"train": ["cat"], "val": ["dog"]}
+
+
+def test_a_listed_image_that_is_missing_does_not_borrow_from_another_split(tmp_path):
+    source = lay_out(tmp_path / "source", *LAYOUTS["lists"])
+    (source / "images/val/a.jpg").unlink()
+    with pytest.raises(segrecord.Error, match=r"val.txt: .*is missing, and its namesake .*train/a.jpg"):
+        converted(source, tmp_path / "out", splits=["val"])
+
+
+def test_names_that_start_with_the_background_do_not_shift_the_classes(tmp_path):
+    source, names = lay_out(tmp_path / "source", {}, INSIDE), ["background", "cat", "dog"]
+    with pytest.raises(segrecord.Error, match="objects of the class 0, which --classes calls 'background'"):
+        converted(source, tmp_path / "out", classes=names)
+    write(source, {"labels/train/a.txt": yolo_line(1, *CAT), "labels/val/a.txt": yolo_line(2, *DOG)})
+    converted(source, tmp_path / "out", classes=names)
+    assert_both_splits(tmp_path / "out")
+
+
+def test_another_datasets_yaml_file_does_not_name_the_classes_in_silence(tmp_path, caplog):
+    write(tmp_path, {"other.yaml": f"path: other\n{FOLDERS}{NAMES}"})
+    converted(lay_out(tmp_path / "source", {}, INSIDE), tmp_path / "out")
+    assert "other.yaml, which may describe another dataset" in caplog.text

@@ -30,7 +30,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--dry-run": {"action": "store_true", "help": "report every problem and write nothing"},
     "--scheduler": {"metavar": "ADDRESS", "help": "run on this Dask cluster, over shared storage"},
     "--classes": {
-        "type": lambda text: [name.strip() for name in text.split(",")],
+        "type": lambda text: [name.strip() for name in text.split(",") if name.strip()],
         "metavar": "A,B,...",
         "help": "keep only these classes, numbered in this order",
     },
@@ -96,6 +96,7 @@ def _checked(result: Converted) -> str:
 
 
 def _converted(result: Converted) -> str:
+    from segrecord.core.problems import Kind
     from segrecord.inspection.summary import counts, megabytes
 
     manifest = result.manifest
@@ -105,7 +106,9 @@ def _converted(result: Converted) -> str:
     else:
         lines.append(f"  {megabytes(sum(shard.bytes for shard in manifest.shards))} in {result.folder}")
     for severity, heading in (("repair", "repaired"), ("warning", "worth a look"), ("error", "skipped")):
-        kinds = sorted({problem.kind for problem in result.problems if problem.severity == severity})
+        kinds = sorted(
+            each.label for each in Kind if each.severity == severity and each.label in manifest.problems
+        )
         if kinds:
             listed = ", ".join(f"{manifest.problems[kind]:,} {kind}" for kind in kinds)
             lines.append(f"  {heading}: {listed} (see problems.jsonl)")

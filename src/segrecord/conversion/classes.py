@@ -10,7 +10,7 @@ from segrecord.core.errors import UsageError, suggest
 from segrecord.core.problems import BadItem, Kind
 from segrecord.core.record import BACKGROUND
 from segrecord.core.tasks import Task
-from segrecord.sources.base import BACKGROUND_NAMES, IGNORE_NAME, Category, Listing
+from segrecord.sources.base import BACKGROUND_NAMES, IGNORE_NAME, Category, Listing, without_background
 from segrecord.sources.common.class_tables import ignore_for
 
 LEFT_OUT = -1  # The user chose other classes.
@@ -100,7 +100,8 @@ def class_table(
     found = list(dict.fromkeys(name for listing in listings for name in _by_name(listing, task)))
     if chosen is None:
         return [*lead, *found] if existing is None else list(existing)
-    names = list(chosen[1:] if lead and chosen[0] == BACKGROUND else chosen)
+    used = {name for listing in listings for name, each in _by_name(listing, task).items() if each.used}
+    names = without_background(chosen, used) if lead else list(chosen)
     if existing is not None and [*lead, *names] != list(existing):
         raise UsageError(
             "the chosen classes are not those of the splits converted before, and all splits share one "
@@ -137,6 +138,11 @@ def match(task: Task, listing: Listing, table: list[str], chosen: bool) -> Split
         for each in listing.categories
         if each.used and each is not own.get(each.name, each)
     ]
+    if listing.painted and without_background(table[:1]):
+        warnings.append(
+            f"pixels that no object covers became '{table[0]}', the class 0 of the splits converted before. "
+            "If that is not their background, convert into a new folder."
+        )
     return SplitClasses(
         table,
         [each.source_id if each else None for each in categories],

@@ -119,7 +119,8 @@ class Job:
     def refuse_misread(self) -> None:
         """Raise `DataError` if repairs have dropped most of the objects."""
         objects = notices.count_objects(self._in_order(), self._dry_run).objects
-        labels.refuse_misread(self.source.origin, objects, self.problems())
+        unchosen = sum(outcome.other_classes for outcome in self.outcomes.values())
+        labels.refuse_misread(self.source.origin, objects, unchosen, self.problems())
 
     def fit_pages(self) -> None:
         """Now that all shards are written, give back the room in their pages that none of them uses."""

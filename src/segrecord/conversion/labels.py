@@ -112,7 +112,7 @@ def paint(
     return flat.reshape(size), _count(flat)
 
 
-def refuse_misread(origin: Path, kept: int, problems: Sequence[Problem]) -> None:
+def refuse_misread(origin: Path, kept: int, unchosen: int, problems: Sequence[Problem]) -> None:
     """Raise where repairs have left few of a file's objects: its numbers mean something else."""
     empty = [each for each in problems if each.kind == Kind.EMPTY_OBJECT.label]
     flat = [each for each in problems if each.kind == Kind.NOT_AN_AREA.label]
@@ -120,7 +120,7 @@ def refuse_misread(origin: Path, kept: int, problems: Sequence[Problem]) -> None
         cause = f"{len(empty):,} of its {len(empty) + kept:,} objects cover no pixel, so it has been misread"
         remedy = "Check that its coordinates are pixels of these images, or export it again."
         raise DataError(f"{origin}: {cause}. {remedy}\n{describe(empty, 3)}")
-    if flat and not kept:
+    if flat and not kept and not unchosen:
         remedy = "Draw the objects as polygons or masks."
         raise DataError(f"{origin}: none of its shapes covers an area. {remedy}\n{describe(flat, 3)}")
 

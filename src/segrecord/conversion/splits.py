@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from segrecord.config.conversion import ConvertOptions
@@ -14,7 +15,18 @@ from segrecord.core.problems import Report
 from segrecord.core.tasks import Task
 from segrecord.sources.base import Request, Split
 from segrecord.sources.common.split_names import standard_name
-from segrecord.sources.detection import choose
+from segrecord.sources.detection import Fit, choose
+
+_log = logging.getLogger("segrecord")
+# Elsewhere these do nothing. That is no error, since one config may serve several datasets.
+_FORMAT_OPTIONS = {
+    "box_form": "coco",
+    "class_attribute": "via",
+    "cityscapes_labels": "cityscapes",
+    "davis_year": "davis",
+    "davis_resolution": "davis",
+    "mapillary_version": "mapillary",
+}
 
 
 def list_splits(
@@ -23,12 +35,15 @@ def list_splits(
     """The wanted splits, or all, with `train` first because it leads the class table."""
     if images is not None and not images.is_dir():
         raise UsageError(f"--images {images} is not a folder. Give the folder that holds the images.")
-    format, source, root = fit = choose(path, options, images is not None)
+    format, source, root, _ = fit = choose(path, options, images is not None)
+    for option, owner in _FORMAT_OPTIONS.items():
+        if getattr(options, option) is not None and format != owner:
+            _log.warning("--%s is only for %s, and %s is %s.", option.replace("_", "-"), owner, root, format)
     task = options.task or fit.default_task()
     painted = task not in source.TASKS
     request = Request(root, Task.INSTANCE if painted else task, images, options)
     by_name: dict[str, Split] = {}
-    for split in _select(source.find_splits(request), wanted, root):
+    for split in _select(_find(fit, request), wanted, root):
         name = standard_name(split.name)
         if by_name.setdefault(name, split) is not split:
             raise DataError(
@@ -47,13 +62,26 @@ def list_splits(
     return _without_empty(listed, bool(wanted))
 
 
+def _find(fit: Fit, request: Request) -> list[Split]:
+    """Where each split has a folder with a whole export in it, the folder names the split."""
+    if not fit.parts:
+        return fit.source.find_splits(request)
+    found = []
+    for part in fit.parts:
+        own = request.images / part.name if request.images else None
+        images = own if own and own.is_dir() else request.images
+        splits = fit.source.find_splits(replace(request, path=part, images=images))
+        found += [replace(splits[0], name=part.name)] if len(splits) == 1 else splits
+    return found
+
+
 def _without_empty(listed: list[SplitSource], asked_for: bool) -> list[SplitSource]:
     """Tools export a subset that has no images too. It must not hold up the others."""
     empty = [source for source in listed if not source.listing.items and not source.problems]
     if asked_for or len(empty) == len(listed):
         return listed
     for source in empty:
-        logging.getLogger("segrecord").warning("%s lists no images, and was left out.", source.origin)
+        _log.warning("%s lists no images, and was left out.", source.origin)
     return [source for source in listed if source.listing.items or source.problems]
 
 
@@ -65,7 +93,7 @@ def _select(found: Sequence[Split], wanted: Sequence[str], root: Path) -> list[S
         exact = [split for split in found if split.name == name]
         matches = exact or [split for split in found if standard_name(split.name) == standard_name(name)]
         if not matches and len(found) == len(wanted) == 1 and not found[0].name:
-            matches = [Split(name, found[0].origin, found[0].read)]  # A lone unnamed set takes any name.
+            matches = [replace(found[0], name=name)]  # A lone unnamed set takes any name.
         if not matches:
             names = [standard_name(split.name) for split in found]
             raise UsageError(f"{root} has no split '{name}', only {', '.join(names)}. {suggest(name, names)}")

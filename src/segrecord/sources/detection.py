@@ -12,6 +12,7 @@ from segrecord.core.errors import DataError, UsageError, suggest
 from segrecord.core.tasks import Task
 from segrecord.sources import FORMATS, load, unsupported
 from segrecord.sources.base import Source
+from segrecord.sources.common.split_names import is_split
 from segrecord.sources.common.walking import IMAGE_SUFFIXES, folders_in, listing_once, walk
 
 _WRAPPERS = 2  # how many folders deep unzipping may have left a dataset
@@ -24,10 +25,11 @@ class Fit(NamedTuple):
     format: str
     source: Source
     path: Path
+    parts: Sequence[Path] = ()  # where it fits instead in each of these folders, which are named as splits
 
     def default_task(self) -> Task:
         of_path = getattr(self.source, "default_task", None)
-        return of_path(self.path) if of_path else self.source.TASKS[0]
+        return of_path(self.parts[0] if self.parts else self.path) if of_path else self.source.TASKS[0]
 
 
 def choose(path: Path, options: ConvertOptions, images_given: bool = False) -> Fit:
@@ -96,7 +98,7 @@ def _able(fits: list[Fit], task: Task | None) -> list[Fit]:
     if not able and task is Task.SEMANTIC:
         able = [fit for fit in fits if Task.INSTANCE in fit.source.TASKS]
     if not able:
-        name, source, at = fits[0]
+        name, source, at, _ = fits[0]
         tasks = dict.fromkeys([*source.TASKS, *[Task.SEMANTIC] * (Task.INSTANCE in source.TASKS)])
         raise UsageError(f"{at} is {name}, which has no task '{task}'. {suggest(task, map(str, tasks))}")
     return able
@@ -110,8 +112,10 @@ def _only(path: Path, fits: list[Fit]) -> Fit:
     formats = {fit.format for fit in fits}
     yielding = [fit for fit in fits if formats.intersection(_yields(fit))]
     best = [fit for fit in fits if fit not in yielding]
+    if len(best) > 1 and _are_splits(best):
+        best = [best[0]._replace(path=best[0].path.parent, parts=[fit.path for fit in best])]
     if len(best) != 1:
-        found = "\n".join(f"  {name} at {at}: {source.LOOKS_FOR}" for name, source, at in fits)
+        found = "\n".join(f"  {fit.format} at {fit.path}: {fit.source.LOOKS_FOR}" for fit in fits)
         raise DataError(
             f"{path} fits more than one dataset:\n{found}\nChoose with --format, or give one folder."
         )
@@ -121,3 +125,9 @@ def _only(path: Path, fits: list[Fit]) -> Fit:
             *(best[0].path, best[0].format, other, other),
         )
     return best[0]
+
+
+def _are_splits(fits: Sequence[Fit]) -> bool:
+    """Whether these are exports of one kind, unpacked side by side into train/, val/ and the like."""
+    alike = len({(fit.format, fit.path.parent) for fit in fits}) == 1
+    return alike and fits[0].source.TASKS[0].has_objects and all(is_split(fit.path.name) for fit in fits)

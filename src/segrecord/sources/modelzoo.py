@@ -12,11 +12,10 @@ import numpy as np
 
 from segrecord.core.errors import UsageError
 from segrecord.core.problems import BadItem, Kind, Report
-from segrecord.core.record import BACKGROUND
 from segrecord.core.tasks import Task
 from segrecord.mindrecord import modelzoo_files
 from segrecord.mindrecord.modelzoo_files import DEEPLAB_IGNORE, Entry, File, Stored
-from segrecord.sources.base import Category, Draft, Item, Labels, Listing, Request, Split
+from segrecord.sources.base import Category, Draft, Item, Labels, Listing, Request, Split, without_background
 from segrecord.sources.common.split_names import split_kind
 from segrecord.sources.common.walking import names_in
 
@@ -140,7 +139,7 @@ def _class_names(classes: Sequence[str] | None, highest: int, file: Path) -> Seq
     """For the labels from 1 up."""
     if classes is None:
         return modelzoo_files.numbered_classes(highest)
-    names = classes[1:] if classes[0] == BACKGROUND else classes
+    names = without_background(classes)
     if highest > len(names):
         raise UsageError(
             f"{file} has labels up to {highest}, and {len(names)} classes were named. The files hold no "

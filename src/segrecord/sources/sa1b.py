@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,17 +11,20 @@ from typing import Any, Optional
 
 import msgspec
 
-from segrecord.core.problems import Report
+from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
 from segrecord.sources.base import Category, Item, Labels, Listing, Request, Split, check_object_count
 from segrecord.sources.coco.objects import entry, name_of
 from segrecord.sources.common.json_files import read_item_json
 from segrecord.sources.common.shapes import MASKS_AND_COCO, Drawn, as_coco_fills, lone_class
 from segrecord.sources.common.sidecars import Sidecars, by_split, holds_sidecars
+from segrecord.utils.files import storable
 
 TASKS: tuple[Task, ...] = (Task.INSTANCE,)
 LOOKS_FOR = "a JSON file for each image, with `image` and `annotations`"
 YIELDS_TO = MASKS_AND_COCO
+
+_CLASS_KEY = re.compile(rb'"(label|(class|category)(_id|_name)?)"\s*:')
 
 
 class _Image(msgspec.Struct):
@@ -76,15 +80,27 @@ def _fits(text: bytes) -> bool:
 
 
 def _read(split: Sidecars, class_name: str, report: Report) -> Listing:
-    items = []
+    items, classed = [], []
     for file in split.files:
         key = split.key(file)
         with report.item(file, f"image {key}"):
-            stated = read_item_json(file, _File).image
-            name = stated.file_name or file.stem
-            image = split.named(file, name) or split.namesake(file) or split.search(name)
+            content = read_item_json(file, _File)
+            stated = content.image
+            classed += [file for raw in content.annotations[:1] if _CLASS_KEY.search(bytes(raw))]
+            image = _image(file, stated.file_name or file.stem, split)
             size = (stated.height, stated.width) if stated.height and stated.width else None
             items.append(Item(key, image, image.name, Sa1bLabels((file,)), size))
-    return Listing(
-        [Category(class_name)], split.without_borrowers(items, report), warnings=split.unlabelled(items)
-    )
+    warnings = split.unlabelled(items) + [
+        f"the masks of {storable(str(file))} have classes, which SA-1B's format lacks, and all became "
+        f"'{class_name}'. To keep the classes, write the labels as COCO."
+        for file in classed[:1]
+    ]
+    return Listing([Category(class_name)], split.without_borrowers(items, report), warnings=warnings)
+
+
+def _image(file: Path, name: str, split: Sidecars) -> Path:
+    named, namesake = split.named(file, name), split.namesake(file)
+    if named and namesake and named.stem != namesake.stem:
+        cause = f"its file_name is {named}, but it is named after {namesake}"
+        raise BadItem(Kind.AMBIGUOUS_FILE, cause, remedy="Correct its file_name, or rename it.")
+    return named or namesake or split.search(name)

@@ -209,16 +209,15 @@ def _read(
     names.update((value, value) for value in sorted(used - names.keys(), key=natural_key))
     labels = {value: label for label, value in enumerate(names)}
     items = []
-    rectangles = others = 0
+    are_rectangles: set[bool] = set()
     for key, raw in project.entries.items():
         with report.item(path, f"image {key}"):
             name, regions = _image(raw)
-            rectangles += sum(b'"rect"' in bytes(region) for region in regions)
-            others += sum(b'"rect"' not in bytes(region) for region in regions)
+            are_rectangles.update(b'"rect"' in bytes(region) for region in regions)
             items.append(Item(name, finder.find(name), name, ViaLabels(regions, attribute, labels)))
     items, _ = without_borrowers(path, keyed_by_name(items), report)
     categories = [Category(name, used=value in used) for value, name in names.items()]
-    return Listing(categories, items, warnings=[*warnings, *[ALL_RECTANGLES] * (rectangles > 0 == others)])
+    return Listing(categories, items, warnings=[*warnings, *[ALL_RECTANGLES] * (are_rectangles == {True})])
 
 
 def _polygon(shape: Attributes, height: int, width: int) -> list[list[Any]]:

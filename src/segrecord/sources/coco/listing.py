@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +21,7 @@ from segrecord.sources.coco.forms import SAMPLE, Size, find_form
 from segrecord.sources.coco.objects import CocoLabels, Id, entry, name_of, same_id
 from segrecord.sources.common.image_paths import ImageFinder, without_borrowers
 from segrecord.sources.common.json_files import read_json
+from segrecord.utils.files import storable
 
 
 class _File(msgspec.Struct):
@@ -92,6 +93,12 @@ def read_listing(path: Path, finder: ImageFinder, box_form: str | None, report: 
                 reader = CocoLabels(path, labels, tuple(annotations.get(item.key, ())), form)
                 group[index] = replace(item, labels=reader)
     items, borrowers = without_borrowers(path, items, report)
+    if repeated := [image for image, count in Counter(item.image for item in items).items() if count > 1]:
+        first = storable(str(repeated[0]))
+        warnings.append(
+            f"{len(repeated):,} image files are listed under several ids, such as {first}. "
+            "If sets were merged, check that one's images did not replace the other's."
+        )
     table = [
         Category(str(each.name), _source_id(each.id), used=key in used) for key, each in categories.items()
     ]

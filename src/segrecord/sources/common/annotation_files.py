@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +11,7 @@ from segrecord.sources.base import Request
 from segrecord.sources.common.image_paths import ImageFinder
 from segrecord.sources.common.json_files import peek
 from segrecord.sources.common.split_names import is_split, split_kind, split_word
-from segrecord.sources.common.walking import folders_in, names_in
+from segrecord.sources.common.walking import folders_in, listing_once, names_in
 
 MOST_OPENED = 50  # A folder of thousands of other files is not worth opening one by one.
 
@@ -36,11 +37,22 @@ def files_that(fits: Callable[[bytes], bool], suffix: str, path: Path) -> list[P
 def name_files(request: Request, find: Callable[[Path], list[Path]]) -> list[tuple[str, Path, ImageFinder]]:
     """Each annotation file, with its split's name and the way to its images."""
     root = root_of(request.path)
-    files = [request.path] if request.path.is_file() else find(root)
+    files = [request.path] if request.path.is_file() else _found_aloud(root, find)
     names = [split_name(file, root) for file in files]
     if len(files) > 1 and names.count("") == 1 and any(name.lower().startswith("train") for name in names):
         names[names.index("")] = "default"  # Only a set with no other training split is taken for one.
     return [(name, file, image_finder(file, name, request)) for name, file in zip(names, files)]
+
+
+def _found_aloud(root: Path, find: Callable[[Path], list[Path]]) -> list[Path]:
+    """The files of a dataset, with a warning for each that lies in a further folder and is not read."""
+    with listing_once():
+        files = find(root)
+        inner = [file for folder in folders_in(root)[:MOST_OPENED] for file in find(folder)]
+    read = annotation_folders(root)
+    for file in (file for file in inner if file.parent not in read):
+        logging.getLogger("segrecord").warning("%s was not read. To convert it too, give it as SRC.", file)
+    return files
 
 
 def root_of(path: Path) -> Path:
@@ -51,8 +63,10 @@ def root_of(path: Path) -> Path:
 
 
 def split_name(file: Path, root: Path) -> str:
+    if file.stem == "instances_default":
+        return file.parent.name if _is_in_split_folder(file, root) and file.parent.name != "default" else ""
     if file.stem.startswith("instances_"):
-        return "" if file.stem == "instances_default" else file.stem.removeprefix("instances_")
+        return file.stem.removeprefix("instances_")
     if _is_in_split_folder(file, root):
         return file.parent.name
     return split_word(file.stem) or (split_word(file.parent.name) if is_split(file.parent.name) else "")

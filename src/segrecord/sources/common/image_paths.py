@@ -20,6 +20,7 @@ _DEEPEST = 8  # folders that are compared to tell namesakes apart
 _MOST_RANKED = 16  # More namesakes than this are ambiguous wherever they lie.
 _COMPARED = 3  # folders, and images of each, that show whether another folder holds copies
 
+IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
 AMONG_COPIES = "is not in the folder that the other images were taken from"
 
 
@@ -45,6 +46,8 @@ class ImageFinder:
         for name in names:
             for parts in (_parts(name), _parts(unquote(name))):
                 matches = self._closest(parts) if parts else []
+                if len(matches) == 1:
+                    matches = matches + self._photos_of(matches[0], parts)
                 if len(matches) > 1:
                     listed = ", ".join(map(str, matches[:3]))
                     raise BadItem(Kind.AMBIGUOUS_FILE, f"'{name}' matches {len(matches)} files: {listed}")
@@ -74,6 +77,21 @@ class ImageFinder:
 
         best = min(map(rank, paths))
         return [path for path in paths if rank(path) == best]
+
+    def _photos_of(self, found: Path, parts: list[str]) -> list[Path]:
+        """Where images/1.png has become images/1.jpg, a search finds masks/1.png. This finds its rival."""
+
+        def holds_images(folder: Path) -> bool:
+            return folder.name.lower() in IMAGE_FOLDERS or folder in self._likely
+
+        if (
+            found.suffix.lower() != ".png"
+            or parts[-2:-1] == [found.parent.name]
+            or holds_images(found.parent)
+        ):
+            return []
+        namesakes = (at for end in IMAGE_SUFFIXES for at in self._by_name.get(_fold(found.stem) + end, ()))
+        return [at for at in namesakes if at.suffix.lower() != ".png" and holds_images(at.parent)]
 
     def _tails_of(self, name: str) -> dict[tuple[str, ...], list[Path]]:
         """The files of one name, under each ending of their paths. Every video may have a 0001.jpg."""

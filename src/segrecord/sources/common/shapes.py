@@ -12,7 +12,7 @@ import numpy as np
 from segrecord.core import rle
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import BACKGROUND
-from segrecord.sources.base import Draft, Request, check_edge_count
+from segrecord.sources.base import Draft, Request, check_edge_count, without_background
 from segrecord.sources.coco.masks import check_in_pixels, filled, read_shape
 
 # The formats that are read instead, with a warning, where a dataset has their labels as well.
@@ -26,7 +26,7 @@ ALL_RECTANGLES = (
 
 def lone_class(request: Request) -> str:
     """The class of objects that have none: the one name in `classes`, if the user gave one."""
-    names = [name for name in request.options.classes or () if name != BACKGROUND]
+    names = [name for name in without_background(request.options.classes or ()) if name != BACKGROUND]
     return names[0] if len(names) == 1 else UNNAMED
 
 

@@ -36,7 +36,8 @@ def find_splits(request: Request) -> list[Split]:
         document = read_document(file)
         subsets = {"": _frames_of_tracks(file, document, finder)} if document.tracked else document.subsets
         for subset, frames in subsets.items():
-            subset = subset or name or document.subset
+            unnamed = not subset or (subset == "default" and len(subsets) == 1)
+            subset = (name if unnamed else "") or subset or document.subset
             own = finder if subset == name else image_finder(file, subset, request)
             lone = subset == "default" and not any(split_kind(each) == "train" for each in subsets)
             splits.append(

@@ -28,9 +28,8 @@ class Document:
     tasks: int = 0
     subsets: dict[str, list[Frame]] = field(default_factory=dict)
     tracked: dict[int, list[bytes]] = field(default_factory=dict)  # the tracks' shapes in each frame
-    jumps: list[tuple[str, int, int]] = field(
-        default_factory=list
-    )  # a track, and frames between which it has none
+    # A track, and two frames between which it has no shape:
+    jumps: list[tuple[str, int, int]] = field(default_factory=list)
 
 
 def read_document(path: Path) -> Document:

@@ -12,6 +12,7 @@ from segrecord.core.tasks import Task
 from segrecord.sources.base import Category, Embedded, Item, Listing, Request, Split
 from segrecord.sources.common.annotation_files import root_of
 from segrecord.sources.common.class_names import find_names
+from segrecord.sources.common.image_paths import IMAGE_FOLDERS
 from segrecord.sources.common.json_files import read_item_json
 from segrecord.sources.common.shapes import ALL_RECTANGLES, MASKS_AND_COCO
 from segrecord.sources.common.sidecars import Sidecars, by_split, holds_sidecars
@@ -90,7 +91,7 @@ def _image(file: Path, content: File, split: Sidecars) -> Path | Embedded:
 
 
 def _is_among_images(image: Path, file: Path) -> bool:
-    return image.parent == file.parent or image.parent.name.lower() in ("images", "imgs", "img", "jpegimages")
+    return image.parent == file.parent or image.parent.name.lower() in IMAGE_FOLDERS
 
 
 def _class_names(used: set[str], folders: Sequence[Path], painted: bool) -> list[str]:

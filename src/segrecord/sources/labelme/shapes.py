@@ -152,5 +152,5 @@ def _pasted(mask: msgspec.Raw, corners: np.ndarray, height: int, width: int) -> 
     if np.abs(spanned - patch.shape).max() > 1:
         sizes = f"{patch.shape[1]}x{patch.shape[0]}, but its points span {spanned[1]:g}x{spanned[0]:g}"
         raise BadItem(Kind.WRONG_SIZE, f"its mask is {sizes}", remedy="Draw it again.")
-    left, top = corners[0].round().astype(int).tolist()
+    left, top = corners[0].astype(int).tolist()
     return rle.from_patch(patch, left, top, height, width)

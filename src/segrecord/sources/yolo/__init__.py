@@ -9,10 +9,10 @@ from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
-from segrecord.core.errors import DataError
+from segrecord.core.errors import DataError, UsageError
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
-from segrecord.sources.base import Category, Item, Listing, Request, Split
+from segrecord.sources.base import Category, Item, Listing, Request, Split, without_background
 from segrecord.sources.common.class_names import find_name_file, find_names
 from segrecord.sources.common.class_tables import ignore_for, read_names
 from segrecord.sources.common.image_paths import keyed_by_name
@@ -55,8 +55,8 @@ def find_splits(request: Request) -> list[Split]:
     file, description = _description(request.path, root)
     parts, absent = layout.described(description) if description else ([], [])
     warnings = [f"{file} names '{entry}', which is not there." for entry in absent if parts]
-    if file and file.parent != root and not parts:
-        warnings.append(f"the class names are those of {file}, though it names none of these folders.")
+    if file and file.parent != root and not (parts and _mentions(file, root)):
+        warnings.append(f"the class names are those of {file}, which may describe another dataset.")
     if not layout.labels:
         raise DataError(
             f"{root} has no label files. Give the dataset's own folder, with its YAML file in it."
@@ -67,8 +67,8 @@ def find_splits(request: Request) -> list[Split]:
             f"{root} has YOLO labels but no images/ folder. Say where the images are with --images."
         )
     warnings += _labels_left_out(layout, parts)
-    count = cache(partial(_count_classes, layout))
-    names = partial(_class_names, layout, description, request.options.classes, count)
+    used = cache(partial(_numbers_used, layout))
+    names = partial(_class_names, layout, description, request.options.classes, used)
     return [
         Split(part.name, part.places[0], partial(_read, layout, part, names, warnings * (part is parts[0])))
         for part in parts
@@ -86,7 +86,7 @@ def _description(path: Path, root: Path) -> tuple[Path | None, Description | Non
     files = description_files(path)
     if not files and not find_names(root):
         files = description_files(root.parent)
-        files = [file for file in files if os.fsencode(root.name) in peek(file)] or files
+        files = [file for file in files if _mentions(file, root)] or files
     descriptions = [read_description(file) for file in files]
     for file, other in zip(files[1:], descriptions[1:]):
         if (other.names, other.splits) != (descriptions[0].names, descriptions[0].splits):
@@ -94,6 +94,10 @@ def _description(path: Path, root: Path) -> tuple[Path | None, Description | Non
                 f"{files[0]} and {file} describe the dataset differently. Give one of them as SRC."
             )
     return (files[0], descriptions[0]) if files else (None, None)
+
+
+def _mentions(file: Path, folder: Path) -> bool:
+    return os.fsencode(folder.name) in peek(file)
 
 
 def _labels_left_out(layout: Layout, parts: Sequence[Part]) -> list[str]:
@@ -124,7 +128,7 @@ def _class_names(
     layout: Layout,
     description: Description | None,
     chosen: Sequence[str] | None,
-    count_used: Callable[[], int],
+    used: Callable[[], set[int]],
     part: Part,
 ) -> Names:
     if description and description.names:
@@ -133,14 +137,19 @@ def _class_names(
     own = _name_files(layout.root, filter(None, layout.pairs(part)[0].values()))
     other = find_name_file(layout.root) or next(iter(every), None) or find_name_file(layout.root.parent)
     if other:
-        return _listed_names(own or [other], count_used)
-    count = description.count if description and description.count else count_used()
+        return _listed_names(own or [other], used)
+    count = description.count if description and description.count else max(used(), default=0) + 1
     ignore_for(count)  # It refuses an absurd count.
     numbered = [f"class_{number}" for number in range(count)]
     if chosen is None or set(chosen) & set(numbered):
         return dict(enumerate(numbered)), [
             "no YAML file or classes.txt names the classes. --classes names them, from 0."
         ]
+    if len(without_background(chosen)) < len(chosen) and 0 in used() and count < len(chosen):
+        raise UsageError(
+            f"{layout.root} has objects of the class 0, which --classes calls '{chosen[0]}'. YOLO has no "
+            "number for the background, so leave that name out."
+        )
     return dict(enumerate(chosen)), []
 
 
@@ -153,13 +162,13 @@ def _name_files(root: Path, labels: Iterable[Path]) -> list[Path]:
     return list(dict.fromkeys(filter(None, found)))
 
 
-def _listed_names(files: Sequence[Path], count_used: Callable[[], int]) -> Names:
+def _listed_names(files: Sequence[Path], used: Callable[[], set[int]]) -> Names:
     """The lists of one split may differ in length, but not in what a number means."""
     names: dict[int, str] = {}
     warnings = []
     for file in files:
         listed, plain = read_names(file), as_plain_list(file)
-        if plain and count_used() <= len(plain) and count_used() - 1 not in listed:
+        if plain and (highest := max(used(), default=0)) < len(plain) and highest not in listed:
             listed = dict(enumerate(plain))
         elif len(plain) > len(listed):
             warnings.append(f"{file}: '{plain[0]}' was taken as a heading, not as the class 0.")
@@ -172,12 +181,12 @@ def _listed_names(files: Sequence[Path], count_used: Callable[[], int]) -> Names
     return dict(sorted(names.items())), warnings
 
 
-def _count_classes(layout: Layout) -> int:
-    highest = 0
+def _numbers_used(layout: Layout) -> set[int]:
+    numbers: set[int] = set()
     for path in layout.labels.values():
         with suppress(BadItem):
-            highest = max([highest, *(row.label for row in read_rows(path, Report()))])
-    return highest + 1
+            numbers.update(row.label for row in read_rows(path, Report()))
+    return numbers
 
 
 def _read(

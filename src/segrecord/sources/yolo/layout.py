@@ -6,18 +6,17 @@ import os
 import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath, PureWindowsPath
 from typing import NamedTuple
 
-from segrecord.core.problems import Problem, Report
+from segrecord.core.problems import BadItem, Kind, Problem, Report
 from segrecord.sources.common.class_names import NAME_FILES
-from segrecord.sources.common.image_paths import ImageFinder
+from segrecord.sources.common.image_paths import IMAGE_FOLDERS, ImageFinder
 from segrecord.sources.common.pairing import read_lines
-from segrecord.sources.common.split_names import is_split, split_word, splits_of_folders
+from segrecord.sources.common.split_names import is_split, split_kind, split_word, splits_of_folders
 from segrecord.sources.common.walking import IMAGE_SUFFIXES, files_in, is_below, natural_key, walk
 from segrecord.sources.yolo.description import Description
 
-IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
 LABEL_FOLDERS = ("labels", "label")
 
 
@@ -131,9 +130,12 @@ class Layout:
         near = Path(os.path.normpath(file.parent / line))
         if is_below(near, self._top) and os.path.isfile(near):
             return near
-        if line.lower().endswith(IMAGE_SUFFIXES):
-            return self._finder.find(line)
-        return self._finder.find(line, *(line + suffix for suffix in IMAGE_SUFFIXES))
+        endings = () if line.lower().endswith(IMAGE_SUFFIXES) else IMAGE_SUFFIXES
+        found = self._finder.find(line, *(line + ending for ending in endings))
+        stated, lies = _splits_along(PureWindowsPath(line)), _splits_along(found.relative_to(self._top))
+        if stated and lies and lies.isdisjoint({*stated, split_kind(file.stem)}):
+            raise BadItem(Kind.MISSING_FILE, f"it is missing, and its namesake {found} is another split's")
+        return found
 
     @cached_property
     def _finder(self) -> ImageFinder:
@@ -156,6 +158,10 @@ class Layout:
 def split_of(folder: str) -> str:
     """The split that a folder's name stands for, if any. CVAT's Darknet export has obj_train_data."""
     return folder if is_split(folder) else split_word(folder) * folder.startswith("obj_")
+
+
+def _splits_along(path: PurePath) -> set[str]:
+    return {split_kind(name) for name in path.parts[:-1] if is_split(name)}
 
 
 def _outermost(folders: list[Path]) -> list[Path]:
