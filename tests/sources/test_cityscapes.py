@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 from cityscapesscripts.helpers.labels import labels as official
+from PIL import Image
 
 from tests.sources import cityscapes_set
 from tests.sources.label_sets import (
@@ -209,3 +210,15 @@ def test_cvats_export_keeps_its_own_classes(cvat):
 def test_cvats_export_never_falls_back_on_cityscapes_classes(cvat):
     (cvat / "label_colors.txt").unlink()
     assert "label_colors.txt" in refusal(cvat, cvat)
+
+
+@pytest.mark.parametrize(("values", "warned"), [((0, 1, 13, 18), True), ((0, 7, 26), False)])
+def test_label_ids_that_look_like_train_ids_get_a_warning(tmp_path, values, warned):
+    files = {"leftImg8bit/val/a_leftImg8bit.png": 0, "gtFine/val/a_gtFine_labelIds.png": stripes(*values)}
+    assert ("_labelTrainIds.png" in warnings(convert(write(tmp_path, files), tmp_path)["val"])) == warned
+
+
+def test_instance_ids_with_a_palette_are_its_grays(tmp_path):
+    mask = Image.fromarray(stripes(7, 26, 11)).convert("RGB").quantize()
+    write(tmp_path, {"leftImg8bit/val/a_leftImg8bit.png": 0, "gtFine/val/a_gtFine_instanceIds.png": mask})
+    assert maps(convert(tmp_path, tmp_path)["val"]) == {"a": row(0, 13, 2)}

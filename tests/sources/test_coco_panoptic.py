@@ -2,12 +2,14 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.sources.label_sets import (
     convert,
     deeplab2_labels,
     maps,
     pixels,
+    problems,
     refusal,
     row,
     stripes,
@@ -105,10 +107,22 @@ def test_bad_annotations(tmp_path, damage, cause):
 
 @pytest.mark.parametrize(
     ("png", "cause"),
-    [(stripes(1), "has the mode L"), (stripes((1, 1, 1))[:3], "the label map is 8x3, but the image is 8x6")],
+    [
+        (stripes(1), "this one is gray"),
+        (stripes((1, 1, 1))[:3], "the label map is 8x3, but the image is 8x6"),
+    ],
 )
 def test_bad_pngs(tmp_path, png, cause):
     assert cause in refusal(write(official(tmp_path, dataset()), {PNG: png}), tmp_path)
+
+
+def test_an_optimized_png_is_read_by_color_and_an_empty_segment_is_listed(tmp_path):
+    content = dataset()
+    content["annotations"][0]["segments_info"].append({"id": 9, "category_id": 17})
+    root = official(tmp_path, content)
+    records = convert(write(root, {PNG: Image.open(root / PNG).quantize()}), tmp_path)["val"]
+    assert maps(records) == {"7": row(255_000, 2, 1, 255_000, 1000)}
+    assert problems(records) == [("empty-object", "image 7")]
 
 
 def test_a_class_holds_999_instances_and_no_more(tmp_path):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter
 
 import segrecord
 from tests.sources.label_sets import (
@@ -131,3 +131,30 @@ def test_object_ids_survive_a_png_optimizer(tmp_path):
 def test_a_folder_of_masks_for_each_object_is_not_taken_for_no_labels(tmp_path):
     files = video("bear", [None]) | {f"Annotations/480p/bear/{n}/00000.png": stripes(0, 255) for n in (1, 2)}
     assert "lie in further folders" in refusal(write(tmp_path, files), tmp_path)
+
+
+def test_spread_out_grays_are_objects_and_so_is_white_among_them(tmp_path):
+    files = video("grays", [stripes(0, 255), stripes(0, 128, 255), Image.fromarray(stripes(0, 1) > 0)])
+    files |= video("ids", [stripes(0, 1, 2, 65535, dtype=np.uint16)])
+    records = convert(write(tmp_path, files), tmp_path)["train"]
+    assert list(maps(records).values()) == [row(0, 2), row(0, 1, 2), row(0, 2), row(0, 1, 2, 255)]
+    assert "1 (grays). --mask-white ignore" in warnings(records)
+    assert maps(convert(tmp_path, tmp_path, mask_white="ignore")["train"])["grays/00001"] == row(0, 128, 255)
+    records = convert(tmp_path, tmp_path, mask_white="object")["train"]
+    assert (maps(records)["ids/00000"], warnings(records)) == (row(0, 1, 2, 3), "")
+
+
+def test_smoothed_edges_of_several_objects_are_not_objects(tmp_path):
+    mask = np.zeros((40, 60), np.uint8)
+    mask[5:35, 5:25], mask[5:35, 35:55] = 128, 255
+    files = video("a", [Image.fromarray(mask).filter(ImageFilter.GaussianBlur(1))])
+    assert "smoothed edges" in refusal(
+        write(tmp_path, files | {"JPEGImages/480p/a/00000.jpg": mask}), tmp_path
+    )
+
+
+def test_frames_of_ones_and_whites_name_the_files_and_the_option(tmp_path):
+    records = convert(write(tmp_path, video("a", [stripes(0, 1), stripes(0, 255)])), tmp_path)["train"]
+    assert list(maps(records).values()) == [row(0, 1), row(0, 255)]
+    assert "a/00001.png). If it is the object, pass --mask-white object" in warnings(records)
+    assert list(maps(convert(tmp_path, tmp_path, mask_white="object")["train"]).values()) == [row(0, 1)] * 2

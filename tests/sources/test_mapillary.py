@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.sources.label_sets import (
     convert,
@@ -19,17 +20,23 @@ from tests.sources.label_sets import (
 
 LABELS = [
     {"name": "flat--road", "instances": False, "evaluate": True, "color": [1, 2, 3]},
-    {"name": "void--unlabeled", "instances": False, "evaluate": False, "color": [0, 0, 0]},
+    {"name": "marking--ambiguous", "instances": False, "evaluate": False, "color": [0, 0, 0]},
     {"name": "vehicle--car", "instances": True, "evaluate": True, "color": [4, 5, 6]},
 ]
 
 
 def vistas(root, version="", labels=LABELS):
-    """Road, unlabeled and two cars. The panoptic file, with ids from 1, has the second as a crowd."""
+    """Road, a class that is not scored, and two cars, of which the panoptic file has the second as a crowd.
+
+    As in the official files, its ids count from 1, and the config's names are its supercategories.
+    """
     segments = [{"id": n, "category_id": id, "iscrowd": int(n == 4)} for n, id in enumerate((1, 2, 3, 3), 1)]
     panoptic = {
         "annotations": [{"image_id": "a", "file_name": "a.png", "segments_info": segments}],
-        "categories": [{"id": id, "name": each["name"]} for id, each in enumerate(LABELS, 1)],
+        "categories": [
+            {"id": id, "name": each["name"].partition("--")[2].title(), "supercategory": each["name"]}
+            for id, each in enumerate(LABELS, 1)
+        ],
     }
     files = {
         "labels/a.png": palette(stripes(0, 1, 2, 2)),
@@ -76,6 +83,27 @@ def test_every_task_from_every_kind_of_file(tmp_path, version):
     assert maps(convert(tmp_path, tmp_path, task="panoptic")["train"]) == {"a": row(0, 255_000, 1001, 1002)}
     shutil.rmtree(top / "instances")
     assert "has no labels for the task" in refusal(tmp_path, tmp_path)
+
+
+def test_classes_that_share_a_color_are_told_apart_by_index(tmp_path):
+    """Both official configs give white to several lane markings."""
+    colors = [[165, 42, 42], [255, 255, 255], [255, 255, 255], [0, 0, 0]]
+    labels = [
+        {"name": f"c--{n}", "instances": False, "evaluate": n < 3, "color": colors[n]} for n in range(4)
+    ]
+    mask = Image.frombytes("P", (8, 6), stripes(0, 1, 2, 3).tobytes())
+    mask.putpalette(np.array(colors, np.uint8).tobytes().ljust(768, b"\0"))
+    records = convert(write(vistas(tmp_path, labels=labels), {"training/labels/a.png": mask}), tmp_path)[
+        "train"
+    ]
+    assert (maps(records), warnings(records)) == ({"a": row(0, 1, 2, 255)}, "")
+
+
+def test_files_that_do_not_fit_the_config_are_refused(tmp_path):
+    assert "the class 'Car'" in refusal(vistas(tmp_path, labels=LABELS[:2]), tmp_path, task="panoptic")
+    shutil.rmtree(vistas(tmp_path) / "training/panoptic")
+    write(tmp_path, {"training/instances/a.png": stripes(0, 1, 2, 2)})
+    assert "a.png: image a: its label file has 8 bits" in refusal(tmp_path, tmp_path, task="instance")
 
 
 def test_each_version_is_read_with_its_own_config(tmp_path):

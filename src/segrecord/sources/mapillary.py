@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Optional
+from typing import NamedTuple, Optional
 
 import msgspec
 import numpy as np
@@ -19,9 +19,9 @@ from segrecord.sources.base import Category, Item, LabelReader, Listing, Request
 from segrecord.sources.common.class_tables import ClassTable, Entry
 from segrecord.sources.common.json_files import peek, read_json
 from segrecord.sources.common.label_files import pack_colors
-from segrecord.sources.common.masks import MaskLabels, Reading
+from segrecord.sources.common.masks import MaskLabels
 from segrecord.sources.common.pairing import Named, folder_named, images_below, only
-from segrecord.sources.common.palettes import choose_palette_reading
+from segrecord.sources.common.palettes import choose_reading
 from segrecord.sources.common.panoptic_files import PanopticFile
 from segrecord.sources.common.segment_masks import SegmentMask
 from segrecord.sources.common.segments import Scheme, Segment
@@ -47,6 +47,11 @@ class _Config(msgspec.Struct):
     labels: list[_Label]
 
 
+class _Classes(NamedTuple):
+    table: ClassTable
+    label_of: dict[str, int]  # by name, also for those that are ignored
+
+
 def detect(path: Path) -> bool:
     return bool(_configs(path) and _split_folders(path))
 
@@ -63,12 +68,11 @@ def find_splits(request: Request) -> list[Split]:
         raise DataError(f"{root} has no config_{wanted}.json. {suggest(wanted, found)}")
     warnings = []
     if wanted is None and len(present) > 1:
-        warnings = [
-            f"the labels are those of {version}. --mapillary-version {min(present)} reads the others."
-        ]
-    table = _table(configs[version])
+        other = min(present) or "v1.2"
+        warnings = [f"the labels are those of {version}. --mapillary-version {other} reads the others."]
+    classes = _classes(configs[version])
     return [
-        Split(folder.name, folder, partial(_read, request, folder, version, table, warnings))
+        Split(folder.name, folder, partial(_read, request, folder, version, classes, warnings))
         for folder in folders
     ]
 
@@ -88,7 +92,7 @@ def _split_folders(root: Path) -> list[Path]:
     return [folder for folder in folders_in(root) if is_split(folder.name)]
 
 
-def _table(file: Path) -> ClassTable:
+def _classes(file: Path) -> _Classes:
     """A class's value is its place in the config. Those that Mapillary does not score are ignore."""
     labels = read_json(file, _Config).labels
     entries = [
@@ -100,19 +104,20 @@ def _table(file: Path) -> ClassTable:
         raise DataError(f"{file} has no label that is evaluated. Restore the dataset's own file.")
     table = ClassTable.of(scored, str(file), [entry for entry in entries if entry not in scored])
     categories = [Category(name, value, labels[value].instances) for name, value, _ in scored]
-    return replace(table, categories=categories, remedy="Use the config file of the labels' own version.")
+    table = replace(table, categories=categories, remedy="Use the config file of the labels' own version.")
+    return _Classes(table, {name: table.values[value] for name, value, _ in entries})
 
 
 def _read(
-    request: Request, folder: Path, version: str, table: ClassTable, warnings: Sequence[str], report: Report
+    request: Request, folder: Path, version: str, classes: _Classes, warnings: Sequence[str], report: Report
 ) -> Listing:
     home = (folder_named(request.images, folder.name) or request.images) if request.images else folder
     files = images_below(folder_named(home, "images") or (request.images and home))
     if not files:
         raise DataError(f"{home} has no images in images/. Say where they are with --images.")
-    images, scheme = Named(files), Scheme.of(table.categories, request)
+    images, scheme = Named(files), Scheme.of(classes.table.categories, request)
     warnings = list(warnings)
-    reader = _reader(request, folder / version, table, images, warnings, report)
+    reader = _reader(request, folder / version, classes, images, warnings, report)
     if reader is None and not is_test(folder.name):
         raise DataError(
             f"{folder / version} has no labels for the task '{request.task}'. Unpack them there, or choose "
@@ -127,23 +132,23 @@ def _read(
 
 
 def _reader(
-    request: Request, top: Path, table: ClassTable, images: Named, warnings: list[str], report: Report
+    request: Request, top: Path, classes: _Classes, images: Named, warnings: list[str], report: Report
 ) -> Callable[[str, Path], LabelReader] | None:
     """From the best kind of label that is there. Only the panoptic files say which objects are crowds."""
-    scheme, options = Scheme.of(table.categories, request), request.options
+    table, scheme = classes.table, Scheme.of(classes.table.categories, request)
     only_classes = not (request.task.has_objects or request.task.has_segments)
     for kind in ("labels", "instances", "panoptic") if only_classes else ("panoptic", "instances"):
         if kind == "panoptic":
             if jsons := files_in(top / kind, (".json",)):
-                return _panoptic_reader(jsons[-1], table, scheme, images, report)
+                return _panoptic_reader(jsons[-1], classes, scheme, images, report)
         elif files := images_below(top / kind):
             masks = Named(files)
             masks.report_unpaired(images.paths, report)
             if kind == "instances":
                 return lambda name, image: InstanceLabels([_mask(masks, name, top / kind)], table, scheme)
-            by_color, noted = choose_palette_reading(list(files), table, options.mask_palette)
+            reading, noted = choose_reading(list(files), table, request.options)
             warnings += noted
-            lean, reading = replace(table, categories=()), Reading(by_color, exif=options.exif)
+            lean = replace(table, categories=())
             return lambda name, image: MaskLabels([_mask(masks, name, top / kind)], image, lean, reading)
     return None
 
@@ -156,26 +161,29 @@ def _mask(masks: Named, name: str, folder: Path) -> Path:
 
 
 def _panoptic_reader(
-    path: Path, table: ClassTable, scheme: Scheme, images: Named, report: Report
+    path: Path, classes: _Classes, scheme: Scheme, images: Named, report: Report
 ) -> Callable[[str, Path], LabelReader]:
     """The JSON has category ids of its own, so its classes are matched with the config's by name."""
-    file = PanopticFile(path, report, path.parent)
-    labels = {each.name: label for label, each in enumerate(table.categories)}
+    file, (table, labels) = PanopticFile(path, report, path.parent), classes
     if not file.categories:
         raise DataError(f"{path} has no 'categories' list. Restore the dataset's own file.")
     label_of = {}
     for each in file.categories:
-        if each.name not in labels and not each.name.startswith("void--"):
+        # In the official files, the name is "Bird", and the config's "animal--bird" is the supercategory.
+        name = each.name if "--" in each.name or each.name in labels else str(each.supercategory)
+        if name not in labels and not name.startswith("void--"):
             raise DataError(
                 f"{path} has the class '{each.name}', which is not among {table.origin}. {table.remedy}"
             )
-        label_of[each.id] = labels.get(each.name, table.ignore)
-    Named({path / key: key for key in file.annotations}).report_unpaired(images.paths, report)
+        label_of[each.id] = labels.get(name, table.ignore)
+    file.report_unpaired(images.paths, report)
     return lambda name, image: file.labels(name, label_of, scheme)
 
 
 class InstanceLabels(SegmentMask):
     """One file of instances/."""
+
+    needs_16_bits = True
 
     def segment(self, value: int, path: Path) -> Segment:
         return Segment(value, self.table.label(value // _PER_CLASS, path), crowd=False)

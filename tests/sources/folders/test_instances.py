@@ -135,3 +135,21 @@ def test_smoothed_edges_are_not_objects(tmp_path, width):
     blurred = Image.fromarray(mask).filter(ImageFilter.GaussianBlur(1))
     root = write(tmp_path, {"images/a.jpg": mask, "masks/a.png": blurred})
     assert "smoothed edges" in refusal(root, tmp_path, task="instance")
+
+
+@pytest.mark.parametrize(
+    ("masks", "counts", "option"),
+    [
+        ([stripes(0, 1, 2, 255), stripes(0, 255)], [2, 0], "object"),
+        ([stripes(0, 1, 255), stripes(0, 2, 255), stripes(0, 40, 255)], [1, 1, 1], "object"),
+        ([stripes(0, 85, 170, 255), stripes(0, 128, 255), stripes(0, 10, 255)], [3, 2, 2], "ignore"),
+        ([stripes((255, 255, 255), (200, 0, 0)), stripes((255, 255, 255))], [1, 0], "object"),
+    ],
+    ids=["only an outline", "a high number", "a dark gray", "a blank page"],
+)
+def test_white_means_the_same_in_every_mask(tmp_path, masks, counts, option):
+    for n, mask in enumerate(masks):
+        write(tmp_path, {f"images/{n}.jpg": 0, f"instances/{n}.png": mask})
+    records = convert(tmp_path, tmp_path)["train"]
+    assert [len(sample.labels) for sample in records] == counts
+    assert f"instances/{len(masks) - 1}.png). --mask-white {option}" in warnings(records)

@@ -258,3 +258,28 @@ def test_class_tables_in_each_batch(tmp_path):
     assert (records.classes, list(maps(records).values())) == (["background", "cat", "dog"], [row(0, 2)] * 2)
     write(tmp_path, {"train/second/classes.txt": "background\ndog\ncat"})
     assert "list different classes" in refusal(tmp_path, tmp_path)
+    assert "list different classes" in refusal(write(tmp_path, {"classes.txt": PETS}), tmp_path)
+    for batch, table in (("first", "cat:9,0,0\ndog:0,9,0"), ("second", "cat:0,9,0\ndog:9,0,0")):
+        write(tmp_path / "train" / batch, {"classes.txt": table, "masks/a.png": stripes((9, 0, 0))})
+    assert "different classes or colors" in refusal(tmp_path, tmp_path)
+
+
+def test_a_split_of_any_name_is_read_with_its_own_table(tmp_path):
+    for split in ("train", "extra"):
+        write(tmp_path / split, {"images/a.jpg": 0, "masks/a.png": stripes(0, 1)})
+    write(tmp_path, {"classes.txt": PETS, "extra/classes.txt": "background\ndog\ncat"})
+    records = convert(tmp_path, tmp_path)["extra"]
+    assert records.classes[records[0].label_map[0, 1]] == "dog"
+
+
+def test_a_spreadsheet_of_pairs_may_have_a_title_and_empty_rows(tmp_path):
+    files = {"images/a.jpg": 0, "masks/a.png": stripes(0, 1)}
+    write(tmp_path, {**files, "val.csv": "sep=,\nimage,mask\nimages/a.jpg,masks/a.png\n,\n"})
+    assert maps(convert(tmp_path, tmp_path)["val"]) == {"a": row(0, 1)}
+
+
+def test_what_no_class_folder_covers_is_not_a_class_in_silence(tmp_path):
+    files = {"images/a.jpg": 0, "masks/cat/a.png": stripes(0, 255), "classes.txt": "bird\ncat"}
+    assert "what no mask covers was taken as 'bird'" in warnings(
+        convert(write(tmp_path, files), tmp_path)["train"]
+    )

@@ -184,7 +184,7 @@ def test_smoothed_masks_that_are_not_white_or_have_a_third_class_are_refused(tmp
     root = dataset(
         tmp_path, [Image.fromarray(blocks(255, 0).repeat(2, 0)[1:-1]).reduce((1, 2)).crop((0, 0, 64, 48))]
     )
-    assert "3 shades of grey" in refusal(root, tmp_path)
+    assert "3 shades of gray" in refusal(root, tmp_path)
     root = dataset(tmp_path, [disc(8).reduce(8), blocks(128, 255)], CRACKS)
     assert "masks/1.png: image 1: its label file has the value 128" in refusal(root, tmp_path)
 
@@ -275,3 +275,35 @@ def test_a_table_that_names_ignore_is_taken_at_its_word(tmp_path, count, ignore)
     mask = blocks(ignore, 0 if count == 2 else count - 1, dtype="u1" if ignore == 255 else "u2")
     records = check(dataset(tmp_path, [mask], table), [mask])
     assert (len(records.classes), records.manifest.ignore, warnings(records)) == (count, ignore, "")
+
+
+def test_the_warning_about_even_steps_names_a_way_to_keep_the_values(tmp_path):
+    root = dataset(tmp_path, [blocks(10, 20)])
+    assert "a name for each of 0 to 20 in --classes" in warnings(check(root, [blocks(1, 2)]))
+    check(root, [blocks(10, 20)], classes=[f"c{n}" for n in range(21)])
+
+
+@pytest.mark.parametrize(
+    ("others", "table", "options", "white", "said"),
+    [
+        ([blocks(1, 0)], CRACKS, {}, 1, ""),
+        ([], CRACKS, {"mask_white": "ignore"}, 255, "1-bit mask was taken as ignore"),
+        ([], PETS, {}, 1, "white is 'cat'"),
+        ([blocks(2, 255)], PETS, {}, 255, "1-bit mask was taken as ignore"),
+        ([blocks(1, 0)], "0 background\n1 cat\n255 dog", {}, 2, ""),
+    ],
+)
+def test_one_bit_masks_are_black_and_white(tmp_path, others, table, options, white, said):
+    """A PNG optimizer makes one of every mask that holds only 0 and 255."""
+    root = dataset(tmp_path, [blocks(1, 0) > 0, *others], table)
+    records = check(root, [blocks(white, 0), *others], **options)
+    told = warnings(records) + (records.problems_path.read_text() if records.manifest.problems else "")
+    assert said in told and bool(told) == bool(said)
+
+
+@pytest.mark.parametrize("shade", [0, 255])
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_blank_mask_among_colors_is_a_color_too(tmp_path, shade, first):
+    masks = [np.full((48, 64, 3), shade, np.uint8), RGB[blocks(1, 1, around=2)]]
+    root = dataset(tmp_path, [masks[first], masks[1 - first]], "cat:255,0,0\ndog:0,255,0\nfish:0,0,255")
+    assert f"the color {(shade,) * 3}" in refusal(root, tmp_path)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -20,9 +20,10 @@ from segrecord.sources.cityscapes.labels import (
     own_classes,
 )
 from segrecord.sources.common.class_tables import ClassTable, find_table, read_table
+from segrecord.sources.common.mask_values import survey
 from segrecord.sources.common.masks import MaskLabels, Reading
-from segrecord.sources.common.pairing import Named, folder_named, images_below, stem
-from segrecord.sources.common.palettes import choose_palette_reading
+from segrecord.sources.common.pairing import Named, folder_named, images_below, only, stem
+from segrecord.sources.common.palettes import choose_reading
 from segrecord.sources.common.panoptic_files import PanopticFile
 from segrecord.sources.common.segments import Scheme
 from segrecord.sources.common.split_names import is_split, is_test
@@ -97,11 +98,11 @@ def _read(request: Request, split: str, folder: Path, report: Report) -> Listing
     # The official test split has label files too, but they mark only what is never scored.
     held_back = (is_test(split) or split == "demoVideo") and not (labels.own and labels.top)
     if not held_back:
-        labels.check(list(images.paths))
+        labels.check(images.paths)
     items = []
     for name, paths in images.paths.items():
         with report.item(paths[0], f"image {name}"):
-            image = images.get(name) or paths[0]
+            image = only(paths)
             items.append(Item(name, image, files[image], None if held_back else labels.reader(name, image)))
     warnings = labels.warnings
     if not labels.own and _OFFICIAL_SIZES.get(split, len(files)) != len(files):
@@ -112,6 +113,18 @@ def _read(request: Request, split: str, folder: Path, report: Report) -> Listing
 
 def _name(nested: bool, relative: str) -> str:
     return _ENDING.sub("", stem(relative if nested else relative.rpartition("/")[2]))
+
+
+def _doubts_of_label_ids(paths: Sequence[Path], reading: Reading) -> list[str]:
+    """Low numbers are label ids too, but any real street has higher ones: sky, trees, people or cars."""
+    low = set(range(len(CLASSES)))
+    found = survey(paths, reading.by_color, lambda found: found.exceed(low))
+    if found.exceed(low) or not any(found.values):
+        return []
+    return [
+        f"the labelIds files hold no value above {max(found.values)}, so they may not hold Cityscapes' label "
+        f"ids, as which they were read. {LABEL_IDS.remedy}"
+    ]
 
 
 class _SplitLabels:
@@ -136,16 +149,13 @@ class _SplitLabels:
             for kind in (_FILE_KINDS if request.task is Task.SEMANTIC else ("instanceIds",))
         }
 
-    def check(self, names: Sequence[str]) -> None:
+    def check(self, names: Collection[str]) -> None:
         """Refuse a split that has no labels for the task, and note the labels that have no image."""
         best = next((files for files in self._files.values() if files.paths), None)
         if best:
-            best.report_unpaired(set(names), self._report)
+            best.report_unpaired(names, self._report)
         elif self._prepared:
-            file = self._prepared[0]
-            Named({file.path / key: key for key in file.annotations}).report_unpaired(
-                set(names), self._report
-            )
+            self._prepared[0].report_unpaired(names, self._report)
         elif not (self.own and self.top):
             folders = " or ".join(f"{name}/{self._split}" for name in self._names)
             raise DataError(
@@ -172,13 +182,13 @@ class _SplitLabels:
         return self.own or (LABEL_IDS if kind == "labelIds" else TRAIN_IDS)
 
     def _reading(self, kind: str) -> Reading:
-        """A PNG optimizer may have turned grey files into palette files."""
+        """A PNG optimizer may have turned gray files into palette files."""
         if kind not in self._readings:
             paths = [path for paths in self._files[kind].paths.values() for path in paths]
-            options = self._request.options
-            by_color, warnings = choose_palette_reading(paths, self._table(kind), options.mask_palette)
-            self._readings[kind] = Reading(by_color, exif=options.exif)
+            self._readings[kind], warnings = choose_reading(paths, self._table(kind), self._request.options)
             self.warnings += warnings
+            if kind == "labelIds" and not self.own:
+                self.warnings += _doubts_of_label_ids(paths, self._readings[kind])
         return self._readings[kind]
 
     def _has_any_file(self, name: str) -> bool:

@@ -15,7 +15,7 @@ from segrecord.core.problems import BadItem, Kind
 from segrecord.core.record import BACKGROUND
 from segrecord.sources.base import Category
 from segrecord.sources.common.json_files import read_json
-from segrecord.sources.common.label_files import as_numbers, has_colors, pack_colors
+from segrecord.sources.common.label_files import WHITES, as_numbers, has_colors, pack_colors
 from segrecord.sources.common.pairing import LABEL_SUFFIXES
 from segrecord.sources.common.regions import Regions
 from segrecord.sources.common.table_lines import Row
@@ -34,7 +34,7 @@ TABLE_FILES = (
     _SUPERVISELY,
 )
 MAX_CLASSES = 65_535
-GREY = 0x010101  # A packed grey is its shade times this.
+GRAY = 0x010101  # A packed gray is its shade times this.
 
 # Names for what is not scored. Only the first group in use counts: beside "ignore", "void" is a class.
 _IGNORE_NAMES = (
@@ -42,7 +42,6 @@ _IGNORE_NAMES = (
     ("ignore", "ignored", "_ignore_", "ignore_index", "ignore_label"),
     ("void", "unlabeled", "unlabelled"),
 )
-_WHITES = (255, 65535)
 
 
 class Entry(NamedTuple):
@@ -65,14 +64,16 @@ class ClassTable:
     remedy: str = ""  # for a number that it lacks
     names_white: bool = False  # It says itself what 255 or 65535 means.
     numbered: bool = True  # false for a list whose values are its line numbers
-    greys_are_colors: bool = False  # where a grey mask fits both the values and the colors
+    # Finished records know their conversion by the names of these fields, so this one keeps its spelling.
+    greys_are_colors: bool = False  # where a gray mask fits both the values and the colors
     warnings: Sequence[str] = ()
+    bit_is_one: bool = False  # White in a 1-bit file is the value 1, and not 255.
 
     @classmethod
     def of(cls, entries: Sequence[Entry], source: str, void: Sequence[Entry] = ()) -> ClassTable:
         """255 and 65535 mean "ignore" unless a class has them, and so does everything in `void`."""
         ignore = ignore_for(len(entries))
-        values = dict.fromkeys(_WHITES, ignore)
+        values = dict.fromkeys(sorted(WHITES), ignore)
         colors: dict[int, int] = {}
         for label, entry in [*enumerate(entries), *((ignore, entry) for entry in void)]:
             values[entry.value] = label
@@ -84,8 +85,17 @@ class ClassTable:
             "Correct the mask or the class table. A plain list starts with the class of 0, usually the "
             "background, and a line such as 128,road gives a class its value."
         )
-        names_white = any(entry.value in _WHITES for entry in (*entries, *void))
+        names_white = any(entry.value in WHITES for entry in (*entries, *void))
         return cls(categories, values, origin, colors, ignore, remedy, names_white)
+
+    @property
+    def names(self) -> list[str]:
+        return [each.name for each in self.categories]
+
+    def with_background(self) -> ClassTable:
+        """The same names after a background, for masks that are matched with classes by name."""
+        names = [BACKGROUND, *(name for name in self.names if name != BACKGROUND)]
+        return ClassTable.of(numbered(names), self.origin.partition(" of ")[2])
 
     def label(self, value: int, path: Path, remedy: str = "") -> int:
         """The label of a number in the file at `path`. Raises `BadItem`."""
@@ -99,13 +109,15 @@ class ClassTable:
         if self.colors and has_colors(pixels):
             return self.paint_colors(pixels, path, remedy)
         add_colors = "Give each class its color in a labelmap.txt, a line each, as in road:128,64,128."
-        if pixels.dtype == bool and (1 not in self.values or self.greys_are_colors):
+        if pixels.dtype == bool and not self.bit_is_one:
             pixels = pixels * np.uint8(255)
         regions = Regions(as_numbers(pixels, path, f"{add_colors} {remedy}".strip()))
-        greys = [self.colors.get(value * GREY, -1) for value in regions.ids]
-        not_numbers = pixels.ndim == 3 and not all(value in self.values for value in regions.ids)
-        if self.colors and (not_numbers or (self.greys_are_colors and min(greys) >= 0)):
-            return regions.paint(greys) if min(greys) >= 0 else self.paint_colors(pixels, path, remedy)
+        grays = [self.colors.get(value * GRAY, -1) for value in regions.ids]
+        # Among masks of colors, one that is all black or white is one too.
+        blank = self.greys_are_colors and {0, 255}.issuperset(regions.ids)
+        not_numbers = pixels.ndim == 3 and (blank or not all(value in self.values for value in regions.ids))
+        if self.colors and (not_numbers or (self.greys_are_colors and min(grays) >= 0)):
+            return regions.paint(grays) if min(grays) >= 0 else self.paint_colors(pixels, path, remedy)
         return regions.paint([self.label(value, path, remedy) for value in regions.ids])
 
     def paint_colors(self, pixels: np.ndarray, path: Path, remedy: str = "") -> np.ndarray:
@@ -189,11 +201,11 @@ def read_table(path: Path) -> ClassTable:
     if path.stem.lower() == "objectinfo150" and classes[0].value == 1:  # ADE20K does not score 0.
         void.append(Entry("", 0))
     elif classes[0].value or not any(entry.name in _IGNORE_NAMES[0] for entry in void):
-        classes = _with_background(classes, void)
+        classes = _with_class_0(classes, void)
     warnings += [
         f"{path}: the value {entry.value} ('{entry.name}') is ignore. Rename it to train on it as a class."
         for entry in void
-        if entry.name.lower() in _IGNORE_NAMES[-1] and entry.value not in _WHITES
+        if entry.name.lower() in _IGNORE_NAMES[-1] and entry.value not in WHITES
     ]
     warnings += [
         f"{path}: '{entry.name}' is a class. Rename it to 'ignore' if it is not to be trained on."
@@ -217,7 +229,7 @@ def _json_rows(path: Path) -> list[Row]:
 def _void(entries: Sequence[Entry], has_values: bool) -> list[Entry]:
     """The lines that are not classes."""
     groups = [[entry for entry in entries if entry.name.lower() in names] for names in _IGNORE_NAMES]
-    white = [entry for group in groups for entry in group if entry.value in _WHITES]
+    white = [entry for group in groups for entry in group if entry.value in WHITES]
     if groups[0]:
         return groups[0]
     # In a plain list, or beside one other class, "void" and "unlabeled" are often the background.
@@ -225,7 +237,7 @@ def _void(entries: Sequence[Entry], has_values: bool) -> list[Entry]:
     return list(dict.fromkeys([*named, *white]))
 
 
-def _with_background(classes: list[Entry], void: Sequence[Entry]) -> list[Entry]:
+def _with_class_0(classes: list[Entry], void: Sequence[Entry]) -> list[Entry]:
     """Adds class 0 to a table that names only its objects: one alone, or any numbered from 1."""
     if len(classes) == 1 and classes[0].value == 0 and all(entry.value != 1 for entry in void):
         classes = [classes[0]._replace(value=1)]

@@ -14,8 +14,11 @@ from tqdm import tqdm
 
 from segrecord.core.image_files import TooLarge, open_image
 from segrecord.core.problems import BadItem, Kind
+from segrecord.sources.common.deep_masks import TIFF_STARTS, exact_image, is_misread
 
 T = TypeVar("T")
+
+WHITES = frozenset({255, 65535})
 
 _LOSSY = "segrecord.lossy"
 _SCAN_THREADS = 4
@@ -26,7 +29,7 @@ def open_mask(path: Path, load: bool = True) -> Image.Image:
     """The image in a label file, of any format. Raises `BadItem`."""
     try:
         data = path.read_bytes()
-        image = open_image(data, load)
+        image = _open(data, load)
         image.info[_LOSSY] = _is_lossy(image, data)
         if load and image.format in ("TIFF", "GIF", "PNG") and getattr(image, "is_animated", False):
             _refuse_pages(data, path)
@@ -36,6 +39,21 @@ def open_mask(path: Path, load: bool = True) -> Image.Image:
     except ValueError as error:
         kind = Kind.OVER_LIMIT if isinstance(error, TooLarge) else Kind.BAD_LABEL
         raise BadItem(kind, f"its label file cannot be read: {error}", path) from None
+
+
+def _open(data: bytes, load: bool) -> Image.Image:
+    try:
+        header = open_image(data, load=False)
+    except ValueError as error:
+        if isinstance(error, TooLarge) or not data.startswith(TIFF_STARTS):
+            raise
+        return exact_image(data)  # Pillow has no mode for 64 bits, which is what NumPy's labels have.
+    image = open_image(data) if load else header
+    if not (load and is_misread(data, header)):
+        return image
+    exact = exact_image(data)
+    exact.info = image.info
+    return exact
 
 
 def _is_lossy(image: Image.Image, data: bytes) -> bool:
@@ -58,14 +76,6 @@ def _refuse_pages(data: bytes, path: Path) -> None:
             raise BadItem(Kind.BAD_LABEL, "its label file has several pages", path, remedy)
 
 
-def open_label(path: Path) -> Image.Image:
-    """The same, where only exact values will do."""
-    image = open_mask(path)
-    if is_jpeg(image):
-        raise jpeg_error(path)
-    return image
-
-
 def is_jpeg(image: Image.Image) -> bool:
     """Whether what `open_mask` gave is a JPEG, or is blurred like one: a lossy WebP or TIFF."""
     return bool(image.info.get(_LOSSY))
@@ -77,9 +87,19 @@ def jpeg_error(path: Path) -> BadItem:
     return BadItem(Kind.BAD_LABEL, cause, path, remedy)
 
 
-def read_label(path: Path) -> np.ndarray:
-    """The `label_pixels` of a file."""
-    return label_pixels(open_label(path), path)
+def read_label(path: Path, by_color: bool = False) -> np.ndarray:
+    """The `label_pixels` of a file, where only exact values will do."""
+    image = open_mask(path)
+    if is_jpeg(image):
+        raise jpeg_error(path)
+    return label_pixels(image, path, by_color)
+
+
+def check_size(pixels: np.ndarray, height: int, width: int, path: Path) -> None:
+    """For maps that may become objects, whose size the conversion cannot see."""
+    if pixels.shape[:2] != (height, width):
+        cause = f"the label map is {pixels.shape[1]}x{pixels.shape[0]}, but the image is {width}x{height}"
+        raise BadItem(Kind.WRONG_SIZE, cause, path)
 
 
 def label_pixels(image: Image.Image, path: Path, by_color: bool = False) -> np.ndarray:
@@ -111,12 +131,12 @@ def _visible(paint: np.ndarray, alpha: np.ndarray) -> np.ndarray:
 
 
 def has_colors(pixels: np.ndarray) -> bool:
-    """Whether `read_label` gave colors, and not all of them greys."""
+    """Whether `read_label` gave colors, and not all of them grays."""
     return pixels.ndim == 3 and bool((pixels[..., 1:] != pixels[..., :1]).any())
 
 
 def as_numbers(pixels: np.ndarray, path: Path, remedy: str = "") -> np.ndarray:
-    """[H, W], from what `read_label` gave. Grey saved as RGB counts as numbers."""
+    """[H, W], from what `read_label` gave. Gray saved as RGB counts as numbers."""
     if has_colors(pixels):
         raise BadItem(Kind.BAD_LABEL, "its label file holds RGB colors, not numbers", path, remedy)
     return pixels[..., 0] if pixels.ndim == 3 else pixels

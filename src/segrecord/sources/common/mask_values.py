@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from segrecord.sources.common.label_files import has_colors, is_jpeg, label_pixels, open_mask, scan
+from segrecord.sources.common.label_files import WHITES, has_colors, is_jpeg, label_pixels, open_mask, scan
 from segrecord.sources.common.regions import Regions
 
-WHITES = frozenset({255, 65535})
 BLACK_AND_WHITE = frozenset({0, *WHITES})
+DARKEST_VISIBLE = 32
 
-_DARKEST_VISIBLE = 32
 _EXAMPLES = 5
 
 
@@ -27,6 +27,7 @@ class MaskValues:
     solid: set[int] = field(default_factory=set)  # those that fill an area, and not only an edge
     colored: bool = False
     jpeg: bool = False
+    one_bit: bool = False  # Its values count as 0 and 255.
     white_files: list[Path] = field(default_factory=list)  # the first few that hold only black and white
     white_count: int = 0
 
@@ -35,23 +36,28 @@ class MaskValues:
         self.solid |= other.solid
         self.colored |= other.colored
         self.jpeg |= other.jpeg
-        if other.is_black_and_white:
+        self.one_bit |= other.one_bit
+        if other.is_black_and_white and not other.one_bit:
             self.white_count += 1
             self.white_files = [*self.white_files, path][:_EXAMPLES]
 
     @property
     def is_black_and_white(self) -> bool:
         """Whether white is the only label, so that it must be the object and not "ignore"."""
-        return not self.colored and self.values <= BLACK_AND_WHITE and bool(self.values & WHITES)
+        return not self.exceed() and bool(self.values & WHITES)
+
+    def exceed(self, values: AbstractSet[int] = BLACK_AND_WHITE) -> bool:
+        """Whether there is anything but these values."""
+        return self.colored or not self.values <= values
 
     @property
     def is_smoothed(self) -> bool:
-        """Whether most greys lie only along edges, or many lie close to white."""
-        greys = self.values - BLACK_AND_WHITE
-        thin = greys - self.solid
-        if self.solid and len(thin) > max(1, len(greys) / 2) and max(thin) >= _DARKEST_VISIBLE:
+        """Whether most grays lie only along edges, or many lie close to white."""
+        grays = self.values - BLACK_AND_WHITE
+        thin = grays - self.solid
+        if self.solid and len(thin) > max(1, len(grays) / 2) and max(thin) >= DARKEST_VISIBLE:
             return True
-        return max(self.values, default=0) == 255 and len(greys.intersection(range(240, 255))) > 3
+        return max(self.values, default=0) == 255 and len(grays.intersection(range(240, 255))) > 3
 
 
 def survey(
@@ -85,7 +91,7 @@ def _values(by_color: bool, path: Path) -> MaskValues:
         return MaskValues(colored=True)
     pixels = pixels[..., 0] if pixels.ndim == 3 else pixels
     values = set(Regions(pixels * np.uint8(255) if pixels.dtype == bool else pixels).ids)
-    if max(values - WHITES, default=0) < _DARKEST_VISIBLE:
-        return MaskValues(values, values)
+    if max(values - WHITES, default=0) < DARKEST_VISIBLE:
+        return MaskValues(values, values, one_bit=pixels.dtype == bool)
     inner = pixels[flat_areas(pixels)]
     return MaskValues(values, set(Regions(inner).ids) if inner.size else set())

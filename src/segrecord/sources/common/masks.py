@@ -17,7 +17,7 @@ from segrecord.sources.common.label_files import has_colors, is_jpeg, jpeg_error
 from segrecord.sources.common.mask_values import flat_areas
 
 _NOISE = 16  # how far JPEG moves a flat black or white
-_TINT = 48  # how far it moves the channels of a grey apart
+_TINT = 48  # how far it moves the channels of a gray apart
 
 
 @dataclass(frozen=True)
@@ -77,20 +77,20 @@ def _two_tones(pixels: np.ndarray, jpeg: bool, path: Path, report: Report) -> np
             raise jpeg_error(path)
         if not jpeg and has_colors(pixels):
             return pixels
-    grey = pixels[..., 1] if pixels.ndim == 3 else pixels
-    between = (grey > 1) & (grey < 255)
+    gray = pixels[..., 1] if pixels.ndim == 3 else pixels
+    between = (gray > 1) & (gray < 255)
     if not jpeg and not between.any():
         return pixels
-    # A third class shows as an area of one grey. Blur leaves greys only along edges.
-    noisy = jpeg or len(np.unique(grey[between])) > _NOISE
-    third = between & (grey >= _NOISE) & (grey <= 255 - _NOISE) if noisy else between
-    flat = flat_areas(grey, 5, 4) if noisy else flat_areas(grey)
-    if (third & flat).any() or 0 < grey.max() < 128:
+    # A third class shows as an area of one gray. Blur leaves grays only along edges.
+    noisy = jpeg or len(np.unique(gray[between])) > _NOISE
+    third = between & (gray >= _NOISE) & (gray <= 255 - _NOISE) if noisy else between
+    flat = flat_areas(gray, 5, 4) if noisy else flat_areas(gray)
+    if (third & flat).any() or 0 < gray.max() < 128:
         if jpeg:
             raise jpeg_error(path)
         return pixels
     report.add(Kind.BLURRED_MASK, "its mask is a JPEG" if jpeg else "its mask has smoothed edges", path)
-    return (grey >= 128) * np.uint8(255)
+    return (gray >= 128) * np.uint8(255)
 
 
 @dataclass(frozen=True)
@@ -105,4 +105,8 @@ class MaskLabels:
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         pixels = self.reading.pixels(self.files[0], self.image, report)
-        return Labels(label_map=self.table.paint(pixels, self.files[0], self.reading.remedy))
+        label_map = self.table.paint(pixels, self.files[0], self.reading.remedy)
+        if pixels.dtype == bool and (label_map == self.table.ignore).any():
+            remedy = "If it is a class, save the mask with 8 bits and that class's value."
+            report.add(Kind.NOT_AN_OBJECT, "white in its 1-bit mask was taken as ignore", remedy=remedy)
+        return Labels(label_map=label_map)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from segrecord.config.conversion import ConvertOptions
 from segrecord.core.problems import BadItem
-from segrecord.sources.common.class_tables import GREY, ClassTable
+from segrecord.sources.common.class_tables import GRAY, ClassTable
 from segrecord.sources.common.label_files import open_mask, pack_colors, scan
+from segrecord.sources.common.masks import Reading
 
-_WHITE = 255 * GREY
+_WHITE = 255 * GRAY
 _FEW_COLORS = 32  # in a palette that may have been made from the pixels
-_VISIBLE_STEP = 16  # between greys that were chosen to be told apart
+_VISIBLE_STEP = 16  # between grays that were chosen to be told apart
 
 
 def has_palette(path: Path) -> bool:
@@ -24,12 +26,17 @@ def has_palette(path: Path) -> bool:
         return False
 
 
-def choose_palette_reading(
-    paths: Sequence[Path], table: ClassTable | None, option: str | None
-) -> tuple[bool, list[str]]:
-    """Whether colors decide, and warnings. Every file's header is read, and its pixels only in doubt."""
-    if option:
-        return option == "colors", []
+def choose_reading(
+    paths: Sequence[Path], table: ClassTable | None, options: ConvertOptions
+) -> tuple[Reading, list[str]]:
+    """How to read these masks, and warnings."""
+    option = options.mask_palette
+    by_color, warnings = (option == "colors", []) if option else _colors_decide(paths, table)
+    return Reading(by_color, exif=options.exif), warnings
+
+
+def _colors_decide(paths: Sequence[Path], table: ClassTable | None) -> tuple[bool, list[str]]:
+    """Every file's header is read, and its pixels only in doubt."""
     palette = _shared_palette(paths)
     if palette is not None and not _is_doubtful(palette, table):
         return False, []
@@ -43,7 +50,7 @@ def choose_palette_reading(
     if color_of and _colors_fit_better(color_of, table):
         return True, [_warning("the colors of the masks' palette name other classes than its indices")]
     black = index_of.get(0, 0)
-    if 0 < black < 255 and not (table and table.colors) and any(color % GREY for color in index_of):
+    if 0 < black < 255 and not (table and table.colors) and any(color % GRAY for color in index_of):
         # Pillow's adaptive palettes are alike in files of the same colors, and put black last.
         if len(color_of) == 2:
             return True, [_warning("black is not the first color of the masks' palette")]
@@ -89,36 +96,41 @@ def _used_colors(path: Path) -> dict[int, int]:
 
 def _is_doubtful(palette: list[int], table: ClassTable | None) -> bool:
     """Whether some index would be read in another way by its color."""
-    colors, values = (table.colors, table.values) if table else ({}, {})
+    colors = table.colors if table else {}
     # Pillow pads a palette with black.
     entries = [(index, color) for index, color in enumerate(palette) if color or any(palette[index:])]
     known = [(index, color) for index, color in entries if color in colors]
     if len(palette) > len(entries) > 0 and palette[0] and 0 in colors:  # The first black may be in use.
         known.append((len(entries), 0))
-    if any(colors[color] != values.get(index) for index, color in known):
+    if table and _contradicts(table, known):
         return True
     if not colors and 0 in palette[1:] and palette[0] and len(entries) <= _FEW_COLORS:
         return True
-    greys = all(color % GREY == 0 for _, color in entries)
-    return greys and any(color != index * GREY and color not in colors for index, color in entries)
+    grays = all(color % GRAY == 0 for _, color in entries)
+    return grays and any(color != index * GRAY and color not in colors for index, color in entries)
+
+
+def _contradicts(table: ClassTable, entries: Iterable[tuple[int, int]]) -> bool:
+    """Whether a color is that of another class than its index. One that classes share tells nothing."""
+    return any(table.colors[color] not in (-1, table.values.get(index)) for index, color in entries)
 
 
 def _colors_fit_better(color_of: dict[int, int], table: ClassTable | None) -> bool:
     """For files that agree: only if every color in use means a class, and not the class of its index."""
     by_index = [table.values.get(index) if table else index for index in color_of]
     if table and all(color in table.colors for color in color_of.values()):
-        return [table.colors[color] for color in color_of.values()] != by_index
-    if any(color % GREY for color in color_of.values()):
+        return _contradicts(table, color_of.items())
+    if any(color % GRAY for color in color_of.values()):
         return False
-    greys = [color_of[index] // GREY for index in sorted(color_of)]
-    if greys == sorted(color_of):
+    grays = [color_of[index] // GRAY for index in sorted(color_of)]
+    if grays == sorted(color_of):
         return False
-    rising = all(lighter - darker >= _VISIBLE_STEP for darker, lighter in zip(greys, greys[1:]))
+    rising = all(lighter - darker >= _VISIBLE_STEP for darker, lighter in zip(grays, grays[1:]))
     if table is None:
-        return max(greys) < _VISIBLE_STEP or 0 in greys[1:]
-    if rising and None not in by_index and not all(grey in table.values for grey in greys if grey < 255):
+        return max(grays) < _VISIBLE_STEP or 0 in grays[1:]
+    if rising and None not in by_index and not all(gray in table.values for gray in grays if gray < 255):
         return False
     black_and_white = set(color_of.values()) == {0, _WHITE} and not table.names_white
     if black_and_white and None not in by_index:
         return not rising and len(table.categories) <= 2
-    return all(grey in table.values for grey in greys) and (greys != [255] or None in by_index)
+    return all(gray in table.values for gray in grays) and (grays != [255] or None in by_index)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional
 
 import msgspec
-import numpy as np
 
 from segrecord.core.errors import DataError
 from segrecord.core.problems import BadItem, Kind, Report
@@ -16,7 +15,8 @@ from segrecord.sources.base import Labels
 from segrecord.sources.coco.objects import Id, entry, same_id
 from segrecord.sources.common.image_paths import ImageFinder
 from segrecord.sources.common.json_files import read_json
-from segrecord.sources.common.label_files import open_label, pack_colors
+from segrecord.sources.common.label_files import check_size, pack_colors, read_label
+from segrecord.sources.common.pairing import report_unpaired
 from segrecord.sources.common.regions import Regions
 from segrecord.sources.common.segments import Scheme, Segment
 
@@ -27,6 +27,7 @@ class PanopticCategory(msgspec.Struct):
     id: int
     name: str
     isthing: Optional[bool] = None
+    supercategory: object = None
 
 
 class _File(msgspec.Struct):
@@ -63,6 +64,10 @@ class PanopticFile:
             with report.item(path, f"annotation number {number + 1}"):
                 annotation = entry(raw, _Annotation)
                 self.annotations.setdefault(same_id(annotation.image_id), []).append(annotation)
+
+    def report_unpaired(self, images: Collection[str], report: Report) -> None:
+        """Note each annotation that belongs to none of these image ids."""
+        report_unpaired({id: [self.path] for id in self.annotations if id not in images}, report)
 
     def labels(self, image_id: str, label_of: Mapping[int, int], scheme: Scheme) -> PanopticLabels:
         """The reader for one image. `label_of` is by category id. Raises `BadItem`."""
@@ -101,12 +106,12 @@ class PanopticLabels:
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         png = self.files[0]
-        image = open_label(png)
-        if image.mode != "RGB":
-            cause = f"a panoptic PNG holds its ids as RGB, and this one has the mode {image.mode}"
+        pixels = read_label(png, by_color=True)  # A PNG optimizer gives it a palette.
+        if pixels.ndim != 3:
+            cause = "a panoptic PNG holds its ids as RGB, and this one is gray"
             raise BadItem(Kind.BAD_LABEL, cause, png)
-        check_size(image.size, height, width, png)
-        regions = Regions(pack_colors(np.asarray(image)))
+        check_size(pixels, height, width, png)
+        regions = Regions(pack_colors(pixels))
         areas = regions.areas()
         segments: dict[int, Segment] = {}
         for raw in entry(msgspec.Raw(self.segments), list[msgspec.Raw], repeats=True):
@@ -114,6 +119,8 @@ class PanopticLabels:
             if listed.id in segments:
                 raise BadItem(Kind.DUPLICATE_ID, f"two of its segments have the id {listed.id}", self.json)
             segments[listed.id] = self._segment(listed, areas.get(listed.id, 0))
+            if listed.id not in areas:
+                report.add(Kind.EMPTY_OBJECT, f"segment {listed.id} covers no pixel of {png.name}", self.json)
         for id in regions.ids:
             if id and id not in segments:
                 cause = f"{areas[id]:,} pixels have the segment id {id}, which {self.json.name} does not list"
@@ -135,10 +142,3 @@ class PanopticLabels:
             cause = f"{name} has iscrowd set, but '{category.name}' is stuff, and only things form crowds"
             raise BadItem(Kind.BAD_ENTRY, cause, self.json)
         return Segment(listed.id, label, bool(listed.iscrowd))
-
-
-def check_size(size: Sequence[int], height: int, width: int, path: Path) -> None:
-    """For maps that may become objects, whose size the conversion cannot see. `size` is width first."""
-    if tuple(size) != (width, height):
-        cause = f"the label map is {size[0]}x{size[1]}, but the image is {width}x{height}"
-        raise BadItem(Kind.WRONG_SIZE, cause, path)

@@ -6,12 +6,12 @@ import abc
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
-from segrecord.core.problems import Report
+from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.sources.base import Labels
 from segrecord.sources.common.class_tables import ClassTable
-from segrecord.sources.common.label_files import as_numbers, read_label
-from segrecord.sources.common.panoptic_files import check_size
+from segrecord.sources.common.label_files import as_numbers, check_size, read_label
 from segrecord.sources.common.regions import Regions
 from segrecord.sources.common.segments import Scheme, Segment
 
@@ -24,11 +24,15 @@ class SegmentMask(abc.ABC):
     table: ClassTable
     scheme: Scheme
     stored_bytes: int = 0
+    needs_16_bits: ClassVar[bool] = False  # Cut to 8 bits, its values would pass for others.
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         path = self.files[0]
-        pixels = as_numbers(read_label(path), path)
-        check_size(pixels.shape[::-1], height, width, path)
+        pixels = as_numbers(read_label(path, by_color=True), path)
+        if self.needs_16_bits and pixels.itemsize == 1:
+            cause = "its label file has 8 bits, which cannot hold both a class and an instance"
+            raise BadItem(Kind.BAD_LABEL, cause, path, "Use the dataset's own 16-bit file.")
+        check_size(pixels, height, width, path)
         regions = Regions(pixels)
         segments = [self.segment(value, path) for value in regions.ids]
         scored = [each for each in segments if each.label != self.table.ignore]

@@ -84,12 +84,13 @@ def as_plain_list(path: Path) -> list[str]:
     if len(set(plain)) < len(lines) or len(lines) < 2:
         return []
     if lines[0].isalpha() and _word(lines[0]) in _NAME_LIST:
-        return [] if _is_background(lines[1]) or _has_numbers(lines[1:]) else plain
+        return [] if is_background(lines[1]) or _has_numbers(lines[1:]) else plain
     values = [(by_form(0, 1, line) or Row("")).value or 0 for line in lines]
     return plain if min(values) >= len(lines) and 255 not in values else []
 
 
-def _is_background(name: str) -> bool:
+def is_background(name: str) -> bool:
+    """Whether this is any tool's spelling of it, such as `_background_` or `BG`."""
     return _word(name) in (BACKGROUND, "bg", "背景")
 
 
@@ -128,7 +129,7 @@ def _form(lines: Sequence[str]) -> tuple[int, _Parser, list[str]]:
             headed, warnings = _headed_form(words, separator, lines[start:])
             return start, headed or _shared_form(lines[start:]), warnings
     parse = _shared_form(lines)
-    if len(lines) > 2 and _is_background(lines[1]) and parse(lines[1]) == Row(lines[1]):
+    if len(lines) > 2 and is_background(lines[1]) and parse(lines[1]) == Row(lines[1]):
         return (
             0,
             parse,

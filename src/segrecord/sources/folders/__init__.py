@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -81,7 +82,7 @@ def find_splits(request: Request) -> list[Split]:
 
 
 def _check_chosen(name: str | None, parts: Sequence[Part], root: Path) -> None:
-    masks = (mask for part in parts for pair in part.pairs().pairs for mask in pair.masks)
+    masks = (mask for part in parts for mask in part.mask_files())
     if name and not any(name.strip("/") in mask.as_posix().removeprefix(root.as_posix()) for mask in masks):
         raise UsageError(
             f"{root} has no masks in a folder '{name}' or with that suffix. Correct the option 'masks'."
@@ -101,23 +102,34 @@ def _table_file(part: Part, parts: Sequence[Part], request: Request) -> Path | N
             [at for at in (each.masks.parent, each.masks) if root in (at, *at.parents)] if each.masks else []
         )
 
-    own = [at for at in around(part) if is_split(at.name)]
+    batches = _tables_of_batches([part], root)
+    if len(batches) > 1:
+        return _agreed(batches)
+    own = [at for at in around(part) if is_split(at.name) or at.name == part.name]
     near = find_table(*own, root, *around(part), *(at for each in parts for at in around(each)))
-    near = near or _table_of_batches([part], root) or _table_of_batches(parts, root)
+    near = near or _agreed(batches or _tables_of_batches(parts, root))
     above = None if near else find_table(root.parent)
     if above and chosen and not is_split(root.name):  # It may be another dataset's.
-        return above if {each.name for each in read_table(above).categories} >= set(chosen) else None
+        return above if set(read_table(above).names) >= set(chosen) else None
     return near or above
 
 
-def _table_of_batches(parts: Sequence[Part], root: Path) -> Path | None:
-    """The table that lies with the masks of each batch, as in train/<batch>/classes.txt."""
-    folders = {mask.parent for part in parts for pair in part.pairs().pairs for mask in pair.masks}
+def _tables_of_batches(parts: Sequence[Part], root: Path) -> list[Path]:
+    """The tables that lie with the masks of each batch, as in train/<batch>/classes.txt."""
+    folders = {mask.parent for part in parts for mask in part.mask_files()}
     places = sorted({at for folder in folders for at in (folder, folder.parent) if root in at.parents})
-    files = list({_content(file): file for file in map(find_table, places) if file}.values())
-    for other in files[1:]:
-        if read_table(other).categories != read_table(files[0]).categories:
-            raise DataError(f"{files[0]} and {other} list different classes. Convert each batch by itself.")
+    shared = {at for part in parts if part.masks for at in (part.masks, part.masks.parent)}
+    return list(filter(None, (find_table(at) for at in places if at not in shared)))
+
+
+def _agreed(files: Sequence[Path]) -> Path | None:
+    """The first of some tables that must give the same names, values and colors."""
+    tables = [replace(read_table(file), origin="", warnings=(), numbered=True) for file in files]
+    for file, table in zip(files, tables):
+        if table != tables[0]:
+            raise DataError(
+                f"{files[0]} and {file} list different classes or colors. Convert each batch by itself."
+            )
     return files[0] if files else None
 
 

@@ -12,7 +12,7 @@ from segrecord.config.conversion import ConvertOptions
 from segrecord.core.errors import DataError, UsageError
 from segrecord.core.record import BACKGROUND
 from segrecord.sources.common.class_tables import (
-    GREY,
+    GRAY,
     MAX_CLASSES,
     ClassTable,
     Entry,
@@ -20,10 +20,11 @@ from segrecord.sources.common.class_tables import (
     read_table,
     voc_color,
 )
-from segrecord.sources.common.mask_values import BLACK_AND_WHITE, WHITES, MaskValues, survey
+from segrecord.sources.common.label_files import WHITES
+from segrecord.sources.common.mask_values import BLACK_AND_WHITE, MaskValues, survey
 from segrecord.sources.common.masks import Reading
 from segrecord.sources.common.pairing import some_of
-from segrecord.sources.common.palettes import choose_palette_reading, has_palette
+from segrecord.sources.common.palettes import choose_reading, has_palette
 from segrecord.sources.common.table_rows import as_plain_list
 
 VOC_CLASSES = (
@@ -46,10 +47,10 @@ class Meaning(NamedTuple):
 def choose_meaning(file: Path | None, masks: Sequence[Path], voc: bool, options: ConvertOptions) -> Meaning:
     """Whatever depends on the masks' values is decided from all of them."""
     table = _stated_table(file, options.classes, voc)
-    by_color, warnings = choose_palette_reading(masks, table, options.mask_palette)
+    reading, warnings = choose_reading(masks, table, options)
+    by_color = reading.by_color
     if file and table:
         table = _or_plain_list(table, file, masks, by_color)
-    reading = Reading(by_color, exif=options.exif)
     if table and not (file or options.classes) and _are_black_and_white(masks, by_color):
         table = None  # VOC's layout, but not its classes.
     if ade := _ade20k(table, masks, by_color):
@@ -95,8 +96,7 @@ def _warned(table: ClassTable, warning: str) -> ClassTable:
 def _are_black_and_white(masks: Sequence[Path], by_color: bool) -> bool:
     if not masks or (has_palette(masks[0]) and not by_color):
         return False
-    found = survey(masks, by_color, lambda found: found.colored or not found.values <= BLACK_AND_WHITE)
-    return found.is_black_and_white
+    return survey(masks, by_color, MaskValues.exceed).is_black_and_white
 
 
 def _ade20k(table: ClassTable | None, masks: Sequence[Path], by_color: bool) -> ClassTable | None:
@@ -107,7 +107,7 @@ def _ade20k(table: ClassTable | None, masks: Sequence[Path], by_color: bool) -> 
         return None
     if max(survey(masks, by_color, lambda found: 255 in found.values).values, default=255) > _ADE_CLASSES:
         return None
-    names = [each.name for each in table.categories] if table else map(str, range(1, _ADE_CLASSES + 1))
+    names = table.names if table else map(str, range(1, _ADE_CLASSES + 1))
     warning = "the masks have ADE20K's names, so 0 is ignore and the values 1 to 150 are the labels 0 to 149."
     advice = "" if table else " Put objectInfo150.txt beside the mask folder to name the classes."
     return _warned(ClassTable.of(numbered(names, 1), "ADE20K", [Entry("", 0)]), warning + advice)
@@ -118,10 +118,14 @@ def _with_many_classes(
 ) -> ClassTable:
     if white == "object" and not table.names_white:
         raise UsageError(f"white cannot be any one of {table.origin}. Give its class the value 255 there.")
-    plain = BLACK_AND_WHITE | _greys(table)
-    found = survey(masks, by_color, lambda found: found.colored or not found.values <= plain)
+    plain = BLACK_AND_WHITE | _grays(table)
+    found = survey(masks, by_color, lambda found: found.exceed(plain))
     if _are_colors(found, table):
         return replace(table, greys_are_colors=True)
+    if not found.exceed() and found.one_bit and not found.white_count:
+        table = _with_bits(table, found, white)
+    if table.bit_is_one:
+        return _warned(table, f"the masks have one bit, so white is '{table.names[table.values[1]]}'.")
     if found.is_black_and_white and not (found.jpeg or table.names_white or white):
         return _warned(
             table,
@@ -131,13 +135,20 @@ def _with_many_classes(
     return table
 
 
-def _greys(table: ClassTable) -> set[int]:
-    return {color // GREY for color in table.colors if color % GREY == 0}
+def _grays(table: ClassTable) -> set[int]:
+    return {color // GRAY for color in table.colors if color % GRAY == 0}
 
 
 def _are_colors(found: MaskValues, table: ClassTable) -> bool:
-    """Whether grey masks are drawn in the table's colors, and do not hold its values."""
-    return bool(table.colors) and found.values <= _greys(table) and (found.colored or any(found.values))
+    """Whether gray masks are drawn in the table's colors, and do not hold its values."""
+    grays = _grays(table) | (BLACK_AND_WHITE if found.colored else set())
+    return bool(table.colors) and found.values <= grays and (found.colored or any(found.values))
+
+
+def _with_bits(table: ClassTable, found: MaskValues, white: str | None) -> ClassTable:
+    """For masks of at most one object, which is what a 1-bit file shows, unless white has a class."""
+    free = white != "ignore" and table.values[255] == table.ignore != table.values.get(1, table.ignore)
+    return replace(table, bit_is_one=found.one_bit and free)
 
 
 def _with_two_classes(
@@ -148,10 +159,10 @@ def _with_two_classes(
     if _are_colors(drawn, table):
         return replace(table, greys_are_colors=True), blurred
     if table.names_white or white == "ignore":
-        return table, reading if table.values[255] == table.ignore else blurred
+        return _with_bits(table, found, white), reading if table.values[255] == table.ignore else blurred
     name = table.categories[1].name
     if white == "object" or drawn.is_black_and_white:
-        colors = {0: 0, 255 * GREY: 1, **table.colors} if table.colors else {}
+        colors = {0: 0, 255 * GRAY: 1, **table.colors} if table.colors else {}
         table = replace(table, values={**table.values, **dict.fromkeys(WHITES, 1)}, colors=colors)
         warning = (
             f"the masks hold only 0 and {max(drawn.values, default=255)}, so white is the class '{name}', "
@@ -162,6 +173,7 @@ def _with_two_classes(
 
 
 def _warned_of_white_files(table: ClassTable, found: MaskValues) -> ClassTable:
+    table = _with_bits(table, found, None)
     if not found.white_count:
         return table
     return _warned(
@@ -182,7 +194,7 @@ def _from_masks(masks: Sequence[Path], reading: Reading, white: str | None) -> t
     shades = lowest >= 10 and drawn[-1] >= 40 and sparseness > 4  # chosen to be seen, as 0, 128 and 255
     if found.is_smoothed or (shades and found.solid and not found.solid.issuperset(filter(None, drawn))):
         raise DataError(
-            f"the masks in {masks[0].parent} hold {len(found.values)} shades of grey, like masks with "
+            f"the masks in {masks[0].parent} hold {len(found.values)} shades of gray, like masks with "
             "smoothed edges. If they show one white object, pass --mask-white object to cut them at 128. "
             f"Otherwise export them without smoothing. Is each shade a class? {_HOW_TO_NAME}"
         )
@@ -194,6 +206,11 @@ def _from_masks(masks: Sequence[Path], reading: Reading, white: str | None) -> t
         whites = sorted(found.values & WHITES) if white == "object" or (shades and not white) else []
         values = sorted({*drawn, *whites})
         warning = f"there is no class table, so each value in the masks is a class: {some_of(values)}. "
+        warning += f"Their labels are 0 to {len(values) - 1}. "
+        if values[-1] < 255:
+            warning += (
+                f"To keep the values as labels, list a name for each of 0 to {values[-1]} in --classes. "
+            )
         if whites and not white:
             warning += "--mask-white ignore reads white as ignore. "
         table = ClassTable.of([Entry(str(value), value) for value in values], "the masks")

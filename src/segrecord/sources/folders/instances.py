@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,16 +14,24 @@ from segrecord.core import rle
 from segrecord.core.image_files import exif_code
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.sources.base import Draft, LabelReader, Labels, check_object_count
-from segrecord.sources.common.class_tables import GREY, VOC_PALETTE
-from segrecord.sources.common.label_files import has_colors, open_mask, pack_colors
-from segrecord.sources.common.mask_values import WHITES, flat_areas
+from segrecord.sources.common.class_tables import GRAY, VOC_PALETTE
+from segrecord.sources.common.label_files import (
+    WHITES,
+    check_size,
+    has_colors,
+    label_pixels,
+    open_mask,
+    pack_colors,
+    scan,
+)
+from segrecord.sources.common.mask_values import flat_areas
 from segrecord.sources.common.masks import Reading
-from segrecord.sources.common.panoptic_files import check_size
+from segrecord.sources.common.pairing import some_of
 from segrecord.sources.common.regions import Regions
 from segrecord.sources.folders import voc
 
 _PURITY = 0.9  # the least share of an object's pixels that have its class
-_WHITE_COLOR = 2 * 255 * GREY  # the id that `_object_ids` gives white among other colors
+_WHITE_COLOR = 2 * 255 * GRAY  # the id that `_object_ids` gives white among other colors
 _DISAGREE = "The two files disagree: export both again."
 
 
@@ -41,7 +50,7 @@ class FromClassMask:
     def labels(self, ids: np.ndarray, objects: Sequence[int], report: Report) -> list[int]:
         classes = self.mask.read(ids.shape[0], ids.shape[1], report).label_map
         assert classes is not None
-        check_size(classes.shape[::-1], ids.shape[0], ids.shape[1], self.file)
+        check_size(classes, ids.shape[0], ids.shape[1], self.file)
         counts: dict[int, dict[int, int]] = {id: {} for id in objects}
         for both, area in Regions(ids.astype(np.int64) << 16 | classes).areas().items():
             id, label = divmod(both, 1 << 16)
@@ -100,6 +109,7 @@ class InstanceMask:
     white: Optional[str]  # the option `mask_white`
     background: Optional[int]  # the label that objects leave out of their numbering
     ignore: Optional[int] = None
+    void: Optional[frozenset[int]] = None  # from `settle_white`
     stored_bytes: int = 0
 
     @property
@@ -119,12 +129,12 @@ class InstanceMask:
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         ids = _object_ids(self.reading.pixels(self.path, self.image, report))
-        check_size(ids.shape[::-1], height, width, self.path)
+        check_size(ids, height, width, self.path)
         regions = Regions(ids)
         if regions.ids[0] < 0:
             raise BadItem(Kind.BAD_LABEL, f"its label file has the negative id {regions.ids[0]}", self.path)
         if _is_smoothed(ids, regions.ids):
-            cause = f"its mask holds {len(regions.ids)} shades of grey, like a mask with smoothed edges"
+            cause = f"its mask holds {len(regions.ids)} shades of gray, like a mask with smoothed edges"
             raise BadItem(Kind.BAD_LABEL, cause, self.path, "Export the masks without smoothing.")
         void = self._void(regions.ids)
         if not (self.white or self.classes) and void.intersection(regions.ids):
@@ -145,19 +155,54 @@ class InstanceMask:
             ]
         )
 
-    def _void(self, ids: Sequence[int]) -> set[int]:
-        """White is an outline that belongs to no object, unless the objects' numbers lead up to it."""
+    def _void(self, ids: Sequence[int]) -> frozenset[int]:
         if self.white:
-            return {*WHITES, _WHITE_COLOR} if self.white == "ignore" else set()
-        if ids[0] and _WHITE_COLOR in ids and not self.classes:  # With no black, white is the background.
-            return {_WHITE_COLOR}
-        others = [id for id in ids if id and id not in WHITES]
-        counted = bool(others) and others[-1] < min(4 * len(others) + 16, 254)
-        return set(WHITES) if counted else {65535} if others and others[-1] <= 2 * len(others) else set()
+            return WHITES | {_WHITE_COLOR} if self.white == "ignore" else frozenset()
+        return _whites_left_out(ids, bool(self.classes)) if self.void is None else self.void
+
+
+def _whites_left_out(ids: Sequence[int], has_classes: bool) -> frozenset[int]:
+    """White is an outline that belongs to no object, unless the objects' numbers lead up to it."""
+    if ids[0] and _WHITE_COLOR in ids and not has_classes:  # With no black, white is the background.
+        return frozenset({_WHITE_COLOR})
+    others = [id for id in ids if id and id not in WHITES]
+    if others and others[-1] < min(4 * len(others) + 16, 254):
+        return WHITES
+    return frozenset({65535} if others and others[-1] <= 2 * len(others) else ())
+
+
+def settle_white(
+    masks: Sequence[Path], by_color: bool, has_classes: bool
+) -> tuple[frozenset[int] | None, list[str]]:
+    """Where the masks disagree on white: the ids that are no object in any of them, and a warning."""
+
+    def ids_in(path: Path) -> list[int]:
+        return Regions(_object_ids(label_pixels(open_mask(path), path, by_color))).ids
+
+    # By 255 or 65535, and by whether it looks like an object there.
+    files: dict[tuple[int, bool], list[Path]] = defaultdict(list)
+    votes: Counter[int] = Counter()
+    for path, ids in scan(ids_in, masks):
+        for id in (WHITES | {_WHITE_COLOR}).intersection(ids):
+            white, kept = 255 if id == _WHITE_COLOR else id, id not in _whites_left_out(ids, has_classes)
+            files[white, kept].append(path)
+            # A mask that holds nothing else says less.
+            votes[white] += (1 if kept else -1) * (2 if set(ids) - {0, id} else 1)
+    disputed = [white for white in votes if files[white, True] and files[white, False]]
+    if not disputed:
+        return None, []
+    void = {white for white, vote in votes.items() if vote < 0}
+    kept = disputed[0] not in void
+    taken, other = ("an object", "ignore") if kept else ("no object", "object")
+    warning = (
+        f"white was taken as {taken} in all masks, though some suggest otherwise: "
+        f"{some_of(files[disputed[0], not kept])}. --mask-white {other} reads it the other way."
+    )
+    return frozenset(void | {_WHITE_COLOR} if 255 in void else void), [warning]
 
 
 def _is_smoothed(pixels: np.ndarray, ids: Sequence[int]) -> bool:
-    """Whether a white object fades out through many greys that fill no area."""
+    """Whether a white object fades out through many grays that fill no area."""
     if not 240 <= ids[-1] <= 255 or len(ids) < 5 or ids[-2] < 128 or min(pixels.shape) < 3:
         return False
     solid = np.unique(pixels[flat_areas(pixels)])
@@ -172,4 +217,4 @@ def _object_ids(pixels: np.ndarray) -> np.ndarray:
     regions = Regions(packed := pack_colors(pixels))
     if all(color in VOC_PALETTE for color in regions.ids):
         return regions.paint([VOC_PALETTE[color] for color in regions.ids])
-    return packed + 255 * GREY * (packed > 0)  # past the numbers that mean void
+    return packed + 255 * GRAY * (packed > 0)  # past the numbers that mean void

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -26,6 +26,10 @@ class Part:
     images: Path
     masks: Path | None
     pairs: Callable[[], Pairs]
+
+    def mask_files(self) -> Iterator[Path]:
+        """The masks that belong to an image."""
+        return (mask for pair in self.pairs().pairs for mask in pair.masks)
 
 
 def find_parts(root: Path, given: Path | None, wanted: Wanted) -> list[Part]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
+from itertools import dropwhile
 from pathlib import Path
 
 from segrecord.sources.common.pairing import LABEL_SUFFIXES, split_lists, stem
@@ -37,8 +38,9 @@ def find_lists(root: Path, masks: Path | None = None) -> dict[Path, list[str]]:
         for file, lines in split_lists(files).items():
             if file.suffix.lower() != ".csv":
                 lists[file] = lines
-            elif _PAIR.fullmatch(lines[-1]):  # Any other table is not a list. This one may have a heading.
-                lists[file] = lines[not _PAIR.fullmatch(lines[0]) :]
+            elif rows := list(dropwhile(lambda line: not _PAIR.fullmatch(line), lines)):
+                # Any other table is not a list. This one may have a heading, and empty rows.
+                lists[file] = [row for row in rows if any(map(str.isalnum, row))]
         if lists:
             return lists
     return {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,19 +14,18 @@ from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import BACKGROUND
 from segrecord.sources.base import Labels
 from segrecord.sources.common.class_tables import ClassTable, numbered, read_table
-from segrecord.sources.common.label_files import pack_colors
+from segrecord.sources.common.label_files import check_size, pack_colors
 from segrecord.sources.common.mask_values import BLACK_AND_WHITE, survey
 from segrecord.sources.common.masks import Reading
 from segrecord.sources.common.pairing import some_of
-from segrecord.sources.common.palettes import choose_palette_reading
-from segrecord.sources.common.panoptic_files import check_size
+from segrecord.sources.common.palettes import choose_reading
 from segrecord.sources.common.regions import Regions
+from segrecord.sources.common.table_rows import is_background
 from segrecord.sources.common.walking import natural_key
 from segrecord.sources.folders.layouts import Part
 
 _BINARY = BLACK_AND_WHITE | {1}
 _MOST_HINTED = 20
-_BACKGROUND_NAMES = (BACKGROUND, "_background_", "__background__", "bg")
 
 
 @dataclass(frozen=True)
@@ -48,9 +47,7 @@ def folder_of(mask: Path, part: Part) -> str:
 
 
 def _folders(parts: Sequence[Part]) -> dict[Path, str]:
-    return {
-        mask: folder_of(mask, part) for part in parts for pair in part.pairs().pairs for mask in pair.masks
-    }
+    return {mask: folder_of(mask, part) for part in parts for mask in part.mask_files()}
 
 
 def hint_at_class_folders(parts: Sequence[Part]) -> list[str]:
@@ -70,7 +67,7 @@ def find_class_folders(
     if not names or "" in names:
         return None
     table = read_table(file) if file else None
-    stated = [each.name for each in table.categories] if table else options.classes
+    stated = table.names if table else options.classes
     named = bool(stated) and bool({*map(str.lower, names)} & {*map(str.lower, stated or ())} - {BACKGROUND})
     across = any(part.pairs().across_folders for part in parts)
     several = across and any(len(pair.masks) > 1 for part in parts for pair in part.pairs().pairs)
@@ -79,35 +76,39 @@ def find_class_folders(
     if not (several or named or (across and not stated and len(names) > 1)):
         return None
     masks = list(folders)
-    by_color, warnings = choose_palette_reading(masks, None, options.mask_palette)
+    reading, warnings = choose_reading(masks, None, options)
     if not several:
         allowed = _BINARY if across else BLACK_AND_WHITE
-        found = survey(masks, by_color, lambda found: found.colored or not found.solid <= allowed)
+        found = survey(masks, reading.by_color, lambda found: found.colored or not found.solid <= allowed)
         if found.colored or not found.solid <= allowed or not (found.values <= allowed or found.is_smoothed):
             return None
     if table is None:
-        objects = [name for name in names if name.lower() not in _BACKGROUND_NAMES]
+        objects = [name for name in names if not is_background(name)]
         background = next((name for name in names if name not in objects), BACKGROUND)
         table = ClassTable.of(numbered([background, *objects]), "the mask folders")
         if not stated:
             warnings.append(f"each folder of masks was taken as a class: {some_of(names)}.")
-    return _with_table(table, names, Reading(by_color, cut=True, exif=options.exif), warnings)
+    return _with_table(table, names, replace(reading, cut=True), warnings)
 
 
 def _with_table(
     table: ClassTable, folders: Sequence[str], reading: Reading, warnings: list[str]
 ) -> ClassFolders:
-    names = [each.name for each in table.categories]
-    if names[0].lower() in map(str.lower, folders) and names[0].lower() not in _BACKGROUND_NAMES:
-        names = [BACKGROUND, *(name for name in names if name != BACKGROUND)]
-        table = ClassTable.of(numbered(names), table.origin.partition(" of ")[2])
+    if table.names[0].lower() in map(str.lower, folders) and not is_background(table.names[0]):
+        table = table.with_background()
+    names = table.names
     labels = {name.lower(): label for label, name in enumerate(names)}
     for folder in folders:
         if folder.lower() not in labels:
             raise DataError(
                 f"the mask folder '{folder}' is not among {table.origin}. {suggest(folder, names)}"
             )
-    rest = next((labels[name] for name in _BACKGROUND_NAMES if name in labels), 0)
+    rest = next((label for label, name in enumerate(names) if is_background(name)), 0)
+    if not is_background(names[rest]):
+        warnings.append(
+            f"what no mask covers was taken as '{names[0]}', the first class of the table. If it is not, put "
+            f"'{BACKGROUND}' first."
+        )
     return ClassFolders(
         table, {folder: labels[folder.lower()] for folder in folders}, rest, reading, warnings
     )
@@ -141,7 +142,7 @@ class ClassMasks:
 
     def _mask(self, path: Path, height: int, width: int, report: Report) -> np.ndarray:
         pixels = self.reading.pixels(path, self.image, report)
-        check_size(pixels.shape[1::-1], height, width, path)
+        check_size(pixels, height, width, path)
         numbers = pack_colors(pixels) if pixels.ndim == 3 else pixels
         drawn = len([value for value in Regions(numbers).ids if value])
         if drawn > 1:

@@ -13,13 +13,14 @@ from segrecord.core.problems import BadItem, Kind
 from segrecord.core.record import BACKGROUND
 from segrecord.sources.base import Category, LabelReader
 from segrecord.sources.common.class_tables import ClassTable, numbered, read_table
-from segrecord.sources.common.mask_values import BLACK_AND_WHITE, survey
-from segrecord.sources.common.masks import MaskLabels, Reading
+from segrecord.sources.common.mask_values import MaskValues, survey
+from segrecord.sources.common.masks import MaskLabels
 from segrecord.sources.common.pairing import only
-from segrecord.sources.common.palettes import choose_palette_reading
+from segrecord.sources.common.palettes import choose_reading
+from segrecord.sources.common.table_rows import is_background
 from segrecord.sources.folders import voc
 from segrecord.sources.folders.classes import VOC_CLASSES, choose_meaning
-from segrecord.sources.folders.instances import FromClassMask, FromXml, InstanceMask
+from segrecord.sources.folders.instances import FromClassMask, FromXml, InstanceMask, settle_white
 from segrecord.sources.folders.layouts import Part
 from segrecord.sources.folders.matching import Pair
 from segrecord.sources.folders.per_class import (
@@ -44,7 +45,7 @@ class Readers:
 
 
 def _masks(parts: Sequence[Part]) -> list[Path]:
-    return list(dict.fromkeys(mask for part in parts for pair in part.pairs().pairs for mask in pair.masks))
+    return list(dict.fromkeys(mask for part in parts for mask in part.mask_files()))
 
 
 def class_readers(parts: Sequence[Part], file: Path | None, options: ConvertOptions) -> Readers:
@@ -78,7 +79,7 @@ def instance_readers(
 ) -> Readers:
     """For masks that number objects. Their classes come from `class_parts`, from VOC's XML, or are one."""
     masks = _masks(parts)
-    by_color, warnings = choose_palette_reading(masks, None, options.mask_palette)
+    reading, warnings = choose_reading(masks, None, options)
     xml = voc.xml_folder(root)
     xml_files = {
         pair.key: xml / f"{pair.key}.xml"
@@ -87,23 +88,28 @@ def instance_readers(
         if xml and pair.masks
     }
     known: Readers | ClassTable
+    has_classes = bool(class_parts) or any(path.is_file() for path in xml_files.values())
     if class_parts:
         known, classes = _from_class_masks(class_parts, file, options)
-    elif any(path.is_file() for path in xml_files.values()):
+    elif has_classes:
         known, classes = _from_xml(xml_files, file)
     else:
         known, classes = _one_class(file, options), lambda part, pair, image: None
     warnings += known.warnings
-    found = survey(masks, by_color, lambda found: found.colored or not found.values <= BLACK_AND_WHITE)
-    if found.is_black_and_white and as_objects:
-        warnings.append("the masks are black and white, so all that is white in an image is one object.")
-    reading = Reading(by_color, cut=found.is_black_and_white, exif=options.exif)
+    void = None
+    if survey(masks, reading.by_color, MaskValues.exceed).is_black_and_white:
+        reading = replace(reading, cut=True)
+        if as_objects:
+            warnings.append("the masks are black and white, so all that is white in an image is one object.")
+    elif not options.mask_white:
+        void, noted = settle_white(masks, reading.by_color, has_classes)
+        warnings += noted
     background = _background(known.categories)
 
     def of(part: Part, pair: Pair, image: Path) -> InstanceMask:
         mask, ignore = only(pair.masks), None if as_objects else known.ignore
         return InstanceMask(
-            mask, image, reading, classes(part, pair, image), options.mask_white, background, ignore
+            mask, image, reading, classes(part, pair, image), options.mask_white, background, ignore, void
         )
 
     things = [replace(each, thing=True) for label, each in enumerate(known.categories) if label != background]
@@ -111,7 +117,7 @@ def instance_readers(
 
 
 def _background(categories: Sequence[Category]) -> int | None:
-    named = (label for label, each in enumerate(categories) if each.name.strip("_").lower() == BACKGROUND)
+    named = (label for label, each in enumerate(categories) if is_background(each.name))
     return next(named, 0 if categories[0].source_id == 0 else None)
 
 
@@ -134,7 +140,8 @@ def _from_class_masks(
 
 def _from_xml(files: Mapping[str, Path], file: Path | None) -> tuple[ClassTable, _Classes]:
     if file:
-        table = _with_background(read_table(file))
+        table = read_table(file)
+        table = table if any(map(is_background, table.names)) else table.with_background()
     else:
         names: set[str] = set()
         for path in files.values():
@@ -142,21 +149,13 @@ def _from_xml(files: Mapping[str, Path], file: Path | None) -> tuple[ClassTable,
                 names.update(each.name for each in voc.read_objects(path))
         own = [BACKGROUND, *sorted(names - {BACKGROUND})]
         table = ClassTable.of(numbered(VOC_CLASSES if names <= set(VOC_CLASSES) else own), "the XML files")
-    label_of = {each.name: label for label, each in enumerate(table.categories)}
+    label_of = {name: label for label, name in enumerate(table.names)}
     return table, lambda part, pair, image: FromXml(files[pair.key], label_of)
 
 
-def _with_background(table: ClassTable) -> ClassTable:
-    """Where objects are matched by name, a list may name them alone."""
-    names = [each.name for each in table.categories]
-    if any(name.strip("_").lower() == BACKGROUND for name in names):
-        return table
-    return ClassTable.of(numbered([BACKGROUND, *names]), table.origin.partition(" of ")[2])
-
-
 def _one_class(file: Path | None, options: ConvertOptions) -> ClassTable:
-    names = [each.name for each in read_table(file).categories] if file else options.classes or ["object"]
-    names = [name for name in names if name.strip("_").lower() != BACKGROUND]
+    names = read_table(file).names if file else options.classes or ["object"]
+    names = [name for name in names if not is_background(name)]
     if len(names) != 1:
         raise DataError(
             f"the masks number the objects, and nothing says which of the {len(names)} classes of "

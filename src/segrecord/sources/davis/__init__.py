@@ -3,26 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-
-import numpy as np
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.core.errors import DataError, UsageError, suggest
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
-from segrecord.sources.base import Item, Labels, Listing, Request, Split
-from segrecord.sources.common.class_tables import VOC_PALETTE, ClassTable
-from segrecord.sources.common.label_files import as_numbers, has_colors
-from segrecord.sources.common.mask_values import BLACK_AND_WHITE, survey
-from segrecord.sources.common.masks import Reading
-from segrecord.sources.common.pairing import LABEL_SUFFIXES, Named, folder_named, left_out, split_lists
-from segrecord.sources.common.palettes import choose_palette_reading, has_palette
+from segrecord.sources.base import Item, Listing, Request, Split
+from segrecord.sources.common.pairing import LABEL_SUFFIXES, folder_named, left_out, some_of, split_lists
 from segrecord.sources.common.split_names import is_split, is_test
 from segrecord.sources.common.walking import IMAGE_SUFFIXES, files_in, folders_in
+from segrecord.sources.davis.frames import VOID, FrameLabels, frame_items
 
 TASKS: tuple[Task, ...] = (Task.VIDEO,)
 LOOKS_FOR = "JPEGImages/[480p/]<video>/ beside Annotations/[480p/]<video>/, at the top or in split folders"
@@ -31,35 +24,6 @@ OUTRANKS = ("folders",)
 _FRAMES, _LABELS = "JPEGImages", ("Annotations", "Annotations_unsupervised")
 _RESOLUTION = re.compile(r"\d+p|full-resolution", re.I)
 _LISTS = {2017: ("2017",), 2016: ("2016", "480p", "1080p")}  # the folders in ImageSets/
-_VOID = 255
-_PALETTE = ClassTable((), {id: id for id in range(256)}, "the colors of DAVIS' palette", VOC_PALETTE)
-
-
-@dataclass(frozen=True)
-class FrameLabels:
-    """One frame's object ids."""
-
-    files: Sequence[Path]
-    image: Path
-    reading: Reading
-    white_is_object: bool
-    merge_objects: bool
-    stored_bytes: int = 0
-
-    def read(self, height: int, width: int, report: Report) -> Labels:
-        path = self.files[0]
-        pixels = self.reading.pixels(path, self.image, report)
-        if has_colors(pixels):
-            ids = _PALETTE.paint_colors(pixels, path, self.reading.remedy)
-        else:
-            ids = as_numbers(pixels, path)
-        if ids.min() < 0:
-            raise BadItem(Kind.BAD_LABEL, f"its label file has the negative object id {ids.min()}", path)
-        if self.white_is_object or ids.dtype == bool:
-            ids = (ids > 0).astype(np.uint8)
-        elif self.merge_objects:
-            ids = np.where(ids == _VOID, ids, ids > 0)
-        return Labels(label_map=ids)
 
 
 @dataclass(frozen=True)
@@ -183,44 +147,17 @@ def _read(videos: _Videos, origin: Path, names: list[str], warnings: list[str], 
             if not masks[name] and not held_back:
                 cause = f"none of its frames has a label in {videos.labels}"
                 raise BadItem(Kind.MISSING_LABEL, cause, remedy="Restore its labels, or remove the video.")
-            items += _frames(name, frames, masks[name], videos.options, report, noted)
+            items += frame_items(name, frames, masks[name], videos.options, report, noted)
     warnings = [*warnings, *noted[:1]]
+    shaded = {
+        item.video: None for item in items if isinstance(item.labels, FrameLabels) and item.labels.grays
+    }
+    if shaded and not videos.options.mask_white:
+        warnings.append(
+            "each gray and white is an object, numbered from 1, in the videos whose masks hold spread-out "
+            f"grays: {some_of(list(shaded))}. --mask-white ignore keeps the values, and reads white as void."
+        )
     unlabelled = sum(item.labels is None for item in items)
     if unlabelled:
-        warnings = [*warnings, f"{unlabelled:,} of {len(items):,} frames have no label, and are all ignore."]
-    return Listing((), items, _VOID, warnings=warnings)
-
-
-def _frames(
-    video: str,
-    frames: list[Path],
-    masks: list[Path],
-    options: ConvertOptions,
-    report: Report,
-    warnings: list[str],
-) -> list[Item]:
-    images, labels = (Named({path: path.name for path in paths}) for paths in (frames, masks))
-    labels.report_unpaired(images.paths, report)
-    by_color, noted = choose_palette_reading(masks, _PALETTE, options.mask_palette)
-    warnings += noted
-    white_is_object = _is_white_an_object(masks, by_color, options)
-    reading = Reading(by_color, cut=white_is_object, exif=options.exif)
-    items = []
-    for number, (name, paths) in enumerate(images.paths.items()):
-        image, mask = images.get(name) or paths[0], labels.get(name)
-        merge = options.davis_year == 2016
-        reader = FrameLabels([mask], image, reading, white_is_object, merge) if mask else None
-        items.append(
-            Item(f"{video}/{name}", image, f"{video}/{image.name}", reader, video=video, frame=number)
-        )
-    return items
-
-
-def _is_white_an_object(masks: list[Path], by_color: bool, options: ConvertOptions) -> bool:
-    """For the video as a whole: a frame with nothing but void in it is no sign of DAVIS 2016."""
-    if not masks or options.mask_white == "ignore" or (has_palette(masks[0]) and not by_color):
-        return False
-    found = survey(masks, by_color, lambda found: found.colored or not found.solid <= BLACK_AND_WHITE)
-    if options.mask_white == "object" and not found.colored and found.values <= {1, *BLACK_AND_WHITE}:
-        return True
-    return found.is_black_and_white or (found.is_smoothed and found.solid <= BLACK_AND_WHITE)
+        warnings.append(f"{unlabelled:,} of {len(items):,} frames have no label, and are all ignore.")
+    return Listing((), items, VOID, warnings=warnings)
