@@ -122,7 +122,7 @@ def test_an_optimized_png_is_read_by_color_and_an_empty_segment_is_listed(tmp_pa
     root = official(tmp_path, content)
     records = convert(write(root, {PNG: Image.open(root / PNG).quantize()}), tmp_path)["val"]
     assert maps(records) == {"7": row(255_000, 2, 1, 255_000, 1000)}
-    assert problems(records) == [("empty-object", "image 7")]
+    assert problems(records) == [("not-an-object", "image 7")]
 
 
 def test_a_class_holds_999_instances_and_no_more(tmp_path):

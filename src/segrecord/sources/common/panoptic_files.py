@@ -120,7 +120,8 @@ class PanopticLabels:
                 raise BadItem(Kind.DUPLICATE_ID, f"two of its segments have the id {listed.id}", self.json)
             segments[listed.id] = self._segment(listed, areas.get(listed.id, 0))
             if listed.id not in areas:
-                report.add(Kind.EMPTY_OBJECT, f"segment {listed.id} covers no pixel of {png.name}", self.json)
+                cause = f"segment {listed.id} covers no pixel of {png.name}"
+                report.add(Kind.NOT_AN_OBJECT, cause, self.json, "The segment was left out.")
         for id in regions.ids:
             if id and id not in segments:
                 cause = f"{areas[id]:,} pixels have the segment id {id}, which {self.json.name} does not list"
