@@ -8,6 +8,7 @@ from PIL import Image
 import segrecord
 from segrecord.core.errors import DataError
 from segrecord.mindrecord import handles, modelzoo_files
+from tests.coco_sets import converted, write_set
 from tests.dropins.maskrcnn.conftest import coco, old  # noqa: F401
 from tests.dropins.maskrcnn.oracle import EVAL, TRAIN, drawn_row, write_rows
 
@@ -75,6 +76,21 @@ def test_files_without_rows_are_no_obstacle(tmp_path):
     assert [sample.masks.sum() for sample in segrecord.open(tmp_path / "set00")] == [16, 16]
 
 
+def test_a_set_without_any_row_is_refused(tmp_path, run):
+    from mindspore.mindrecord import FileWriter
+
+    writer = FileWriter(str(tmp_path / "set"))
+    writer.add_schema(modelzoo_files.SCHEMA)
+    writer.commit()
+    result = run("export", tmp_path / "set", tmp_path / "out", "--to", "modelzoo")
+    assert result.status == 1 and "has no rows" in result.err
+
+
+def test_their_folder_is_not_taken_for_unfinished_records(old):
+    with pytest.raises(DataError, match="for a ModelZoo set, name its first file"):
+        segrecord.open(old)
+
+
 def _overwrite(path, at, data):
     with path.open("r+b") as file:
         file.seek(at)
@@ -123,7 +139,7 @@ def test_a_renamed_set_says_what_its_names_were(tmp_path):
         segrecord.open(tmp_path / "new0")
 
 
-def test_other_files_are_told_apart(tmp_path, coco128):
+def test_other_files_are_told_apart(tmp_path):
     from mindspore.mindrecord import FileWriter
 
     writer = FileWriter(str(tmp_path / "other"))
@@ -131,7 +147,7 @@ def test_other_files_are_told_apart(tmp_path, coco128):
     writer.write_raw_data([{"caption": "a cat"}])
     writer.commit()
     (tmp_path / "empty").touch()
-    shard = next((coco128 / "train").glob("*.mindrecord"))
+    (shard,) = converted(write_set(tmp_path / "source"), tmp_path / "records").glob("*.mindrecord")
     shutil.copy(shard, tmp_path / "ours")
     for name, message in [
         ("other", "columns caption"),

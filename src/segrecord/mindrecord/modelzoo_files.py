@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from PIL import Image
 from tqdm import tqdm
 
 from segrecord.core import image_files, rle
@@ -110,19 +111,36 @@ def masks_in(data: bytes | memoryview, count: int) -> list[np.ndarray]:
 
 
 def label_map_in(data: bytes | memoryview) -> np.ndarray:
-    """uint8 [H, W], from the file in DeepLab's `label`. A palette gives its indices. Raises ValueError."""
-    try:
-        image = image_files.open_image(data)
-    except ValueError as error:
-        raise ValueError(f"the label file cannot be read: {error}") from None
-    values = np.asarray(image)
-    if image.mode == "RGB" and (values[..., 1:] == values[..., :1]).all():
+    """uint8 [H, W], from the file in DeepLab's `label`. Raises ValueError."""
+    image = open_label_file(data)
+    values = np.asarray(image.convert("LA") if _has_gray_labels(image) else image)
+    if values.ndim > 2 and (values.shape[2] == 2 or (values[..., 1:3] == values[..., :1]).all()):
         values = values[..., 0]
     if image.format in ("JPEG", "MPO") or values.ndim > 2 or image.mode == "F":
         raise ValueError(f"the label file is a {image.mode} {image.format}, and holds no class numbers")
     if values.dtype != np.uint8 and not 0 <= values.min() <= values.max() <= 255:
         raise ValueError("the label file has values that are not from 0 to 255")
     return np.ascontiguousarray(values, np.uint8)
+
+
+def open_label_file(data: bytes | memoryview, load: bool = True) -> Image.Image:
+    """Raises ValueError."""
+    try:
+        return image_files.open_image(data, load)
+    except ValueError as error:
+        raise ValueError(f"the label file cannot be read: {error}") from None
+
+
+def _has_gray_labels(image: Image.Image) -> bool:
+    """Whether the grays of a palette are the labels, as in a gray PNG that an optimizer has rewritten.
+
+    Colors, and grays that are spread evenly from black to white, are there to show the indices.
+    """
+    colors = np.reshape(image.getpalette() or [], (-1, 3))
+    if not colors.any() or (colors != colors[:, :1]).any():
+        return False
+    grays = np.trim_zeros(colors[:, 0], "b")  # Palettes are padded with black.
+    return np.abs(grays - np.linspace(0, 255, len(grays))).max() > 1
 
 
 def image_name(number: int, data: bytes | memoryview) -> str:
@@ -160,6 +178,8 @@ def open_set(paths: Sequence[Path]) -> list[File]:
     for file in files:
         if file.header.schema != files[0].header.schema:
             raise file.damaged(f"it has other columns than {files[0].path.name}")
+    if not any(files):
+        raise DataError(f"the ModelZoo set of {paths[0]} has no rows. Convert its dataset again.")
     return files
 
 

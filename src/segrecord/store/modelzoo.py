@@ -47,7 +47,7 @@ class ModelZooRecords(FileRecords):
         self._files = modelzoo_files.open_set(modelzoo_files.members(file))
         self.has_ids = self._files[0].has_ids  # whether keys are the source's ids, and not row numbers
         self._present: list[list[int]] = []
-        self._images: dict[int, tuple[str, int, int]] = {}  # row: the codec and size of a proven image
+        self._images: dict[int, tuple[str, int, int, int]] = {}  # by row, what `_image` has proven
         shards = [Shard(each.path.name, n, len(each), each.bytes, "") for n, each in enumerate(self._files)]
         super().__init__(file, self._describe(partial(Manifest, source_format="modelzoo", shards=shards)))
 
@@ -91,19 +91,19 @@ class ModelZooRecords(FileRecords):
         except ValueError as error:
             raise damaged(str(error)) from None
 
-    def _image(self, data: memoryview, number: int) -> tuple[Encoded, int, int]:
-        """An image with its height and width. Its writer did not check it, so its first read does."""
+    def _image(self, data: memoryview, number: int) -> tuple[Encoded, int, int, int]:
+        """An image, its height, width and EXIF code. Its writer did not check it, so its first read does."""
         proven = self._images.get(number)
         if proven is None:
             header = image_files.open_image(data, load=False)
             plain = image_files.is_plain_jpeg(header) and not image_files.jpeg_complaint(data)
             if not plain:
-                image_files.open_image(data)
-            proven = codecs.JPEG if plain else codecs.FILE, header.height, header.width
+                header = image_files.open_image(data)
+            codec = codecs.JPEG if plain else codecs.FILE
+            proven = codec, header.height, header.width, image_files.exif_code(header)
             if number != _UNPLACED:
                 self._images[number] = proven
-        codec, height, width = proven
-        return Encoded(codec, data), height, width
+        return Encoded(proven[0], data), *proven[1:]
 
     @abc.abstractmethod
     def _describe(self, manifest: Callable[..., Manifest]) -> Manifest: ...
@@ -137,9 +137,11 @@ class _MaskRCNNRecords(ModelZooRecords):
 
     def _parse(self, row: dict[str, Any], number: int, damaged: Damaged) -> Record:
         found, size = modelzoo_files.objects_in(row["annotation"], row["mask_shape"], len(row["mask"]))
-        # A copy, or the image would keep the row's dense masks alive.
-        image, height, width = self._image(memoryview(bytes(row["image"])), number)
-        _check_size((height, width), size, "its masks are")
+        # A copy, or the image would keep the row's dense masks alive. Mask R-CNN's decoder ignores EXIF.
+        image, height, width, code = self._image(memoryview(bytes(row["image"])), number)
+        if size not in (None, (height, width)):
+            hint = "; it has an EXIF rotation, which `segrecord convert` applies" * (code >= 5)
+            raise ValueError(f"the image is {width}x{height} and its masks are not{hint}")
         masks = modelzoo_files.masks_in(row["mask"], len(found))
         key = row.get("image_id", number)
         return Record(
@@ -198,7 +200,12 @@ class _DeepLabRecords(ModelZooRecords):
         return total
 
     def _parse(self, row: dict[str, Any], number: int, damaged: Damaged) -> Record:
-        image, height, width = self._image(row["data"], number)
+        image, height, width, code = self._image(row["data"], number)
+        # DeepLab's decoder follows EXIF. Only a label map that does not fit the turned image overrules that.
+        if code >= 5 and modelzoo_files.open_label_file(row["label"], load=False).size == (height, width):
+            height, width = width, height
+        elif code >= 5:
+            code = 1
         return Record(
             key=str(number),
             key_is_number=True,
@@ -206,6 +213,7 @@ class _DeepLabRecords(ModelZooRecords):
             height=height,
             width=width,
             image=image,
+            orientation=code,
             label_map=Encoded(codecs.COMPUTED, partial(_label_file_part, bytes(row["label"]), damaged)),
         )
 
@@ -213,18 +221,11 @@ class _DeepLabRecords(ModelZooRecords):
 def _label_file_part(data: bytes, damaged: Damaged, record: Record, _: object) -> codecs.Part:
     try:
         values = modelzoo_files.label_map_in(data)
-        _check_size((record.height, record.width), values.shape, "its label map is")
     except ValueError as error:
         raise damaged(str(error)) from None
+    if values.shape != (record.height, record.width):
+        raise damaged(f"the image is {record.width}x{record.height} and its label map is not")
     return codecs.Part(values, 0, 0)
-
-
-def _check_size(image: tuple[int, int], labels: tuple[int, ...] | None, subject: str) -> None:
-    if labels not in (None, image):
-        raise ValueError(
-            f"the image is {image[1]}x{image[0]} and {subject} not; if it has an EXIF rotation, "
-            "`segrecord convert` applies that"
-        )
 
 
 def _boxes(found: np.ndarray) -> np.ndarray:

@@ -97,7 +97,7 @@ def _is_finished(folder: Path) -> bool:
 def _is_split(folder: Path) -> bool:
     return (
         (folder / STAGING).is_dir()
-        or any(folder.glob("*.mindrecord"))
+        or any(folder.glob("shard*-[0-9]*.mindrecord"))
         or manifest.is_ours(folder / manifest.NAME)
     )
 
@@ -114,7 +114,11 @@ def _open_folder(folder: Path) -> Records:
     if _is_finished(folder):
         return StoredRecords(folder / manifest.NAME)
     if not folder.exists():
-        raise DataError(f"{folder} does not exist. Make records with `segrecord convert SRC OUT`.")
+        where = "" if folder.is_absolute() else f" in {Path.cwd()}"
+        raise DataError(
+            f"{folder} does not exist{where}. Check the path, or make records with "
+            "`segrecord convert SRC OUT`."
+        )
     if _is_split(folder):
         raise DataError(
             f"the records in {folder} are unfinished: there is no {manifest.NAME}. Run the same "
