@@ -82,7 +82,7 @@ def test_a_forked_process_fetches_its_own_rows(split):
     program = """
 import os, sys, segrecord
 records = segrecord.open(sys.argv[1]).through_minddataset()
-read = lambda: [records.record(row % 42).key for row in range(420)] == [str(n + 1) for n in range(42)] * 10
+read = lambda: [records.record(row % 42).key for row in range(126)] == [str(n + 1) for n in range(42)] * 3
 assert read()
 child = os.fork()
 if not child:

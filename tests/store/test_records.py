@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import segrecord
@@ -32,6 +33,14 @@ def test_rows_are_indexed_like_a_list(whole):
     assert (records.present(), records.videos) == ([[1, 2]] * 6, {})
     with pytest.raises(IndexError, match=r"has 6 rows, and no row 6"):
         records[6]
+    assert records[np.uint8(2)].key == "3"
+
+
+@pytest.mark.parametrize("index", [slice(2), "3", 1.0, [0, 1], (0, 1), None, np.arange(2)], ids=repr)
+def test_anything_but_a_row_number_is_explained(whole, index):
+    with pytest.raises(segrecord.Error, match="take one row number") as caught:
+        segrecord.open(whole)[index]
+    assert isinstance(caught.value, TypeError) and repr(index) in str(caught.value)
 
 
 def test_records_that_have_been_read_can_be_pickled(whole):
@@ -53,6 +62,12 @@ def test_paths_that_are_not_one_split(split, tmp_path):
     }.items():
         with pytest.raises(segrecord.Error, match=message):
             segrecord.open(tmp_path / path)
+
+
+def test_a_relative_path_says_where_it_was_looked_for(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(segrecord.Error, match=f"gone does not exist in {tmp_path}"):
+        segrecord.open("gone")
 
 
 def flip(file, position, bit=1):
@@ -127,6 +142,11 @@ for name, position, bit in json.load(sys.stdin):
         print("read", records[0].key, records[1].key)
     except segrecord.Error as error:
         print(error)
+    try:
+        rows = segrecord.open(split).to_minddataset(shuffle=False, num_samples=2, num_parallel_workers=1)
+        print("mapped", *(row["image"].sum() for row in rows.create_dict_iterator(1, output_numpy=True)))
+    except (segrecord.Error, RuntimeError) as error:
+        print(repr(str(error)))
     (split / name).write_bytes(whole)
 """
 
@@ -147,10 +167,12 @@ def test_no_flipped_bit_reaches_mindspore(split):
         text=True,
         check=True,
     )
-    lines = result.stdout.splitlines()
-    refused = [line for line in lines if "shard-00000.mindrecord is damaged" in line]
-    assert set(lines) - set(refused) <= {"read 1 2"}  # The header's padding is never read.
-    assert len(lines) == len(flips) <= len(refused) + 8
+    lines, records = result.stdout.splitlines(), segrecord.open(split)
+    harmless = "read 1 2", f"mapped {records[0].image.sum()} {records[1].image.sum()}"
+    for way, whole in enumerate(harmless):
+        refused = [line for line in lines[way::2] if "shard-00000.mindrecord is damaged" in line]
+        assert set(lines[way::2]) - set(refused) <= {whole}  # The header's padding is never read.
+        assert len(lines[way::2]) == len(flips) <= len(refused) + 8
 
 
 @pytest.mark.parametrize(

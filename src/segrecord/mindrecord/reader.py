@@ -80,6 +80,14 @@ class File:
         """Raise unless a row is fit for MindSpore to read."""
         self.row(index)
 
+    def check_lengths(self) -> None:
+        """Raise unless MindSpore can parse every row, whatever it then holds. No column of bytes is read."""
+        for index in range(len(self)):
+            with self.reading(index):
+                for name, span in self.locate(index).items():
+                    if self._decoders[name]:
+                        self.array(name, span)
+
     def scalars(self, name: str) -> list[Any]:
         """One scalar column of every row. No blob is read."""
         with self.reading():

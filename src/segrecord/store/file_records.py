@@ -27,7 +27,7 @@ _OF_THE_WHOLE = ("sampler", "num_samples")
 class FileRecords(Records):
     """Each shard is a file."""
 
-    _by_minddataset = False
+    _by_minddataset = _lengths_checked = False
 
     def check_shard(self, shard: int) -> None:
         self._file(shard)
@@ -54,6 +54,10 @@ class FileRecords(Records):
                 f"MindDataset cannot open the shards of {self.path} together, so it takes no "
                 f"{' or '.join(_OF_THE_WHOLE)}. Convert again with --overwrite."
             )
+        if not self._lengths_checked:  # A row's checksum is met only after MindSpore has parsed the row.
+            for file in files:
+                file.check_lengths()
+            self._lengths_checked = True
         parts = [minddataset.open_dataset(paths, stored, **options) for paths in sets]
         columns = _OBJECT_COLUMNS if self.task.has_objects else _MAP_COLUMNS
         decode = functools.partial(self._decoded, stored, list(columns.values()))

@@ -6,6 +6,7 @@ import abc
 import bisect
 import itertools
 import operator
+import reprlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,10 @@ from segrecord.core.tasks import Task
 from segrecord.store import codecs, manifest
 from segrecord.store.manifest import Manifest
 from segrecord.store.sample import Sample
+
+
+class _NotARow(UsageError, TypeError):
+    """It is a TypeError too, as a list's would be."""
 
 
 class Records(abc.ABC):
@@ -41,6 +46,13 @@ class Records(abc.ABC):
         return self._starts[-1]
 
     def __getitem__(self, row: int) -> Sample:
+        try:
+            row = operator.index(row)
+        except TypeError:
+            raise _NotARow(
+                f"records take one row number, as in records[0], and not {reprlib.repr(row)}. For several "
+                "samples, or to find one by its key, loop over the records."
+            ) from None
         return Sample(codecs.loaded(self.record(row)))
 
     def __iter__(self) -> Iterator[Sample]:
@@ -70,9 +82,8 @@ class Records(abc.ABC):
 
     def image_sizes(self) -> np.ndarray:
         """int64 [rows, 2]: every row's height and width."""
-        return np.array([(record.height, record.width) for record in self._each_record()], np.int64).reshape(
-            -1, 2
-        )
+        sizes = [(record.height, record.width) for record in self._each_record()]
+        return np.array(sizes, np.int64).reshape(-1, 2)
 
     def present(self) -> list[list[int]]:
         """For every row, the classes that it has examples of."""
