@@ -10,21 +10,23 @@ from segrecord.dropins.maskrcnn.columns import (
     expand_column,
     flip_column,
     imnormalize_column,
-    impad_to_multiple_column,
     pad_to_max,
     photo_crop_column,
     preprocess_fn,
+    transpose_column,
+)
+from segrecord.dropins.maskrcnn.converter import data_to_mindrecord_byte_image
+from segrecord.dropins.maskrcnn.dataset import create_maskrcnn_dataset
+from segrecord.dropins.maskrcnn.repairs import repair_config
+from segrecord.dropins.maskrcnn.resizing import (
+    impad_to_multiple_column,
     rescale_column,
     rescale_column_test,
     rescale_with_factor,
     rescale_with_tuple,
     resize_column,
     resize_column_test,
-    transpose_column,
 )
-from segrecord.dropins.maskrcnn.converter import data_to_mindrecord_byte_image
-from segrecord.dropins.maskrcnn.dataset import create_maskrcnn_dataset
-from segrecord.dropins.maskrcnn.repairs import repair_config
 
 __all__ = [
     "Expand",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,6 +58,14 @@ class Objects:
     def mask(self, index: int) -> np.ndarray:
         """One object's edges."""
         return self.edges[self.starts[index] : self.starts[index + 1]]
+
+    def relabelled(self, labels: np.ndarray) -> Objects:
+        """With a new int32 label for each object. Those whose label is negative are left out."""
+        kept = labels >= 0
+        if kept.all():
+            return replace(self, labels=labels)
+        masks = [self.mask(index) for index in np.flatnonzero(kept).tolist()]
+        return Objects.of(self.boxes[kept], labels[kept], self.crowd[kept], self.areas[kept], masks)
 
     def corners(self) -> np.ndarray:
         """float64 [N, 4]: x0, y0, x1, y1."""

@@ -51,9 +51,9 @@ class SegDataset:
 
         if (self.shard_id is None) != (self.shard_num is None):
             raise UsageError("shard_id and shard_num go together. Give both, or neither.")
-        records, shard = self._open(), (self.shard_id or 0, 1 if self.shard_num is None else self.shard_num)
+        records = self._open()
         loader = feeding.make_loader(
-            records, self._recipe(), self.batch_size, *shard, self.num_parallel_calls
+            records, self._recipe(), self.batch_size, self.shard_id, self.shard_num, self.num_parallel_calls
         )
         dataset = feeding.make_dataset(loader, COLUMNS, partial(self._adapted, records))
         return dataset if repeat == 1 else dataset.repeat(repeat)

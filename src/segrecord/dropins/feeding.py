@@ -27,11 +27,12 @@ def make_loader(
     records: Records,
     keys: Mapping[str, Any],
     batch_size: int,
-    rank: int,
-    world_size: int,
+    rank: int | None,
+    world_size: int | None,
     workers: int | None,
 ) -> Loader:
     """`keys` are those of a config file, with either `train` or `eval`. No launcher is consulted."""
+    rank, world_size = rank or 0, 1 if world_size is None else world_size
     workers = min(workers or 1, cpus.available())
     config = build(Config, {"seed": seed(), **keys, "batch_size": int(batch_size), "workers": workers})
     return Loader(config, "train" if "train" in keys else "eval", rank, world_size, records=records)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from segrecord.core.record import Objects, Record
+from segrecord.core.record import Record
 from segrecord.store.records import Records
 
 LEFT_OUT = -1
@@ -28,12 +28,7 @@ class Relabelled(Records):
 
     def _read(self, shard: int, index: int) -> Record:
         record = self._records.record(self.rows_of(shard)[index])
-        old = record.objects
-        labels = self._labels[old.labels]
-        kept = np.flatnonzero((labels != LEFT_OUT) & (self._crowds | ~old.crowd))
-        if len(kept) == len(old):
-            objects = dataclasses.replace(old, labels=labels)
-        else:
-            masks = [old.mask(each) for each in kept]
-            objects = Objects.of(old.boxes[kept], labels[kept], old.crowd[kept], old.areas[kept], masks)
-        return dataclasses.replace(record, objects=objects)
+        labels = self._labels[record.objects.labels]
+        if not self._crowds:
+            labels[record.objects.crowd] = LEFT_OUT
+        return dataclasses.replace(record, objects=record.objects.relabelled(labels))

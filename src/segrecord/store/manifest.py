@@ -45,7 +45,6 @@ class Statistics(msgspec.Struct):
     class_objects: dict[int, int] = {}  # label: objects other than crowds
     class_pixels: dict[int, int] = {}  # label, or the ignore value: pixels of label maps
     objects_per_image: dict[int, int] = {}  # objects with crowds: images
-    examples_per_image: dict[int, int] = {}  # objects without crowds: images
     object_sides: dict[int, int] = {}  # s: objects whose area's square root is at least s and under 2s
 
     def add(self, other: Statistics) -> None:

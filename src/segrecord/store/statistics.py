@@ -20,7 +20,6 @@ def of_record(
     present = {*examples, *(label for label in pixels if label != ignore)}
     if task.has_tracks:
         present.discard(0)
-    counted = task.has_objects and record.labelled
     return Statistics(
         unlabelled=int(not record.labelled),
         empty=int(record.labelled and not present),
@@ -31,10 +30,15 @@ def of_record(
         class_images=dict.fromkeys(present, 1),
         class_objects=Counter(examples),
         class_pixels=pixels,
-        objects_per_image={len(objects): 1} if counted else {},
-        examples_per_image={len(examples): 1} if counted else {},
+        objects_per_image={len(objects): 1} if task.has_objects and record.labelled else {},
         object_sides=_sides(objects.areas.tolist()),
     )
+
+
+def image_sizes(statistics: Statistics) -> dict[tuple[int, int], int]:
+    """How many images have each width and height."""
+    parts = ((size.partition("x"), count) for size, count in statistics.image_sizes.items())
+    return {(int(width), int(height)): count for (width, _, height), count in parts}
 
 
 def _sides(areas: Iterable[float]) -> Counter[int]:

@@ -70,6 +70,7 @@ def test_mistakes_are_explained(coco, tmp_path):
         (UsageError, "file_num", {"file_num": 0}, {}),
         (UsageError, "left3 is part of an incomplete set", {"prefix": "left"}, {}),
         (ConfigError, "instances_2014.json does not exist", {}, {"train_data_type": "2014"}),
+        (ConfigError, "instance_set may hold one", {}, {"instance_set": "instances_{split}.json"}),
         (ConfigError, "coco_root is not set", {}, {"coco_root": None}),
         (ConfigError, "Put 'background' first", {}, {"coco_classes": coco.classes[1:]}),
     ]:

@@ -152,6 +152,7 @@ def test_devices_share_an_epoch_and_a_launcher_is_not_consulted(ours, monkeypatc
     monkeypatch.setenv("RANK_SIZE", "2")
     config = SimpleNamespace(**SMALL)
     assert len(by_labels(samples_of(create(ours / f"{TRAIN}0", 1, config=config)))) == 7
+    assert create(ours / f"{TRAIN}0", 1, None, None, config=config).get_dataset_size() == 7
     halves = [samples_of(create(ours / f"{TRAIN}0", 1, 2, rank, config=config)) for rank in (0, 1)]
     assert list(map(len, halves)) == [3, 3]
     assert len(by_labels(halves[0] + halves[1])) == 6
@@ -205,7 +206,7 @@ def test_converted_folders_are_read_with_the_configs_numbers(coco, tmp_path, cap
         (batch,) = batches_of(create(path, 7, config=config))
         assert [(batch["label"] == label).sum() for label in (1, 2)] == [names.count(n) for n in chosen[1:]]
         assert batch["label"].max() == 2
-    assert "78 classes that it lacks" in caplog.text
+    assert "lacks them: 'bicycle', 'car'," in caplog.text and "and 66 more" in caplog.text
     assert create(tmp_path, 1, is_training=False).get_dataset_size() == 7
     with pytest.raises(ConfigError, match=r"not those of config\.coco_classes"):
         create(tmp_path, config=SimpleNamespace(coco_classes=["background", "unicorn"]))
@@ -242,6 +243,17 @@ def test_the_scripts_test_batch_size_is_lowered_to_divide_the_images(tmp_path, c
     assert [len(batch["image"]) for batch in batches] == [given] * (images // given)
     assert config.test_batch_size == given
     assert ("lowered" in caplog.text) == (asked != given)
+
+
+def test_so_is_that_of_a_dict_with_attributes_as_the_release_of_2020_has(ours):
+    class EasyDict(dict):
+        def __init__(self, **values):
+            super().__init__(values)
+            self.__dict__ = self
+
+    config = EasyDict(**SMALL, test_batch_size=2)
+    assert create(ours / EVAL, 2, is_training=False, config=config).get_dataset_size() == 7
+    assert config.test_batch_size == 1
 
 
 def test_image_id_comes_first_from_our_files_and_from_pointrends(coco, ours, old, tmp_path):

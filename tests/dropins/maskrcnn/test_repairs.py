@@ -39,6 +39,7 @@ def test_it_has_every_function_and_repairs_the_config_as_the_client_does(shared,
     assert maskrcnn.repair_config(config) is config
     assert config == expected
     assert maskrcnn.repair_config(config) == expected
+    assert maskrcnn.repair_config(vars(shipped_config(shared, client))) == vars(expected)
 
 
 def test_a_config_of_plain_values_stays(shared):

@@ -1,5 +1,6 @@
 import inspect
 import json
+import re
 import shutil
 
 import cv2
@@ -84,7 +85,9 @@ def test_testing_equals_the_original_from_lists_and_from_records(
 def test_training_without_chance_equals_the_original(shared, listed, overlap):
     steps = [*LETTERBOX, {"func_name": "fliplr"}, {**OUTPUT[0], "mask_overlap": overlap}, *OUTPUT[1:]]
     theirs = original_samples(shared, listed, steps, 640, 7)
-    for mine, expected in zip(samples_of(ours(listed, steps, 640, shuffle=False)), theirs):
+    samples = samples_of(ours(listed, steps, 640, shuffle=False))
+    assert [len(used(each)) for each in samples] == [len(used(each)) for each in theirs]
+    for mine, expected in zip(samples, theirs):
         assert layout(mine) == layout(expected)
         np.testing.assert_allclose(mine["images"], expected["images"], atol=1.01 / 255)
         count = len(used(expected))
@@ -155,6 +158,9 @@ def test_a_repeated_line_counts_once_and_faults_are_named(shared, tmp_path, capl
     assert [len(used(each)) for each in samples_of(ours(images, STILL, 64, shuffle=False))] == [1, 1, 0]
     for words in ("left out: 2", "it repeats line 1", "3.txt: 3.png, line 1", "4.png"):
         assert words in caplog.text
+    assert re.search(
+        r"taken to have no objects: 1, such as the one that lacks \S+labels/no labels\.txt", caplog.text
+    )
 
 
 def test_a_rotated_photograph_is_turned_as_opencv_turns_it(shared, tmp_path, shipped):
@@ -164,6 +170,7 @@ def test_a_rotated_photograph_is_turned_as_opencv_turns_it(shared, tmp_path, shi
     Image.linear_gradient("L").resize((64, 32)).convert("RGB").save(images / "1.jpg", exif=exif)
     mine = samples_of(ours(images, shipped[2], 64, training=False, epoch_size=2))
     expected = original(shared).COCODataset(str(images), 64, shipped[2])[0]
+    assert len(mine) == 2
     for sample in mine:
         assert sample["hw_ori"].tolist() == [64, 32]
         np.testing.assert_allclose(sample["images"], expected["img"], atol=2 / 255)

@@ -36,7 +36,7 @@ def test_test_py_scores_the_ground_truth(shared, coco, records, tmp_path, kind):
         val_set = write_list(coco.root, tmp_path / "coco", "val2017")
         shutil.copytree(coco.root / "annotations", tmp_path / "coco/annotations")
     else:
-        val_set = shutil.copytree(records, tmp_path / "records") / "val"
+        val_set = f"{shutil.copytree(records, tmp_path / 'records')}/val/"  # as a shell completes it
     flags = {"device_target": "CPU", "per_batch_size": 2, "weight": ""}
     client = prepare(shared, tmp_path, val_set, val_set)
     boxes, masks = average_precisions(

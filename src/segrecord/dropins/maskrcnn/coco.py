@@ -15,7 +15,7 @@ from segrecord.conversion import classes
 from segrecord.conversion.classes import SplitClasses
 from segrecord.conversion.jobs import SplitSource
 from segrecord.conversion.splits import list_splits
-from segrecord.core.errors import ConfigError
+from segrecord.core.errors import ConfigError, printable
 from segrecord.core.record import BACKGROUND
 from segrecord.core.tasks import Task
 from segrecord.dropins.maskrcnn import settings
@@ -69,9 +69,6 @@ def _warn_of_order(names: list[str], file: Path) -> None:
                 "label %d is '%s' in config.coco_classes, but that is not category number %d in %s. "
                 "ModelZoo's eval.py goes by the file's order, and would score the wrong classes. Give both "
                 "the same order.",
-                label,
-                name,
-                label,
-                file,
+                *(label, printable(name), label, file),
             )
             return

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from segrecord.dropins.maskrcnn import records, settings
 from segrecord.dropins.maskrcnn.settings import Preprocessing
+from segrecord.store.statistics import image_sizes
 
 if TYPE_CHECKING:
     from segrecord.pipeline.columns import Batch
@@ -50,13 +51,12 @@ def create_maskrcnn_dataset(
         return feeding.make_dataset(loader, COLUMNS, partial(_training_batch, options))
 
     ids = records.image_ids(stored) if image_id else None
-    if device_num == 1:
+    if device_num in (1, None):
         batch_size = _lower_test_batch_size(config, batch_size, len(stored), image_id)
     stored = records.for_evaluation(stored, in_order=not image_id)
     loader = feeding.make_loader(stored, keys, batch_size, rank_id, device_num, num_parallel_workers)
     _warn_of_short_batch(loader.sampler)
-    sizes = (size.split("x") for size in stored.manifest.statistics.image_sizes)
-    settings.warn_of_rounding([(int(height), int(width)) for width, height in sizes], options.dtype)
+    settings.warn_of_rounding([size[::-1] for size in image_sizes(stored.manifest.statistics)], options.dtype)
     columns = ("image_id", *COLUMNS) if image_id else COLUMNS
     return feeding.make_dataset(loader, columns, partial(_evaluation_batch, options, ids))
 
@@ -99,11 +99,7 @@ def _lower_test_batch_size(config: Any, batch_size: int, images: int, image_id: 
     The script and its network take only batches of `config.test_batch_size`, and the script wants as many
     results as there are images. So neither a short last batch nor one that is filled up will do.
     """
-    if (
-        isinstance(config, Mapping)
-        or getattr(config, "test_batch_size", None) != batch_size
-        or batch_size < 2
-    ):
+    if getattr(config, "test_batch_size", None) != batch_size or batch_size < 2:
         return batch_size
     if image_id:
         lowered, cause = 1, "PointRend's eval.py gives a whole batch the id of its first image"

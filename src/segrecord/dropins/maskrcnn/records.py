@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from segrecord.core.errors import ConfigError, DataError, UsageError
+from segrecord.core.errors import ConfigError, DataError, UsageError, listed
 from segrecord.dropins.maskrcnn.converter import wait_for
 from segrecord.dropins.relabelled import LEFT_OUT, Relabelled
 from segrecord.mindrecord.modelzoo_files import numbered_classes
@@ -82,10 +82,10 @@ def for_training(records: Records, classes: Sequence[str] | None) -> Records:
         )
     labels = {name: label for label, name in enumerate(wanted, 1)}
     _log.warning(
-        "%s has other classes than config.coco_classes, or another order. Labels follow the config: %d "
-        "classes that it lacks are left out, and %d that the records lack have no objects.",
+        "%s has other classes than config.coco_classes, or another order. Labels follow the config. Left "
+        "out, because it lacks them: %s. Without objects, because the records lack them: %s.",
         records.path,
-        len(set(stored) - set(wanted)),
-        len(set(wanted) - set(stored)),
+        listed([name for name in stored if name not in labels]) or "none",
+        listed([name for name in wanted if name not in stored]) or "none",
     )
     return Relabelled(records, [0, *(labels.get(name, LEFT_OUT) for name in stored)])

@@ -20,19 +20,21 @@ def repair_config(config: T) -> T:
     their text spells. Those that are values already stay, so a second call changes nothing.
     """
     for name, (parse, example) in _EXPRESSIONS.items():
-        text = getattr(config, name, None)
-        if (
-            isinstance(text, list) and text and str(text[0]).startswith("(")
-        ):  # YAML splits pairs at the comma.
+        text = config.get(name) if isinstance(config, dict) else getattr(config, name, None)
+        if isinstance(text, list) and text and str(text[0]).startswith("("):  # YAML splits pairs at commas.
             text = f"[{', '.join(map(str, text))}]"
         if not isinstance(text, str):
             continue
         try:
-            setattr(config, name, parse(text.strip()))
+            value = parse(text.strip())
         except (ArithmeticError, SyntaxError, TypeError, ValueError, YAMLError):
             raise ConfigError(
                 f"config.{name} cannot be {text!r}. Write it as in `{name}: {example}`."
             ) from None
+        if isinstance(config, dict):
+            config[name] = value
+        else:
+            setattr(config, name, value)
     return config
 
 

@@ -70,6 +70,10 @@ class Source(Classes):
         super().__post_init__()
         if not self.coco_root:
             raise ValueError("coco_root is not set. Name the dataset's folder there")
+        try:
+            self.instance_set.format("")
+        except (LookupError, ValueError, AttributeError):
+            raise ValueError("instance_set may hold one {} for the split's name, and no other") from None
 
 
 @dataclass(frozen=True)

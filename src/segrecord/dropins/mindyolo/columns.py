@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from segrecord.dropins.mindyolo.transforms import Form
-
-Batch = dict[str, np.ndarray]
+from segrecord.pipeline.columns import Batch
 
 
 def output_keys(form: Form, labels: bool, masks: bool) -> dict[str, Any]:
@@ -20,11 +19,9 @@ def output_keys(form: Form, labels: bool, masks: bool) -> dict[str, Any]:
     keys["max_instances"] = form.slots if labels else 1
     if not masks:
         return {**keys, "masks": "roi", "roi_size": 1}
-    return (
-        {**keys, "masks": "index", "mask_stride": form.mask_ratio}
-        if form.overlap
-        else {**keys, "masks": "packed"}
-    )
+    if form.overlap:
+        return {**keys, "masks": "index", "mask_stride": form.mask_ratio}
+    return {**keys, "masks": "packed"}
 
 
 def training_batch(batch: Batch, form: Form, masks: bool, single_class: bool) -> Batch:
@@ -32,9 +29,8 @@ def training_batch(batch: Batch, form: Form, masks: bool, single_class: bool) ->
     height, width = batch["image"].shape[2:]
     boxes, used = batch["box"] / np.array([width, height] * 2, np.float32), batch["label"] >= 0
     if form.centred_boxes:
-        boxes = np.concatenate(
-            [(boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]], axis=2
-        )
+        starts, ends = boxes[..., :2], boxes[..., 2:]
+        boxes = np.concatenate([(starts + ends) / 2, ends - starts], axis=2)
     labels = np.empty((*used.shape, 6), np.float32)
     labels[..., 1], labels[..., 2:] = 0 if single_class else batch["label"] - 1, boxes
     labels[~used] = form.padding
@@ -61,9 +57,8 @@ def evaluation_batch(batch: Batch, form: Form, files: Sequence[str]) -> Batch:
 
 
 def _images(batch: Batch, form: Form) -> np.ndarray:
-    return (
-        batch["image"] if form.channels_first else np.ascontiguousarray(batch["image"].transpose(0, 2, 3, 1))
-    )
+    images = batch["image"]
+    return images if form.channels_first else np.ascontiguousarray(images.transpose(0, 2, 3, 1))
 
 
 def _separate_masks(packed: np.ndarray, used: np.ndarray, width: int, form: Form) -> np.ndarray:

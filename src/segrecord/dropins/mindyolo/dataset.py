@@ -13,8 +13,8 @@ import xxhash
 
 from segrecord.core.errors import ConfigError, DataError, UsageError
 from segrecord.dropins.mindyolo import columns, opening, scoring
-from segrecord.dropins.mindyolo.columns import Batch
 from segrecord.dropins.mindyolo.transforms import Transforms, Translation
+from segrecord.pipeline.columns import Batch
 
 # COCO's category ids, by class. Ten numbers up to 90 were never used.
 COCO80_TO_COCO91_CLASS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
@@ -56,16 +56,12 @@ class COCODataset:
             raise UsageError(
                 f"segrecord cannot do MindYOLO's {'rect' if rect else 'keypoints'}. Turn that off."
             )
-        self._training, self._masks, self._single_class = (
-            is_training,
-            return_segments and is_training,
-            single_cls,
-        )
+        self._training, self._single_class = is_training, single_cls
+        self._masks = return_segments and is_training
         self._transforms = json.dumps(transforms_dict, sort_keys=True, default=str)
         self._cache_mb = _cache_mb_from_environment() if cache_mb is None else cache_mb
-        self._check(
-            Translation(img_size, augment, shaped=True).follow(transforms_dict or ())
-        )  # before any scan
+        # Checking the images takes minutes, so a mistake in the transforms is looked for first.
+        self._check(Translation(img_size, augment, shaped=True).follow(transforms_dict or ()))
 
         self._source = opening.open_source(dataset_path, is_training)
         if self._masks and self._source.boxes_only:
@@ -117,13 +113,9 @@ class COCODataset:
                 raise ConfigError(f"the transforms lack {name}, so the samples have no one shape. Add it.")
 
     def _config_keys(self, seed: int, shuffle: bool) -> dict[str, Any]:
-        steps = self._translation.steps
+        steps = {"steps": self._translation.steps}
         return {
-            **(
-                {"train": {"steps": steps, "shuffle": shuffle}}
-                if self._training
-                else {"eval": {"steps": steps}}
-            ),
+            **({"train": {**steps, "shuffle": shuffle}} if self._training else {"eval": steps}),
             "output": columns.output_keys(self._translation.form, self._training, self._masks),
             "cache_mb": self._cache_mb,
             # Each stage counts its epochs from 0, and must not repeat the orders of the stage before.

@@ -102,6 +102,13 @@ class ListedImages(Records):
             _log.warning(
                 "%s has faults. Images with an error are left out: %d.\n%s", path, left_out, problems
             )
+        bare = [file for file in map(_label_file, self._names) if labelled and not os.path.exists(file)]
+        if bare:
+            _log.warning(
+                "%s: images with no label file are taken to have no objects: %d, such as the one that "
+                "lacks %s.",
+                *(path, len(bare), bare[0]),
+            )
         labels = tuple(range(1, self._classes + 1))
         self._relabelling = Relabelling(tuple(map(str, labels)), labels, 255, None)
         description = Manifest(

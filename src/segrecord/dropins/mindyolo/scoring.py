@@ -55,7 +55,8 @@ def provide_annotations(val_set: str, records: Records, files: Sequence[str], si
     """Write the annotations where test.py looks for them. A file of the user's stays, and is checked."""
     if "coco" in val_set and val_set.endswith(("/val2017.txt", "/test-dev2017.txt")):
         return  # The script takes this for COCO itself, with COCO's own file.
-    path = Path(val_set[: val_set.rfind("/") + 1], _FILE)
+    # This is the script's own rule. After a last slash, it looks in the working directory.
+    path = Path(val_set[: -len(val_set.split("/")[-1])], _FILE)
     names = ["item"] if single_class else records.classes[1:]
     digest = xxhash.xxh3_64_hexdigest(msgspec.json.encode([records.manifest.shards, names, files]))
     found = read_json(path, _Annotations) if path.exists() else None
