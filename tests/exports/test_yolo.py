@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 import segrecord
+from segrecord.cli.main import main
 from segrecord.core import rle
 from segrecord.exports.polygons import single_polygon
 from tests import coco_sets
@@ -44,8 +45,6 @@ def test_random_masks_lose_no_pixel_and_gain_few(seed):
 
 @pytest.fixture(scope="module")
 def exported(coco128, tmp_path_factory):
-    from segrecord.cli.main import main
-
     out = tmp_path_factory.mktemp("yolo") / "out"
     assert main(["export", str(coco128), str(out), "--to", "yolo"]) == 0
     return out
@@ -75,26 +74,10 @@ def test_real_coco_converts_back(coco128, exported, tmp_path):
     assert mean_iou(coco128, read) >= 0.97
 
 
-def by_ultralytics(folder, tmp_path):
-    if not importlib.util.find_spec("ultralytics"):
-        unavailable("the package ultralytics")
-    own = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_CONFIG_DIR": str(tmp_path)}
-    reader = Path(__file__).with_name("ultralytics_reader.py")
-    subprocess.run([sys.executable, reader, folder / "data.yaml"], env={**os.environ, **own}, check=True)
-    return pickle.loads((folder / "data.pickle").read_bytes())
-
-
-def test_ultralytics_loads_real_coco(coco128, exported, tmp_path):
-    seen = by_ultralytics(exported, tmp_path)
-
-    def read(key):
-        labels, masks = seen["images"][f"{key}.jpg"]
-        return [seen["names"][label] for label in labels], [mask > 0 for mask in masks]
-
-    assert mean_iou(coco128, read) >= 0.97 and "masks" in seen["columns"]
-
-
-def test_ultralytics_loads_odd_names_and_rotated_images(run, tmp_path):
+@pytest.fixture(scope="module")
+def odd(tmp_path_factory):
+    """Records with odd names, a crowd and a rotated image."""
+    tmp_path = tmp_path_factory.mktemp("odd")
     document, turned = coco_sets.document(), Image.Exif()
     turned[0x0112] = 6
     document["categories"] = [{"id": 1, "name": "no"}, {"id": 2, "name": "猫: #1"}]
@@ -107,10 +90,40 @@ def test_ultralytics_loads_odd_names_and_rotated_images(run, tmp_path):
     for image, (name, data) in zip(document["images"], files.items()):
         image["file_name"] = name
         coco_sets.put(tmp_path / "source/train" / name, data)
-    records = coco_sets.converted(coco_sets.write_set(tmp_path / "source", document, 0), tmp_path / "records")
-    said = run("export", records, tmp_path / "out", "--to", "yolo").err
+    return coco_sets.converted(coco_sets.write_set(tmp_path / "source", document, 0), tmp_path / "records")
+
+
+@pytest.fixture(scope="module")
+def by_ultralytics(exported, odd, tmp_path_factory):
+    """What its loader makes of both exports. It takes seconds to start, so one process reads them."""
+    if not importlib.util.find_spec("ultralytics"):
+        unavailable("the package ultralytics")
+    folder = tmp_path_factory.mktemp("ultralytics")
+    assert main(["export", str(odd), str(folder / "odd"), "--to", "yolo"]) == 0
+    files = {"real": exported / "data.yaml", "odd": folder / "odd/data.yaml"}
+    own = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_CONFIG_DIR": str(folder)}
+    reader = Path(__file__).with_name("ultralytics_reader.py")
+    subprocess.run([sys.executable, reader, *files.values()], env={**os.environ, **own}, check=True)
+    return {name: pickle.loads(file.with_suffix(".pickle").read_bytes()) for name, file in files.items()}
+
+
+def test_ultralytics_loads_real_coco(coco128, by_ultralytics):
+    seen = by_ultralytics["real"]
+
+    def read(key):
+        labels, masks = seen["images"][f"{key}.jpg"]
+        return [seen["names"][label] for label in labels], [mask > 0 for mask in masks]
+
+    assert mean_iou(coco128, read) >= 0.97 and "masks" in seen["columns"]
+
+
+def test_what_changes_is_reported(run, odd, tmp_path):
+    said = run("export", odd, tmp_path, "--to", "yolo").err
     assert "no crowds, so 1 are left out" in said and "'a' to 'a-2'" in said and "needs a split 'val'" in said
-    seen = by_ultralytics(tmp_path / "out", tmp_path)
+
+
+def test_ultralytics_loads_odd_names_and_rotated_images(by_ultralytics):
+    seen = by_ultralytics["odd"]
     assert seen["names"] == ["no", "猫: #1"]
     labels = {name: labels for name, (labels, _) in seen["images"].items()}
     assert labels == {"a.jpg": [0, 1], "a-2.png": [0, 1], "b.png": [0]}

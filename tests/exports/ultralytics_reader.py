@@ -1,4 +1,4 @@
-"""Run as a program: Ultralytics' own loader reads a data.yaml, and its masks are saved beside that.
+"""Run as a program: Ultralytics' own loader reads each data.yaml, and its masks are saved beside that.
 
 It is a process of its own because importing Ultralytics changes OpenCV, Pillow and the environment.
 """
@@ -19,14 +19,16 @@ with mock.patch.object(
 
 settings.update(sync=False)
 utils.check_font = lambda *_: None  # It would download one.
-data = utils.check_det_dataset(sys.argv[1], autodownload=False)
-dataset = YOLODataset(data["train"], data=data, task="segment", augment=False)
-images = {}
-for label in dataset.labels:
-    height, width = label["shape"]
-    masks = [
-        utils.polygon2mask((height, width), [(each * (width, height)).ravel()]) for each in label["segments"]
-    ]
-    images[Path(label["im_file"]).name] = label["cls"].ravel().astype(int).tolist(), masks
-read = {"names": list(data["names"].values()), "images": images, "columns": list(dataset[0])}
-Path(sys.argv[1]).with_suffix(".pickle").write_bytes(pickle.dumps(read))
+for file in sys.argv[1:]:
+    data = utils.check_det_dataset(file, autodownload=False)
+    dataset = YOLODataset(data["train"], data=data, task="segment", augment=False)
+    images = {}
+    for label in dataset.labels:
+        height, width = label["shape"]
+        masks = [
+            utils.polygon2mask((height, width), [(each * (width, height)).ravel()])
+            for each in label["segments"]
+        ]
+        images[Path(label["im_file"]).name] = label["cls"].ravel().astype(int).tolist(), masks
+    read = {"names": list(data["names"].values()), "images": images, "columns": list(dataset[0])}
+    Path(file).with_suffix(".pickle").write_bytes(pickle.dumps(read))

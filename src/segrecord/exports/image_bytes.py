@@ -57,6 +57,11 @@ def is_plain_jpeg(record: Record) -> bool:
     return record.image.codec == codecs.JPEG and record.orientation == 1
 
 
+def jpeg_or_png(record: Record) -> bytes:
+    """For a reader that ignores EXIF."""
+    return bytes(record.image.data) if is_plain_jpeg(record) else as_png(record)
+
+
 def as_png(record: Record) -> bytes:
     """An upright RGB PNG: the source's own file if it is one."""
     if record.image.codec == codecs.FILE and record.orientation == 1:

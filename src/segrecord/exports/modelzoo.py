@@ -16,6 +16,7 @@ from segrecord.exports.base import Format, Job
 from segrecord.mindrecord import layout, modelzoo_files
 from segrecord.mindrecord.writer import Writer, file_names
 from segrecord.store.manifest import Statistics
+from segrecord.store.statistics import image_sizes
 
 _PREFIX = "maskrcnn.mindrecord"
 _FILES, _MOST_FILES = 8, 1000  # ModelZoo's default, and MindSpore's limit
@@ -42,8 +43,7 @@ def _write(job: Job) -> None:
 
 def _row(record: Record, page_size: int) -> dict[str, Any]:
     objects = record.objects
-    plain = image_bytes.is_plain_jpeg(record)
-    image = bytes(record.image.data) if plain else image_bytes.as_png(record)
+    image = image_bytes.jpeg_or_png(record)
     count = max(len(objects), 1)
     height, width = (record.height, record.width) if record.labelled else (1, 1)
     size = len(image) + count * (height * width + 32) + 1024
@@ -66,9 +66,7 @@ def _row(record: Record, page_size: int) -> dict[str, Any]:
 
 def _page_size(statistics: Statistics) -> int:
     """Room for the most masks on the largest image, which may itself take eight bytes a pixel."""
-    pixels = max(
-        int(width) * int(height) for width, height in (size.split("x") for size in statistics.image_sizes)
-    )
+    pixels = max(width * height for width, height in image_sizes(statistics))
     needed = (max(statistics.objects_per_image, default=1) + 9) * (pixels + 32)
     return min(-(-needed // _USUAL_PAGE) * _USUAL_PAGE, layout.MAX_PAGE)
 

@@ -39,34 +39,33 @@ def write(job: Job) -> None:
 
 
 def _image(record: Record, manifest: Manifest) -> bytes:
-    jpeg = image_bytes.is_plain_jpeg(record)
     features: dict[str, Value] = {
-        "image/encoded": bytes(record.image.data) if jpeg else image_bytes.as_png(record),
+        "image/encoded": image_bytes.jpeg_or_png(record),
         "image/filename": record.key,
-        "image/format": "jpeg" if jpeg else "png",
+        "image/format": "jpeg" if image_bytes.is_plain_jpeg(record) else "png",
         "image/height": record.height,
         "image/width": record.width,
         "image/channels": 3,
     }
-    label_map = codecs.decode_label_map(record)
-    if label_map is not None:
+    if record.label_map is not None:
         panoptic = manifest.task.has_segments
-        if panoptic and manifest.source_format == _COCO:
-            label_map = _as_deeplab2s_coco(record.key, label_map, manifest)
-        encoded = label_map.astype("<i4").tobytes() if panoptic else _label_png(record)
+        encoded = _segments(record, manifest).astype("<i4").tobytes() if panoptic else _label_png(record)
         features["image/segmentation/class/encoded"] = encoded
         features["image/segmentation/class/format"] = "raw" if panoptic else "png"
     return tf_messages.example(features)
 
 
-def _as_deeplab2s_coco(key: str, label_map: np.ndarray, manifest: Manifest) -> np.ndarray:
+def _segments(record: Record, manifest: Manifest) -> np.ndarray:
     """DeepLab2 numbers COCO's classes from 1, with 0 for void, and has a smaller divisor for them."""
+    label_map = np.asarray(codecs.decode_label_map(record))
+    if manifest.source_format != _COCO:
+        return label_map
     labels, instances = np.divmod(label_map.astype(np.int32), manifest.divisor or 1)
     if instances.max() >= _COCO_DIVISOR:
         name = manifest.classes[labels.flat[instances.argmax()]]
         raise DataError(
-            f"sample '{key}' has {instances.max()} instances of '{name}', and DeepLab2's numbering of COCO "
-            f"holds {_COCO_DIVISOR - 1}. Cut the image into parts, and convert again."
+            f"sample '{record.key}' has {instances.max()} instances of '{name}', and DeepLab2's numbering of "
+            f"COCO holds {_COCO_DIVISOR - 1}. Cut the image into parts, and convert again."
         )
     return np.where(labels == manifest.ignore, 0, (labels + 1) * _COCO_DIVISOR + instances)
 
@@ -98,7 +97,7 @@ def _video(job: Job, name: str, rows: range) -> bytes:
 
 
 def _label_png(record: Record) -> bytes:
-    """Grey and without a palette, which TensorFlow would turn into colors."""
+    """Gray and without a palette, which TensorFlow would turn into colors."""
     label_map = codecs.decode_label_map(record)
     if label_map is None or label_map.dtype != np.uint8:
         raise DataError(
