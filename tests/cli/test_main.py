@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from segrecord.cli import verify
-from tests.coco_sets import converted, write_set
+from tests.coco_sets import converted, document, write_set
 
 
 @pytest.mark.parametrize("arguments", [[], ["nonsense"], ["convert"], ["convert", "a", "b", "--over"]])
@@ -31,12 +31,29 @@ def test_bad_usage_is_status_2(run, arguments):
         (["info", "-json"], "info", "Did you mean '--json'?"),
         (["convert", "a", "b", "--over"], "convert", "Did you mean '--overwrite'?"),
         (["preview", "a", "b", "--mode", "evl"], "preview", "--mode cannot be 'evl'. Did you mean 'eval'?"),
-        (["verify", "a", "b\x1b"], "verify", "unrecognized arguments: b\\x1b"),
+        (["verify", "a", "b\x1b"], "verify", "unrecognized arguments: b\\x1b. Put quotes"),
+        ([], "[-h]", "Write a short, commented config"),
+        (["help", "info"], "[-h]", "Did you mean '--help'?"),
+        (["--json", "info", "a"], "[-h]", "there is no flag --json. Put it after the command."),
+        (["train", "--config", "c.yaml"], "train", "Give CONFIG without a flag."),
+        (["preview", "a", "--output=b.png"], "preview", "Give OUT without a flag."),
+        (["convert", "a"], "convert [flags] SRC OUT\n", "are required: OUT"),
+        (["info", "c.yaml"], "info", "c.yaml looks like a config. Put --config before it."),
+        (["preview", "c.yml", "a.png"], "preview", "c.yml looks like a config. Put --config before it."),
+        (["init", "c.yaml", "records"], "init", "RECORDS: c.yaml looks like a config. Name a folder"),
     ],
 )
 def test_a_mistyped_word_gets_a_suggestion_and_its_commands_usage(run, arguments, usage, message):
     result = run(*arguments)
     assert result.status == 2 and result.err.startswith(f"usage: segrecord {usage}") and message in result.err
+
+
+@pytest.mark.parametrize("command", [["train"], ["info", "--config"]])
+def test_a_folder_in_place_of_a_config(run, tmp_path, command):
+    result = run(*command, tmp_path)
+    assert result.status == 2 and f"{tmp_path} is a folder. Name a YAML file" in result.err
+    (tmp_path / "config.yaml").touch()
+    assert f"Did you mean '{tmp_path / 'config.yaml'}'?" in run(*command, tmp_path).err
 
 
 @pytest.mark.parametrize("path", [["--", "--odd"], ["-1"], ["-a b"]])
@@ -55,6 +72,30 @@ def test_no_output_acts_on_the_terminal(run, monkeypatch):
     monkeypatch.setattr(verify, "run", speak)
     result, spelled = run("verify", "out"), r"a\x1b]0;title\x07\u009b2J\r\u202e"
     assert (result.out.count(spelled), result.err.count(spelled)) == (1, 2)
+
+
+def test_no_command_lets_a_datasets_names_act_on_the_terminal(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    name, data = "\x1b]0;title\x07\x9b2J", document()
+    data["categories"].append({"id": 9, "name": name})
+    data["images"].append({"id": name, "file_name": f"{name}.jpg"})
+    write_set(tmp_path / name, data, split=f"part{name}")
+    for status, *arguments in (
+        (1, "convert", name, "records", "--dry-run"),
+        (1, "convert", name, "records", "--workers=1"),
+        (0, "convert", name, "records", "--workers=1", "--on-error=skip"),
+        (0, "info", "records"),
+        (0, "verify", "records"),
+        (0, "init", "records", f"{name}.yaml"),
+        (0, "info", "--config", f"{name}.yaml"),
+        (0, "preview", "records", "sheet.png"),
+        (2, "preview", "records", "sheet.png", "--class=none"),
+        (0, "export", "records", f"out{name}", "--to=coco"),
+    ):
+        result = run(*arguments)
+        shown = result.out + result.err
+        assert (result.status, {"\x1b", "\x07", "\x9b"} & set(shown)) == (status, set()), shown
+        assert r"\x1b]0;title\x07\u009b2J" in shown, arguments
 
 
 def test_only_a_process_of_our_own_is_tuned(tmp_path):
@@ -83,6 +124,7 @@ assert cv2.getNumThreads() == 1 and os.environ["GLOG_v"] == "3"
         (PermissionError(13, "Permission denied", "out"), 1, "out: Permission denied"),
         (MemoryError(), 1, "not enough memory"),
         (ImportError("libGL.so.1: cannot open"), 1, "opencv-python-headless"),
+        (ModuleNotFoundError(name="mindspore"), 1, "needs MindSpore"),
     ],
 )
 def test_what_is_no_bug_of_ours_is_a_message(run, monkeypatch, raised, status, message):
@@ -126,27 +168,26 @@ def test_a_bug_keeps_its_traceback(run, monkeypatch):
 
 def test_help_info_and_a_dry_run_do_not_import_mindspore(tmp_path):
     converted(write_set(tmp_path / "source"), tmp_path / "out")
-    for arguments in (["--help"], ["info", "out"], ["convert", "source", "out", "--dry-run"]):
-        command = [sys.executable, "-X", "importtime", "-m", "segrecord", *arguments]
-        imports = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
-        assert "segrecord.core.errors" in imports
-        assert "mindspore" not in imports
+    script = """
+import sys
+from segrecord.cli.main import main
+
+assert main(["info", "out"]) == main(["convert", "source", "out", "--dry-run"]) == 0
+try:
+    main(["--help"])
+finally:
+    assert not [name for name in sys.modules if name.startswith("mindspore")]
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, check=True)
 
 
-def test_a_reader_that_has_gone_causes_no_traceback(tmp_path):
-    command = [
-        sys.executable,
-        "-m",
-        "segrecord",
-        "convert",
-        write_set(tmp_path),
-        tmp_path / "out",
-        "--dry-run",
-    ]
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_reader_that_has_gone_causes_no_traceback(tmp_path, unbuffered):
+    command = [sys.executable, "-m", "segrecord", "info", converted(write_set(tmp_path), tmp_path / "out")]
+    environment = {**os.environ, "PYTHONUNBUFFERED": unbuffered}
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment)
     process.stdout.close()
-    assert b"Error" not in process.stderr.read()
-    assert process.wait() == 1
+    assert (process.stderr.read(), process.wait()) == (b"", 1)
 
 
 def test_ctrl_c_does_not_wait_for_a_busy_thread():

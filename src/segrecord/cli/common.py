@@ -3,14 +3,44 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING
+import os
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from segrecord.config import Config
 
+_RECORDS = "a converted folder, or one of its splits"
+
+
+def records_path(path: str, remedy: str = "Name a folder that `segrecord convert` wrote.") -> str:
+    """The type of RECORDS. It and `config_path` catch the two being taken for each other."""
+    if path.lower().endswith((".yaml", ".yml")) and not os.path.isdir(path):
+        raise argparse.ArgumentTypeError(f"{path} looks like a config. {remedy}")
+    return path
+
+
+def config_path(path: str) -> str:
+    if not os.path.isdir(path):
+        return path
+    inside = os.path.join(path, "config.yaml")
+    if os.path.isfile(inside):
+        raise argparse.ArgumentTypeError(f"{path} is a folder. Did you mean '{inside}'?")
+    raise argparse.ArgumentTypeError(
+        f"{path} is a folder. Name a YAML file, such as `segrecord init RECORDS CONFIG` writes."
+    )
+
 
 def add_records_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("records", metavar="RECORDS", help="a converted folder, or one of its splits")
+    parser.add_argument("records", metavar="RECORDS", type=records_path, help=_RECORDS)
+
+
+def add_records_or_config(parser: argparse.ArgumentParser, config_help: str, **records: Any) -> None:
+    """For a command that takes RECORDS, --config, or both."""
+    path = partial(records_path, remedy="Put --config before it.")
+    parser.add_argument("records", type=path, help=f"{_RECORDS} (default: the config's)", **records)
+    parser.add_argument("--config", metavar="FILE", type=config_path, help=config_help)
+    add_set_argument(parser)
 
 
 def add_set_argument(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +54,7 @@ def add_set_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config", metavar="CONFIG", help="the experiment's YAML file")
+    parser.add_argument("config", metavar="CONFIG", type=config_path, help="the experiment's YAML file")
     add_set_argument(parser)
 
 

@@ -22,6 +22,7 @@ def run(args: argparse.Namespace) -> None:
     config, semantic_config = project.create(folder)
     print(f"Drew shapes in {folder / 'source'} and converted them to {folder / 'records'}", flush=True)
     if not args.no_train:
+        print("Training a small Mask R-CNN on them, which takes a few minutes on a CPU.", flush=True)
         with train.running_a_model():
             summary, scores, image = project.train_briefly(config)
         if summary["steps"]:

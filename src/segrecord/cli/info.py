@@ -9,25 +9,20 @@ import logging
 import os
 from typing import Any
 
-from segrecord.cli.common import add_set_argument, config_from
+from segrecord.cli.common import add_records_or_config, config_from
 from segrecord.core.errors import UsageError
 
 _log = logging.getLogger("segrecord")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "records",
-        metavar="RECORDS",
-        nargs="?",
-        help="a converted folder, or one of its splits (default: the config's)",
+    add_records_or_config(
+        parser, "tell what this config will do to the records", metavar="RECORDS", nargs="?"
     )
-    parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument("--config", metavar="FILE", help="tell what this config will do to the records")
     parser.add_argument(
         "--devices", type=int, metavar="N", help="for the config's steps per epoch (default: 1)"
     )
-    add_set_argument(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -42,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             args = _parser().parse_args(argv)
             with process.ending_promptly(args.command in _LONG_RUNNING) if ours else nullcontext():
                 args.run(args)
+            print(end="", flush=True)  # On Python's way out, a closed pipe would be reported as a bug.
     except KeyboardInterrupt:
         process.announce()
         return process.STATUS
@@ -58,7 +59,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> Parser:
-    parser = Parser(prog="segrecord", description="Fast, correct segmentation data for MindSpore.")
+    parser = Parser(
+        prog="segrecord",
+        description="Fast, correct segmentation data for MindSpore.",
+        epilog="Start with `segrecord demo demo`. `segrecord COMMAND --help` explains a command.",
+    )
     parser.add_argument("--version", action="version", version=f"segrecord {metadata.version('segrecord')}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True, parser_class=CommandParser)
     for name, module_name in _COMMANDS.items():
@@ -85,5 +90,9 @@ def _expected(raised: Exception) -> Error | None:
         return RunError(
             f"OpenCV cannot load a desktop library ({raised}). On a server, run: "
             'pip install --force-reinstall --no-deps "opencv-python-headless<4.12"'
+        )
+    if isinstance(raised, ModuleNotFoundError) and str(raised.name).startswith("mindspore"):
+        return RunError(
+            "this command needs MindSpore, which is not installed. In the checkout, run: pip install ."
         )
     return None

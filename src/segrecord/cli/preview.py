@@ -5,17 +5,13 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from segrecord.cli.common import add_set_argument, config_from
+from segrecord.cli.common import add_records_or_config, config_from
 from segrecord.core.errors import UsageError, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     # With nargs="?" a flag could not stand between the two, so `run` moves a lone argument to OUT.
-    parser.add_argument(
-        "records",
-        metavar="[RECORDS]",
-        help="a converted folder, or one of its splits (default: the config's)",
-    )
+    add_records_or_config(parser, "show what the model gets under this config", metavar="[RECORDS]")
     parser.add_argument("out", metavar="OUT", help="a .png or .html file").required = False
     parser.add_argument("--count", type=int, metavar="N", help="samples (default: 12 in a PNG, 48 in a page)")
     parser.add_argument(
@@ -34,9 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KEY",
         help="only this key, video or pattern with * (repeatable)",
     )
-    parser.add_argument("--config", metavar="FILE", help="show what the model gets under this config")
     parser.add_argument("--mode", choices=["train", "eval"], help="whose steps (default: by the split)")
-    add_set_argument(parser)
     group = parser.add_argument_group("one training batch, with --config")
     group.add_argument("--step", type=int, metavar="N", help="its step, from 1, as in metrics.jsonl")
     group.add_argument("--rank", type=int, metavar="R", help="the device that got it, from 0 (default: 0)")

@@ -7,6 +7,7 @@ swallow the interrupt or turn it into another error, after which its exit hooks 
 
 from __future__ import annotations
 
+import logging
 import os
 import signal
 import sys
@@ -41,6 +42,8 @@ def tune() -> None:
     # glibc maps each block of a few megabytes, such as a row's, and faults it in anew. Freeing a mapped block
     # raises its threshold for mapping to that block's size, up to 32 MB, and then it reuses them.
     bytes(30 * 2**20)
+    # It logs damage without the file's name, and conversion reports the same damage with it.
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)
     # A user's step or model may import its neighbors long after it was loaded.
     with suppress(FileNotFoundError):
         sys.path.append(os.getcwd())

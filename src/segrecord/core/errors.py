@@ -42,10 +42,10 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     known = list(choices)
     nearest = difflib.get_close_matches(str(word), known, n=1)
     if nearest:
-        return f"Did you mean '{nearest[0]}'?"
+        return f"Did you mean '{printable(nearest[0])}'?"
     if not known:
         return "Remove it."
-    return f"Choose from: {', '.join(known[:30])}{', ...' if len(known) > 30 else ''}."
+    return f"Choose from: {printable(', '.join(known[:30]))}{', ...' if len(known) > 30 else ''}."
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:
