@@ -4,11 +4,13 @@ import subprocess
 import sys
 from collections import Counter
 
+import numpy as np
 import pytest
 
 import segrecord
 from tests import coco_sets
 from tests.conftest import ROOT
+from tests.sources import label_sets
 
 CONFIG = ROOT / "config/maskrcnn_coco.yaml"
 
@@ -52,6 +54,15 @@ def test_one_split_as_text(run, small):
         "      1         3         3  cat",
         "      2         3         3  狗\\x1b[2J",
     ]
+
+
+def test_label_maps_as_text(run, tmp_path):
+    labels = np.repeat([0, 0, 0, 0, 0, 1, 1, 255], 8).reshape(8, 8).astype(np.uint8)
+    files = {"images/a.png": np.zeros((8, 8, 3), np.uint8), "masks/a.png": labels}
+    segrecord.convert(label_sets.write(tmp_path / "source", files), tmp_path / "records", workers=1)
+    lines = run("info", tmp_path / "records").out.splitlines()
+    assert "  labels    each pixel is a class; 255 is ignored (12.50% of the pixels)" in lines
+    assert [line.split()[:3] for line in lines[-2:]] == [["0", "1", "62.50%"], ["1", "1", "25.00%"]]
 
 
 def test_json_has_one_shape_for_a_folder_and_a_split(run, small):
@@ -121,7 +132,7 @@ def test_config_counts_lost_objects_and_classes_without_examples(run, coco128, s
     lost, lost_examples = (sum(max(n - 12, 0) for n in each.values()) for each in (objects, examples))
     assert (train["objects_lost"], train["crowds_lost"]) == (lost, lost - lost_examples)
     assert train["images_over_limit"] == sum(n > 12 for n in objects.values())
-    assert f"{max(objects.values())} keeps all" in train["warnings"][0]
+    assert f"A limit of {max(objects.values())} keeps all" in train["warnings"][0]
     used = {each["category_id"] for each in source["annotations"] if not each["iscrowd"]}
     assert train["classes_without_examples"] == [
         each["name"] for each in source["categories"] if each["id"] not in used
@@ -168,7 +179,14 @@ def test_a_long_epoch_is_estimated_from_a_part(run, dots, monkeypatch):
 
 def test_pasted_objects_count(run, dots):
     steps = "train.steps=[crop: {width: 35, height: 25}, copy_paste: {prob: 1}]"
-    assert forecast(run, dots, "--set=output.max_instances=12", "--set", steps)["train"]["objects_lost"]
+
+    def objects(limit):
+        settings = [f"records={dots}", f"output.max_instances={limit}", "output.masks=roi", steps]
+        loader = segrecord.create_loader(segrecord.load_config(CONFIG, settings), "train")
+        return sum((batch["label"] >= 0).sum() for batch in loader)
+
+    train = forecast(run, dots, "--set=output.max_instances=12", "--set", steps)["train"]
+    assert train["objects_lost"] == objects(24) - objects(12) > 0
 
 
 def test_a_class_that_one_side_of_a_holdout_lacks_is_named(run, dots):

@@ -23,6 +23,7 @@ def test_a_roboflow_export_with_no_train_split(run, shared, tmp_path):
     segrecord.convert(shared / "data/exports/roboflow", tmp_path / "a: #'b", workers=1)
     config = initialised(run, tmp_path / "a: #'b", tmp_path)
     assert (config.train.split, config.eval.split, config.holdout) == ("val", "test", 0)
+    assert "split: val  # no labelled split is named train" in (tmp_path / "new/c.yaml").read_text()
     most = max(
         len(sample.labels)
         for split in ("val", "test")

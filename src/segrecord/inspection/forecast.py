@@ -17,7 +17,6 @@ from segrecord.pipeline.recipe import Mode
 from segrecord.pipeline.views import View, open_view
 
 _SINK_LIMIT = 256 * 2**20  # what MindSpore's data sinking moves to a device at once
-_NAMES_SHOWN = 12
 _LACKED_SHOWN = 100
 
 
@@ -134,7 +133,7 @@ def _add_lost_objects(forecast: Forecast, loader: Loader) -> None:
         forecast.warnings.append(
             f"output.max_instances={loader.config.output.max_instances} loses {about}"
             f"{plural(lost.objects, 'object')} ({plural(lost.crowds, 'crowd')}) of "
-            f"{plural(lost.samples, 'sample')} in the first epoch. {lost.most:,} keeps {kept}."
+            f"{plural(lost.samples, 'sample')} in the first epoch. A limit of {lost.most:,} keeps {kept}."
         )
     elif lost.estimated and lost.crowded:
         forecast.warnings.append(
@@ -160,8 +159,7 @@ def _add_missing_classes(forecast: Forecast, view: View, config: Config, mode: M
                 )
             missing = [name for name in missing if name in nowhere]
     if missing:
-        names = ", ".join(missing[:_NAMES_SHOWN]) + (", ..." if len(missing) > _NAMES_SHOWN else "")
-        forecast.warnings.append(f"no examples of {plural(len(missing), 'class')}: {names}")
+        forecast.warnings.append(f"no examples of {plural(len(missing), 'class')}: {listed(missing)}")
 
 
 def _add_uneven_sets(forecast: Forecast, view: View) -> None:

@@ -89,10 +89,14 @@ def _sizes(manifest: Manifest) -> str:
 
 
 def _label_values(manifest: Manifest) -> str:
-    if manifest.task.has_objects:
+    task, pixels = manifest.task, manifest.statistics.class_pixels
+    if task.has_objects:
         return ""
-    values = {"semantic": "class", "panoptic": f"class * {manifest.divisor} + instance", "video": "object id"}
-    return f"{values[manifest.task]}; {manifest.void} is ignored"
+    value = "an object id" if task.has_tracks else "a class"
+    if task.has_segments:
+        value = f"class * {manifest.divisor} + instance"
+    share = pixels.get(manifest.ignore, 0) / max(sum(pixels.values()), 1)
+    return f"each pixel is {value}; {manifest.void} is ignored ({share:.2%} of the pixels)"
 
 
 def _problems(manifest: Manifest) -> str:

@@ -1,16 +1,21 @@
 """The command, and its PNG."""
 
 import io
+import itertools
+import math
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
+import segrecord
 from segrecord.inspection.preview import fonts
 from segrecord.inspection.preview.colors import color_of
 from segrecord.inspection.preview.fonts import Fonts
-from segrecord.inspection.preview.regions import Card, Frame
-from segrecord.inspection.preview.sheet import contact_sheet
+from segrecord.inspection.preview.regions import IGNORE, Card, Frame, Region
+from segrecord.inspection.preview.sheet import contact_sheet, drawn
+from tests import coco_sets
 from tests.conftest import unavailable
 from tests.inspection.preview.conftest import BACKDROP, CHINESE, write_config
 
@@ -45,6 +50,33 @@ def test_a_panorama_does_not_shrink_its_neighbours():
     sheet = Image.open(io.BytesIO(contact_sheet([card(512, 512, "red"), card(1024, 1, "blue")], "")))
     counts = {color: count for count, color in sheet.getcolors(2**16)}
     assert counts[255, 0, 0] > 200**2 and counts[0, 0, 255] > 1000
+
+
+@pytest.mark.parametrize(("labels", "least"), [(10, 30), (35, 15), (81, 8)])
+def test_classes_differ_in_color_and_black_text_can_be_read_on_each(labels, least):
+    colors = np.array([[color_of(label) for label in range(IGNORE, labels)]], np.float32) / 255
+    (lab,) = cv2.cvtColor(colors, cv2.COLOR_RGB2Lab)
+    assert min(math.dist(*pair) for pair in itertools.combinations(lab, 2)) > least
+    assert lab[:, 0].min() > 49  # WCAG's contrast of 4.5 to 1
+
+
+def test_a_name_is_drawn_three_times_at_most_and_keeps_its_note_without_a_font(monkeypatch):
+    def tags(*regions):
+        frame = Frame("k", Image.new("RGB", (200, 200)), np.full((200, 200), -1), list(regions))
+        return (np.array(drawn(frame, Fonts())) == color_of(1)).all(axis=2)
+
+    column = [Region(1, "cat", False, (0, n / 5), True) for n in range(1, 6)]
+    assert tags(*column)[:, 0].nonzero()[0][::16].tolist() == [40 - 16, 80 - 16, 120 - 16]
+    monkeypatch.setattr(fonts, "_FILES", fonts._FILES[:1])
+    named, numbered = (Region(1, name, False, (0, 0), True, note="0.87") for name in (CHINESE, "class 1"))
+    assert np.array_equal(tags(named), tags(numbered))
+
+
+def test_without_a_train_split_the_one_with_labels_is_shown(run, tmp_path):
+    coco_sets.write_set(tmp_path / "source", split="val")
+    coco_sets.write_set(tmp_path / "source", {**coco_sets.document(), "annotations": []}, split="test")
+    segrecord.convert(tmp_path / "source", tmp_path / "records", workers=1)
+    assert run("preview", tmp_path / "records", tmp_path / "a.png").out.startswith("val: 3 samples")
 
 
 def test_chinese_is_drawn_with_a_font_that_has_it():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import colorsys
+from functools import cache
 
 import numpy as np
 from PIL import Image
@@ -11,24 +11,36 @@ from segrecord.inspection.preview.regions import IGNORE, NOTHING, Frame
 
 Color = tuple[int, int, int]
 
-_GOLDEN = 0.618034  # Steps of this around the hue circle keep neighbouring labels far apart.
-_HUES = 7  # After this many, hues come close to earlier ones, and the tone changes.
-_TONES = ((0.58, 0.95), (0.8, 1.0), (0.55, 0.42), (0.42, 0.9))  # lightness and saturation
-_DARKEST = 0.52
-_GREY = (205, 208, 214)
+_COLORS = 256  # After this many labels, they repeat.
+_DARKEST = 0.62  # the least lightness, so that black text can be read on any color
+_CHROMA = 0.1, 0.25  # neither gray, which stands for ignore, nor glaring
+_WEIGHTS = 0.5, 1, 1  # Lightness counts for less, since the image shows through.
+# From linear RGB to Oklab, in which distances are close to what the eye sees. A cube root lies between them.
+_TO_CONES = ((0.4122, 0.2119, 0.0883), (0.5363, 0.6807, 0.2817), (0.0514, 0.1074, 0.6300))
+_TO_OKLAB = ((0.2105, 1.9780, 0.0259), (0.7936, -2.4286, 0.7828), (-0.0041, 0.4506, -0.8087))
+_GRAY = (205, 208, 214)
 _FILL, _STRIPE, _GAP, _OUTLINE = 105, 170, 35, 255  # opacities
 _STRIPE_WIDTH = 5
 
 
 def color_of(label: int) -> Color:
-    """Light enough for black text."""
-    if label == IGNORE:
-        return _GREY
-    shade = colorsys.hls_to_rgb((label * _GOLDEN + 0.92) % 1, *_TONES[label // _HUES % len(_TONES)])
-    brightness = float(np.dot(shade, (0.299, 0.587, 0.114)))
-    white = max(_DARKEST - brightness, 0) / (1 - brightness)
-    red, green, blue = (round(255 * (each + (1 - each) * white)) for each in shade)
-    return red, green, blue
+    return _GRAY if label == IGNORE else _palette()[label % _COLORS]
+
+
+@cache
+def _palette() -> list[Color]:
+    """Each color is the one that differs most from all before it."""
+    colors = np.indices((16, 16, 16)).reshape(3, -1).T * 17
+    lab = np.cbrt((colors / 255) ** 2.2 @ _TO_CONES) @ _TO_OKLAB
+    chroma = np.hypot(lab[:, 1], lab[:, 2])
+    usable = (lab[:, 0] >= _DARKEST) & (_CHROMA[0] <= chroma) & (chroma <= _CHROMA[1])
+    distances = usable * (1 + chroma)  # The most vivid comes first.
+    palette = []
+    for _ in range(_COLORS):
+        best = distances.argmax()
+        palette.append(tuple(colors[best].tolist()))
+        distances = np.minimum(distances, np.linalg.norm((lab - lab[best]) * _WEIGHTS, axis=1))
+    return palette
 
 
 def overlay(frame: Frame) -> Image.Image:

@@ -20,6 +20,7 @@ from segrecord.inspection.preview.page import html_page
 from segrecord.inspection.preview.place import place_of
 from segrecord.inspection.preview.regions import Card
 from segrecord.inspection.preview.sheet import contact_sheet
+from segrecord.inspection.starter.splits import training_split
 from segrecord.pipeline.loader import Loader
 from segrecord.pipeline.recipe import Mode
 from segrecord.pipeline.views import open_view, record_paths
@@ -91,7 +92,7 @@ def _chosen(
         records = open_view(config, mode)
     else:
         splits = open_splits(path or "", skip_unfinished=True)
-        records = splits.get("train", next(iter(splits.values())))
+        records = splits[training_split(splits)]
     wanted = wanted_rows(records, options.classes, options.keys)
     count = options.count or counts[records.task.has_tracks]
     if not config:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import io
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from PIL import Image, ImageDraw
@@ -16,6 +18,7 @@ _WIDTH, _GAP = 1600, 12
 _LOWEST, _TALLEST = 215, 512  # of a row
 _LINE = 26  # the height of a caption, or of a line of the legend
 _TAG = 16  # the height of a name on an image
+_REPEATS = 3  # of one name on an image; more would hide the objects
 _DASH = 6
 _PAPER, _INK, _FAINT = (22, 24, 29), (232, 234, 238), (150, 156, 168)
 
@@ -108,15 +111,20 @@ def _draw_boxes(image: Image.Image, regions: Sequence[Region]) -> None:
 
 
 def _draw_names(image: Image.Image, regions: Sequence[Region], fonts: Fonts) -> None:
-    """A name that would cover a larger region's is left to the legend."""
+    """A name that would cover a larger region's, or has been drawn often enough, is left to the legend."""
     taken: list[tuple[float, float, float, float]] = []
+    times: Counter[str] = Counter()
     for region in regions[:MOST_NAMES]:
-        text = fonts.text(region.text, 12, f"class {region.label}").within(image.width - 6)
+        if times[region.text] == _REPEATS:
+            continue
+        numbered = replace(region, name=f"class {region.label}")
+        text = fonts.text(region.text, 12, numbered.text).within(image.width - 6)
         width, x, y = text.width + 6, region.at[0] * image.width, region.at[1] * image.height
         x, y = (x, y - _TAG) if region.above else (x - width / 2, y - _TAG / 2)
         x, y = round(max(min(x, image.width - width), 0)), round(max(min(y, image.height - _TAG), 0))
         if not any(x < x1 and x0 < x + width and y < y1 and y0 < y + _TAG for x0, y0, x1, y1 in taken):
             taken.append((x, y, x + width, y + _TAG))
+            times[region.text] += 1
             image.paste(color_of(region.label), (x, y, x + width, y + _TAG))
             _write(image, (x + 3, y + _TAG / 2), text, (0, 0, 0))
 

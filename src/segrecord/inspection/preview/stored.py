@@ -28,19 +28,19 @@ def cards(records: Records, wanted: np.ndarray, count: int) -> Iterator[Card]:
     if not records.videos:
         for row in _spread(np.flatnonzero(wanted), count):
             record = records.record(row)
-            yield Card(record.key, _note(record, records.manifest), [_frame(record, records.manifest)])
+            yield Card(record.key, _note(record, records.manifest), [frame_of(record, records.manifest)])
         return
     videos = [(name, rows) for name, rows in records.videos.items() if wanted[rows].any()]
     for name, rows in (videos[index] for index in _spread(np.arange(len(videos)), count)):
         shown = [records.record(rows[at]) for at in _spread(np.flatnonzero(wanted[rows]), _FRAMES_PER_VIDEO)]
         note = f"{shown[0].width}×{shown[0].height}, {len(shown)} of {plural(len(rows), 'frame')}"
-        yield Card(name, note, [_frame(record, records.manifest) for record in shown])
+        yield Card(name, note, [frame_of(record, records.manifest) for record in shown])
 
 
 def annotated(record: Record, manifest: Manifest, fonts: Fonts, notes: Sequence[str] = ()) -> Image.Image:
     """A record's image with its labels drawn on, near its own size. Object n's name is followed by note n."""
     side = min(max(record.width, record.height, _SHORTEST), _LONGEST)
-    return drawn(_frame(record, manifest, (side, side), notes), fonts)
+    return drawn(frame_of(record, manifest, (side, side), notes), fonts)
 
 
 def _spread(values: np.ndarray, count: int) -> list[int]:
@@ -54,7 +54,7 @@ def _note(record: Record, manifest: Manifest) -> str:
     return f"{size}, {plural(len(record.objects), 'object')}" if manifest.task.has_objects else size
 
 
-def _frame(
+def frame_of(
     record: Record, manifest: Manifest, bounds: Size = regions.BOUNDS, notes: Sequence[str] = ()
 ) -> Frame:
     image, label_map, objects = codecs.decode_image(record), codecs.decode_label_map(record), record.objects

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -27,13 +28,21 @@ def choose_splits(path: str) -> Splits:
     }
     if not labelled:
         raise DataError(f"{path} has no labels to train on. Convert a split that has some.")
-    train = max(
-        labelled, key=lambda name: (name == "train", name not in _FOR_EVALUATION, len(labelled[name]))
-    )
+    train = training_split(labelled)
     other = next((name for name in _FOR_EVALUATION if name in labelled and name != train), None)
     if other and other in train:  # trainval holds the images of val.
         other = None
     return Splits(labelled[train], train, other, 0.0 if other else _share(labelled[train]))
+
+
+def training_split(splits: Mapping[str, Records]) -> str:
+    """`train`, or else the largest split with labels, if possible one that is not meant for evaluation."""
+
+    def rank(name: str) -> tuple[bool, bool, bool, int]:
+        labelled = bool(splits[name].manifest.statistics.class_images)
+        return name == "train", labelled, name not in _FOR_EVALUATION, len(splits[name])
+
+    return max(splits, key=rank)
 
 
 def _share(records: Records) -> float:

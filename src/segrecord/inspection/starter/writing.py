@@ -19,6 +19,10 @@ from segrecord.pipeline.views import open_view
 
 _MOST_INSTANCES = 512  # Matching anchors to objects takes memory in proportion.
 _VALIDATIONS = 5  # in a run, at least
+_COMMENTS = {
+    "pretrained": "ImageNet weights from the Hugging Face hub; HF_ENDPOINT names a mirror",
+    "lr_batch_size": "lr is for a total batch of this size, and scales with it; null never scales it",
+}
 
 
 def starter_config(path: str, run_folder: Path) -> str:
@@ -74,8 +78,7 @@ class _Starter:
     def _mode(self, mode: str, split: str | None) -> Iterator[str]:
         yield f"{mode}:"
         if split:
-            alone = mode == "eval" and not self._splits.eval
-            yield _line("  split", split, "too few samples to set any aside, so scores will flatter" * alone)
+            yield _line("  split", split, self._why_this_split(mode))
         if self._tiles:
             yield _line("  tiles", self._tiles, "the images are too large to shrink onto the canvas")
         if mode == "train" and self._skip_empty:
@@ -88,6 +91,11 @@ class _Starter:
         else:
             yield _line("    - rescale", self._canvas)
         yield _line("    - pad", self._canvas)
+
+    def _why_this_split(self, mode: str) -> str:
+        if mode == "train":
+            return "" if self._splits.train == "train" else "no labelled split is named train"
+        return "" if self._splits.eval else "too few samples to set any aside, so the scores will be too high"
 
     def _most_objects(self) -> int:
         return max(
@@ -110,8 +118,7 @@ class _Starter:
         yield f"model:  # {self._recipe.note}"
         yield _line("  name", self._model)
         for key, value in self._recipe.model.items():
-            comment = "ImageNet weights, fetched from the Hugging Face hub" if key == "pretrained" else ""
-            yield _line(f"  {key}", value, comment)
+            yield _line(f"  {key}", value, _COMMENTS.get(key, ""))
         if self._task.has_objects:
             small = sizes.object_side(self._splits.records.manifest, 0.2) * math.sqrt(2) * self._scale
             anchor, most = min(max(2 ** round(math.log2(small)), 8), 32), self._most_objects()
@@ -128,7 +135,7 @@ class _Starter:
             often = max(epochs // _VALIDATIONS, 1)
             yield _line("  eval_epochs", often, "validate this often, and keep the best checkpoint")
         for key, value in self._recipe.training.items():
-            yield _line(f"  {key}", value)
+            yield _line(f"  {key}", value, _COMMENTS.get(key, ""))
         yield _line("  warmup_steps", min(epochs * steps // 10, 500))
         yield _line("  checkpoint_steps", 100 if self._samples < SMALL_SET else 1000)
 
