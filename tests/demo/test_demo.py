@@ -9,8 +9,8 @@ from pycocotools.cocoeval import COCOeval
 
 import segrecord
 from segrecord.cli import process
-from segrecord.demo import project
-from segrecord.demo.drawing import draw_predictions
+from segrecord.demo import drawing, project
+from segrecord.inspection.preview.colors import color_of
 
 process.set_environment()
 
@@ -56,32 +56,26 @@ def test_a_second_demo_keeps_an_edited_config_learns_and_reports_true_scores(run
     scoring = COCOeval(truth, truth.loadRes(str(tmp_path / "brief-run/results-val.json")), "segm")
     scoring.evaluate(), scoring.accumulate(), scoring.summarize()
     assert re.search(rf"mask AP50 +{scoring.stats[1]:.3f}", result.out) and scoring.stats[1] > 0.3
-    assert Image.open(tmp_path / "predictions.png").size == (1200, 810)
+    sheet = np.array(Image.open(tmp_path / "predictions.png"))[:-50]  # without its legend
+    assert sum((sheet == color_of(label)).all(axis=2).sum() for label in range(1, 5)) > 10_000
 
 
-def test_the_sheet_draws_each_confident_detection_on_its_own_image(tmp_path):
+def test_the_sheet_draws_each_confident_detection_on_its_own_image(tmp_path, monkeypatch):
     project.create(tmp_path, {"train": 1, "val": 3})
-    records, truth = (
-        segrecord.open(tmp_path / "records/val"),
-        COCO(tmp_path / "source/annotations/instances_val.json"),
-    )
+    truth, cards = COCO(tmp_path / "source/annotations/instances_val.json"), []
+    sure, unsure = truth.imgToAnns[3][:2]
+    (tmp_path / "results.json").write_text(json.dumps([{**unsure, "score": 0.3}, {**sure, "score": 0.9}]))
+    monkeypatch.setattr(drawing, "contact_sheet", lambda drawn, heading: cards.extend(drawn) or b"")
+    records = segrecord.open(tmp_path / "records/val")
+    drawing.draw_predictions(records, tmp_path / "results.json", tmp_path / "sheet.png")
 
-    def sheet(*detections):
-        (tmp_path / "results.json").write_text(json.dumps(detections))
-        draw_predictions(records, tmp_path / "results.json", tmp_path / "sheet.png")
-        return np.asarray(Image.open(tmp_path / "sheet.png").convert("RGB"))
-
-    entry, plain = truth.imgToAnns[3][0], sheet()
-    assert (plain[300:] == 255).all()  # No empty axes stand where there are no more images.
-    assert (sheet({**entry, "score": 0.3}) == plain).all()
-    drawn = sheet({**entry, "score": 0.9})
-    ys, xs = np.nonzero((drawn != plain).any(2))
-    rows, columns = (np.flatnonzero((plain[:, 300:600] < 200).any((axis, 2))) for axis in (1, 0))
-    scale = len(columns) / truth.imgs[3]["width"]
-    x, y, _, height = np.multiply(entry["bbox"], scale)
-    expected = 300 + columns[0] + x, rows[0] + y, rows[0] + y + height
-    assert (xs.min(), ys.min(), ys.max()) == pytest.approx(expected, abs=4)
-    assert (drawn[ys, xs] == 255).all(1).sum() > height  # the mask's white outline
+    texts = {card.title: [region.text for region in card.frames[0].regions] for card in cards}
+    assert texts == {"2": [], "3": [f"{truth.cats[sure['category_id']]['name']} 0.90"], "4": []}
+    (frame,), mask = cards[1].frames, Image.fromarray(truth.annToMask(sure))
+    expected = np.array(mask.resize(frame.image.size, Image.Resampling.NEAREST)) == 1
+    assert (expected != (frame.owners == 0)).sum() < 0.01 * expected.sum()
+    x, y, width, height = sure["bbox"]
+    assert np.multiply(frame.regions[0].box, mask.size * 2) == pytest.approx([x, y, x + width, y + height])
 
 
 def test_a_users_own_files_are_not_overwritten(run, tmp_path):
@@ -89,3 +83,5 @@ def test_a_users_own_files_are_not_overwritten(run, tmp_path):
     result = run("demo", tmp_path)
     assert result.status == 2 and "already holds config.yaml" in result.err
     assert [path.name for path in tmp_path.iterdir()] == ["config.yaml"]
+    result = run("demo", tmp_path / "config.yaml")
+    assert result.status == 2 and "config.yaml is a file" in result.err
