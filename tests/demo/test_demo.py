@@ -14,6 +14,15 @@ from segrecord.inspection.preview.colors import color_of
 
 process.set_environment()
 
+QUICKER = {
+    "width: 128, height: 128": "width: 64, height: 64",
+    "anchor_size: 16": "anchor_size: 12",
+    "rois: 32": "rois: 16",
+    "mask_convs: 2": "mask_convs: 1",
+    "lr: 0.0015": "lr: 0.003",
+    "warmup_steps: 30": "warmup_steps: 10",
+}
+
 
 @pytest.fixture(autouse=True)
 def few_images(monkeypatch):
@@ -43,7 +52,10 @@ def test_a_second_demo_keeps_an_edited_config_learns_and_reports_true_scores(run
     monkeypatch.setitem(project.SPLITS, "val", 12)
     project.create(tmp_path, {"train": 1, "val": 1})
     config = tmp_path / "config.yaml"
-    edited = config.read_text().replace("128", "96").replace("0.0015", "0.003").replace(": 30", ": 10")
+    edited = config.read_text()
+    for old, new in QUICKER.items():
+        assert old in edited
+        edited = edited.replace(old, new)
     config.write_text(edited)
     result = run("demo", tmp_path)
     assert result.status == 0 and "Took 100 steps" in result.out, result.err
