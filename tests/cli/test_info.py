@@ -223,6 +223,7 @@ def test_a_model_that_does_not_fit_the_task_is_noticed(run, small):
     ("settings", "key"),
     [
         (["output.masks=dense", "train.steps=[pad: {width: 15000, height: 15000}]"], "train.steps end at"),
+        (["train.steps=[pad: {width: 32, height: 32}]"], "train.steps leave sample"),
         (["output.max_instances=1e9"], "output: max_instances must be at most 100,000"),
         (["output.max_instances=1e5", "batch_size=64"], "output.max_instances (100,000)"),
         (["clip.frames=1e8"], "clip: frames must be at most"),

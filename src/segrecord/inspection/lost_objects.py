@@ -36,9 +36,8 @@ def count_losses(loader: Loader) -> Losses:
     order = loader.sampler.order.epoch(0)
 
     def count(position: int) -> tuple[int, int]:
-        planned = loader.maker.plan(order, 0, position)
-        assert planned is not None
-        crowd = VisibleObjects(planned.plan).column("crowd")
+        plan = loader.maker.after_steps(loader.sampler.samples[order[position]].tolist(), 0, position)
+        crowd = VisibleObjects(plan).column("crowd")
         return len(crowd), int(crowd.sum())
 
     positions = np.linspace(0, length - 1, min(length, _MOST_SAMPLES)).round().astype(int).tolist()

@@ -132,6 +132,16 @@ def test_bad_arguments(run, instances, tmp_path, name, flags, message):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize(
+    ("masks", "message"), [("dense", "a batch would take"), ("roi", "train.steps end at 15000x15000")]
+)
+def test_a_huge_canvas_is_refused(run, instances, tmp_path, masks, message):
+    steps = [{"pad": {"width": 15_000, "height": 15_000}}]
+    config = write_config(tmp_path / "c.yaml", steps, output={"masks": masks})
+    result = run("preview", instances, tmp_path / "a.png", "--config", config)
+    assert result.status == 2 and message in result.err
+
+
 def test_samples_that_training_skips_are_not_shown(run, instances, tmp_path):
     flags = ["--config", write_config(tmp_path / "c.yaml"), "--set", "train.skip_empty=true", "--key", "4"]
     result = run("preview", instances, tmp_path / "a.png", *flags)

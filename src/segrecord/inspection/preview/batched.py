@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -10,20 +11,25 @@ import numpy as np
 
 from segrecord.config import Config
 from segrecord.config.experiment import OutputOptions
-from segrecord.core.errors import UsageError
+from segrecord.core.errors import ConfigError, UsageError
 from segrecord.inspection.preview import regions
 from segrecord.inspection.preview.regions import Card, Frame, Mask, Shape
 from segrecord.inspection.summary import plural
+from segrecord.pipeline.batch_limit import check_batch_size
 from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.loader import Loader
 from segrecord.pipeline.recipe import Mode
 from segrecord.pipeline.sampler import FILLER
+from segrecord.pipeline.spec import BatchSpec
 from segrecord.store.records import Records
+
+_MOST_PIXELS = 2**26  # of a sample, whose image is copied several times as float32
 
 
 def cards(records: Records, wanted: np.ndarray, count: int, config: Config, mode: Mode) -> Iterator[Card]:
     """The first `count` samples of epoch 0 that have a `wanted` row."""
     loader = Loader(dataclasses.replace(config, batch_size=1), mode, records=records)
+    check_batch_size(BatchSpec.of(loader.records.manifest, config, mode, loader.spec.size), config, mode)
     rows = loader.sampler.samples[loader.sampler.order.epoch(0)]
     positions = np.flatnonzero((wanted[rows] & (rows != FILLER)).any(axis=1))[:count]
     if not len(positions):
@@ -33,6 +39,12 @@ def cards(records: Records, wanted: np.ndarray, count: int, config: Config, mode
 
 def cards_at(loader: Loader, epoch: int, positions: Sequence[int]) -> Iterator[Card]:
     """A position holds the same bytes whatever the batch size, so each is rendered alone."""
+    if math.prod(loader.spec.columns["image"].shape[1:]) > 3 * _MOST_PIXELS:
+        height, width = loader.spec.size
+        raise ConfigError(
+            f"{loader.config.where}{loader.mode}.steps end at {width}x{height}, and preview draws samples of "
+            f"up to {_MOST_PIXELS:,} pixels, in all frames together. Lower that size."
+        )
     order = loader.sampler.order.epoch(epoch)
     for position in positions:
         batch, planned = loader.maker.allocate(), loader.maker.plan(order, epoch, position)

@@ -12,6 +12,7 @@ from segrecord.pipeline.views.relabelling import runs
 from segrecord.store import codecs
 from segrecord.store.manifest import Manifest
 from segrecord.store.records import Records
+from segrecord.store.statistics import image_sizes
 
 _LARGE_IMAGE = 2048  # Past this long side, shrinking an image onto a canvas loses its detail.
 _SMALLEST_TILE = 512
@@ -45,7 +46,7 @@ def canvas(manifest: Manifest, tile: int | None, usual: int, most: int) -> tuple
     needed = _VISIBLE * source / object_side(manifest, 0.5) / math.sqrt(2) if manifest.task.has_objects else 0
     side = _rounded(min(max(usual, needed), most, source))
     widths, heights = Counter[float](), Counter[float]()
-    for (width, height), count in ({(tile, tile): 1} if tile else _image_sizes(manifest)).items():
+    for (width, height), count in ({(tile, tile): 1} if tile else image_sizes(manifest.statistics)).items():
         widths[side * width / max(width, height)] += count
         heights[side * height / max(width, height)] += count
     return _rounded(_quantile(widths, 0.9)), _rounded(_quantile(heights, 0.9)), side / source
@@ -58,14 +59,9 @@ def object_side(manifest: Manifest, share: float) -> int:
 
 def _long_side(manifest: Manifest) -> int:
     sides: Counter[int] = Counter()
-    for size, count in _image_sizes(manifest).items():
+    for size, count in image_sizes(manifest.statistics).items():
         sides[max(size)] += count
     return int(_quantile(sides, 0.5))
-
-
-def _image_sizes(manifest: Manifest) -> dict[tuple[int, int], int]:
-    parts = ((size.partition("x"), count) for size, count in manifest.statistics.image_sizes.items())
-    return {(int(width), int(height)): count for (width, _, height), count in parts}
 
 
 def _quantile(counts: Mapping[int, int] | Mapping[float, int], share: float) -> float:
