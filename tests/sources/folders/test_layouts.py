@@ -195,6 +195,24 @@ def test_oxford_pets_lists_lie_among_the_annotations(tmp_path):
     assert (maps(found["trainval"]), maps(found["test"])) == ({"pug_1": row(0, 1, 2)}, {"pug_2": row(2, 0)})
 
 
+def test_lists_may_lie_in_image_sets(tmp_path):
+    files = pairs("images/{}.jpg", "masks/{}.png") | {"ImageSets/train.txt": "10", "ImageSets/val.txt": "1"}
+    found = convert(write(tmp_path, files), tmp_path)
+    assert (maps(found["train"]), maps(found["val"])) == ({"10": row(2, 0)}, {"1": row(0, 1, 2)})
+
+
+@pytest.mark.parametrize("name", ["val.csv", "ImageSets/Main/test.txt"])
+@pytest.mark.parametrize("layout", [("images/{}.jpg", "masks/{}.png"), ("{}.jpg", "{}_mask.png")])
+def test_a_list_that_is_not_read_is_named(tmp_path, layout, name):
+    found = convert(write(tmp_path, pairs(*layout) | {name: "10\n"}), tmp_path)
+    assert list(found) == ["train"] and f"{name} was not read" in warnings(found["train"])
+
+
+def test_a_missing_name_with_a_space_is_not_taken_for_its_first_word(tmp_path):
+    files = pairs("images/{}.jpg", "masks/{}.png", "ab") | {"train.txt": "a", "val.txt": "b\na (1)"}
+    assert "a (1)" in refusal(write(tmp_path, files), tmp_path)
+
+
 def test_each_split_may_have_a_table_of_its_own(tmp_path):
     files = pairs("train/{}.jpg", "train/{}_mask.png") | pairs("valid/{}.jpg", "valid/{}_mask.png")
     files |= {

@@ -53,7 +53,7 @@ def find_parts(root: Path, given: Path | None, wanted: Wanted) -> list[Part]:
         return [_part(at.name, at, at, at, wanted, _strays(root)) for at in split_folders(root)]
     if lists.find_lists(root):
         return _listed(root, root, root, wanted, [])
-    return [_part(_name(root), root, root, root, wanted, [])]
+    return [_part(_name(root), root, root, root, wanted, lists.unread(root))]
 
 
 def _strays(folder: Path) -> list[str]:
@@ -119,7 +119,7 @@ def _inside(root: Path, images: Path, masks: Path, wanted: Wanted, warnings: lis
         return [replace(part, pairs=cache(partial(_with_masks, part, parts))) for part in parts]
     if lists.find_lists(root, masks):
         return _listed(root, images, masks, wanted, warnings)
-    whole = _part(_name(root), root, images, masks, wanted, warnings)
+    whole = _part(_name(root), root, images, masks, wanted, [*warnings, *lists.unread(root)])
     return [replace(whole, pairs=cache(lambda: voc.without_boxes_only(whole.pairs(), root)))]
 
 
@@ -220,7 +220,8 @@ def _listed(
     def listed(file: Path) -> Pairs:
         found = whole(masks_of(file))
         by_name = {pair.key: pair for pair in found.pairs}
-        pairs = (locator.pair(line, by_name, as_pairs) for line in lines_of[file])
+        columns = lists.has_columns(lines_of[file])
+        pairs = (locator.pair(line, by_name, as_pairs, columns) for line in lines_of[file])
         unique = {(pair.key, *pair.images, *pair.masks): pair for pair in pairs}
         return Pairs(list(unique.values()), across_folders=found.across_folders)
 

@@ -9,7 +9,7 @@ from itertools import dropwhile
 from pathlib import Path
 
 from segrecord.sources.common.pairing import LABEL_SUFFIXES, split_lists, stem
-from segrecord.sources.common.split_names import is_split
+from segrecord.sources.common.split_names import is_split, split_kind
 from segrecord.sources.common.walking import files_in
 from segrecord.sources.folders.matching import Pair
 from segrecord.sources.folders.roles import is_image_folder
@@ -17,6 +17,7 @@ from segrecord.sources.folders.roles import is_image_folder
 _FILE = rf".+?(?:{'|'.join(map(re.escape, LABEL_SUFFIXES))})"
 _PAIR = re.compile(rf'"?({_FILE})"?[\s,;|]+"?({_FILE})"?(?:[\s,;|].*)?', re.I)
 _LIST_WORD = re.compile(r"^list[-_]?|[-_]?list$", re.I)
+_SUFFIXES = (".txt", ".lst", ".csv")
 _SAMPLE = 20  # lines that tell whether a list is of pairs
 
 
@@ -28,10 +29,10 @@ def split_name(file: Path) -> str:
 def find_lists(root: Path, masks: Path | None = None) -> dict[Path, list[str]]:
     """The lines of each list, in the first place that has any."""
     own = [root / "ImageSets/Segmentation", root / "splits"]
-    for folder in filter(None, (*own, root, root / "list", root / "lists", masks)):
+    for folder in filter(None, (*own, root, root / "list", root / "lists", masks, root / "ImageSets")):
         files = [
             file
-            for file in files_in(folder, (".txt", ".lst", ".csv"))
+            for file in files_in(folder, _SUFFIXES)
             if is_split(split_name(file)) or (folder in own and file.suffix.lower() == ".txt")
         ]
         lists = {}
@@ -46,6 +47,22 @@ def find_lists(root: Path, masks: Path | None = None) -> dict[Path, list[str]]:
     return {}
 
 
+def unread(root: Path) -> list[str]:
+    """For a dataset with no splits: a warning if a file seems to say that some images are held out."""
+    return [
+        f"{file} was not read as a list of images, so all images are in one split. To split them, list their "
+        f"names, one on each line, in train.txt and val.txt in {root}."
+        for folder in (root, root / "ImageSets/Main")
+        for file in files_in(folder, _SUFFIXES)
+        if is_split(split_name(file)) and split_kind(file.stem) in ("val", "test") and file.stat().st_size
+    ][:1]
+
+
+def has_columns(lines: Sequence[str]) -> bool:
+    """Whether other columns follow each name. If any line is one word, a space is part of a name."""
+    return all(len(line.split()) > 1 for line in lines)
+
+
 class Locator:
     """Finds the files that lines name. Lists often start their paths on another machine."""
 
@@ -57,11 +74,12 @@ class Locator:
         pairs = filter(None, map(_PAIR.fullmatch, lines[:_SAMPLE]))
         return any(self._find(pair[2], self._masks) for pair in pairs)
 
-    def pair(self, line: str, by_name: Mapping[str, Pair], follow: bool) -> Pair:
+    def pair(self, line: str, by_name: Mapping[str, Pair], follow: bool, columns: bool) -> Pair:
         """A line's files. The mask that it names is taken only if `follow`; otherwise `by_name` has it."""
         texts = _PAIR.fullmatch(line)
         image_text = texts[1] if texts else line
-        known = by_name.get(_name_in(image_text, by_name))
+        readings = (line, line.split()[0]) if columns and not texts else (image_text,)
+        known = by_name.get(_name_in(readings, by_name))
         mask = self._find(texts[2], self._masks) if texts and follow else None
         same_name = not texts or Path(stem(texts[1])).name in Path(stem(texts[2])).name
         if known and not mask and (same_name or not follow):
@@ -92,12 +110,12 @@ class Locator:
         )
 
 
-def _name_in(line: str, names: Collection[str]) -> str:
-    """The image that a line means: by its name or its path, which other columns may follow."""
-    for text in (line, line.split()[0]):
+def _name_in(readings: Sequence[str], names: Collection[str]) -> str:
+    """The image that the first fitting reading of a line means, by its name or its path."""
+    for text in readings:
         parts = text.replace("\\", "/").split("/")
         for start in range(len(parts)):
             tail = "/".join(parts[start:])
             if tail in names or stem(tail) in names:
                 return tail if tail in names else stem(tail)
-    return line
+    return readings[0]
