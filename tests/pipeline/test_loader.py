@@ -1,9 +1,11 @@
 """`create_loader`: its epochs and its state."""
 
+import dataclasses
 import itertools
 import json
 import threading
 import time
+from unittest import mock
 
 import pytest
 
@@ -29,6 +31,16 @@ def test_a_resumed_loader_keeps_its_place_and_goes_on_with_whole_epochs(config, 
     loader.set_epoch(2)
     assert (len(loader), rows(loader)) == (2, epochs[2][8:])
     assert (len(loader), rows(loader)) == (6, epochs[3])
+
+
+def test_many_workers_do_not_start_more_batches_than_the_limit_holds(config, epochs, monkeypatch):
+    loader = segrecord.create_loader(dataclasses.replace(config, workers=1024))
+    monkeypatch.setattr("segrecord.pipeline.loader.MAX_BATCH_BYTES", 3 * loader.spec.bytes)
+    with mock.patch.object(loader.maker, "allocate", wraps=loader.maker.allocate) as allocate:
+        batches = iter(loader)
+        first = next(batches)
+        assert allocate.call_count == 1 + 3
+        assert rows([first, *batches]) == epochs[0]
 
 
 def test_set_epoch_within_a_pass_outlasts_it(config, epochs):

@@ -13,6 +13,7 @@ from typing import Any
 from segrecord.config import Config
 from segrecord.config.typed import BadOption
 from segrecord.core.errors import ConfigError, DataError, UsageError
+from segrecord.core.limits import MAX_BATCH_BYTES
 from segrecord.pipeline import ranks
 from segrecord.pipeline.batch_limit import check_batch_size
 from segrecord.pipeline.columns import Batch
@@ -143,7 +144,8 @@ class Loader:
         positions = (at for step in steps for at in sampler.positions(step, consumed))
         groups = iter(lambda: list(itertools.islice(positions, group)), [])
         planning = (pool.submit(list, map(plan, each)) for each in groups)
-        ahead = 1 + (size + self.workers) // group
+        depth = min(1 + _RUN_SAMPLES * self.workers // size, max(MAX_BATCH_BYTES // self.spec.bytes, 2))
+        ahead = 1 + (size + min(self.workers, depth * size)) // group
         planned = (sample for each in prefetch(planning, ahead) for sample in each.result())
 
         def start(_: int) -> tuple[Batch, list[Future[int]]]:
@@ -157,7 +159,7 @@ class Loader:
 
         dropped = 0
         try:
-            for batch, tasks in prefetch(map(start, steps), 1 + _RUN_SAMPLES * self.workers // size):
+            for batch, tasks in prefetch(map(start, steps), depth):
                 # The last task first, so that this thread is mostly woken once.
                 before, dropped = dropped, dropped + sum(task.result() for task in reversed(tasks))
                 if dropped and not before:
