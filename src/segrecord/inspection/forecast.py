@@ -96,9 +96,8 @@ def _forecast(config: Config, mode: Mode, devices: int) -> Forecast:
         forecast.warnings.append(f"it cannot run: {error}")
         return forecast
     forecast.samples_per_epoch, forecast.steps_per_epoch = loader.sampler.epoch_length, len(loader)
-    loader.maker.after_steps(
-        loader.sampler.rows(0, 0)[0].tolist(), 0, 0
-    )  # Some faults show only on a sample.
+    # Some faults of the steps show only on a sample.
+    loader.maker.after_steps(loader.sampler.rows(0, 0)[0].tolist(), 0, 0)
     _add_bytes(forecast, loader)
     _add_lost_objects(forecast, loader)
     _add_missing_classes(forecast, view.whole, config, mode)
