@@ -1,5 +1,6 @@
 import logging
 import os
+import re
 import subprocess
 import sys
 
@@ -205,3 +206,9 @@ sys.exit(main.main())
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
     assert (result.returncode, result.stderr.strip()) == (130, "segrecord: interrupted")
+
+
+def test_commands_run_from_a_copy_that_is_not_installed(run, monkeypatch):
+    monkeypatch.setattr("importlib.metadata.Distribution.discover", lambda **_: iter(()))
+    result = run("--version")
+    assert result.status == 0 and re.fullmatch(r"segrecord \d+\.\d+\.\d+\n", result.out)

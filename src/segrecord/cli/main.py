@@ -7,11 +7,11 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
-from importlib import metadata
 
 from segrecord.cli import output, process
 from segrecord.cli.parser import CommandParser, Parser
 from segrecord.core.errors import Error, RunError
+from segrecord.core.version import VERSION
 
 _COMMANDS = {
     "convert": "convert",
@@ -64,7 +64,7 @@ def _parser() -> Parser:
         description="Fast, correct segmentation data for MindSpore.",
         epilog="Start with `segrecord demo demo`. `segrecord COMMAND --help` explains a command.",
     )
-    parser.add_argument("--version", action="version", version=f"segrecord {metadata.version('segrecord')}")
+    parser.add_argument("--version", action="version", version=f"segrecord {VERSION}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True, parser_class=CommandParser)
     for name, module_name in _COMMANDS.items():
         module = importlib.import_module(f"segrecord.cli.{module_name}")
