@@ -98,20 +98,9 @@ class SampleMaker:
         manifest, render = self._records.manifest, self._engine.render
         for done, step in enumerate(steps):
             plan = step.apply(plan, Context(rng, manifest, partial(self._another, rng, steps, done), render))
-            if plan.width * plan.height > _MAX_SIDE:  # A smaller canvas is within both limits.
-                self._check_canvas(plan)
+            if limit := _limit_passed(plan):
+                raise self._bad_size(plan, f"past the limit of {limit}. Lower their ratios.")
         return plan
-
-    def _check_canvas(self, plan: Plan) -> None:
-        if max(plan.width, plan.height) > _MAX_SIDE:
-            limit = f"{_MAX_SIDE:,} pixels a side"
-        elif plan.width * plan.height > _MAX_TURNED_PIXELS and any(
-            layer.warp is not None for layer in plan.image_layers()
-        ):
-            limit = f"{_MAX_TURNED_PIXELS:,} pixels for a turned image"
-        else:
-            return
-        raise self._bad_size(plan, f"past the limit of {limit}. Lower their ratios.")
 
     def _another(self, rng: np.random.Generator, steps: Sequence[Step], count: int) -> Plan:
         return self._through_steps(self._sampler.draw(rng), rng, steps[:count])
@@ -125,3 +114,15 @@ class SampleMaker:
     def _bad_size(self, plan: Plan, cause: str) -> ConfigError:
         steps, key = f"{self._config.where}{self._mode}.steps", plan.first.frames[0].record.key
         return ConfigError(f"{steps} leave sample '{key}' at {plan.width}x{plan.height}, {cause}")
+
+
+def _limit_passed(plan: Plan) -> str | None:
+    """Each step is within its own limits, but their factors multiply."""
+    width, height, first = plan.width, plan.height, plan.first
+    if width > _MAX_SIDE or height > _MAX_SIDE:
+        return f"{_MAX_SIDE:,} pixels a side"
+    if abs(first.x.scale) > _MAX_SIDE or abs(first.y.scale) > _MAX_SIDE:
+        return f"{_MAX_SIDE:,} pixels a side for one pixel of the image"
+    if width * height > _MAX_TURNED_PIXELS and any(layer.warp is not None for layer in plan.image_layers()):
+        return f"{_MAX_TURNED_PIXELS:,} pixels for a turned image"
+    return None
