@@ -68,7 +68,7 @@ def make_record(image, masks=(), labels=None, crowd=None, boxes=None, label_map=
         key=key,
         height=image.shape[0],
         width=image.shape[1],
-        image=Encoded(codecs.RAW, np.ascontiguousarray(image).tobytes()),
+        image=Encoded(codecs.RAW, bytearray(image.tobytes())),  # Read-only pixels compile the kernels anew.
         label_map=None if label_map is None else codecs.encode_label_map(label_map),
         objects=objects,
     )

@@ -40,7 +40,7 @@ COLORS = ["photometric", "ssd_color", {"hsv": {"hue": 0.5}}]
 END = [{"crop": {"width": 67, "height": 61}}, pad(67, 61)]
 
 
-def random_records(rng, task, count=3):
+def random_records(rng, task, count=3, tiled=False):
     rows, size = [], rng.integers(1, 60, 2)
     for _ in range(count):
         height, width = (size if task == "video" else rng.integers(1, 60, 2)).tolist()
@@ -54,9 +54,9 @@ def random_records(rng, task, count=3):
         masks = masks if task == "instance" else ()
         image = noise(rng, height, width)
         rows.append(make_record(image, masks, None, crowd, boxes, label_map))
-        if rng.integers(2):  # Of tiles, the fused engine gets exactly the part that it asks for.
-            tiled = None if label_map is None else codecs.encode_label_map(label_map, tiled=True)
-            rows[-1] = dataclasses.replace(rows[-1], image=codecs.encode_image(image), label_map=tiled)
+        if rng.integers(2) or tiled:  # Of tiles, the fused engine gets exactly the part that it asks for.
+            tiles = None if label_map is None else codecs.encode_label_map(label_map, tiled=True)
+            rows[-1] = dataclasses.replace(rows[-1], image=codecs.encode_image(image), label_map=tiles)
     return InMemory(
         rows, task, [("one", count)] if task == "video" else (), 1000 if task == "panoptic" else None
     )
@@ -136,7 +136,7 @@ def test_color_changes_reach_the_same_pixels_under_any_steps():
         records = random_records(rng, "instance")
         for n, row in enumerate(records.rows):
             flat = np.tile(noise(rng, 1, 1), (row.height, row.width, 1))
-            records.rows[n] = dataclasses.replace(row, image=Encoded(codecs.RAW, flat.tobytes()))
+            records.rows[n] = dataclasses.replace(row, image=Encoded(codecs.RAW, flat.data))
         steps = random_steps(rng, STEPS["instance"])
         steps.insert(rng.integers(len(steps) + 1), COLORS[seed % 3])
         for fused, plain in both(records, [*steps, *END], seed=seed):

@@ -15,16 +15,13 @@ from tests.pipeline.sets import first_sample, make_batches, numbered, pad
 @pytest.mark.parametrize("name", ["maskrcnn_coco", "maskrcnn_coco_lsj", "yolov8_seg_coco"])
 def test_shipped_configs_give_the_same_batches_with_both_engines(name, coco128):
     def first_batch(engine):
-        settings = [
-            f"records={coco128}",
-            f"engine={engine}",
-            "batch_size=2",
-            "workers=1",
-            "output.with_index=true",
-        ]
-        return next(
-            iter(segrecord.create_loader(segrecord.load_config(ROOT / f"config/{name}.yaml", settings)))
-        )
+        """Made without the loader's threads, which would go on to later batches."""
+        settings = [f"records={coco128}", f"engine={engine}", "batch_size=2", "output.with_index=true"]
+        loader = segrecord.create_loader(segrecord.load_config(ROOT / f"config/{name}.yaml", settings))
+        batch, order = loader.maker.allocate(), loader.sampler.order.epoch(0)
+        for slot in range(2):
+            loader.maker.write(loader.maker.plan(order, 0, slot), batch, slot)
+        return batch
 
     fused, plain = first_batch("fused"), first_batch("plain")
     difference = abs(fused.pop("image").astype(np.float32) - plain.pop("image"))

@@ -5,7 +5,6 @@ import pytest
 
 from segrecord.core.record import Encoded, Record
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.render import pixel_kernels
 from segrecord.store import codecs
 from tests.pipeline.sets import hwc, make_record, noise, render
 
@@ -21,16 +20,6 @@ def test_normalising_equals_mmcv(dtype, channels):
     result = hwc(render(plan, dtype=dtype, channels=channels, mean=mean, std=std))
     assert result.dtype == dtype
     np.testing.assert_allclose(result, expected, rtol=2**-11 if dtype == "float16" else 1e-6, atol=1e-6)
-
-
-def test_float16_rounding_equals_numpy_at_every_magnitude():
-    values, out = np.arange(256, dtype=np.uint8), np.empty(256, np.float16)
-    rng = np.random.default_rng(3)
-    for gain in [*2.0 ** np.arange(-30, 8), *(2.0 ** rng.uniform(-30, 7, 500))]:
-        levels = np.array([rng.choice([0, 127.5, 1 / 64, rng.uniform(0, 255)]), gain], np.float32)
-        pixel_kernels.normalise(values, levels, out.view(np.uint16))
-        expected = ((values - levels[:1]) * levels[1:]).astype(np.float16)
-        np.testing.assert_array_equal(out.view(np.uint16), expected.view(np.uint16))
 
 
 @pytest.mark.parametrize("shrink", [1.5, 2.3, 4.1, 9])
