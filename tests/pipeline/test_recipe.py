@@ -119,7 +119,7 @@ def test_a_canvas_that_grows_step_by_step_is_cropped_or_refused(engine):
         first_sample(numbered(1), [grow] * 20 + [crop], engine=engine)
     with pytest.raises(ConfigError, match=r"at 80000x60000, past the limit .* for a turned image"):
         first_sample(numbered(1), [affine(degrees=9), grow, grow, "copy_paste", crop], engine=engine)
-    with pytest.raises(ConfigError, match=r"at 8x6, past the limit .* for one pixel of the image"):
+    with pytest.raises(ConfigError, match=r"at 800x600, past the limit .* for one pixel of the image"):
         first_sample(numbered(1), [grow, crop] * 20, engine=engine)
     with pytest.raises(RunError, match=r"darken would get an image of 80000x60000.* Crop before it"):
         first_sample(numbered(1), [grow, grow, {f"{__name__}:darken": {"by": 1}}, crop], engine=engine)
