@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from segrecord.core.errors import DataError
-from segrecord.core.record import Encoded, Objects, Record
+from segrecord.core.record import Encoded, Record
 from segrecord.store import codecs
 from segrecord.store.manifest import Manifest
 from segrecord.utils.kernels import kernel
@@ -43,7 +43,7 @@ class Relabelling:
     def apply(self, record: Record) -> Record:
         if self._stored.task.has_objects:
             negative, incomplete = self._federated_labels(record) if self._federated else ((), ())
-            objects = self._objects(record.objects)
+            objects = record.objects.relabelled(self._table[record.objects.labels])
             return dataclasses.replace(
                 record, objects=objects, negative_labels=negative, non_exhaustive_labels=incomplete
             )
@@ -60,14 +60,6 @@ class Relabelling:
         if stored.dtype == np.uint8:
             return _look_up(self.pixel_table, stored.ravel()).reshape(stored.shape)
         return self.pixel_table[stored]
-
-    def _objects(self, objects: Objects) -> Objects:
-        labels = self._table[objects.labels]
-        kept = labels != DROPPED
-        if kept.all():
-            return dataclasses.replace(objects, labels=labels)
-        masks = [objects.mask(index) for index in np.flatnonzero(kept).tolist()]
-        return Objects.of(objects.boxes[kept], labels[kept], objects.crowd[kept], objects.areas[kept], masks)
 
     def _federated_labels(self, record: Record) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """A merged class is known to be absent, or labelled in full, only if each of its parts is."""
