@@ -15,7 +15,6 @@ from segrecord.core.problems import BadItem, Kind, Report
 
 INSTALL_CODECS = "Run: pip install imagecodecs"
 
-_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _INVERTED, _GRAY, _RGB, _CMYK = 0, 1, 2, 5  # TIFF's photometric interpretations
 _SEPARATE, _UNCOMPRESSED = 2, 1  # its planar configuration and its compression
 _MOST_BYTES = 8 * MAX_PIXELS  # of all the bands of one image
@@ -30,7 +29,7 @@ def read_tiff(data: bytes, options: ConvertOptions, report: Report) -> tuple[np.
 
     None for a file that is not a TIFF, or that Pillow reads rightly. Raises `BadItem` or ValueError.
     """
-    if not data.startswith(_TIFF_STARTS):
+    if not data.startswith(image_files.TIFF_STARTS):
         return None
     import tifffile
 

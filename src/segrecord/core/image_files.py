@@ -21,6 +21,7 @@ from PIL import (
 
 from segrecord.core.limits import MAX_PIXELS
 
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 UNDONE_BY = {6: 8, 8: 6}  # Every other EXIF rotation undoes itself.
 
 _READERS = (

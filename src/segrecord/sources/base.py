@@ -23,6 +23,11 @@ BACKGROUND_NAMES = (BACKGROUND, "Background", "_background_", "__background__")
 IGNORE_NAME = "__ignore__"
 
 
+def is_background(name: str) -> bool:
+    """Whether this is any tool's spelling of it, such as `_background_` or `BG`."""
+    return "".join(filter(str.isalnum, name)).lower() in (BACKGROUND, "bg", "背景")
+
+
 def without_background(chosen: Sequence[str], used: Container[str] = ()) -> list[str]:
     """A user's classes from 1 on. Lists copied from other tools start with their word for the background.
 
@@ -32,7 +37,7 @@ def without_background(chosen: Sequence[str], used: Container[str] = ()) -> list
     if names[:1] == [IGNORE_NAME] and IGNORE_NAME not in used:  # as in labelme's labels.txt
         del names[0]
     first = names[0] if names else ""
-    leads = first == BACKGROUND or (first not in used and first.strip("_").lower() in (BACKGROUND, "bg"))
+    leads = first == BACKGROUND or (first not in used and is_background(first))
     return names[1:] if leads else names
 
 

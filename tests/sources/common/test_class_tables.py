@@ -238,3 +238,15 @@ def test_a_second_table_that_disagrees_is_named(tmp_path, second, warned):
     files = {"images/a.png": 1, "masks/a.png": stripes(0, 1), "classes.txt": "sky\ncat\ndog"}
     records = convert(write(tmp_path, {**files, "labels.txt": second}), tmp_path)["train"]
     assert ("labels.txt gives 'cat' another value" in warnings(records)) == warned
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("background,crack", ["background", "crack"]),
+        ("_background_, crack", ["_background_", "crack"]),
+        ("building, edifice", ["background", "building, edifice"]),
+    ],
+)
+def test_two_words_on_one_line_are_two_classes_only_after_a_background(tmp_path, line, expected):
+    assert table(tmp_path, line).names == expected

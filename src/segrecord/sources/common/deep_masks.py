@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from segrecord.core.image_files import TooLarge
+from segrecord.core.image_files import TIFF_STARTS, TooLarge
 from segrecord.core.limits import MAX_PIXELS
-
-TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 _BITS, _SOFTWARE, _LZW = 258, 305, 5  # two of TIFF's tags, and a compression that tifffile alone lacks
 _STRETCH = 257  # An editor makes 16 bits of 8 by multiplying with this.

@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from segrecord.core.image_files import TooLarge, open_image
+from segrecord.core.image_files import TIFF_STARTS, TooLarge, open_image
 from segrecord.core.problems import BadItem, Kind
-from segrecord.sources.common.deep_masks import TIFF_STARTS, exact_image, is_misread
+from segrecord.sources.common.deep_masks import exact_image, is_misread
 
 T = TypeVar("T")
 

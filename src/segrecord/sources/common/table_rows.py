@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Optional
 
 from segrecord.core.errors import DataError
-from segrecord.core.record import BACKGROUND
+from segrecord.sources.base import is_background
 from segrecord.sources.common.pairing import read_text
 from segrecord.sources.common.table_lines import (
     SEPARATORS,
@@ -87,11 +87,6 @@ def as_plain_list(path: Path) -> list[str]:
         return [] if is_background(lines[1]) or _has_numbers(lines[1:]) else plain
     values = [(by_form(0, 1, line) or Row("")).value or 0 for line in lines]
     return plain if min(values) >= len(lines) and 255 not in values else []
-
-
-def is_background(name: str) -> bool:
-    """Whether this is any tool's spelling of it, such as `_background_` or `BG`."""
-    return _word(name) in (BACKGROUND, "bg", "背景")
 
 
 def _lines(path: Path) -> dict[int, str]:
@@ -222,7 +217,7 @@ def _names_in_one_line(line: str) -> list[str]:
     """Two words with a comma may be one name, as in "building, edifice"."""
     cells = max((cells_of(line, separator) for separator in "\t;,|"), key=len)
     names = [unquoted(cell) for cell in cells if cell.strip()]
-    several = len(names) > 2 or (len(names) == 2 and names[0] == BACKGROUND)
+    several = len(names) > 2 or (len(names) == 2 and is_background(names[0]))
     return names if several and not re.search(r"\b\d", line) else []
 
 
