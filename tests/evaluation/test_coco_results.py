@@ -158,6 +158,17 @@ def test_a_dataset_is_matched_by_names_and_not_by_its_own_ids(run, small, tmp_pa
     assert "the image 'other.jpg', which is not" in run("score", small, coco_sets.put(file, document)).err
 
 
+def test_predictions_of_merged_classes_are_pointed_out_or_refused(run, small, tmp_path):
+    assert "`classes`" not in scored(run, small, coco_sets.put(tmp_path / "right.json", right_results()))[1]
+    merged = [{**each, "category_id": 1} for each in right_results()]
+    said = scored(run, small, coco_sets.put(tmp_path / "results.json", merged))[1]
+    assert "has no prediction of 'dog'" in said and "`classes`" in said
+    for name, status in (("dog", 0), ("pet", 1)):
+        dataset = {"annotations": merged, "categories": [{"id": 1, "name": name}]}
+        result = run("score", small, coco_sets.put(tmp_path / "dataset.json", dataset))
+        assert result.status == status and "`classes`" in result.err
+
+
 def test_the_limit_on_detections_is_pointed_out_and_can_be_raised(run, tmp_path):
     document = coco_sets.document(1)
     corners = [(x, y) for x in range(0, 40, 2) for y in range(0, 20, 2)]

@@ -17,7 +17,7 @@ def test_ground_truth_comes_back_through_a_pipeline_that_scales_pads_and_flips(s
     settings = ["eval.split=train", f"eval.steps={steps}"]
     ours = evaluated(coco128, tmp_path, echo, *settings, ranks=3)
     theirs = official(shared / "data/coco128/annotations/instances_train2017.json", ours["results"])
-    assert theirs["box_ap"] >= 0.99 and theirs["mask_ap"] >= 0.95
+    assert theirs["box_ap"] >= 0.99 and theirs["mask_ap"] >= 0.95 and "cut off" not in ours["warnings"]
 
 
 def test_scores_from_the_records_equal_those_from_the_source(shared, coco128, tmp_path):
@@ -89,6 +89,18 @@ def test_pixels_that_a_crop_cuts_off_are_reported_and_not_scored(streets, tmp_pa
     assert scores["miou"] == 1 and "are not scored" in scores["warnings"]
 
 
+@pytest.mark.parametrize("task", ["instance", "panoptic", "video"])
+def test_images_that_a_crop_cuts_are_counted_aloud(shared, streets, tmp_path, task):
+    records, count = streets.parent / "panoptic", 5
+    if task == "instance":
+        records, count = coco_sets.converted(coco_sets.write_set(tmp_path / "set"), tmp_path / "out"), 3
+    elif task == "video":
+        records = coco_sets.converted(shared / "data/davis2016", tmp_path / "out")
+    settings = ["eval.steps=[resize: {width: 32, height: 32}, center_crop: {width: 32, height: 28}]"]
+    scores = evaluated(records, tmp_path, echo, *settings, "clip.frames=2", "batch_size=1", ranks=2)
+    assert f"eval.steps cut off parts of {count} images" in scores["warnings"]
+
+
 def test_panoptic_and_video_ground_truth_scores_one(shared, streets, tmp_path):
     steps = "eval.steps=[resize: {width: 384, height: 192}, flip: {prob: 1}]"
     assert evaluated(streets.parent / "panoptic", tmp_path, echo, steps, ranks=2)["pq"] == 1
@@ -104,6 +116,7 @@ def test_panoptic_and_video_ground_truth_scores_one(shared, streets, tmp_path):
         (lambda labels: labels[::2, ::2], r"shape \[3, 48, 96\], and the batch needs \[3, 96, 192\]"),
         (lambda labels: np.full_like(labels, 19), "the label 19, but the records have 19 classes"),
         (lambda labels: np.full_like(labels, -1), "the label -1"),
+        (lambda labels: np.full(labels.shape, 0.9), "holds fractions"),
     ],
 )
 def test_a_label_map_that_does_not_fit_is_refused(streets, tmp_path, change, message):
@@ -112,6 +125,15 @@ def test_a_label_map_that_does_not_fit_is_refused(streets, tmp_path, change, mes
 
     with pytest.raises(RunError, match=message):
         evaluated(streets.parent / "records", tmp_path, model, "eval.steps=[pad: {width: 192, height: 96}]")
+
+
+@pytest.mark.parametrize(
+    "change", [{"mask": np.ones((128, 1, 4, 4))}, {"mask": np.ones((1, 4, 4))}, {"box": np.ones((128, 5))}]
+)
+def test_objects_whose_arrays_do_not_fit_are_refused(coco128, tmp_path, change):
+    settings = ["eval.split=train", "eval.steps=[resize: {width: 32, height: 32}]"]
+    with pytest.raises(RunError, match=r"score \[3, 128\], .* return box \[B, D, 4\]"):
+        evaluated(coco128, tmp_path, lambda sample: {**echo(sample), **change}, *settings)
 
 
 def test_objects_of_no_class_are_left_out_aloud(coco128, tmp_path, caplog):

@@ -67,6 +67,36 @@ def test_files_of_no_image_are_pointed_out_and_two_for_one_are_refused(run, stre
     assert "are both predictions" in run("score", records, truth_as_files(records, tmp_path, "b/{}.png")).err
 
 
+def test_labels_that_stop_short_of_the_records_classes_are_pointed_out(run, tmp_path):
+    files = {"images/a.png": 0, "masks/a.png": label_sets.stripes(0, 1, 2), "classes.txt": "sky\ncat\ndog"}
+    records = coco_sets.converted(label_sets.write(tmp_path / "set", files), tmp_path / "out")
+    assert "warning" not in scored(run, records, tmp_path / "set/masks")[1]
+    merged = label_sets.write(tmp_path / "merged", {"a.png": label_sets.stripes(0, 1, 1)})
+    assert "has no prediction of 'dog'" in scored(run, records, merged)[1]
+
+
+@pytest.mark.parametrize(
+    ("stems", "names", "warns"),
+    [("123", "{key}.png", True), ("123", "{stem}.jpg.png", False), ("234", "{stem}.png", False)],
+)
+def test_numbers_that_are_both_keys_and_file_names(run, tmp_path, stems, names, warns):
+    """The image with the id 1 is the last file. No two images have the same labels."""
+    document = coco_sets.document()
+    del document["annotations"][1:3]
+    source = coco_sets.write_set(tmp_path / "set", None, 4)
+    (source / f"train/{({*'1234'} - {*stems}).pop()}.jpg").unlink()
+    for image, stem in zip(document["images"], stems[::-1]):
+        image["file_name"] = f"{stem}.jpg"
+    coco_sets.put(source / "annotations/instances_train.json", document)
+    records = coco_sets.converted(source, tmp_path / "out", task="semantic")
+    files = {
+        names.format(key=each.key, stem=stems[-int(each.key)]): each.label_map.astype(np.uint8)
+        for each in segrecord.open(records)
+    }
+    ours, said = scored(run, records, label_sets.write(tmp_path / "predicted", files))
+    assert ours["miou"] == 1 and ("taken to be named by key" in said) == warns
+
+
 def sloppy_panoptic(truth, folder):
     """Results with moved outlines, a hole, wrong classes, and crowds taken for things."""
     rng, annotations = np.random.default_rng(0), json.loads(truth.read_bytes())["annotations"]

@@ -94,6 +94,22 @@ def test_predictions_convert_and_sit_on_their_images(run, photos, tmp_path, capl
     assert scores["mask_ap" if task == "instance" else "miou"] == pytest.approx(1)
 
 
+def test_label_maps_are_scored_by_the_names_of_their_classes(run, photos, tmp_path):
+    def saying(label):
+        return lambda sample: {"label_map": np.where(find_red(sample)["label_map"], label, 0)}
+
+    labelled(photos / "a.png", tmp_path / "truth", "semantic")
+    (records,) = label_sets.convert(tmp_path / "truth", tmp_path).values()
+    for label in (2, 299):  # Past 255 classes the masks have no palette.
+        classes = ["background", *(f"other {n}" for n in range(1, label)), CLASSES[1]]
+        labelled(photos / "a.png", tmp_path / str(label), "semantic", classes=classes, model=saying(label))
+        for folder in (tmp_path / str(label), tmp_path / f"{label}/SegmentationClass"):
+            assert scored(run, records.path, folder)[0]["miou"] == 1
+    labelled(photos / "a.png", tmp_path / "renamed", "semantic", classes=["background", "thing"])
+    result = run("score", records.path, tmp_path / "renamed")
+    assert result.status == 1 and "the category 'thing', which is not a class" in result.err
+
+
 def test_datumaro_opens_them(photos, tmp_path):
     python = os.environ.get("SEGRECORD_DATUMARO_PYTHON")
     if not python:
@@ -132,6 +148,13 @@ def test_what_a_crop_cuts_off_is_ignore(photos, tmp_path, caplog, count):
     expected[:4] = expected[-4:] = records.manifest.ignore
     assert records.classes == names and np.array_equal(records[0].label_map, expected)
     assert "marked as ignore" in caplog.text
+
+
+def test_a_crop_is_pointed_out_for_objects_too(photos, tmp_path, caplog):
+    labelled(photos, tmp_path / "whole", "instance")
+    assert "cut off" not in caplog.text
+    labelled(photos, tmp_path / "cut", "instance", steps=[{"center_crop": {"width": 64, "height": 47}}])
+    assert "cut off parts of 5 images" in caplog.text
 
 
 def test_the_score_threshold(photos, tmp_path, caplog):

@@ -8,6 +8,9 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from segrecord.cli.common import records_path
+from segrecord.core.errors import printable
+
 _TITLES = {
     "box_ap": "box AP",
     "box_ap50": "box AP50",
@@ -26,7 +29,9 @@ _TITLES = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("records", metavar="RECORDS", help="one split of a converted folder")
+    parser.add_argument(
+        "records", metavar="RECORDS", type=records_path, help="one split of a converted folder"
+    )
     parser.add_argument(
         "predictions",
         metavar="PREDICTIONS",
@@ -57,14 +62,17 @@ def run(args: argparse.Namespace) -> None:
 
 
 def describe(scores: dict[str, Any]) -> str:
+    from segrecord.inspection.summary import plural
+
     rows = [
         *scores.get("iou", {}).items(),
         *((name, value) for name, value in scores.get("class_pq", {}).items() if value is not None),
         *((title, scores[key]) for key, title in _TITLES.items() if key in scores),
     ]
+    rows = [(printable(name), value) for name, value in rows]
     width = max(len(name) for name, _ in rows)
     subject = f"Step {scores['step']:,}" if "step" in scores else "The predictions"
-    lines = [f"{subject} on {scores['images']:,} images:"]
+    lines = [f"{subject} on {plural(scores['images'], 'image')}:"]
     lines += [f"  {name:<{width}}  {'-' if value is None else format(value, '.3f')}" for name, value in rows]
     if "results" in scores:
         lines.append(f"The COCO results file is {scores['results']}")

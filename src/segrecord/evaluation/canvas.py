@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from segrecord.core import rle
 from segrecord.core.errors import RunError
-from segrecord.evaluation.predictions import UNSEEN, Detection, Window, unknown_value
+from segrecord.evaluation.predictions import UNSEEN, Detection, unknown_value
+from segrecord.pipeline.views.tiles import Window
 from segrecord.store.manifest import Manifest
 
 _BAND = 1024  # rows of a mask that are interpolated at once
@@ -48,11 +49,15 @@ def label_map_in(
             f"the model predicts the label {unknown}, but the records have {len(manifest.classes)} classes. "
             f"Make its predict() return {'object ids from 0' if manifest.task.has_tracks else wanted}."
         )
-    _, _, scale_y, scale_x, offset_y, offset_x = image_shape.tolist()
-    rows = _under_centers(window[1], window[3], scale_y, offset_y, canvas.shape[0])
-    columns = _under_centers(window[0], window[2], scale_x, offset_x, canvas.shape[1])
+    rows, columns = _under_centers(window, image_shape, canvas.shape)
     narrow = canvas.astype(np.int16 if canvas.max() < 2**15 else np.int32)
     return np.pad(narrow, 1, constant_values=UNSEEN).take(columns, axis=1)[rows]
+
+
+def cuts_off(window: Window, image_shape: np.ndarray, size: Sequence[int]) -> bool:
+    """Whether part of a window lies off a canvas of this height and width."""
+    axes = zip(_under_centers(window, image_shape, size), size)
+    return any(pixels.min() == 0 or pixels.max() > side for pixels, side in axes)
 
 
 def edges_at(mask: np.ndarray, left: int, top: int, width: int) -> np.ndarray:
@@ -78,6 +83,11 @@ def _spread(start: float, end: float, cells: int, low: int, high: int) -> tuple[
     return first, np.maximum(1 - np.abs(at[:, None] - np.arange(cells)), 0).astype(np.float32)
 
 
-def _under_centers(start: int, end: int, scale: float, offset: float, limit: int) -> np.ndarray:
-    """The canvas pixel under each source pixel's center, as an index into a canvas with a border of one."""
-    return np.floor((np.arange(start, end) + 0.5) * scale + offset).astype(np.int64).clip(-1, limit) + 1
+def _under_centers(window: Window, image_shape: np.ndarray, size: Sequence[int]) -> list[np.ndarray]:
+    """The canvas's rows and columns under a window's pixel centers, as indices past a border of one."""
+    scales, offsets = image_shape[2:].reshape(2, 2).tolist()
+    centers = np.arange(window[1], window[3]) + 0.5, np.arange(window[0], window[2]) + 0.5
+    return [
+        np.floor(each * scale + offset).astype(np.int64).clip(-1, side) + 1
+        for each, scale, offset, side in zip(centers, scales, offsets, size)
+    ]

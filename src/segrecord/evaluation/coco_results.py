@@ -75,6 +75,7 @@ class CocoResults:
         content = read_json(path, Union[list[_Result], _Dataset])
         dataset = _Dataset(content) if isinstance(content, list) else content
         self._path, self._ids = path, CocoIds(path, records, dataset.images, dataset.categories)
+        self.listed = self._ids.listed
         self._has_scores = any(each.score is not None for each in dataset.annotations)
         self._has_masks = any(each.segmentation for each in dataset.annotations)
         rows = {id: self._ids.row(id) for id in dict.fromkeys(each.image_id for each in dataset.annotations)}
@@ -100,7 +101,8 @@ class CocoResults:
         if self._silent:
             warnings.append(
                 f"{self._path} has no prediction for {len(self._silent):,} images with objects, such as "
-                f"'{self._silent[0]}'. Their objects count as missed."
+                f"'{self._silent[0]}'. Their objects count as missed. To score a holdout, use "
+                "`segrecord eval`."
             )
         if self._results and not self._has_scores:
             warnings.append(f"the predictions in {self._path} have no scores, so all count as equally sure.")

@@ -7,6 +7,7 @@ import json
 import logging
 import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -21,6 +22,8 @@ from segrecord.exports.coco_entries import Entry, annotations_of, category_ids, 
 from segrecord.exports.destination import Destination
 from segrecord.sources.base import IGNORE_NAME
 from segrecord.sources.common.class_tables import voc_color
+from segrecord.sources.common.label_files import pack_colors
+from segrecord.sources.common.pairing import read_text
 from segrecord.store.manifest import Manifest
 
 _log = logging.getLogger("segrecord")
@@ -116,10 +119,10 @@ class VocMasks:
         self._stems.append(stem)
 
     def close(self) -> None:
-        names = {label: _safe_name(name) for label, name in enumerate(self._manifest.classes)}
-        names[self._manifest.ignore] = (
-            IGNORE_NAME  # Without it, a class named "void" would be read as ignore.
-        )
+        names = labelmap_names(self._manifest)
+        for name, safe in zip(self._manifest.classes, names.values()):
+            if safe != name:
+                _log.warning("labelmap.txt cannot hold the class name %r, so it has %r.", name, safe)
         lines = [f"{name}:{','.join(map(str, _color(label)))}::" for label, name in names.items()]
         for file, texts in (
             ("labelmap.txt", ["# label:color_rgb:parts:actions", *lines]),
@@ -146,8 +149,13 @@ def _color(label: int) -> tuple[int, ...]:
     return tuple((voc_color(index) | page % 16 | page // 16 << 8).to_bytes(3, "little"))
 
 
-def _safe_name(name: str) -> str:
-    safe = re.sub(r"^#|[:\r\n]", "_", name)
-    if safe != name:
-        _log.warning("labelmap.txt cannot hold the class name %r, so it has %r.", name, safe)
-    return safe
+def labelmap_names(manifest: Manifest) -> dict[int, str]:
+    """What labelmap.txt calls each label. Without a line for ignore, a class "void" would be taken for it."""
+    names = {label: re.sub(r"^#|[:\r\n]", "_", name) for label, name in enumerate(manifest.classes)}
+    return {**names, manifest.ignore: IGNORE_NAME}
+
+
+def read_labelmap(path: Path) -> dict[int, str]:
+    """The names in a labelmap.txt, by their packed colors."""
+    lines = re.findall(r"^(?!#)([^:\n]*):(\d{1,3}),(\d{1,3}),(\d{1,3}):", read_text(path), re.MULTILINE)
+    return {int(pack_colors(np.array(color, np.int32))): name for name, *color in lines}

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from segrecord.core.tasks import LabelKind
 from segrecord.evaluation.coco_results import write_results
 from segrecord.evaluation.predicting import Predicting, Predictor, tile_counts
 from segrecord.evaluation.predictions import Detection, Prediction
@@ -39,6 +40,7 @@ class Evaluation:
         """What this rank has found, as a JSON value."""
         return {
             "compared": self._tally.compared,
+            "cut": sorted(self._predicting.cut),
             "leftovers": self._predicting.leftovers(),
             "detections": msgspec.to_builtins(list(self._detections.items())),
         }
@@ -46,6 +48,9 @@ class Evaluation:
     def finish(self, parts: list[Any]) -> Scores:
         self._take(self._predicting.finish(part["leftovers"] for part in parts))
         values, warnings = self._tally.scores(part["compared"] for part in parts)
+        cut = set().union(*(part["cut"] for part in parts))
+        if cut and LabelKind.CLASS_MAP not in self._view.task.labels:  # IoU's scorer leaves such pixels out.
+            warnings = [f"eval.steps cut off parts of {len(cut):,} images, which count as missed.", *warnings]
         if self._results is None:
             return Scores(values, warnings)
         for part in parts:

@@ -37,8 +37,6 @@ class ImageFile(NamedTuple):
 
 def find_images(source: Path, options: ConvertOptions, without: Path) -> list[ImageFile]:
     """The images below a folder that can be read, but not those in `without`. Warns of other files."""
-    if not source.exists():
-        raise DataError(f"{source} does not exist. Name a folder of images, or one image.")
     root, images, others = source.parent, [source], []
     if source.is_dir():
         root, excluded = source, without.resolve()

@@ -11,10 +11,12 @@ import numpy as np
 from segrecord.core.errors import DataError
 from segrecord.core.image_files import open_image
 from segrecord.core.record import Record
-from segrecord.evaluation.naming import CategoryEntry, CocoIds, Id, ImageEntry, RowFinder
+from segrecord.evaluation.datasets import labelmap_names, read_labelmap
+from segrecord.evaluation.naming import CategoryEntry, CocoIds, Id, ImageEntry, RowFinder, unknown_class
 from segrecord.evaluation.predictions import unknown_value
 from segrecord.sources.common.json_files import read_json
 from segrecord.sources.common.label_files import has_colors, pack_colors
+from segrecord.sources.common.regions import Regions
 from segrecord.sources.common.walking import walk
 from segrecord.store.records import Records
 
@@ -22,15 +24,21 @@ _WHITE = 255
 
 
 class LabelFolder:
-    """A PNG for each labelled image, named by its key or after its file, with the records' own values."""
+    """A PNG for each labelled image, named by its key or after its file.
 
-    def __init__(self, folder: Path, records: Records) -> None:
+    It holds the records' own values, or the colors that a `labelmap` file names.
+    """
+
+    def __init__(self, folder: Path, records: Records, labelmap: Path | None = None) -> None:
         self._folder, self._records = folder, records
+        self._names = read_labelmap(labelmap) if labelmap else {}
+        self._label_of_name = {name: label for label, name in labelmap_names(records.manifest).items()}
+        self.listed = {self._label_of_name.get(name) for name in self._names.values()}
         self._files: dict[int, Path] = {}
         self._unknown: list[Path] = []
-        finder = RowFinder(records)
-        for file in (file for file in walk(folder) if file.suffix.lower() == ".png"):
-            row = finder.of_label_file(file.relative_to(folder).as_posix())
+        self._warnings: list[str] = []
+        files = [file for file in walk(folder) if file.suffix.lower() == ".png"]
+        for file, row in zip(files, self._rows_of(files)):
             if row is None:
                 self._unknown.append(file)
             elif self._files.setdefault(row, file) != file:
@@ -57,14 +65,46 @@ class LabelFolder:
 
     def warnings(self) -> list[str]:
         if not self._unknown:
-            return []
+            return self._warnings
         return [
+            *self._warnings,
             f"{len(self._unknown):,} PNG files, such as {self._unknown[0]}, belong to no image in "
-            f"{self._records.path}, and are not scored."
+            f"{self._records.path}, and are not scored.",
         ]
 
+    def _rows_of(self, files: list[Path]) -> list[int | None]:
+        """COCO's keys are numbers, so 2.png may be the key of one image and the name of another."""
+        names = [file.relative_to(self._folder).as_posix() for file in files]
+        finder = RowFinder(self._records)
+        by_key = list(map(finder.of_label_file, names))
+        by_name = list(map(RowFinder(self._records, by_key=False).of_label_file, names))
+        clashes = [name for name, *rows in zip(names, by_key, by_name) if len({*rows} - {None}) > 1]
+        lead = len({*by_name} - {None}) - sum(finder.of_key(name[:-4]) is not None for name in names)
+        # The way that finds more images wins. In a tie, `predict`'s folders go by the files' names.
+        if clashes and (lead > 0 or (lead == 0 and self._names)):
+            return by_name
+        if clashes and lead == 0:
+            self._warnings.append(
+                f"the PNGs in {self._folder} are taken to be named by key, though {clashes[0]} fits another "
+                "image's file name too. If they are named after the files, keep the ending, as in 2.jpg.png."
+            )
+        return by_key
+
+    def _of_colors(self, file: Path, pixels: np.ndarray) -> np.ndarray:
+        regions, labels = Regions(pack_colors(pixels)), []
+        for color in regions.ids:
+            if color not in self._names:
+                rgb = tuple(color.to_bytes(3, "little"))
+                raise DataError(f"{file} holds the color {rgb}, which labelmap.txt lacks. Add it there.")
+            if self._names[color] not in self._label_of_name:
+                raise unknown_class(file, self._names[color], self._records)
+            labels.append(self._label_of_name[self._names[color]])
+        return regions.paint(labels)
+
     def _labels(self, file: Path, record: Record) -> np.ndarray:
-        manifest, pixels = self._records.manifest, _read_png(file, record)
+        manifest, pixels = self._records.manifest, _read_png(file, record, by_color=bool(self._names))
+        if pixels.ndim == 3 and self._names:
+            return self._of_colors(file, pixels)
         if pixels.ndim == 3 and manifest.task.has_segments:
             pixels = pack_colors(pixels)
         elif pixels.ndim == 3:
@@ -107,6 +147,7 @@ class PanopticResults:
         content = read_json(path, _PanopticFile)
         self._path, self._records = path, records
         self._ids = CocoIds(path, records, content.images, content.categories)
+        self.listed = self._ids.listed
         self._annotations: dict[int, _Annotation] = {}
         for each in content.annotations:
             if self._annotations.setdefault(self._ids.row(each.image_id), each) is not each:
@@ -152,8 +193,8 @@ class PanopticResults:
         return values
 
 
-def _read_png(file: Path, record: Record) -> np.ndarray:
-    """Numbers [H, W], which for a palette are its indices, or colors [H, W, 3]."""
+def _read_png(file: Path, record: Record, by_color: bool = False) -> np.ndarray:
+    """Numbers [H, W], or colors [H, W, 3]. A palette gives its indices, unless `by_color`."""
     try:
         image = open_image(file.read_bytes())
     except ValueError as error:
@@ -167,5 +208,5 @@ def _read_png(file: Path, record: Record) -> np.ndarray:
         )
     if image.mode == "1":
         return np.asarray(image).astype(np.uint8)
-    pixels = np.asarray(image)
+    pixels = np.asarray(image.convert("RGBA") if by_color and image.mode == "P" else image)
     return pixels[..., 0] if image.mode == "LA" else pixels[..., :3] if pixels.ndim == 3 else pixels

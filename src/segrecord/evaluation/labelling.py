@@ -12,7 +12,7 @@ import numpy as np
 
 from segrecord.config import Config
 from segrecord.core import rle
-from segrecord.core.errors import UsageError
+from segrecord.core.errors import DataError, UsageError
 from segrecord.core.record import Objects, Record
 from segrecord.evaluation.datasets import DATASETS
 from segrecord.evaluation.image_folder import ImageFolder
@@ -37,6 +37,8 @@ class Labelled(NamedTuple):
 
 def check_destination(source: Path, out: Path, overwrite: bool) -> None:
     """Before the model is loaded. A folder that is not empty may hold somebody's corrections."""
+    if not source.exists():
+        raise DataError(f"{source} does not exist. Name a folder of images, or one image.")
     if out.resolve() in (source.resolve(), *source.resolve().parents):
         raise UsageError(f"the images are inside {out}. Choose another folder for the predictions.")
     if out.is_dir() and not overwrite and any(not each.name.startswith(".") for each in out.iterdir()):
@@ -52,7 +54,7 @@ def label_images(
     loader = Loader(dataclasses.replace(config, classes=None, holdout=0.0), "eval", records=images)
     predicting, manifest = Predicting(loader.records, predict), images.manifest
     stems, fonts = Stems(), Fonts()
-    objects, best_score, is_cut = 0, 0.0, False
+    objects, best_score = 0, 0.0
     bar = progress("predicting", len(loader), "steps")
     with staged(out, overwrite) as destination, bar, closing(loader.batches()) as batches:
         dataset = DATASETS[images.task](destination, manifest)
@@ -69,7 +71,6 @@ def label_images(
                         record, [each for each in prediction if each.score >= min_score]
                     )
                 else:
-                    is_cut |= bool(prediction.min() == UNSEEN)
                     record = _with_label_map(record, prediction, manifest.void)
                 destination.claim(f"{dataset.images}/{record.file_name}").write_bytes(data)
                 dataset.add(record, stem, scores)
@@ -80,8 +81,9 @@ def label_images(
         dataset.close()
         destination.publish()
     stems.warn_of_changes(str(images.path))
-    if is_cut:
-        _log.warning("eval.steps cut off parts of the images, which are marked as ignore.")
+    if predicting.cut:
+        fate = "have no objects" if images.task.has_objects else "are marked as ignore"
+        _log.warning("eval.steps cut off parts of %s images, which %s.", f"{len(predicting.cut):,}", fate)
     if best_score and not objects:
         _log.warning(
             "no object scores %g or more, and the best scores %.2f. Train longer, or lower --min-score.",

@@ -13,16 +13,17 @@ from segrecord.exports.coco_entries import category_ids
 from segrecord.store.records import Records
 
 Id = Union[int, str]
+OTHER_CLASSES = "If the model was trained with the config key `classes`, score it with `segrecord eval`."
 
 
 class RowFinder:
     """Finds rows by the names of files. Either side may have more folders in front than the other."""
 
-    def __init__(self, records: Records) -> None:
+    def __init__(self, records: Records, by_key: bool = True) -> None:
         self._by_last_part = collections.defaultdict(list)
-        self._by_key = {key: row for row, key in enumerate(records.keys())}
+        self._by_key = {key: row for row, key in enumerate(records.keys()) if by_key}
         for row, (key, file_name) in enumerate(zip(records.keys(), records.file_names())):
-            for parts in filter(None, {_parts(key), _parts(file_name), _parts(_stem(file_name))}):
+            for parts in filter(None, map(_parts, {key if by_key else "", file_name, _stem(file_name)})):
                 self._by_last_part[parts[-1]].append((parts, row))
 
     def of_label_file(self, name: str) -> int | None:
@@ -70,6 +71,7 @@ class CocoIds:
         self._labels = {str(id): label for label, id in category_ids(records.manifest).items()}
         self._names = {str(each.id): each.name for each in categories if each.name is not None}
         self._label_of_name = {name: label for label, name in enumerate(records.classes)}
+        self.listed = {self._label_of_name.get(name) for name in self._names.values()}
 
     def row(self, image_id: Id) -> int:
         name = self.images.get(str(image_id), ImageEntry(image_id)).file_name
@@ -90,15 +92,19 @@ class CocoIds:
         if label is not None:
             return label
         if name is not None:
-            raise DataError(
-                f"{self._path} has predictions of the category {name!r}, which is not a class of "
-                f"{self._records.path}. {suggest(name, self._records.classes)}"
-            )
+            raise unknown_class(self._path, name, self._records)
         examples = [f"{id} ({self._records.classes[label]})" for id, label in list(self._labels.items())[:3]]
         raise DataError(
             f"{self._path} has the category_id {category_id!r}, which no class of {self._records.path} has. "
             f"Use the ids of the source's annotations, such as {', '.join(examples)}."
         )
+
+
+def unknown_class(path: Path, name: str, records: Records) -> DataError:
+    return DataError(
+        f"{path} has predictions of the category {name!r}, which is not a class of {records.path}. "
+        f"{suggest(name, records.classes)} {OTHER_CLASSES}"
+    )
 
 
 def _parts(name: str) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -12,10 +13,11 @@ import numpy as np
 
 from segrecord.core.errors import RunError
 from segrecord.evaluation import canvas
-from segrecord.evaluation.predictions import Prediction, Window
+from segrecord.evaluation.predictions import Prediction
 from segrecord.evaluation.stitching import Tile, stitch
 from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.views import View
+from segrecord.pipeline.views.tiles import Window
 
 Predictor = Callable[[Batch], Batch]
 
@@ -34,16 +36,18 @@ class Predicting:
         self._tile_counts = tile_counts(view)
         self._waiting: dict[int, list[Tile]] = collections.defaultdict(list)
         self._has_warned = False
+        self.cut: set[int] = set()  # the images of which the steps cut something off
 
     def add(self, batch: Batch) -> Iterator[tuple[int, Prediction]]:
         """The images that this batch completes."""
         outputs = self._predict(batch)
-        if "label_map" in outputs:
-            _check_shape(outputs["label_map"], batch)
+        (_check_objects if self._view.task.has_objects else _check_label_map)(outputs, batch)
         for place in zip(*np.nonzero(batch["index"] >= 0)):  # A clip has a row for each frame.
             index, image_shape = int(batch["index"][place]), batch["image_shape"][place[0]]
             row = self._view.whole_row(index)
             window = self._view.window(index) or (0, 0, int(image_shape[1]), int(image_shape[0]))
+            if canvas.cuts_off(window, image_shape, batch["image"].shape[-2:]):
+                self.cut.add(row)
             own = {name: values[place] for name, values in outputs.items()}
             prediction = self._in_source(window, image_shape, own)
             if self._tile_counts[row] == 1:
@@ -89,10 +93,30 @@ def tile_counts(view: View) -> collections.Counter[int]:
     return collections.Counter(map(view.whole_row, range(len(view))))
 
 
-def _check_shape(label_map: np.ndarray, batch: Batch) -> None:
-    expected = (*batch["index"].shape, *batch["image"].shape[-2:])
+def _check_objects(outputs: Batch, batch: Batch) -> None:
+    slots, masks = (len(batch["image"]), *outputs["score"].shape[1:2]), outputs["mask"]
+    sizes = {name: math.prod(slots) * count for name, count in (("box", 4), ("label", 1), ("score", 1))}
+    if (
+        masks.ndim != 4
+        or masks.shape[:2] != slots
+        or any(outputs[name].size != sizes[name] for name in sizes)
+    ):
+        shapes = ", ".join(f"{name} {list(outputs[name].shape)}" for name in (*sizes, "mask"))
+        raise RunError(
+            f"the model predicts {shapes} for {slots[0]} images. Make its predict() return box [B, D, 4], "
+            "label [B, D], score [B, D] and mask [B, D, S, S], with a grid of S by S over each box."
+        )
+
+
+def _check_label_map(outputs: Batch, batch: Batch) -> None:
+    label_map, expected = outputs["label_map"], (*batch["index"].shape, *batch["image"].shape[-2:])
     if label_map.shape != expected:
         raise RunError(
             f"the model predicts a label_map of shape {list(label_map.shape)}, and the batch needs "
             f"{list(expected)}. Make its predict() return one label for each pixel of the canvas."
+        )
+    if label_map.dtype.kind == "f" and (label_map != np.floor(label_map)).any():
+        raise RunError(
+            "the model predicts a label_map that holds fractions. Make its predict() return labels, and not "
+            "probabilities, as with argmax."
         )

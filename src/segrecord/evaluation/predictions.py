@@ -12,8 +12,6 @@ from segrecord.store.manifest import Manifest
 
 UNSEEN = -1  # in a predicted label map: a pixel that the model was not shown
 
-Window = tuple[int, int, int, int]  # x0, y0, x1, y1
-
 
 class Detection(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """One predicted object."""

@@ -5,18 +5,24 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Protocol
 
-from segrecord.core.errors import DataError, UsageError
+from segrecord.core.errors import DataError, UsageError, listed
 from segrecord.core.record import Record
+from segrecord.core.tasks import LabelKind
 from segrecord.evaluation.coco_results import CocoResults
 from segrecord.evaluation.label_results import LabelFolder, PanopticResults
+from segrecord.evaluation.naming import OTHER_CLASSES
 from segrecord.evaluation.predictions import Prediction
 from segrecord.evaluation.scorers.base import Scores
 from segrecord.evaluation.tally import Tally
+from segrecord.sources.common.regions import Regions
+from segrecord.store.manifest import Manifest
 from segrecord.store.records import Records
 from segrecord.utils.progress import progress
 
 
 class _Files(Protocol):
+    listed: set[int | None]  # the labels of the classes that the files name, if they name any
+
     def read(self, row: int, record: Record) -> Prediction:
         """Raises `DataError` if it is missing or does not fit the image."""
 
@@ -33,14 +39,35 @@ def score(records: Records, predictions: Path, max_detections: int | None = None
         raise DataError(f"{records.path} has no labels to score against. Name another split.")
     records.check_files()
     files, tally = _open(predictions, records), Tally(records, max_detections)
+    predicted: set[int] = set()
     with progress("scoring", len(records), "images") as bar:
         for row in range(len(records)):
             record = records.record(row)
             if record.labelled:
-                tally.add(row, files.read(row, record))
+                prediction = files.read(row, record)
+                predicted |= _labels_in(prediction, records.manifest)
+                tally.add(row, prediction)
             bar.update()
     values, warnings = tally.scores()
-    return Scores(values, [*files.warnings(), *warnings])
+    unknown = _unknown_classes(predictions, records, files.listed, predicted)
+    return Scores(values, [*files.warnings(), *unknown, *warnings])
+
+
+def _labels_in(prediction: Prediction, manifest: Manifest) -> set[int]:
+    if isinstance(prediction, list):
+        return {each.label for each in prediction}
+    return {value // (manifest.divisor or 1) for value in Regions(prediction).ids if value != manifest.void}
+
+
+def _unknown_classes(path: Path, records: Records, named: set[int | None], predicted: set[int]) -> list[str]:
+    """A model of merged classes names fewer than the records have, or uses just the first labels."""
+    highest, present = max(predicted, default=0), records.manifest.statistics.class_images
+    if records.task.has_tracks or not (named or 2 * len(predicted) > highest):
+        return []
+    known = named or range(highest + 1)
+    names = [name for label, name in enumerate(records.classes) if label in present and label not in known]
+    warning = f"{path} has no prediction of {listed(names)}, which {records.path} labels. {OTHER_CLASSES}"
+    return [warning] if names else []
 
 
 def _open(path: Path, records: Records) -> _Files:
@@ -66,8 +93,10 @@ def _open(path: Path, records: Records) -> _Files:
             f"{records.path} holds {task} records, so PREDICTIONS is a folder of label PNGs, and {path} is a "
             "file. Name the folder."
         )
-    masks = path / "SegmentationClass"
-    return LabelFolder(masks if masks.is_dir() else path, records)
+    masks = path / "SegmentationClass" if (path / "SegmentationClass").is_dir() else path
+    labelmap = masks.resolve().parent / "labelmap.txt"
+    is_named = LabelKind.CLASS_MAP in task.labels and masks.resolve().name == "SegmentationClass"
+    return LabelFolder(masks, records, labelmap if is_named and labelmap.is_file() else None)
 
 
 def _only_json(folder: Path) -> Path | None:

@@ -13,7 +13,8 @@ import zstandard
 from segrecord.core import rle
 from segrecord.evaluation.canvas import edges_at
 from segrecord.evaluation.joining import Joiner, Piece
-from segrecord.evaluation.predictions import UNSEEN, Detection, Prediction, Window
+from segrecord.evaluation.predictions import UNSEEN, Detection, Prediction
+from segrecord.pipeline.views.tiles import Window
 from segrecord.store.manifest import Manifest
 
 _log = logging.getLogger("segrecord")
