@@ -2,6 +2,7 @@ import pytest
 
 from segrecord.cli import process
 from segrecord.demo import project
+from segrecord.training.metrics_log import MetricsLog
 
 process.set_environment()
 
@@ -12,6 +13,26 @@ def shapes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shapes")
     project.create(folder, {"train": 24, "val": 7})
     return folder
+
+
+@pytest.fixture(scope="session")
+def many_shapes(tmp_path_factory):
+    """A demo folder with enough images to learn from."""
+    folder = tmp_path_factory.mktemp("many_shapes")
+    project.create(folder, {"train": 160, "val": 20})
+    return folder
+
+
+@pytest.fixture
+def plots():
+    """For the tests that look at a run's plots."""
+
+
+@pytest.fixture(autouse=True)
+def no_plots(request, monkeypatch):
+    """Drawing them takes longer than the rest of a tiny run."""
+    if "plots" not in request.fixturenames:
+        monkeypatch.setattr(MetricsLog, "plot", lambda *arguments, **options: None)
 
 
 @pytest.fixture(scope="session", autouse=True)

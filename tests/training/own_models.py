@@ -52,16 +52,20 @@ class Watched(Tiny):
 
 
 class Linear(nn.Cell):
-    """Its loss is `gain * weight * the batch's mean row number`, so its gradient is known."""
+    """Its loss is `gain * weight * the batch's mean row number`, so its gradient is known.
+
+    It is NaN for a batch that holds the row `bad`.
+    """
 
     loss_names = ("first", "second")
 
-    def __init__(self, classes, size, gain=1.0):
+    def __init__(self, classes, size, gain=1.0, bad=-1):
         super().__init__()
-        self.weight, self.gain = Parameter(Tensor(np.ones(1, np.float32))), gain
+        self.weight, self.gain, self.bad = Parameter(Tensor(np.ones(1, np.float32))), gain, bad
 
     def construct(self, batch):
-        half = self.weight.sum() * batch["index"].float().mean() * self.gain / 2
+        rows = ops.masked_fill(batch["index"].float(), batch["index"] == self.bad, np.nan)
+        half = self.weight.sum() * rows.mean() * self.gain / 2
         return half, half
 
 

@@ -6,6 +6,12 @@ import shlex
 from safetensors.numpy import load_file
 
 SMALL = "[resize: {width: 24, height: 16}, flip: {prob: 0.5}]"
+PLAIN_SGD = (
+    "training.optimizer=sgd",
+    "training.schedule=constant",
+    "training.warmup_steps=0",
+    "training.lr=0.01",
+)
 
 
 def tiny(shapes, folder, *settings, model="Tiny"):

@@ -63,3 +63,12 @@ def test_two_ranks_share_the_tiles_of_panoptic_images(run, tmp_path, monkeypatch
     config = trained(run, tmp_path, {"tiles": {**size, "overlap": 32}, "steps": [{"pad": size}]})
     alone, together = (json.loads(run("eval", config, "--json", "--devices", n).out) for n in (1, 2))
     assert together == alone and alone["pq"] == pytest.approx(1) and alone["images"] == 2
+
+
+def test_a_checkpoint_is_not_scored_on_another_task_with_the_same_classes(run, tmp_path):
+    source = cityscapes_set.build(tmp_path / "set", splits={"train": 1}, panoptic=True)
+    segrecord.convert(source, tmp_path / "records", workers=1)
+    segrecord.convert(source, tmp_path / "panoptic", workers=1, task="panoptic")
+    config = trained(run, tmp_path, {"steps": [{"resize": {"width": 16, "height": 16}}]})
+    result = run("eval", config, f"--set=records={tmp_path / 'panoptic'}")
+    assert result.status == 2 and "was trained on semantic records, not panoptic" in result.err

@@ -1,5 +1,6 @@
 import json
 import math
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,23 +9,18 @@ from PIL import Image
 
 import segrecord
 from segrecord.config.training import TrainingOptions
+from segrecord.core.errors import RunError
 from segrecord.training import device
 from segrecord.training.cluster import Cluster
 from segrecord.training.folder import claimed
+from segrecord.training.metrics_log import MetricsLog
 from segrecord.training.schedule import learning_rate
 from segrecord.training.step import LossScale, TrainStep
 from tests.training.own_models import Linear
-from tests.training.runs import metrics, seen, tiny, watched, weights
-
-PLAIN_SGD = (
-    "training.optimizer=sgd",
-    "training.schedule=constant",
-    "training.warmup_steps=0",
-    "training.lr=0.01",
-)
+from tests.training.runs import PLAIN_SGD, metrics, seen, tiny, watched, weights
 
 
-def test_a_run_leaves_its_config_metrics_and_plot(run, shapes, tmp_path):
+def test_a_run_leaves_its_config_metrics_and_plot(run, shapes, tmp_path, plots):
     result = run("train", *tiny(shapes, tmp_path))
     assert result.status == 0, result.err
     assert "Took 12 steps on 1 x CPU" in result.out and "waiting for data" in result.err
@@ -92,13 +88,13 @@ def test_the_rate_warms_up_decays_and_follows_the_batch(schedule, step, done, ex
     assert learning_rate(TrainingOptions(schedule=schedule), step, done, 32) == pytest.approx(expected)
 
 
-def test_another_batch_size_goes_on_at_the_next_unseen_sample(run, shapes, tmp_path):
+def test_another_batch_size_goes_on_at_the_next_unseen_sample(run, shapes, tmp_path, monkeypatch):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     assert run("train", *watched(shapes, whole)).status == 0
     arguments = watched(shapes, broken)
-    (broken / "loss.png").mkdir()  # The run fails just after its first checkpoint.
-    assert run("train", *arguments).status == 1
-    (broken / "loss.png").rmdir()
+    with monkeypatch.context() as patch:  # The run fails just after its first checkpoint.
+        patch.setattr(MetricsLog, "plot", Mock(side_effect=RunError("stopped")))
+        assert run("train", *arguments).status == 1
     (broken / "rank-0").unlink()
     result = run("train", *arguments, "--set=batch_size=2")
     assert "batch_size was 4 and is 2" in result.err
@@ -129,6 +125,9 @@ def saved(shapes, tmp_path_factory):
         ("model.pretrained=somewhere", 2, "built-in Mask R-CNN only"),
         ("model.weights=other.safetensors", 2, "model.weights starts a new run"),
         ("training.lr=0", 2, "lr must be above 0"),
+        ("training.epochs=10000000000", 2, "epochs must be at most"),
+        ("model.width=1600000", 2, "width must be at most 1,024"),
+        ("model.roi_samples=1000", 2, "roi_samples must be at most 32"),
         ("device=Ascend", 1, "finds none here"),
         ("device=GPU", 1, "finds none here"),
     ],

@@ -1,4 +1,4 @@
-"""The built-in models' files are checked where those are trained, in test_learning.py."""
+"""The built-in models' files are checked where those are trained, in the tests of learning."""
 
 import numpy as np
 import pytest
@@ -35,3 +35,9 @@ def test_what_cannot_be_exported_is_refused(run, shapes, tmp_path, model, option
     assert run("train", *arguments).status == 0
     result = run("export-model", arguments[0], tmp_path / out, *arguments[1:])
     assert result.status == 2 and message in result.err and not (tmp_path / out).exists()
+
+
+@pytest.mark.parametrize("size", [0, 10**9])
+def test_a_batch_size_out_of_range_is_refused(run, shapes, tmp_path, size):
+    result = run("export-model", shapes / "config.yaml", tmp_path / "a.mindir", f"--batch-size={size}")
+    assert result.status == 2 and "--batch-size must be from 1 to" in result.err

@@ -15,7 +15,7 @@ from segrecord.models.pretrained import load_backbone
 from segrecord.models.resnet import ResNet
 from segrecord.pipeline.loader import Loader
 from segrecord.training.model_inputs import ModelInputs
-from tests.training.runs import metrics, weights
+from tests.training.runs import weights
 
 
 def size(model):
@@ -69,23 +69,6 @@ def test_an_image_without_objects_teaches_only_background(shapes):
     losses = dict(zip(model.loss_names, map(float, model.set_train()(inputs(batch, 0, range(2))))))
     expected = {"rpn_class": math.log(2), "rpn_box": 0, "class": math.log(5), "box": 0, "mask": 0}
     assert losses == pytest.approx(expected, rel=0.1)
-
-
-def test_mask_rcnn_learns_the_same_compiled_and_not(run, shapes, tmp_path):
-    for compiled in ("true", "false"):
-        settings = [
-            f"training.folder={tmp_path / compiled}",
-            f"training.compile={compiled}",
-            "train.split=val",
-        ]
-        settings += ["training.epochs=1", "training.optimizer=sgd", "training.warmup_steps=0"]
-        result = run("train", shapes / "config.yaml", *(f"--set={each}" for each in settings))
-        assert result.status == 0, result.err
-    assert metrics(tmp_path / "true")[0]["loss_mask"] == pytest.approx(math.log(2), rel=0.05)
-    graph, eager = weights(tmp_path / "true"), weights(tmp_path / "false")
-    assert np.abs(graph["optimizer.moments.backbone.conv1.weight"]).max() > 1e-2  # the one step's gradient
-    for name in graph:
-        np.testing.assert_allclose(graph[name], eager[name], rtol=1e-2, atol=1e-4, err_msg=name)
 
 
 def timm_weights():

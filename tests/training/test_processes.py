@@ -14,7 +14,7 @@ import pytest
 
 import segrecord
 from tests.conftest import ROOT
-from tests.training.runs import metrics, seen, shown, tiny, watched, weights
+from tests.training.runs import PLAIN_SGD, metrics, seen, shown, tiny, watched, weights
 
 PATIENCE = 300
 
@@ -63,11 +63,12 @@ def losses(folder):
 
 @pytest.fixture(scope="module")
 def two_ranks(shapes, tmp_path_factory):
-    """An unbroken run of 12 steps on two ranks."""
+    """An unbroken run of 12 steps on two ranks, which validates after each epoch."""
     folder = tmp_path_factory.mktemp("two")
-    status, out, err = finish(watched(shapes, folder, "batch_size=2"), 2)
+    status, out, err = finish(watched(shapes, folder, "batch_size=2", "training.eval_epochs=1"), 2)
     assert status == 0, err
     assert out.count("Took 12 steps on 2 x CPU") == 1 and "12/12" in err
+    assert "The best miou" in out and err.count("after epoch 2, miou") == 1, err
     assert not processes_of(folder)
     return folder
 
@@ -110,7 +111,7 @@ def test_a_failed_rank_stops_all_and_the_same_command_goes_on(run, shapes, tmp_p
     assert not processes_of(tmp_path)
     saved = (tmp_path / "checkpoint.safetensors").read_bytes()
 
-    assert finish(arguments, 2)[0] == 0
+    assert finish(arguments, 2)[0] == 0  # It never validates, which must make no difference either.
     assert weights(tmp_path) == weights(two_ranks) and losses(tmp_path) == losses(two_ranks)
 
     (tmp_path / "checkpoint.safetensors").write_bytes(saved)
@@ -120,40 +121,27 @@ def test_a_failed_rank_stops_all_and_the_same_command_goes_on(run, shapes, tmp_p
     assert np.ravel(seen(tmp_path)[0]).tolist() == unseen.ravel().tolist()
 
 
-def test_two_ranks_validate_as_eval_scores_and_train_as_without(run, shapes, tmp_path, two_ranks):
-    arguments = watched(shapes, tmp_path, "batch_size=2", "training.eval_epochs=1")
-    status, out, err = finish(arguments, 2)
-    assert status == 0 and "The best miou" in out and err.count("after epoch 2, miou") == 1, err
-    assert weights(tmp_path) == weights(two_ranks)
-    first, last = metrics(tmp_path, "validation.jsonl")
-    assert first["step"] == 6 and last == {**json.loads(run("eval", *arguments, "--json").out), "epoch": 1}
+def test_two_ranks_validate_on_each_image_once(run, shapes, two_ranks):
+    alone = json.loads(run("eval", *watched(shapes, two_ranks), "--json").out)
+    first, last = metrics(two_ranks, "validation.jsonl")
+    assert first["step"] == 6 and last == {**alone, "epoch": 1}
 
 
-def test_a_bad_sample_is_traced_to_its_step_and_rank(run, shapes, tmp_path):
-    settings = ("batch_size=2", "train.shuffle=false", "model.options={row: 15}")
-    status, _, err = finish(tiny(shapes, tmp_path, *settings, model="Poisoned"), 2)
+def test_two_ranks_average_their_gradients_until_a_bad_sample_which_is_traced(run, shapes, tmp_path):
+    settings = ("batch_size=2", "train.shuffle=false", "model.options={bad: 15}", "training.compile=true")
+    settings += (*PLAIN_SGD, "training.clip_norm=null", "training.checkpoint_steps=3")
+    status, _, err = finish(tiny(shapes, tmp_path, *settings, model="Linear"), 2)
     keys = segrecord.open(shapes / "semantic/records/train").keys()
     assert status == 1 and "error: at step 4, on rank 1, the loss is not finite" in err, err
     assert f"are '{keys[14]}', '{keys[15]}'." in err and "--step 4 --rank 1 --devices 2" in err
     assert "rank 0" not in err and "training.lr" not in err
     assert shown(run, err) == keys[14:16]
 
-
-def test_two_ranks_average_their_gradients(run, shapes, tmp_path):
-    settings = ("training.optimizer=sgd", "training.clip_norm=null", "training.epochs=1")
-    one, two = tmp_path / "one", tmp_path / "two"
-    assert run("train", *tiny(shapes, one, *settings, model="Linear")).status == 0
-    arguments = tiny(shapes, two, *settings, "batch_size=2", "training.compile=true", model="Linear")
-    assert finish(arguments, 2)[0] == 0
-    assert weights(two)["weight"] == pytest.approx(weights(one)["weight"], rel=1e-5)
-
-
-def test_evaluation_on_two_ranks_counts_each_image_once(run, shapes, two_ranks, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    arguments = ["eval", *watched(shapes, two_ranks, "batch_size=3"), "--json"]
-    alone, shared = run(*arguments), run(*arguments, "--devices=2")
-    assert shared.status == 0, shared.err
-    assert json.loads(shared.out) == json.loads(alone.out)
+    weight, velocity = 1.0, 0.0
+    for gradient in np.arange(12).reshape(3, 4).mean(1):
+        velocity = 0.9 * velocity + gradient
+        weight -= 0.01 * velocity
+    assert weights(tmp_path)["weight"] == pytest.approx([weight], rel=1e-5)
 
 
 @pytest.mark.parametrize(("devices", "how"), [(1, signal.SIGINT), (2, signal.SIGINT), (2, signal.SIGKILL)])

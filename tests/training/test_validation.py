@@ -14,13 +14,15 @@ def staged(shapes, folder, good, *settings):
     return tiny(shapes, folder, *usual, *settings, model="Staged")
 
 
-def test_validation_scores_as_eval_does_and_leaves_training_as_it_was(run, shapes, tmp_path):
+def test_validation_scores_as_eval_does_and_leaves_training_as_it_was(run, shapes, tmp_path, plots):
     settings = ("training.epochs=3", "training.compile=true", "eval.steps=[resize: {width: 32, height: 40}]")
+    settings += ("training.checkpoint_steps=99",)
     assert run("train", *tiny(shapes, tmp_path / "plain", *settings)).status == 0
     arguments = tiny(shapes, tmp_path, *settings, "training.eval_epochs=2")
     result = run("train", *arguments)
     assert result.status == 0 and "after epoch 2, miou is 0." in result.err, result.err
     assert weights(tmp_path) == weights(tmp_path / "plain")
+    assert result.err.count("compiling the model") == 2  # to train, and to predict
     first, last = metrics(tmp_path, SCORES)
     assert (first["step"], first["epoch"]) == (12, 1) and first["miou"] != last["miou"]
     assert last == {**json.loads(run("eval", *arguments, "--json").out), "epoch": 2}

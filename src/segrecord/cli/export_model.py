@@ -7,6 +7,8 @@ from pathlib import Path
 
 from segrecord.cli.common import add_config_arguments, config_from
 from segrecord.cli.train import running_a_model
+from segrecord.core.errors import UsageError
+from segrecord.core.limits import MAX_BATCH_SIZE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,10 +23,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    out = Path(args.out)
+    if out.suffix != ".mindir" or out.is_dir():
+        raise UsageError(f"{out} is not the name of a MindIR file. Give one that ends in .mindir.")
+    if not 1 <= args.batch_size <= MAX_BATCH_SIZE:
+        raise UsageError(f"--batch-size must be from 1 to {MAX_BATCH_SIZE:,}, not {args.batch_size}.")
+    config = config_from(args)
     with running_a_model():
         from segrecord.training.mindir import export_model
 
-        path, description = export_model(config_from(args), Path(args.out), args.checkpoint, args.batch_size)
+        path, description = export_model(config, out, args.checkpoint, args.batch_size)
     saved, outputs = description["checkpoint"], ", ".join(each["name"] for each in description["outputs"])
     print(f"Wrote {args.out} from {saved['file']}, of step {saved['step']:,}.")
     print(f"It takes a float32 image of shape {description['input']['shape']} and gives {outputs}.")

@@ -61,11 +61,13 @@ class Checkpoint:
         """The model's arrays, without the optimizer's."""
         return {name: array for name, array in self.arrays.items() if not name.startswith("optimizer.")}
 
-    def check_classes(self, classes: list[str]) -> None:
+    def check_labels(self, task: Task, classes: list[str]) -> None:
         if self.header.classes != classes:
             raise ConfigError(
                 f"{self.path} was trained on the classes {self.header.classes}, not {classes}. {_ANEW}"
             )
+        if self.header.task not in (None, task):
+            raise ConfigError(f"{self.path} was trained on {self.header.task} records, not {task}. {_ANEW}")
 
     def fill(self, parameters: Mapping[str, Parameter]) -> None:
         """Set all the model's parameters, and those of the optimizer's that are among `parameters`."""

@@ -81,11 +81,11 @@ class Cluster:
         table[self.rank] = digits
         return bool((self.sum(Tensor(table)).asnumpy() == digits).all())
 
-    def gather(self, part: Any, folder: Path) -> list[Any]:
-        """Every rank's JSON value on the leader, by way of a shared folder. The others get none."""
+    def gather(self, part: Any, stem: Path) -> list[Any]:
+        """Every rank's JSON value on the leader, by way of files on shared storage. The others get none."""
         if self.size == 1:
             return [part]
-        files = [folder / f".part-{rank}.json" for rank in range(self.size)]
+        files = [Path(f"{stem}-{rank}.json") for rank in range(self.size)]
         with atomic_write(files[self.rank]) as file:
             file.write(json.dumps(part).encode())
         self.wait()

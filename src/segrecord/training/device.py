@@ -15,6 +15,7 @@ import mindspore as ms
 
 from segrecord.config import Config
 from segrecord.core.errors import RunError, UsageError
+from segrecord.utils.progress import announce
 
 
 class _Accelerator(NamedTuple):
@@ -129,4 +130,10 @@ def compiled(function: OfBatch, config: Config) -> OfBatch:
             batch[names[n]] = ms.ops.stop_gradient(columns[n])
         return function(batch)
 
-    return lambda batch: graph(tuple(batch), *batch.values())
+    notices = ["compiling the model, which can take minutes"]
+
+    def run(batch: dict[str, ms.Tensor]) -> Any:
+        announce(notices.pop() if notices else "")
+        return graph(tuple(batch), *batch.values())
+
+    return run

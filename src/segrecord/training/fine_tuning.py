@@ -10,7 +10,7 @@ import numpy as np
 from mindspore import Tensor, nn
 
 from segrecord.config import Config
-from segrecord.core.errors import ConfigError, Error
+from segrecord.core.errors import ConfigError, Error, listed
 from segrecord.models.base import Labels
 from segrecord.models.building import create_model
 from segrecord.models.weight_files import first_mismatch
@@ -19,7 +19,6 @@ from segrecord.training.config_changes import warn_of_changed_meaning, warn_of_t
 from segrecord.training.loading import find_checkpoint
 
 _log = logging.getLogger("segrecord")
-_LISTED = 10
 
 
 def load_weights(model: nn.Cell, config: Config, labels: Labels, size: tuple[int, int]) -> None:
@@ -28,12 +27,8 @@ def load_weights(model: nn.Cell, config: Config, labels: Labels, size: tuple[int
         saved = checkpoint.read(find_checkpoint(config, config.model.weights or ""))
     except Error as error:
         raise type(error)(f"model.weights: {error}") from None
-    parameters, arrays, old, new = (
-        model.parameters_dict(),
-        saved.weights,
-        saved.header.classes,
-        labels.classes,
-    )
+    parameters, arrays = model.parameters_dict(), saved.weights
+    old, new = saved.header.classes, labels.classes
     left_random = []
     if old != new:
         for name, growth in _growth_per_class(model, config, labels, size).items():
@@ -54,11 +49,11 @@ def load_weights(model: nn.Cell, config: Config, labels: Labels, size: tuple[int
     if unknown := [name for name in new if name not in old]:
         _log.warning(
             "%s does not know %d of the %d classes, so their rows in the heads start at random: %s.",
-            *(saved.path, len(unknown), len(new), _listed(unknown)),
+            *(saved.path, len(unknown), len(new), listed(unknown)),
         )
     if left_random:
         _log.warning(
-            "these weights have no plain rows for each class, and start at random: %s.", _listed(left_random)
+            "these weights have no plain rows for each class, and start at random: %s.", listed(left_random)
         )
 
 
@@ -96,7 +91,3 @@ def _with_rows_by_name(
         if name in places:
             target[place * rows :][:rows] = source[places[name] * rows :][:rows]
     return merged
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names[:_LISTED])) + (", ..." if len(names) > _LISTED else "")

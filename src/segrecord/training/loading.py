@@ -45,9 +45,6 @@ class Trained:
     def path(self) -> Path:
         return self.checkpoint.path
 
-    def check_classes(self, classes: list[str]) -> None:
-        self.checkpoint.check_classes(classes)
-
 
 def load_model(config: Config, checkpoint: str | os.PathLike[str] = "best") -> nn.Cell:
     """The config's model with trained weights, in evaluation mode, for the canvas of `eval.steps`.

@@ -110,20 +110,14 @@ class Run:
                 status = f"epoch {entry['epoch'] + 1}/{options.epochs}, loss {entry['loss']:.3f}"
                 bar.set_postfix_str(f"{status}, waiting for data {waited / spent:.0%}", refresh=False)
                 bar.update()
-                validator = (
-                    self.validator if self.validator and self.validator.is_due(self.progress) else None
-                )
+                step, is_due = entry["step"], self.validator and self.validator.is_due(self.progress)
                 if log:
                     log.add(entry)
-                    if (
-                        validator
-                        or entry["step"] % options.checkpoint_steps == 0
-                        or entry["step"] == last_step
-                    ):
+                    if is_due or step % options.checkpoint_steps == 0 or step == last_step:
                         self.save()
                         log.plot(self.folder / folder.LOSS_PLOT, "loss", "loss", smoothed=True)
-                if validator:
-                    announce(validator.validate(self.model, self._header()))
+                if self.validator and is_due:
+                    announce(self.validator.validate(self.model, self._header()))
         return {"loss": entry["loss"], "seconds": spent, "data_wait": waited / spent}
 
     def _steps(self) -> Iterator[dict[str, Any]]:
@@ -176,7 +170,7 @@ class Run:
 
     def _resume(self) -> None:
         saved = checkpoint.read(self.folder / folder.CHECKPOINT)
-        saved.check_classes(self.labels.classes)
+        saved.check_labels(self.labels.task, self.labels.classes)
         saved.fill(self.train_step.state())
         check_resumable(saved, self.config, self.loader, warn=self.cluster.leads)
         self.progress = self._settled(saved.header.progress)

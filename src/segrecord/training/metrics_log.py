@@ -44,8 +44,8 @@ class MetricsLog:
         """Draw the curves, with `main` in black. A smoothed curve averages over runs of steps."""
         from matplotlib.figure import Figure
 
-        figure = Figure(figsize=(8, 4.5), layout="constrained")
-        axes = figure.subplots()
+        figure = Figure(figsize=(8, 4.5))
+        axes = figure.add_axes((0.1, 0.11, 0.87, 0.84))  # A layout engine would draw everything twice.
         for name, curve in self._curves.items():
             points = (
                 min(_PLOTTED_POINTS, max(len(curve) // 5, min(len(curve), 20))) if smoothed else len(curve)

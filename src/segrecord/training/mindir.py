@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import os
 import shutil
@@ -15,12 +16,11 @@ from mindspore import Tensor, nn
 
 from segrecord.config import Config
 from segrecord.config.typed import to_plain
-from segrecord.core.errors import ConfigError, RunError, UsageError
+from segrecord.core.errors import ConfigError, RunError
 from segrecord.training import device
 from segrecord.training.loading import Trained, load_trained
 from segrecord.utils.files import atomic_write
 
-_SUFFIX = ".mindir"
 _MEANINGS = {
     "box": "x0, y0, x1, y1 of each detection, in the input's pixels, where pixel i covers [i, i+1)",
     "label": "each detection's index into classes",
@@ -49,12 +49,8 @@ def export_model(
     config: Config, out: Path, checkpoint: str | os.PathLike[str] = "best", batch_size: int = 1
 ) -> tuple[Path, dict[str, Any]]:
     """Write `out`, and its description as JSON. Returns the path and the contents of that."""
-    if out.suffix != _SUFFIX or out.is_dir():
-        raise UsageError(f"{out} is not the name of a MindIR file. Give one that ends in {_SUFFIX}.")
-    if batch_size < 1:
-        raise UsageError(f"--batch-size must be 1 or more, not {batch_size}.")
     device.activate(config)
-    trained = load_trained(config, checkpoint)
+    trained = load_trained(dataclasses.replace(config, batch_size=batch_size), checkpoint)
     frames = (config.clip.frames,) if trained.task.has_tracks else ()
     image = Tensor(np.zeros((batch_size, *frames, 3, *trained.size), np.float32))
     outputs = _outputs_of(trained, image)
@@ -80,7 +76,7 @@ def _outputs_of(trained: Trained, image: Tensor) -> dict[str, Tensor]:
 def _write_graph(network: nn.Cell, image: Tensor, out: Path) -> None:
     """By way of a scratch folder: MindSpore refuses paths with spaces or accents, and makes files private."""
     with tempfile.TemporaryDirectory() as scratch:
-        written = Path(scratch) / f"model{_SUFFIX}"
+        written = Path(scratch) / "model.mindir"
         ms.export(network, image, file_name=str(written), file_format="MINDIR")
         if not written.exists():
             raise RunError(

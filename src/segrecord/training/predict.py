@@ -51,5 +51,5 @@ def _labels(trained: Trained) -> Manifest:
     if not trained.task.has_segments:
         return labels
     known = open_view(trained.config, "train").manifest
-    trained.check_classes(known.classes)
+    trained.checkpoint.check_labels(known.task, known.classes)
     return msgspec.structs.replace(labels, things=known.things, ignore=known.ignore, divisor=known.divisor)

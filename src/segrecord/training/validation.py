@@ -10,14 +10,18 @@ import msgspec
 from mindspore import Tensor, nn
 
 from segrecord.config import Config
-from segrecord.core.errors import ConfigError
+from segrecord.core.errors import ConfigError, DataError
+from segrecord.evaluation.evaluating import Evaluation
+from segrecord.evaluation.predictions import output_names
+from segrecord.evaluation.scorers import SCORERS
 from segrecord.models.base import Labels
 from segrecord.models.building import config_for, create_model, seed_weights
-from segrecord.training import checkpoint
+from segrecord.pipeline.loader import Loader
+from segrecord.pipeline.views import View
+from segrecord.training import checkpoint, evaluate
 from segrecord.training.checkpoint import Header, Progress, Score
 from segrecord.training.cluster import Cluster
 from segrecord.training.config_changes import changes
-from segrecord.training.evaluate import Validation
 from segrecord.training.folder import BEST, SCORE_PLOT, SCORES, run_folder
 from segrecord.training.inference import predictor
 from segrecord.training.loading import canvas
@@ -35,13 +39,10 @@ class Validator:
         seed_weights(config)
         self._copy = create_model(config, labels, canvas(config, "eval"), half)
         config = config_for(self._copy, config)
-        self._validation = Validation(config, cluster)
-        if self._validation.classes != labels.classes:
-            raise ConfigError(
-                f"to validate, both splits need the same classes, but training has {labels.classes} and "
-                f"evaluation has {self._validation.classes}. Convert them together, or set `classes`."
-            )
-        self._predict = predictor(config, self._copy, self._validation.outputs)
+        self._loader = Loader(config, "eval", cluster.rank, cluster.size)
+        _check_split(self._loader.records, labels)
+        self._predict = predictor(config, self._copy, output_names(labels.task))
+        self._metric, self._has_warned = SCORERS[labels.task].headline, False
         self._scores: MetricsLog | None = None  # Only the leading rank keeps these two.
         self._best: Header | None = None
 
@@ -66,10 +67,16 @@ class Validator:
         weights = model.parameters_dict()
         for name, parameter in self._copy.parameters_dict().items():
             parameter.set_data(Tensor(weights[name].asnumpy()))
-        scores = self._validation.score(self._predict, self._folder)
-        if scores is None or self._scores is None:
+        evaluation = Evaluation(self._loader.records, self._predict)
+        found = evaluate.run(
+            evaluation, self._loader, self._cluster, self._folder / ".validation", shown=False
+        )
+        if found is None or self._scores is None:
             return ""
-        metric, at = self._validation.metric, header.progress
+        for warning in () if self._has_warned else found.warnings:
+            _log.warning("%s", warning)
+        self._has_warned = True
+        scores, metric, at = found.values, self._metric, header.progress
         line = f"after epoch {at.epoch}, {metric} has nothing to score"
         if scores[metric] is not None:
             score = Score(metric, scores[metric], scores["images"])
@@ -100,6 +107,21 @@ class Validator:
             _log.warning("the best score so far does not compare with this one: %s.", "; ".join(reasons))
             set_best_aside(self._folder)
         return bool(reasons) or score.value >= best.value
+
+
+def _check_split(view: View, labels: Labels) -> None:
+    if view.whole.manifest.statistics.unlabelled == len(view.whole) or (
+        view.task.has_objects and not any(view.whole.present())
+    ):
+        raise DataError(
+            f"{view.path} has no labels to validate on. Set eval.split to another split, set holdout, or "
+            "remove training.eval_epochs."
+        )
+    if view.classes != labels.classes:
+        raise ConfigError(
+            f"to validate, both splits need the same classes, but training has {labels.classes} and "
+            f"evaluation has {view.classes}. Convert them together, or set `classes`."
+        )
 
 
 def set_best_aside(folder: Path) -> None:

@@ -113,8 +113,9 @@ def _start(layout: Layout, logs: Path, arguments: list[str]) -> subprocess.Popen
         *layout.flags(),
         *("--join=True", f"--log_dir={logs}"),
         f"--tail_worker_log={layout.size}",  # No rank has this number, so msrun starts no `tail`.
-        *("python", "-m", "segrecord.cli.rank", *arguments),
+        *("python3", "-m", "segrecord.cli.rank", *arguments),
     ]
+    # msrun takes no path to an interpreter, and one that was built from source has no plain `python`.
     search_path = os.pathsep.join((str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)))
     environment = {**os.environ, "PATH": search_path, "LOCAL_WORLD_SIZE": str(layout.devices)}
     if progress.on_terminal():
