@@ -123,3 +123,9 @@ def test_a_canvas_that_grows_step_by_step_is_cropped_or_refused(engine):
         first_sample(numbered(1), [grow, crop] * 20, engine=engine)
     with pytest.raises(RunError, match=r"darken would get an image of 80000x60000.* Crop before it"):
         first_sample(numbered(1), [grow, grow, {f"{__name__}:darken": {"by": 1}}, crop], engine=engine)
+
+
+@pytest.mark.parametrize("mode", ["train", "eval"])
+def test_copy_paste_is_warned_of_in_evaluation(mode, caplog):
+    load(["copy_paste", {"pad": {"width": 8, "height": 6}}], mode)
+    assert ("eval.steps has copy_paste" in caplog.text) == (mode == "eval")

@@ -92,6 +92,12 @@ def load_config(path: str | os.PathLike[str] | Mapping[str, Any], overrides: Ite
             "meant, multiply output.mean and output.std by 255.",
             config.where,
         )
+    if config.eval.steps and "copy_paste" in Recipe.of(config, "eval").names:
+        _log.warning(
+            "%seval.steps has copy_paste, whose pasted objects are not among the stored labels that a model "
+            "is scored against. Use this step in train.steps only.",
+            config.where,
+        )
     return config
 
 

@@ -37,14 +37,14 @@ class Sampler:
         self.order = Order(repeats, training and config.train.shuffle, config.seed)
         self.epoch_length = self.order.length
         if not self.steps():
-            thinned = self.epoch_length < len(self.samples)
-            raise DataError(
+            message = (
                 f"{records.path} has {self.epoch_length:,} samples to train on, and one step needs "
                 f"{self.stride:,} (batch_size {self.batch_size} on {world_size} devices). "
                 "Lower batch_size, or use fewer devices."
-                + " A repeat below 1 or train.skip_empty has left some out."
-                * thinned
             )
+            if self.epoch_length < len(self.samples):
+                message += " A repeat below 1 or train.skip_empty has left some out."
+            raise DataError(message)
 
     def steps(self, consumed: int = 0) -> int:
         """How many batches each rank has in an epoch, from this position on. Only evaluation fills one up."""
