@@ -13,6 +13,7 @@ from pycocotools.coco import COCO
 import segrecord
 from segrecord import mindyolo
 from segrecord.core.errors import DataError, UsageError
+from segrecord.dropins.mindyolo import opening
 from segrecord.store import codecs
 from tests.dropins.maskrcnn.oracle import batches_of, samples_of
 from tests.dropins.mindyolo.yolo_sets import loader_of, original, original_samples, write_list
@@ -234,6 +235,19 @@ def test_several_paths_are_joined(listed, records, tmp_path):
     assert ours([str(records / "train"), str(records / "val")], STILL, 64).get_dataset_size() == 14
     with pytest.raises(UsageError, match="mixes records with images"):
         ours([str(listed), str(records)], STILL, 64)
+
+
+@pytest.mark.parametrize("classes", [None, ["cat", "dog"]])
+def test_records_that_number_their_classes_differently_are_named(tmp_path, caplog, monkeypatch, classes):
+    monkeypatch.setattr(opening, "_open", {})
+    for split, names in {"train": ["cat", "dog"], "val": ["dog", "cat"]}.items():
+        one_image(tmp_path / split, ["0 0.1 0.1 0.9 0.1 0.5 0.9", "1 0.1 0.1 0.4 0.1 0.2 0.4"])
+        (tmp_path / split / "data.yaml").write_text(json.dumps({"train": "images", "names": names}))
+        segrecord.convert(tmp_path / split, tmp_path / f"{split}-records", classes=classes, workers=1)
+        records = tmp_path / f"{split}-records/train"
+        mindyolo.COCODataset(str(records), 64, STILL, is_training=split == "train")
+    warning = re.search(r"class 0 is 'dog' in \S+val-records\S* but 'cat' in \S+train-records", caplog.text)
+    assert bool(warning) == (classes is None)
 
 
 def test_annotations_are_written_for_test_py_and_the_users_own_are_checked(shared, shipped, tmp_path, caplog):

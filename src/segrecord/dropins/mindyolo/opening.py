@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import weakref
 from collections.abc import Hashable, Sequence
@@ -22,6 +23,8 @@ Paths = Union[str, os.PathLike, Sequence[Union[str, os.PathLike]]]
 
 # The stages of a run share one source, so that labels are checked once and one cache serves them all.
 _open: weakref.WeakValueDictionary[Hashable, Source] = weakref.WeakValueDictionary()
+
+_log = logging.getLogger("segrecord")
 
 
 @dataclass
@@ -63,5 +66,20 @@ def open_source(dataset_path: Paths, training: bool) -> Source:
         boxes_only = listing.boxes_only
     labels = range(len(whole.classes)) if training else [LEFT_OUT] * len(whole.classes)
     view = View.of(Relabelled(whole, labels, crowds=False), Config(), mode)
+    if converted[0]:
+        _warn_of_other_classes(whole)
     _open[key] = source = Source(whole, view, converted[0], boxes_only)
     return source
+
+
+def _warn_of_other_classes(records: Records) -> None:
+    """MindYOLO knows classes by number alone, so records that were converted apart must number them alike."""
+    for other in [each.whole for each in _open.values() if each.converted]:
+        for number, (mine, theirs) in enumerate(zip(records.classes[1:], other.classes[1:])):
+            if mine != theirs:
+                _log.warning(
+                    "class %d is %r in %s but %r in %s, so a model that is trained on one is scored wrongly "
+                    "on the other. Convert both with the same --classes A,B,..., which sets their order.",
+                    *(number, mine, records.path, theirs, other.path),
+                )
+                return
