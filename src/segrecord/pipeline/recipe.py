@@ -92,20 +92,21 @@ def load_config(path: str | os.PathLike[str] | Mapping[str, Any], overrides: Ite
             "meant, multiply output.mean and output.std by 255.",
             config.where,
         )
-    if config.eval.steps and "copy_paste" in Recipe.of(config, "eval").names:
-        _log.warning(
-            "%seval.steps has copy_paste, whose pasted objects are not among the stored labels that a model "
-            "is scored against. Use this step in train.steps only.",
-            config.where,
-        )
     return config
 
 
 def _check_steps(config: Config) -> None:
     modes: tuple[Mode, ...] = ("train", "eval")
     for mode in modes:
-        if getattr(config, mode).steps:
-            Recipe.of(config, mode)
+        if not getattr(config, mode).steps:
+            continue
+        recipe = Recipe.of(config, mode)
+        if mode == "eval" and "copy_paste" in recipe.names:
+            _log.warning(
+                "%seval.steps has copy_paste, whose pasted objects are not among the stored labels that a "
+                "model is scored against. Use this step in train.steps only.",
+                config.where,
+            )
 
 
 def _stage(entries: list[_Entry], epoch: float, size: Size) -> tuple[tuple[Step, ...], Size]:
