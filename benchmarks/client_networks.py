@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 import yaml
-from harness import ROOT, SHARED, table, workspace
+from harness import ROOT, SHARED, require_clients, table, workspace
 
 sys.path.insert(0, str(ROOT))
 from tests.dropins.clients import Client, guide_block
@@ -27,7 +27,7 @@ HEIGHT, WIDTH = 128, 192
 
 
 def mobilenetv1(coco: Path, folder: Path) -> list[str]:
-    client, network = Client(SHARED, "maskrcnn_mobilenetv1", folder), "src/maskrcnn_mobilenetv1"
+    client, network = Client("maskrcnn_mobilenetv1", folder), "src/maskrcnn_mobilenetv1"
     client.write("src/dataset.py", guide_block("modelzoo.md", "Mask R-CNN with MobileNetV1"))
     for file in ("bbox_assign_sample", "bbox_assign_sample_stage2", "mask_rcnn_mobilenetv1"):
         client.replace(f"{network}/{file}.py", "np.bool)", "bool)")
@@ -57,11 +57,11 @@ def mobilenetv1(coco: Path, folder: Path) -> list[str]:
 
 
 def deeplabv3(coco: Path, folder: Path) -> list[str]:
-    client = Client(SHARED, "deeplabv3", folder)
+    client = Client("deeplabv3", folder)
     client.write("src/data/dataset.py", guide_block("modelzoo.md", "DeepLabv3"))
     old, new = "P.ResizeBilinear((size[2], size[3]), True)(out)", "P.ResizeBilinearV2(True)(out, size[2:])"
     client.replace("src/nets/deeplab_v3/deeplab_v3.py", old, new)
-    data = build_seg_data(SHARED, write_pairs(folder / "pairs", coco_pairs(coco)))
+    data = build_seg_data(write_pairs(folder / "pairs", coco_pairs(coco)))
     flags = {
         "data_file": data,
         "train_dir": folder / "run",
@@ -76,7 +76,7 @@ def deeplabv3(coco: Path, folder: Path) -> list[str]:
 
 def yolov8n_seg(coco: Path, folder: Path) -> list[str]:
     images = yolo_sets.write_list(coco, folder / "coco")
-    client = yolo_sets.changed_client(SHARED, folder, images, images)
+    client = yolo_sets.changed_client(folder, images, images)
     flags = {
         "img_size": WIDTH,
         "per_batch_size": 2,
@@ -93,6 +93,7 @@ def main() -> None:
     clients = {"mobilenetv1": mobilenetv1, "deeplabv3": deeplabv3, "mindyolo": yolov8n_seg}
     rows = []
     with workspace(__doc__) as folder:
+        require_clients()
         coco = small_coco(SHARED, folder).root
         for name in os.environ.get("CLIENTS", ",".join(clients)).split(","):
             start = time.perf_counter()

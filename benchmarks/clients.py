@@ -20,10 +20,11 @@ from typing import Any
 from unittest import mock
 
 import harness
-from harness import ROOT, SHARED, Figures, convert, endless, rate, repeated_coco, run, table, workspace
+from harness import ROOT, Figures, convert, endless, rate, repeated_coco, run, table, workspace
 
 sys.path.insert(0, str(ROOT))
 from tests.dropins import deeplab_sets
+from tests.dropins.clients import client_folder
 from tests.dropins.mindyolo import yolo_sets
 
 WORKERS = len(os.sched_getaffinity(0))
@@ -37,7 +38,7 @@ def batch_sizes(dataset: Any) -> Iterator[int]:
 
 def deeplab(whose: str, path: str) -> Iterator[int]:
     if whose == "theirs":
-        dataset = runpy.run_path(str(SHARED / "clients/deeplabv3/src/data/dataset.py"))["SegDataset"]
+        dataset = runpy.run_path(str(client_folder("deeplabv3") / "src/data/dataset.py"))["SegDataset"]
     else:
         from segrecord.deeplab import SegDataset as dataset
     mean, std, workers = [103.53, 116.28, 123.675], [57.375, 57.12, 58.395], min(WORKERS, 2)
@@ -51,10 +52,10 @@ def mindyolo(whose: str, path: str, cache_mb: str = "0") -> Iterator[int]:
     import segrecord.mindyolo
 
     cv2.setNumThreads(0)  # as its config says
-    module = yolo_sets.original(SHARED) if whose == "theirs" else segrecord.mindyolo
+    module = yolo_sets.original() if whose == "theirs" else segrecord.mindyolo
     options = {"batch_size": BATCH, **({"cache_mb": int(cache_mb)} if whose == "ours" else {})}
     loading = {"epoch_size": EPOCHS, "num_parallel_workers": WORKERS, "python_multiprocessing": True}
-    steps = yolo_sets.transforms(SHARED)[0]
+    steps = yolo_sets.shipped_transforms()[0]
     return batch_sizes(yolo_sets.loader_of(module, path, steps, 640, BATCH, dataset=options, **loading))
 
 
@@ -92,9 +93,10 @@ def compare(title: str, contenders: dict[str, tuple[object, ...]]) -> None:
 def main() -> None:
     harness.ROUNDS = int(os.environ.get("ROUNDS", 1))
     with workspace(__doc__) as folder:
+        harness.require_clients()
         coco = repeated_coco(folder, COPIES)
         files = deeplab_sets.build_seg_data(
-            SHARED, deeplab_sets.write_pairs(folder / "voc", deeplab_sets.coco_pairs(coco))
+            deeplab_sets.write_pairs(folder / "voc", deeplab_sets.coco_pairs(coco))
         )
         convert(files, folder / "semantic")
         compare(

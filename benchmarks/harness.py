@@ -32,6 +32,11 @@ RELEASE = "beeaf99"
 Figures = dict[str, float]
 
 
+def require_clients() -> None:
+    if not os.environ.get("SEGRECORD_CLIENTS"):
+        sys.exit("This benchmark needs the clients in SEGRECORD_CLIENTS. See Checks in docs/architecture.md.")
+
+
 @contextlib.contextmanager
 def workspace(description: str | None) -> Iterator[Path]:
     """Parses the command line, and yields a scratch folder."""

@@ -9,6 +9,7 @@ import segrecord
 from segrecord.cli.main import main
 
 ROOT = Path(__file__).resolve().parents[1]
+NO_CLIENTS = "needs SEGRECORD_CLIENTS, the folder of the programs that the drop-ins feed"
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -16,11 +17,38 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("slow"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
 def unavailable(what):
-    """Skip a test for lack of something, except in CI, where every test must run."""
-    if os.environ.get("CI"):
-        pytest.fail(f"CI needs {what}")
+    """Skip a test for lack of something. In CI, that fails the test."""
     pytest.skip(f"needs {what}")
+
+
+def failed_if_skipped_in_ci(report):
+    """CI runs every test, except those that need the clients."""
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        if reason != NO_CLIENTS:
+            report.outcome, report.longrepr = "failed", f"CI may not skip this test: {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return failed_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return failed_if_skipped_in_ci((yield))
 
 
 @pytest.fixture(scope="session")

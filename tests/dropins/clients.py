@@ -5,8 +5,20 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
-from tests.conftest import ROOT
+import pytest
+
+from tests.conftest import NO_CLIENTS, ROOT
+
+
+def client_folder(name):
+    """A client's own files. The test is skipped if SEGRECORD_CLIENTS is unset, and fails if it is wrong."""
+    if not os.environ.get("SEGRECORD_CLIENTS"):
+        pytest.skip(NO_CLIENTS)
+    folder = Path(os.environ["SEGRECORD_CLIENTS"], name).resolve()
+    assert folder.is_dir(), f"SEGRECORD_CLIENTS names a folder that lacks {name}/"
+    return folder
 
 
 def guide_block(page, heading):
@@ -24,9 +36,9 @@ def sides(diff):
 
 
 class Client:
-    def __init__(self, shared, name, folder):
+    def __init__(self, name, folder):
         self.folder = folder / name
-        shutil.copytree(shared / "clients" / name, self.folder, copy_function=shutil.copyfile)
+        shutil.copytree(client_folder(name), self.folder, copy_function=shutil.copyfile)
         for each in (self.folder, *self.folder.rglob("*/")):
             each.chmod(0o755)
 

@@ -1,10 +1,13 @@
 """Semantic data for DeepLabv3, as files and as its own converter writes them."""
 
 import json
+import runpy
+from unittest import mock
 
 import numpy as np
 from PIL import Image
 
+from tests.dropins.clients import client_folder
 from tests.dropins.maskrcnn.oracle import mask_of
 
 
@@ -36,14 +39,35 @@ def coco_pairs(root, split="train2017"):
     }
 
 
-def build_seg_data(shared, folder, shards=2):
-    """Runs ModelZoo's converter on a folder from `write_pairs`, and returns the set's first file."""
-    import runpy
-    from unittest import mock
+def write_modelzoo(folder, shards=2):
+    """Writes a folder from `write_pairs` in ModelZoo's format, and returns the set's first file."""
+    from mindspore.mindrecord import FileWriter
 
+    pairs = [
+        [folder / file for file in line.split()] for line in (folder / "list.txt").read_text().splitlines()
+    ]
+    target = folder.with_name(f"{folder.name}-files") / "mindrecord_"
+    target.parent.mkdir()
+    writer = FileWriter(str(target), shards)
+    writer.add_schema(
+        {"file_name": {"type": "string"}, "label": {"type": "bytes"}, "data": {"type": "bytes"}}
+    )
+    writer.write_raw_data(
+        [
+            {"file_name": image.name, "data": image.read_bytes(), "label": label.read_bytes()}
+            for image, label in pairs
+        ]
+    )
+    writer.commit()
+    return target.with_name("mindrecord_0") if shards > 1 else target
+
+
+def build_seg_data(folder, shards=2):
+    """As `write_modelzoo`, but ModelZoo's own converter does it, and shuffles the rows."""
+    script = client_folder("deeplabv3") / "src/data/build_seg_data.py"
     flags = {"data_root": folder, "data_lst": folder / "list.txt", "num_shards": shards}
     target = folder.with_name(f"{folder.name}-modelzoo") / "mindrecord_"
     arguments = [f"--{name}={value}" for name, value in {**flags, "dst_path": target}.items()]
-    with mock.patch("sys.argv", ["build_seg_data.py", *arguments]):
-        runpy.run_path(str(shared / "clients/deeplabv3/src/data/build_seg_data.py"), run_name="__main__")
+    with mock.patch("sys.argv", [script.name, *arguments]):
+        runpy.run_path(str(script), run_name="__main__")
     return target.with_name("mindrecord_0") if shards > 1 else target

@@ -6,14 +6,15 @@ from unittest import mock
 import mindspore.dataset as ds
 import numpy as np
 import pytest
+from mindspore.mindrecord import FileReader
 from PIL import Image
 from scipy.stats import ks_2samp
 
 import segrecord
 from segrecord.core.errors import DataError, UsageError
 from segrecord.deeplab import SegDataset
-from tests.dropins.clients import Client, guide_block, totals
-from tests.dropins.deeplab_sets import build_seg_data, write_pairs
+from tests.dropins.clients import Client, client_folder, guide_block, totals
+from tests.dropins.deeplab_sets import build_seg_data, write_modelzoo, write_pairs
 from tests.dropins.maskrcnn.oracle import batches_of, samples_of
 
 MEAN, STD = [103.53, 116.28, 123.675], [57.375, 57.12, 58.395]
@@ -33,22 +34,22 @@ def drawn(number):
 
 
 @pytest.fixture(scope="module")
-def sets(shared, tmp_path_factory):
+def sets(tmp_path_factory):
     """The same pairs as ModelZoo's files, with gray labels and with palette labels, and as records."""
     base, pairs = tmp_path_factory.mktemp("deeplab"), {f"{n}.png": drawn(n) for n in range(COUNT)}
     gray = write_pairs(base / "gray", {k: (a, Image.fromarray(np.array(b))) for k, (a, b) in pairs.items()})
     found = {
-        "gray": build_seg_data(shared, gray),
-        "palette": build_seg_data(shared, write_pairs(base / "palette", pairs)),
+        "gray": write_modelzoo(gray),
+        "palette": write_modelzoo(write_pairs(base / "palette", pairs)),
     }
     segrecord.convert(found["palette"], base / "records", workers=1)
     return {**found, "records": base / "records"}
 
 
 @pytest.fixture(scope="module")
-def original(shared):
+def original():
     with mock.patch("cv2.setNumThreads"):
-        return runpy.run_path(str(shared / "clients/deeplabv3/src/data/dataset.py"))["SegDataset"]
+        return runpy.run_path(str(client_folder("deeplabv3") / "src/data/dataset.py"))["SegDataset"]
 
 
 def make(file, cls=SegDataset, repeat=1, **options):
@@ -58,6 +59,17 @@ def make(file, cls=SegDataset, repeat=1, **options):
 
 def number_of(sample):
     return int(sample["label"][(sample["label"] > 3) & (sample["label"] < 255)][0]) - 4
+
+
+def test_these_sets_hold_what_the_clients_converter_writes(tmp_path):
+    def contents(first):
+        reader = FileReader(str(first))
+        rows = sorted(reader.get_next(), key=lambda row: row["file_name"])
+        return reader.schema(), rows, sorted(file.name for file in first.parent.iterdir())
+
+    pairs = write_pairs(tmp_path / "pairs", {f"{n}.png": drawn(n) for n in range(COUNT)})
+    theirs = contents(build_seg_data(pairs))
+    assert len(theirs[1]) == COUNT and contents(write_modelzoo(pairs)) == theirs
 
 
 def test_it_takes_the_originals_arguments(original):
@@ -161,14 +173,15 @@ def test_arguments_that_cannot_serve_are_explained(sets, coco128):
             make(file, **options)
 
 
-def test_train_py_learns_from_its_own_files(shared, sets, tmp_path):
-    client = Client(shared, "deeplabv3", tmp_path)
+def test_train_py_learns_from_its_own_files(tmp_path):
+    client = Client("deeplabv3", tmp_path)
     client.write("src/data/dataset.py", guide_block("modelzoo.md", "DeepLabv3"))
     client.write(
         "src/nets/deeplab_v3/deeplab_v3.py", "from tests.dropins.stand_ins.deeplab import DeepLabV3\n"
     )
     flags = {"device_target": "CPU", "crop_size": 65, "batch_size": 5, "base_lr": 0.5, "train_epochs": 10}
-    output = client.run("train.py", data_file=sets["palette"], train_dir=tmp_path / "run", **flags)
+    files = build_seg_data(write_pairs(tmp_path / "pairs", {f"{n}.png": drawn(n) for n in range(COUNT)}))
+    output = client.run("train.py", data_file=files, train_dir=tmp_path / "run", **flags)
     losses = [float(each) for each in re.findall(r"loss is (\S+)", output)]
     assert len(losses) == 20
     assert np.mean(losses[-4:]) < 0.8 * losses[0]

@@ -1,10 +1,8 @@
-"""The files of ModelZoo's DeepLab, written by its own script."""
+"""The files of ModelZoo's DeepLab."""
 
 import io
 import itertools
 import pickle
-import runpy
-import sys
 
 import cv2
 import numpy as np
@@ -14,7 +12,8 @@ from PIL import Image
 
 import segrecord
 from segrecord.store.opening import open_split
-from tests.coco_sets import encoded, pixels, put
+from tests.coco_sets import encoded, pixels
+from tests.dropins.deeplab_sets import write_modelzoo, write_pairs
 from tests.store.test_minddataset import assert_same
 
 LABELS = {f"{n}.jpg": np.array([0, 1, 2 + n, 255], np.uint8)[pixels(n)[..., 0] % 4] for n in range(5)}
@@ -28,22 +27,12 @@ def with_palette(labels):
 
 
 @pytest.fixture(scope="module")
-def first(shared, tmp_path_factory):
-    root = tmp_path_factory.mktemp("deeplab")
-    for n, (name, labels) in enumerate(LABELS.items()):
-        put(root / name, JPEGS[name])
-        put(root / f"{name}.png", encoded(with_palette(labels) if n % 2 else labels, "PNG"))
-    put(root / "list.txt", "".join(f"{name} {name}.png\n" for name in LABELS).encode())
-    flags = [
-        f"--data_root={root}",
-        f"--data_lst={root}/list.txt",
-        f"--dst_path={root}/files/voc_",
-        "--num_shards=2",
-    ]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys, "argv", ["build_seg_data.py", *flags])
-        runpy.run_path(str(shared / "clients/deeplabv3/src/data/build_seg_data.py"), run_name="__main__")
-    return root / "files/voc_0"
+def first(tmp_path_factory):
+    pairs = {
+        name: (JPEGS[name], with_palette(labels) if n % 2 else Image.fromarray(labels))
+        for n, (name, labels) in enumerate(LABELS.items())
+    }
+    return write_modelzoo(write_pairs(tmp_path_factory.mktemp("deeplab") / "pairs", pairs))
 
 
 def assert_holds_the_set(records):

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from segrecord.training import device
@@ -36,21 +38,27 @@ def test_ranks_of_another_mpi_are_told_to_use_open_mpi(run, shapes, tmp_path, mo
     assert result.status == 2 and "Open MPI" in result.err
 
 
+@pytest.fixture
+def host(tmp_path, monkeypatch):
+    """The only folder on the PATH of a host that has no accelerator and no device files."""
+    monkeypatch.setattr(device, "is_present", lambda target: target == "CPU")
+    monkeypatch.setattr(device, "glob", SimpleNamespace(glob=lambda pattern: []))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    return tmp_path
+
+
 @pytest.mark.parametrize(
     ("tool", "said", "unsaid"),
-    [
-        ("npu-smi", "libmindspore_ascend", "CUDA"),
-        ("nvidia-smi", "CUDA 11.1 or 11.6", "ascend"),
-        ("ls", "", "CPU"),
-    ],
+    [("npu-smi", "libmindspore_ascend", "CUDA"), ("nvidia-smi", "CUDA 11.1 or 11.6", "ascend")],
 )
-def test_auto_says_why_it_passes_over_a_device_that_is_there(
-    tmp_path, monkeypatch, caplog, tool, said, unsaid
-):
-    if device.choose("auto") != "CPU" or caplog.text:
-        pytest.skip("this machine has an accelerator")
-    (tmp_path / tool).touch(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert device.choose("CPU") == "CPU" and not caplog.text
+def test_auto_says_why_it_passes_over_a_device_that_is_there(host, caplog, tool, said, unsaid):
+    (host / tool).touch(0o755)
+    assert device.choose("CPU") == "CPU" and not caplog.records
     assert device.choose("auto") == "CPU"
-    assert said in caplog.text and unsaid not in caplog.text
+    (warning,) = caplog.messages
+    assert said in warning and unsaid not in warning
+
+
+def test_auto_takes_the_cpu_in_silence_where_no_driver_is_installed(host, caplog):
+    (host / "ls").touch(0o755)
+    assert device.choose("auto") == "CPU" and not caplog.records

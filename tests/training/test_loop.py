@@ -133,10 +133,10 @@ def saved(shapes, tmp_path_factory):
     ],
 )
 def test_mistakes_get_a_message_and_leave_the_checkpoint(
-    run, shapes, tmp_path, saved, setting, status, message
+    run, shapes, tmp_path, saved, monkeypatch, setting, status, message
 ):
     if setting.startswith("device") and device.is_present(setting.partition("=")[2]):
-        pytest.skip("this machine has the device")
+        monkeypatch.setattr(device, "is_present", lambda target: target == "CPU")
     (tmp_path / "checkpoint.safetensors").write_bytes(saved)
     result = run("train", *tiny(shapes, tmp_path, setting))
     assert (result.status, message in result.err) == (status, True), result.err

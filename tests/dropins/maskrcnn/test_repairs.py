@@ -12,38 +12,39 @@ import yaml
 
 from segrecord import maskrcnn
 from segrecord.core.errors import ConfigError
+from tests.dropins.clients import client_folder
 
 DATASETS = {"maskrcnn_mobilenetv1": "src/dataset.py", "pointrend": "maskrcnn_pointrend/src/dataset.py"}
 
 
-def functions(shared, client):
+def functions(client):
     """The functions of a client's dataset.py, without running its imports."""
-    tree = ast.parse((shared / "clients" / client / DATASETS[client]).read_text())
+    tree = ast.parse((client_folder(client) / DATASETS[client]).read_text())
     tree.body = [node for node in tree.body if isinstance(node, (ast.FunctionDef, ast.ClassDef))]
     names = {"re": re, "np": np, "cv2": cv2}
     exec(compile(tree, client, "exec"), names)
     return SimpleNamespace(**names), {node.name for node in tree.body}
 
 
-def shipped_config(shared, client):
-    text = (shared / "clients" / client / "default_config.yaml").read_text()
+def shipped_config(client):
+    text = (client_folder(client) / "default_config.yaml").read_text()
     return SimpleNamespace(**next(yaml.safe_load_all(text)))
 
 
 @pytest.mark.parametrize("client", DATASETS)
-def test_it_has_every_function_and_repairs_the_config_as_the_client_does(shared, client):
-    original, names = functions(shared, client)
+def test_it_has_every_function_and_repairs_the_config_as_the_client_does(client):
+    original, names = functions(client)
     assert names - set(maskrcnn.__all__) == {"config_"}
-    expected, config = original.config_(shipped_config(shared, client)), shipped_config(shared, client)
+    expected, config = original.config_(shipped_config(client)), shipped_config(client)
     expected.coco_classes = expected.coco_classes.tolist()
     assert maskrcnn.repair_config(config) is config
     assert config == expected
     assert maskrcnn.repair_config(config) == expected
-    assert maskrcnn.repair_config(vars(shipped_config(shared, client))) == vars(expected)
+    assert maskrcnn.repair_config(vars(shipped_config(client))) == vars(expected)
 
 
-def test_a_config_of_plain_values_stays(shared):
-    config = shipped_config(shared, "maskrcnn_resnet50")
+def test_a_config_of_plain_values_stays():
+    config = shipped_config("maskrcnn_resnet50")
     assert maskrcnn.repair_config(copy.deepcopy(config)) == config
 
 
@@ -76,8 +77,8 @@ def test_text_that_spells_no_value_is_named(name, text):
 
 
 @pytest.mark.parametrize("shape", [(33, 47), (47, 33)])
-def test_rescaling_equals_the_clients_but_for_the_shift_of_masks(shared, shape):
-    original, _ = functions(shared, "maskrcnn_mobilenetv1")
+def test_rescaling_equals_the_clients_but_for_the_shift_of_masks(shape):
+    original, _ = functions("maskrcnn_mobilenetv1")
     image = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
     (mine, factor), expected = (each.rescale_with_tuple(image, (128, 76)) for each in (maskrcnn, original))
     np.testing.assert_array_equal(mine, expected[0])

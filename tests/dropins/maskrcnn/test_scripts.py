@@ -42,8 +42,8 @@ PROGRAMS = {
 
 
 @pytest.fixture(params=PROGRAMS)
-def client(request, shared, tmp_path):
-    client, program = Client(shared, request.param, tmp_path), PROGRAMS[request.param]
+def client(request, tmp_path):
+    client, program = Client(request.param, tmp_path), PROGRAMS[request.param]
     client.write(program.dataset, guide_block("modelzoo.md", program.heading))
     client.write(program.network, f"from tests.dropins.stand_ins.maskrcnn import {program.imported}\n")
     return client

@@ -25,6 +25,6 @@ def records(coco, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def shipped(shared):
-    """YOLOv8-seg's transforms: with mosaic, without it, and for testing."""
-    return yolo_sets.transforms(shared)
+def recipes():
+    """Lists of transforms: with mosaic, without it, and for testing."""
+    return yolo_sets.own_transforms()

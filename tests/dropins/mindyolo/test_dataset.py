@@ -15,6 +15,7 @@ from segrecord import mindyolo
 from segrecord.core.errors import DataError, UsageError
 from segrecord.dropins.mindyolo import opening
 from segrecord.store import codecs
+from tests.dropins.clients import client_folder
 from tests.dropins.maskrcnn.oracle import batches_of, samples_of
 from tests.dropins.mindyolo.yolo_sets import loader_of, original, original_samples, write_list
 
@@ -51,26 +52,24 @@ def used(sample):
     return sample["labels"][sample["labels"][:, 1] >= 0]
 
 
-def test_it_takes_the_originals_arguments(shared):
+def test_it_takes_the_originals_arguments():
     def arguments(function):
         parameters = inspect.signature(function).parameters.values()
         return [(each.name, each.default) for each in parameters if each.kind != each.KEYWORD_ONLY]
 
     for name in ("COCODataset", "create_loader"):
-        assert arguments(getattr(mindyolo, name)) == arguments(getattr(original(shared), name))
-    assert original(shared).COCO80_TO_COCO91_CLASS == mindyolo.COCO80_TO_COCO91_CLASS
+        assert arguments(getattr(mindyolo, name)) == arguments(getattr(original(), name))
+    assert original().COCO80_TO_COCO91_CLASS == mindyolo.COCO80_TO_COCO91_CLASS
 
 
 @pytest.mark.parametrize("size", [320, 640, 736])
-def test_testing_equals_the_original_from_lists_and_from_records(
-    shared, listed, records, shipped, tmp_path, size
-):
-    data = original(shared).COCODataset(str(listed), size, shipped[2])
+def test_testing_equals_the_original_from_lists_and_from_records(listed, records, recipes, tmp_path, size):
+    data = original().COCODataset(str(listed), size, recipes[2])
     rows = (data.test_collate_fn([data[row]], None) for row in range(len(data)))
     theirs = {id: dict(zip(data.column_names_collate, row)) for id, row in zip(data.imgIds, rows)}
-    assert mindyolo.COCODataset(str(listed), size, shipped[2]).imgIds == data.imgIds
+    assert mindyolo.COCODataset(str(listed), size, recipes[2]).imgIds == data.imgIds
     for path in (listed, shutil.copytree(records, tmp_path / "records") / "val"):
-        batches = batches_of(ours(path, shipped[2], size, training=False))
+        batches = batches_of(ours(path, recipes[2], size, training=False))
         assert len(batches) == 7
         for mine in batches:
             (file,) = mine.pop("img_files")
@@ -83,9 +82,9 @@ def test_testing_equals_the_original_from_lists_and_from_records(
 
 
 @pytest.mark.parametrize("overlap", [True, False])
-def test_training_without_chance_equals_the_original(shared, listed, overlap):
+def test_training_without_chance_equals_the_original(listed, overlap):
     steps = [*LETTERBOX, {"func_name": "fliplr"}, {**OUTPUT[0], "mask_overlap": overlap}, *OUTPUT[1:]]
-    theirs = original_samples(shared, listed, steps, 640, 7)
+    theirs = original_samples(listed, steps, 640, 7)
     samples = samples_of(ours(listed, steps, 640, shuffle=False))
     assert [len(used(each)) for each in samples] == [len(used(each)) for each in theirs]
     for mine, expected in zip(samples, theirs):
@@ -104,7 +103,7 @@ def test_training_without_chance_equals_the_original(shared, listed, overlap):
             assert np.count_nonzero((a != b) & (outline == 0)) <= 2 + b.sum() / 200  # thin parts
 
 
-def test_boxes_alone_serve_detection_and_are_refused_for_segmentation(shared, tmp_path):
+def test_boxes_alone_serve_detection_and_are_refused_for_segmentation(tmp_path):
     images = one_image(tmp_path, ["3 0.5 0.25 0.5 0.25", "95 0.2 0.7 0.1 0.3"])
     steps = [*LETTERBOX, *OUTPUT[1:3]]
     (sample,) = samples_of(ours(images, steps, 64, dataset={"return_segments": False}))
@@ -122,36 +121,38 @@ def test_boxes_alone_serve_detection_and_are_refused_for_segmentation(shared, tm
         ours(images, STILL, 64)
 
 
-def test_an_object_that_covers_the_canvas_keeps_its_box(shared, tmp_path):
+def test_an_object_that_covers_the_canvas_keeps_its_box(tmp_path):
     images = one_image(tmp_path, ["0 0 0 1 0 1 1 0 1"])
     steps = [
         *LETTERBOX,
         {"func_name": "random_perspective", "scale": 0, "translate": 0, "border": (-8, -8)},
         *OUTPUT,
     ]
-    (mine,), (theirs,) = samples_of(ours(images, steps, 64)), original_samples(shared, images, steps, 64, 1)
+    (mine,), (theirs,) = samples_of(ours(images, steps, 64)), original_samples(images, steps, 64, 1)
     assert (used(mine).tolist(), used(theirs).tolist()) == ([[0, 0, 0.5, 0.5, 1, 1]], [])
     assert mine["masks"].shape == (12, 12) and (mine["masks"] == 1).all()
 
 
-def test_copy_paste_pastes_channels_that_are_zero(shared, tmp_path):
+@pytest.mark.parametrize(("whose", "color"), [("ours", [255, 0, 0]), ("theirs", [255, 200, 200])])
+def test_copy_paste_pastes_channels_that_are_zero_unlike_the_original(tmp_path, whose, color):
     pixels = np.full((64, 64, 3), 200, np.uint8)
     pixels[:, :24] = 255, 0, 0
     images = one_image(tmp_path, ["0 0.1 0.2 0.3 0.2 0.3 0.6 0.1 0.6"], pixels)
     steps = [*LETTERBOX, {"func_name": "copy_paste", "prob": 1.0}, *OUTPUT]
-    (mine,), (theirs,) = samples_of(ours(images, steps, 64)), original_samples(shared, images, steps, 64, 1)
-    assert [np.round(each["images"][:, 24, 50] * 255).tolist() for each in (mine, theirs)] == [
-        [255, 0, 0],
-        [255, 200, 200],
-    ]
-    assert len(used(mine)) == len(used(theirs)) == 2
+    if whose == "theirs":
+        client_folder("mindyolo")  # The copy_paste of PyPI's 0.5.0 crashes.
+    (sample,) = (
+        samples_of(ours(images, steps, 64)) if whose == "ours" else original_samples(images, steps, 64, 1)
+    )
+    assert np.round(sample["images"][:, 24, 50] * 255).tolist() == color
+    assert len(used(sample)) == 2
 
 
-def test_a_repeated_line_counts_once_and_faults_are_named(shared, tmp_path, caplog):
+def test_a_repeated_line_counts_once_and_faults_are_named(tmp_path, caplog):
     triangle = "2 0.1 0.1 0.9 0.1 0.5 0.9"
     images = one_image(tmp_path, [triangle, triangle])
     one_image(tmp_path, [triangle], name="2.png")
-    assert len(original(shared).COCODataset(str(images), 64, STILL, True)) == 1
+    assert len(original().COCODataset(str(images), 64, STILL, True)) == 1
     one_image(tmp_path, ["2 10 10 50 10 30 50"], name="3.png")
     (images / "4.png").write_bytes(b"no image")
     one_image(tmp_path, [], name="no labels.png")
@@ -164,13 +165,13 @@ def test_a_repeated_line_counts_once_and_faults_are_named(shared, tmp_path, capl
     )
 
 
-def test_a_rotated_photograph_is_turned_as_opencv_turns_it(shared, tmp_path, shipped):
+def test_a_rotated_photograph_is_turned_as_opencv_turns_it(tmp_path, recipes):
     images = one_image(tmp_path, ["0 0.1 0.1 0.9 0.1 0.5 0.9"], name="1.jpg")
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.linear_gradient("L").resize((64, 32)).convert("RGB").save(images / "1.jpg", exif=exif)
-    mine = samples_of(ours(images, shipped[2], 64, training=False, epoch_size=2))
-    expected = original(shared).COCODataset(str(images), 64, shipped[2])[0]
+    mine = samples_of(ours(images, recipes[2], 64, training=False, epoch_size=2))
+    expected = original().COCODataset(str(images), 64, recipes[2])[0]
     assert len(mine) == 2
     for sample in mine:
         assert sample["hw_ori"].tolist() == [64, 32]
@@ -190,10 +191,10 @@ def test_records_keep_holes_and_parts_and_lose_crowds(coco, records):
             np.testing.assert_array_equal(sample["masks"] > 0, canvas[2::4, 2::4])
 
 
-def test_the_seed_fixes_the_batches_whatever_the_workers_and_the_cache(records, shipped):
+def test_the_seed_fixes_the_batches_whatever_the_workers_and_the_cache(records, recipes):
     def run(seed, **options):
         ds.config.set_seed(seed)
-        stages = [ours(records, steps, 96, 3, epoch_size=2, **options) for steps in shipped[:2]]
+        stages = [ours(records, steps, 96, 3, epoch_size=2, **options) for steps in recipes[:2]]
         both = ds.ConcatDataset(stages)
         assert both.get_dataset_size() == 8
         return [batch["images"].tobytes() + batch["masks"].tobytes() for batch in batches_of(both)]
@@ -204,18 +205,18 @@ def test_the_seed_fixes_the_batches_whatever_the_workers_and_the_cache(records, 
     assert run(1, num_parallel_workers=2, dataset={"cache_mb": 20}) == first
 
 
-def test_the_stages_share_one_cache(coco, shipped, tmp_path, monkeypatch):
+def test_the_stages_share_one_cache(coco, recipes, tmp_path, monkeypatch):
     decode, decoded, images = codecs.decode_image, [], write_list(coco.root, tmp_path)
     monkeypatch.setenv("SEGRECORD_CACHE_MB", "20")
     monkeypatch.setattr(codecs, "decode_image", lambda record: decoded.append(record) or decode(record))
-    for stage in [ours(images, steps, 64, 7, epoch_size=2) for steps in shipped[:2]]:
+    for stage in [ours(images, steps, 64, 7, epoch_size=2) for steps in recipes[:2]]:
         assert len(batches_of(stage)) == 2
     assert sum(record.image.codec == codecs.JPEG for record in decoded) == 7
 
 
 @pytest.mark.parametrize(("ranks", "batch_size"), [(2, 2), (3, 4)])
-def test_testing_gives_every_image_once(listed, shipped, ranks, batch_size):
-    loaders = [ours(listed, shipped[2], 64, batch_size, False, rank=n, rank_size=ranks) for n in range(ranks)]
+def test_testing_gives_every_image_once(listed, recipes, ranks, batch_size):
+    loaders = [ours(listed, recipes[2], 64, batch_size, False, rank=n, rank_size=ranks) for n in range(ranks)]
     batches = list(map(batches_of, loaders))
     assert [each.get_dataset_size() for each in loaders] == list(map(len, batches))
     files = [file for rank in batches for batch in rank for file in batch["img_files"]]
@@ -250,12 +251,12 @@ def test_records_that_number_their_classes_differently_are_named(tmp_path, caplo
     assert bool(warning) == (classes is None)
 
 
-def test_annotations_are_written_for_test_py_and_the_users_own_are_checked(shared, shipped, tmp_path, caplog):
+def test_annotations_are_written_for_test_py_and_the_users_own_are_checked(shared, recipes, tmp_path, caplog):
     source, file = shared / "data/exports/cvat", tmp_path / "annotations/instances_val2017.json"
     segrecord.convert(source, tmp_path, workers=1)
     (split,) = (each.parent for each in tmp_path.glob("*/manifest.json"))
     expected = COCO(source / "annotations/instances_default.json")
-    assert mindyolo.COCODataset(str(split), 64, shipped[2]).imgIds == expected.getImgIds()
+    assert mindyolo.COCODataset(str(split), 64, recipes[2]).imgIds == expected.getImgIds()
     written = COCO(file)
     segrecord.convert(source, tmp_path, workers=1, overwrite=True)  # The new folder is in nobody's way.
     assert len(segrecord.open(tmp_path)) == 6
@@ -264,12 +265,12 @@ def test_annotations_are_written_for_test_py_and_the_users_own_are_checked(share
         for mine, theirs in zip(written.imgToAnns[image], expected.imgToAnns[image]):
             assert written.cats[mine["category_id"]]["name"] == expected.cats[theirs["category_id"]]["name"]
             np.testing.assert_array_equal(written.annToMask(mine), expected.annToMask(theirs))
-    mindyolo.COCODataset(str(split), 64, shipped[2], single_cls=True)
+    mindyolo.COCODataset(str(split), 64, recipes[2], single_cls=True)
     assert {each["category_id"] for each in json.loads(file.read_text())["annotations"]} == {0}
 
     shutil.copyfile(source / "annotations/instances_default.json", file)
     assert "will be wrong" not in caplog.text
-    mindyolo.COCODataset(str(split), 64, shipped[2])
+    mindyolo.COCODataset(str(split), 64, recipes[2])
     assert "its category ids are not 0 to 22" in caplog.text
     assert file.read_bytes() == (source / "annotations/instances_default.json").read_bytes()
 

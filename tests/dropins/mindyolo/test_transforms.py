@@ -1,3 +1,5 @@
+from functools import partial
+
 import mindspore.dataset as ds
 import numpy as np
 import pytest
@@ -6,8 +8,15 @@ from scipy.stats import ks_2samp
 from segrecord import mindyolo
 from segrecord.core.errors import ConfigError
 from segrecord.dropins.mindyolo import steps
+from tests.dropins.clients import client_folder
 from tests.dropins.maskrcnn.oracle import samples_of
-from tests.dropins.mindyolo.yolo_sets import loader_of, original_samples, transforms, write_list
+from tests.dropins.mindyolo.yolo_sets import (
+    loader_of,
+    original_samples,
+    own_transforms,
+    shipped_transforms,
+    write_list,
+)
 
 SIZE, SAMPLES = 192, 384
 
@@ -35,14 +44,20 @@ def measures(samples):
 
 
 @pytest.mark.parametrize("stage", [0, 1])
-def test_samples_are_distributed_as_the_originals(shared, coco128_list, shipped, stage):
+@pytest.mark.parametrize(
+    "transforms",
+    [partial(own_transforms, paste=0), shipped_transforms],  # The copy_paste of PyPI's 0.5.0 crashes.
+    ids=["own", "shipped"],
+)
+def test_samples_are_distributed_as_the_originals(coco128_list, transforms, stage):
+    recipes = transforms()
     ds.config.set_seed(0)
     loader = loader_of(
-        mindyolo, coco128_list, shipped[stage], SIZE, 16, epoch_size=3, dataset={"cache_mb": 200}
+        mindyolo, coco128_list, recipes[stage], SIZE, 16, epoch_size=3, dataset={"cache_mb": 200}
     )
     mine, theirs = (
         measures(samples_of(loader)),
-        measures(original_samples(shared, coco128_list, shipped[stage], SIZE, SAMPLES)),
+        measures(original_samples(coco128_list, recipes[stage], SIZE, SAMPLES)),
     )
     distances = {name: round(ks_2samp(mine[name], theirs[name]).statistic, 3) for name in mine}
     assert max(distances.values()) < 0.14, distances  # Chance exceeds this once in a thousand times.
@@ -50,12 +65,12 @@ def test_samples_are_distributed_as_the_originals(shared, coco128_list, shipped,
     assert counts[0] == pytest.approx(counts[1], rel=0.12)
 
 
-def test_every_shipped_config_is_followed(shared, listed):
-    folder = shared / "clients/mindyolo/configs/yolov8"
+def test_every_shipped_config_is_followed(listed):
+    folder = client_folder("mindyolo") / "configs/yolov8"
     files = sorted(each.relative_to(folder) for each in folder.rglob("hyp.*.yaml"))
     assert len(files) == 5
     for file in files:
-        *stages, testing = transforms(shared, file)
+        *stages, testing = shipped_transforms(file)
         for stage in stages:
             options = {"return_segments": "seg" in file.name}
             assert samples_of(loader_of(mindyolo, listed, stage, 64, 7, dataset=options))[0][
@@ -68,12 +83,12 @@ def test_every_shipped_config_is_followed(shared, listed):
         )
 
 
-def test_a_mosaics_post_transform_is_followed(listed, shipped):
+def test_a_mosaics_post_transform_is_followed(listed, recipes):
     nested = [
-        {"func_name": "mosaic", "post_transform": [{"func_name": "resample_segments"}, shipped[0][3]]},
+        {"func_name": "mosaic", "post_transform": [{"func_name": "resample_segments"}, recipes[0][3]]},
         {"func_name": "letterbox"},
     ]
-    samples = samples_of(loader_of(mindyolo, listed, [*nested, *shipped[0][-5:]], 64, 7))
+    samples = samples_of(loader_of(mindyolo, listed, [*nested, *recipes[0][-5:]], 64, 7))
     assert samples[0]["images"].shape == (3, 64, 64)
     assert max(len(set(each["labels"][:, 1])) for each in samples) > 4
 
@@ -96,17 +111,17 @@ def test_a_mosaics_post_transform_is_followed(listed, shipped):
         (0, "mosaic", "expected one stage's list"),
     ],
 )
-def test_what_cannot_be_done_is_named_before_any_data_is_read(shipped, place, entry, message):
-    changed = [*shipped[0][:place], entry, *shipped[0][place + 1 :]]
+def test_what_cannot_be_done_is_named_before_any_data_is_read(recipes, place, entry, message):
+    changed = [*recipes[0][:place], entry, *recipes[0][place + 1 :]]
     with pytest.raises(ConfigError, match=message):
         mindyolo.COCODataset("not there", 64, changed, is_training=True, return_segments=True)
 
 
-def test_the_rare_effects_change_pixels_and_no_label(listed, shipped, monkeypatch):
+def test_the_rare_effects_change_pixels_and_no_label(listed, recipes, monkeypatch):
     def run(prob):
         monkeypatch.setattr(steps, "_EFFECT_PROB", prob)
         return samples_of(
-            loader_of(mindyolo, listed, [*shipped[1][:2], shipped[1][3], *shipped[1][-5:]], 96, 7)
+            loader_of(mindyolo, listed, [*recipes[1][:2], recipes[1][3], *recipes[1][-5:]], 96, 7)
         )
 
     for plain, changed in zip(run(0), run(1)):

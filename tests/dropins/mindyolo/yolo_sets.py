@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import importlib
+import importlib.util
 import json
+import os
 import random
 import shutil
 import sys
@@ -13,14 +15,15 @@ from unittest import mock
 import numpy as np
 import yaml
 
-from tests.dropins.clients import Client, guide_block, sides
+from tests.conftest import unavailable
+from tests.dropins.clients import Client, client_folder, guide_block, sides
 
 CONFIG = "configs/yolov8/seg/yolov8n-seg.yaml"
 
 
-def changed_client(shared, folder, train_set, val_set):
+def changed_client(folder, train_set, val_set):
     """A copy of MindYOLO with every change that the guide gives."""
-    client = Client(shared, "mindyolo", folder)
+    client = Client("mindyolo", folder)
     for script in ("train.py", "test.py"):
         client.replace(script, *sides(guide_block("mindyolo.md", f"Change {script}")))
     client.replace(
@@ -56,17 +59,46 @@ def write_list(root, out, split="train2017"):
     return out / f"{split}.txt"
 
 
-def transforms(shared, file="seg/hyp.scratch.high.seg.yaml"):
-    """The two stages of training, and the transforms of testing."""
-    data = yaml.safe_load((shared / "clients/mindyolo/configs/yolov8" / file).read_text())["data"]
+def shipped_transforms(file="seg/hyp.scratch.high.seg.yaml"):
+    """The two stages of training, and the transforms of testing, from one of MindYOLO's configs."""
+    data = yaml.safe_load((client_folder("mindyolo") / "configs/yolov8" / file).read_text())["data"]
     return (*data["train_transforms"]["trans_list"], data["test_transforms"])
 
 
+def own_transforms(paste=0.25):
+    """Three such lists that need no config of MindYOLO's, and use every step that segmentation can."""
+
+    def step(name, **options):
+        return {"func_name": name, **options}
+
+    outlines, warp = step("resample_segments"), step("random_perspective", translate=0.15, scale=0.7)
+    combined = [outlines, step("mosaic"), step("copy_paste", prob=paste), warp]
+    pixels = [step("image_norm", scale=255.0), step("image_transpose", bgr2rgb=True, hwc2chw=True)]
+    ending = [
+        step("albumentations", random_resized_crop=False),
+        step("hsv_augment", hgain=0.02, sgain=0.5, vgain=0.3),
+        step("fliplr", prob=0.4),
+        step("segment_poly2mask", mask_overlap=True, mask_ratio=4),
+        step("label_norm", xyxy2xywh_=True),
+        step("label_pad", padding_size=150, padding_value=-1),
+        *pixels,
+    ]
+    return (
+        [*combined, step("mixup", alpha=24.0, beta=24.0, prob=0.2, pre_transform=combined), *ending],
+        [outlines, step("letterbox", scaleup=True), warp, *ending],
+        [step("letterbox", scaleup=False), *pixels],
+    )
+
+
 @functools.cache
-def original(shared):
-    """The package `mindyolo.data`, imported without its networks."""
+def original():
+    """The package `mindyolo.data`, imported without its networks, from the clients or else as installed."""
     package = types.ModuleType("mindyolo")
-    package.__path__ = [str(shared / "clients/mindyolo/mindyolo")]
+    if os.environ.get("SEGRECORD_CLIENTS"):
+        package.__path__ = [str(client_folder("mindyolo") / "mindyolo")]
+    else:
+        installed = importlib.util.find_spec("mindyolo") or unavailable("the package mindyolo")
+        package.__path__ = list(installed.submodule_search_locations)
     sys.modules["mindyolo"] = package
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(sys, "dont_write_bytecode", True))
@@ -87,9 +119,9 @@ def loader_of(module, path, steps, size, batch_size=1, training=True, dataset=()
     )
 
 
-def original_samples(shared, path, steps, size, count, masks=True):
+def original_samples(path, steps, size, count, masks=True):
     """Training samples from MindYOLO's own dataset and collate function, with its generators seeded."""
-    data = original(shared).COCODataset(str(path), size, steps, True, True, return_segments=masks)
+    data = original().COCODataset(str(path), size, steps, True, True, return_segments=masks)
     states = random.getstate(), np.random.get_state()
     random.seed(0), np.random.seed(0)
     try:
