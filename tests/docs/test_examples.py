@@ -1,6 +1,7 @@
 """The docs' commands and Python examples run, in a folder with a small demo and with short training."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 
 from segrecord.demo import project
 from tests.conftest import ROOT
+from tests.docs import outcomes
 from tests.docs.pages import PAGES, SCRIPTS, arguments, blocks, commands
 
 SHORT = {
@@ -23,37 +25,51 @@ OF_CLIENTS = ("modelzoo.md", "mindyolo.md")
 # Later pages of a group use the run that the first one trains.
 TRAINED = ("training.md", "evaluation.md", "deploying.md")
 GROUPS = [TRAINED, *((page,) for page in PAGES if page not in (*TRAINED, *OF_CLIENTS, "README.zh-CN.md"))]
+# What the Python examples of a page print.
+PRINTED = {
+    "README.md": r"^\((\d+), 3, \d+, \d+\) \(\1, \d+, \d+, \d+\)",
+    "api.md": r"^32 \['background', .*'star'\]\n\d+ \((\d+, \d+), 3\) \(\d+, \1\)",
+    "deploying.md": r"^\[[1-4 ]*\]",
+    "own-script.md": r"(\(64, 64, 3\) \((\d+), 4\) \(\2, \d+, \d+\)\n){2}",
+}
 
 
 def succeeds(command):
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     result = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "PATH": path})
     assert result.returncode == 0, f"{command}\n{result.stderr}"
+    return result.stdout
 
 
 def examples(pages):
     return [block for page in pages for block in blocks(page) if block[0] in ("sh", "python")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pages", [each for each in GROUPS if examples(each)], ids=" ".join)
 def test_the_examples_run(pages, tmp_path, monkeypatch, run):
     monkeypatch.chdir(tmp_path)
     project.create(tmp_path / "demo", {"train": 32, "val": 4})
+    printed = ""
     for language, block in examples(pages):
         if language == "python":
-            succeeds([sys.executable, "-c", block])
+            printed += succeeds([sys.executable, "-c", block])
             continue
         for words in (each for each in commands(block) if each[0] not in SET_UP):
             given = arguments(words)
             assert given, f"{words} is no command of segrecord's. Mark its block as text."
             short = SHORT.get(given[0], [])
             if words[0] in SCRIPTS:
-                succeeds([ROOT / words[0], *words[1:], *short])
+                output = succeeds([ROOT / words[0], *words[1:], *short])
             elif given[0] in ("train", "eval", "predict", "export-model"):  # They set up MindSpore for good.
-                succeeds([sys.executable, "-m", "segrecord", *given, *short])
+                output = succeeds([sys.executable, "-m", "segrecord", *given, *short])
             else:
                 result = run(*given, *short)
                 assert result.status == 0, f"{words}\n{result.err}"
+                output = result.out
+            outcomes.check([*given, *short], output)
+    for page in set(pages) & set(PRINTED):
+        assert re.search(PRINTED[page], printed), printed
 
 
 def test_the_chinese_readme_has_the_same_commands():

@@ -1,7 +1,7 @@
 """Which epoch each pass over a MindSpore dataset is, however it is iterated."""
 
 import itertools
-import time
+import threading
 
 import mindspore
 import mindspore.dataset as ds
@@ -9,6 +9,7 @@ import pytest
 
 import segrecord
 from segrecord.core.errors import UsageError
+from segrecord.pipeline.loader import Loader
 
 
 def rows(iterable):
@@ -48,12 +49,20 @@ def test_each_whole_pass_is_the_next_epoch_whichever_iterator_made_it(make, epoc
     assert rows(dataset) == epochs[6]
 
 
-def test_a_look_does_not_move_it_though_mindspore_reads_ahead(config_file, epochs):
+def test_a_look_does_not_move_it_though_mindspore_reads_ahead(config_file, epochs, monkeypatch):
+    batches, read_ahead = Loader.batches, threading.Event()
+
+    def watched(loader, epoch, consumed):
+        yield from batches(loader, epoch, consumed)
+        read_ahead.set()
+
+    monkeypatch.setattr(Loader, "batches", watched)
     dataset = segrecord.create_dataset(segrecord.load_config(config_file, ["batch_size=6"]))
     assert dataset.output_shapes()[0] == [6, 3, 32, 48] and len(dataset.output_types()) == 7
+    read_ahead.clear()
     iterator = dataset.create_tuple_iterator()
     next(iterator)
-    time.sleep(0.3)
+    assert read_ahead.wait(60), "MindSpore never read to the end of the epoch"
     assert rows(dataset.take(1)) == epochs[0][:6]
     assert rows(dataset) == epochs[0]
 

@@ -11,6 +11,7 @@ import pytest
 
 import segrecord
 from segrecord.core.errors import UsageError
+from tests.coco_sets import converted, write_set
 
 
 def rows(batches):
@@ -76,6 +77,24 @@ def test_the_state_of_another_order_is_refused(config, config_file):
             changed.load_state_dict(segrecord.create_loader(config).state_dict())
     with pytest.raises(UsageError, match="state_dict"):
         other.load_state_dict({"step": 3})
+
+
+def test_the_state_of_records_of_another_length_is_refused(config, config_file, tmp_path):
+    five = converted(write_set(tmp_path / "source", count=5), tmp_path / "records")
+    other = segrecord.create_loader(segrecord.load_config(config_file, [f"records={five}"]))
+    with pytest.raises(UsageError, match="epoch_length=12"):
+        other.load_state_dict(segrecord.create_loader(config).state_dict())
+    assert len(rows(other)) == 4
+
+
+def test_the_state_of_another_view_of_the_same_length_is_refused(config_file):
+    wide, tall = (
+        segrecord.create_loader(segrecord.load_config(config_file, [f"train.tiles={tiles}"]))
+        for tiles in ("{width: 24, height: 8}", "{width: 12, height: 16}")
+    )
+    assert len(wide) == len(tall) == 12
+    with pytest.raises(UsageError, match="view="):
+        tall.load_state_dict(wide.state_dict())
 
 
 def test_ranks_come_from_torchrun(config, epochs, monkeypatch):

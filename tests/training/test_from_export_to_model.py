@@ -2,11 +2,16 @@
 
 import json
 
+import numpy as np
 import pytest
+from mindspore import Tensor
 from PIL import Image
 
 import segrecord
+from tests.training.deployed import run_mindir
 from tests.training.runs import flags, metrics
+
+pytestmark = pytest.mark.slow
 
 STEPS = "[rescale: {width: 96, height: 96}, pad: {width: 96, height: 96}]"
 SHORT = ["training.epochs=1", "training.compile=false", f"train.steps={STEPS}", f"eval.steps={STEPS}"]
@@ -49,6 +54,17 @@ def test_an_export_becomes_a_deployed_model(run, shared, tmp_path, monkeypatch, 
     assert len(list(tmp_path.glob("predicted/overlays/*"))) == 2
     assert [sample.image.shape[1::-1] for sample in again] == [Image.open(photo).size for photo in photos]
 
-    description = json.loads((tmp_path / "mine.mindir.json").read_bytes())
+    raw, normalised = (
+        segrecord.load_config("mine.yaml", [*SHORT, *SETS[name], "batch_size=1", f"output.dtype={dtype}"])
+        for dtype in ("uint8", "float32")
+    )
+    pixels, image = (next(iter(segrecord.create_loader(each, "eval")))["image"] for each in (raw, normalised))
+    outputs, description = run_mindir(tmp_path / "mine.mindir", pixels.transpose(0, 2, 3, 1))
     assert description["classes"] == classes and description["input"]["shape"] == [1, 3, 96, 96]
-    assert (tmp_path / "mine.mindir").stat().st_size > 10_000  # The tests of learning run such files.
+    expected = segrecord.load_model(normalised).predict({"image": Tensor(image)})
+    assert list(outputs) == list(expected)
+    if "label_map" in expected:
+        assert (outputs["label_map"] == expected["label_map"].asnumpy()).mean() > 0.999
+    else:  # So briefly trained, it gives several objects nearly one score, and their order is chance.
+        assert outputs["score"].max() > 0
+        np.testing.assert_allclose(outputs["score"], expected["score"].asnumpy(), atol=1e-3)
