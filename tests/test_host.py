@@ -73,6 +73,7 @@ def test_reading_with_numpy_2_and_no_mindspore_installed(folder):
         assert ours and theirs == ours
 
 
+@pytest.mark.slow
 def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     """Files stand where the folders would go, since root may write anywhere."""
     package = shutil.copytree(

@@ -47,6 +47,7 @@ def test_the_demo_is_an_ordinary_dataset_with_configs_that_work_from_anywhere(ru
         assert one.image.max(2)[painted > 0].mean() > one.image.max(2)[painted == 0].mean() + 50
 
 
+@pytest.mark.slow
 def test_a_second_demo_keeps_an_edited_config_learns_and_reports_true_scores(run, tmp_path, monkeypatch):
     monkeypatch.setitem(project.SPLITS, "train", 200)
     monkeypatch.setitem(project.SPLITS, "val", 12)

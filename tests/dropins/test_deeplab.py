@@ -173,6 +173,7 @@ def test_arguments_that_cannot_serve_are_explained(sets, coco128):
             make(file, **options)
 
 
+@pytest.mark.slow
 def test_train_py_learns_from_its_own_files(tmp_path):
     client = Client("deeplabv3", tmp_path)
     client.write("src/data/dataset.py", guide_block("modelzoo.md", "DeepLabv3"))

@@ -110,6 +110,7 @@ def test_label_maps_are_scored_by_the_names_of_their_classes(run, photos, tmp_pa
     assert result.status == 1 and "the category 'thing', which is not a class" in result.err
 
 
+@pytest.mark.slow
 def test_datumaro_opens_them(photos, tmp_path):
     python = os.environ.get("SEGRECORD_DATUMARO_PYTHON")
     if not python:

@@ -102,10 +102,12 @@ def read_png(root, pattern):
     return np.array(Image.open(file))
 
 
+@pytest.mark.slow
 def test_tensorflow_checks_the_checksums(root):
     assert shards(root, "damaged") == {"x.tfrecord": "corrupted"}
 
 
+@pytest.mark.slow
 def test_shards_are_named_and_filled_as_deeplab2s(root):
     sizes = {"test": [1] + [0] * 9, "train": [2] * 5 + [1] + [0] * 4, "val": [1, 1] + [0] * 8}
     assert {name: len(held) for name, held in shards(root, "semantic").items()} == {
@@ -115,6 +117,7 @@ def test_shards_are_named_and_filled_as_deeplab2s(root):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", ["train", "val", "test"])
 def test_semantic_examples_equal_the_source(root, split):
     images = sorted(root.glob(f"city/leftImg8bit/{split}/*/*.png"))
@@ -135,6 +138,7 @@ def test_semantic_examples_equal_the_source(root, split):
             assert np.array_equal(example[LABEL], np.vectorize(lambda each: id2label[each].trainId)(ids))
 
 
+@pytest.mark.slow
 def test_coco_panoptic_is_numbered_as_deeplab2_reads_it(root, shared):
     """Its `COCO_PANOPTIC_INFORMATION` has the divisor 256, void 0, and the things 1 to 80 of 133 classes."""
     ids = [
@@ -156,6 +160,7 @@ def test_coco_panoptic_is_numbered_as_deeplab2_reads_it(root, shared):
         assert np.array_equal(read[str(annotation["image_id"])].reshape(expected.shape), expected)
 
 
+@pytest.mark.slow
 def test_panoptic_examples_equal_cityscapesscripts_segments(root):
     prepared = root / "city/gtFine/cityscapes_panoptic_val_trainId"
     annotations = json.loads(prepared.with_suffix(".json").read_text())["annotations"]
@@ -173,6 +178,7 @@ def test_panoptic_examples_equal_cityscapesscripts_segments(root):
         assert np.array_equal(example[LABEL], expected)
 
 
+@pytest.mark.slow
 def test_tensorflow_sees_the_labelled_image_whatever_its_format(root):
     read = {each["image/filename"]: each for each in examples(root, "odd")}
     assert read["plain"]["image/format"] == "jpeg"
@@ -186,6 +192,7 @@ def test_tensorflow_sees_the_labelled_image_whatever_its_format(root):
         assert np.array_equal(example["pixels"], upright.convert("RGB"))
 
 
+@pytest.mark.slow
 def test_davis_sequences_equal_the_source(root):
     read = examples(root, "video-davis")
     assert [each["video_id"] for each in read] == ["bear", "tennis"]
@@ -211,6 +218,7 @@ def test_davis_sequences_equal_the_source(root):
         }
 
 
+@pytest.mark.slow
 def test_25_videos_in_10_shards_are_all_there(root):
     assert list(shards(root, "video-many")) == [f"train-0000{n}-of-00010.tfrecord" for n in range(10)]
     read = examples(root, "video-many")
@@ -220,6 +228,7 @@ def test_25_videos_in_10_shards_are_all_there(root):
     ]
 
 
+@pytest.mark.slow
 def test_a_video_of_mixed_formats_is_all_png(root):
     (video,) = examples(root, "video-mixed")
     assert video["image/format"] == "PNG"

@@ -107,6 +107,7 @@ def by_ultralytics(exported, odd, tmp_path_factory):
     return {name: pickle.loads(file.with_suffix(".pickle").read_bytes()) for name, file in files.items()}
 
 
+@pytest.mark.slow
 def test_ultralytics_loads_real_coco(coco128, by_ultralytics):
     seen = by_ultralytics["real"]
 
@@ -122,6 +123,7 @@ def test_what_changes_is_reported(run, odd, tmp_path):
     assert "no crowds, so 1 are left out" in said and "'a' to 'a-2'" in said and "needs a split 'val'" in said
 
 
+@pytest.mark.slow
 def test_ultralytics_loads_odd_names_and_rotated_images(by_ultralytics):
     seen = by_ultralytics["odd"]
     assert seen["names"] == ["no", "猫: #1"]

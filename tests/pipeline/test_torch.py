@@ -10,6 +10,8 @@ import pytest
 from segrecord.demo import project
 from tests.conftest import ROOT, unavailable
 
+pytestmark = pytest.mark.slow
+
 
 def torchrun(ranks, *arguments):
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]

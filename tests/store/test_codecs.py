@@ -79,6 +79,7 @@ print(decoded)
 """
 
 
+@pytest.mark.slow
 def test_fuzzed_strips_and_windows_stay_in_bounds(tmp_path):
     checked = {**os.environ, "NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
     assert 1000 < int(subprocess.check_output([sys.executable, "-c", FUZZ], env=checked)) < 2500

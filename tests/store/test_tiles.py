@@ -52,6 +52,7 @@ def test_any_rectangle_comes_back(height, width, wide_labels, data):
     assert np.array_equal(cut(codecs.label_map_part(record, rect), rect), labels[y0:y1, x0:x1])
 
 
+@pytest.mark.slow
 def test_the_kernels_stay_in_bounds(tmp_path):
     checked = {**os.environ, "NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
     program = "import tests.conftest, tests.store.test_tiles as t; t.test_any_rectangle_comes_back()"

@@ -1,7 +1,10 @@
 import numpy as np
+import pytest
 
 from tests.training.learning import QUICK, exported_and_loaded
 from tests.training.runs import flags, metrics
+
+pytestmark = pytest.mark.slow
 
 
 def test_enet_learns_and_its_mindir_file_predicts_the_same(run, many_shapes, tmp_path):

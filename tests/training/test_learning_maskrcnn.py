@@ -10,6 +10,8 @@ from segrecord.training.step import TrainStep
 from tests.training.learning import QUICK, exported_and_loaded
 from tests.training.runs import flags, metrics
 
+pytestmark = pytest.mark.slow
+
 
 def test_mask_rcnn_learns_compiled_as_it_does_uncompiled_and_its_mindir_file_predicts_the_same(
     run, many_shapes, tmp_path, monkeypatch

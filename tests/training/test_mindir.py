@@ -9,6 +9,7 @@ from tests.training.deployed import run_mindir
 from tests.training.runs import tiny
 
 
+@pytest.mark.slow
 def test_a_users_model_is_exported_too(run, shapes, tmp_path):
     arguments, file = tiny(shapes, tmp_path, "training.epochs=1"), tmp_path / "model.mindir"
     assert run("train", *arguments).status == 0

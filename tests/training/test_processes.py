@@ -16,6 +16,8 @@ import segrecord
 from tests.conftest import ROOT
 from tests.training.runs import PLAIN_SGD, metrics, seen, shown, tiny, watched, weights
 
+pytestmark = pytest.mark.slow
+
 PATIENCE = 300
 
 

@@ -11,6 +11,8 @@ import pytest
 
 from tests.dropins.clients import Client, average_precisions, guide_block, sides, totals
 
+pytestmark = pytest.mark.slow
+
 
 class Program(NamedTuple):
     heading: str

@@ -7,6 +7,8 @@ import pytest
 from tests.dropins.clients import average_precisions, totals
 from tests.dropins.mindyolo.yolo_sets import CONFIG, changed_client, write_list
 
+pytestmark = pytest.mark.slow
+
 
 def prepare(folder, train_set, val_set):
     client = changed_client(folder, train_set, val_set)

@@ -43,6 +43,7 @@ def measures(samples):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", [0, 1])
 @pytest.mark.parametrize(
     "transforms",

@@ -9,6 +9,8 @@ from segrecord.cli.main import main
 from tests.conftest import unavailable
 from tests.inspection.preview.conftest import CHINESE, MARKUP, ODD_KEY
 
+pytestmark = pytest.mark.slow
+
 QUIET = [
     "--disable-gpu",
     "--disable-quic",

@@ -18,6 +18,8 @@ from tests.pipeline.render import test_float16
 from tests.pipeline.sets import make_batches, noise, samples_of
 from tests.pipeline.test_engines import ANY_TASK, COLORS, END, STEPS, random_records, random_steps
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CPU_NAME": "generic", "NUMBA_OPT": "0"}  # which compiles sooner
 
 
