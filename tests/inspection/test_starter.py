@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from segrecord.pipeline.views import open_view
 
 import segrecord
 from segrecord.inspection.starter import writing
-from segrecord.pipeline.views import open_view
 from tests import coco_sets
 from tests.sources import label_sets
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 from mindspore import Tensor
+from segrecord.models.base import Labels
 
 import segrecord
 from segrecord.core.errors import ConfigError
 from segrecord.core.tasks import Task
-from segrecord.models.base import Labels
 from segrecord.models.building import create_model
 from segrecord.training import checkpoint
 from segrecord.training.fine_tuning import load_weights

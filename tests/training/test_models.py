@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from mindspore import Tensor
 from safetensors.numpy import save_file
+from segrecord.models.base import Labels
 
 import segrecord
 from segrecord.core.errors import ConfigError
 from segrecord.core.tasks import Task
-from segrecord.models.base import Labels
 from segrecord.models.building import config_for, create_model
 from segrecord.models.enet import ENet
 from segrecord.models.pretrained import load_backbone

@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
         )
     paths = [args.records]
     if config:
-        from segrecord.pipeline.views import record_paths
+        from segrecord.views.view import record_paths
 
         config = dataclasses.replace(config, records=args.records or config.records)
         paths = [each.path for each in record_paths(config)]

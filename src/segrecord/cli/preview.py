@@ -57,6 +57,6 @@ def run(args: argparse.Namespace) -> None:
         step = TrainingStep(args.step, args.rank or 0, devices, run_folder(config) / "metrics.jsonl")
     options = PreviewOptions(args.count, args.classes, args.keys, config, args.mode, step)
     records, keys = preview(path, Path(out), options)
-    print(f"{records.manifest.split}: {plural(len(keys), 'sample')} in {out}")
+    print(f"{records.split}: {plural(len(keys), 'sample')} in {out}")
     if step:
         print(f"keys: {', '.join(map(printable, keys))}")

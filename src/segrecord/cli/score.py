@@ -55,7 +55,9 @@ def run(args: argparse.Namespace) -> None:
     from segrecord.evaluation.score import score
     from segrecord.store.opening import open_records
 
-    scores, warnings = score(open_records(args.records), args.predictions, args.max_detections)
+    records = open_records(args.records)
+    records.check_files()
+    scores, warnings = score(records, args.predictions, args.max_detections)
     for warning in warnings:
         logging.getLogger("segrecord").warning("%s", warning)
     print(json.dumps(scores) if args.json else describe(scores))

@@ -75,7 +75,9 @@ def rival_images(job: Job, jobs: Sequence[Job]) -> dict[str, notices.Images]:
             if path.parent.name not in new and notices.are_rivals(name, path.parent.name):
                 with suppress(DataError):  # Damage there is no reason to stop this conversion.
                     records = StoredRecords(path)
-                    rivals[path.parent.name] = dict(zip(records.image_hashes(), records.file_names()))
+                    rivals[path.parent.name] = dict(
+                        zip(records.column("image_hash"), records.column("file_name"))
+                    )
     return rivals
 
 

@@ -28,7 +28,7 @@ _SAMPLE = 32
 def is_same(job: Job) -> bool:
     path = job.staging.place.manifest_path
     records, written = StoredRecords(path), path.stat().st_mtime_ns
-    items, keys = {storable(item.key): item for item in job.items}, records.keys()
+    items, keys = {storable(item.key): item for item in job.items}, records.column("key")
     skipped = any(kind.label in records.manifest.problems for kind in Kind if kind.severity == "error")
     if (
         not set(keys) <= set(items)

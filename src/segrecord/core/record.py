@@ -93,5 +93,5 @@ class Record:
     labelled: bool = True
     label_map: Encoded | None = None
     objects: Objects = field(default=NO_OBJECTS)
-    negative_labels: tuple[int, ...] = ()  # classes that are known to be absent; see `Manifest.federated`
+    negative_labels: tuple[int, ...] = ()  # classes that are known to be absent; see `LabelSpace.federated`
     non_exhaustive_labels: tuple[int, ...] = ()  # classes of which only some objects are labelled

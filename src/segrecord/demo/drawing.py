@@ -25,18 +25,18 @@ def draw_predictions(records: Records, results: Path, out: Path) -> None:
     detections = [entry for entry in json.loads(results.read_bytes()) if entry["score"] >= _MIN_SCORE]
     cards = (_card(records, row, detections) for row in range(min(len(records), _IMAGES)))
     with atomic_write(out) as file:
-        file.write(contact_sheet(cards, f"{records.manifest.split}: what the demo's Mask R-CNN finds"))
+        file.write(contact_sheet(cards, f"{records.split}: what the demo's Mask R-CNN finds"))
 
 
 def _card(records: Records, row: int, detections: list[dict[str, Any]]) -> Card:
-    record, manifest = records.record(row), records.manifest
+    record = records.record(row)
     found = [entry for entry in detections if str(entry["image_id"]) == record.key]
     texts = [entry["segmentation"]["counts"].encode() for entry in found]
     masks = rle.from_pycocotools(texts, record.height, record.width)
-    labels = [manifest.source_ids.index(entry["category_id"]) for entry in found]
+    labels = [records.labels.source_ids.index(entry["category_id"]) for entry in found]
     boxes, areas = [entry["bbox"] for entry in found], list(map(rle.area, masks))
     record = dataclasses.replace(
         record, objects=Objects.of(boxes, labels, [False] * len(found), areas, masks)
     )
-    frame = frame_of(record, manifest, notes=[f"{entry['score']:.2f}" for entry in found])
+    frame = frame_of(record, records.labels, notes=[f"{entry['score']:.2f}" for entry in found])
     return Card(record.key, plural(len(found), "object"), [frame])

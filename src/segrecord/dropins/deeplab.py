@@ -14,6 +14,7 @@ import numpy as np
 from segrecord.core.errors import DataError, UsageError
 from segrecord.store.opening import open_split
 from segrecord.store.records import Records
+from segrecord.views.statistics import class_pixels
 
 if TYPE_CHECKING:
     from segrecord.pipeline.columns import Batch
@@ -64,20 +65,23 @@ class SegDataset:
                 f"data_file cannot be {self.data_file!r}. Name a folder of records, or a set's first file."
             )
         records = open_split(self.data_file, "train", classes=self.num_classes)
-        if records.task.has_objects or records.task.has_tracks:
-            raise UsageError(f"{records.path} holds {records.task} records. Convert with --task semantic.")
+        task = records.labels.task
+        if task.has_objects or task.has_tracks:
+            raise UsageError(f"{records.name} holds {task} records. Convert with --task semantic.")
         records.check_files()
-        used = set(records.manifest.statistics.class_pixels) - {records.manifest.ignore}
+        used = set(class_pixels(records)) - {records.labels.ignore}
         if self.ignore_label in used:
             used.remove(self.ignore_label)
             _log.warning(
                 "ignore_label is %d, which in %s is the class %r, so the loss will pass over that class. If "
                 "that is not meant, set ignore_label to %d.",
-                *(self.ignore_label, records.path),
-                *(records.classes[self.ignore_label], records.manifest.ignore),
+                self.ignore_label,
+                records.name,
+                records.labels.names[self.ignore_label],
+                records.labels.ignore,
             )
         if used and max(used) >= self.num_classes:
-            raise self._past_the_classes(str(records.path), max(used))
+            raise self._past_the_classes(records.name, max(used))
         return records
 
     def _recipe(self) -> dict[str, Any]:
@@ -95,20 +99,20 @@ class SegDataset:
         }
 
     def _adapted(self, records: Records, batch: Batch) -> Batch:
-        images, label_maps, manifest = batch["image"], batch["label_map"], records.manifest
+        images, label_maps, labels = batch["image"], batch["label_map"], records.labels
         for image, shape in zip(images, batch["image_shape"].tolist()):
             _zero_padding(image, *shape)
-        if manifest.divisor:
-            label_maps = label_maps // manifest.divisor
-        if manifest.ignore != self.ignore_label:
-            label_maps = np.where(label_maps == manifest.ignore, self.ignore_label, label_maps)
+        if labels.divisor:
+            label_maps = label_maps // labels.divisor
+        if labels.ignore != self.ignore_label:
+            label_maps = np.where(label_maps == labels.ignore, self.ignore_label, label_maps)
         if 0 <= self.ignore_label < 256 and self.num_classes <= 256:
             label_maps = label_maps.astype(np.uint8)
-        if not manifest.statistics.class_pixels:  # ModelZoo's files have no counts to check at the start.
+        if not class_pixels(records):  # ModelZoo's files have no counts to check at the start.
             for label_map, row in zip(label_maps, batch["index"].tolist()):
                 strays = (label_map >= self.num_classes) & (label_map != self.ignore_label)
                 if strays.any():
-                    where = f"{records.record(row).file_name} in {records.path}"
+                    where = f"{records.record(row).file_name} in {records.name}"
                     raise self._past_the_classes(where, label_map[strays].max())
         return {"data": images, "label": label_maps}
 

@@ -16,6 +16,7 @@ from segrecord.pipeline.loader import Loader
 from segrecord.pipeline.sampler import FILLER
 from segrecord.store.records import Records
 from segrecord.utils import cpus
+from segrecord.views.view import View
 
 
 def seed() -> int:
@@ -24,7 +25,7 @@ def seed() -> int:
 
 
 def make_loader(
-    records: Records,
+    records: Records | View,
     keys: Mapping[str, Any],
     batch_size: int,
     rank: int | None,

@@ -9,9 +9,9 @@ import numpy as np
 
 from segrecord.core import rle
 from segrecord.core.errors import RunError
+from segrecord.core.labels import LabelSpace
 from segrecord.evaluation.predictions import UNSEEN, Detection, unknown_value
-from segrecord.pipeline.views.tiles import Window
-from segrecord.store.manifest import Manifest
+from segrecord.views.tiles import Window
 
 _BAND = 1024  # rows of a mask that are interpolated at once
 
@@ -39,15 +39,15 @@ def detections_in(
 
 
 def label_map_in(
-    window: Window, image_shape: np.ndarray, canvas: np.ndarray, manifest: Manifest
+    window: Window, image_shape: np.ndarray, canvas: np.ndarray, labels: LabelSpace
 ) -> np.ndarray:
     """The predicted label under the center of each pixel of a window, and `UNSEEN` off the canvas."""
-    unknown = unknown_value(canvas, manifest)
+    unknown = unknown_value(canvas, labels)
     if unknown is not None:
-        wanted = f"class × {manifest.divisor} + instance" if manifest.divisor else "indices into the classes"
+        wanted = f"class × {labels.divisor} + instance" if labels.divisor else "indices into the classes"
         raise RunError(
-            f"the model predicts the label {unknown}, but the records have {len(manifest.classes)} classes. "
-            f"Make its predict() return {'object ids from 0' if manifest.task.has_tracks else wanted}."
+            f"the model predicts the label {unknown}, but the records have {len(labels.names)} classes. "
+            f"Make its predict() return {'object ids from 0' if labels.task.has_tracks else wanted}."
         )
     rows, columns = _under_centers(window, image_shape, canvas.shape)
     narrow = canvas.astype(np.int16 if canvas.max() < 2**15 else np.int32)
@@ -60,12 +60,6 @@ def cuts_off(window: Window, image_shape: np.ndarray, size: Sequence[int]) -> bo
     return any(pixels.min() == 0 or pixels.max() > side for pixels, side in axes)
 
 
-def edges_at(mask: np.ndarray, left: int, top: int, width: int) -> np.ndarray:
-    """The edges, in an image of this width, of a dense mask whose first pixel lies at (left, top)."""
-    y, x = np.divmod(rle.from_mask(np.pad(mask, ((0, 0), (0, 1)))), mask.shape[1] + 1)
-    return rle.union((y + top) * width + x + left, rle.union())  # This joins runs that meet at a row's end.
-
-
 def _paste(grid: np.ndarray, corners: np.ndarray, window: Window, width: int) -> np.ndarray:
     """The edges of a grid of probabilities laid over a box. It is mirrored if `corners` run backwards."""
     (x0, y0), (x1, y1) = corners
@@ -73,7 +67,8 @@ def _paste(grid: np.ndarray, corners: np.ndarray, window: Window, width: int) ->
     left, across = _spread(x0, x1, grid.shape[1], window[0], window[2])
     tall = down @ grid.astype(np.float32)
     bands = range(0, len(tall), _BAND)
-    return rle.union(*(edges_at(tall[y : y + _BAND] @ across.T >= 0.5, left, top + y, width) for y in bands))
+    patches = ((tall[y : y + _BAND] @ across.T >= 0.5, top + y) for y in bands)
+    return rle.union(*(rle.from_patch(patch, left, y, window[3], width) for patch, y in patches))
 
 
 def _spread(start: float, end: float, cells: int, low: int, high: int) -> tuple[int, np.ndarray]:

@@ -45,7 +45,7 @@ class _Dataset(msgspec.Struct):
 
 def write_results(path: Path, records: Records, detections: Mapping[int, list[Detection]]) -> list[str]:
     """Write each row's detections, and return warnings."""
-    ids, entries, without_id = category_ids(records.manifest), [], 0
+    ids, entries, without_id = category_ids(records.labels), [], 0
     for row in sorted(detections):
         record = records.record(row)
         without_id += sum(each.label not in ids for each in detections[row])

@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from segrecord.core import rle
+from segrecord.core.labels import LabelSpace
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.evaluation.scorers.base import true_labels
@@ -24,7 +25,6 @@ from segrecord.sources.base import IGNORE_NAME
 from segrecord.sources.common.class_tables import voc_color
 from segrecord.sources.common.label_files import pack_colors
 from segrecord.sources.common.pairing import read_text
-from segrecord.store.manifest import Manifest
 
 _log = logging.getLogger("segrecord")
 _SPLIT = "default"  # CVAT's name for a set without splits
@@ -45,12 +45,12 @@ class CocoInstances:
 
     images = f"images/{_SPLIT}"
 
-    def __init__(self, destination: Destination, manifest: Manifest) -> None:
+    def __init__(self, destination: Destination, labels: LabelSpace) -> None:
         self._file, self._ids = (
             destination.claim(f"annotations/instances_{_SPLIT}.json"),
-            category_ids(manifest),
+            category_ids(labels),
         )
-        self._categories = [{"id": id, "name": manifest.classes[label]} for label, id in self._ids.items()]
+        self._categories = [{"id": id, "name": labels.names[label]} for label, id in self._ids.items()]
         self._images: list[Entry] = []
         self._annotations: list[Entry] = []
 
@@ -66,15 +66,15 @@ class CocoInstances:
 class CocoPanoptic:
     images = f"images/{_SPLIT}"
 
-    def __init__(self, destination: Destination, manifest: Manifest) -> None:
-        self._destination, self._manifest = destination, manifest
+    def __init__(self, destination: Destination, labels: LabelSpace) -> None:
+        self._destination, self._labels = destination, labels
         self._images: list[Entry] = []
         self._annotations: list[Entry] = []
 
     def add(self, record: Record, stem: str, scores: Sequence[float]) -> None:
         """A segment's id is its value in the label map plus 1, since 0 is void."""
-        label_map, divisor = true_labels(record), self._manifest.divisor or 1
-        ids = np.where(label_map == self._manifest.void, 0, label_map.astype(np.int32) + 1).astype("<u4")
+        label_map, divisor = true_labels(record), self._labels.divisor or 1
+        ids = np.where(label_map == self._labels.void, 0, label_map.astype(np.int32) + 1).astype("<u4")
         colors = ids.view(np.uint8).reshape(*ids.shape, 4)[..., :3]
         self._destination.claim(f"annotations/panoptic_{_SPLIT}/{stem}.png").write_bytes(
             image_bytes.encode(colors)
@@ -91,7 +91,7 @@ class CocoPanoptic:
         )
 
     def close(self) -> None:
-        described = enumerate(zip(self._manifest.classes, self._manifest.things), 1)
+        described = enumerate(zip(self._labels.names, self._labels.things), 1)
         categories = [{"id": id, "name": name, "isthing": int(thing)} for id, (name, thing) in described]
         text = _coco_text(categories, self._images, self._annotations)
         self._destination.claim(f"annotations/panoptic_{_SPLIT}.json").write_text(text, "ascii")
@@ -102,9 +102,9 @@ class VocMasks:
 
     images = "JPEGImages"
 
-    def __init__(self, destination: Destination, manifest: Manifest) -> None:
-        self._destination, self._manifest = destination, manifest
-        self._colors = np.array([_color(label) for label in range(manifest.ignore + 1)], np.uint8)
+    def __init__(self, destination: Destination, labels: LabelSpace) -> None:
+        self._destination, self._labels = destination, labels
+        self._colors = np.array([_color(label) for label in range(labels.ignore + 1)], np.uint8)
         self._stems: list[str] = []
 
     def add(self, record: Record, stem: str, scores: Sequence[float]) -> None:
@@ -119,8 +119,8 @@ class VocMasks:
         self._stems.append(stem)
 
     def close(self) -> None:
-        names = labelmap_names(self._manifest)
-        for name, safe in zip(self._manifest.classes, names.values()):
+        names = labelmap_names(self._labels)
+        for name, safe in zip(self._labels.names, names.values()):
             if safe != name:
                 _log.warning("labelmap.txt cannot hold the class name %r, so it has %r.", name, safe)
         lines = [f"{name}:{','.join(map(str, _color(label)))}::" for label, name in names.items()]
@@ -131,7 +131,7 @@ class VocMasks:
             self._destination.claim(file).write_text("".join(f"{text}\n" for text in texts), "utf-8")
 
 
-DATASETS: dict[Task, Callable[[Destination, Manifest], Dataset]] = {
+DATASETS: dict[Task, Callable[[Destination, LabelSpace], Dataset]] = {
     Task.INSTANCE: CocoInstances,
     Task.SEMANTIC: VocMasks,
     Task.PANOPTIC: CocoPanoptic,
@@ -149,10 +149,10 @@ def _color(label: int) -> tuple[int, ...]:
     return tuple((voc_color(index) | page % 16 | page // 16 << 8).to_bytes(3, "little"))
 
 
-def labelmap_names(manifest: Manifest) -> dict[int, str]:
+def labelmap_names(labels: LabelSpace) -> dict[int, str]:
     """What labelmap.txt calls each label. Without a line for ignore, a class "void" would be taken for it."""
-    names = {label: re.sub(r"^#|[:\r\n]", "_", name) for label, name in enumerate(manifest.classes)}
-    return {**names, manifest.ignore: IGNORE_NAME}
+    names = {label: re.sub(r"^#|[:\r\n]", "_", name) for label, name in enumerate(labels.names)}
+    return {**names, labels.ignore: IGNORE_NAME}
 
 
 def read_labelmap(path: Path) -> dict[int, str]:

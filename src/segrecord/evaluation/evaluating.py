@@ -16,7 +16,7 @@ from segrecord.evaluation.scorers.base import Scores
 from segrecord.evaluation.scorers.instances import official_limit
 from segrecord.evaluation.tally import Tally
 from segrecord.pipeline.columns import Batch
-from segrecord.pipeline.views import View
+from segrecord.views.view import View
 
 
 class Evaluation:
@@ -26,11 +26,11 @@ class Evaluation:
     """
 
     def __init__(self, view: View, predict: Predictor, results: Path | None = None) -> None:
-        self._view, self._results = view, results if view.task.has_objects else None
+        self._view, self._results = view, results if view.labels.task.has_objects else None
         self._predicting = Predicting(view, predict)
         # Each tile is an image to the model, and may contribute as many detections as one.
         most_tiles = max(tile_counts(view).values(), default=1)
-        self._tally = Tally(view.whole, official_limit(view.manifest) * most_tiles)
+        self._tally = Tally(view.images, official_limit(view.labels) * most_tiles)
         self._detections: dict[int, Any] = {}
 
     def add(self, batch: Batch) -> None:
@@ -49,13 +49,14 @@ class Evaluation:
         self._take(self._predicting.finish(part["leftovers"] for part in parts))
         values, warnings = self._tally.scores(part["compared"] for part in parts)
         cut = set().union(*(part["cut"] for part in parts))
-        if cut and LabelKind.CLASS_MAP not in self._view.task.labels:  # IoU's scorer leaves such pixels out.
+        task = self._view.labels.task
+        if cut and LabelKind.CLASS_MAP not in task.labels:  # IoU's scorer leaves such pixels out.
             warnings = [f"eval.steps cut off parts of {len(cut):,} images, which count as missed.", *warnings]
         if self._results is None:
             return Scores(values, warnings)
         for part in parts:
             self._detections.update(msgspec.convert(part["detections"], list[tuple[int, list[Detection]]]))
-        notes = write_results(self._results, self._view.whole, self._detections)
+        notes = write_results(self._results, self._view.images, self._detections)
         return Scores({**values, "results": str(self._results)}, [*warnings, *notes])
 
     def _take(self, predictions: Iterable[tuple[int, Prediction]]) -> None:

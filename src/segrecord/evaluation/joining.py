@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from segrecord.core import rle
-from segrecord.pipeline.views.tiles import Window
+from segrecord.views.tiles import Window
 
 _IOU_IN_OVERLAP = 0.5
 _IOU_ACROSS_BORDER = 0.25  # Lower, since an outline that crosses at a slant differs on the two sides.

@@ -11,14 +11,15 @@ import numpy as np
 from segrecord.core.errors import DataError
 from segrecord.core.image_files import open_image
 from segrecord.core.record import Record
+from segrecord.core.regions import Regions
 from segrecord.evaluation.datasets import labelmap_names, read_labelmap
 from segrecord.evaluation.naming import CategoryEntry, CocoIds, Id, ImageEntry, RowFinder, unknown_class
 from segrecord.evaluation.predictions import unknown_value
 from segrecord.sources.common.json_files import read_json
 from segrecord.sources.common.label_files import has_colors, pack_colors
-from segrecord.sources.common.regions import Regions
 from segrecord.sources.common.walking import walk
-from segrecord.store.records import Records
+from segrecord.store.records import Records, videos
+from segrecord.views.statistics import class_pixels
 
 _WHITE = 255
 
@@ -32,7 +33,7 @@ class LabelFolder:
     def __init__(self, folder: Path, records: Records, labelmap: Path | None = None) -> None:
         self._folder, self._records = folder, records
         self._names = read_labelmap(labelmap) if labelmap else {}
-        self._label_of_name = {name: label for label, name in labelmap_names(records.manifest).items()}
+        self._label_of_name = {name: label for label, name in labelmap_names(records.labels).items()}
         self.listed = {self._label_of_name.get(name) for name in self._names.values()}
         self._files: dict[int, Path] = {}
         self._unknown: list[Path] = []
@@ -46,10 +47,10 @@ class LabelFolder:
                     f"{self._files[row]} and {file} are both predictions for '{records.record(row).key}'. "
                     "Remove one, or name a folder further down."
                 )
-        self._optional = {rows[end] for rows in records.videos.values() for end in (0, -1)}
-        labelled = records.manifest.statistics.class_pixels
+        self._optional = {rows[end] for rows in videos(records).values() for end in (0, -1)}
+        labelled = class_pixels(records)
         self._is_binary = (
-            len(records.classes) <= 2 and labelled.keys() <= {0, 1} and not records.manifest.divisor
+            len(records.labels.names) <= 2 and labelled.keys() <= {0, 1} and not records.labels.divisor
         )
 
     def read(self, row: int, record: Record) -> np.ndarray:
@@ -60,7 +61,7 @@ class LabelFolder:
         example = f" Files such as {self._unknown[0].name} match no key." if self._unknown else ""
         raise DataError(
             f"{self._folder} has no prediction for '{record.key}', and has one for {len(self._files):,} of "
-            f"the {len(self._records):,} images in {self._records.path}.{example} Add {record.key}.png."
+            f"the {len(self._records):,} images in {self._records.name}.{example} Add {record.key}.png."
         )
 
     def warnings(self) -> list[str]:
@@ -69,7 +70,7 @@ class LabelFolder:
         return [
             *self._warnings,
             f"{len(self._unknown):,} PNG files, such as {self._unknown[0]}, belong to no image in "
-            f"{self._records.path}, and are not scored.",
+            f"{self._records.name}, and are not scored.",
         ]
 
     def _rows_of(self, files: list[Path]) -> list[int | None]:
@@ -102,10 +103,10 @@ class LabelFolder:
         return regions.paint(labels)
 
     def _labels(self, file: Path, record: Record) -> np.ndarray:
-        manifest, pixels = self._records.manifest, _read_png(file, record, by_color=bool(self._names))
+        labels, pixels = self._records.labels, _read_png(file, record, by_color=bool(self._names))
         if pixels.ndim == 3 and self._names:
             return self._of_colors(file, pixels)
-        if pixels.ndim == 3 and manifest.task.has_segments:
+        if pixels.ndim == 3 and labels.task.has_segments:
             pixels = pack_colors(pixels)
         elif pixels.ndim == 3:
             if has_colors(pixels):
@@ -113,12 +114,12 @@ class LabelFolder:
             pixels = pixels[..., 0]
         if self._is_binary and pixels.max() == _WHITE and not (pixels % _WHITE).any():
             pixels = pixels // _WHITE  # Black and white, as `convert` reads such masks too.
-        unknown = unknown_value(pixels, manifest)
+        unknown = unknown_value(pixels, labels)
         if unknown is not None:
-            wanted = f"class × {manifest.divisor} + instance" if manifest.divisor else "each class's label"
+            wanted = f"class × {labels.divisor} + instance" if labels.divisor else "each class's label"
             raise DataError(
-                f"{file} holds the value {unknown}, but {self._records.path} has the labels 0 to "
-                f"{len(manifest.classes) - 1}. Save {wanted}, as `segrecord info` numbers the classes."
+                f"{file} holds the value {unknown}, but {self._records.name} has the labels 0 to "
+                f"{len(labels.names) - 1}. Save {wanted}, as `segrecord info` numbers the classes."
             )
         return pixels
 
@@ -157,7 +158,7 @@ class PanopticResults:
         if row not in self._annotations:
             raise DataError(
                 f"{self._path} has no prediction for '{record.key}', and has one for "
-                f"{len(self._annotations):,} of the {len(self._records):,} images in {self._records.path}. "
+                f"{len(self._annotations):,} of the {len(self._records):,} images in {self._records.name}. "
                 "Add the missing ones."
             )
         annotation = self._annotations[row]
@@ -171,7 +172,7 @@ class PanopticResults:
                 f"segment {min(odd)} of '{record.key}' is in only one of {file} and {self._path}. Write the "
                 "two together again."
             )
-        table = np.array([values.get(id, self._records.manifest.void) for id in present.tolist()], np.int32)
+        table = np.array([values.get(id, self._records.labels.void) for id in present.tolist()], np.int32)
         return table[present.searchsorted(ids)]
 
     def warnings(self) -> list[str]:
@@ -179,14 +180,14 @@ class PanopticResults:
 
     def _values(self, annotation: _Annotation) -> dict[int, int]:
         """By id. Each segment stays apart, even of stuff, as in the official evaluator."""
-        divisor, values = self._records.manifest.divisor or 1, {}
+        divisor, values = self._records.labels.divisor or 1, {}
         counts: collections.Counter[int] = collections.Counter()
         for segment in annotation.segments_info:
             label = self._ids.label(segment.category_id)
             if counts[label] == divisor:
                 raise DataError(
                     f"{self._path}: image {annotation.image_id!r} has more than {divisor:,} segments of "
-                    f"'{self._records.classes[label]}', which is the limit. Remove the least certain."
+                    f"'{self._records.labels.names[label]}', which is the limit. Remove the least certain."
                 )
             values[segment.id] = label * divisor + counts[label]
             counts[label] += 1

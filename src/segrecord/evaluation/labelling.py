@@ -52,12 +52,12 @@ def label_images(
 ) -> Labelled:
     """Of the config, only what makes a batch for evaluation is used."""
     loader = Loader(dataclasses.replace(config, classes=None, holdout=0.0), "eval", records=images)
-    predicting, manifest = Predicting(loader.records, predict), images.manifest
+    predicting, labels = Predicting(loader.view, predict), images.labels
     stems, fonts = Stems(), Fonts()
     objects, best_score = 0, 0.0
     bar = progress("predicting", len(loader), "steps")
     with staged(out, overwrite) as destination, bar, closing(loader.batches()) as batches:
-        dataset = DATASETS[images.task](destination, manifest)
+        dataset = DATASETS[labels.task](destination, labels)
         for batch in batches:
             for row, prediction in predicting.add(batch):
                 record = images.as_file(row)
@@ -71,25 +71,25 @@ def label_images(
                         record, [each for each in prediction if each.score >= min_score]
                     )
                 else:
-                    record = _with_label_map(record, prediction, manifest.void)
+                    record = _with_label_map(record, prediction, labels.void)
                 destination.claim(f"{dataset.images}/{record.file_name}").write_bytes(data)
                 dataset.add(record, stem, scores)
-                overlay = annotated(record, manifest, fonts, [f"{score:.2f}" for score in scores])
+                overlay = annotated(record, labels, fonts, [f"{score:.2f}" for score in scores])
                 overlay.save(destination.claim(f"overlays/{stem}.jpg"), quality=90, subsampling=0)
                 objects += len(scores)
             bar.update()
         dataset.close()
         destination.publish()
-    stems.warn_of_changes(str(images.path))
+    stems.warn_of_changes(images.name)
     if predicting.cut:
-        fate = "have no objects" if images.task.has_objects else "are marked as ignore"
+        fate = "have no objects" if labels.task.has_objects else "are marked as ignore"
         _log.warning("eval.steps cut off parts of %s images, which %s.", f"{len(predicting.cut):,}", fate)
     if best_score and not objects:
         _log.warning(
             "no object scores %g or more, and the best scores %.2f. Train longer, or lower --min-score.",
             *(min_score, best_score),
         )
-    return Labelled(len(images), objects if images.task.has_objects else None)
+    return Labelled(len(images), objects if labels.task.has_objects else None)
 
 
 def _with_objects(record: Record, found: list[Detection]) -> tuple[Record, list[float]]:

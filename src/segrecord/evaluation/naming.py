@@ -21,8 +21,9 @@ class RowFinder:
 
     def __init__(self, records: Records, by_key: bool = True) -> None:
         self._by_last_part = collections.defaultdict(list)
-        self._by_key = {key: row for row, key in enumerate(records.keys()) if by_key}
-        for row, (key, file_name) in enumerate(zip(records.keys(), records.file_names())):
+        keys = records.column("key")
+        self._by_key = {key: row for row, key in enumerate(keys) if by_key}
+        for row, (key, file_name) in enumerate(zip(keys, records.column("file_name"))):
             for parts in filter(None, map(_parts, {key if by_key else "", file_name, _stem(file_name)})):
                 self._by_last_part[parts[-1]].append((parts, row))
 
@@ -68,9 +69,9 @@ class CocoIds:
     ) -> None:
         self._path, self._records, self._finder = path, records, RowFinder(records)
         self.images = {str(each.id): each for each in images}
-        self._labels = {str(id): label for label, id in category_ids(records.manifest).items()}
+        self._labels = {str(id): label for label, id in category_ids(records.labels).items()}
         self._names = {str(each.id): each.name for each in categories if each.name is not None}
-        self._label_of_name = {name: label for label, name in enumerate(records.classes)}
+        self._label_of_name = {name: label for label, name in enumerate(records.labels.names)}
         self.listed = {self._label_of_name.get(name) for name in self._names.values()}
 
     def row(self, image_id: Id) -> int:
@@ -82,7 +83,7 @@ class CocoIds:
             which = f"the image {name!r}" if name else f"the image_id {image_id!r}"
             raise DataError(
                 f"{self._path} has predictions for {which}, which is not one of the images in "
-                f"{self._records.path}. Name the split that was predicted, or remove them."
+                f"{self._records.name}. Name the split that was predicted, or remove them."
             )
         return row
 
@@ -93,17 +94,19 @@ class CocoIds:
             return label
         if name is not None:
             raise unknown_class(self._path, name, self._records)
-        examples = [f"{id} ({self._records.classes[label]})" for id, label in list(self._labels.items())[:3]]
+        examples = [
+            f"{id} ({self._records.labels.names[label]})" for id, label in list(self._labels.items())[:3]
+        ]
         raise DataError(
-            f"{self._path} has the category_id {category_id!r}, which no class of {self._records.path} has. "
+            f"{self._path} has the category_id {category_id!r}, which no class of {self._records.name} has. "
             f"Use the ids of the source's annotations, such as {', '.join(examples)}."
         )
 
 
 def unknown_class(path: Path, name: str, records: Records) -> DataError:
     return DataError(
-        f"{path} has predictions of the category {name!r}, which is not a class of {records.path}. "
-        f"{suggest(name, records.classes)} {OTHER_CLASSES}"
+        f"{path} has predictions of the category {name!r}, which is not a class of {records.name}. "
+        f"{suggest(name, records.labels.names)} {OTHER_CLASSES}"
     )
 
 

@@ -16,8 +16,8 @@ from segrecord.evaluation import canvas
 from segrecord.evaluation.predictions import Prediction
 from segrecord.evaluation.stitching import Tile, stitch
 from segrecord.pipeline.columns import Batch
-from segrecord.pipeline.views import View
-from segrecord.pipeline.views.tiles import Window
+from segrecord.views.tiles import Window
+from segrecord.views.view import View
 
 Predictor = Callable[[Batch], Batch]
 
@@ -25,7 +25,7 @@ _log = logging.getLogger("segrecord")
 
 
 class Predicting:
-    """One rank's pass over a view. Rows that it yields are those of `view.whole`.
+    """One rank's pass over a view. Rows that it yields are those of `view.images`.
 
     An image is yielded as soon as all its tiles are there. Where ranks share an image, its tiles stay behind
     as `leftovers`, for one rank to `finish`.
@@ -41,10 +41,10 @@ class Predicting:
     def add(self, batch: Batch) -> Iterator[tuple[int, Prediction]]:
         """The images that this batch completes."""
         outputs = self._predict(batch)
-        (_check_objects if self._view.task.has_objects else _check_label_map)(outputs, batch)
+        (_check_objects if self._view.labels.task.has_objects else _check_label_map)(outputs, batch)
         for place in zip(*np.nonzero(batch["index"] >= 0)):  # A clip has a row for each frame.
             index, image_shape = int(batch["index"][place]), batch["image_shape"][place[0]]
-            row = self._view.whole_row(index)
+            row = self._view.image_row(index)
             window = self._view.window(index) or (0, 0, int(image_shape[1]), int(image_shape[0]))
             if canvas.cuts_off(window, image_shape, batch["image"].shape[-2:]):
                 self.cut.add(row)
@@ -70,27 +70,27 @@ class Predicting:
     def _collect(self, tile: Tile) -> Iterator[tuple[int, Prediction]]:
         self._waiting[tile.row].append(tile)
         if len(self._waiting[tile.row]) == self._tile_counts[tile.row]:
-            yield tile.row, stitch(self._waiting.pop(tile.row), self._view.manifest)
+            yield tile.row, stitch(self._waiting.pop(tile.row), self._view.labels)
 
     def _in_source(
         self, window: Window, image_shape: np.ndarray, outputs: Mapping[str, np.ndarray]
     ) -> Prediction:
-        if not self._view.task.has_objects:
-            return canvas.label_map_in(window, image_shape, outputs["label_map"], self._view.manifest)
-        found, unusable = canvas.detections_in(window, image_shape, outputs, len(self._view.classes))
+        if not self._view.labels.task.has_objects:
+            return canvas.label_map_in(window, image_shape, outputs["label_map"], self._view.labels)
+        found, unusable = canvas.detections_in(window, image_shape, outputs, len(self._view.labels.names))
         if unusable and not self._has_warned:
             self._has_warned = True
             _log.warning(
                 "the model predicts objects whose label is none of the %d classes, or whose box or score is "
                 "not a finite number. They are left out.",
-                len(self._view.classes),
+                len(self._view.labels.names),
             )
         return found
 
 
 def tile_counts(view: View) -> collections.Counter[int]:
     """How many rows of a view each whole image has."""
-    return collections.Counter(map(view.whole_row, range(len(view))))
+    return collections.Counter(map(view.image_row, range(len(view.records))))
 
 
 def _check_objects(outputs: Batch, batch: Batch) -> None:

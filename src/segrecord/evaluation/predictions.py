@@ -7,8 +7,8 @@ from typing import Any, Optional, Union
 import msgspec
 import numpy as np
 
+from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
-from segrecord.store.manifest import Manifest
 
 UNSEEN = -1  # in a predicted label map: a pixel that the model was not shown
 
@@ -34,13 +34,13 @@ def output_names(task: Task) -> tuple[str, ...]:
     return ("box", "label", "score", "mask") if task.has_objects else ("label_map",)
 
 
-def unknown_value(label_map: np.ndarray, manifest: Manifest) -> int | None:
+def unknown_value(label_map: np.ndarray, labels: LabelSpace) -> int | None:
     """A value of a predicted label map that means nothing in these records, if it has one."""
     lowest, highest = int(label_map.min()), int(label_map.max())
-    end = 2**31 if manifest.task.has_tracks else len(manifest.classes) * (manifest.divisor or 1)
+    end = 2**31 if labels.task.has_tracks else len(labels.names) * (labels.divisor or 1)
     if lowest < 0:
         return lowest
     if highest < end:
         return None
-    unknown = label_map[(label_map >= end) & (label_map != manifest.void)]
+    unknown = label_map[(label_map >= end) & (label_map != labels.void)]
     return int(unknown.max()) if len(unknown) else None

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Protocol
 
 from segrecord.core.errors import DataError, UsageError, listed
+from segrecord.core.labels import LabelSpace
 from segrecord.core.record import Record
+from segrecord.core.regions import Regions
 from segrecord.core.tasks import LabelKind
 from segrecord.evaluation.coco_results import CocoResults
 from segrecord.evaluation.label_results import LabelFolder, PanopticResults
@@ -14,10 +16,9 @@ from segrecord.evaluation.naming import OTHER_CLASSES
 from segrecord.evaluation.predictions import Prediction
 from segrecord.evaluation.scorers.base import Scores
 from segrecord.evaluation.tally import Tally
-from segrecord.sources.common.regions import Regions
-from segrecord.store.manifest import Manifest
 from segrecord.store.records import Records
 from segrecord.utils.progress import progress
+from segrecord.views.statistics import statistics, unlabelled
 
 
 class _Files(Protocol):
@@ -31,13 +32,12 @@ class _Files(Protocol):
 
 
 def score(records: Records, predictions: Path, max_detections: int | None = None) -> Scores:
-    if max_detections is not None and not records.task.has_objects:
-        raise UsageError(f"--max-detections has no use on {records.task} records. Leave it out.")
+    if max_detections is not None and not records.labels.task.has_objects:
+        raise UsageError(f"--max-detections has no use on {records.labels.task} records. Leave it out.")
     if max_detections is not None and max_detections < 1:
         raise UsageError(f"--max-detections must be at least 1, not {max_detections}.")
-    if records.manifest.statistics.unlabelled == len(records):
-        raise DataError(f"{records.path} has no labels to score against. Name another split.")
-    records.check_files()
+    if unlabelled(records) == len(records):
+        raise DataError(f"{records.name} has no labels to score against. Name another split.")
     files, tally = _open(predictions, records), Tally(records, max_detections)
     predicted: set[int] = set()
     with progress("scoring", len(records), "images") as bar:
@@ -45,7 +45,7 @@ def score(records: Records, predictions: Path, max_detections: int | None = None
             record = records.record(row)
             if record.labelled:
                 prediction = files.read(row, record)
-                predicted |= _labels_in(prediction, records.manifest)
+                predicted |= _labels_in(prediction, records.labels)
                 tally.add(row, prediction)
             bar.update()
     values, warnings = tally.scores()
@@ -53,33 +53,35 @@ def score(records: Records, predictions: Path, max_detections: int | None = None
     return Scores(values, [*files.warnings(), *unknown, *warnings])
 
 
-def _labels_in(prediction: Prediction, manifest: Manifest) -> set[int]:
+def _labels_in(prediction: Prediction, labels: LabelSpace) -> set[int]:
     if isinstance(prediction, list):
         return {each.label for each in prediction}
-    return {value // (manifest.divisor or 1) for value in Regions(prediction).ids if value != manifest.void}
+    return {value // (labels.divisor or 1) for value in Regions(prediction).ids if value != labels.void}
 
 
 def _unknown_classes(path: Path, records: Records, named: set[int | None], predicted: set[int]) -> list[str]:
     """A model of merged classes names fewer than the records have, or uses just the first labels."""
-    highest, present = max(predicted, default=0), records.manifest.statistics.class_images
-    if records.task.has_tracks or not (named or 2 * len(predicted) > highest):
+    highest, present = max(predicted, default=0), statistics(records).class_images
+    if records.labels.task.has_tracks or not (named or 2 * len(predicted) > highest):
         return []
     known = named or range(highest + 1)
-    names = [name for label, name in enumerate(records.classes) if label in present and label not in known]
-    warning = f"{path} has no prediction of {listed(names)}, which {records.path} labels. {OTHER_CLASSES}"
+    names = [
+        name for label, name in enumerate(records.labels.names) if label in present and label not in known
+    ]
+    warning = f"{path} has no prediction of {listed(names)}, which {records.name} labels. {OTHER_CLASSES}"
     return [warning] if names else []
 
 
 def _open(path: Path, records: Records) -> _Files:
     """`path` may also be a folder that `predict` wrote."""
-    task = records.task
+    task = records.labels.task
     if not path.exists():
         raise DataError(f"{path} does not exist. Check the path.")
     file = path if path.is_file() else _only_json(path / "annotations")
     if task.has_objects:
         if file is None:
             raise UsageError(
-                f"{records.path} holds {task} records, so PREDICTIONS is a COCO results file, and {path} is "
+                f"{records.name} holds {task} records, so PREDICTIONS is a COCO results file, and {path} is "
                 "a folder. Name the JSON file."
             )
         return CocoResults(file, records)
@@ -90,7 +92,7 @@ def _open(path: Path, records: Records) -> _Files:
             return PanopticResults(file, records)
     if path.is_file():
         raise UsageError(
-            f"{records.path} holds {task} records, so PREDICTIONS is a folder of label PNGs, and {path} is a "
+            f"{records.name} holds {task} records, so PREDICTIONS is a folder of label PNGs, and {path} is a "
             "file. Name the folder."
         )
     masks = path / "SegmentationClass" if (path / "SegmentationClass").is_dir() else path

@@ -11,11 +11,10 @@ import numpy as np
 import zstandard
 
 from segrecord.core import rle
-from segrecord.evaluation.canvas import edges_at
+from segrecord.core.labels import LabelSpace
 from segrecord.evaluation.joining import Joiner, Piece
 from segrecord.evaluation.predictions import UNSEEN, Detection, Prediction
-from segrecord.pipeline.views.tiles import Window
-from segrecord.store.manifest import Manifest
+from segrecord.views.tiles import Window
 
 _log = logging.getLogger("segrecord")
 
@@ -39,14 +38,14 @@ class Tile(msgspec.Struct, frozen=True, array_like=True):
         return np.frombuffer(zstandard.decompress(self.packed), "<i4").reshape(y1 - y0, x1 - x0)
 
 
-def stitch(tiles: Sequence[Tile], manifest: Manifest) -> Prediction:
+def stitch(tiles: Sequence[Tile], labels: LabelSpace) -> Prediction:
     """The prediction for the image that these tiles cover, whatever order they come in."""
     tiles = sorted(tiles, key=lambda tile: tile.window)
     height, width = (max(tile.window[side] for tile in tiles) for side in (3, 2))
-    if manifest.task.has_objects:
+    if labels.task.has_objects:
         return _join_detections(tiles, height, width)
-    renumbered = _join_segments(tiles, height, width, manifest) if manifest.task.has_segments else {}
-    whole = np.full((height, width), UNSEEN, np.int16 if manifest.void < 2**15 else np.int32)
+    renumbered = _join_segments(tiles, height, width, labels) if labels.task.has_segments else {}
+    whole = np.full((height, width), UNSEEN, np.int16 if labels.void < 2**15 else np.int32)
     across, down = (_cores({tile.window[axis::2] for tile in tiles}) for axis in (0, 1))
     for number, tile in enumerate(tiles):
         left, top = tile.window[:2]
@@ -91,29 +90,30 @@ def _join_detections(tiles: Sequence[Tile], height: int, width: int) -> list[Det
 
 
 def _join_segments(
-    tiles: Sequence[Tile], height: int, width: int, manifest: Manifest
+    tiles: Sequence[Tile], height: int, width: int, labels: LabelSpace
 ) -> dict[int, dict[int, int]]:
     """For each tile, the values that its things get in the whole image, where each has one number."""
-    divisor, pieces, values = manifest.divisor or 1, [], []
+    divisor, pieces, values = labels.divisor or 1, [], []
     for number, tile in enumerate(tiles):
         label_map = tile.label_map()
         for value in np.unique(label_map).tolist():
             label, instance = divmod(value, divisor)
-            if instance and value != UNSEEN and manifest.things[label]:
-                pieces.append(Piece(number, label, edges_at(label_map == value, *tile.window[:2], width)))
+            if instance and value != UNSEEN and labels.things[label]:
+                edges = rle.from_patch(label_map == value, *tile.window[:2], height, width)
+                pieces.append(Piece(number, label, edges))
                 values.append(value)
     renumbered: dict[int, dict[int, int]] = collections.defaultdict(dict)
     counts: collections.Counter[int] = collections.Counter()
     for group in Joiner([tile.window for tile in tiles], pieces, height, width).groups():
         label = pieces[group[0]].label
         counts[label] += 1
-        new = label * divisor + counts[label] if counts[label] < divisor else manifest.void
+        new = label * divisor + counts[label] if counts[label] < divisor else labels.void
         for index in group:
             renumbered[pieces[index].tile][values[index]] = new
     for label, count in counts.items():
         if count >= divisor:
             _log.warning(
                 "an image has %d predicted segments of '%s'. A label map holds %d, so the rest are left out.",
-                *(count, manifest.classes[label], divisor - 1),
+                *(count, labels.names[label], divisor - 1),
             )
     return renumbered

@@ -14,7 +14,7 @@ from segrecord.store.records import Records
 class Tally:
     def __init__(self, records: Records, max_detections: int | None = None) -> None:
         self._records = records
-        self._scorer = SCORERS[records.task](records, max_detections)
+        self._scorer = SCORERS[records.labels.task](records, max_detections)
         self.compared: list[tuple[int, Any]] = []  # a JSON value: rows, and what the scorer made of them
 
     def add(self, row: int, prediction: Prediction) -> None:
@@ -28,6 +28,6 @@ class Tally:
         values, warnings = self._scorer.summarize(dict(sorted(compared.items())))
         total = len(self._records)
         if len(compared) < total:
-            unlabelled = f"{total - len(compared):,} of the {total:,} images in {self._records.path}"
+            unlabelled = f"{total - len(compared):,} of the {total:,} images in {self._records.name}"
             warnings = [f"{unlabelled} have no labels to score.", *warnings]
         return Scores({**values, "images": total}, warnings)

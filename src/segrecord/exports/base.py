@@ -47,6 +47,7 @@ class Job:
 
     records: Records
     split: str
+    source_format: str  # what the records were converted from
     options: ExportOptions
     destination: Destination
     subfolder: str
@@ -87,9 +88,9 @@ def shared_classes(splits: Mapping[str, Records]) -> list[str]:
     """For a format with one class table for all its splits."""
     first, *others = splits.values()
     for records in others:
-        if records.classes != first.classes:
+        if records.labels.names != first.labels.names:
             raise UsageError(
-                f"{first.path} and {records.path} have different classes, and this format has one list for "
+                f"{first.name} and {records.name} have different classes, and this format has one list for "
                 "all splits. Export each to a folder of its own."
             )
-    return first.classes
+    return list(first.labels.names)

@@ -13,29 +13,30 @@ from segrecord.exports import image_bytes
 from segrecord.exports.base import Format, Job
 from segrecord.exports.coco_entries import annotations_of, category_ids, image_of
 from segrecord.store import codecs
+from segrecord.views.statistics import unlabelled
 
 _log = logging.getLogger("segrecord")
 
 
 def write(job: Job) -> None:
-    manifest = job.records.manifest
-    ids = category_ids(manifest)
+    labels = job.records.labels
+    ids = category_ids(labels)
     folder, images, numbers = _ImageFolder(job), [], itertools.count(1)
-    labelled = manifest.statistics.unlabelled < len(job.records)
+    labelled = unlabelled(job.records) < len(job.records)
     with job.path(f"annotations/instances_{job.split}.json").open("w", encoding="ascii") as file:
         # Annotations are written as they come, so they stand before the images.
         file.write('{"info": {}, "licenses": [],\n' + ('"annotations": [' if labelled else ""))
         for record, data in job.map(lambda record: (record, image_bytes.as_in_source(record))):
             name = folder.add(record, data)
             images.append(image_of(record, name))
-            if manifest.federated:
+            if labels.federated:
                 images[-1]["neg_category_ids"] = [ids[label] for label in record.negative_labels]
                 images[-1]["not_exhaustive_category_ids"] = [
                     ids[each] for each in record.non_exhaustive_labels
                 ]
             for annotation, number in zip(annotations_of(record, ids), numbers):
                 file.write((",\n" if number > 1 else "\n") + json.dumps({"id": number, **annotation}))
-        categories = [{"id": each, "name": manifest.classes[label]} for label, each in ids.items()]
+        categories = [{"id": each, "name": labels.names[label]} for label, each in ids.items()]
         file.write("],\n" if labelled else "")
         file.write(f'"categories": {json.dumps(categories)},\n"images": {json.dumps(images)}}}\n')
     if folder.renamed:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from segrecord.core import rle
+from segrecord.core.labels import LabelSpace
 from segrecord.core.record import Record
-from segrecord.store.manifest import Manifest
 
 Entry = dict[str, Any]
 
@@ -16,11 +16,11 @@ def image_id(record: Record) -> int | str:
     return int(record.key) if record.key_is_number else record.key
 
 
-def category_ids(manifest: Manifest) -> dict[int, int | str]:
+def category_ids(labels: LabelSpace) -> dict[int, int | str]:
     """By label, for the classes that this split's source declared; the labels, if it had no ids."""
-    stated = {label: each for label, each in enumerate(manifest.source_ids) if each is not None}
-    first = 1 if manifest.task.has_objects else 0
-    return stated or {label: label for label in range(first, len(manifest.classes))}
+    stated = {label: each for label, each in enumerate(labels.source_ids) if each is not None}
+    first = 1 if labels.task.has_objects else 0
+    return stated or {label: label for label in range(first, len(labels.names))}
 
 
 def image_of(record: Record, file_name: str) -> Entry:

@@ -21,7 +21,7 @@ from segrecord.store.records import Records
 
 def write(job: Job) -> None:
     stems = Stems()
-    dtype = np.uint8 if job.records.manifest.ignore < 2**8 else np.uint16
+    dtype = np.uint8 if job.records.labels.ignore < 2**8 else np.uint16
     for key, (data, suffix), mask in job.map(partial(_files, dtype=dtype)):
         stem = f"{job.split}/{stems.take(key)}"
         job.path(f"images/{stem}{suffix}", key).write_bytes(data)
@@ -32,7 +32,7 @@ def write(job: Job) -> None:
 
 def describe(splits: Mapping[str, Records], destination: Destination) -> None:
     """The last row keeps masks that hold only 0 and 255 from being taken for black and white ones."""
-    ignore = next(iter(splits.values())).manifest.ignore
+    ignore = next(iter(splits.values())).labels.ignore
     with destination.claim("classes.csv").open("w", encoding="utf-8", newline="") as file:
         rows = [("value", "name"), *enumerate(shared_classes(splits)), (ignore, IGNORE_NAME)]
         csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)

@@ -17,6 +17,7 @@ from segrecord.mindrecord import layout, modelzoo_files
 from segrecord.mindrecord.writer import Writer, file_names
 from segrecord.store.manifest import Statistics
 from segrecord.store.statistics import image_sizes
+from segrecord.views.statistics import statistics as statistics_of
 
 _PREFIX = "maskrcnn.mindrecord"
 _FILES, _MOST_FILES = 8, 1000  # ModelZoo's default, and MindSpore's limit
@@ -27,7 +28,7 @@ _log = logging.getLogger("segrecord")
 
 
 def _write(job: Job) -> None:
-    count, statistics = job.options.shards or _FILES, job.records.manifest.statistics
+    count, statistics = job.options.shards or _FILES, statistics_of(job.records)
     if count > _MOST_FILES:
         raise UsageError(
             f"--to modelzoo writes at most {_MOST_FILES:,} files, not {count:,}. Lower --shards."

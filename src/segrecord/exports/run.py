@@ -10,12 +10,12 @@ from segrecord.core.errors import UsageError
 from segrecord.exports import FORMATS
 from segrecord.exports.base import ExportOptions, Format, Job
 from segrecord.exports.destination import staged
-from segrecord.store.records import Records
+from segrecord.store.file_records import FileRecords
 from segrecord.utils.progress import progress
 
 
 def export(
-    splits: Mapping[str, Records], out: Path, to: str, options: ExportOptions, overwrite: bool = False
+    splits: Mapping[str, FileRecords], out: Path, to: str, options: ExportOptions, overwrite: bool = False
 ) -> list[Path]:
     """Write every split in the format `to`, and return the files."""
     chosen = _format(to)
@@ -23,11 +23,11 @@ def export(
         if value is not None and name not in chosen.options:
             raise UsageError(f"--to {to} has no use for --{name}. Leave it out.")
     for records in splits.values():
-        if records.task not in chosen.tasks:
-            fitting = " or ".join(name for name in FORMATS if records.task in _format(name).tasks)
+        if records.labels.task not in chosen.tasks:
+            fitting = " or ".join(name for name in FORMATS if records.labels.task in _format(name).tasks)
             raise UsageError(
-                f"--to {to} takes {' or '.join(chosen.tasks)} records, and {records.path} holds "
-                f"{records.task} records. Use --to {fitting}, or convert with another --task."
+                f"--to {to} takes {' or '.join(chosen.tasks)} records, and {records.name} holds "
+                f"{records.labels.task} records. Use --to {fitting}, or convert with another --task."
             )
         records.check_files()
     with staged(out, overwrite) as destination:
@@ -36,7 +36,9 @@ def export(
         for split, records in splits.items():
             subfolder = f"{split}/" if len(splits) > 1 and not chosen.names_hold_split else ""
             with progress(f"exporting {split}", len(records), "images") as bar:
-                chosen.write(Job(records, split, options, destination, subfolder, bar))
+                chosen.write(
+                    Job(records, split, records.manifest.source_format, options, destination, subfolder, bar)
+                )
         return destination.publish()
 
 

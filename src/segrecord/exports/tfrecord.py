@@ -15,7 +15,7 @@ from segrecord.exports import image_bytes, tf_messages
 from segrecord.exports.base import Format, Job
 from segrecord.exports.tf_messages import Value
 from segrecord.store import codecs
-from segrecord.store.manifest import Manifest
+from segrecord.store.records import videos
 
 _SHARDS = 10
 _COCO, _COCO_DIVISOR = "coco-panoptic", 256
@@ -24,12 +24,13 @@ _ROOM_PER_FRAME = 1024  # for a message's keys and lengths
 
 def write(job: Job) -> None:
     records = job.records
-    if records.task.has_tracks:
-        count, shards = len(records.videos), _SHARDS if job.split == "train" else 1
-        messages: Iterator[bytes] = (_video(job, name, rows) for name, rows in records.videos.items())
+    if records.labels.task.has_tracks:
+        video_rows = videos(records)
+        count, shards = len(video_rows), _SHARDS if job.split == "train" else 1
+        messages: Iterator[bytes] = (_video(job, name, rows) for name, rows in video_rows.items())
     else:
         count, shards = len(records), _SHARDS
-        messages = job.map(partial(_image, manifest=records.manifest))
+        messages = job.map(partial(_image, job=job))
     shards = job.options.shards or shards
     paths = [job.path(f"{job.split}-{shard:05d}-of-{shards:05d}.tfrecord") for shard in range(shards)]
     for path in paths:
@@ -38,7 +39,7 @@ def write(job: Job) -> None:
                 tf_messages.write_record(file, message)
 
 
-def _image(record: Record, manifest: Manifest) -> bytes:
+def _image(record: Record, job: Job) -> bytes:
     features: dict[str, Value] = {
         "image/encoded": image_bytes.jpeg_or_png(record),
         "image/filename": record.key,
@@ -48,26 +49,27 @@ def _image(record: Record, manifest: Manifest) -> bytes:
         "image/channels": 3,
     }
     if record.label_map is not None:
-        panoptic = manifest.task.has_segments
-        encoded = _segments(record, manifest).astype("<i4").tobytes() if panoptic else _label_png(record)
+        panoptic = job.records.labels.task.has_segments
+        encoded = _segments(record, job).astype("<i4").tobytes() if panoptic else _label_png(record)
         features["image/segmentation/class/encoded"] = encoded
         features["image/segmentation/class/format"] = "raw" if panoptic else "png"
     return tf_messages.example(features)
 
 
-def _segments(record: Record, manifest: Manifest) -> np.ndarray:
+def _segments(record: Record, job: Job) -> np.ndarray:
     """DeepLab2 numbers COCO's classes from 1, with 0 for void, and has a smaller divisor for them."""
     label_map = np.asarray(codecs.decode_label_map(record))
-    if manifest.source_format != _COCO:
+    if job.source_format != _COCO:
         return label_map
-    labels, instances = np.divmod(label_map.astype(np.int32), manifest.divisor or 1)
+    space = job.records.labels
+    labels, instances = np.divmod(label_map.astype(np.int32), space.divisor or 1)
     if instances.max() >= _COCO_DIVISOR:
-        name = manifest.classes[labels.flat[instances.argmax()]]
+        name = space.names[labels.flat[instances.argmax()]]
         raise DataError(
             f"sample '{record.key}' has {instances.max()} instances of '{name}', and DeepLab2's numbering of "
             f"COCO holds {_COCO_DIVISOR - 1}. Cut the image into parts, and convert again."
         )
-    return np.where(labels == manifest.ignore, 0, (labels + 1) * _COCO_DIVISOR + instances)
+    return np.where(labels == space.ignore, 0, (labels + 1) * _COCO_DIVISOR + instances)
 
 
 def _video(job: Job, name: str, rows: range) -> bytes:
@@ -77,7 +79,7 @@ def _video(job: Job, name: str, rows: range) -> bytes:
     size = sum(map(len, [*images, *labels])) + _ROOM_PER_FRAME * len(frames)
     if size > tf_messages.MAX_MESSAGE_BYTES:
         raise DataError(
-            f"video '{name}' of {job.records.path} takes {size:,} bytes, and a SequenceExample holds 2 GB "
+            f"video '{name}' of {job.records.name} takes {size:,} bytes, and a SequenceExample holds 2 GB "
             "at most. Cut it into shorter videos, and convert again."
         )
     context: dict[str, Value] = {

@@ -99,10 +99,11 @@ def _stages(stream: Iterator[Batch], batch_size: int, seconds: float) -> dict[st
 
 def decode_rate(loader: Loader, seconds: float, write: bool) -> float:
     """Samples a second, if the loader's threads only decoded whole images, and perhaps wrote the output."""
-    records, column = loader.records, loader.spec.columns["image"]
-    first = records.record(0)
+    view, column = loader.view, loader.spec.columns["image"]
+    first = view.images.record(0)
     most = max(min(_HELD_ROWS, _HELD_PIXELS // (first.height * first.width)), 1)
-    held = [records.record(row) for row in range(0, len(records), -(-len(records) // most))]
+    rows = range(0, len(view.records), -(-len(view.records) // most))
+    held = [view.images.record(view.image_row(row)) for row in rows]
     # As in a loader, the output goes into several batches in turn, and so does not stay in the cache.
     shape = (4, column.bytes // column.shape[0] // loader.sampler.samples.shape[1])
     outputs = [np.ones(shape, np.uint8) for _ in range(loader.workers if write else 0)]

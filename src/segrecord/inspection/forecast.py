@@ -14,7 +14,9 @@ from segrecord.inspection.lost_objects import count_losses
 from segrecord.inspection.summary import plural
 from segrecord.pipeline.loader import Loader
 from segrecord.pipeline.recipe import Mode
-from segrecord.pipeline.views import View, open_view
+from segrecord.store.records import Records
+from segrecord.views.statistics import statistics, unlabelled
+from segrecord.views.view import View, open_view
 
 _SINK_LIMIT = 256 * 2**20  # what MindSpore's data sinking moves to a device at once
 _LACKED_SHOWN = 100
@@ -85,7 +87,7 @@ def _forecast(config: Config, mode: Mode, devices: int) -> Forecast:
     )
     try:
         view = open_view(config, mode, warn=False)
-        forecast.split, forecast.classes = view.manifest.split, view.classes
+        forecast.split, forecast.classes = view.records.split, list(view.labels.names)
         forecast.warnings += view.warnings
         if mode == "train":
             _add_misfit(forecast, view, config)
@@ -100,7 +102,7 @@ def _forecast(config: Config, mode: Mode, devices: int) -> Forecast:
     loader.maker.after_steps(loader.sampler.rows(0, 0)[0].tolist(), 0, 0)
     _add_bytes(forecast, loader)
     _add_lost_objects(forecast, loader)
-    _add_missing_classes(forecast, view.whole, config, mode)
+    _add_missing_classes(forecast, view, config, mode)
     _add_uneven_sets(forecast, view)
     return forecast
 
@@ -108,7 +110,7 @@ def _forecast(config: Config, mode: Mode, devices: int) -> Forecast:
 def _add_misfit(forecast: Forecast, view: View, config: Config) -> None:
     """A config that says nothing of a model or of training is a pipeline for the user's own script."""
     trains = (config.model, config.training) != (Config().model, Config().training)
-    if trains and (cause := misfit(config.model.name, view.task)):
+    if trains and (cause := misfit(config.model.name, view.labels.task)):
         forecast.warnings.append(cause)
 
 
@@ -145,13 +147,13 @@ def _add_lost_objects(forecast: Forecast, loader: Loader) -> None:
 
 
 def _add_missing_classes(forecast: Forecast, view: View, config: Config, mode: Mode) -> None:
-    stored = [each.records.manifest for each in view.members]
-    if view.task.has_tracks or all(each.statistics.unlabelled == each.rows for each in stored):
+    sets = [member.records for member in view.members]
+    if view.labels.task.has_tracks or all(unlabelled(records) == len(records) for records in sets):
         return
-    forecast.classes_without_examples = missing = _without_examples(view)
+    forecast.classes_without_examples = missing = _without_examples(view.images)
     if config.holdout:
         with suppress(DataError):  # The other side is empty, and its own forecast says so.
-            other = open_view(config, "eval" if mode == "train" else "train", warn=False).whole
+            other = open_view(config, "eval" if mode == "train" else "train", warn=False).images
             nowhere = set(_without_examples(other))
             if lacked := [name for name in missing if name not in nowhere]:
                 forecast.warnings.append(
@@ -166,23 +168,29 @@ def _add_missing_classes(forecast: Forecast, view: View, config: Config, mode: M
 
 def _add_uneven_sets(forecast: Forecast, view: View) -> None:
     """A source may list a class and yet never label it. The view warns only of unlisted ones."""
-    if len(view.members) == 1 or view.task.has_tracks:
+    if len(view.members) == 1 or view.labels.task.has_tracks:
         return
-    examples = [member.labels(member.records.manifest.statistics.class_images) for member in view.members]
-    for member, own in zip(view.members, examples):
-        ids = member.records.manifest.source_ids
-        named = member.labels(label for label, source_id in enumerate(ids) if source_id is not None)
+    examples, with_ids = [], []  # each set's, in the view's labels
+    for member, relabelling in zip(view.members, view.relabellings):
+        shown = list(statistics(member.records).class_images)
+        ids = member.records.labels.source_ids
+        named = [label for label, source_id in enumerate(ids) if source_id is not None]
+        examples.append(relabelling.kept(shown) if relabelling else shown)
+        with_ids.append(relabelling.kept(named) if relabelling else named)
+    for member, own, named in zip(view.members, examples, with_ids):
         if lacked := sorted(set(named).difference(own).intersection(itertools.chain(*examples))):
-            names = listed([view.classes[label] for label in lacked])
+            names = listed([view.labels.names[label] for label in lacked])
             forecast.warnings.append(
-                f"{member.records.path} has no examples of {names}, which another set labels. Check that its "
+                f"{member.records.name} has no examples of {names}, which another set labels. Check that its "
                 "images show none."
             )
 
 
-def _without_examples(view: View) -> list[str]:
-    present = set(itertools.chain.from_iterable(view.present()))
-    return [name for label, name in enumerate(view.classes) if label not in present][view.task.has_objects :]
+def _without_examples(records: Records) -> list[str]:
+    present = set(itertools.chain.from_iterable(records.column("present")))
+    if records.labels.task.has_objects:
+        present.add(0)  # The background never has any.
+    return [name for label, name in enumerate(records.labels.names) if label not in present]
 
 
 def _mebibytes(size: int) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from segrecord.pipeline.loader import Loader
 from segrecord.pipeline.render.objects import VisibleObjects
 from segrecord.pipeline.steps.user_step import UserStep
+from segrecord.views.statistics import statistics
 
 _MOST_SAMPLES = 2_000  # Of a longer epoch, this many stand for all.
 
@@ -28,10 +29,10 @@ class Losses(NamedTuple):
 def count_losses(loader: Loader) -> Losses:
     """Takes samples through the steps, but draws no pixels unless a user's step needs them."""
     limit, length = loader.config.output.max_instances, loader.sampler.epoch_length
-    stored = [each.records.manifest.statistics.objects_per_image for each in loader.records.members]
+    stored = [statistics(member.records).objects_per_image for member in loader.view.members]
     adds = any(isinstance(step, UserStep) or step.images_after(1) > 1 for step in loader.recipe.steps)
     crowded = sum(images for each in stored for objects, images in each.items() if objects > limit)
-    if not loader.records.task.has_objects or not (adds or crowded):
+    if not loader.records.labels.task.has_objects or not (adds or crowded):
         return Losses()
     order = loader.sampler.order.epoch(0)
 

@@ -6,7 +6,8 @@ from collections import Counter
 from typing import Any
 
 from segrecord.core.errors import printable
-from segrecord.store.manifest import Manifest
+from segrecord.core.labels import LabelSpace
+from segrecord.store.manifest import Manifest, Statistics
 
 _SIZES_SHOWN = 3
 
@@ -58,18 +59,22 @@ def as_text(manifest: Manifest, classes: bool) -> str:
 
 
 def counts(manifest: Manifest, rows: int) -> str:
+    """`count_line` for a stored split."""
+    return count_line(manifest.labels, manifest.statistics, rows, len(manifest.videos))
+
+
+def count_line(labels: LabelSpace, statistics: Statistics, rows: int, videos: int) -> str:
     """One line: "128 images (2 empty), 939 objects (10 crowds), 81 classes"."""
-    statistics = manifest.statistics
     kinds = {"empty": statistics.empty, "unlabelled": statistics.unlabelled}
     notes = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)
-    parts = [plural(rows, "frame" if manifest.videos else "image") + (f" ({notes})" if notes else "")]
-    if manifest.videos:
-        parts.append(plural(len(manifest.videos), "video"))
+    parts = [plural(rows, "frame" if videos else "image") + (f" ({notes})" if notes else "")]
+    if videos:
+        parts.append(plural(videos, "video"))
     else:
         if statistics.objects:
             crowds = f" ({plural(statistics.crowds, 'crowd')})" if statistics.crowds else ""
             parts.append(plural(statistics.objects, "object") + crowds)
-        parts.append(plural(len(manifest.classes), "class"))
+        parts.append(plural(len(labels.names), "class"))
     return ", ".join(parts)
 
 
@@ -96,7 +101,7 @@ def _label_values(manifest: Manifest) -> str:
     if task.has_segments:
         value = f"class * {manifest.divisor} + instance"
     share = pixels.get(manifest.ignore, 0) / max(sum(pixels.values()), 1)
-    return f"each pixel is {value}; {manifest.void} is ignored ({share:.2%} of the pixels)"
+    return f"each pixel is {value}; {manifest.labels.void} is ignored ({share:.2%} of the pixels)"
 
 
 def _problems(manifest: Manifest) -> str:

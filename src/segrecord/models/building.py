@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import importlib
 import inspect
+from collections.abc import Mapping
 
 import mindspore as ms
 import numpy as np
@@ -13,8 +14,8 @@ from mindspore import nn
 from segrecord.config import Config, plugins
 from segrecord.config.models import MODELS, default_model, misfit
 from segrecord.core.errors import ConfigError
+from segrecord.core.labels import LabelSpace
 from segrecord.core.limits import MAX_MODEL_PIXELS
-from segrecord.models.base import Labels
 
 
 def seed_weights(config: Config) -> None:
@@ -24,9 +25,19 @@ def seed_weights(config: Config) -> None:
     np.random.seed(seed)  # Some of its initialisers draw from NumPy's global generator.
 
 
-def create_model(config: Config, labels: Labels, size: tuple[int, int], half: bool = False) -> nn.Cell:
-    """The model for a canvas of `size`, with random weights. With `half` it multiplies in float16."""
-    model = _construct(config, labels, size)
+def create_model(
+    config: Config,
+    labels: LabelSpace,
+    size: tuple[int, int],
+    half: bool = False,
+    class_pixels: Mapping[int, int] | None = None,
+) -> nn.Cell:
+    """The model for a canvas of `size`, with random weights. With `half` it multiplies in float16.
+
+    `class_pixels` counts each label in the training set's label maps. It only weighs the loss, so a model
+    that just predicts does without.
+    """
+    model = _construct(config, labels, size, class_pixels or {})
     model.init_parameters_data()
     model.update_parameters_name()
     if half:
@@ -47,7 +58,9 @@ def config_for(model: nn.Cell, config: Config) -> Config:
         ) from None
 
 
-def _construct(config: Config, labels: Labels, size: tuple[int, int]) -> nn.Cell:
+def _construct(
+    config: Config, labels: LabelSpace, size: tuple[int, int], class_pixels: Mapping[int, int]
+) -> nn.Cell:
     options, where = config.model, config.where
     if problem := misfit(options.name, labels.task):
         raise ConfigError(where + problem)
@@ -65,11 +78,11 @@ def _construct(config: Config, labels: Labels, size: tuple[int, int]) -> nn.Cell
             f"at ({size[1]}x{size[0]}) is past the limit of {MAX_MODEL_PIXELS:,} pixels for {name}. "
             "Lower them, or use tiles."
         )
-    return importlib.import_module(built_in.module).build(config, labels, size)
+    return importlib.import_module(built_in.module).build(config, labels, size, class_pixels)
 
 
-def _plug_in(name: str, config: Config, labels: Labels, size: tuple[int, int]) -> nn.Cell:
-    factory, arguments = plugins.load(name), (list(labels.classes), size)
+def _plug_in(name: str, config: Config, labels: LabelSpace, size: tuple[int, int]) -> nn.Cell:
+    factory, arguments = plugins.load(name), (list(labels.names), size)
     try:
         inspect.signature(factory).bind(*arguments, **config.model.options)
     except TypeError as error:

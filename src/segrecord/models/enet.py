@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn, ops
 from mindspore.common.initializer import HeNormal
 
 from segrecord.config import Config
-from segrecord.models.base import Labels
+from segrecord.core.labels import LabelSpace
 from segrecord.models.layers import conv
 
 _STRIDE = 8
 _CONTEXT = (1, 2, "asymmetric", 4, 1, 8, "asymmetric", 16)  # stages 2 and 3; a number is a dilation
 
 
-def build(config: Config, labels: Labels, size: tuple[int, int]) -> ENet:
-    pixels = [labels.pixels.get(label, 0) for label in range(len(labels.classes))]
+def build(config: Config, labels: LabelSpace, size: tuple[int, int], class_pixels: Mapping[int, int]) -> ENet:
+    pixels = [class_pixels.get(label, 0) for label in range(len(labels.names))]
     return ENet(config.model.width, _class_weights(np.array(pixels, np.float64)))
 
 

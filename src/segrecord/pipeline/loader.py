@@ -22,9 +22,10 @@ from segrecord.pipeline.sampler import Sampler
 from segrecord.pipeline.samples import Planned, SampleMaker
 from segrecord.pipeline.spec import BatchSpec
 from segrecord.pipeline.steps.user_step import UserStep
-from segrecord.pipeline.views import View, open_view
 from segrecord.store.records import Records
 from segrecord.utils.prefetch import prefetch
+from segrecord.views.statistics import unlabelled
+from segrecord.views.view import Member, View, open_view
 
 _log = logging.getLogger("segrecord")
 _GROUP_BYTES, _GROUP_SAMPLES = 3 * 2**19, 8  # that one task plans
@@ -51,7 +52,8 @@ class Loader:
     """Iterating, `len`, `set_epoch`, `state_dict` and `load_state_dict` are public; the rest is internal.
 
     A pass that reaches its last batch moves the loader on to the next epoch. One that is broken off does not,
-    and the next starts where it did. `records` stands in for the config's, if given.
+    and the next starts where it did. `records` stands in for the config's, if given: a `View` as it is,
+    and other records with the config's classes, holdout and tiles.
     """
 
     def __init__(
@@ -62,23 +64,26 @@ class Loader:
         world_size: int = 1,
         epoch: int = 0,
         consumed: int = 0,
-        records: Records | None = None,
+        records: Records | View | None = None,
     ) -> None:
         if not isinstance(config, Config):
             raise UsageError(f"expected a config from segrecord.load_config, not {type(config).__name__}.")
         if mode not in ("train", "eval"):
             raise UsageError(f"the mode must be 'train' or 'eval', not {mode!r}.")
         self.config, self.mode = config, mode
-        self.records = open_view(config, mode) if records is None else View.of(records, config, mode)
+        if records is None:
+            records = open_view(config, mode)
+        self.view = records if isinstance(records, View) else View([Member(records)], config, mode)
+        self.records = self.view.records
         self.recipe = self._checked_recipe()
-        self.spec = BatchSpec.of(self.records.manifest, config, mode, self.recipe.size)
+        self.spec = BatchSpec.of(self.records.labels, config, mode, self.recipe.size)
         check_batch_size(self.spec, config, mode)
-        self.sampler = Sampler(self.records, config, mode == "train", rank, world_size)
-        if mode == "train" and self.records.manifest.statistics.unlabelled == len(self.records):
+        self.sampler = Sampler(self.view, config, mode == "train", rank, world_size)
+        if mode == "train" and unlabelled(self.view.images) == len(self.view.images):
             raise DataError(
-                f"{self.records.path} has no labels to train on. Set train.split to another split."
+                f"{self.records.name} has no labels to train on. Set train.split to another split."
             )
-        self.maker = SampleMaker(config, mode, self.records, self.recipe, self.sampler, self.spec)
+        self.maker = SampleMaker(config, mode, self.view, self.recipe, self.sampler, self.spec)
         self.workers = ranks.auto_workers() if config.workers == "auto" else config.workers
         self.seek(epoch, consumed)
 
@@ -97,7 +102,7 @@ class Loader:
             yield batch
 
     def __repr__(self) -> str:
-        return f"<Loader of {self.records.path}: {len(self):,} batches of epoch {self.epoch}>"
+        return f"<Loader of {self.records.name}: {len(self):,} batches of epoch {self.epoch}>"
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch. A loader that was resumed within this epoch keeps its place."""
@@ -175,7 +180,7 @@ class Loader:
             "seed": self.config.seed,
             "shuffle": self.config.train.shuffle,
             "epoch_length": self.sampler.epoch_length,
-            "view": self.records.digest,
+            "view": self.view.digest,
         }
 
     def _checked_recipe(self) -> Recipe:
@@ -185,10 +190,10 @@ class Loader:
         except BadOption as error:
             raise ConfigError(f"{where}{error}") from None
         for name, step in zip(recipe.names, recipe.steps):
-            if self.records.task not in step.TASKS:
+            if self.records.labels.task not in step.TASKS:
                 raise ConfigError(
-                    f"{where}the step {name} does not work on {self.records.task} records, which "
-                    f"{self.records.path} holds. Remove it."
+                    f"{where}the step {name} does not work on {self.records.labels.task} records, which "
+                    f"{self.records.name} holds. Remove it."
                 )
         return recipe
 
@@ -200,7 +205,7 @@ class Loader:
         """
         if any(isinstance(step, UserStep) for step in self.recipe.steps):
             return 1
-        row_bytes = sum(shard.bytes for shard in self.records.manifest.shards) // len(self.records) + 1
+        row_bytes = sum(self.view.images.column("bytes")) // len(self.records) + 1
         return min(max(_GROUP_BYTES // (row_bytes * self.sampler.samples.shape[1]), 1), _GROUP_SAMPLES)
 
     def _warn_of_dropped(self, what: str) -> None:

@@ -9,9 +9,9 @@ import weakref
 
 from segrecord.config import Config
 from segrecord.core.record import Encoded, Record
-from segrecord.pipeline.views import View
 from segrecord.store import codecs
 from segrecord.utils.stages import stage
+from segrecord.views.view import View
 
 _log = logging.getLogger("segrecord")
 _ROW_OVERHEAD = 4096  # bytes of Python objects
@@ -20,11 +20,10 @@ _lock = threading.Lock()
 
 
 class RowReader:
-    """Gives the record of a row. Threads may share it."""
+    """Gives the record of the whole image that a row shows. Threads may share it."""
 
-    def __init__(self, records: View, config: Config) -> None:
-        self._records, self._limit = records, config.cache_mb * 10**6
-        self._fetch = (records.through_minddataset() if config.engine == "plain" else records).record
+    def __init__(self, view: View, config: Config) -> None:
+        self._view, self._fetch, self._limit = view, view.images.record, config.cache_mb * 10**6
         self._reduced = config.output.reduced_decode
         if self._limit and self._reduced:
             _log.warning(
@@ -33,14 +32,14 @@ class RowReader:
 
     @stage("read")
     def __call__(self, row: int) -> Record:
+        image = row if self._view.tiles is None else self._view.tiles.image_row(row)
         if not self._limit:
-            return self._fetch(row)
-        image = self._records.whole_row(row)  # The tiles of one image have the same record.
-        with _lock:  # Loaders of the same view share its cache.
-            cache = _caches.get(self._records) or _caches.setdefault(self._records, ImageCache())
+            return self._fetch(image)
+        with _lock:  # Loaders of the same view share its cache, and so do the tiles of an image.
+            cache = _caches.get(self._view) or _caches.setdefault(self._view, ImageCache())
         if (record := cache.records.get(image)) is not None:
             return record
-        record = self._fetch(row)
+        record = self._fetch(image)
         if self._reduced and record.image.codec == codecs.JPEG:
             return record
         return cache.add(image, record, self._limit)

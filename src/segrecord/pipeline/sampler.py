@@ -8,8 +8,8 @@ from segrecord.config import Config
 from segrecord.config.experiment import ClipOptions, TrainOptions
 from segrecord.core.errors import DataError, UsageError
 from segrecord.pipeline.order import Order, repeat_factors
-from segrecord.pipeline.views import View
-from segrecord.store.records import Records
+from segrecord.store.records import videos
+from segrecord.views.view import View
 
 FILLER = -1  # in place of a row, past the end of a video or of an evaluation
 
@@ -20,25 +20,26 @@ class Sampler:
     Each step takes the next `world_size × batch_size` positions, and rank r the r-th batch of them.
     """
 
-    def __init__(self, records: View, config: Config, training: bool, rank: int, world_size: int) -> None:
+    def __init__(self, view: View, config: Config, training: bool, rank: int, world_size: int) -> None:
         if not 0 <= rank < world_size:
             raise UsageError(f"rank {rank} is not one of {world_size} ranks. Ranks count from 0.")
         self.rank, self.world_size, self.batch_size = rank, world_size, config.batch_size
         self.stride = world_size * config.batch_size
         self._training = training
-        if not records.videos:
+        records, video_rows = view.records, list(videos(view.images).values())
+        if not video_rows:
             self.samples = np.arange(len(records), dtype=np.int32)[:, None]  # int32 [samples, frames] of rows
         else:
-            self.samples = (_training_clips if training else _evaluation_clips)(records, config.clip)
-        repeats = _repeats(records, self.samples, config.train) if training else np.ones(len(self.samples))
+            self.samples = (_training_clips if training else _evaluation_clips)(video_rows, config.clip)
+        repeats = _repeats(view, self.samples, config.train) if training else np.ones(len(self.samples))
         self._usable = np.flatnonzero(repeats)
-        shares = np.asarray(records.repeats)[self.samples[self._usable, 0]]
+        shares = view.repeats[self.samples[self._usable, 0]]
         self._shares = np.cumsum(shares) if shares.size and shares.min() != shares.max() else None
         self.order = Order(repeats, training and config.train.shuffle, config.seed)
         self.epoch_length = self.order.length
         if not self.steps():
             message = (
-                f"{records.path} has {self.epoch_length:,} samples to train on, and one step needs "
+                f"{records.name} has {self.epoch_length:,} samples to train on, and one step needs "
                 f"{self.stride:,} (batch_size {self.batch_size} on {world_size} devices). "
                 "Lower batch_size, or use fewer devices."
             )
@@ -71,25 +72,23 @@ class Sampler:
         return self.samples[self._usable[drawn]].tolist()
 
 
-def _training_clips(records: Records, clip: ClipOptions) -> np.ndarray:
+def _training_clips(video_rows: list[range], clip: ClipOptions) -> np.ndarray:
     """A clip starts at every frame that leaves room for it.
 
     A short video has its stride lowered until it fits; if it is still too short, filler ends its one clip.
     """
     clips = []
-    for rows in records.videos.values():
+    for rows in video_rows:
         stride = max(min(clip.stride, (len(rows) - 1) // max(clip.frames - 1, 1)), 1)
         starts = np.arange(rows.start, max(rows.stop - (clip.frames - 1) * stride, rows.start + 1))
         clips.append(_clips(starts, np.arange(clip.frames) * stride, rows.stop))
     return np.concatenate(clips)
 
 
-def _evaluation_clips(records: Records, clip: ClipOptions) -> np.ndarray:
+def _evaluation_clips(video_rows: list[range], clip: ClipOptions) -> np.ndarray:
     """Every row once and in order: clips neither skip frames nor overlap."""
     steps = np.arange(clip.frames)
-    return np.concatenate(
-        [_clips(np.array(rows[:: clip.frames]), steps, rows.stop) for rows in records.videos.values()]
-    )
+    return np.concatenate([_clips(np.array(rows[:: clip.frames]), steps, rows.stop) for rows in video_rows])
 
 
 def _clips(starts: np.ndarray, steps: np.ndarray, end: int) -> np.ndarray:
@@ -97,11 +96,11 @@ def _clips(starts: np.ndarray, steps: np.ndarray, end: int) -> np.ndarray:
     return np.where(rows < end, rows, FILLER).astype(np.int32)
 
 
-def _repeats(records: View, samples: np.ndarray, options: TrainOptions) -> np.ndarray:
+def _repeats(view: View, samples: np.ndarray, options: TrainOptions) -> np.ndarray:
     """How often each sample occurs in a training epoch. A clip is empty if all its frames are."""
-    per_row = np.array(records.repeats, np.float64)
+    per_row = np.array(view.repeats, np.float64)
     if options.skip_empty or options.repeat_threshold:
-        present = records.present()
+        present = view.records.column("present")
         per_row *= repeat_factors(present, options.repeat_threshold)
         if options.skip_empty:
             per_row *= [bool(labels) for labels in present]

@@ -20,7 +20,7 @@ from segrecord.pipeline.recipe import Mode, Recipe
 from segrecord.pipeline.sampler import FILLER, Sampler
 from segrecord.pipeline.spec import BatchSpec
 from segrecord.pipeline.steps.base import Context, Step
-from segrecord.pipeline.views import View
+from segrecord.views.view import View
 
 # Of a canvas between two steps. It is never drawn, but a step may look at its labels: those of an upright
 # image along each axis, and those of a turned one pixel by pixel.
@@ -40,12 +40,12 @@ class SampleMaker:
     """Makes the sample at any position of any epoch. Threads may share it."""
 
     def __init__(
-        self, config: Config, mode: Mode, records: View, recipe: Recipe, sampler: Sampler, spec: BatchSpec
+        self, config: Config, mode: Mode, view: View, recipe: Recipe, sampler: Sampler, spec: BatchSpec
     ) -> None:
-        self._config, self._mode, self._records = config, mode, records
+        self._config, self._mode, self._view = config, mode, view
         self._recipe, self._sampler, self._spec = recipe, sampler, spec
         self._engine = ENGINES[config.engine](spec)
-        self._read = RowReader(records, config)
+        self._read = RowReader(view, config)
         self._pools = {
             name: buffers.Pool(each.shape, each.dtype) for name, each in spec.columns.items() if each.dense
         }
@@ -92,12 +92,12 @@ class SampleMaker:
 
     def _through_steps(self, rows: Sequence[int], rng: np.random.Generator, steps: Sequence[Step]) -> Plan:
         plan = Plan.of([self._read(row) for row in rows if row != FILLER])
-        if window := self._records.window(rows[0]):
+        if window := self._view.window(rows[0]):
             x0, y0, x1, y1 = window
             plan = plan.cropped(x0, y0, x1 - x0, y1 - y0)
-        manifest, render = self._records.manifest, self._engine.render
+        labels, render = self._view.labels, self._engine.render
         for done, step in enumerate(steps):
-            plan = step.apply(plan, Context(rng, manifest, partial(self._another, rng, steps, done), render))
+            plan = step.apply(plan, Context(rng, labels, partial(self._another, rng, steps, done), render))
             if limit := _limit_passed(plan):
                 raise self._bad_size(plan, f"past the limit of {limit}. Lower their ratios.")
         return plan

@@ -1,1 +1,1 @@
-"""Schema, codecs, manifest, writer and reader: all that knows MindRecord's layout."""
+"""Stored records: their schema, codecs and manifest, and the `Records` protocol that all readers share."""

@@ -1,12 +1,16 @@
-"""Records that are a set of MindRecord files, and the two ways to read those through MindDataset."""
+"""Records that are a set of MindRecord files: what `segrecord.open` returns."""
 
 from __future__ import annotations
 
 import abc
+import bisect
 import copy
 import functools
 import itertools
 import operator
+import reprlib
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +19,9 @@ from segrecord.core.errors import UsageError
 from segrecord.core.record import Record
 from segrecord.mindrecord import minddataset
 from segrecord.mindrecord.reader import File
-from segrecord.store.records import Records
+from segrecord.store import codecs
+from segrecord.store.manifest import Manifest
+from segrecord.store.records import ColumnName, read_column
 from segrecord.store.sample import Sample
 
 # The columns of `to_minddataset`, and the attributes of a sample that they hold.
@@ -24,20 +30,94 @@ _MAP_COLUMNS = {"image": "image", "label_map": "label_map"}
 _OF_THE_WHOLE = ("sampler", "num_samples")
 
 
-class FileRecords(Records):
-    """Each shard is a file."""
+class _NotARow(UsageError, TypeError):
+    """It is a TypeError too, as a list's would be."""
 
+
+class FileRecords(abc.ABC):
+    """A sequence of samples. `classes`, `videos` and `to_minddataset` are public; the rest is internal.
+
+    To the rest of segrecord these are `Records`. Each of their shards is a file.
+    """
+
+    problems_path: Path | None = None  # the list of repairs and skipped items, where there is one
     _by_minddataset = _lengths_checked = False
 
+    def __init__(self, path: Path, manifest: Manifest) -> None:
+        self.path, self.manifest = path, manifest
+        self.name, self.split, self.labels = str(path), manifest.split, manifest.labels
+        self.classes: list[str] = list(manifest.classes)
+        ends = itertools.accumulate(video.frames for video in manifest.videos)
+        self.videos: dict[str, range] = {
+            video.name: range(end - video.frames, end) for video, end in zip(manifest.videos, ends)
+        }
+        self._starts = [0, *itertools.accumulate(shard.rows for shard in manifest.shards)]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, row: int) -> Sample:
+        try:
+            row = operator.index(row)
+        except TypeError:
+            raise _NotARow(
+                f"records take one row number, as in records[0], and not {reprlib.repr(row)}. For several "
+                "samples, or to find one by its key, loop over the records."
+            ) from None
+        return Sample(codecs.loaded(self.record(row)))
+
+    def __iter__(self) -> Iterator[Sample]:
+        return (self[row] for row in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"<Records {self.name}: {len(self):,} {self.labels.task} samples>"
+
+    def record(self, row: int) -> Record:
+        shard, index = self._place(row)
+        file = self._file(shard)
+        if not self._by_minddataset:
+            return self._record(file.row(index), shard, index)
+        file.check_row(index)
+        fetched = minddataset.fetch(file, index)
+        self._check_fetched(fetched, shard, index)
+        return self._record(fetched, shard, index)
+
+    def column(self, name: ColumnName) -> list[Any]:
+        """A loader starts by asking for `video` and `bytes`, so the manifest alone gives those."""
+        if name == "video":
+            frames = [(video, len(rows)) for video, rows in self.videos.items()]
+            return _repeated(frames or [("", len(self))])
+        if name == "bytes":
+            shards = self.manifest.shards
+            return _repeated([(shard.bytes // max(shard.rows, 1), shard.rows) for shard in shards])
+        return read_column(self, name)
+
+    def rows_of(self, shard: int) -> range:
+        return range(self._starts[shard], self._starts[shard + 1])
+
+    def check_files(self) -> None:
+        """Raise now if a shard is missing or cut short, rather than hours into a run."""
+        for shard in range(len(self.manifest.shards)):
+            self.check_shard(shard)
+
     def check_shard(self, shard: int) -> None:
+        """Raise `DataError` if a shard's files are not whole, at a cost that is small beside reading it."""
         self._file(shard)
 
-    def through_minddataset(self) -> Records:
+    def verify_shard(self, shard: int) -> None:
+        """Raise `DataError` if any part of a shard is damaged."""
+        self.check_shard(shard)
+        for row in self.rows_of(shard):
+            codecs.loaded(self.record(row))
+
+    def through_minddataset(self) -> FileRecords:
+        """The same rows, fetched by `MindDataset[row]`."""
         records = copy.copy(self)
         records._by_minddataset = True
         return records
 
     def to_minddataset(self, **options: Any) -> Any:
+        """A MindDataset of the records' files, made with these options and mapped to decoded samples."""
         for name in ("dataset_files", "columns_list", "padded_sample"):
             if name in options:
                 raise UsageError(
@@ -59,25 +139,25 @@ class FileRecords(Records):
                 file.check_lengths()
             self._lengths_checked = True
         parts = [minddataset.open_dataset(paths, stored, **options) for paths in sets]
-        columns = _OBJECT_COLUMNS if self.task.has_objects else _MAP_COLUMNS
+        columns = _OBJECT_COLUMNS if self.labels.task.has_objects else _MAP_COLUMNS
         decode = functools.partial(self._decoded, stored, list(columns.values()))
         return functools.reduce(operator.add, parts).map(decode, stored, list(columns))
 
-    def _read(self, shard: int, index: int) -> Record:
-        file = self._file(shard)
-        if not self._by_minddataset:
-            return self._record(file.row(index), shard, index)
-        file.check_row(index)
-        row = minddataset.fetch(file, index)
-        self._check_fetched(row, shard, index)
-        return self._record(row, shard, index)
+    def _place(self, row: int) -> tuple[int, int]:
+        """A row's shard, and its index there."""
+        row, starts = operator.index(row), self._starts
+        if not -starts[-1] <= row < starts[-1]:
+            raise IndexError(f"{self.name} has {len(self):,} rows, and no row {row}")
+        row %= starts[-1]
+        shard = bisect.bisect_right(starts, row) - 1
+        return shard, row - starts[shard]
 
     def _decoded(
         self, stored: list[str], attributes: list[str], *values: np.ndarray
     ) -> tuple[np.ndarray, ...]:
         sample = Sample(self._unplaced_record(dict(zip(stored, map(minddataset.plain, values)))))
-        if self.task.has_label_map and sample.label_map is None:
-            sample = sample.replace(label_map=np.full(sample.image.shape[:2], self.manifest.void, np.int32))
+        if self.labels.task.has_label_map and sample.label_map is None:
+            sample = sample.replace(label_map=np.full(sample.image.shape[:2], self.labels.void, np.int32))
         return tuple(getattr(sample, name) for name in attributes)
 
     def _scalars(self, name: str) -> list[Any]:
@@ -87,6 +167,7 @@ class FileRecords(Records):
 
     def _check_fetched(self, row: dict[str, Any], shard: int, index: int) -> None:
         """Raise `DataError` if MindDataset has given something other than this row."""
+        return  # Only rows with a checksum can tell.
 
     @abc.abstractmethod
     def _file(self, shard: int) -> File: ...
@@ -97,3 +178,8 @@ class FileRecords(Records):
     @abc.abstractmethod
     def _unplaced_record(self, row: dict[str, Any]) -> Record:
         """For a row that comes in MindDataset's own order, and has not been checked."""
+
+
+def _repeated(counts: list[tuple[Any, int]]) -> list[Any]:
+    """`[("a", 2), ("b", 1)]` gives `["a", "a", "b"]`."""
+    return list(itertools.chain.from_iterable(itertools.starmap(itertools.repeat, counts)))

@@ -9,6 +9,7 @@ import msgspec
 import xxhash
 
 from segrecord.core.errors import DataError
+from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
 from segrecord.mindrecord.reader import unreadable
 from segrecord.utils.files import atomic_write
@@ -82,9 +83,16 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return sum(shard.rows for shard in self.shards)
 
     @property
-    def void(self) -> int:
-        """The value of an ignored pixel in a label map."""
-        return self.ignore * (self.divisor or 1)
+    def labels(self) -> LabelSpace:
+        return LabelSpace(
+            self.task,
+            tuple(self.classes),
+            tuple(self.things),
+            tuple(self.source_ids),
+            self.ignore,
+            self.divisor,
+            self.federated,
+        )
 
 
 class _Stamp(msgspec.Struct):

@@ -18,13 +18,14 @@ import numpy as np
 from segrecord.core import image_files, rle
 from segrecord.core.errors import DataError
 from segrecord.core.record import BACKGROUND, Encoded, Objects, Record
+from segrecord.core.regions import Regions
 from segrecord.core.tasks import Task
 from segrecord.mindrecord import modelzoo_files
 from segrecord.mindrecord.modelzoo_files import DEEPLAB_IGNORE, Entry, File
 from segrecord.store import codecs, statistics
 from segrecord.store.file_records import FileRecords
 from segrecord.store.manifest import Manifest, Shard, Statistics
-from segrecord.store.records import image_hash
+from segrecord.store.records import ColumnName, image_hash
 
 Damaged = Callable[[str], DataError]  # words the error for one row
 
@@ -51,14 +52,16 @@ class ModelZooRecords(FileRecords):
         shards = [Shard(each.path.name, n, len(each), each.bytes, "") for n, each in enumerate(self._files)]
         super().__init__(file, self._describe(partial(Manifest, source_format="modelzoo", shards=shards)))
 
-    def keys(self) -> list[str]:
-        return list(map(str, self._scalars("image_id") if self.has_ids else range(len(self))))
-
-    def file_names(self) -> list[str]:
-        return [entry.file_name for _, _, entry in self._entries()]
-
-    def image_hashes(self) -> list[str]:
-        return [image_hash(file.read(*entry.image.span)) for file, _, entry in self._entries()]
+    def column(self, name: ColumnName) -> list[Any]:
+        if name == "key":
+            return list(map(str, self._scalars("image_id") if self.has_ids else range(len(self))))
+        if name == "file_name":
+            return [entry.file_name for _, _, entry in self._entries()]
+        if name == "image_hash":
+            return [image_hash(file.read(*entry.image.span)) for file, _, entry in self._entries()]
+        if name == "present":
+            return self._present
+        return super().column(name)
 
     def check_shard(self, shard: int) -> None:
         File(self._files[shard].path)
@@ -114,9 +117,6 @@ class ModelZooRecords(FileRecords):
 
 
 class _MaskRCNNRecords(ModelZooRecords):
-    def present(self) -> list[list[int]]:
-        return self._present
-
     def _describe(self, manifest: Callable[..., Manifest]) -> Manifest:
         """From the annotations alone: no mask is read."""
         total, highest = Statistics(), 0
@@ -161,13 +161,12 @@ class _DeepLabRecords(ModelZooRecords):
         self._class_count = classes
         super().__init__(file)
 
-    def file_names(self) -> list[str]:
-        return self._scalars("file_name")
-
-    def present(self) -> list[list[int]]:
-        if not self._present:
+    def column(self, name: ColumnName) -> list[Any]:
+        if name == "file_name":
+            return self._scalars("file_name")
+        if name == "present" and not self._present:
             self._survey()
-        return self._present
+        return super().column(name)
 
     def _describe(self, manifest: Callable[..., Manifest]) -> Manifest:
         total = Statistics() if self._class_count else self._survey()
@@ -187,9 +186,7 @@ class _DeepLabRecords(ModelZooRecords):
         for file, index, entry in self._entries():
             with file.reading(index):
                 values = modelzoo_files.label_map_in(file.read(*entry.labels.span))
-            pixels = {
-                label: count for label, count in enumerate(np.bincount(values.ravel()).tolist()) if count
-            }
+            pixels = Regions(values).areas()
             record = Record(entry.key, len(values), values.shape[1], Encoded(codecs.FILE, b""))
             counts = statistics.of_record(
                 record, Task.SEMANTIC, DEEPLAB_IGNORE, pixels, entry.image.stored_bytes

@@ -11,18 +11,18 @@ from segrecord.core.errors import DataError, UsageError, suggest
 from segrecord.mindrecord.layout import index_path
 from segrecord.mindrecord.reader import unreadable
 from segrecord.store import manifest
-from segrecord.store.records import Records
+from segrecord.store.file_records import FileRecords
 from segrecord.store.stored import StoredRecords
 
 STAGING = ".unfinished"  # beside the manifest to come, while a conversion is under way
 
 
-def open_records(path: str | os.PathLike[str]) -> Records:
+def open_records(path: str | os.PathLike[str]) -> FileRecords:
     """The records of one split: its folder, a folder with no other split, or a file of a ModelZoo set."""
     return _open_one(Path(path), None)
 
 
-def open_splits(path: str | os.PathLike[str], skip_unfinished: bool = False) -> dict[str, Records]:
+def open_splits(path: str | os.PathLike[str], skip_unfinished: bool = False) -> dict[str, FileRecords]:
     """Every split of a converted folder by name, or the one split that `path` is.
 
     An unfinished split is an error, unless it is to be skipped and another is finished.
@@ -35,7 +35,7 @@ def open_splits(path: str | os.PathLike[str], skip_unfinished: bool = False) -> 
         if chosen:
             return {folder.name: _open_folder(folder) for folder in chosen}
     records = open_records(path)
-    return {records.manifest.split: records}
+    return {records.split: records}
 
 
 def unfinished_splits(path: str | os.PathLike[str]) -> list[str]:
@@ -44,7 +44,7 @@ def unfinished_splits(path: str | os.PathLike[str]) -> list[str]:
         return [folder.name for folder in _split_folders(Path(path)) if not _is_finished(folder)]
 
 
-def open_split(path: str | os.PathLike[str], split: str, classes: int | None = None) -> Records:
+def open_split(path: str | os.PathLike[str], split: str, classes: int | None = None) -> FileRecords:
     """One split of a converted folder. A path that is itself a split stands for any.
 
     For `classes`, see `open_modelzoo`.
@@ -71,7 +71,7 @@ def holds_records(path: str | os.PathLike[str]) -> bool:
         return _is_split(path) or bool(_split_folders(path))
 
 
-def _open_one(path: Path, classes: int | None) -> Records:
+def _open_one(path: Path, classes: int | None) -> FileRecords:
     with _explaining(path):
         if path.is_file():
             return _open_file(path, classes)
@@ -110,7 +110,7 @@ def _split_folders(path: Path) -> list[Path]:
     return [folder for folder in folders if os.access(folder, os.R_OK | os.X_OK) and _is_split(folder)]
 
 
-def _open_folder(folder: Path) -> Records:
+def _open_folder(folder: Path) -> FileRecords:
     if _is_finished(folder):
         return StoredRecords(folder / manifest.NAME)
     if not folder.exists():
@@ -130,7 +130,7 @@ def _open_folder(folder: Path) -> Records:
     )
 
 
-def _open_file(file: Path, classes: int | None) -> Records:
+def _open_file(file: Path, classes: int | None) -> FileRecords:
     """The set that a file belongs to."""
     if file.name.endswith(manifest.NAME):
         return StoredRecords(file)

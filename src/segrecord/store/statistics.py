@@ -4,11 +4,23 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
+import numpy as np
+
+from segrecord.core.labels import LabelSpace
 from segrecord.core.record import Record
+from segrecord.core.regions import Regions
 from segrecord.core.tasks import Task
 from segrecord.store.manifest import Statistics
+from segrecord.utils import cpus
+from segrecord.utils.prefetch import prefetch
+
+T = TypeVar("T")
+
+_MOST_THREADS = 8  # Each holds a whole label map.
 
 
 def of_record(
@@ -33,6 +45,23 @@ def of_record(
         objects_per_image={len(objects): 1} if task.has_objects and record.labelled else {},
         object_sides=_sides(objects.areas.tolist()),
     )
+
+
+def of_decoded(record: Record, label_map: np.ndarray | None, labels: LabelSpace) -> Statistics:
+    """For a row that has been read back, with its label map. The size of its source's file is not known."""
+    pixels: Counter[int] = Counter()
+    if label_map is not None:
+        for value, area in Regions(label_map).areas().items():
+            pixels[value // (labels.divisor or 1)] += area
+    return of_record(record, labels.task, labels.ignore, pixels, 0)
+
+
+def count_rows(count: Callable[[int], T], rows: int) -> Iterator[T]:
+    """`count(row)` for each row in order, on several threads."""
+    threads = min(cpus.available(), _MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        for task in prefetch((pool.submit(count, row) for row in range(rows)), 2 * threads):
+            yield task.result()
 
 
 def image_sizes(statistics: Statistics) -> dict[tuple[int, int], int]:

@@ -6,15 +6,13 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from segrecord.core.errors import DataError, Error
 from segrecord.core.record import Record
 from segrecord.mindrecord import checksums
 from segrecord.mindrecord.checksums import CheckedFile
 from segrecord.store import manifest, schema
 from segrecord.store.file_records import FileRecords
-from segrecord.store.records import problems_path
+from segrecord.store.records import ColumnName, problems_path
 
 
 class StoredRecords(FileRecords):
@@ -27,20 +25,16 @@ class StoredRecords(FileRecords):
         self._damaged = partial(_damaged, manifest_path.absolute(), self.manifest.checksum)
         self._files: dict[int, CheckedFile] = {}  # of the shards that have been used
 
-    def keys(self) -> list[str]:
-        return self._scalars("key")
-
-    def file_names(self) -> list[str]:
-        return self._scalars("file_name")
-
-    def image_hashes(self) -> list[str]:
-        return self._scalars("image_hash") if "image_hash" in self._schema.columns else super().image_hashes()
-
-    def image_sizes(self) -> np.ndarray:
-        return np.array([self._scalars("height"), self._scalars("width")], np.int64).T
-
-    def present(self) -> list[list[int]]:
-        return [list(schema.labels_in(text)) for text in self._scalars("present")]
+    def column(self, name: ColumnName) -> list[Any]:
+        if name == "size":
+            return list(zip(self._scalars("height"), self._scalars("width")))
+        if name == "present":
+            return [list(schema.labels_in(text)) for text in self._scalars("present")]
+        if name == "labelled":
+            return list(map(bool, self._scalars("labelled")))
+        if name in ("key", "file_name", "image_hash") and name in self._schema.columns:
+            return self._scalars(name)  # Format version 1 has no image_hash.
+        return super().column(name)
 
     def verify_shard(self, shard: int) -> None:
         super().verify_shard(shard)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from segrecord.core.errors import DataError
-from segrecord.store.records import Records
+from segrecord.store.file_records import FileRecords
 from segrecord.utils.progress import progress
 
 
-def verify(splits: Collection[Records]) -> None:
+def verify(splits: Collection[FileRecords]) -> None:
     """Raise one `DataError` that names each damaged shard."""
     failures = []
     with progress("verifying", sum(map(len, splits)), "rows") as bar:

@@ -14,6 +14,7 @@ import xxhash
 from mindspore import Parameter, Tensor
 
 from segrecord.core.errors import ConfigError, DataError
+from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
 from segrecord.models.weight_files import first_mismatch, read_arrays
 from segrecord.utils.files import atomic_write
@@ -61,7 +62,8 @@ class Checkpoint:
         """The model's arrays, without the optimizer's."""
         return {name: array for name, array in self.arrays.items() if not name.startswith("optimizer.")}
 
-    def check_labels(self, task: Task, classes: list[str]) -> None:
+    def check_labels(self, labels: LabelSpace) -> None:
+        task, classes = labels.task, list(labels.names)
         if self.header.classes != classes:
             raise ConfigError(
                 f"{self.path} was trained on the classes {self.header.classes}, not {classes}. {_ANEW}"

@@ -14,8 +14,8 @@ from segrecord.config import Config
 from segrecord.config.typed import to_plain
 from segrecord.core.errors import ConfigError
 from segrecord.pipeline.loader import Loader
-from segrecord.pipeline.views import record_paths
 from segrecord.training.checkpoint import Checkpoint
+from segrecord.views.view import record_paths
 
 _log = logging.getLogger("segrecord")
 _ORDER_KEYS = (
@@ -53,7 +53,7 @@ def check_resumable(saved: Checkpoint, config: Config, loader: Loader, warn: boo
     fatal = [changed[key] for key in _ORDER_KEYS if key in changed]
     if header.epoch_length != epoch_length:
         fatal.append(f"the number of samples in an epoch was {header.epoch_length} and is {epoch_length}")
-    if header.samples != loader.records.digest:
+    if header.samples != loader.view.digest:
         fatal.append("`records` holds other samples, in another order or with other repeats")
     if fatal:
         raise ConfigError(

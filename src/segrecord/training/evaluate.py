@@ -13,7 +13,6 @@ from segrecord.evaluation.evaluating import Evaluation
 from segrecord.evaluation.predictions import output_names
 from segrecord.evaluation.scorers.base import Scores
 from segrecord.pipeline.loader import Loader
-from segrecord.pipeline.views import open_view
 from segrecord.training import device
 from segrecord.training.cluster import Cluster
 from segrecord.training.config_changes import warn_of_trained_holdout
@@ -21,6 +20,7 @@ from segrecord.training.folder import run_folder
 from segrecord.training.inference import predictor
 from segrecord.training.loading import load_trained
 from segrecord.utils.progress import progress
+from segrecord.views.view import open_view
 
 _log = logging.getLogger("segrecord")
 
@@ -31,16 +31,16 @@ def evaluate(config: Config, checkpoint: str = "latest") -> dict[str, Any] | Non
     cluster = Cluster.join(target)
     view, folder = open_view(config, "eval"), run_folder(config)
     trained = load_trained(config, checkpoint, device.uses_half(config, target))
-    trained.checkpoint.check_labels(view.task, view.classes)
+    trained.checkpoint.check_labels(view.labels)
     warn_of_trained_holdout(trained.checkpoint, config)
     if not cluster.agree(trained.step):
         raise RunError(
             f"the ranks read different checkpoints from {folder}. Evaluate when training has stopped."
         )
     loader = Loader(trained.config, "eval", cluster.rank, cluster.size, records=view)
-    predict = predictor(trained.config, trained.model, output_names(view.task))
+    predict = predictor(trained.config, trained.model, output_names(view.labels.task))
     folder.mkdir(parents=True, exist_ok=True)
-    evaluation = Evaluation(view, predict, folder / f"results-{view.manifest.split}.json")
+    evaluation = Evaluation(view, predict, folder / f"results-{view.records.split}.json")
     scores = run(evaluation, loader, cluster, folder / ".eval", shown=cluster.leads)
     if scores is None:
         return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import logging
 from collections.abc import Mapping
 
@@ -11,7 +10,7 @@ from mindspore import Tensor, nn
 
 from segrecord.config import Config
 from segrecord.core.errors import ConfigError, Error, listed
-from segrecord.models.base import Labels
+from segrecord.core.labels import LabelSpace
 from segrecord.models.building import create_model
 from segrecord.models.weight_files import first_mismatch
 from segrecord.training import checkpoint
@@ -21,14 +20,14 @@ from segrecord.training.loading import find_checkpoint
 _log = logging.getLogger("segrecord")
 
 
-def load_weights(model: nn.Cell, config: Config, labels: Labels, size: tuple[int, int]) -> None:
+def load_weights(model: nn.Cell, config: Config, labels: LabelSpace, size: tuple[int, int]) -> None:
     """Fill a new model from `model.weights`. Its heads keep their random rows only for new classes."""
     try:
         saved = checkpoint.read(find_checkpoint(config, config.model.weights or ""))
     except Error as error:
         raise type(error)(f"model.weights: {error}") from None
     parameters, arrays = model.parameters_dict(), saved.weights
-    old, new = saved.header.classes, labels.classes
+    old, new = saved.header.classes, list(labels.names)
     left_random = []
     if old != new:
         for name, growth in _growth_per_class(model, config, labels, size).items():
@@ -58,10 +57,10 @@ def load_weights(model: nn.Cell, config: Config, labels: Labels, size: tuple[int
 
 
 def _growth_per_class(
-    model: nn.Cell, config: Config, labels: Labels, size: tuple[int, int]
+    model: nn.Cell, config: Config, labels: LabelSpace, size: tuple[int, int]
 ) -> Mapping[str, np.ndarray]:
     """The heads: the parameters that grow with one more class, and by how much along each axis."""
-    more = dataclasses.replace(labels, classes=[*labels.classes, "one more"])
+    more = LabelSpace.of_names(labels.task, [*labels.names, "one more"])
     larger = create_model(config, more, size).parameters_dict()
     return {
         name: np.subtract(larger[name].shape, parameter.shape)

@@ -13,14 +13,14 @@ from segrecord.config import Config
 from segrecord.config.models import MODELS
 from segrecord.config.typed import BadOption
 from segrecord.core.errors import ConfigError, RunError, UsageError
+from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
-from segrecord.models.base import Labels
 from segrecord.models.building import config_for, create_model
 from segrecord.pipeline.recipe import Mode, Recipe
-from segrecord.pipeline.views import open_view
 from segrecord.training.checkpoint import Checkpoint, read
 from segrecord.training.config_changes import warn_of_changed_meaning
 from segrecord.training.folder import BEST, CHECKPOINT, run_folder
+from segrecord.views.view import open_view
 
 _log = logging.getLogger("segrecord")
 
@@ -62,7 +62,7 @@ def load_trained(config: Config, checkpoint: str | os.PathLike[str] = "best", ha
     saved = read(find_checkpoint(config, checkpoint))
     task = saved.header.task or _task_of(config)
     size = canvas(config, "eval" if config.eval.steps or config.eval.tiles else "train")
-    model = create_model(config, Labels(task, saved.header.classes), size, half)
+    model = create_model(config, LabelSpace.of_names(task, saved.header.classes), size, half)
     saved.fill(model.parameters_dict())
     warn_of_changed_meaning(saved, config)
     return Trained(model.set_train(False), config_for(model, config), task, size, saved)
@@ -104,4 +104,4 @@ def _task_of(config: Config) -> Task:
     """For a checkpoint of the first release, which does not say."""
     if config.model.name in MODELS:
         return MODELS[config.model.name].task
-    return open_view(config, "eval").task
+    return open_view(config, "eval").labels.task

@@ -11,11 +11,9 @@ from typing import Any
 
 from segrecord.config import Config, dump_config
 from segrecord.core.errors import RunError
-from segrecord.models.base import Labels
 from segrecord.models.building import config_for, create_model, seed_weights
 from segrecord.models.pretrained import load_backbone
 from segrecord.pipeline.loader import Loader
-from segrecord.pipeline.views import open_view, with_absolute_records
 from segrecord.training import bad_batch, checkpoint, device, folder
 from segrecord.training.checkpoint import Header, Progress
 from segrecord.training.cluster import Cluster
@@ -29,6 +27,8 @@ from segrecord.training.step import LossScale, NotFinite, TrainStep
 from segrecord.training.validation import Validator, set_best_aside
 from segrecord.utils.files import atomic_write
 from segrecord.utils.progress import announce, progress
+from segrecord.views.statistics import class_pixels
+from segrecord.views.view import open_view, with_absolute_records
 
 
 def train(config: Config) -> dict[str, Any] | None:
@@ -48,16 +48,18 @@ class Run:
         self.config, self.cluster, self.target = config, cluster, target
         self.folder, self.progress = folder.run_folder(config), Progress()
         self._half = half = device.uses_half(config, target)
-        records = open_view(config, "train")
-        self.labels = Labels.of(records.manifest)
+        view = open_view(config, "train")
+        self.labels = view.labels
         # The validator's model comes first, so that it draws none of the random numbers that training sees.
         self.validator = (
             Validator(config, self.labels, cluster, half) if config.training.eval_epochs else None
         )
         seed_weights(config)
-        self.model = create_model(config, self.labels, canvas(config, "train"), half)
+        self.model = create_model(
+            config, self.labels, canvas(config, "train"), half, class_pixels(view.records)
+        )
         self.loader = Loader(
-            config_for(self.model, config), "train", cluster.rank, cluster.size, records=records
+            config_for(self.model, config), "train", cluster.rank, cluster.size, records=view
         )
         self.train_step = TrainStep(config, self.model, cluster, half)
 
@@ -142,8 +144,8 @@ class Run:
         try:
             return self.train_step.step(batch, rate)
         except NotFinite as failure:
-            config, records = self.loader.config, self.loader.records
-            raise bad_batch.explain(failure, config, records, self.progress, self.cluster) from None
+            config, view = self.loader.config, self.loader.view
+            raise bad_batch.explain(failure, config, view, self.progress, self.cluster) from None
 
     def _settled(self, at: Progress) -> Progress:
         """The same place, or the next epoch's start if no whole step is left in this one."""
@@ -161,16 +163,16 @@ class Run:
         return Header(
             progress=self.progress,
             loss_scale=(self.train_step.scale.value, self.train_step.scale.good_steps),
-            classes=self.labels.classes,
+            classes=list(self.labels.names),
             epoch_length=self.loader.sampler.epoch_length,
             config=flattened(self.config),
             task=self.labels.task,
-            samples=self.loader.records.digest,
+            samples=self.loader.view.digest,
         )
 
     def _resume(self) -> None:
         saved = checkpoint.read(self.folder / folder.CHECKPOINT)
-        saved.check_labels(self.labels.task, self.labels.classes)
+        saved.check_labels(self.labels)
         saved.fill(self.train_step.state())
         check_resumable(saved, self.config, self.loader, warn=self.cluster.leads)
         self.progress = self._settled(saved.header.progress)

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 from pathlib import Path
-
-import msgspec
 
 from segrecord.config import Config
 from segrecord.core.errors import ConfigError
+from segrecord.core.labels import LabelSpace
 from segrecord.evaluation.datasets import DATASETS
 from segrecord.evaluation.image_folder import ImageFolder, find_images
 from segrecord.evaluation.labelling import Labelled, label_images
 from segrecord.evaluation.predictions import output_names
-from segrecord.pipeline.views import open_view
 from segrecord.sources.common.class_tables import ignore_for
-from segrecord.store.manifest import Manifest
 from segrecord.training import device
 from segrecord.training.inference import predictor
 from segrecord.training.loading import Trained, load_trained
+from segrecord.views.view import open_view
 
 
 def predict(
@@ -35,21 +34,11 @@ def predict(
     return trained, label_images(images, trained.config, model, out, min_score, overwrite)
 
 
-def _labels(trained: Trained) -> Manifest:
+def _labels(trained: Trained) -> LabelSpace:
     """What the model's labels mean. Only a panoptic model needs its records for that."""
-    count = len(trained.classes)
-    labels = Manifest(
-        task=trained.task,
-        split="images",
-        source_format="images",
-        classes=trained.classes,
-        source_ids=[None] * count,
-        things=[trained.task.has_objects] * count,
-        ignore=ignore_for(count),
-        shards=[],
-    )
+    labels = LabelSpace.of_names(trained.task, trained.classes, ignore_for(len(trained.classes)))
     if not trained.task.has_segments:
         return labels
-    known = open_view(trained.config, "train").manifest
-    trained.checkpoint.check_labels(known.task, known.classes)
-    return msgspec.structs.replace(labels, things=known.things, ignore=known.ignore, divisor=known.divisor)
+    known = open_view(trained.config, "train").labels
+    trained.checkpoint.check_labels(known)
+    return dataclasses.replace(labels, things=known.things, ignore=known.ignore, divisor=known.divisor)

@@ -11,13 +11,12 @@ from mindspore import Tensor, nn
 
 from segrecord.config import Config
 from segrecord.core.errors import ConfigError, DataError
+from segrecord.core.labels import LabelSpace
 from segrecord.evaluation.evaluating import Evaluation
 from segrecord.evaluation.predictions import output_names
 from segrecord.evaluation.scorers import SCORERS
-from segrecord.models.base import Labels
 from segrecord.models.building import config_for, create_model, seed_weights
 from segrecord.pipeline.loader import Loader
-from segrecord.pipeline.views import View
 from segrecord.training import checkpoint, evaluate
 from segrecord.training.checkpoint import Header, Progress, Score
 from segrecord.training.cluster import Cluster
@@ -26,6 +25,8 @@ from segrecord.training.folder import BEST, SCORE_PLOT, SCORES, run_folder
 from segrecord.training.inference import predictor
 from segrecord.training.loading import canvas
 from segrecord.training.metrics_log import MetricsLog
+from segrecord.views.statistics import unlabelled
+from segrecord.views.view import View
 
 _log = logging.getLogger("segrecord")
 _SCORE_KEYS = ("eval.", "model.min_score", "model.detections")  # A change makes scores incomparable.
@@ -34,13 +35,13 @@ _SCORE_KEYS = ("eval.", "model.min_score", "model.detections")  # A change makes
 class Validator:
     """It scores a copy of the model, on evaluation's canvas, so that the one in training is never touched."""
 
-    def __init__(self, config: Config, labels: Labels, cluster: Cluster, half: bool) -> None:
+    def __init__(self, config: Config, labels: LabelSpace, cluster: Cluster, half: bool) -> None:
         self._config, self._cluster, self._folder = config, cluster, run_folder(config)
         seed_weights(config)
         self._copy = create_model(config, labels, canvas(config, "eval"), half)
         config = config_for(self._copy, config)
         self._loader = Loader(config, "eval", cluster.rank, cluster.size)
-        _check_split(self._loader.records, labels)
+        _check_split(self._loader.view, labels)
         self._predict = predictor(config, self._copy, output_names(labels.task))
         self._metric, self._has_warned = SCORERS[labels.task].headline, False
         self._scores: MetricsLog | None = None  # Only the leading rank keeps these two.
@@ -67,7 +68,7 @@ class Validator:
         weights = model.parameters_dict()
         for name, parameter in self._copy.parameters_dict().items():
             parameter.set_data(Tensor(weights[name].asnumpy()))
-        evaluation = Evaluation(self._loader.records, self._predict)
+        evaluation = Evaluation(self._loader.view, self._predict)
         found = evaluate.run(
             evaluation, self._loader, self._cluster, self._folder / ".validation", shown=False
         )
@@ -109,18 +110,18 @@ class Validator:
         return bool(reasons) or score.value >= best.value
 
 
-def _check_split(view: View, labels: Labels) -> None:
-    if view.whole.manifest.statistics.unlabelled == len(view.whole) or (
-        view.task.has_objects and not any(view.whole.present())
+def _check_split(view: View, labels: LabelSpace) -> None:
+    if unlabelled(view.images) == len(view.images) or (
+        view.labels.task.has_objects and not any(view.images.column("present"))
     ):
         raise DataError(
-            f"{view.path} has no labels to validate on. Set eval.split to another split, set holdout, or "
-            "remove training.eval_epochs."
+            f"{view.records.name} has no labels to validate on. Set eval.split to another split, "
+            "set holdout, or remove training.eval_epochs."
         )
-    if view.classes != labels.classes:
+    if view.labels.names != labels.names:
         raise ConfigError(
-            f"to validate, both splits need the same classes, but training has {labels.classes} and "
-            f"evaluation has {view.classes}. Convert them together, or set `classes`."
+            f"to validate, both splits need the same classes, but training has {list(labels.names)} and "
+            f"evaluation has {list(view.labels.names)}. Convert them together, or set `classes`."
         )
 
 

@@ -1,4 +1,4 @@
-"""The decorator for compiled loops."""
+"""The decorators for compiled loops, and the one such loop that has no other home."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -29,3 +30,12 @@ def _cached(compiled: Any) -> Any:
     with contextlib.suppress(RuntimeError):
         compiled.enable_caching()
     return compiled
+
+
+@kernel
+def look_up(table: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """`table[indices]` for a row of bytes, without the 64-bit copy of them that NumPy would make."""
+    values = np.empty(len(indices), table.dtype)
+    for n in range(len(indices)):
+        values[n] = table[indices[n]]
+    return values

@@ -2,10 +2,10 @@
 
 import msgspec
 import numpy as np
-
-import segrecord
 from segrecord.pipeline.views import View
 from segrecord.pipeline.views.members import Member
+
+import segrecord
 from segrecord.store import codecs
 from segrecord.store.records import Records
 from tests.pipeline.sets import InMemory, make_record

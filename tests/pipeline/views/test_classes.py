@@ -6,10 +6,10 @@ import pickle
 
 import numpy as np
 import pytest
+from segrecord.pipeline.views import open_view
 
 import segrecord
 from segrecord.core.errors import ConfigError, DataError
-from segrecord.pipeline.views import open_view
 from tests.pipeline.sets import first_sample, pad
 from tests.pipeline.views.sets import label_map, mapped, stored, view_of, with_objects
 

@@ -4,10 +4,10 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from segrecord.pipeline.views import open_view, with_absolute_records
 
 import segrecord
 from segrecord.config import dump_config
-from segrecord.pipeline.views import open_view, with_absolute_records
 from segrecord.store.manifest import Statistics
 from tests.coco_sets import HEIGHT, WIDTH, document, put, put_images
 from tests.pipeline.views.sets import mapped, stored, view_of, with_objects

@@ -6,7 +6,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
 from segrecord.core import rle
-from segrecord.sources.common.regions import Regions
+from segrecord.core.regions import Regions
 from tests.sources.label_sets import convert, maps, palette, problems, refusal, row, stripes, warnings, write
 
 NAMES = "sky\nroad\ntraffic light\n"

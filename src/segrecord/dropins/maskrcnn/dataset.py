@@ -13,6 +13,7 @@ import numpy as np
 from segrecord.dropins.maskrcnn import records, settings
 from segrecord.dropins.maskrcnn.settings import Preprocessing
 from segrecord.store.statistics import image_sizes
+from segrecord.views.statistics import statistics
 
 if TYPE_CHECKING:
     from segrecord.pipeline.columns import Batch
@@ -45,18 +46,18 @@ def create_maskrcnn_dataset(
     files = [mindrecord_file] if isinstance(mindrecord_file, (str, os.PathLike)) else mindrecord_file
     stored, keys = records.open_set(files, is_training), _recipe(options, is_training)
     if is_training:
-        stored = records.for_training(stored, settings.read(settings.Classes, config).coco_classes)
-        loader = feeding.make_loader(stored, keys, batch_size, rank_id, device_num, num_parallel_workers)
+        labelled = records.for_training(stored, settings.read(settings.Classes, config).coco_classes)
+        loader = feeding.make_loader(labelled, keys, batch_size, rank_id, device_num, num_parallel_workers)
         settings.warn_of_rounding([loader.spec.size], options.dtype)
         return feeding.make_dataset(loader, COLUMNS, partial(_training_batch, options))
 
     ids = records.image_ids(stored) if image_id else None
     if device_num in (1, None):
         batch_size = _lower_test_batch_size(config, batch_size, len(stored), image_id)
-    stored = records.for_evaluation(stored, in_order=not image_id)
-    loader = feeding.make_loader(stored, keys, batch_size, rank_id, device_num, num_parallel_workers)
+    images = records.for_evaluation(stored, in_order=not image_id)
+    loader = feeding.make_loader(images, keys, batch_size, rank_id, device_num, num_parallel_workers)
     _warn_of_short_batch(loader.sampler)
-    settings.warn_of_rounding([size[::-1] for size in image_sizes(stored.manifest.statistics)], options.dtype)
+    settings.warn_of_rounding([size[::-1] for size in image_sizes(statistics(stored))], options.dtype)
     columns = ("image_id", *COLUMNS) if image_id else COLUMNS
     return feeding.make_dataset(loader, columns, partial(_evaluation_batch, options, ids))
 

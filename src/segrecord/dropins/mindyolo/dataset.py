@@ -72,9 +72,7 @@ class COCODataset:
         shaped = not self._source.boxes_only
         self._translation = Translation(img_size, augment, shaped).follow(transforms_dict or ())
         if not is_training and self._source.converted and isinstance(dataset_path, (str, os.PathLike)):
-            scoring.provide_annotations(
-                os.fspath(dataset_path), self._source.whole, self.img_files, single_cls
-            )
+            scoring.provide_annotations(os.fspath(dataset_path), self._source, self.img_files, single_cls)
 
         self.column_names_getitem = ["samples"]
         self.column_names_collate = ["images", "img_files", "hw_ori", "hw_scale", "pad"]
@@ -82,13 +80,13 @@ class COCODataset:
             self.column_names_collate = ["images", "labels", *["masks"] * self._masks]
 
     def __len__(self) -> int:
-        return len(self._source.view)
+        return len(self._source.whole)
 
     @cached_property
     def img_files(self) -> list[str]:
         """Each image's name. test.py takes its stem as the image's id."""
         whole = self._source.whole
-        return scoring.file_names(whole) if self._source.converted else whole.file_names()
+        return scoring.file_names(whole) if self._source.converted else whole.column("file_name")
 
     @cached_property
     def imgIds(self) -> list[int | str]:

@@ -4,36 +4,28 @@ from __future__ import annotations
 
 import logging
 import os
-import pickle
-import zlib
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import xxhash
 from PIL import Image
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion.classes import Relabelling
-from segrecord.conversion.images import read_image
 from segrecord.conversion.labels import check_objects
 from segrecord.core.errors import DataError
+from segrecord.core.labels import LabelSpace
 from segrecord.core.problems import BadItem, Kind, Report, describe, errors_in
-from segrecord.core.record import BACKGROUND, Encoded, Record
+from segrecord.core.record import BACKGROUND, Objects
 from segrecord.core.tasks import Task
-from segrecord.sources.base import Item
 from segrecord.sources.common.walking import IMAGE_SUFFIXES, walk
 from segrecord.sources.yolo.labels import Row, drafts_of, read_rows
-from segrecord.store import codecs
-from segrecord.store.manifest import Manifest, Shard
-from segrecord.store.records import Records
 from segrecord.utils.files import decode_text
 from segrecord.utils.progress import progress
+from segrecord.views.image_files import ImageFile, ImageFiles
 
 _SUFFIXES = (*IMAGE_SUFFIXES, ".mpo", ".dng")
-_AS_THEY_ARE = ConvertOptions(keep_bytes=True)
 _EXAMPLES = 20
 _MOST_CLASSES = 100_000
 
@@ -77,15 +69,14 @@ def _label_file(image: str) -> str:
     return os.path.splitext(f"{above}/labels/{below}"[1:] if found else image)[0] + ".txt"
 
 
-class ListedImages(Records):
+class ListedImages(ImageFiles):
     """Class n has the label n + 1. As in MindYOLO, an image with a fault is left out, with a warning."""
 
     def __init__(self, path: Path, images: Sequence[str], labelled: bool) -> None:
         self.boxes_only: Path | None = None  # the first label file with an object that has no polygon
-        self._labelled, self._classes, self._bytes = labelled, 0, 0
-        self._names: list[str] = []
+        self._labelled, self._classes = labelled, 0
+        self._usable: list[ImageFile] = []
         self._folder = Path.cwd()
-        self._known: dict[int, bytes] = {}  # by row; see `_packed`
         report = Report()
         with progress("checking", len(images), "images") as bar:
             for image in images:
@@ -93,16 +84,19 @@ class ListedImages(Records):
                     self._add(image, report)
                 bar.update()
         problems = describe(report.problems, _EXAMPLES)
-        if not self._names or (labelled and not self._classes):
+        if not self._usable or (labelled and not self._classes):
             example = _label_file(images[0])
-            lack = f"no labels to train on, such as {example}" if self._names else "no image that can be used"
+            lack = (
+                f"no labels to train on, such as {example}" if self._usable else "no image that can be used"
+            )
             raise DataError(f"{path} has {lack}.\n{problems}".strip())
         if problems:
-            left_out = len(images) - len(self._names)
+            left_out = len(images) - len(self._usable)
             _log.warning(
                 "%s has faults. Images with an error are left out: %d.\n%s", path, left_out, problems
             )
-        bare = [file for file in map(_label_file, self._names) if labelled and not os.path.exists(file)]
+        label_files = (_label_file(image.name) for image in self._usable)
+        bare = [file for file in label_files if labelled and not os.path.exists(file)]
         if bare:
             _log.warning(
                 "%s: images with no label file are taken to have no objects: %d, such as the one that "
@@ -111,25 +105,9 @@ class ListedImages(Records):
             )
         labels = tuple(range(1, self._classes + 1))
         self._relabelling = Relabelling(tuple(map(str, labels)), labels, 255, None)
-        description = Manifest(
-            task=Task.INSTANCE,
-            split="train" if labelled else "val",
-            source_format="yolo",
-            classes=[BACKGROUND, *map(str, range(self._classes))],
-            source_ids=[None, *range(self._classes)],
-            things=[False, *[True] * self._classes],
-            shards=[Shard(path.name, 0, len(self._names), self._bytes, "")],
-        )
-        super().__init__(path, description)
-
-    def keys(self) -> list[str]:
-        return self._names
-
-    def file_names(self) -> list[str]:
-        return self._names
-
-    def check_shard(self, shard: int) -> None:
-        """Every file was checked at the start."""
+        space = LabelSpace.of_names(Task.INSTANCE, [BACKGROUND, *map(str, range(self._classes))])
+        split = "train" if labelled else "val"
+        super().__init__(str(path), split, space, self._usable, ConvertOptions(), self._objects)
 
     def _add(self, image: str, report: Report) -> None:
         """Reads the labels and the image's header. Its pixels are proven when they are first needed."""
@@ -148,8 +126,8 @@ class ListedImages(Records):
             raise BadItem(Kind.UNKNOWN_CLASS, f"it has the class {classes - 1:,}", _label_file(image))
         if errors_in(report.problems[known:]):
             return
-        self._names.append(image)
-        self._classes, self._bytes = max(self._classes, classes), self._bytes + os.path.getsize(image)
+        self._usable.append(ImageFile(self._folder / image, image, os.path.getsize(image)))
+        self._classes = max(self._classes, classes)
         if not self.boxes_only and any(len(row.numbers) == 4 for row in rows):
             self.boxes_only = Path(_label_file(image))
 
@@ -158,46 +136,11 @@ class ListedImages(Records):
         file = self._folder / _label_file(image)
         return read_rows(file, report) if self._labelled and file.exists() else []
 
-    def _read(self, shard: int, index: int) -> Record:
-        name = self._names[index]
-        if index in self._known:
-            with suppress(OSError):  # The first read's checks then say what is wrong.
-                return _unpacked(self._known[index], (self._folder / name).read_bytes())
-        report = Report()
-        with report.item(name, Path(name).name):
-            record = self._first_read(name, report)
-        if errors := errors_in(report.problems):
-            raise DataError(str(errors[0]))
-        if record.image.codec in (codecs.JPEG, codecs.FILE):  # Those hold the file as it is.
-            self._known[index] = _packed(record)
-        return record
-
-    def _first_read(self, name: str, report: Report) -> Record:
-        """Proves the image, and draws its polygons. Raises `BadItem`."""
-        image = read_image(Item(name, self._folder / name, name, None), _AS_THEY_ARE, report)
-        size = image.height, image.width
+    def _objects(self, name: str, size: tuple[int, int], report: Report) -> Objects:
+        """Draws an image's polygons. Raises `BadItem`."""
         drafts = drafts_of(self._rows(name, report), *size)
         if any(draft.label >= self._classes for draft in drafts):
             raise BadItem(
                 Kind.UNKNOWN_CLASS, "its labels have changed since the start", remedy="Start again."
             )
-        objects = check_objects(drafts, size, self._relabelling, False, report)
-        return Record(
-            name, *size, image.image, file_name=name, orientation=image.orientation, objects=objects
-        )
-
-
-def _packed(record: Record) -> bytes:
-    """All of a record but its image, in about as many bytes as its label file has.
-
-    Drawing polygons holds the GIL for half as long as decoding takes, and a mosaic reads each row four times
-    an epoch. A mask's edges are nearly the same from one row of pixels to the next, so their steps pack well.
-    """
-    steps = replace(record.objects, edges=np.diff(record.objects.edges, prepend=np.int32(0)))
-    return zlib.compress(pickle.dumps(replace(record, image=Encoded(record.image.codec, b""), objects=steps)))
-
-
-def _unpacked(packed: bytes, image: bytes) -> Record:
-    record = pickle.loads(zlib.decompress(packed))
-    objects = replace(record.objects, edges=record.objects.edges.cumsum(dtype=np.int32))
-    return replace(record, image=Encoded(record.image.codec, image), objects=objects)
+        return check_objects(drafts, size, self._relabelling, False, report)

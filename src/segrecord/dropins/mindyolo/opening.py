@@ -13,11 +13,13 @@ from typing import Union
 from segrecord.config import Config
 from segrecord.config.typed import build
 from segrecord.core.errors import DataError, UsageError
+from segrecord.core.labels import LabelSpace, Relabelling
 from segrecord.dropins.mindyolo import image_lists
-from segrecord.dropins.relabelled import LEFT_OUT, Relabelled
-from segrecord.pipeline.views import View, open_view
+from segrecord.store.manifest import Shard
 from segrecord.store.opening import holds_records
 from segrecord.store.records import Records
+from segrecord.views.view import Member, View, open_view
+from segrecord.views.wrappers import Relabel, without_objects
 
 Paths = Union[str, os.PathLike, Sequence[Union[str, os.PathLike]]]
 
@@ -32,6 +34,7 @@ class Source:
     whole: Records
     view: View  # what a loader reads: no crowds, since YOLO has none, and no objects at all in evaluation
     converted: bool
+    shards: list[Shard]  # They tell converted records from others that were at the same path.
     boxes_only: Path | None  # the first label file with an object that has no polygon
 
 
@@ -48,11 +51,14 @@ def open_source(dataset_path: Paths, training: bool) -> Source:
         raise UsageError("dataset_path mixes records with images. Convert the rest with `segrecord convert`.")
 
     whole: Records
+    shards: list[Shard] = []
     if converted[0]:
-        whole = opened = open_view(build(Config, {"records": list(map(str, paths))}), mode)
-        if not whole.task.has_objects:
-            raise UsageError(f"{whole.path} holds {whole.task} records. Convert with --task instance.")
-        state: Hashable = repr([each.records.manifest.shards for each in opened.members])
+        opened = open_view(build(Config, {"records": list(map(str, paths))}), mode)
+        whole = opened.records
+        shards = [shard for stored in opened.stored for shard in stored.manifest.shards]
+        if not whole.labels.task.has_objects:
+            raise UsageError(f"{whole.name} holds {whole.labels.task} records. Convert with --task instance.")
+        state: Hashable = tuple(shards)
     else:
         images = image_lists.list_images(paths)
         state = image_lists.fingerprint(images)
@@ -64,22 +70,26 @@ def open_source(dataset_path: Paths, training: bool) -> Source:
     if not converted[0]:
         whole = listing = image_lists.ListedImages(paths[0], images, labelled=training)
         boxes_only = listing.boxes_only
-    labels = range(len(whole.classes)) if training else [LEFT_OUT] * len(whole.classes)
-    view = View.of(Relabelled(whole, labels, crowds=False), Config(), mode)
+    view = View([Member(_without_crowds(whole) if training else without_objects(whole))], Config(), mode)
     if converted[0]:
         _warn_of_other_classes(whole)
-    _open[key] = source = Source(whole, view, converted[0], boxes_only)
+    _open[key] = source = Source(whole, view, converted[0], shards, boxes_only)
     return source
+
+
+def _without_crowds(records: Records) -> Records:
+    target = LabelSpace.of_names(records.labels.task, records.labels.names)
+    return Relabel(records, Relabelling(records.labels, target, range(len(target.names))), keep_crowds=False)
 
 
 def _warn_of_other_classes(records: Records) -> None:
     """MindYOLO knows classes by number alone, so records that were converted apart must number them alike."""
     for other in [each.whole for each in _open.values() if each.converted]:
-        for number, (mine, theirs) in enumerate(zip(records.classes[1:], other.classes[1:])):
+        for number, (mine, theirs) in enumerate(zip(records.labels.names[1:], other.labels.names[1:])):
             if mine != theirs:
                 _log.warning(
                     "class %d is %r in %s but %r in %s, so a model that is trained on one is scored wrongly "
                     "on the other. Convert both with the same --classes A,B,..., which sets their order.",
-                    *(number, mine, records.path, theirs, other.path),
+                    *(number, mine, records.name, theirs, other.name),
                 )
                 return

@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 import xxhash
 
+from segrecord.dropins.mindyolo.opening import Source
 from segrecord.exports.coco_entries import annotations_of
 from segrecord.sources.common.json_files import read_json
 from segrecord.store.records import Records
@@ -44,21 +45,22 @@ def file_names(records: Records) -> list[str]:
     """Names that give each image an id of its own: the one from its source's annotations, if it had one."""
     names = [
         f"{key}{PurePath(name).suffix}" if key.isdecimal() and image_id(name) != int(key) else name
-        for key, name in zip(records.keys(), records.file_names())
+        for key, name in zip(records.column("key"), records.column("file_name"))
     ]
     if len(set(map(image_id, names))) == len(names):
         return names
     return [f"{row}-{PurePath(name).name}" for row, name in enumerate(names)]
 
 
-def provide_annotations(val_set: str, records: Records, files: Sequence[str], single_class: bool) -> None:
+def provide_annotations(val_set: str, source: Source, files: Sequence[str], single_class: bool) -> None:
     """Write the annotations where test.py looks for them. A file of the user's stays, and is checked."""
     if "coco" in val_set and val_set.endswith(("/val2017.txt", "/test-dev2017.txt")):
         return  # The script takes this for COCO itself, with COCO's own file.
     # This is the script's own rule. After a last slash, it looks in the working directory.
     path = Path(val_set[: -len(val_set.split("/")[-1])], _FILE)
-    names = ["item"] if single_class else records.classes[1:]
-    digest = xxhash.xxh3_64_hexdigest(msgspec.json.encode([records.manifest.shards, names, files]))
+    records = source.whole
+    names = ["item"] if single_class else records.labels.names[1:]
+    digest = xxhash.xxh3_64_hexdigest(msgspec.json.encode([source.shards, names, files]))
     found = read_json(path, _Annotations) if path.exists() else None
     if found and not found.segrecord_digest:
         _warn_of_other_ids(path, found, val_set, len(names), files)
@@ -70,11 +72,11 @@ def provide_annotations(val_set: str, records: Records, files: Sequence[str], si
         except OSError as error:
             _log.warning("cannot write %s, which test.py scores against: %s.", path, error.strerror)
         else:
-            _log.warning("wrote the labels of %s to %s, which test.py scores against.", records.path, path)
+            _log.warning("wrote the labels of %s to %s, which test.py scores against.", records.name, path)
 
 
 def _coco(records: Records, files: Sequence[str], names: Sequence[str]) -> dict[str, Any]:
-    categories = {label: min(label, len(names)) - 1 for label in range(1, len(records.classes))}
+    categories = {label: min(label, len(names)) - 1 for label in range(1, len(records.labels.names))}
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
     for row, file in enumerate(files):

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from segrecord.core.record import Record
-from segrecord.evaluation.predictions import UNSEEN
+from segrecord.core.regions import shared_areas
 from segrecord.store import codecs
 from segrecord.store.records import Records
 
@@ -39,17 +39,11 @@ class Scorer(Protocol):
 def overlaps(record: Record, predicted: np.ndarray) -> list[tuple[int, int, int]]:
     """Each true value and predicted value that share pixels, and how many they share."""
     truth = true_labels(record)
-    counts: collections.Counter[int] = collections.Counter()
+    counts: collections.Counter[tuple[int, int]] = collections.Counter()
     rows = max(_BAND_PIXELS // record.width, 1)
     for top in range(0, record.height, rows):
-        true, guess = truth[top : top + rows].ravel(), predicted[top : top + rows].ravel()
-        # Label maps are mostly long runs, so there are far fewer runs to sort than pixels.
-        starts = np.append(0, np.flatnonzero((true[1:] != true[:-1]) | (guess[1:] != guess[:-1])) + 1)
-        pairs = true[starts].astype(np.int64) << 32 | (guess[starts].astype(np.int64) - UNSEEN)
-        found, which = np.unique(pairs, return_inverse=True)
-        pixels = np.bincount(which, np.diff(starts, append=len(true))).astype(np.int64)
-        counts.update(dict(zip(found.tolist(), pixels.tolist())))
-    return [(pair >> 32, pair % 2**32 + UNSEEN, count) for pair, count in counts.items()]
+        counts.update(shared_areas(truth[top : top + rows], predicted[top : top + rows]))
+    return [(true, guess, pixels) for (true, guess), pixels in counts.items()]
 
 
 def true_labels(record: Record) -> np.ndarray:

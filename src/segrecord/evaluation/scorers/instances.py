@@ -9,12 +9,12 @@ import numpy as np
 from pycocotools import mask as coco_mask
 
 from segrecord.core import rle
+from segrecord.core.labels import LabelSpace
 from segrecord.core.record import Record
 from segrecord.evaluation.predictions import Detection
 from segrecord.evaluation.scorers.average_precision import THRESHOLDS, match, precisions
 from segrecord.evaluation.scorers.base import Scores
 from segrecord.exports.coco_entries import image_id
-from segrecord.store.manifest import Manifest
 from segrecord.store.records import Records
 
 _COCO_LIMIT, _LVIS_LIMIT = 100, 300  # detections of each class in an image, and of all classes
@@ -22,8 +22,8 @@ _EVERY_THRESHOLD = 2 ** len(THRESHOLDS) - 1
 _NAMES_OF_LVIS = {"aerosol_can", "air_conditioner", "alarm_clock"}
 
 
-def official_limit(manifest: Manifest) -> int:
-    return _LVIS_LIMIT if manifest.federated else _COCO_LIMIT
+def official_limit(labels: LabelSpace) -> int:
+    return _LVIS_LIMIT if labels.federated else _COCO_LIMIT
 
 
 class InstanceScorer:
@@ -36,8 +36,8 @@ class InstanceScorer:
     headline: ClassVar[str] = "mask_ap"
 
     def __init__(self, records: Records, max_detections: int | None = None) -> None:
-        self._records, self._federated = records, records.manifest.federated
-        self._limit = max_detections or official_limit(records.manifest)
+        self._records, self._federated = records, records.labels.federated
+        self._limit = max_detections or official_limit(records.labels)
 
     def compare(self, record: Record, prediction: list[Detection]) -> Any:
         objects = record.objects
@@ -112,9 +112,9 @@ class InstanceScorer:
                 f"the {self._limit:,} detections that count, so no model can reach an AP of 1. Pass "
                 "--max-detections to `segrecord score` to raise the limit."
             )
-        if not self._federated and _NAMES_OF_LVIS.issubset(self._records.classes):
+        if not self._federated and _NAMES_OF_LVIS.issubset(self._records.labels.names):
             warnings.append(
-                f"{self._records.path} has the classes of LVIS, but not its lists of absent and partly "
+                f"{self._records.name} has the classes of LVIS, but not its lists of absent and partly "
                 "labelled classes. COCO's rules are used, which give a lower AP than LVIS's. Convert again "
                 "from LVIS's own annotation file."
             )

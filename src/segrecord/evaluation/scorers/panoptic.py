@@ -25,8 +25,8 @@ class PanopticScorer:
     headline: ClassVar[str] = "pq"
 
     def __init__(self, records: Records, max_detections: int | None = None) -> None:
-        self._classes, self._things = records.classes, records.manifest.things
-        self._divisor, self._void = records.manifest.divisor or 1, records.manifest.void
+        self._classes, self._things = records.labels.names, records.labels.things
+        self._divisor, self._void = records.labels.divisor or 1, records.labels.void
 
     def compare(self, record: Record, prediction: np.ndarray) -> Any:
         return overlaps(record, prediction)

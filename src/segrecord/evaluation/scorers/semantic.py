@@ -18,7 +18,7 @@ class SemanticScorer:
     headline: ClassVar[str] = "miou"
 
     def __init__(self, records: Records, max_detections: int | None = None) -> None:
-        self._classes, self._ignore = records.classes, records.manifest.ignore
+        self._classes, self._ignore = records.labels.names, records.labels.ignore
 
     def compare(self, record: Record, prediction: np.ndarray) -> Any:
         return [each for each in overlaps(record, prediction) if self._is_class(each[0])]

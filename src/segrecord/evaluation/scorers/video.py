@@ -10,7 +10,7 @@ import numpy as np
 
 from segrecord.core.record import Record
 from segrecord.evaluation.scorers.base import Scores, mean, true_labels
-from segrecord.store.records import Records
+from segrecord.store.records import Records, videos
 
 _TOLERANCE = 0.008  # of the frame's diagonal: how far apart two boundaries may lie and still match
 
@@ -33,7 +33,7 @@ class VideoScorer:
     headline: ClassVar[str] = "j_and_f"
 
     def __init__(self, records: Records, max_detections: int | None = None) -> None:
-        self._videos, self._void = records.videos, records.manifest.void
+        self._videos, self._void = videos(records), records.labels.void
 
     def compare(self, record: Record, prediction: np.ndarray) -> Any:
         truth = true_labels(record)

@@ -21,15 +21,15 @@ from segrecord.pipeline.loader import Loader
 from segrecord.pipeline.recipe import Mode
 from segrecord.pipeline.sampler import FILLER
 from segrecord.pipeline.spec import BatchSpec
-from segrecord.store.records import Records
+from segrecord.views.view import View
 
 _MOST_PIXELS = 2**26  # of a sample, whose image is copied several times as float32
 
 
-def cards(records: Records, wanted: np.ndarray, count: int, config: Config, mode: Mode) -> Iterator[Card]:
+def cards(view: View, wanted: np.ndarray, count: int, config: Config, mode: Mode) -> Iterator[Card]:
     """The first `count` samples of epoch 0 that have a `wanted` row."""
-    loader = Loader(dataclasses.replace(config, batch_size=1), mode, records=records)
-    check_batch_size(BatchSpec.of(loader.records.manifest, config, mode, loader.spec.size), config, mode)
+    loader = Loader(dataclasses.replace(config, batch_size=1), mode, records=view)
+    check_batch_size(BatchSpec.of(loader.records.labels, config, mode, loader.spec.size), config, mode)
     rows = loader.sampler.samples[loader.sampler.order.epoch(0)]
     positions = np.flatnonzero((wanted[rows] & (rows != FILLER)).any(axis=1))[:count]
     if not len(positions):
@@ -54,20 +54,20 @@ def cards_at(loader: Loader, epoch: int, positions: Sequence[int]) -> Iterator[C
 
 
 def _card(sample: Batch, rows: list[int], dropped: int, loader: Loader) -> Card:
-    records, output = loader.records, loader.config.output
-    keys = ["filler" if row == FILLER else records.record(row).key for row in rows]
+    view, output = loader.view, loader.config.output
+    keys = ["filler" if row == FILLER else view.images.record(view.image_row(row)).key for row in rows]
     height, width = sample["image"].shape[-2:]
     images = [to_pixels(image, output) for image in sample["image"].reshape(-1, 3, height, width)]
     notes = [f"{width}×{height}"]
-    if window := records.window(rows[0]):
+    if window := view.window(rows[0]):
         notes.insert(0, f"tile at {window[0]}, {window[1]}")
     frames: list[Frame]
     if "label_map" in sample:
         label_maps = sample["label_map"].reshape(-1, height, width)
-        frames = [regions.of_label_map(*each, records.manifest) for each in zip(keys, images, label_maps)]
+        frames = [regions.of_label_map(*each, view.labels) for each in zip(keys, images, label_maps)]
     else:
         shapes = _shapes(sample, output)
-        frames = [regions.of_objects(keys[0], images[0], shapes, records.manifest)]
+        frames = [regions.of_objects(keys[0], images[0], shapes, view.labels)]
         notes.append(plural(len(shapes), "object") + (f" ({dropped:,} more did not fit)" if dropped else ""))
     if min(sample["image_shape"][2:4]) < 0:
         notes.append("flipped")

@@ -1,14 +1,15 @@
-"""The bars of the page's plots, from a manifest's counts over the whole split."""
+"""The bars of the page's plots, from the counts over the whole split."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from segrecord.core.labels import LabelSpace
 from segrecord.inspection.preview.regions import IGNORE
 from segrecord.inspection.summary import plural
-from segrecord.store.manifest import Manifest
+from segrecord.store.manifest import Statistics
 
 _MOST_BINS = 16
 _MOST_SIZES = 10
@@ -27,30 +28,30 @@ class Chart(NamedTuple):
     bars: list[Bar]
 
 
-def charts(manifest: Manifest) -> list[Chart]:
-    statistics = manifest.statistics
+def charts(labels: LabelSpace, statistics: Statistics, videos: Iterable[range]) -> list[Chart]:
+    """`videos` has the rows of each video."""
     sides = statistics.object_sides
     doublings = [
         2**power
         for power in range(min(sides, default=1).bit_length() - 1, max(sides, default=0).bit_length())
     ]
     every = [
-        _class_balance(manifest),
+        _class_balance(labels, statistics),
         _counted(
             "Object sizes",
             "objects, by √area in pixels",
             {f"{s}–{2 * s}": sides.get(s, 0) for s in doublings},
         ),
         _counted("Objects per image", "images", _binned(statistics.objects_per_image)),
-        _counted("Frames per video", "videos", _binned(Counter(video.frames for video in manifest.videos))),
+        _counted("Frames per video", "videos", _binned(Counter(map(len, videos)))),
         _counted("Image sizes", "images", _commonest(statistics.image_sizes)),
     ]
     return [chart for chart in every if any(bar.value for bar in chart.bars)]
 
 
-def _class_balance(manifest: Manifest) -> Chart:
-    statistics, names = manifest.statistics, dict(enumerate(manifest.classes))
-    if manifest.task.has_objects:
+def _class_balance(labels: LabelSpace, statistics: Statistics) -> Chart:
+    names = dict(enumerate(labels.names))
+    if labels.task.has_objects:
         counts = {label: statistics.class_objects.get(label, 0) for label in names if label}
         bars = [Bar(names[label], count, f"{count:,}", label) for label, count in counts.items()]
         return Chart(
@@ -60,8 +61,8 @@ def _class_balance(manifest: Manifest) -> Chart:
         )
     pixels = dict(statistics.class_pixels)
     total = max(sum(pixels.values()), 1)
-    pixels[IGNORE] = pixels.pop(manifest.ignore, 0)
-    if manifest.task.has_tracks:
+    pixels[IGNORE] = pixels.pop(labels.ignore, 0)
+    if labels.task.has_tracks:
         names = {label: f"object {label}" if label else "background" for label in pixels}
     bars = [
         Bar(name, pixels.get(label, 0), f"{pixels.get(label, 0) / total:.2%}", label)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import io
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +19,16 @@ from segrecord.inspection import summary
 from segrecord.inspection.preview.charts import charts
 from segrecord.inspection.preview.colors import color_of, overlay
 from segrecord.inspection.preview.regions import MOST_NAMES, Card
-from segrecord.pipeline.views import View
-from segrecord.store.records import Records
+from segrecord.store.file_records import FileRecords
+from segrecord.store.records import Records, videos
+from segrecord.views.statistics import statistics
 
 _PROBLEMS_PER_KIND = 100
 
 
-def html_page(cards: Iterable[Card], records: Records, heading: str) -> bytes:
+def html_page(cards: Iterable[Card], records: Records, stored: Sequence[FileRecords], heading: str) -> bytes:
+    """`stored` are the sets that `records` come from, whose conversions' problems and warnings are listed."""
+    counts, video_rows = statistics(records), videos(records)
     shown = [_fields(card) for card in cards]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("segrecord.inspection.preview", "."),
@@ -38,12 +41,14 @@ def html_page(cards: Iterable[Card], records: Records, heading: str) -> bytes:
     environment.filters["percent"] = lambda share: f"{share:.3%}"
     page = environment.get_template("page.html.jinja").render(
         heading=heading,
-        manifest=records.manifest,
-        counts=summary.counts(records.manifest, len(records)),
+        task=records.labels.task,
+        counts=summary.count_line(records.labels, counts, len(records), len(video_rows)),
+        warnings=[warning for files in stored for warning in files.manifest.warnings],
+        problem_counts=sum((Counter(files.manifest.problems) for files in stored), Counter()),
         cards=shown,
         classes=Counter(each for fields in shown for each in fields["classes"]),
-        charts=charts(records.manifest),
-        problems=_problems(records),
+        charts=charts(records.labels, counts, video_rows.values()),
+        problems=_problems(stored),
     )
     return page.encode(errors="backslashreplace")
 
@@ -72,12 +77,12 @@ def _embedded(image: Image.Image, kind: str, **options: int) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def _problems(records: Records) -> dict[str, list[Problem]]:
+def _problems(stored: Sequence[FileRecords]) -> dict[str, list[Problem]]:
     """The first few of each kind."""
     kinds: dict[str, list[Problem]] = defaultdict(list)
-    for each in [member.records for member in records.members] if isinstance(records, View) else [records]:
-        if each.problems_path and each.manifest.problems:
-            _add_problems(each.problems_path, kinds)
+    for files in stored:
+        if files.problems_path and files.manifest.problems:
+            _add_problems(files.problems_path, kinds)
     return dict(kinds)
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from segrecord.core.labels import LabelSpace
 from segrecord.core.record import BACKGROUND
-from segrecord.store.manifest import Manifest
 
 IGNORE = -1  # the label of an ignore region
 NOTHING = -1  # in `Frame.owners`
@@ -69,7 +69,7 @@ class Shape(NamedTuple):
 
 
 def of_objects(
-    key: str, image: np.ndarray, shapes: Sequence[Shape], manifest: Manifest, bounds: Size = BOUNDS
+    key: str, image: np.ndarray, shapes: Sequence[Shape], labels: LabelSpace, bounds: Size = BOUNDS
 ) -> Frame:
     """Small objects lie over large ones."""
     shrunk, ys, xs = _shrunk(image, bounds)
@@ -79,12 +79,12 @@ def of_objects(
         label, crowd, (x0, y0, x1, y1), mask, note = shape
         owners[mask(ys, xs)] = index
         box = x0 / width, y0 / height, x1 / width, y1 / height
-        regions.append(Region(label, manifest.classes[label], crowd, box[:2], True, box, note))
+        regions.append(Region(label, labels.names[label], crowd, box[:2], True, box, note))
     return Frame(key, shrunk, owners, regions)
 
 
 def of_label_map(
-    key: str, image: np.ndarray, label_map: np.ndarray, manifest: Manifest, bounds: Size = BOUNDS
+    key: str, image: np.ndarray, label_map: np.ndarray, labels: LabelSpace, bounds: Size = BOUNDS
 ) -> Frame:
     shrunk, ys, xs = _shrunk(image, bounds)
     values, which, areas = np.unique(
@@ -100,7 +100,7 @@ def of_label_map(
     indices = np.full(len(values), NOTHING, np.int32)
     regions: list[Region] = []
     for place in np.argsort(-areas, kind="stable"):
-        label, name, crowd = _meaning(int(values[place]), manifest)
+        label, name, crowd = _meaning(int(values[place]), labels)
         if name != BACKGROUND:
             at = int(columns[place]) / len(xs), int(rows[place]) / len(ys)
             indices[place] = len(regions)
@@ -108,18 +108,18 @@ def of_label_map(
     return Frame(key, shrunk, indices[which], regions)
 
 
-def _meaning(value: int, manifest: Manifest) -> tuple[int, str, bool]:
-    label, instance = divmod(value, manifest.divisor or 1)
-    if label == manifest.ignore:
+def _meaning(value: int, labels: LabelSpace) -> tuple[int, str, bool]:
+    label, instance = divmod(value, labels.divisor or 1)
+    if label == labels.ignore:
         return IGNORE, "ignore", False
-    if manifest.task.has_tracks:
+    if labels.task.has_tracks:
         return label, f"object {label}" if label else BACKGROUND, False
-    if not 0 <= label < len(manifest.classes):  # A user's step can write anything.
+    if not 0 <= label < len(labels.names):  # A user's step can write anything.
         return label, f"unknown label {label}", False
     return (
         label,
-        manifest.classes[label],
-        manifest.task.has_segments and manifest.things[label] and not instance,
+        labels.names[label],
+        labels.task.has_segments and labels.things[label] and not instance,
     )
 
 

@@ -23,10 +23,11 @@ from segrecord.inspection.preview.sheet import contact_sheet
 from segrecord.inspection.starter.splits import training_split
 from segrecord.pipeline.loader import Loader
 from segrecord.pipeline.recipe import Mode
-from segrecord.pipeline.views import open_view, record_paths
+from segrecord.store.file_records import FileRecords
 from segrecord.store.opening import open_splits
 from segrecord.store.records import Records
 from segrecord.utils.files import atomic_write
+from segrecord.views.view import open_view, record_paths
 
 _COUNTS = {".png": (12, 4), ".html": (48, 12)}  # of images and of clips, by default
 _MOST = 500
@@ -37,6 +38,13 @@ class TrainingStep(NamedTuple):
     rank: int
     devices: int
     metrics_log: Path  # It need not exist.
+
+
+class _Shown(NamedTuple):
+    records: Records
+    sets: Sequence[FileRecords]  # the sets that `records` come from
+    cards: Iterator[Card]
+    how: str  # the end of the heading
 
 
 @dataclass(frozen=True)
@@ -69,36 +77,32 @@ def preview(path: str | None, out: Path, options: PreviewOptions) -> tuple[Recor
     if suffix not in _COUNTS or out.is_dir():
         raise UsageError(f"{out} must be a file that ends in .png, for a contact sheet, or in .html.")
     if options.config and options.step:
-        records, cards, how = _of_step(path, options.config, options.step)
+        records, sets, cards, how = _of_step(path, options.config, options.step)
     else:
-        records, cards, how = _chosen(path, options, _COUNTS[suffix])
-    heading = f"{records.manifest.split}: {records.task} samples {how}"
+        records, sets, cards, how = _chosen(path, options, _COUNTS[suffix])
+    heading = f"{records.split}: {records.labels.task} samples {how}"
     titles: list[str] = []
     noted = _noting(cards, titles)
-    data = contact_sheet(noted, heading) if suffix == ".png" else html_page(noted, records, heading)
+    data = contact_sheet(noted, heading) if suffix == ".png" else html_page(noted, records, sets, heading)
     out.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(out) as file:
         file.write(data)
     return records, titles
 
 
-def _chosen(
-    path: str | None, options: PreviewOptions, counts: tuple[int, int]
-) -> tuple[Records, Iterator[Card], str]:
-    config = options.config and dataclasses.replace(options.config, records=path or options.config.records)
-    records: Records
-    if config:
-        mode = options.mode or _usual_mode(config)
-        records = open_view(config, mode)
-    else:
+def _chosen(path: str | None, options: PreviewOptions, counts: tuple[int, int]) -> _Shown:
+    if not options.config:
         splits = open_splits(path or "", skip_unfinished=True)
         records = splits[training_split(splits)]
-    wanted = wanted_rows(records, options.classes, options.keys)
-    count = options.count or counts[records.task.has_tracks]
-    if not config:
-        return records, stored.cards(records, wanted, count), "as stored"
-    how = f"after the {mode} steps of {Path(config.path).name}"
-    return records, batched.cards(records, wanted, count, config, mode), how
+        wanted = wanted_rows(records, options.classes, options.keys)
+        count = options.count or counts[records.labels.task.has_tracks]
+        return _Shown(records, [records], stored.cards(records, wanted, count), "as stored")
+    config = dataclasses.replace(options.config, records=path or options.config.records)
+    mode = options.mode or _usual_mode(config)
+    view = open_view(config, mode)
+    wanted = wanted_rows(view.records, options.classes, options.keys)
+    cards = batched.cards(view, wanted, options.count or counts[view.labels.task.has_tracks], config, mode)
+    return _Shown(view.records, view.stored, cards, f"after the {mode} steps of {Path(config.path).name}")
 
 
 def _usual_mode(config: Config) -> Mode:
@@ -109,13 +113,14 @@ def _usual_mode(config: Config) -> Mode:
     return "eval" if evaluating and (config.eval.steps or config.eval.tiles) else "train"
 
 
-def _of_step(path: str | None, config: Config, step: TrainingStep) -> tuple[Records, Iterator[Card], str]:
+def _of_step(path: str | None, config: Config, step: TrainingStep) -> _Shown:
     if path and not _is_listed(path, config):
         config = dataclasses.replace(config, records=path)
     loader = Loader(config, "train", step.rank, step.devices)
     epoch, consumed = place_of(step.number, loader.sampler, step.metrics_log)
     how = f"of step {step.number:,} of {Path(config.path).name}, on rank {step.rank} of {step.devices}"
-    return loader.records, batched.cards_at(loader, epoch, loader.sampler.positions(0, consumed)), how
+    cards = batched.cards_at(loader, epoch, loader.sampler.positions(0, consumed))
+    return _Shown(loader.records, loader.view.stored, cards, how)
 
 
 def _is_listed(path: str, config: Config) -> bool:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from segrecord.core.errors import DataError
-from segrecord.pipeline.views import holdout
 from segrecord.store.opening import open_splits
 from segrecord.store.records import Records
+from segrecord.views import holdout
+from segrecord.views.statistics import statistics
 
 _FOR_EVALUATION = ("val", "test")  # the best first
 
@@ -24,7 +25,7 @@ class Splits(NamedTuple):
 
 def choose_splits(path: str) -> Splits:
     labelled = {
-        name: each for name, each in open_splits(path).items() if each.manifest.statistics.class_images
+        name: records for name, records in open_splits(path).items() if statistics(records).class_images
     }
     if not labelled:
         raise DataError(f"{path} has no labels to train on. Convert a split that has some.")
@@ -39,7 +40,7 @@ def training_split(splits: Mapping[str, Records]) -> str:
     """`train`, or else the largest split with labels, if possible one that is not meant for evaluation."""
 
     def rank(name: str) -> tuple[bool, bool, bool, int]:
-        labelled = bool(splits[name].manifest.statistics.class_images)
+        labelled = bool(statistics(splits[name]).class_images)
         return name == "train", labelled, name not in _FOR_EVALUATION, len(splits[name])
 
     return max(splits, key=rank)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,9 @@ from segrecord.inspection.starter.recipes import RECIPES, SMALL_SET, Recipe
 from segrecord.inspection.starter.splits import Splits, choose_splits
 from segrecord.inspection.summary import plural
 from segrecord.pipeline.sampler import Sampler
-from segrecord.pipeline.views import open_view
+from segrecord.store.records import videos
+from segrecord.views.statistics import statistics
+from segrecord.views.view import open_view
 
 _MOST_INSTANCES = 512  # Matching anchors to objects takes memory in proportion.
 _VALIDATIONS = 5  # in a run, at least
@@ -32,10 +35,10 @@ def starter_config(path: str, run_folder: Path) -> str:
 
 class _Starter:
     def __init__(self, path: str, splits: Splits) -> None:
-        self._path, self._splits, self._task = path, splits, splits.records.task
+        self._path, self._splits, self._task = path, splits, splits.records.labels.task
         self._model, tile = default_model(self._task), sizes.tile_side(splits.records)
         self._tiles = tile and {"width": tile, "height": tile, "overlap": tile // 8}
-        self._frames = min(max(map(len, splits.records.videos.values()), default=1), 4)
+        self._frames = min(max(map(len, videos(splits.records).values()), default=1), 4)
         keys: dict[str, Any] = {
             "records": path,
             "holdout": splits.holdout,
@@ -45,13 +48,14 @@ class _Starter:
             "eval": {"split": splits.eval or splits.train, "tiles": self._tiles},
         }
         self._train, self._eval = (open_view(read_config(keys), mode) for mode in ("train", "eval"))
-        self._skip_empty = bool(tile) and 1 / 2 < self._train.manifest.statistics.empty / len(self._train) < 1
+        rows = self._train.records
+        self._skip_empty = bool(tile) and 1 / 2 < statistics(rows).empty / len(rows) < 1
         keys["train"]["skip_empty"] = self._skip_empty
         self._samples = Sampler(self._train, read_config(keys), True, 0, 1).epoch_length
         self._recipe: Recipe = RECIPES.get(self._model, RECIPES[None])[self._samples >= SMALL_SET]
         self._batch_size = min(self._recipe.batch_size, self._samples)
         width, height, self._scale = sizes.canvas(
-            splits.records.manifest, tile, self._recipe.side, self._recipe.longest_side
+            splits.records, tile, self._recipe.side, self._recipe.longest_side
         )
         self._canvas = {"width": width, "height": height}
 
@@ -61,7 +65,7 @@ class _Starter:
         yield f"# Trains on {plural(self._samples, noun)}. docs/config.md describes every key."
         yield _line("records", self._path, "paths are relative to the working directory")
         if splits.holdout:
-            held = plural(len(self._eval.whole), "frame" if self._task.has_tracks else "image")
+            held = plural(len(self._eval.images), "frame" if self._task.has_tracks else "image")
             yield _line(
                 "holdout", splits.holdout, f"there is no split to evaluate on, so this sets {held} aside"
             )
@@ -97,13 +101,14 @@ class _Starter:
             return "" if self._splits.train == "train" else "no labelled split is named train"
         return "" if self._splits.eval else "too few samples to set any aside, so the scores will be too high"
 
+    @cached_property
     def _most_objects(self) -> int:
         return max(
-            max(view.manifest.statistics.objects_per_image, default=1) for view in (self._train, self._eval)
+            max(statistics(view.records).objects_per_image, default=1) for view in (self._train, self._eval)
         )
 
     def _output(self) -> Iterator[str]:
-        most = self._most_objects()
+        most = self._most_objects
         slots = min(math.ceil(most / 8) * 8, _MOST_INSTANCES)
         yield "output:"
         yield _line("  max_instances", slots, f"a sample has up to {most:,}")
@@ -120,8 +125,8 @@ class _Starter:
         for key, value in self._recipe.model.items():
             yield _line(f"  {key}", value, _COMMENTS.get(key, ""))
         if self._task.has_objects:
-            small = sizes.object_side(self._splits.records.manifest, 0.2) * math.sqrt(2) * self._scale
-            anchor, most = min(max(2 ** round(math.log2(small)), 8), 32), self._most_objects()
+            small = sizes.object_side(self._splits.records, 0.2) * math.sqrt(2) * self._scale
+            anchor, most = min(max(2 ** round(math.log2(small)), 8), 32), self._most_objects
             yield _line("  anchor_size", anchor, "suits the smaller objects")
             yield _line("  detections", min(max(2 * most, 20), max(most, 100), _MOST_INSTANCES))
 

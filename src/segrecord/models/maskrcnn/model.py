@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from types import MappingProxyType
 
 import mindspore as ms
@@ -10,7 +11,7 @@ from mindspore import Tensor, nn, ops
 from segrecord.config import Config
 from segrecord.config.training import ModelOptions
 from segrecord.core.errors import ConfigError
-from segrecord.models.base import Labels
+from segrecord.core.labels import LabelSpace
 from segrecord.models.maskrcnn.boxes import area, best_per_class, decode, encode, take
 from segrecord.models.maskrcnn.heads import BOX_POOL, MASK_POOL, MASK_SIZE, BoxHead, MaskHead
 from segrecord.models.maskrcnn.pyramid import Pyramid, RoIAlign
@@ -23,10 +24,12 @@ _POSITIVE_IOU, _NMS_IOU = 0.5, 0.5
 _FINEST = 3.5
 
 
-def build(config: Config, labels: Labels, size: tuple[int, int]) -> MaskRCNN:
-    if len(labels.classes) < 2:
+def build(
+    config: Config, labels: LabelSpace, size: tuple[int, int], class_pixels: Mapping[int, int]
+) -> MaskRCNN:
+    if len(labels.names) < 2:
         raise ConfigError("the records have no class but the background, so there is nothing to detect.")
-    return MaskRCNN(config.model, len(labels.classes), size, config.output.max_instances)
+    return MaskRCNN(config.model, len(labels.names), size, config.output.max_instances)
 
 
 class MaskRCNN(nn.Cell):

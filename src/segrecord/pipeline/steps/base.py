@@ -9,10 +9,10 @@ from typing import ClassVar, NamedTuple, Optional
 import numpy as np
 
 from segrecord.config.typed import within
+from segrecord.core.labels import LabelSpace
 from segrecord.core.limits import MAX_PIXELS
 from segrecord.core.tasks import Task
 from segrecord.pipeline.plan import Color, Plan
-from segrecord.store.manifest import Manifest
 
 Size = Optional[tuple[int, int]]  # height and width; None where it differs from sample to sample
 
@@ -36,7 +36,7 @@ class Context(NamedTuple):
     """What a step may draw on."""
 
     rng: np.random.Generator  # this sample's own
-    manifest: Manifest
+    labels: LabelSpace
     another: Callable[[], Plan]  # a random further sample, taken through the steps before this one
     render: Callable[[Plan, int], Rendered]  # a frame of a plan, by the config's engine
 

@@ -51,9 +51,9 @@ class Crop(Step):
         return max(int(plan.width * across + 0.5), 1), max(int(plan.height * down + 0.5), 1)
 
     def _is_varied(self, plan: Plan, context: Context) -> bool:
-        manifest = context.manifest
-        if self.single_category_max_area == 1 or manifest.task.has_objects:
+        labels = context.labels
+        if self.single_category_max_area == 1 or labels.task.has_objects:
             return True
-        classes = 256 if manifest.task.has_tracks else len(manifest.classes)
-        counts = count_classes(plan, manifest.divisor or 1, manifest.ignore, classes)
+        classes = 256 if labels.task.has_tracks else len(labels.names)
+        counts = count_classes(plan, labels.divisor or 1, labels.ignore, classes)
         return bool(counts.max() < self.single_category_max_area * counts.sum())

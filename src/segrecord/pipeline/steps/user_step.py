@@ -13,12 +13,12 @@ import numpy as np
 from segrecord.config import plugins
 from segrecord.core import rle
 from segrecord.core.errors import RunError
+from segrecord.core.labels import LabelSpace
 from segrecord.core.limits import MAX_PIXELS
 from segrecord.core.record import Encoded, Objects, Record
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.steps.base import Context, Step
 from segrecord.store import codecs
-from segrecord.store.manifest import Manifest
 from segrecord.store.sample import Sample
 
 
@@ -43,14 +43,14 @@ class UserStep(Step):
         records = []
         for frame in range(len(plan.first.frames)):
             record = _rendered(plan, frame, context)
-            records.append(self._call(record, np.random.default_rng(seed), context.manifest))
+            records.append(self._call(record, np.random.default_rng(seed), context.labels))
         if len({(record.height, record.width) for record in records}) > 1:
             raise RunError(f"the step {self._reference} gave the frames of a clip different sizes. Keep one.")
         # `image_shape` can follow only a change of size, and takes it for a resize.
         origin = plan.resized(records[0].width, records[0].height).placement()
         return Plan.of(records)._replace(origin=origin)
 
-    def _call(self, record: Record, rng: np.random.Generator, manifest: Manifest) -> Record:
+    def _call(self, record: Record, rng: np.random.Generator, labels: LabelSpace) -> Record:
         try:
             sample = self._function(Sample(record), rng, **self._options)
         except Exception as error:
@@ -61,7 +61,7 @@ class UserStep(Step):
                 "Correct the step."
             ) from error
         try:
-            return _to_record(sample, record, len(manifest.classes))
+            return _to_record(sample, record, len(labels.names))
         except (TypeError, ValueError) as error:
             raise RunError(
                 f"the step {self._reference} returned a bad result for sample '{record.key}': {error}. "

@@ -13,11 +13,11 @@ import numpy as np
 from segrecord.core.errors import DataError
 from segrecord.core.problems import BadItem, Kind
 from segrecord.core.record import BACKGROUND
+from segrecord.core.regions import Regions
 from segrecord.sources.base import Category
 from segrecord.sources.common.json_files import read_json
 from segrecord.sources.common.label_files import WHITES, as_numbers, has_colors, pack_colors
 from segrecord.sources.common.pairing import LABEL_SUFFIXES
-from segrecord.sources.common.regions import Regions
 from segrecord.sources.common.table_lines import Row
 from segrecord.sources.common.table_rows import read_rows
 from segrecord.sources.common.walking import names_in

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from segrecord.core.regions import Regions
 from segrecord.sources.common.label_files import WHITES, has_colors, is_jpeg, label_pixels, open_mask, scan
-from segrecord.sources.common.regions import Regions
 
 BLACK_AND_WHITE = frozenset({0, *WHITES})
 DARKEST_VISIBLE = 32

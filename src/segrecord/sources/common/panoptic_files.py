@@ -11,13 +11,13 @@ import msgspec
 
 from segrecord.core.errors import DataError
 from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.core.regions import Regions
 from segrecord.sources.base import Labels
 from segrecord.sources.coco.objects import Id, entry, same_id
 from segrecord.sources.common.image_paths import ImageFinder
 from segrecord.sources.common.json_files import read_json
 from segrecord.sources.common.label_files import check_size, pack_colors, read_label
 from segrecord.sources.common.pairing import report_unpaired
-from segrecord.sources.common.regions import Regions
 from segrecord.sources.common.segments import Scheme, Segment
 
 _MISMATCH = "The JSON and the PNG disagree: generate both again."

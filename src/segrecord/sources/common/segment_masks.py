@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import ClassVar
 
 from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.core.regions import Regions
 from segrecord.sources.base import Labels
 from segrecord.sources.common.class_tables import ClassTable
 from segrecord.sources.common.label_files import as_numbers, check_size, read_label
-from segrecord.sources.common.regions import Regions
 from segrecord.sources.common.segments import Scheme, Segment
 
 

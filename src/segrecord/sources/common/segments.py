@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from segrecord.core.problems import BadItem, Kind
+from segrecord.core.regions import Regions
 from segrecord.core.tasks import Task
 from segrecord.sources.base import Category, Draft, Item, Labels, Listing, Request
 from segrecord.sources.common.class_tables import ignore_for
-from segrecord.sources.common.regions import Regions
 
 DIVISOR = 1000
 

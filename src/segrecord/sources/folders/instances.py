@@ -13,6 +13,7 @@ import numpy as np
 from segrecord.core import rle
 from segrecord.core.image_files import exif_code
 from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.core.regions import Regions
 from segrecord.sources.base import Draft, LabelReader, Labels, check_object_count
 from segrecord.sources.common.class_tables import GRAY, VOC_PALETTE
 from segrecord.sources.common.label_files import (
@@ -27,7 +28,6 @@ from segrecord.sources.common.label_files import (
 from segrecord.sources.common.mask_values import flat_areas
 from segrecord.sources.common.masks import Reading
 from segrecord.sources.common.pairing import some_of
-from segrecord.sources.common.regions import Regions
 from segrecord.sources.folders import voc
 
 _PURITY = 0.9  # the least share of an object's pixels that have its class

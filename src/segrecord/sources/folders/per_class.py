@@ -12,6 +12,7 @@ from segrecord.config.conversion import ConvertOptions
 from segrecord.core.errors import DataError, suggest
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import BACKGROUND
+from segrecord.core.regions import Regions
 from segrecord.sources.base import Labels, is_background
 from segrecord.sources.common.class_tables import ClassTable, numbered, read_table
 from segrecord.sources.common.label_files import check_size, pack_colors
@@ -19,7 +20,6 @@ from segrecord.sources.common.mask_values import BLACK_AND_WHITE, survey
 from segrecord.sources.common.masks import Reading
 from segrecord.sources.common.pairing import some_of
 from segrecord.sources.common.palettes import choose_reading
-from segrecord.sources.common.regions import Regions
 from segrecord.sources.common.walking import natural_key
 from segrecord.sources.folders.layouts import Part
 

@@ -21,7 +21,7 @@ def scores(sets: Sequence[Records]) -> list[np.ndarray]:
     Rows that share a video, an image or a Roboflow photo form a group, which is scored by the first mark of
     its first row. So data that is added later moves no sample, unless it joins two groups into one.
     """
-    marks = [each for records in sets for each in _marks(records)]
+    marks = [own for records in sets for own in _marks(records)]
     parents = list(range(len(marks)))
 
     def root(row: int) -> int:
@@ -52,11 +52,10 @@ def remedy(values: np.ndarray) -> str:
 
 def _marks(records: Records) -> Iterator[list[str]]:
     """For each row, what it may share with others, the widest first."""
-    videos = {row: name for name, rows in records.videos.items() for row in rows}
-    for row, (file_name, image) in enumerate(zip(records.file_names(), records.image_hashes())):
+    columns = records.column("video"), records.column("file_name"), records.column("image_hash")
+    for video, file_name, image in zip(*columns):
         photo = ".rf." in file_name and _ROBOFLOW.search(file_name)
-        yield [
-            *([f"video {videos[row]}"] if videos else []),
-            *([f"photo {photo[1]}"] if photo else []),
-            f"image {image}",
-        ]
+        marks = [f"video {video}"] if video else []
+        if photo:
+            marks.append(f"photo {photo[1]}")
+        yield [*marks, f"image {image}"]

@@ -1,0 +1,146 @@
+"""A view's one class table, made from those of its sets and the key `classes`. Classes match by name."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from segrecord.config import Config
+from segrecord.core.errors import ConfigError, listed, suggest
+from segrecord.core.labels import DROPPED, LabelSpace, Relabelling
+from segrecord.core.record import BACKGROUND
+from segrecord.store.records import Records
+from segrecord.views.statistics import statistics
+
+
+class JointClasses:
+    """The label space of a view, and each set's way into it.
+
+    Every mode is given all of the config's `sets`, so that all modes number the classes alike. The source ids
+    come from the sets that the mode does `read`.
+    """
+
+    def __init__(self, sets: Sequence[Records], read: Sequence[Records], config: Config) -> None:
+        self._where, self._sets = config.where, sets
+        self._task = task = sets[0].labels.task
+        for records in sets:
+            if records.labels.task != task:
+                raise ConfigError(
+                    f"{self._where}records lists {sets[0].name}, which holds {task} records, and "
+                    f"{records.name}, which holds {records.labels.task} ones. Convert all with the same "
+                    "--task."
+                )
+        if task.has_tracks and config.classes:
+            raise ConfigError(
+                f"{self._where}{sets[0].name} holds videos, whose objects have no class. Remove classes."
+            )
+        self._chosen, self._first = bool(config.classes), int(task.has_objects)
+        self._label_of_name = {
+            records: {name: label for label, name in enumerate(records.labels.names) if label >= self._first}
+            for records in sets
+        }
+        stored = list(dict.fromkeys(name for labels in self._label_of_name.values() for name in labels))
+        # For each class of the view, the names of the stored classes that it takes.
+        self._members = (
+            self._checked(config, stored) if config.classes else {name: (name,) for name in stored}
+        )
+        self.labels = self._joint_labels(read) if self._chosen or len(sets) > 1 else sets[0].labels
+
+    def relabelling(self, records: Records) -> Relabelling | None:
+        """A set's way into the joint label space, or None if its labels are right as they are."""
+        own, joint = records.labels, self.labels
+        if not self._chosen and _numbering(own) == _numbering(joint):
+            return None
+        if self._task.has_tracks:  # All videos have the same values: ids, and one value for ignore.
+            return None
+        table = np.full(len(own.names), DROPPED, np.int32)
+        for label, name in enumerate(self._members, self._first):
+            table[self._stored_labels(name, records)] = label
+        return Relabelling(own, joint, table)
+
+    def warning(self, records: Records) -> str | None:
+        """Names the classes that one of several sets does not know at all."""
+        if len(self._sets) == 1 or self._task.has_tracks:
+            return None
+        source_ids, examples = records.labels.source_ids, statistics(records).class_images
+        labels = self._label_of_name[records].items()
+        known = {name for name, label in labels if source_ids[label] is not None or label in examples}
+        names = [name for name, members in self._members.items() if known.isdisjoint(members)]
+        if not names:
+            return None
+        taken = "background" if self._task.has_objects else "another class"
+        return (
+            f"{records.name} does not label {listed(names)}. Whatever its images show of that counts as "
+            f"{taken}. If it has another name there, merge the two with the key classes."
+        )
+
+    def _joint_labels(self, read: Sequence[Records]) -> LabelSpace:
+        names = tuple(self._members)
+        things, source_ids = tuple(map(self._is_thing, names)), self._source_ids(read)
+        if self._task.has_objects:
+            names, things, source_ids = (BACKGROUND, *names), (False, *things), (None, *source_ids)
+        spaces = [records.labels for records in self._sets]
+        ignore = max(space.ignore for space in spaces)
+        if self._task.has_label_map and ignore < len(names) and names != spaces[0].names:
+            ignore = max(len(names), 65_535)
+        divisor = max(space.divisor or 0 for space in spaces) or None
+        federated = any(space.federated for space in spaces)
+        return LabelSpace(self._task, names, things, source_ids, ignore, divisor, federated)
+
+    def _checked(self, config: Config, stored: list[str]) -> dict[str, tuple[str, ...]]:
+        members, known = config.class_members(), set(stored)
+        reserved = self._first and BACKGROUND not in known and BACKGROUND in members
+        if reserved and (members.pop(BACKGROUND) != (BACKGROUND,) or not members):
+            raise ConfigError(
+                f"{self._where}classes.{BACKGROUND}: the background has no objects, and is always class 0. "
+                "To drop a class, leave it out of classes."
+            )
+        for name, taken in members.items():
+            for member in taken:
+                if member not in known:
+                    raise ConfigError(
+                        f"{self._where}classes.{name}: the records have no class '{member}'. "
+                        f"{suggest(member, stored)}"
+                    )
+        return members
+
+    def _is_thing(self, name: str) -> bool:
+        kinds = {
+            records.labels.things[label]: records.labels.names[label]
+            for records in self._sets
+            for label in self._stored_labels(name, records)
+            if records.labels.source_ids[label] is not None
+        }
+        if len(kinds) > 1 and self._task.has_segments:
+            raise ConfigError(
+                f"{self._where}the class '{name}' would take '{kinds[True]}', which has instances, and "
+                f"'{kinds[False]}', which is stuff. Keep things and stuff in separate classes."
+            )
+        return all(kinds) if kinds else self._task.has_objects
+
+    def _source_ids(self, read: Sequence[Records]) -> tuple[int | str | None, ...]:
+        """The source's ids while each class has just one, of its own. Otherwise the labels stand in."""
+        by_class = [
+            {
+                records.labels.source_ids[label]
+                for records in read
+                for label in self._stored_labels(name, records)
+            }
+            - {None}
+            for name in self._members
+        ]
+        ids = tuple(source_id for own in by_class for source_id in own)
+        if any(len(own) != 1 for own in by_class) or len(set(ids)) < len(ids):
+            return tuple(range(self._first, self._first + len(self._members)))
+        return ids
+
+    def _stored_labels(self, name: str, records: Records) -> list[int]:
+        """The labels of one set that a class of the view takes."""
+        labels = self._label_of_name[records]
+        return [labels[member] for member in self._members[name] if member in labels]
+
+
+def _numbering(labels: LabelSpace) -> tuple[object, ...]:
+    """All that decides the values in a row."""
+    return labels.names, labels.ignore, labels.divisor, labels.federated

@@ -1,0 +1,136 @@
+"""Three views of other records. Each is a length and an index map, and reads nothing until it is asked."""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from segrecord.core.labels import DROPPED, LabelSpace, Relabelling
+from segrecord.core.record import Encoded, Record
+from segrecord.store import codecs
+from segrecord.store.records import ColumnName, Records
+
+
+class Concat:
+    """The rows of several records, end to end.
+
+    It changes no label, so `labels` must hold for every part: put a `Relabel` around those that number their
+    classes otherwise. Keys and the names of videos must be unique, so parts that share some need `prefixes`.
+
+        both = Concat([week_1, week_2], week_1.labels, ["week-1/", "week-2/"])
+        both.record(len(week_1)).key == "week-2/" + week_2.record(0).key
+    """
+
+    def __init__(self, parts: Sequence[Records], labels: LabelSpace, prefixes: Sequence[str] = ()) -> None:
+        self.parts, self.labels, self.split = parts, labels, parts[0].split
+        self.name = parts[0].name if len(parts) == 1 else f"{parts[0].name} (with {len(parts) - 1:,} more)"
+        self._prefixes = prefixes or ["" for _ in parts]
+        self._starts = [0, *itertools.accumulate(map(len, parts))]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def record(self, row: int) -> Record:
+        row = range(len(self))[row]
+        part = bisect.bisect_right(self._starts, row) - 1
+        record, prefix = self.parts[part].record(row - self._starts[part]), self._prefixes[part]
+        if not prefix:
+            return record
+        video = record.video and prefix + record.video
+        return dataclasses.replace(record, key=prefix + record.key, key_is_number=False, video=video)
+
+    def column(self, name: ColumnName) -> list[Any]:
+        joined = []
+        for part, prefix in zip(self.parts, self._prefixes):
+            values = part.column(name)
+            if prefix and name == "key":
+                values = [prefix + key for key in values]
+            elif prefix and name == "video":
+                values = [video and prefix + video for video in values]
+            joined += values
+        return joined
+
+
+class Subset:
+    """The chosen rows of other records.
+
+    Unlike `Relabel`, it leaves out whole images and changes none. A video must be chosen whole or not at all.
+
+        held = Subset(records, np.array([2, 5]), split="holdout")
+        held.record(1).key == records.record(5).key
+    """
+
+    def __init__(self, parent: Records, rows: np.ndarray, split: str | None = None) -> None:
+        self.parent, self._rows = parent, rows
+        self.name, self.split, self.labels = parent.name, split or parent.split, parent.labels
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def record(self, row: int) -> Record:
+        return self.parent.record(self._rows[row])
+
+    def column(self, name: ColumnName) -> list[Any]:
+        values = self.parent.column(name)
+        return [values[row] for row in self._rows.tolist()]
+
+
+class Relabel:
+    """Other records, with their labels in another label space.
+
+    Unlike `Subset`, it keeps every row, even one whose objects are all dropped. A label map is relabelled
+    when it is decoded, and only the part that is.
+
+        pets = LabelSpace.of_names(Task.INSTANCE, ["background", "pet"])
+        merged = Relabel(records, Relabelling(records.labels, pets, [0, 1, 1, DROPPED]))  # cat, dog, fox
+    """
+
+    def __init__(self, parent: Records, relabelling: Relabelling, keep_crowds: bool = True) -> None:
+        self.parent, self.relabelling, self._keep_crowds = parent, relabelling, keep_crowds
+        self.name, self.split, self.labels = parent.name, parent.split, relabelling.target
+
+    def __len__(self) -> int:
+        return len(self.parent)
+
+    def record(self, row: int) -> Record:
+        record, relabelling, task = self.parent.record(row), self.relabelling, self.labels.task
+        if task.has_objects:
+            objects = relabelling.objects(record.objects, self._keep_crowds)
+            negative, non_exhaustive = relabelling.federated_lists(record)
+            return dataclasses.replace(
+                record, objects=objects, negative_labels=negative, non_exhaustive_labels=non_exhaustive
+            )
+        if record.label_map is None:
+            return record
+        if task.has_segments and relabelling.merged:  # All parts of an image must number the instances alike.
+            whole = relabelling.renumbered_segments(np.asarray(codecs.decode_label_map(record)), record.key)
+            return dataclasses.replace(
+                record, label_map=Encoded(codecs.RAW, whole.ravel().view(np.uint8).data)
+            )
+        relabel = relabelling.segments if task.has_segments else partial(_class_map, relabelling)
+        return dataclasses.replace(record, label_map=codecs.relabelled(record.label_map, relabel))
+
+    def column(self, name: ColumnName) -> list[Any]:
+        values = self.parent.column(name)
+        return list(map(self.relabelling.kept, values)) if name == "present" else values
+
+
+def without_objects(records: Records) -> Relabel:
+    """The images alone, for a client that scores against its own annotation file."""
+    target = LabelSpace.of_names(records.labels.task, records.labels.names)
+    return Relabel(records, Relabelling(records.labels, target, np.full(len(target.names), DROPPED)))
+
+
+def _class_map(relabelling: Relabelling, label_map: np.ndarray) -> np.ndarray:
+    """`Relabelling.class_map`, compiled for the usual map of bytes."""
+    if label_map.dtype != np.uint8:
+        return relabelling.class_map(label_map)
+    from segrecord.utils.kernels import look_up  # Numba takes a moment to load.
+
+    return look_up(relabelling.pixel_table, label_map.ravel()).reshape(label_map.shape)
