@@ -158,7 +158,7 @@ def test_a_bad_image_is_an_error_or_is_skipped(convert, name):
     with pytest.raises(segrecord.Error, match=f"train/1.jpg: image 1: .*{cause}"):
         convert(data)
     split = convert(data, on_error="skip")
-    assert (segrecord.open(split).keys(), kinds(split)) == (["2", "3"], [kind])
+    assert (segrecord.open(split).column("key"), kinds(split)) == (["2", "3"], [kind])
 
 
 @pytest.mark.parametrize(

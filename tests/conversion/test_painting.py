@@ -34,7 +34,7 @@ def test_smaller_objects_lie_on_top_and_crowds_are_ignored(tmp_path, options, cl
     records = segrecord.open(
         converted(source(tmp_path / "source"), tmp_path / "out", task="semantic", **options)
     )
-    assert (records.task, records.classes) == ("semantic", ["background", *classes])
+    assert (records.labels.task, records.classes) == ("semantic", ["background", *classes])
     assert np.array_equal(records[0].label_map, np.select(*zip(*layers)))
     assert not records[1].label_map.any() and not len(records[0].labels)
 

@@ -69,7 +69,7 @@ def test_one_run_names_every_error_and_skip_lists_them(flawed, tmp_path, run):
     assert "unfinished" in run("verify", tmp_path / "out").err
     skipped = run(*arguments, "--on-error", "skip")
     assert "skipped: 1 bad-image, 8 bad-polygon, 1 missing-file" in skipped.out
-    assert segrecord.open(tmp_path / "out").keys() == ["3", "4", "5", "6", "7", "8"]
+    assert segrecord.open(tmp_path / "out").column("key") == ["3", "4", "5", "6", "7", "8"]
     assert len(kinds(tmp_path / "out/train")) == 11
     again = run(*arguments)
     assert "already converted" in again.out and "skipped: 1 bad-image, 8 bad-polygon" in again.out

@@ -38,8 +38,8 @@ def evaluated(records, folder, function, *settings, ranks=1):
     config, evaluations, parts = config_for(records, *settings), [], []
     for rank in range(ranks):
         loader = Loader(config, "eval", rank, ranks)
-        model = as_model(function, loader.records.task)
-        evaluations.append(Evaluation(loader.records, model, folder / "results.json"))
+        model = as_model(function, loader.view.labels.task)
+        evaluations.append(Evaluation(loader.view, model, folder / "results.json"))
         for batch in loader:
             evaluations[-1].add(batch)
         parts.append(json.loads(json.dumps(evaluations[-1].part())))

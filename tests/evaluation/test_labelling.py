@@ -11,10 +11,10 @@ from PIL import Image
 
 import segrecord
 from segrecord.core.errors import DataError, UsageError
+from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
 from segrecord.evaluation.image_folder import ImageFolder, find_images
 from segrecord.evaluation.labelling import check_destination, label_images
-from segrecord.store.manifest import Manifest
 from tests import coco_sets
 from tests.conftest import unavailable
 from tests.evaluation.runs import as_model, scored
@@ -42,16 +42,13 @@ def find_red(sample):
 def labelled(source, out, task, min_score=0.3, overwrite=False, classes=CLASSES, model=find_red, **keys):
     keys = {"steps": [{"pad": {"width": 64, "height": 48}}], **keys}
     config = segrecord.load_config({"eval": keys, "output": {"dtype": "uint8"}, "holdout": 0.5, "workers": 1})
-    labels = Manifest(
+    labels = LabelSpace(
         task=Task(task),
-        split="",
-        source_format="",
-        classes=classes,
-        source_ids=[None] * len(classes),
-        things=[label > 0 for label in range(len(classes))],
+        names=tuple(classes),
+        source_ids=(None,) * len(classes),
+        things=tuple(label > 0 for label in range(len(classes))),
         ignore=255 if len(classes) < 256 else 65535,
         divisor=1000 if task == "panoptic" else None,
-        shards=[],
     )
     check_destination(source, out, overwrite)
     images = ImageFolder(source, find_images(source, config.convert, out), labels, config.convert)
@@ -85,7 +82,7 @@ def test_predictions_convert_and_sit_on_their_images(run, photos, tmp_path, capl
     overlays = tmp_path / "out/overlays"
     assert {each.relative_to(overlays) for each in overlays.rglob("*.*")} == {Path(f"{s}.jpg") for s in STEMS}
     (records,) = label_sets.convert(tmp_path / "out", tmp_path).values()
-    assert (records.task, records.classes, len(records)) == (task, CLASSES, 5)
+    assert (records.labels.task, records.classes, len(records)) == (task, CLASSES, 5)
     assert not records.manifest.problems
     for sample in records:
         assert np.array_equal(sample.image[..., 0] > 128, RED)

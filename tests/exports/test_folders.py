@@ -17,7 +17,7 @@ def assert_round_trip(run, source, tmp_path):
     assert set(again) == {path.parent.name for path in tmp_path.glob("records/*/manifest.json")}
     for split, theirs in again.items():
         ours = segrecord.open(tmp_path / "records" / split)
-        assert (theirs.classes, theirs.keys()) == (ours.classes, ours.keys())
+        assert (theirs.classes, theirs.column("key")) == (ours.classes, ours.column("key"))
         for before, after in zip(ours, theirs):
             assert np.array_equal(before.image, after.image) and np.array_equal(
                 before.label_map, after.label_map

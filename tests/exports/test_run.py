@@ -17,14 +17,14 @@ TRAIN = ["annotations/instances_train.json", "train/1.jpg", "train/2.jpg", "trai
 STALLED = """
 import sys, time
 from segrecord.cli.main import main
-from segrecord.store.records import Records
-read = Records.record
+from segrecord.store.file_records import FileRecords
+read = FileRecords.record
 def record(self, row):
     if row == 2:
         print("stalled", flush=True)
         time.sleep(60)
     return read(self, row)
-Records.record = record
+FileRecords.record = record
 sys.exit(main(sys.argv[1:]))
 """
 

@@ -64,7 +64,7 @@ def mean_iou(coco128, read):
 def test_real_coco_converts_back(coco128, exported, tmp_path):
     segrecord.convert(exported, tmp_path, workers=1)
     again = segrecord.open(tmp_path / "train")
-    rows = {key: row for row, key in enumerate(again.keys())}
+    rows = {key: row for row, key in enumerate(again.column("key"))}
     assert again.classes == segrecord.open(coco128).classes
 
     def read(key):

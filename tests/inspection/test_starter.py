@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from segrecord.pipeline.views import open_view
 
 import segrecord
 from segrecord.inspection.starter import writing
+from segrecord.store.records import videos
+from segrecord.views.view import open_view
 from tests import coco_sets
 from tests.sources import label_sets
 
@@ -38,7 +39,7 @@ def test_a_roboflow_export_with_no_train_split(run, shared, tmp_path):
 def test_one_split_gets_a_holdout_and_a_large_set_a_large_model(run, coco128, tmp_path, monkeypatch):
     monkeypatch.setattr(writing, "SMALL_SET", 50)
     config = initialised(run, coco128, tmp_path)
-    assert 128 * 0.13 < len(open_view(config, "eval")) < 128 * 0.27
+    assert 128 * 0.13 < len(open_view(config, "eval").records) < 128 * 0.27
     assert (config.model.depth, config.model.pretrained) == (50, "timm/resnet50.a1_in1k")
     assert config.eval.steps[-1] == {"pad": {"width": 640, "height": 640}}  # No image is longer.
 
@@ -47,7 +48,7 @@ def test_one_split_gets_a_holdout_and_a_large_set_a_large_model(run, coco128, tm
 def test_the_smallest_sets(run, tmp_path, count):
     records = coco_sets.converted(coco_sets.write_set(tmp_path / "source", count=count), tmp_path / "records")
     config = initialised(run, records, tmp_path)
-    assert [len(open_view(config, mode)) for mode in ("train", "eval")] == [1, 1]
+    assert [len(open_view(config, mode).records) for mode in ("train", "eval")] == [1, 1]
     assert bool(config.holdout) == bool(config.training.eval_epochs) == (count == 2)
 
 
@@ -81,7 +82,11 @@ def test_large_images_get_tiles_only_if_their_objects_are_small(run, tmp_path, s
 def test_videos_get_a_pipeline_and_are_told_to_bring_a_model(run, shared, tmp_path):
     segrecord.convert(shared / "data/davis2017", tmp_path / "records", workers=1)
     config = initialised(run, tmp_path / "records", tmp_path)
-    assert (config.model.name, config.clip.frames, len(open_view(config, "eval").videos)) == (None, 2, 1)
+    assert (config.model.name, config.clip.frames, len(videos(open_view(config, "eval").records))) == (
+        None,
+        2,
+        1,
+    )
     assert "Name your own" in (tmp_path / "new/c.yaml").read_text()
 
 

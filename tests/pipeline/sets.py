@@ -1,6 +1,6 @@
 """Small generated datasets, and records that need no files."""
 
-from pathlib import Path
+import dataclasses
 
 import cv2
 import numpy as np
@@ -8,37 +8,34 @@ import numpy as np
 from segrecord.config import Config
 from segrecord.config.typed import build
 from segrecord.core import rle
+from segrecord.core.labels import LabelSpace
 from segrecord.core.record import NO_OBJECTS, Encoded, Objects, Record
 from segrecord.core.tasks import Task
 from segrecord.pipeline.loader import Loader
 from segrecord.store import codecs
-from segrecord.store.manifest import Manifest, Shard, Video
-from segrecord.store.records import Records
+from segrecord.store.records import read_column
 
 
-class InMemory(Records):
+class InMemory:
+    """`reads` lists the rows that were asked for. Columns are made without a read."""
+
+    name, split = "memory", "train"
+
     def __init__(self, rows, task="instance", videos=(), divisor=None):
-        classes = [f"class {n}" for n in range(200)]
-        manifest = Manifest(
-            task=Task(task),
-            split="train",
-            source_format="test",
-            classes=classes,
-            source_ids=[None] * len(classes),
-            things=[True] * len(classes),
-            divisor=divisor,
-            shards=[Shard("memory", 0, len(rows), 0, "")],
-            videos=[Video(name, frames) for name, frames in videos],
-        )
-        super().__init__(Path("memory"), manifest)
+        names = [f"class {n}" for n in range(200)]
+        self.labels = dataclasses.replace(LabelSpace.of_names(Task(task), names), divisor=divisor)
         self.rows, self.reads = rows, []
+        self._videos = [name for name, frames in videos for _ in range(frames)]
 
-    def check_shard(self, shard):
-        pass
+    def __len__(self):
+        return len(self.rows)
 
-    def _read(self, shard, index):
-        self.reads.append(index)
-        return self.rows[index]
+    def record(self, row):
+        self.reads.append(row)
+        return self.rows[row]
+
+    def column(self, name):
+        return self._videos if name == "video" and self._videos else read_column(InMemory(self.rows), name)
 
 
 def tight_box(mask):
@@ -107,7 +104,7 @@ def make_batches(records, steps, mode="train", rank=0, world_size=1, train=None,
         "output": {"dtype": "uint8", "max_instances": 8, "with_index": True, **(output or {})},
         **keys,
     }
-    records = records if isinstance(records, Records) else InMemory(records)
+    records = InMemory(records) if isinstance(records, list) else records
     return Loader(build(Config, config), mode, rank, world_size, records=records)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.pipeline.sets import hwc, make_batches, make_record, samples_of, tight_box
 from tests.pipeline.test_engines import ANY_TASK, END, ONLY_OBJECTS, STEPS, random_steps
-from tests.pipeline.views.sets import stored, view_of
+from tests.views.sets import stored, view_of
 
 # Corners of the RGB cube, which no blend of other colors gives. All of the class `mob` is crowds.
 COLORS = {

@@ -10,6 +10,8 @@ import pytest
 
 from segrecord.config import Config
 from segrecord.core.errors import DataError
+from segrecord.core.labels import LabelSpace
+from segrecord.core.tasks import Task
 from segrecord.pipeline.order import Order, sample_rng
 from segrecord.pipeline.sampler import Sampler
 from tests.pipeline.sets import InMemory, make_batches, make_record, numbered, pad, samples_of
@@ -80,9 +82,10 @@ def test_resuming_reads_no_row_before_its_position():
 def test_1024_ranks_share_ten_million_rows():
     order = Order(np.ones(10_000_000), True, 0).epoch(5)
     assert (np.bincount(order) == 1).all() and len(order) == 10_000_000
-    records = Mock(videos={}, repeats=np.ones(len(order)), __len__=lambda _: len(order))
+    records = Mock(labels=LabelSpace.of_names(Task.INSTANCE, []), __len__=lambda _: len(order))
+    view = Mock(records=records, images=records, repeats=np.ones(len(order)))
     for training, steps in ((True, 610), (False, 611)):  # 10,000,000 / (1,024 × 16) = 610.35
-        sampler = Sampler(records, Config(batch_size=16), training, 0, 1024)
+        sampler = Sampler(view, Config(batch_size=16), training, 0, 1024)
         assert sampler.steps() == steps
         uses = np.zeros(steps * 1024 * 16, np.int8)
         for rank in range(1024):

@@ -46,7 +46,7 @@ def label_file(root, key, kind):
 
 def train_split(root, tmp_path, **options):
     records = convert(root, tmp_path, splits=["train"], **options)["train"]
-    assert records.keys() == KEYS
+    assert records.column("key") == KEYS
     return records
 
 
@@ -172,7 +172,7 @@ def test_missing_files(prepared, tmp_path):
     assert f"image {KEYS[0]}: {root / 'gtFine'} has no *_labelIds.png" in refusal(root, tmp_path)
     assert "no *_instanceIds.png or panoptic files" in refusal(root, tmp_path, task="panoptic")
     records = convert(root, tmp_path, splits=["train"], on_error="skip")["train"]
-    assert records.keys() == [KEYS[2]]
+    assert records.column("key") == [KEYS[2]]
     assert np.array_equal(records[0].label_map, label_file(prepared, KEYS[2], "labelTrainIds"))
     assert problems(records) == [
         ("unpaired-label", f"label {KEYS[1]}"),

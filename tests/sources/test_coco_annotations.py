@@ -137,7 +137,7 @@ def test_same_as_the_clean_set(convert, clean, name):
 def test_image_ids_become_keys_as_they_are(convert, key):
     data = changed("annotations", slice(2), changed("images", slice(1), id=key), image_id=key)
     records = segrecord.open(convert(data))
-    assert (records[0].key, records.keys()[0], len(records[0].labels)) == (str(key), str(key), 2)
+    assert (records[0].key, records.column("key")[0], len(records[0].labels)) == (str(key), str(key), 2)
     assert records.record(0).key_is_number == isinstance(key, int)
 
 
@@ -295,7 +295,7 @@ def test_two_images_with_one_id_are_both_left_out(convert, other_file):
     data = document()
     data["images"].append({**data["images"][0], "id": "1", "file_name": other_file})
     split = convert(data, on_error="skip")
-    assert segrecord.open(split).keys() == ["2", "3"]
+    assert segrecord.open(split).column("key") == ["2", "3"]
     assert kinds(split).count("duplicate-id") == 2
 
 

@@ -150,7 +150,7 @@ def test_a_missing_image_does_not_borrow_another_entrys_namesake(tmp_path):
     put(tmp_path / "source/result.json", named("batch{}/1.jpg"))
     put_images(tmp_path / "source/batch1", 1)
     split = converted(tmp_path / "source", tmp_path / "out", on_error="skip")
-    assert segrecord.open(split).keys() == ["1"]
+    assert segrecord.open(split).column("key") == ["1"]
     assert "'batch2/1.jpg' is missing" in problems(split)[0]["cause"]
 
 

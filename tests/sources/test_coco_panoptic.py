@@ -50,7 +50,7 @@ def test_real_annotations_equal_panopticapis_two_channel_files(shared, tmp_path)
     semantic = convert(root / "panoptic_examples.json", tmp_path, task="semantic")["train"]
     assert panoptic.classes == [category["name"] for category in content["categories"]]
     assert (panoptic.manifest.source_ids, sum(panoptic.manifest.things)) == (ids, 80)
-    assert panoptic.keys() == ["142238", "439180"]
+    assert panoptic.column("key") == ["142238", "439180"]
     for number, annotation in enumerate(content["annotations"]):
         name, segments = annotation["file_name"], annotation["segments_info"]
         expected = deeplab2_labels(root / "panoptic_examples" / name, segments, ids.index, things)

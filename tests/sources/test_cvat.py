@@ -112,7 +112,7 @@ def test_tracks_give_each_frame_its_objects(convert):
 
 def test_frames_are_named_without_an_ending(convert):
     split = convert(cvat_file(cvat_image("frame_000003", CAT)), frames(3))
-    assert segrecord.open(split).file_names() == frames(3)
+    assert segrecord.open(split).column("file_name") == frames(3)
 
 
 @pytest.mark.parametrize(

@@ -143,14 +143,14 @@ def test_images_with_no_file_are_left_out_aloud(convert, caplog):
     split = convert(
         CAT, more={"b.jpg": PHOTO, "c.jpg": PHOTO, "c.json": labelme_file([], "c.jpg"), "x.json": {}}
     )
-    assert segrecord.open(split).keys() == ["a", "c"]
+    assert segrecord.open(split).column("key") == ["a", "c"]
     assert "1 images have no JSON file" in caplog.text
 
 
 def test_a_missing_image_does_not_borrow_another_files_namesake(tmp_path):
     files = {"one/a.json": labelme_file([CAT]), "one/a.jpg": PHOTO, "two/a.json": labelme_file([CAT])}
     split = converted(write(tmp_path / "source", files), tmp_path / "out", on_error="skip")
-    assert (segrecord.open(split).keys(), kinds(split)) == (["one/a"], ["missing-file"])
+    assert (segrecord.open(split).column("key"), kinds(split)) == (["one/a"], ["missing-file"])
 
 
 def test_every_bad_file_and_shape_is_listed_in_one_run(convert):

@@ -76,7 +76,7 @@ def test_a_preview_does_not_stand_in_for_a_missing_image(tmp_path, files, presen
     previews = {f"Visualization/{n}.jpg": PREVIEW for n in (1, 2, 3)}
     put_images(write(tmp_path / "source", {**files([SQUARE] * 3), **previews}) / "images", present)
     split = converted(tmp_path / "source", tmp_path / "out", on_error="skip")
-    assert segrecord.open(split).keys() == ["1", "2"][:present]
+    assert segrecord.open(split).column("key") == ["1", "2"][:present]
     assert [each["kind"] for each in problems(split)] == ["missing-file"] * (3 - present)
 
 

@@ -14,7 +14,7 @@ def test_shards_in_folders_are_one_split(tmp_path):
             tmp_path / "source", {f"{name}.jpg": PHOTO, f"{name}.json": sa1b_file(f"{name[10:]}.jpg", masks)}
         )
     split = converted(tmp_path / "source", tmp_path / "out")
-    assert segrecord.open(split).file_names() == ["sa_2.jpg", "sa_10.jpg"]
+    assert segrecord.open(split).column("file_name") == ["sa_2.jpg", "sa_10.jpg"]
     assert objects(split, 1) == expected(*(("object", mask) for mask in masks))
     assert segrecord.open(split)[0].boxes.tolist() == [[2, 3, 12, 9], [0, 0, 40, 30]]
 

@@ -47,7 +47,7 @@ FORMS = {
 def test_every_form_of_file(convert, name):
     split = convert(FORMS[name])
     records = segrecord.open(split)
-    assert (records.classes, records.keys()) == (["background", "cat", "dog"], ["a", "b"])
+    assert (records.classes, records.column("key")) == (["background", "cat", "dog"], ["a", "b"])
     assert objects(split) == expected(("dog", block(*FIRST)), ("cat", block(*SECOND)))
 
 

@@ -54,7 +54,7 @@ def assert_both_splits(out):
     assert segrecord.open(out / "val").classes == ["background", "cat", "dog"]
     assert objects(out / "train") == expected(("cat", block(*CAT)))
     assert objects(out / "val") == expected(("dog", block(*DOG)))
-    assert segrecord.open(out / "train").keys() == segrecord.open(out / "val").keys() == ["a"]
+    assert segrecord.open(out / "train").column("key") == segrecord.open(out / "val").column("key") == ["a"]
 
 
 @pytest.mark.parametrize("name", LAYOUTS)

@@ -36,12 +36,12 @@ def first(tmp_path_factory):
 
 
 def assert_holds_the_set(records):
-    assert records.task == "semantic" and sorted(records.file_names()) == list(LABELS)
-    for row, name in enumerate(records.file_names()):
+    assert records.labels.task == "semantic" and sorted(records.column("file_name")) == list(LABELS)
+    for row, name in enumerate(records.column("file_name")):
         sample = pickle.loads(pickle.dumps(records[row]))
         assert np.array_equal(sample.image, Image.open(io.BytesIO(JPEGS[name])))
         assert np.array_equal(sample.label_map, LABELS[name])
-        assert records.present()[row] == [0, 1, 2 + int(name[0])]
+        assert records.column("present")[row] == [0, 1, 2 + int(name[0])]
 
 
 def test_they_open_with_palette_labels_as_indices(first, run):

@@ -27,7 +27,10 @@ def assert_same(records):
     mapped = rows_of(records.to_minddataset(shuffle=False, num_parallel_workers=1))
     assert len(mapped) == len(fetched) == len(records) > 0
     columns = {"box": "boxes", "label": "labels", "crowd": "crowd", "mask": "masks"}
-    columns = {"image": "image", **(columns if records.task == "instance" else {"label_map": "label_map"})}
+    columns = {
+        "image": "image",
+        **(columns if records.labels.task == "instance" else {"label_map": "label_map"}),
+    }
     for sample, again, row in zip(records, fetched, mapped):
         assert list(row) == list(columns) and again.key == sample.key
         for column, name in columns.items():

@@ -25,12 +25,12 @@ def test_the_first_file_opens_every_image_with_its_objects(coco, old):
         assert sample.crowd.tolist() == [bool(each["iscrowd"]) for each in coco.annotations(image)]
         np.testing.assert_array_equal(sample.boxes, np.trunc(coco.corners(image)))
         np.testing.assert_array_equal(sample.masks, coco.masks(image))
-        assert records.present()[int(sample.key)] == sorted(set(sample.labels[~sample.crowd]))
+        assert records.column("present")[int(sample.key)] == sorted(set(sample.labels[~sample.crowd]))
 
 
 def test_an_evaluation_file_is_unlabelled_and_in_the_json_order(coco, old):
     records = segrecord.open(old / EVAL)
-    assert records.keys() == list("0123456")
+    assert records.column("key") == list("0123456")
     for row, image in enumerate(coco.images):
         assert not records.record(row).labelled
         assert len(records[row].labels) == 0
@@ -182,6 +182,6 @@ def test_pointrends_evaluation_files_keep_their_ids(tmp_path):
     writer.write_raw_data([{**drawn_row(), "image_id": number} for number in (397133, 42)])
     writer.commit()
     records = segrecord.open(tmp_path / "set")
-    assert records.has_ids and records.keys() == [sample.key for sample in records] == ["397133", "42"]
+    assert records.has_ids and records.column("key") == [sample.key for sample in records] == ["397133", "42"]
     segrecord.convert(tmp_path / "set", tmp_path / "out")
-    assert segrecord.open(tmp_path / "out/val").keys() == ["397133", "42"]
+    assert segrecord.open(tmp_path / "out/val").column("key") == ["397133", "42"]

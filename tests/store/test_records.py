@@ -29,8 +29,8 @@ def split(whole, tmp_path):
 def test_rows_are_indexed_like_a_list(whole):
     records = segrecord.open(whole)
     assert [records[row].key for row in (0, 3, -1, -6)] == ["1", "4", "6", "1"]
-    assert records.keys() == [sample.key for sample in records]
-    assert (records.present(), records.videos) == ([[1, 2]] * 6, {})
+    assert records.column("key") == [sample.key for sample in records]
+    assert (records.column("present"), records.videos) == ([[1, 2]] * 6, {})
     with pytest.raises(IndexError, match=r"has 6 rows, and no row 6"):
         records[6]
     assert records[np.uint8(2)].key == "3"

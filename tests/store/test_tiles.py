@@ -145,5 +145,5 @@ def test_a_huge_image_of_any_kind_becomes_tiles_of_the_same_pixels(
     assert (tiled.record(0).image.codec, tiled.record(0).label_map.codec) == ("tiles", "tiles-uint8")
     assert kept.record(0).image.data == (source / f"images/a.{format.lower()}").read_bytes()
     assert np.array_equal(tiled[0].image, Image.open(source / f"images/a.{format.lower()}").convert("RGB"))
-    assert tiled.image_hashes() == kept.image_hashes()
+    assert tiled.column("image_hash") == kept.column("image_hash")
     assert caplog.text.count("stored as lossless tiles") == (format == "JPEG")

@@ -10,7 +10,7 @@ IN_ORDER = ("train.shuffle=false", "training.checkpoint_steps=1")
 def test_the_error_names_the_step_and_the_samples_and_its_command_shows_them(
     run, shapes, tmp_path, gradient, what
 ):
-    folder, keys = tmp_path / "it's $(a) run", segrecord.open(shapes / "semantic/records/train").keys()
+    folder, keys = tmp_path / "it's $(a) run", segrecord.open(shapes / "semantic/records/train").column("key")
     arguments = tiny(shapes, folder, *IN_ORDER, "model.options={row: -1}", model="Poisoned")
     assert run("train", *arguments, "--set=training.epochs=1").status == 0
     result = run("train", *arguments, f"--set=model.options={{row: 9, gradient: {gradient}}}")
@@ -21,7 +21,7 @@ def test_the_error_names_the_step_and_the_samples_and_its_command_shows_them(
 
 
 def test_the_command_shows_the_samples_after_resuming_with_another_batch_size(run, shapes, tmp_path):
-    keys = segrecord.open(shapes / "semantic/records/train").keys()
+    keys = segrecord.open(shapes / "semantic/records/train").column("key")
     assert (
         run("train", *tiny(shapes, tmp_path, *IN_ORDER, "model.options={row: 9}", model="Poisoned")).status
         == 1

@@ -12,7 +12,7 @@ from segrecord.pipeline.loader import Loader
 from segrecord.training.checkpoint import Checkpoint, Header, Progress
 from segrecord.training.config_changes import check_resumable, flattened, warn_of_trained_holdout
 from tests.pipeline.sets import make_record
-from tests.pipeline.views.sets import stored, view_of
+from tests.views.sets import stored, view_of
 
 STEPS = [{"resize": {"width": 8, "height": 8}}]
 TILES = {"width": 4, "height": 4}
@@ -48,7 +48,7 @@ def checkpoint_of(config, epoch_length=1, samples=""):
 
 
 def resume(before, after):
-    saved = checkpoint_of(before.config, before.sampler.epoch_length, before.records.digest)
+    saved = checkpoint_of(before.config, before.sampler.epoch_length, before.view.digest)
     check_resumable(saved, after.config, after, warn=True)
 
 

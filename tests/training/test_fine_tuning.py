@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 from mindspore import Tensor
-from segrecord.models.base import Labels
 
 import segrecord
 from segrecord.core.errors import ConfigError
+from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
 from segrecord.models.building import create_model
 from segrecord.training import checkpoint
@@ -30,7 +30,7 @@ def arrays(model):
 def fine_tuned(folder, task, classes, options, **changed):
     """The weights of a checkpoint of the OLD classes, and of a model before and after it starts from that."""
     file, rng = folder / "old.safetensors", np.random.default_rng(0)
-    old = create_model(segrecord.load_config({"model": options}), Labels(task, OLD), SIZE)
+    old = create_model(segrecord.load_config({"model": options}), LabelSpace.of_names(task, OLD), SIZE)
     for parameter in old.get_parameters():
         parameter.set_data(Tensor(rng.random(parameter.shape, np.float32)))
     header = checkpoint.Header(
@@ -38,9 +38,9 @@ def fine_tuned(folder, task, classes, options, **changed):
     )
     checkpoint.save(file, header, old.parameters_dict())
     config = segrecord.load_config({"model": {**options, **changed, "weights": str(file)}})
-    model = create_model(config, Labels(task, classes), SIZE)
+    model = create_model(config, LabelSpace.of_names(task, classes), SIZE)
     fresh = arrays(model)
-    load_weights(model, config, Labels(task, classes), SIZE)
+    load_weights(model, config, LabelSpace.of_names(task, classes), SIZE)
     return arrays(old), fresh, arrays(model)
 
 

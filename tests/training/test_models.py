@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from mindspore import Tensor
 from safetensors.numpy import save_file
-from segrecord.models.base import Labels
 
 import segrecord
 from segrecord.core.errors import ConfigError
+from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
 from segrecord.models.building import config_for, create_model
 from segrecord.models.enet import ENet
@@ -43,7 +43,7 @@ def test_enet_has_the_papers_size_takes_any_canvas_and_ignores_ignored_pixels():
 
 def first_batch(shapes, *settings):
     config = segrecord.load_config(shapes / "config.yaml", ["batch_size=2", *settings])
-    model = create_model(config, Labels.of(segrecord.open(shapes / "records/train").manifest), (128, 128))
+    model = create_model(config, segrecord.open(shapes / "records/train").labels, (128, 128))
     config = config_for(model, config)
     return model, ModelInputs(config, model), next(Loader(config, "train").batches())
 
@@ -60,7 +60,7 @@ def test_mask_rcnn_gets_the_same_from_every_form_of_output(shapes, form):
 def test_a_canvas_that_no_machine_could_train_on_is_refused(shapes):
     config = segrecord.load_config(shapes / "semantic/config.yaml")
     with pytest.raises(ConfigError, match=r"batch_size \(4\) times the canvas .* \(15000x15000\)"):
-        create_model(config, Labels(Task.SEMANTIC, ["a", "b"]), (15000, 15000))
+        create_model(config, LabelSpace.of_names(Task.SEMANTIC, ["a", "b"]), (15000, 15000))
 
 
 def test_an_image_without_objects_teaches_only_background(shapes):

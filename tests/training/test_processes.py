@@ -133,7 +133,7 @@ def test_two_ranks_average_their_gradients_until_a_bad_sample_which_is_traced(ru
     settings = ("batch_size=2", "train.shuffle=false", "model.options={bad: 15}", "training.compile=true")
     settings += (*PLAIN_SGD, "training.clip_norm=null", "training.checkpoint_steps=3")
     status, _, err = finish(tiny(shapes, tmp_path, *settings, model="Linear"), 2)
-    keys = segrecord.open(shapes / "semantic/records/train").keys()
+    keys = segrecord.open(shapes / "semantic/records/train").column("key")
     assert status == 1 and "error: at step 4, on rank 1, the loss is not finite" in err, err
     assert f"are '{keys[14]}', '{keys[15]}'." in err and "--step 4 --rank 1 --devices 2" in err
     assert "rank 0" not in err and "training.lr" not in err

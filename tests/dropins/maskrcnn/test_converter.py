@@ -23,7 +23,7 @@ def test_both_sets_share_a_folder_under_modelzoos_names(coco, ours):
     assert all((ours / name).is_file() and (ours / f"{name}.db").is_file() for name in names)
     for first in (f"{TRAIN}0", EVAL):
         records = segrecord.open(ours / first)
-        assert records.keys() == keys_of(coco)
+        assert records.column("key") == keys_of(coco)
         assert records.classes == coco.classes
     for sample, image in zip(segrecord.open(ours / f"{TRAIN}0"), coco.images):
         assert sample.labels.tolist() == coco.labels(image)
@@ -114,7 +114,7 @@ def test_a_run_that_stops_while_publishing_is_finished_by_what_train_py_does_nex
         convert(prefix="set", file_num=2, config=config)
     assert create_maskrcnn_dataset(tmp_path / "set0", batch_size=1).get_dataset_size() == 7
     assert sorted(moved[-2:]) == ["set0", "set0.db"]
-    assert segrecord.open(tmp_path / "set0").keys() == keys_of(coco)
+    assert segrecord.open(tmp_path / "set0").column("key") == keys_of(coco)
 
 
 def test_a_reader_waits_for_a_set_that_is_half_published(coco, tmp_path, monkeypatch):
@@ -146,7 +146,7 @@ config = json.loads(sys.argv[1])
 print("ready", flush=True)
 input()
 maskrcnn.data_to_mindrecord_byte_image(file_num=2, config=config)
-print(*segrecord.open(config["mindrecord_dir"] + "/maskrcnn.mindrecord0").keys())
+print(*segrecord.open(config["mindrecord_dir"] + "/maskrcnn.mindrecord0").column("key"))
 """
 
 

@@ -7,13 +7,13 @@ import pytest
 from PIL import Image
 
 import segrecord
+from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
 from segrecord.inspection.preview import batched, regions, stored
 from segrecord.inspection.preview.choosing import wanted_rows
 from segrecord.inspection.preview.fonts import Fonts
 from segrecord.inspection.preview.sheet import contact_sheet
 from segrecord.pipeline.loader import Loader
-from segrecord.store.manifest import Manifest
 from tests.inspection.preview.conftest import (
     BACKDROP,
     CHINESE,
@@ -94,7 +94,7 @@ def test_cards_hold_the_bytes_that_training_gets_in_its_order(instances, tmp_pat
 def test_one_image_on_its_own_keeps_its_shape_and_takes_notes(instances):
     records = segrecord.open(instances / "train")
     plain, noted = (
-        stored.annotated(records.record(0), records.manifest, Fonts(), notes) for notes in ((), ("", "0.87"))
+        stored.annotated(records.record(0), records.labels, Fonts(), notes) for notes in ((), ("", "0.87"))
     )
     assert (plain.size, plain.getpixel((500, 250))) == ((512, 256), BACKDROP)
     assert plain.getpixel((60, 150)) != BACKDROP  # inside the L
@@ -124,12 +124,11 @@ def test_videos_and_clips(videos, tmp_path):
 
 
 def test_panoptic_regions_are_named_on_themselves():
-    table = {"classes": ["road", "car"], "source_ids": [0, 1], "things": [False, True], "divisor": 1000}
-    manifest = Manifest(task=Task.PANOPTIC, split="train", source_format="", shards=[], **table)
+    labels = LabelSpace(Task.PANOPTIC, ("road", "car"), (False, True), (0, 1), divisor=1000)
     label_map = np.zeros((32, 64), np.int32)  # A ring of road, whose centre is not road.
     label_map[4:28, 4:30], label_map[4:28, 30:50], label_map[4:28, 50:60] = 1001, 1002, 1000
     label_map[0, :3] = 255_000
-    frame = regions.of_label_map("k", np.zeros((32, 64, 3), np.uint8), label_map, manifest)
+    frame = regions.of_label_map("k", np.zeros((32, 64, 3), np.uint8), label_map, labels)
     under = [label_map[int(region.at[1] * 32), int(region.at[0] * 64)] for region in frame.regions]
     assert list(zip(under, (region.text for region in frame.regions))) == [
         (0, "road"),
@@ -141,11 +140,9 @@ def test_panoptic_regions_are_named_on_themselves():
 
 
 def test_a_label_map_with_very_many_values_names_only_the_largest():
-    manifest = Manifest(
-        task=Task.VIDEO, split="", source_format="", shards=[], classes=[], source_ids=[], things=[]
-    )
+    labels = LabelSpace.of_names(Task.VIDEO, [])
     label_map = enlarged(np.arange(1000, 21_000).reshape(100, 200), 2)
-    frame = regions.of_label_map("k", np.zeros((200, 400, 3), np.uint8), label_map, manifest)
+    frame = regions.of_label_map("k", np.zeros((200, 400, 3), np.uint8), label_map, labels)
     under = [
         label_map[int(region.at[1] * 200 + 0.2), int(region.at[0] * 400 + 0.2)] for region in frame.regions
     ]

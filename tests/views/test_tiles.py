@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from segrecord.core.errors import ConfigError
-from tests.pipeline.sets import blobs, hwc, make_batches, make_record, noise, pad, samples_of
-from tests.pipeline.views.sets import mapped, stored, view_of
+from segrecord.views.statistics import class_pixels, statistics
+from tests.pipeline.sets import blobs, hwc, make_batches, make_record, noise, pad, samples_of, tight_box
+from tests.views.sets import mapped, samples_in, stored, view_of
 
 TILES = {"width": 16, "height": 12, "overlap": 4}
 
@@ -27,8 +28,8 @@ def test_tiles_cover_the_image_with_no_more_of_them_than_it_takes(height, width,
         for y in starts(height, tall)
         for x in starts(width, wide)
     ]
-    assert [view.window(row) for row in range(len(view))] == [(0, 0, 1, 1), *expected]
-    assert [view.whole_row(row) for row in range(len(view))] == [0] + [1] * len(expected)
+    assert [view.window(row) for row in range(len(view.records))] == [(0, 0, 1, 1), *expected]
+    assert [view.image_row(row) for row in range(len(view.records))] == [0] + [1] * len(expected)
 
 
 def test_each_tile_is_a_sample_with_the_objects_that_it_shows():
@@ -37,20 +38,41 @@ def test_each_tile_is_a_sample_with_the_objects_that_it_shows():
     masks = [blobs(rng, 4, 30, 41), [np.ones((9, 20), bool)]]
     records = stored([make_record(*each) for each in zip(images, masks)], "abcd")
     loader = make_batches(records, [pad(16, 12)], train={"tiles": TILES})
-    view, samples = loader.records, samples_of(loader)
+    view, samples = loader.view, samples_of(loader)
     assert len(samples) == 4 * 4 + 2
     shown = []
     for row, sample in enumerate(samples):
-        (x0, y0, x1, y1), image = view.window(row), view.whole_row(row)
+        (x0, y0, x1, y1), image = view.window(row), view.image_row(row)
         parts = {n + 1: mask[y0:y1, x0:x1] for n, mask in enumerate(masks[image]) if mask[y0:y1, x0:x1].any()}
         assert np.array_equal(hwc(sample)[: y1 - y0], images[image][y0:y1, x0:x1])
         assert sample["label"][sample["label"] >= 0].tolist() == list(parts)
         assert all(np.array_equal(a[: y1 - y0], b) for a, b in zip(sample["mask"], parts.values()))
         assert sample["image_shape"].tolist() == [*images[image].shape[:2], 1, 1, -y0, -x0]
         shown.append(list(parts))
-    assert view.present() == shown
-    assert view.manifest.statistics.objects == sum(map(len, shown))
-    assert view.manifest.statistics.image_sizes == {"16x12": 16, "16x9": 2}
+    assert view.records.column("present") == shown
+    assert statistics(view.records).objects == sum(map(len, shown))
+    assert statistics(view.records).image_sizes == {"16x12": 16, "16x9": 2}
+
+
+def test_the_record_of_a_tile_is_that_part_of_its_image():
+    rng = np.random.default_rng(0)
+    image, masks, classes = noise(rng, 30, 41), blobs(rng, 4, 30, 41), rng.integers(0, 4, (30, 41))
+    view = view_of(stored([make_record(image, masks, label_map=classes)], "abcd"), train={"tiles": TILES})
+    assert view.records.column("size") == [(12, 16) for _ in range(16)]
+    for row, tile in enumerate(samples_in(view.records)):
+        x0, y0, x1, y1 = view.window(row)
+        parts = {n + 1: mask[y0:y1, x0:x1] for n, mask in enumerate(masks) if mask[y0:y1, x0:x1].any()}
+        assert np.array_equal(tile.image, image[y0:y1, x0:x1])
+        assert np.array_equal(tile.label_map, classes[y0:y1, x0:x1])
+        assert tile.labels.tolist() == list(parts)
+        assert tile.masks.tolist() == [part.tolist() for part in parts.values()]
+        assert tile.boxes.tolist() == [tight_box(part) for part in parts.values()]
+
+
+def test_the_tiles_of_an_image_share_one_cached_read():
+    records = stored([mapped(np.zeros((30, 41)))], "a", "semantic")
+    loader = make_batches(records, [pad(16, 12)], train={"tiles": TILES}, cache_mb=500)
+    assert (len(samples_of(loader)), records.reads) == (16, [0])
 
 
 def test_skip_empty_leaves_out_tiles_and_not_images():
@@ -61,13 +83,13 @@ def test_skip_empty_leaves_out_tiles_and_not_images():
     loader = make_batches(records, [pad(16, 12)], train=options, classes={"kept": "b"})
     (sample,) = samples_of(loader)
     assert np.array_equal(sample["label_map"], np.where(labels == 1, 0, 255)[:, 24:])
-    assert loader.records.manifest.statistics.class_pixels == {0: 1, 255: 3 * 12 * 16 - 1}
+    assert class_pixels(loader.records) == {0: 1, 255: 3 * 12 * 16 - 1}
 
 
 def test_an_image_has_at_most_one_tile_for_every_64_pixels_unless_they_are_few():
     def tiles(side, **options):
         records = stored([mapped([0]), mapped(np.zeros((side, side)))], "a", "semantic")
-        return len(view_of(records, train={"tiles": options})) - 1
+        return len(view_of(records, train={"tiles": options}).records) - 1
 
     assert (tiles(32, width=1, height=1), tiles(400, width=8, height=8)) == (1024, 2500)
     with pytest.raises(ConfigError, match=r"train.tiles cuts an image of 33x33 into 1,089 tiles, .* 1,024"):

@@ -6,12 +6,13 @@ import pickle
 
 import numpy as np
 import pytest
-from segrecord.pipeline.views import open_view
 
 import segrecord
 from segrecord.core.errors import ConfigError, DataError
+from segrecord.views.statistics import class_pixels, statistics
+from segrecord.views.view import open_view
 from tests.pipeline.sets import first_sample, pad
-from tests.pipeline.views.sets import label_map, mapped, stored, view_of, with_objects
+from tests.views.sets import label_map, mapped, samples_in, stored, view_of, with_objects
 
 STREET = ["car", "person", "bus", "sign"]
 VEHICLES = {"human": "person", "vehicle": ["car", "bus"]}
@@ -19,14 +20,14 @@ VEHICLES = {"human": "person", "vehicle": ["car", "bus"]}
 
 def test_objects_are_merged_renamed_and_dropped():
     view = view_of(stored([with_objects(1, 4, 2, 3), with_objects(4)], STREET), classes=VEHICLES)
-    assert view.classes == ["background", "human", "vehicle"]
-    sample = pickle.loads(pickle.dumps(view))[0]
+    assert view.labels.names == ("background", "human", "vehicle")
+    sample = samples_in(pickle.loads(pickle.dumps(view.records)))[0]
     assert sample.labels.tolist() == [2, 1, 2]
     assert sample.masks[:, 0].argmax(axis=1).tolist() == sample.boxes[:, 0].tolist() == [0, 2, 3]
-    assert view.present() == [[1, 2], []]
-    statistics = view.manifest.statistics
-    assert (statistics.class_objects, statistics.class_images) == ({1: 1, 2: 2}, {1: 1, 2: 1})
-    assert (statistics.objects, statistics.empty) == (3, 1)
+    assert view.records.column("present") == [[1, 2], []]
+    counts = statistics(view.records)
+    assert (counts.class_objects, counts.class_images) == ({1: 1, 2: 2}, {1: 1, 2: 1})
+    assert (counts.objects, counts.empty) == (3, 1)
 
 
 def test_counts_on_real_records_are_those_of_the_annotations(coco128, shared):
@@ -35,30 +36,31 @@ def test_counts_on_real_records_are_those_of_the_annotations(coco128, shared):
     ids = {each["id"] for each in source["categories"] if each["name"] in ("car", "bus")}
     found = [each for each in source["annotations"] if each["category_id"] in ids and not each["iscrowd"]]
     view = open_view(segrecord.load_config({"records": coco128, "classes": VEHICLES}), "train")
-    assert view.manifest.statistics.class_objects[2] == len(found) > 0
-    assert sum(2 in each for each in view.present()) == len({each["image_id"] for each in found})
+    assert statistics(view.records).class_objects[2] == len(found) > 0
+    assert sum(2 in each for each in view.records.column("present")) == len(
+        {each["image_id"] for each in found}
+    )
 
 
 @pytest.mark.parametrize(
     ("classes", "ids"), [({"b": "bus", "c": "car"}, [None, 30, 10]), (VEHICLES, [None, 1, 2])]
 )
 def test_the_ids_of_the_source_stay_unless_classes_are_merged(classes, ids):
-    assert view_of(stored([with_objects(1)], STREET), classes=classes).manifest.source_ids == ids
+    assert view_of(stored([with_objects(1)], STREET), classes=classes).labels.source_ids == tuple(ids)
 
 
 def test_dropped_pixels_are_ignored_in_a_batch():
     records = stored([mapped([0, 1, 2, 3, 255])], STREET, "semantic")
-    records.manifest.statistics.class_pixels = dict.fromkeys([0, 1, 2, 3, 255], 1)
     sample = first_sample(records, [pad(6, 1)], classes=VEHICLES)
     assert sample["label_map"].tolist() == [[1, 0, 1, 255, 255, 255]]
-    assert view_of(records, classes=VEHICLES).manifest.statistics.class_pixels == {0: 1, 1: 2, 255: 2}
+    assert class_pixels(view_of(records, classes=VEHICLES).records) == {0: 1, 1: 2, 255: 2}
 
 
 def test_a_joint_table_that_reaches_the_ignore_value_moves_it():
     one = stored([mapped([0, 199, 255], "a")], [f"a{n}" for n in range(200)], "semantic")
     other = stored([mapped([55, 199, 255], "b")], [f"b{n}" for n in range(200)], "semantic")
     view = view_of(one, other)
-    assert view.manifest.ignore == 65535
+    assert view.labels.ignore == 65535
     assert [label_map(view, row).tolist() for row in (0, 1)] == [[[0, 199, 65535]], [[255, 399, 65535]]]
 
 
@@ -78,7 +80,7 @@ def test_panoptic_sets_with_other_divisors_are_joined():
 def test_more_merged_instances_than_the_divisor_holds_are_refused():
     view = view_of(stored([mapped([1, 2, 3, 9])], STREET, "panoptic", divisor=4), classes=VEHICLES)
     with pytest.raises(DataError, match="'image' has 4 objects of one merged class"):
-        view.record(0)
+        view.records.record(0)
 
 
 @pytest.mark.parametrize(
@@ -92,15 +94,15 @@ def test_more_merged_instances_than_the_divisor_holds_are_refused():
 )
 def test_what_a_federated_image_says_of_a_merged_class(labels, negative, partial, expected):
     row = dataclasses.replace(with_objects(*labels), negative_labels=negative, non_exhaustive_labels=partial)
-    record = view_of(stored([row], STREET, federated=True), classes=VEHICLES).record(0)
+    record = view_of(stored([row], STREET, federated=True), classes=VEHICLES).records.record(0)
     assert (record.negative_labels, record.non_exhaustive_labels) == expected
 
 
 def test_an_ordinary_set_beside_a_federated_one_lists_its_absent_classes():
     federated = stored([with_objects(1, key="a")], STREET, federated=True)
     view = view_of(stored([with_objects(1)], ["car", "person"]), federated)
-    assert view.manifest.federated
-    assert view.record(0).negative_labels == (2,)
+    assert view.labels.federated
+    assert view.records.record(0).negative_labels == (2,)
 
 
 @pytest.mark.parametrize(
@@ -128,6 +130,6 @@ def test_sets_of_different_tasks_are_refused():
 def test_a_view_that_changes_nothing_hands_out_the_stored_records():
     records = stored([with_objects(1)], STREET)
     view = view_of(records)
-    assert view.record(0) is records.rows[0]
-    assert (view.manifest, view.digest, view.warnings) == (records.manifest, "", [])
+    assert view.records is records
+    assert (view.labels, view.digest, view.warnings) == (records.labels, "", [])
     assert np.array_equal(view.repeats, [1])

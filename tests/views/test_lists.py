@@ -1,16 +1,20 @@
 """Several converted sets as one, and all that shapes the data at once."""
 
+import dataclasses
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pytest
-from segrecord.pipeline.views import open_view, with_absolute_records
 
 import segrecord
 from segrecord.config import dump_config
-from segrecord.store.manifest import Statistics
+from segrecord.mindrecord import minddataset
+from segrecord.store.records import videos
+from segrecord.views.statistics import statistics
+from segrecord.views.view import open_view, with_absolute_records
 from tests.coco_sets import HEIGHT, WIDTH, document, put, put_images
-from tests.pipeline.views.sets import mapped, stored, view_of, with_objects
+from tests.views.sets import mapped, samples_in, stored, view_of, with_objects
 
 STEPS = [{"resize": {"width": WIDTH, "height": HEIGHT}}, "flip"]
 
@@ -49,28 +53,31 @@ def load(data, *overrides, **keys):
 
 def test_classes_match_by_name_and_keys_are_told_apart(data, caplog):
     view = open_view(load(data), "train")
-    named = {sample.key: [view.classes[label] for label in sample.labels] for sample in view}
-    assert list(named) == view.keys()
+    named = {
+        sample.key: [view.labels.names[label] for label in sample.labels]
+        for sample in samples_in(view.records)
+    }
+    assert list(named) == view.records.column("key")
     assert [named[f"{name}/3"] for name in ("week-1", "week-2", "public")] == [
         ["cat", "dog"],
         ["dog", "cat"],
         ["fox", "cat"],
     ]
-    assert view.manifest.statistics.class_objects == {1: 24, 2: 16, 3: 8}
+    assert statistics(view.records).class_objects == {1: 24, 2: 16, 3: 8}
     assert "week-1/train does not label 'fox'" in caplog.text
     assert "public/train does not label 'dog'" in caplog.text
 
 
 def test_a_set_with_no_split_to_evaluate_on_is_left_out_but_its_classes_count(data):
     view = open_view(load(data), "eval")
-    assert (len(view), view.classes) == (16, ["background", "cat", "dog", "fox"])
+    assert (len(view.records), view.labels.names) == (16, ("background", "cat", "dog", "fox"))
     assert "public has no split 'val'" in view.warnings[0]
-    assert len(open_view(load(data, records=[data / "week-1", data / "public/train"]), "eval")) == 8
+    assert len(open_view(load(data, records=[data / "week-1", data / "public/train"]), "eval").records) == 8
 
 
 def test_images_without_labels_are_not_taught_as_background_in_silence():
     labelled = stored([with_objects(1, key="a")], ["cat"])
-    bare = stored([with_objects(key="b")], ["cat"], statistics=Statistics(unlabelled=1))
+    bare = stored([dataclasses.replace(with_objects(key="b"), labelled=False)], ["cat"])
     (warning,) = view_of(labelled, bare).warnings
     assert "no labels for 1 of its 1 images" in warning
     assert not view_of(labelled, bare, train={"skip_empty": True}).warnings
@@ -98,13 +105,18 @@ def test_ranks_and_resuming_with_all_of_it_at_once(data):
     assert len(alone) > 16
     assert [batch for step in zip(*ranks) for batch in step] == alone[: len(alone) // 2 * 2]
     assert samples(0, 1, state={"epoch": 1, "consumed": 6}) == alone[3:]
-    train, test = (set(open_view(config, mode).image_hashes()) for mode in ("train", "eval"))
+    train, test = (set(open_view(config, mode).records.column("image_hash")) for mode in ("train", "eval"))
     assert (len(train) + len(test), train & test) == (24, set())
 
 
-def test_the_plain_engine_reads_the_same_rows(data):
-    view = open_view(load(data, "train.tiles={width: 24, height: 24}", holdout=0.25), "train")
-    for mine, theirs in zip(view, view.through_minddataset()):
+def test_the_plain_engine_reads_the_same_rows_through_minddataset(data):
+    fused, plain = (
+        open_view(load(data, engine=engine, holdout=0.25), "train") for engine in ("fused", "plain")
+    )
+    with mock.patch.object(minddataset, "fetch", wraps=minddataset.fetch) as fetch:
+        pairs = list(zip(samples_in(fused.records), samples_in(plain.records)))
+    assert fetch.call_count == len(pairs) == len(fused.records)
+    for mine, theirs in pairs:
         assert mine.key == theirs.key
         assert np.array_equal(mine.labels, theirs.labels)
 
@@ -122,7 +134,7 @@ def test_a_copy_of_the_config_names_the_same_sets_from_anywhere(data, tmp_path, 
 
 def test_videos_of_one_name_stay_two():
     view = view_of(*(stored([mapped([1], key)], [], "video", [("bear", 1)]) for key in "ab"))
-    assert view.videos == {"set0/bear": range(1), "set1/bear": range(1, 2)}
+    assert videos(view.records) == {"set0/bear": range(1), "set1/bear": range(1, 2)}
 
 
 @pytest.mark.parametrize(

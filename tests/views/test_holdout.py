@@ -7,8 +7,10 @@ import pytest
 import xxhash
 
 from segrecord.core.errors import DataError
+from segrecord.store.records import videos
+from segrecord.views.statistics import statistics
 from tests.pipeline.sets import make_record
-from tests.pipeline.views.sets import stored, view_of
+from tests.views.sets import stored, view_of
 
 
 def image(content, key=None, **fields):
@@ -18,7 +20,9 @@ def image(content, key=None, **fields):
 
 
 def held(*sets, share=0.3, **keys):
-    train, test = (view_of(*sets, mode=mode, holdout=share, **keys).keys() for mode in ("train", "eval"))
+    train, test = (
+        view_of(*sets, mode=mode, holdout=share, **keys).records.column("key") for mode in ("train", "eval")
+    )
     assert len({*train, *test}) == len(train) + len(test) == sum(map(len, sets))
     return set(test)
 
@@ -62,17 +66,17 @@ def test_copies_of_a_roboflow_photo_stay_together_with_what_equals_one_of_them()
 def test_a_video_stays_whole():
     rows = [image(4 * n + frame, f"v{n}/{frame}", video=f"v{n}") for n in range(20) for frame in range(4)]
     records = stored(rows, [], "video", [(f"v{n}", 4) for n in range(20)])
-    sides = [view_of(records, mode=mode, holdout=0.3) for mode in ("train", "eval")]
-    assert sum(len(side.videos) for side in sides) == 20
+    sides = [view_of(records, mode=mode, holdout=0.3).records for mode in ("train", "eval")]
+    assert sum(len(videos(side)) for side in sides) == 20
     for side in sides:
-        for name, frames in side.videos.items():
+        for name, frames in videos(side).items():
             assert [side.record(row).key for row in frames] == [f"{name}/{frame}" for frame in range(4)]
 
 
-def test_the_manifest_counts_one_side():
+def test_statistics_count_one_side():
     view = view_of(cats(map(image, range(100))), mode="eval", holdout=0.3)
-    assert view.manifest.split == "holdout"
-    assert view.manifest.rows == view.manifest.statistics.objects == len(view.keys()) < 50
+    assert view.records.split == "holdout"
+    assert len(view.records) == statistics(view.records).objects == len(view.records.column("key")) < 50
 
 
 def test_an_empty_side_names_the_shares_that_work():
