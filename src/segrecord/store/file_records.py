@@ -182,4 +182,7 @@ class FileRecords(abc.ABC):
 
 def _repeated(counts: list[tuple[Any, int]]) -> list[Any]:
     """`[("a", 2), ("b", 1)]` gives `["a", "a", "b"]`."""
-    return list(itertools.chain.from_iterable(itertools.starmap(itertools.repeat, counts)))
+    values: list[Any] = []
+    for value, count in counts:
+        values += [value] * count
+    return values
