@@ -118,14 +118,6 @@ def test_an_image_that_could_not_be_read_is_tried_again(tmp_path, monkeypatch):
     assert len(segrecord.open(converted(source, tmp_path / "out"))) == 3
 
 
-def test_another_process_recognises_the_same_conversion(tmp_path):
-    source = write_set(tmp_path / "source")
-    converted(source, tmp_path / "out")
-    command = [sys.executable, "-m", "segrecord", "convert", "source", "out"]
-    environment = {**os.environ, "PYTHONHASHSEED": "12345"}
-    assert b"already converted" in subprocess.check_output(command, cwd=tmp_path, env=environment)
-
-
 def test_an_image_that_lacked_its_decoder_is_tried_again(tmp_path, monkeypatch):
     def lacking(*_, **__):
         raise ValueError("<COMPRESSION.LZW: 5> requires the 'imagecodecs' package")

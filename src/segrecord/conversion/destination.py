@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from segrecord.conversion import notices, version_1
+from segrecord.conversion import identity, notices
 from segrecord.conversion.jobs import Job
 from segrecord.conversion.staging import Placement
 from segrecord.core.errors import DataError, RunError, UsageError
@@ -50,8 +50,14 @@ def is_already_there(job: Job, overwrite: bool) -> bool:
     job.staging.tidy()
     if overwrite:
         return False
-    found = manifest.read(place.manifest_path)
-    if not (version_1.is_same(job) if found.version == 1 else found.source_digest == job.digest()):
+    digest = manifest.read(place.manifest_path).source_digest
+    if not identity.is_of_these_readers(digest):
+        raise UsageError(
+            f"{place.folder} holds records that another release of segrecord wrote, which may have read the "
+            "source differently. They still open as they are. Pass --overwrite to convert them again, or "
+            "convert into another folder."
+        )
+    if digest != job.digest():
         raise UsageError(
             f"{place.folder} holds finished records of another source or other options. Pass --overwrite to "
             "replace them, or convert into another folder."

@@ -51,10 +51,6 @@ class _Opened(NamedTuple):
     pixels: np.ndarray | None = None  # where they may be stored in tiles
 
 
-def file_of(item: Item) -> Path:
-    return item.image if isinstance(item.image, Path) else item.image.container
-
-
 def read_image(item: Item, options: ConvertOptions, report: Report) -> CheckedImage:
     """An item's image, proven to decode and turned to fit its labels. Raises `BadItem`."""
     try:

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import xxhash
 
 from segrecord.config.conversion import ConvertOptions
-from segrecord.conversion import labels, notices, sizing
+from segrecord.conversion import identity, labels, notices, sizing
 from segrecord.conversion.classes import SplitClasses
-from segrecord.conversion.digests import digest
-from segrecord.conversion.images import file_of
 from segrecord.conversion.staging import Placement, Staging
 from segrecord.conversion.tasks import Outcome, ShardTask
 from segrecord.core import image_files
@@ -49,18 +45,19 @@ class Job:
         report = Report(list(source.problems))
         self.items = _sized_by_video(_with_unique_keys(source.listing, source.origin, report))
         self._listing_problems = report.problems
-        surveyed = [_survey(item, options) for item in self.items]
-        self._sizes = np.array([size for size, _ in surveyed], np.int64)
-        self._stamps = [stamp for _, stamp in surveyed]
+        self._stamps = list(map(identity.stamp, self.items))
+        self._sizes = np.array([stamp.source_bytes + 1024 for stamp in self._stamps], np.int64)
         self._dry_run = False
         self.tasks: list[ShardTask] = []
         self.outcomes: dict[int, Outcome] = {}
 
     def digest(self, rows: slice = slice(None)) -> str:
         """Changes when anything that decides these rows does."""
-        options = dataclasses.replace(self.options, format=self.source.format, task=self.source.task)
-        rules = digest((self._classes.relabelling, options))
-        return xxhash.xxh3_64_hexdigest(rules + b"".join(self._stamps[rows]))
+        source = self.source
+        rules = identity.rules_digest(
+            source.format, source.task, self.options, source.listing, self._classes.names
+        )
+        return identity.source_digest(rules, self._stamps[rows])
 
     def plan(self, write: bool, least_page: int = 0) -> None:
         """Cut the tasks, keeping to an unfinished run's cuts and taking over its shards."""
@@ -182,22 +179,8 @@ def _sized_by_video(items: list[Item]) -> list[Item]:
             items[index] = dataclasses.replace(item, size=sizes[item.video])
             continue
         try:
-            header = image_files.open_image(file_of(item).read_bytes(), load=False)
+            header = image_files.open_image(item.image_file.read_bytes(), load=False)
         except (OSError, ValueError):
             continue  # Its task reports it.
         sizes[item.video] = header.height, header.width
     return items
-
-
-def _survey(item: Item, options: ConvertOptions) -> tuple[int, bytes]:
-    """The estimated size of an item's row, and a stamp that changes with the item or its files."""
-    states = [_state(file) for file in (file_of(item), *(item.labels.files if item.labels else ()))]
-    return sizing.row_size(item, [size for size, _ in states], options), digest((item, states))
-
-
-def _state(file: Path) -> tuple[int, int]:
-    try:
-        status = os.stat(file)
-    except OSError:
-        return 0, 0
-    return status.st_size, status.st_mtime_ns

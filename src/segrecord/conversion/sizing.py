@@ -12,7 +12,6 @@ import numpy as np
 from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion.images import HUGE_PIXELS, read_image
 from segrecord.core import image_files
-from segrecord.core.limits import MAX_ROW_BYTES
 from segrecord.core.problems import BadItem, Report
 from segrecord.sources.base import Item
 
@@ -23,16 +22,6 @@ _MARGIN = 1.4  # by which a recoded image may outgrow its estimate. Pages are fi
 _HEADER_BYTES = 2**17
 _HUGE_FILE = 2**20  # With no stated size, a JPEG file of this many bytes is asked for its own.
 _TILE_BYTES = 1.4  # for each pixel of a decoded JPEG
-
-
-def row_size(item: Item, file_sizes: Sequence[int], options: ConvertOptions) -> int:
-    """About how large an item's row is, given the sizes of its image's file and its labels' files."""
-    image_bytes = file_sizes[0] if isinstance(item.image, Path) else item.image.stored_bytes
-    if image_bytes > MAX_ROW_BYTES:  # It will be refused.
-        return 1024
-    if not options.keep_bytes and _is_jpeg(item) and (pixels := _pixels(item, image_bytes)) > HUGE_PIXELS:
-        image_bytes = min(int(pixels * _TILE_BYTES), MAX_ROW_BYTES)
-    return image_bytes + (item.labels.stored_bytes if item.labels else 0) + 2 * sum(file_sizes[1:]) + 1024
 
 
 def cut(sizes: np.ndarray, shard_rows: int | None, count: int | None) -> list[int]:

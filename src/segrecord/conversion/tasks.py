@@ -85,9 +85,9 @@ def run_task(task: ShardTask) -> Outcome:
 def _fill(task: ShardTask, outcome: Outcome, writer: ShardWriter | None) -> None:
     for item in task.items:
         report, checked, row = Report(), None, None
-        with report.item(images.file_of(item), f"image {item.key}"):
+        with report.item(item.image_file, f"image {item.key}"):
             checked = None if task.lost else images.read_image(item, task.options, report)
-        with report.item(images.file_of(item), f"image {item.key}"):
+        with report.item(item.image_file, f"image {item.key}"):
             if checked is None:
                 _check_labels_alone(item, task, outcome, report)
             else:

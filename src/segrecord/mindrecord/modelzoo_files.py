@@ -40,7 +40,7 @@ class Stored:
     span: Span
 
     @property
-    def stored_bytes(self) -> int:
+    def size(self) -> int:
         return self.span.size
 
     def read_bytes(self) -> bytes:

@@ -106,18 +106,18 @@ def check_edge_count(count: int) -> None:
 
 
 class LabelReader(Protocol):
-    """Reads one image's labels in a worker, so it is small and can be pickled.
-
-    Its pickle and the state of its `files` tell a resumed run whether the labels have changed.
-    """
+    """Reads one image's labels in a worker, so it is small and can be pickled."""
 
     @property
     def files(self) -> Sequence[Path]:
         """The files that `read` opens, the main one first."""
 
-    @property
-    def stored_bytes(self) -> int:
-        """About how many bytes the labels add to a row, beyond the size of `files`."""
+    def fingerprint(self) -> object:
+        """All that decides the labels besides `files` and the listing's categories.
+
+        That is any embedded annotation, and whatever was learned from other files, such as a class table's
+        colors. It is made of JSON's values and of bytes. `conversion.identity` digests it.
+        """
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         """The labels of an image of this size. Raises `BadItem` if the image cannot be used."""
@@ -130,7 +130,8 @@ class Embedded(Protocol):
     def container(self) -> Path: ...
 
     @property
-    def stored_bytes(self) -> int: ...
+    def size(self) -> int:
+        """In bytes."""
 
     def read_bytes(self) -> bytes: ...
 
@@ -150,6 +151,11 @@ class Item:
     # In a federated dataset, as indices into `Listing.categories`:
     negative_labels: tuple[int, ...] = ()  # the classes that are known to be absent
     non_exhaustive_labels: tuple[int, ...] = ()  # the classes of which only some objects are labelled
+
+    @property
+    def image_file(self) -> Path:
+        """The file that is the image, or that holds it."""
+        return self.image if isinstance(self.image, Path) else self.image.container
 
 
 @dataclass(frozen=True)

@@ -29,9 +29,8 @@ class _Objects:
     annotation: np.ndarray
     files: Sequence[Path] = ()  # The image's container stands for them.
 
-    @property
-    def stored_bytes(self) -> int:
-        return sum(4 * min(max(y1 - y0, 0), 2**14) + 256 for _, y0, _, y1, _, _ in self.annotation.tolist())
+    def fingerprint(self) -> object:
+        return self.masks.span, self.annotation.tolist()
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         with _as_bad_item(self.masks.container):
@@ -52,9 +51,8 @@ class _LabelFile:
     label: Stored
     files: Sequence[Path] = ()
 
-    @property
-    def stored_bytes(self) -> int:
-        return 2 * self.label.stored_bytes
+    def fingerprint(self) -> object:
+        return self.label.span
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         try:

@@ -47,7 +47,9 @@ class Sa1bLabels:
     """Boxes come from the masks, since SA-1B's own leave out the last row and column."""
 
     files: Sequence[Path]
-    stored_bytes: int = 0
+
+    def fingerprint(self) -> object:
+        return ()
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         annotations = read_item_json(self.files[0], _File).annotations

@@ -85,9 +85,8 @@ class ViaLabels:
     labels: Mapping[str, int]  # by the attribute's value
     files: Sequence[Path] = ()
 
-    @property
-    def stored_bytes(self) -> int:
-        return sum(len(raw) + 2048 for raw in self.regions)
+    def fingerprint(self) -> object:
+        return b"".join(self.regions), self.attribute, self.labels
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         check_object_count(len(self.regions))

@@ -188,9 +188,7 @@ class _DeepLabRecords(ModelZooRecords):
                 values = modelzoo_files.label_map_in(file.read(*entry.labels.span))
             pixels = Regions(values).areas()
             record = Record(entry.key, len(values), values.shape[1], Encoded(codecs.FILE, b""))
-            counts = statistics.of_record(
-                record, Task.SEMANTIC, DEEPLAB_IGNORE, pixels, entry.image.stored_bytes
-            )
+            counts = statistics.of_record(record, Task.SEMANTIC, DEEPLAB_IGNORE, pixels, entry.image.size)
             total.add(counts)
             present.append(sorted(counts.class_images))
         self._present = present
@@ -236,7 +234,7 @@ def _count_objects(entry: Entry) -> Statistics:
     boxes, (labels, crowd) = _boxes(entry.objects), entry.objects[:, 4:].T
     objects = Objects.of(boxes, labels, crowd, boxes[:, 2] * boxes[:, 3])  # The box stands in for the mask.
     record = Record(entry.key, *size, Encoded(codecs.FILE, b""), labelled=bool(entry.size), objects=objects)
-    return statistics.of_record(record, Task.INSTANCE, -1, {}, entry.image.stored_bytes)
+    return statistics.of_record(record, Task.INSTANCE, -1, {}, entry.image.size)
 
 
 def _damaged_row(file: Path, index: int, cause: str) -> DataError:

@@ -67,7 +67,9 @@ class BackgroundLabels:
 
     scheme: Scheme
     files: Sequence[Path] = ()
-    stored_bytes: int = 0
+
+    def fingerprint(self) -> object:
+        return self.scheme.fingerprint()
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         return Labels() if self.scheme.task.has_objects else Labels(label_map=np.zeros((height, width), "u1"))

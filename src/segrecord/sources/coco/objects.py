@@ -88,9 +88,8 @@ class CocoLabels:
     form: Form = _COCO
     files: Sequence[Path] = ()  # The annotations are here, so an edit elsewhere in the file redoes nothing.
 
-    @property
-    def stored_bytes(self) -> int:
-        return sum(len(raw) + 256 for raw in self.annotations)
+    def fingerprint(self) -> object:
+        return b"".join(self.annotations), self.form
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         check_object_count(len(self.annotations))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import xxhash
 
 from segrecord.core.errors import DataError
 from segrecord.core.problems import BadItem, Kind
@@ -64,8 +67,7 @@ class ClassTable:
     remedy: str = ""  # for a number that it lacks
     names_white: bool = False  # It says itself what 255 or 65535 means.
     numbered: bool = True  # false for a list whose values are its line numbers
-    # Finished records know their conversion by the names of these fields, so this one keeps its spelling.
-    greys_are_colors: bool = False  # where a gray mask fits both the values and the colors
+    grays_are_colors: bool = False  # where a gray mask fits both the values and the colors
     warnings: Sequence[str] = ()
     bit_is_one: bool = False  # White in a 1-bit file is the value 1, and not 255.
 
@@ -92,6 +94,12 @@ class ClassTable:
     def names(self) -> list[str]:
         return [each.name for each in self.categories]
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """Covers all that decides which label a pixel gets. Every mask of a split asks for it."""
+        meaning = self.values, self.colors, self.ignore, self.grays_are_colors, self.bit_is_one
+        return xxhash.xxh3_64_hexdigest(json.dumps(meaning, sort_keys=True).encode())
+
     def with_background(self) -> ClassTable:
         """The same names after a background, for masks that are matched with classes by name."""
         names = [BACKGROUND, *(name for name in self.names if name != BACKGROUND)]
@@ -114,9 +122,9 @@ class ClassTable:
         regions = Regions(as_numbers(pixels, path, f"{add_colors} {remedy}".strip()))
         grays = [self.colors.get(value * GRAY, -1) for value in regions.ids]
         # Among masks of colors, one that is all black or white is one too.
-        blank = self.greys_are_colors and {0, 255}.issuperset(regions.ids)
+        blank = self.grays_are_colors and {0, 255}.issuperset(regions.ids)
         not_numbers = pixels.ndim == 3 and (blank or not all(value in self.values for value in regions.ids))
-        if self.colors and (not_numbers or (self.greys_are_colors and min(grays) >= 0)):
+        if self.colors and (not_numbers or (self.grays_are_colors and min(grays) >= 0)):
             return regions.paint(grays) if min(grays) >= 0 else self.paint_colors(pixels, path, remedy)
         return regions.paint([self.label(value, path, remedy) for value in regions.ids])
 

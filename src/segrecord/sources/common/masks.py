@@ -28,6 +28,9 @@ class Reading:
     cut: bool = False  # The masks are black and white, so blurred ones can be restored.
     exif: str = "upright"
 
+    def fingerprint(self) -> object:
+        return self.by_color, self.cut, self.exif
+
     @property
     def remedy(self) -> str:
         """What to add to the remedy for a color or a value that no class has."""
@@ -101,7 +104,9 @@ class MaskLabels:
     image: Path
     table: ClassTable
     reading: Reading
-    stored_bytes: int = 0
+
+    def fingerprint(self) -> object:
+        return self.table.fingerprint, self.reading.fingerprint()
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         pixels = self.reading.pixels(self.files[0], self.image, report)

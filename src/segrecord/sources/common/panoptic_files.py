@@ -102,7 +102,9 @@ class PanopticLabels:
     segments: bytes
     label_of: Mapping[int, int]
     scheme: Scheme
-    stored_bytes: int = 0
+
+    def fingerprint(self) -> object:
+        return self.segments, self.label_of, self.scheme.fingerprint()
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         png = self.files[0]

@@ -23,7 +23,10 @@ class SegmentMask(abc.ABC):
     files: Sequence[Path]
     table: ClassTable
     scheme: Scheme
-    stored_bytes: int = 0
+
+    def fingerprint(self) -> object:
+        return self.table.fingerprint, self.scheme.fingerprint()
+
     needs_16_bits: ClassVar[bool] = False  # Cut to 8 bits, its values would pass for others.
 
     def read(self, height: int, width: int, report: Report) -> Labels:

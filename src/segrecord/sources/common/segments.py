@@ -35,6 +35,9 @@ class Scheme:
     def of(cls, categories: Sequence[Category], request: Request) -> Scheme:
         return cls(categories, request.task, request.options.panoptic_crowd == "ignore")
 
+    def fingerprint(self) -> object:
+        return [category.thing for category in self.categories], self.task, self.crowd_as_ignore
+
     @property
     def ignore(self) -> int:
         return ignore_for(len(self.categories))

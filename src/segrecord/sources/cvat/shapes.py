@@ -29,9 +29,8 @@ class CvatLabels:
     layered: bool  # For a label map, where a shape covers those of a lower z_order, whatever its group.
     files: Sequence[Path] = ()
 
-    @property
-    def stored_bytes(self) -> int:
-        return sum(2 * len(shape) + 2048 for shape in self.shapes)
+    def fingerprint(self) -> object:
+        return b"".join(self.shapes), self.labels, self.layered
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         check_object_count(len(self.shapes))

@@ -32,7 +32,9 @@ class FrameLabels:
     white_is_object: bool
     merge_objects: bool
     grays: Sequence[int] = ()  # Where white is one of several objects: the values of objects 1, 2 and so on.
-    stored_bytes: int = 0
+
+    def fingerprint(self) -> object:
+        return self.reading.fingerprint(), self.white_is_object, self.merge_objects, self.grays
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         path = self.files[0]

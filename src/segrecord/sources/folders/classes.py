@@ -121,7 +121,7 @@ def _with_many_classes(
     plain = BLACK_AND_WHITE | _grays(table)
     found = survey(masks, by_color, lambda found: found.exceed(plain))
     if _are_colors(found, table):
-        return replace(table, greys_are_colors=True)
+        return replace(table, grays_are_colors=True)
     if not found.exceed() and found.one_bit and not found.white_count:
         table = _with_bits(table, found, white)
     if table.bit_is_one:
@@ -157,7 +157,7 @@ def _with_two_classes(
     blurred = replace(reading, cut=found.jpeg or found.is_smoothed or white == "object")
     drawn = replace(found, values={0, 255}) if found.is_smoothed and max(found.values) < 256 else found
     if _are_colors(drawn, table):
-        return replace(table, greys_are_colors=True), blurred
+        return replace(table, grays_are_colors=True), blurred
     if table.names_white or white == "ignore":
         return _with_bits(table, found, white), reading if table.values[255] == table.ignore else blurred
     name = table.categories[1].name

@@ -47,6 +47,9 @@ class FromClassMask:
     def file(self) -> Path:
         return self.mask.files[0]
 
+    def fingerprint(self) -> object:
+        return self.mask.fingerprint(), self.background, self.ignore
+
     def labels(self, ids: np.ndarray, objects: Sequence[int], report: Report) -> list[int]:
         classes = self.mask.read(ids.shape[0], ids.shape[1], report).label_map
         assert classes is not None
@@ -71,6 +74,9 @@ class FromXml:
 
     file: Path
     label_of: Mapping[str, int]
+
+    def fingerprint(self) -> object:
+        return self.label_of
 
     def labels(self, ids: np.ndarray, objects: Sequence[int], report: Report) -> list[int]:
         listed, edges = voc.read_objects(self.file), Regions(ids).edges()
@@ -110,11 +116,15 @@ class InstanceMask:
     background: Optional[int]  # the label that objects leave out of their numbering
     ignore: Optional[int] = None
     void: Optional[frozenset[int]] = None  # from `settle_white`
-    stored_bytes: int = 0
 
     @property
     def files(self) -> Sequence[Path]:
         return [self.path, self.classes.file] if self.classes else [self.path]
+
+    def fingerprint(self) -> object:
+        classes = self.classes.fingerprint() if self.classes else None
+        void = None if self.void is None else sorted(self.void)
+        return self.reading.fingerprint(), classes, self.white, self.background, self.ignore, void
 
     def size(self) -> tuple[int, int] | None:
         """Its height and width, which say which way up an image with an EXIF rotation was labelled."""

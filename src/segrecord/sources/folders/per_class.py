@@ -122,7 +122,9 @@ class ClassMasks:
     rest: int
     image: Path
     reading: Reading
-    stored_bytes: int = 0
+
+    def fingerprint(self) -> object:
+        return self.labels, self.rest, self.reading.fingerprint()
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         masks = [

@@ -28,7 +28,7 @@ class _ImageData:
     """The copy of an image that labelme keeps in its JSON file."""
 
     container: Path
-    stored_bytes: int
+    size: int
 
     def read_bytes(self) -> bytes:
         return decode_base64(read_item_json(self.container, File).imageData, "its imageData")

@@ -61,7 +61,9 @@ class LabelmeLabels:
     files: Sequence[Path]
     labels: Mapping[str, int]  # by name
     layered: bool  # For a label map, where each shape covers those before it, whatever its group.
-    stored_bytes: int = 0
+
+    def fingerprint(self) -> object:
+        return self.labels, self.layered
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         shapes = read_item_json(self.files[0], File).shapes

@@ -33,9 +33,8 @@ class YoloLabels:
     files: Sequence[Path]  # none for an image with no objects
     numbers: Sequence[int]  # of the classes, in rising order
 
-    @property
-    def stored_bytes(self) -> int:
-        return 16384 * len(self.files)  # A few vertices may make a long outline.
+    def fingerprint(self) -> object:
+        return list(self.numbers)
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         rows = []
