@@ -12,8 +12,6 @@ import signal
 import sys
 from pathlib import Path
 
-import mindspore.mindrecord  # noqa: F401  Loaded once, for all the children, as the sources are below.
-
 from segrecord import convert, sources
 
 CHANGES = ("os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.chmod", "shutil.rmtree")
@@ -35,9 +33,9 @@ def convert_and_die(source, out, moment):
 
 if __name__ == "__main__":
     source, before, folder = map(Path, sys.argv[1:])
-    for format in sources.FORMATS:
+    for format in sources.FORMATS:  # Loaded once, for all the children.
         sources.load(format)
-    gc.freeze()  # Otherwise each child's first collection copies all of MindSpore's pages.
+    gc.freeze()  # Otherwise each child's first collection copies all of the parent's pages.
     for moment in itertools.count(1):
         out = shutil.copytree(before, folder / str(moment))
         if not os.fork():

@@ -17,7 +17,7 @@ def mount(options):
 
 command = ["convert", "source", "disk/out", "--workers", "1", "--shard-rows", "1", "--keep-bytes"]
 mount("size=4k")
-for kilobytes in itertools.chain(range(4, 20, 4), range(5000, 60_000, 1500)):
+for kilobytes in itertools.chain(range(4, 200, 4), range(5000, 60_000, 1500)):
     mount(f"remount,size={kilobytes}k")
     status = main(command)
     print("status", status, main(["verify", "disk/out"]))
@@ -46,9 +46,10 @@ def in_namespace(program, folder):
     return [line for line in result.stdout.splitlines() if line.startswith("status")], result.stderr
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_at_many_points(tmp_path):
     data = document()
-    data["images"][1].update(height=2200, width=2200)  # More than MindSpore makes sure of before it writes.
+    data["images"][1].update(height=2200, width=2200)  # The other shards then get pages of its size.
     source = write_set(tmp_path / "source", data)
     put(source / "train/2.jpg", encoded(pixels(0, 2200, 2200), "BMP"))
     (tmp_path / "disk").mkdir()

@@ -92,6 +92,7 @@ def test_past_a_limit(tmp_path, name):
     assert message in result.stdout
 
 
+@pytest.mark.slow
 def test_a_hundred_megapixels_with_ten_thousand_objects(tmp_path):
     corners = [(x, y) for y in range(0, SIDE, 100) for x in range(0, SIDE, 100)]
     data = document(1)

@@ -5,11 +5,9 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import segrecord
 from segrecord.conversion import destination
-from segrecord.mindrecord import pages
 from tests.coco_sets import contents, converted, document, encoded, kinds, pixels, put, write_set
 
 
@@ -213,14 +211,3 @@ def test_a_row_larger_than_mindrecords_default_page(tmp_path):
     records = segrecord.open(converted(source, tmp_path / "out", keep_bytes=True))
     assert len(records.record(1).image.data) > 2**25
     assert np.array_equal(records[1].image, large)
-
-
-def test_a_row_that_outgrows_the_planned_page_makes_all_pages_grow(tmp_path, monkeypatch):
-    monkeypatch.setattr(pages, "page_size", lambda shards, growth, least: max(2**16, least))
-    data, large = document(), pixels(0, 300, 400)
-    data["images"][2].update(height=300, width=400)
-    source = write_set(tmp_path / "source", data)
-    Image.fromarray(large).save(source / "train/3.jpg", "PNG")
-    out = converted(source, tmp_path / "out", shard_rows=1)
-    assert np.array_equal(segrecord.open(out)[2].image, large)
-    assert all(shard.stat().st_size > large.size for shard in out.glob("*.mindrecord"))

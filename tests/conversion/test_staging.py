@@ -10,11 +10,12 @@ import pytest
 
 import segrecord
 from segrecord.conversion import workers
-from segrecord.conversion.tasks import run_task
+from segrecord.conversion.shards import run_task
 from tests.coco_sets import contents, converted, document, encoded, pixels, put, write_set
 
 
 @pytest.mark.parametrize("overwriting", [False, True])
+@pytest.mark.slow
 def test_killed_before_every_change_to_a_file(tmp_path, overwriting):
     source = write_set(tmp_path / "source")
     new, old = contents(converted(source, tmp_path / "unbroken")), None

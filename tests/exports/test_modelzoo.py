@@ -54,10 +54,10 @@ def test_the_export_holds_the_originals_rows_and_the_original_reads_it(coco, old
     assert json.loads(capfd.readouterr().out)["samples_per_second"] > 0
 
 
-def test_one_file_keeps_the_order_and_unlabelled_images_get_placeholders(old, tmp_path, run):
-    assert "--shards 1" in run("export", old / EVAL, tmp_path / "spread", "--to", "modelzoo").err
-    assert run("export", old / EVAL, tmp_path / "out", "--to", "modelzoo", "--shards", 1).status == 0
-    assert rows_of(tmp_path / "out/maskrcnn.mindrecord") == rows_of(old / EVAL)
+@pytest.mark.parametrize(("shards", "first"), [(1, "maskrcnn.mindrecord"), (3, "maskrcnn.mindrecord0")])
+def test_rows_keep_their_order_and_unlabelled_images_get_placeholders(old, tmp_path, run, shards, first):
+    assert run("export", old / EVAL, tmp_path / "out", "--to", "modelzoo", "--shards", shards).status == 0
+    assert rows_of(tmp_path / "out" / first) == rows_of(old / EVAL)
 
 
 def test_a_rotated_photo_is_written_upright(tmp_path, run):

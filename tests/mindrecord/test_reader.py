@@ -8,69 +8,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mindspore.dataset import MindDataset
-from mindspore.mindrecord import FileWriter
 
 from segrecord.core.errors import DataError
-from segrecord.mindrecord import checksums, pages
+from segrecord.mindrecord import checksums, layout, writer
 from segrecord.mindrecord.reader import File, _damaged
-
-NUMBERS = ["int32", "int64", "float32", "float64"]
-COLUMNS = [
-    *({"type": kind} for kind in [*NUMBERS, "string", "bytes"]),
-    *({"type": kind, "shape": shape} for kind in NUMBERS for shape in ([-1], [-1, 3], [2, 2])),
-]
-MIXED = {"name": COLUMNS[4], "data": COLUMNS[5], "ids": COLUMNS[6], "more": COLUMNS[5], "size": COLUMNS[0]}
-
-
-def draw_value(column, rng):
-    kind, shape = column["type"], column.get("shape")
-    if kind == "bytes":
-        return rng.bytes(int(rng.integers(1, 3000))) + b"\0"
-    if kind == "string":
-        return "".join(rng.choice(list("aé猫 '\"1"), rng.integers(0, 200)))
-    sizes = [int(rng.integers(1, 40)) if side < 0 else side for side in shape or [1]]
-    if kind.startswith("int"):  # of every width and sign
-        limits = np.iinfo(kind)
-        values = rng.integers(limits.min, limits.max, sizes, endpoint=True) >> rng.integers(
-            0, limits.bits, sizes
-        )
-    else:
-        values = rng.normal(size=sizes)
-    return values.astype(kind) if shape else values.astype(kind).item()
-
-
-def write(path, columns, count, seed=0, files=1, step=7, page_size=2**15):
-    rng = np.random.default_rng(seed)
-    rows = [{name: draw_value(column, rng) for name, column in columns.items()} for _ in range(count)]
-    writer = FileWriter(str(path), files)
-    writer.set_header_size(2**14)
-    writer.set_page_size(page_size)
-    writer.add_schema(columns, "drawn")
-    for start in range(0, count, step):
-        writer.write_raw_data(rows[start : start + step])
-    writer.commit()
-    return rows
-
-
-def comparable(row):
-    def plain(value):
-        if isinstance(value, np.ndarray) and value.dtype.kind == "S":
-            return value.tobytes()
-        if isinstance(value, np.ndarray):
-            return (value.dtype.name, value.tolist()) if value.ndim else value.item()
-        return bytes(value) if isinstance(value, memoryview) else value
-
-    return {name: plain(value) for name, value in row.items()}
-
-
-def by_minddataset(paths):
-    dataset = MindDataset(list(map(str, paths)), shuffle=False, num_parallel_workers=1)
-    return list(map(comparable, dataset.create_dict_iterator(num_epochs=1, output_numpy=True)))
-
-
-def rows_of(file):
-    return [comparable(file.row(index)) for index in range(len(file))]
+from tests.mindrecord.rows import COLUMNS, MIXED, by_minddataset, comparable, draw_rows, rows_of
+from tests.mindrecord.rows import write_with_mindspore as write
 
 
 @settings(max_examples=40)
@@ -114,13 +57,17 @@ def test_one_column_or_a_range_of_it_is_read_alone(tmp_path):
 
 
 def checked(path, heads):
-    checksums.add_to_index(path, heads)
+    """Writes `draw_rows` with checksums, and returns what opens the file."""
+    with writer.Writer(path, layout.Schema.of(MIXED, "drawn")) as written:
+        for row, head in zip(draw_rows(MIXED, len(heads)), heads):
+            written.add(row, head)
+    writer.finish(path, writer.shared_geometry([path]))
     size, digest = path.stat().st_size, checksums.digest(path)
     return lambda: checksums.CheckedFile(path, size, digest, _damaged)
 
 
 def test_columns_with_their_own_checksums_are_read_on_demand(tmp_path):
-    rows = write(tmp_path / "set", MIXED, 12)
+    rows = draw_rows(MIXED, 12)
     heads = [{}, {"data": 1}, {"more": 1}, {"data": 0, "more": 1}] * 3
     file = checked(tmp_path / "set", heads)()
     for index, expected in enumerate(rows):
@@ -152,7 +99,6 @@ def damaged_versions(path, count):
 
 @pytest.mark.parametrize("name", ["set", "set.db"])
 def test_with_checksums_all_damage_is_an_error(tmp_path, name):
-    write(tmp_path / "set", MIXED, 4)
     opened = checked(tmp_path / "set", [{}] * 4)
     for _ in damaged_versions(tmp_path / name, 400):
         with pytest.raises(DataError, match="set is damaged"):
@@ -161,7 +107,7 @@ def test_with_checksums_all_damage_is_an_error(tmp_path, name):
 
 
 def test_damage_after_opening_is_an_error_too(tmp_path):
-    expected = list(map(comparable, write(tmp_path / "set", MIXED, 4)))
+    expected = list(map(comparable, draw_rows(MIXED, 4)))
     file, refused = checked(tmp_path / "set", [{}] * 4)(), 0
     for _ in damaged_versions(tmp_path / "set", 400):
         try:
@@ -180,16 +126,11 @@ def test_without_checksums_damage_is_never_a_crash_nor_another_row(tmp_path, nam
             rows = rows_of(File(tmp_path / "set"))
         except DataError:
             refused += 1
-        else:  # Only a checksum could show a changed value, but the index holds no values.
-            assert name == "set" or rows == expected
+        else:
+            # Only a checksum could show a changed value. One damage is at most 16 bytes, which two
+            # neighboring rows may share, and the index holds no values at all.
+            assert len(rows) == len(expected)
+            changed = [index for index in range(len(rows)) if rows[index] != expected[index]]
+            assert not changed or (name == "set" and changed[-1] - changed[0] <= 1)
+            assert not any(rows[index] in expected for index in changed)
     assert refused > 100
-
-
-def test_fitted_pages_are_still_read_by_minddataset(tmp_path):
-    paths = [tmp_path / name for name in "abc"]
-    rows = [write(path, MIXED, count, page_size=2**20) for path, count in zip(paths, (40, 25, 0))]
-    size = pages.fitted_size(paths, 2**20)
-    assert [pages.refit(path, size) for path in [*paths, paths[0]]] == [True, True, True, False]
-    assert by_minddataset(paths[:2]) == [comparable(row) for each in rows for row in each]
-    assert [rows_of(File(path)) for path in paths] == [list(map(comparable, each)) for each in rows]
-    assert paths[0].stat().st_size < 2**14 + 4096 + sum(page.size for page in File(paths[0]).header.pages())

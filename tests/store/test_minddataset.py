@@ -1,6 +1,5 @@
 """The two ways to read records through a real MindDataset."""
 
-import dataclasses
 import shutil
 import subprocess
 import sys
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 
 import segrecord
-from segrecord.conversion.jobs import Job
+from segrecord.mindrecord import writer
 from tests.coco_sets import converted, write_set
 from tests.dropins.maskrcnn.oracle import drawn_row, write_rows
 from tests.store.test_format import ROWS, splits  # noqa: F401
@@ -68,13 +67,12 @@ def test_it_takes_minddatasets_options_and_users_functions(split):
 
 
 def test_shards_whose_headers_differ_as_in_version_1(source, tmp_path, monkeypatch):
-    plan = Job.plan
+    finish = writer.finish
 
-    def plan_unevenly(job, *arguments, **options):
-        plan(job, *arguments, **options)
-        job.tasks[-1] = dataclasses.replace(job.tasks[-1], header_size=20480)
+    def finish_unevenly(path, geometry):
+        return finish(path, geometry._replace(header_size=20480) if "00001" in path.name else geometry)
 
-    monkeypatch.setattr(Job, "plan", plan_unevenly)
+    monkeypatch.setattr(writer, "finish", finish_unevenly)
     records = segrecord.open(converted(source, tmp_path, shard_rows=40))
     assert_same(records)
     with pytest.raises(segrecord.Error, match="takes no sampler or num_samples"):

@@ -1,1 +1,1 @@
-"""Sources to store: checks and problems, shard tasks, resuming."""
+"""From a dataset to records, in four steps that `run` joins: list, plan, execute and publish."""

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-from segrecord.conversion import identity, notices
-from segrecord.conversion.jobs import Job
-from segrecord.conversion.staging import Placement
-from segrecord.core.errors import DataError, RunError, UsageError
+from segrecord.conversion import identity
+from segrecord.conversion.plans import SplitPlan
+from segrecord.conversion.staging import Placement, Staging
+from segrecord.core.errors import RunError, UsageError
 from segrecord.core.tasks import Task
 from segrecord.store import manifest
 from segrecord.store.records import problems_path
-from segrecord.store.stored import StoredRecords
 from segrecord.utils import locks
 
 
@@ -41,13 +40,13 @@ def fixed_classes(folder: Path, task: Task, replaced: Sequence[Placement]) -> li
     return others[0].classes if others else None
 
 
-def is_already_there(job: Job, overwrite: bool) -> bool:
+def is_already_there(plan: SplitPlan, overwrite: bool) -> bool:
     """Whether this very conversion was done before. Raises if other records or files are in its way."""
-    place = job.staging.place
+    place = plan.place
     _refuse_foreign(place)
     if not place.finished():
         return False
-    job.staging.tidy()
+    Staging(place).tidy()
     if overwrite:
         return False
     digest = manifest.read(place.manifest_path).source_digest
@@ -57,34 +56,12 @@ def is_already_there(job: Job, overwrite: bool) -> bool:
             "source differently. They still open as they are. Pass --overwrite to convert them again, or "
             "convert into another folder."
         )
-    if digest != job.digest():
+    if digest != plan.digest():
         raise UsageError(
             f"{place.folder} holds finished records of another source or other options. Pass --overwrite to "
             "replace them, or convert into another folder."
         )
     return True
-
-
-def rival_images(job: Job, jobs: Sequence[Job]) -> dict[str, notices.Images]:
-    """The images of each split that this one should share none with, whether of this run or an earlier one.
-
-    Where both splits are of this run, only the one for evaluation is told.
-    """
-    name, new = job.source.name, {each.source.name: each for each in jobs}
-    rivals = {
-        other: new[other].images()
-        for other in new
-        if notices.are_rivals(name, other) and not notices.trains(name)
-    }
-    if not job.staging.place.prefix:  # Otherwise the folders beside its own are not splits.
-        for path in sorted(job.staging.place.folder.parent.glob(f"*/{manifest.NAME}")):
-            if path.parent.name not in new and notices.are_rivals(name, path.parent.name):
-                with suppress(DataError):  # Damage there is no reason to stop this conversion.
-                    records = StoredRecords(path)
-                    rivals[path.parent.name] = dict(
-                        zip(records.column("image_hash"), records.column("file_name"))
-                    )
-    return rivals
 
 
 def _refuse_foreign(place: Placement) -> None:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from segrecord.conversion.classes import LEFT_OUT, UNKNOWN, Relabelling
 from segrecord.core import rle
-from segrecord.core.errors import DataError
-from segrecord.core.problems import BadItem, Kind, Problem, Report, describe
+from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import Objects
 from segrecord.core.tasks import Task
 from segrecord.sources.base import Draft, check_edge_count, check_object_count
@@ -110,19 +108,6 @@ def paint(
         covered = rle.to_mask(masks[index] - first, 1, last - first)[0]
         flat[first:last][covered] = ignore if objects.crowd[index] else objects.labels[index]
     return flat.reshape(size), _count(flat)
-
-
-def refuse_misread(origin: Path, kept: int, unchosen: int, problems: Sequence[Problem]) -> None:
-    """Raise where repairs have left few of a file's objects: its numbers mean something else."""
-    empty = [each for each in problems if each.kind == Kind.EMPTY_OBJECT.label]
-    flat = [each for each in problems if each.kind == Kind.NOT_AN_AREA.label]
-    if len(empty) > kept:
-        cause = f"{len(empty):,} of its {len(empty) + kept:,} objects cover no pixel, so it has been misread"
-        remedy = "Check that its coordinates are pixels of these images, or export it again."
-        raise DataError(f"{origin}: {cause}. {remedy}\n{describe(empty, 3)}")
-    if flat and not kept and not unchosen:
-        remedy = "Draw the objects as polygons or masks."
-        raise DataError(f"{origin}: none of its shapes covers an area. {remedy}\n{describe(flat, 3)}")
 
 
 def check_label_map(

@@ -7,28 +7,30 @@ import errno
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, Literal, Optional, Union
+from typing import Any, Literal, Optional, Union, cast
 
 from segrecord.config import Config, read_config
 from segrecord.config.conversion import ConvertOptions
 from segrecord.config.typed import at_least, build, option_fields, to_plain
-from segrecord.conversion import classes, destination
-from segrecord.conversion.jobs import Job, SplitSource
-from segrecord.conversion.splits import list_splits
-from segrecord.conversion.staging import Placement
+from segrecord.conversion import classes, destination, plans, results
+from segrecord.conversion.listing import ListedSplit, list_splits
+from segrecord.conversion.plans import SplitPlan
+from segrecord.conversion.results import SplitResult
+from segrecord.conversion.shards import Outcome, ShardTask
+from segrecord.conversion.staging import Placement, Staging
 from segrecord.conversion.workers import run_tasks
-from segrecord.core.errors import DataError, RunError, UsageError, suggest
-from segrecord.core.problems import Problem, describe, errors_in
+from segrecord.core.errors import RunError, UsageError, suggest
+from segrecord.core.problems import Problem, errors_in
 from segrecord.store import manifest
-from segrecord.store.manifest import Manifest
+from segrecord.store.manifest import Manifest, Shard
+from segrecord.store.writer import finish_shards
 from segrecord.utils.progress import progress
 
 StrPath = Union[str, "os.PathLike[str]"]
 
 _log = logging.getLogger("segrecord")
-_EXAMPLES = 20  # of each kind of error, in a message
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,9 +68,10 @@ def convert(
     **options: Any,
 ) -> None:
     """Convert a dataset to records, as `segrecord convert` does. Its other flags are keywords too."""
-    results = convert_splits(src, out, splits, images, config, options)
+    converted = convert_splits(src, out, splits, images, config, options)
     if options.get("dry_run"):
-        refuse_errors([problem for result in results for problem in result.problems], options.get("on_error"))
+        problems = [problem for split in converted for problem in split.problems]
+        results.refuse_errors(problems, options.get("on_error"))
 
 
 def convert_splits(
@@ -85,9 +88,14 @@ def convert_splits(
     wanted = [splits] if isinstance(splits, str) else splits
     image_folder = None if images is None else Path(os.path.abspath(images))
     with _explaining_os_errors():
-        found = list_splits(Path(os.path.abspath(src)), image_folder, wanted, options)
-        with nullcontext() if run.dry_run else destination.locked(folder):
-            return _convert_into(folder, found, options, run)
+        listed = list_splits(Path(os.path.abspath(src)), image_folder, wanted, options)
+        if run.dry_run:
+            return _check_splits(_plan(listed, folder, options, replacing=True), run)
+        with destination.locked(folder):
+            planned = _plan(listed, folder, options, replacing=run.overwrite)
+            there = [plan for plan in planned if destination.is_already_there(plan, run.overwrite)]
+            written = write_splits([plan for plan in planned if plan not in there], run)
+            return [*(_as_it_is(plan.place) for plan in there), *written]
 
 
 def _options(config: StrPath | Config | None, flags: dict[str, Any]) -> tuple[ConvertOptions, RunOptions]:
@@ -116,21 +124,17 @@ def _explaining_os_errors() -> Iterator[None]:
         ) from error
 
 
-def _convert_into(
-    folder: Path, found: list[SplitSource], options: ConvertOptions, run: RunOptions
-) -> list[Converted]:
-    places = [Placement(folder / source.name) for source in found]
-    task = found[0].task
-    existing = destination.fixed_classes(folder, task, places if run.overwrite or run.dry_run else [])
-    table = classes.class_table(task, [source.listing for source in found], options.classes, existing)
-    jobs = [
-        Job(source, classes.match(task, source.listing, table, options.classes is not None), options, place)
-        for source, place in zip(found, places)
-    ]
-    kept = [] if run.dry_run else [job for job in jobs if destination.is_already_there(job, run.overwrite)]
+def _plan(
+    listed: Sequence[ListedSplit], folder: Path, options: ConvertOptions, replacing: bool
+) -> list[SplitPlan]:
+    """The splits that stay in `folder` fix the class table. With `replacing`, the listed ones do not stay."""
+    places, task = [Placement(folder / split.name) for split in listed], listed[0].task
+    existing = destination.fixed_classes(folder, task, places if replacing else [])
+    table = classes.class_table(task, [split.listing for split in listed], options.classes, existing)
+    chosen = options.classes is not None
     return [
-        *(_as_it_is(job.staging.place) for job in kept),
-        *run_jobs([job for job in jobs if job not in kept], run),
+        plans.plan_split(split, classes.match(task, split.listing, table, chosen), options, place)
+        for split, place in zip(listed, places)
     ]
 
 
@@ -139,92 +143,82 @@ def _as_it_is(place: Placement) -> Converted:
     return Converted(place.folder, description, description.rows, already_there=True)
 
 
+def _check_splits(planned: Sequence[SplitPlan], run: RunOptions) -> list[Converted]:
+    """A dry run. Its errors are among the results."""
+    checked = _execute(planned, list(map(plans.checking_tasks, planned)), run)
+    if run.on_error == "skip" or not any(errors_in(result.problems) for result in checked):
+        for result in checked:
+            results.refuse_empty(result)
+    converted = [_converted(result, [], checked) for result in checked]
+    for split in converted:
+        _log_warnings(split)
+    return converted
+
+
 @_explaining_os_errors()
-def run_jobs(jobs: Sequence[Job], run: RunOptions) -> list[Converted]:
-    """Do what is left of each job. Nothing is published unless all can be."""
-    for job in jobs:
-        job.plan(write=not run.dry_run)
-    while _work(jobs, run):
-        for job in jobs:  # A row outgrew its estimate, and a split's shards must share one page size.
-            needed = max((outcome.page_needed for outcome in job.outcomes.values()), default=0)
-            if needed:
-                job.plan(write=True, least_page=2 * needed)
-    for job in jobs:
-        job.refuse_misread()
-    problems = [problem for job in jobs for problem in job.problems()]
-    if not run.dry_run:
-        lists = [job.staging.list_problems(job.problems()) for job in jobs if errors_in(job.problems())]
-        refuse_errors(problems, run.on_error, lists)
-    if run.on_error == "skip" or not errors_in(problems):
-        _refuse_empty(jobs)
-    if not run.dry_run:
-        for job in jobs:
-            job.fit_pages()
-    results = [
-        Converted(
-            job.staging.place.folder,
-            job.manifest(destination.rival_images(job, jobs)),
-            job.rows(),
-            job.problems(),
-        )
-        for job in jobs
+def write_splits(planned: Sequence[SplitPlan], run: RunOptions) -> list[Converted]:
+    """Do what is left of each plan. Nothing is published unless all splits can be."""
+    tasks = list(map(plans.writing_tasks, planned))
+    written = _execute(planned, tasks, run)
+    failed = [result for result in written if errors_in(result.problems)]
+    lists = [Staging(result.plan.place).list_problems(result.problems) for result in failed]
+    results.refuse_errors([problem for result in failed for problem in result.problems], run.on_error, lists)
+    for result in written:
+        results.refuse_empty(result)
+    return _publish(written, tasks)
+
+
+def _execute(
+    planned: Sequence[SplitPlan], tasks: Sequence[Sequence[ShardTask]], run: RunOptions
+) -> list[SplitResult]:
+    """Run each plan's tasks, but for those that an earlier run has done."""
+    stagings = [Staging(plan.place) for plan in planned]
+    outcomes = [list(map(staging.done, own)) for staging, own in zip(stagings, tasks)]
+    todo = [(at, task) for at, own in enumerate(tasks) for task in own if outcomes[at][task.number] is None]
+    if todo:
+        total = sum(len(task.items) for own in tasks for task in own)
+        done = total - sum(len(task.items) for _, task in todo)
+        verb = "checking" if run.dry_run else "resuming" if done else "converting"
+        finished = run_tasks([task for _, task in todo], run.workers, run.scheduler)
+        with progress(verb, total, "images", done) as bar, closing(finished):
+            for index, outcome in finished:
+                at, task = todo[index]
+                stagings[at].keep(task, outcome)
+                outcomes[at][task.number] = outcome
+                bar.update(len(task.items))
+    executed = [
+        SplitResult(plan, cast("list[Outcome]", own), run.dry_run) for plan, own in zip(planned, outcomes)
     ]
-    if not run.dry_run:
-        for job, result in zip(jobs, results):
-            job.staging.publish(result.manifest, result.problems)
-    for result in results:
-        _warn(result, run)
-    return results
+    for result in executed:
+        results.refuse_misread(result)
+    return executed
 
 
-def refuse_errors(problems: Sequence[Problem], on_error: str | None, lists: Sequence[Path] = ()) -> None:
-    """Raise one error that tells of them all, unless they are to be skipped."""
-    errors = errors_in(problems)
-    if errors and on_error != "skip":
-        listed = "".join(f"\nAll are listed in {path}" for path in lists)
-        raise DataError(
-            f"{len(errors):,} {'item' if len(errors) == 1 else 'items'} cannot be converted.\n"
-            f"{describe(errors, _EXAMPLES)}{listed}\n"
-            "Correct them and run the same command again, or pass --on-error skip to leave them out."
-        )
+def _publish(written: Sequence[SplitResult], tasks: Sequence[Sequence[ShardTask]]) -> list[Converted]:
+    converted = []
+    for result, own in zip(written, tasks):
+        # A shard whose items were all skipped is left out, unless its name is fixed.
+        paths = {
+            task.number: task.target
+            for task, outcome in zip(own, result.outcomes)
+            if task.target and (outcome.rows or result.plan.place.names)
+        }
+        converted.append(_converted(result, finish_shards(paths), written))
+    for result, split in zip(written, converted):
+        Staging(result.plan.place).publish(split.manifest, split.problems)
+    for split in converted:
+        _log_warnings(split)
+        if skipped := len(errors_in(split.problems)):
+            message = "%s: %d bad items were left out; see problems.jsonl in %s"
+            _log.warning(message, split.manifest.split, skipped, split.folder)
+    return converted
 
 
-def _refuse_empty(jobs: Sequence[Job]) -> None:
-    for job in jobs:
-        if not job.rows():
-            lines = [
-                f"{job.source.origin}: the split '{job.source.name}' has no image that can be used.",
-                describe(errors_in(job.problems()), 3),
-                "Correct it, or choose other splits with --split.",
-            ]
-            raise DataError("\n".join(filter(None, lines)))
+def _converted(result: SplitResult, shards: Sequence[Shard], whole_run: Sequence[SplitResult]) -> Converted:
+    description = results.manifest_of(result, shards, whole_run)
+    return Converted(result.plan.place.folder, description, result.rows, result.problems)
 
 
-def _work(jobs: Sequence[Job], run: RunOptions) -> bool:
-    """Run the tasks that have no outcome yet, and say whether any needs larger pages."""
-    todo = [(job, task) for job in jobs for task in job.tasks if task.number not in job.outcomes]
-    if not todo:
-        return False
-    total = sum(len(task.items) for job in jobs for task in job.tasks)
-    done = total - sum(len(task.items) for _, task in todo)
-    verb = "checking" if run.dry_run else "resuming" if done else "converting"
-    finished = run_tasks([task for _, task in todo], run.workers, run.scheduler)
-    with progress(verb, total, "images", done) as bar, closing(finished):
-        for index, outcome in finished:
-            job, task = todo[index]
-            job.accept(task, outcome)
-            bar.update(len(task.items))
-    return any(outcome.page_needed for job in jobs for outcome in job.outcomes.values())
-
-
-def _warn(result: Converted, run: RunOptions) -> None:
-    for warning in result.manifest.warnings:
-        _log.warning("%s: %s", result.manifest.split, warning)
-    skipped = len(errors_in(result.problems))
-    if skipped and not run.dry_run:
-        _log.warning(
-            "%s: %d bad items were left out; see problems.jsonl in %s",
-            result.manifest.split,
-            skipped,
-            result.folder,
-        )
+def _log_warnings(split: Converted) -> None:
+    for warning in split.manifest.warnings:
+        _log.warning("%s: %s", split.manifest.split, warning)

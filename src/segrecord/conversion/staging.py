@@ -1,8 +1,9 @@
 """Where a split's shards wait until all are done, and how they then take their place.
 
-Finished shards and a note on each lie in a hidden folder beside the manifest to come. They are moved
-out under names that no file has, and then the manifest is replaced in one step. So old records stay whole
-until the new ones are, and a run that is killed at any moment can go on.
+Written shards, with a note of each one's outcome, lie in a hidden folder beside the manifest to come. Once
+all are written they are finished and moved out under names that no file has, and then the manifest is
+replaced in one step. So old records stay whole until the new ones are, and a run that is killed at any moment
+can go on.
 """
 
 from __future__ import annotations
@@ -17,18 +18,15 @@ from pathlib import Path
 import msgspec
 
 from segrecord.conversion.channels import INSTALL_CODECS
-from segrecord.conversion.tasks import Outcome, ShardTask
+from segrecord.conversion.shards import Outcome, ShardTask
 from segrecord.core.errors import DataError
 from segrecord.core.problems import Kind, Problem
-from segrecord.mindrecord import layout, pages
-from segrecord.store import manifest, writer
+from segrecord.mindrecord import layout, writer
+from segrecord.store import manifest
 from segrecord.store.manifest import Manifest
 from segrecord.store.opening import STAGING
 from segrecord.store.records import problems_path
 from segrecord.utils.files import atomic_write, sync
-
-# A file can become readable, or a decoder be installed, with no change that a task's digest sees.
-_PASSING = (Kind.MISSING_FILE.label, Kind.MISSING_LABEL.label)
 
 
 @dataclass(frozen=True)
@@ -59,11 +57,10 @@ class Placement:
         return self.manifest_path.exists() and self.published()
 
 
-class State(msgspec.Struct):
+class StagingState(msgspec.Struct):
     """The choices of the run that began the work, which a later one keeps to."""
 
-    stem: str
-    page_size: int
+    stem: str  # starts the shards' names
     replaces: list[str]  # the shards of the records that --overwrite is replacing
     ends: list[int] = msgspec.field(default_factory=lambda: [0])  # where the rows are cut, from 0 on
 
@@ -73,17 +70,17 @@ class Staging:
         self.place = place
         self._state_path = place.staging / "state.json"
 
-    def resume(self) -> State | None:
+    def resume(self) -> StagingState | None:
         """The state of an unfinished run, if there is one."""
         try:
-            return msgspec.json.decode(self._state_path.read_bytes(), type=State)
+            return msgspec.json.decode(self._state_path.read_bytes(), type=StagingState)
         except (OSError, msgspec.DecodeError):
             return None
 
-    def begin(self, ends: list[int], page_size: int) -> State:
-        """Start, or go on with these choices."""
-        state = self.resume() or State(self._free_stem(), page_size, self._published_shards())
-        state.ends, state.page_size = ends, page_size
+    def begin(self, ends: list[int]) -> StagingState:
+        """Start, or go on, with the rows cut at `ends`."""
+        state = self.resume() or StagingState(self._free_stem(), self._published_shards())
+        state.ends = ends
         self.place.staging.mkdir(parents=True, exist_ok=True)
         for abandoned in self.place.staging.glob("work-*"):
             shutil.rmtree(abandoned, ignore_errors=True)
@@ -91,46 +88,37 @@ class Staging:
             file.write(msgspec.json.encode(state))
         return state
 
-    def target(self, state: State, number: int) -> Path:
+    def target(self, state: StagingState, number: int) -> Path:
         names = self.place.names
         return self.place.staging / (names[number] if names else f"{state.stem}{number:05d}.mindrecord")
 
     def done(self, task: ShardTask) -> Outcome | None:
         """The outcome of this very task from an earlier run, if its shard is still whole."""
-        try:
-            outcome = msgspec.json.decode(self._note(task).read_bytes(), type=Outcome)
-            if outcome.shard is None or (outcome.digest, outcome.page_size) != (task.digest, task.page_size):
-                return None
-            if any(each.kind in _PASSING or each.remedy == INSTALL_CODECS for each in outcome.problems):
-                return None
-            staged = self.place.staging / outcome.shard.name
-            for file in _with_index(staged):  # A run killed while publishing has moved some out.
-                if not file.exists():
-                    (self.place.folder / file.name).rename(file)
-            found = writer.describe(staged, outcome.shard.number, outcome.shard.rows)
-        except (OSError, ValueError, msgspec.DecodeError):
+        if task.target is None:
             return None
-        return outcome if found == outcome.shard else None
+        try:
+            outcome = msgspec.json.decode(_note_path(task.target).read_bytes(), type=Outcome)
+            if outcome.digest != task.digest or any(map(_may_pass, outcome.problems)):
+                return None
+            if not task.target.exists():  # A run that was killed while publishing has moved it out.
+                (self.place.folder / task.target.name).rename(task.target)
+            return outcome if writer.is_intact(task.target, outcome.ledger_hash) else None
+        except (OSError, msgspec.DecodeError):
+            return None
 
     def keep(self, task: ShardTask, outcome: Outcome) -> None:
-        """Take a shard from its worker."""
-        self._note(task).write_bytes(b"")  # Emptied and not removed: `tidy` takes a note as proof of ours.
+        """Take a shard from its worker, if that wrote one."""
+        if task.target is None:
+            return
+        note = _note_path(task.target)
+        note.write_bytes(b"")  # Emptied and not removed: `tidy` takes a note as proof that a shard is ours.
         folder = self.place.staging / outcome.folder
         for file in folder.iterdir():
             sync(file)  # Here, so that the worker can go on meanwhile.
             file.replace(self.place.staging / file.name)
         folder.rmdir()
-        self._write_note(task, outcome)
-
-    def fit_pages(self, done: Sequence[tuple[ShardTask, Outcome]]) -> None:
-        """Give all of a split's shards the least page size that holds them, and update their outcomes."""
-        shards = [(task, outcome, outcome.shard) for task, outcome in done if outcome.shard]
-        files = [self.place.staging / shard.name for _, _, shard in shards]
-        size = pages.fitted_size(files, done[0][0].page_size)
-        for file, (task, outcome, shard) in zip(files, shards):
-            if pages.refit(file, size):
-                outcome.shard = writer.describe(file, shard.number, shard.rows)
-                self._write_note(task, outcome)
+        with atomic_write(note) as written:
+            written.write(msgspec.json.encode(outcome))
 
     def list_problems(self, problems: Sequence[Problem]) -> Path:
         path = self.place.staging / "problems.jsonl"
@@ -171,27 +159,20 @@ class Staging:
             self._state_path.unlink()
         shutil.rmtree(self.place.staging, ignore_errors=True)
 
-    def _remove_replaced(self, state: State, current: list[str]) -> None:
+    def _remove_replaced(self, state: StagingState, current: list[str]) -> None:
         moved_out = [file.name.removesuffix(".db") for file in self.place.folder.glob(f"{state.stem}[0-9]*")]
         noted = {note.name.removesuffix(".json") for note in self.place.staging.iterdir()}
         for name in {*state.replaces, *noted.intersection(moved_out)}.difference(current):
             for file in _with_index(self.place.folder / Path(name).name):
                 file.unlink(missing_ok=True)
 
-    def _is_staged(self, name: str, state: State) -> bool:
+    def _is_staged(self, name: str, state: StagingState) -> bool:
         return name.removeprefix(state.stem)[:1].isdigit() and name not in state.replaces
 
     def _move_out(self, names: Sequence[str]) -> None:
         for name in names:
             for file in _with_index(self.place.staging / name):
                 file.replace(self.place.folder / file.name)
-
-    def _write_note(self, task: ShardTask, outcome: Outcome) -> None:
-        with atomic_write(self._note(task)) as note:
-            note.write(msgspec.json.encode(outcome))
-
-    def _note(self, task: ShardTask) -> Path:
-        return self.place.staging / f"{task.target.name if task.target else task.number}.json"
 
     def _free_stem(self) -> str:
         taken = [
@@ -206,6 +187,16 @@ class Staging:
             return [shard.name for shard in manifest.read(self.place.manifest_path).shards]
         except DataError:
             return []
+
+
+def _may_pass(problem: Problem) -> bool:
+    """A file can become readable, or a decoder be installed, with no change that a task's digest sees."""
+    missing = problem.kind in (Kind.MISSING_FILE.label, Kind.MISSING_LABEL.label)
+    return missing or problem.remedy == INSTALL_CODECS
+
+
+def _note_path(shard: Path) -> Path:
+    return shard.with_name(f"{shard.name}.json")
 
 
 def _with_index(shard: Path) -> list[Path]:

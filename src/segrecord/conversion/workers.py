@@ -8,7 +8,6 @@ import logging
 import os
 import queue
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -18,18 +17,17 @@ from importlib import metadata
 from multiprocessing import resource_tracker
 from typing import Any
 
-from segrecord.conversion.tasks import Outcome, ShardTask, run_task
+from segrecord.conversion.shards import Outcome, ShardTask, run_task
 from segrecord.core.errors import RunError, UsageError
-from segrecord.mindrecord import writer
 from segrecord.utils import cpus
 
-_MOST_WORKERS = 16  # by default; each holds several copies of 40 MB of rows
+_MOST_WORKERS = 16  # by default
 _POLL = 5  # seconds
 _PATIENCE = 60  # seconds that a cluster may have no worker
 _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
-    # Each shard is copied several times on its way to the disk, so glibc should keep the last one's pages.
+    # Each image takes and frees buffers of megabytes, so glibc should keep the last image's pages.
     "MALLOC_TRIM_THRESHOLD_": str(2**29),
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
 }
@@ -46,9 +44,7 @@ def run_tasks(tasks: Sequence[ShardTask], workers: int | None, scheduler: str | 
         return _on_cluster(tasks, scheduler)
     worth_a_worker = sum(not task.lost or len(task.items) > 256 for task in tasks)
     count = min(workers or min(cpus.available(), _MOST_WORKERS), worth_a_worker)
-    # Even a lone worker starts several times sooner than this process could import MindSpore.
-    spares_import = workers != 1 and "mindspore" not in sys.modules and any(task.target for task in tasks)
-    if count > 1 or spares_import:
+    if count > 1:
         return _in_workers(tasks, count)
     return ((n, run_task(task)) for n, task in enumerate(tasks))
 
@@ -126,7 +122,6 @@ def _prepare(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # A damaged file is reported with its name.
     threading.Thread(target=watch, daemon=True).start()
-    writer.load_alone()
 
 
 def _on_cluster(tasks: Sequence[ShardTask], address: str) -> Finished:

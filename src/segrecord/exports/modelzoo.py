@@ -13,15 +13,12 @@ from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
 from segrecord.exports.base import Format, Job
-from segrecord.mindrecord import layout, modelzoo_files
-from segrecord.mindrecord.writer import Writer, file_names
+from segrecord.mindrecord import layout, modelzoo_files, writer
 from segrecord.store.manifest import Statistics
-from segrecord.store.statistics import image_sizes
 from segrecord.views.statistics import statistics as statistics_of
 
 _PREFIX = "maskrcnn.mindrecord"
 _FILES, _MOST_FILES = 8, 1000  # ModelZoo's default, and MindSpore's limit
-_USUAL_PAGE = 2**25
 _USUAL_MOST_OBJECTS = 128
 
 _log = logging.getLogger("segrecord")
@@ -33,25 +30,31 @@ def _write(job: Job) -> None:
         raise UsageError(
             f"--to modelzoo writes at most {_MOST_FILES:,} files, not {count:,}. Lower --shards."
         )
-    files = [job.path(name) for name in file_names(_PREFIX, count)]
-    _warn(job.split, statistics, count)
-    page_size = _page_size(statistics)
-    writer = Writer(files[0].with_name(_PREFIX), modelzoo_files.SCHEMA, "maskrcnn_json", page_size, count)
-    for record in job.read():
-        writer.write([_row(record, page_size)])
-    writer.commit()
+    files = [job.path(name) for name in writer.file_names(_PREFIX, count)]
+    _warn_of_many_objects(job.split, statistics)
+    schema, names = layout.Schema.of(modelzoo_files.SCHEMA, "maskrcnn_json"), [file.name for file in files]
+    cuts = [-(-len(job.records) * number // count) for number in range(count + 1)]
+    for file, start, end in zip(files, cuts, cuts[1:]):
+        with writer.Writer(file, schema, set_names=names) as rows:
+            for record in job.read(range(start, end)):
+                rows.add(_row(record))
+    geometry = writer.shared_geometry(files)
+    for file in files:
+        writer.finish(file, geometry)
+        writer.ledger_path(file).unlink()
 
 
-def _row(record: Record, page_size: int) -> dict[str, Any]:
+def _row(record: Record) -> dict[str, Any]:
     objects = record.objects
     image = image_bytes.jpeg_or_png(record)
     count = max(len(objects), 1)
     height, width = (record.height, record.width) if record.labelled else (1, 1)
     size = len(image) + count * (height * width + 32) + 1024
-    if size > page_size:
+    if size > layout.MAX_PAGE:
         raise DataError(
             f"sample '{record.key}' would take {size:,} bytes with {count:,} dense masks, and a MindRecord "
-            f"row holds {page_size:,}. Cut the image into tiles, or use segrecord.maskrcnn on the records."
+            f"row holds {layout.MAX_PAGE:,}. Cut the image into tiles, or use segrecord.maskrcnn on the "
+            "records."
         )
     masks = np.zeros((count, height, width), bool)
     for index in range(len(objects)):
@@ -65,26 +68,13 @@ def _row(record: Record, page_size: int) -> dict[str, Any]:
     }
 
 
-def _page_size(statistics: Statistics) -> int:
-    """Room for the most masks on the largest image, which may itself take eight bytes a pixel."""
-    pixels = max(width * height for width, height in image_sizes(statistics))
-    needed = (max(statistics.objects_per_image, default=1) + 9) * (pixels + 32)
-    return min(-(-needed // _USUAL_PAGE) * _USUAL_PAGE, layout.MAX_PAGE)
-
-
-def _warn(split: str, statistics: Statistics, count: int) -> None:
+def _warn_of_many_objects(split: str, statistics: Statistics) -> None:
     most = max(statistics.objects_per_image, default=0)
     if most > _USUAL_MOST_OBJECTS:
         _log.warning(
             "%s: an image has %d objects. Set max_instance_count to that, or ModelZoo's reader will crash.",
             split,
             most,
-        )
-    if count > 1 and not split.startswith("train"):
-        _log.warning(
-            "%s: MindSpore spreads rows over the files at random. ModelZoo's eval.py needs them in order: "
-            "for that, export with --shards 1.",
-            split,
         )
 
 

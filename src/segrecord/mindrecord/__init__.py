@@ -1,1 +1,1 @@
-"""All that knows MindRecord's bytes and MindSpore's FileWriter."""
+"""All that knows MindRecord's bytes: a reader and a writer that need no MindSpore."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -23,29 +23,48 @@ _COLUMNS = "ROW_ID", "START", "SIZE", "HASH"
 _BLOCK = 2**20
 
 
-def add_to_index(path: Path, heads: Sequence[Mapping[str, int]]) -> None:
-    """Add two tables to a finished file's index.
+class Piece(NamedTuple):
+    """A stretch of a blob that is read with its row."""
 
-    BLOBS says where each row's blob lies, with its checksum. `heads` names, for each row, the columns of
-    which only so many leading bytes are to be read with the row, because the rest carries checksums of its
-    own. For rows that have such columns, PIECES lists the stretches of the blob around them.
+    offset: int  # from the blob's start
+    size: int
+    hash: int
+
+
+def row_hash(data: bytes | memoryview) -> int:
+    """63 bits, since SQLite's integers are signed."""
+    return xxh3_64_intdigest(data) >> 1
+
+
+def pieces(blob: bytes, columns: Mapping[str, Span], heads: Mapping[str, int]) -> list[Piece]:
+    """The stretches of a blob around the columns that are read on demand.
+
+    `columns` says where each column lies in the blob. `heads` names those of which only so many leading bytes
+    are read with the row, because the rest carries checksums of its own, as an image's tiles do.
     """
-    file = File(path)
-    blobs, pieces = [], []
-    for row in range(len(file)):
-        start, size = blob = file.blob_span(row)
-        blobs.append((row, *blob, _hash_of(file, blob).intdigest() >> 1))
-        if heads[row]:
-            spans = file.locate(row)
-            gaps = sorted((spans[name].start + head, sum(spans[name])) for name, head in heads[row].items())
-            starts, ends = [start, *(gap[1] for gap in gaps)], [*(gap[0] for gap in gaps), start + size]
-            for piece in (Span(first, end - first) for first, end in zip(starts, ends)):
-                pieces.append((row, *piece, _hash_of(file, piece).intdigest() >> 1))
-    with layout.changing_index(path) as index:
-        index.execute("CREATE TABLE BLOBS(ROW_ID INTEGER PRIMARY KEY, START INT, SIZE INT, HASH INT)")
-        index.execute("CREATE TABLE PIECES(ROW_ID INT, START INT, SIZE INT, HASH INT)")
-        index.executemany("INSERT INTO BLOBS VALUES (?, ?, ?, ?)", blobs)
-        index.executemany("INSERT INTO PIECES VALUES (?, ?, ?, ?)", pieces)
+    gaps = sorted((columns[name].start + head, sum(columns[name])) for name, head in heads.items())
+    starts, ends = [0, *(end for _, end in gaps)], [*(start for start, _ in gaps), len(blob)]
+    return [
+        Piece(start, end - start, row_hash(memoryview(blob)[start:end])) for start, end in zip(starts, ends)
+    ]
+
+
+def add_tables(index: sqlite3.Connection, blobs: Sequence[tuple[Span, int, Sequence[Piece]]]) -> None:
+    """Add BLOBS and PIECES to a new index, given each row's blob, its `row_hash` and its `pieces`."""
+    index.execute("CREATE TABLE BLOBS(ROW_ID INTEGER PRIMARY KEY, START INT, SIZE INT, HASH INT)")
+    index.execute("CREATE TABLE PIECES(ROW_ID INT, START INT, SIZE INT, HASH INT)")
+    index.executemany(
+        "INSERT INTO BLOBS VALUES (?, ?, ?, ?)",
+        ((row, *span, blob_hash) for row, (span, blob_hash, _) in enumerate(blobs)),
+    )
+    index.executemany(
+        "INSERT INTO PIECES VALUES (?, ?, ?, ?)",
+        (
+            (row, span.start + piece.offset, piece.size, piece.hash)
+            for row, (span, _, own_pieces) in enumerate(blobs)
+            for piece in own_pieces
+        ),
+    )
 
 
 def digest(path: Path) -> str:
@@ -79,7 +98,7 @@ def _hash_of(file: File | handles.Handle, span: Span) -> xxhash.xxh3_64:
 
 
 class CheckedFile(File):
-    """A file that `add_to_index` has seen. Nothing is taken from it that a checksum has not passed."""
+    """A file that our writer wrote. Nothing is taken from it that a checksum has not passed."""
 
     def __init__(self, path: Path, size: int, expected_digest: str, damaged: Damaged) -> None:
         self._expected = size, expected_digest

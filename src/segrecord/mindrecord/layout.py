@@ -11,10 +11,10 @@ import os
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, Optional
+from typing import Annotated, Any, Literal, NamedTuple, Optional
 
 import msgspec
 import numpy as np
@@ -40,11 +40,21 @@ class Column(msgspec.Struct, omit_defaults=True):
     type: Literal["int32", "int64", "float32", "float64", "string", "bytes"]
     shape: Optional[list[Annotated[int, msgspec.Meta(ge=-1, le=2**31)]]] = None
 
+    @property
+    def is_blob(self) -> bool:
+        return bool(self.shape) or self.type == "bytes"
+
 
 class Schema(msgspec.Struct):
     columns: dict[str, Column] = msgspec.field(name="schema")
     blob_fields: list[str]
     desc: str = ""
+
+    @classmethod
+    def of(cls, columns: Mapping[str, Mapping[str, Any]], description: str) -> Schema:
+        """From columns as MindSpore's FileWriter takes them. A row holds them in the order of their names."""
+        typed = msgspec.convert(dict(sorted(columns.items())), dict[str, Column])
+        return cls(typed, [name for name, column in typed.items() if column.is_blob], description)
 
 
 class Page(msgspec.Struct):
@@ -86,7 +96,7 @@ def read_header(handle: Handle) -> tuple[Header, bytes]:
         header = msgspec.json.decode(memoryview(data)[LENGTH_BYTES:], type=Header)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise ValueError(f"its header cannot be read ({error})") from None
-    blobs = [name for name, column in header.schema.columns.items() if column.shape or column.type == "bytes"]
+    blobs = [name for name, column in header.schema.columns.items() if column.is_blob]
     if sorted(blobs) != sorted(header.schema.blob_fields):
         raise ValueError("its header lists other blob fields than its schema has")
     return header, data
@@ -118,16 +128,19 @@ def open_index(file: Path) -> Iterator[sqlite3.Connection]:
 
 
 @contextmanager
-def changing_index(file: Path) -> Iterator[sqlite3.Connection]:
-    """A file's index, for one transaction. The caller syncs it to the disk. Raises OSError."""
+def new_index(file: Path) -> Iterator[sqlite3.Connection]:
+    """An empty index for a file, to fill in one transaction. The caller syncs it. Raises OSError."""
     target = index_path(file).absolute()
+    target.write_bytes(b"")
     with _within_reach(target) as path:
         try:
-            with closing(sqlite3.connect(path.as_uri(), uri=True)) as index, index:
-                index.execute("PRAGMA synchronous = OFF")
+            with closing(sqlite3.connect(path.as_uri(), uri=True)) as index:
+                index.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF; BEGIN")
                 yield index
+                index.commit()
         except sqlite3.Error as error:
-            raise OSError(errno.ENOSPC if "full" in str(error) else errno.EIO, str(error), target) from error
+            number = errno.ENOSPC if "full" in str(error) else errno.EIO
+            raise OSError(number, os.strerror(number), str(target)) from error
         if path != target:
             shutil.copyfile(path, target)
 

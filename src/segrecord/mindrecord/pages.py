@@ -1,94 +1,107 @@
-"""Choosing the sizes of headers and pages so that little room is wasted.
+"""Cutting a file's rows into pages, and choosing a page size that wastes little room.
 
-Files must share both sizes for MindDataset to open them together. Pages are filled row by row, and every page
-but a file's last takes its whole size, so small pages waste the end of each, and large ones much of one.
+MindDataset opens files together only if they share their header size and page size. Every page but a file's
+last takes the whole page size, so a small size wastes the end of many pages, and a large one most of one.
 """
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from segrecord.mindrecord import layout
-from segrecord.mindrecord.handles import Handle
-from segrecord.mindrecord.layout import LENGTH_BYTES, MAX_PAGE, Header
-from segrecord.utils.files import sync
+from segrecord.mindrecord.layout import MAX_PAGE
 
-WRITE_BYTES = 40 * 2**20  # of rows at a time, because MindSpore holds several copies of them
-
-_MIN_PAGE = 2**16
+_MIN_PAGE = 2**15  # MindSpore's own least
 _BLOCK = 4096
-_WORTH_FITTING = 0.98  # Fitting changes the files, which must then be hashed again.
+_PAGES_PER_FILE = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)  # that are tried for the largest file
+_WORTH_A_COPY = 0.95  # Moving rows into smaller pages must bring the files below this share of their size.
 
 
-def header_size(rows: int) -> int:
-    """Room for the schema, and for a page entry per row."""
-    return min(_round_up(16384 + 224 * rows), layout.MAX_HEADER)
+class Geometry(NamedTuple):
+    """What the files of a set share. Page n starts at `header_size + n * page_size`."""
+
+    header_size: int
+    page_size: int
 
 
-def page_size(shards: Sequence[np.ndarray], margin: float = 1.0, least: int = 0) -> int:
-    """The page size that wastes least, given each shard's row sizes, which may be `margin` times too low."""
-    filled = [sizes for sizes in shards if len(sizes)]
-    smallest = max(_MIN_PAGE, least, *(int(sizes.max() * margin) for sizes in filled))
-    sample = [np.cumsum(sizes) for sizes in filled[:: len(filled) // 256 + 1]]
-    largest = max(int(sizes.sum()) for sizes in filled)
-    sizes = {_round_up(min(max(largest // n + 1, smallest), MAX_PAGE)) for n in range(1, 49)}
-    best = min(sorted(sizes, reverse=True), key=lambda size: _room(sample, size, margin))
-    return best if best <= largest else max(best, _round_up(min(int(largest * margin), MAX_PAGE)))
+class RowSizes(NamedTuple):
+    """The running totals of a file's rows, in bytes and from 0: int64 [rows + 1] each."""
+
+    blobs: np.ndarray
+    scalars: np.ndarray
+
+    @classmethod
+    def of(cls, blobs: Sequence[int], scalars: Sequence[int]) -> RowSizes:
+        return cls(np.cumsum([0, *blobs], dtype=np.int64), np.cumsum([0, *scalars], dtype=np.int64))
 
 
-def fitted_size(files: Sequence[Path], written: int) -> int:
-    """The least page size for files that were written with this one, where each has a single blob page."""
-    headers = [_header(file) for file in files]
-    if any(len(header.pages()) > 2 for header in headers):
-        return written
-    least = _round_up(max([_MIN_PAGE, *(page.size for header in headers for page in header.pages())]))
-    return least if least < _WORTH_FITTING * written else written
+class Pagination(NamedTuple):
+    """A file's blob pages, which come first, and its raw pages.
+
+    The rows of a blob page are a *row group*, and a raw page holds the scalars of whole groups. With
+    `groups=[0, 5, 9]` and `raw_pages=[0, 2]`, rows 0 to 4 and 5 to 8 each have a blob page, and one raw page
+    serves both.
+    """
+
+    groups: list[int]  # the first row of each group, and then the number of rows
+    raw_pages: list[int]  # the first group of each raw page, and then the number of groups
+
+    @property
+    def page_count(self) -> int:
+        return len(self.groups) + len(self.raw_pages) - 2
 
 
-def refit(file: Path, size: int) -> bool:
-    """Give a file the page size from `fitted_size`, by moving its raw page. Says whether it had another."""
-    header, data = layout.read_header(Handle(file))
-    if header.page_size == size:
-        return False
-    text = json.dumps({**json.loads(data[LENGTH_BYTES:]), "page_size": size}, separators=(",", ":")).encode()
-    with file.open("r+b") as opened:
-        opened.write((len(text).to_bytes(LENGTH_BYTES, "little") + text).ljust(len(data), b"\0"))
-        if header.rows:
-            blob, raw = header.pages()
-            opened.seek(raw.start)
-            scalars = opened.read(raw.size)
-            opened.truncate(sum(blob))
-            opened.seek(blob.start + size)
-            opened.write(scalars)
-    sync(file)
-    return True
+def paginate(sizes: RowSizes, page_size: int) -> Pagination:
+    """Fill each page in turn. Raises ValueError if a row is larger than a page."""
+    groups = _cut(sizes, page_size)
+    return Pagination(groups, _cut([sizes.scalars[groups]], page_size))
 
 
-def _header(file: Path) -> Header:
-    return layout.read_header(Handle(file))[0]
+def shared_page_size(files: Sequence[RowSizes]) -> int:
+    """The page size for files whose rows were streamed into pages of `MAX_PAGE`.
+
+    1. A page that holds the largest file leaves every row where it lies. It suits files of even sizes.
+    2. Where the files are uneven, a fraction of that size wastes less, and is taken if it is worth a copy.
+    """
+    totals = [totals for sizes in files for totals in sizes]
+    largest_file = max(int(each[-1]) for each in totals)
+    largest_row = max(int(np.diff(each).max(initial=0)) for each in totals)
+    in_place = _valid_size(largest_file)
+    worthwhile = _WORTH_A_COPY * _room(files, in_place)
+    if sum(int(each[-1]) for each in totals) > worthwhile:
+        return in_place
+    smaller = {_valid_size(largest_file // pages + largest_row) for pages in _PAGES_PER_FILE}
+    room, page_size = min((_room(files, size), size) for size in smaller | {_valid_size(largest_row)})
+    return page_size if room < worthwhile else in_place
 
 
-def _room(shards: Sequence[np.ndarray], size: int, margin: float) -> float:
-    """The room that shards take, given where their rows end."""
-    pages = sum(_pages(ends, size) for ends in shards)
-    if pages == len(shards):  # These will be fitted.
-        return pages * max(ends[-1] for ends in shards)
-    return size * (pages + (len(shards) / 2 if margin > 1 else 0))  # A guess may spill into another page.
-
-
-def _pages(ends: np.ndarray, size: int) -> int:
-    pages = row = 0
-    while row < len(ends):
-        start = ends[row - 1] if row else 0
-        row = max(int(np.searchsorted(ends, start + size, side="right")), row + 1)
-        pages += 1
-    # The raw page follows the first write's pages, and is kept whole too if more come after it.
-    return pages + int(pages > 1 and ends[-1] > WRITE_BYTES)
-
-
-def _round_up(size: int) -> int:
+def round_up(size: int) -> int:
+    """To whole blocks of the disk."""
     return -(-size // _BLOCK) * _BLOCK
+
+
+def _valid_size(size: int) -> int:
+    return min(max(round_up(size), _MIN_PAGE), MAX_PAGE)
+
+
+def _room(files: Sequence[RowSizes], page_size: int) -> int:
+    """The bytes of all files' pages. A file ends where the data of its last raw page does."""
+    room = 0
+    for sizes in files:
+        pages = paginate(sizes, page_size)
+        if pages.page_count:
+            last_raw_page = sizes.scalars[-1] - sizes.scalars[pages.groups[pages.raw_pages[-2]]]
+            room += (pages.page_count - 1) * page_size + int(last_raw_page)
+    return room
+
+
+def _cut(totals: Sequence[np.ndarray], page_size: int) -> list[int]:
+    """The indices at which pages start, and the end, so that no page holds too much of any running total."""
+    cuts = [0]
+    while cuts[-1] < len(totals[0]) - 1:
+        cuts.append(min(int(each.searchsorted(each[cuts[-1]] + page_size, "right")) - 1 for each in totals))
+        if cuts[-1] <= cuts[-2]:
+            raise ValueError(f"a row is larger than a page of {page_size:,} bytes")
+    return cuts

@@ -1,17 +1,21 @@
-"""From the bytes of a row's columns to Python values. Every function raises ValueError for wrong bytes."""
+"""A row's columns as bytes, in both directions. Every decoder raises ValueError for wrong bytes.
+
+A row has two parts, each behind its little-endian length. Its scalars are a MessagePack map. Its blob holds
+the columns of bytes and the arrays, each behind a big-endian length if there are several.
+"""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
 import msgspec
 import numpy as np
 
-from segrecord.mindrecord.layout import Header
+from segrecord.mindrecord.layout import LENGTH_BYTES, Header, Schema, Span
 
 Decoder = Callable[[Any], Any]
 
@@ -21,6 +25,47 @@ _CODES = {
     kind: ["".join(four) for four in itertools.product(codes, repeat=4)]
     for kind, codes in (("int32", "bhi!"), ("int64", "bhiq"))
 }
+_WIDTH_OF_BITS = [0] * 8 + [1] * 8 + [2] * 16 + [3] * 32  # by the bits that a number needs beside its sign
+
+
+def encode_scalars(schema: Schema, row: Mapping[str, Any]) -> bytes:
+    """A row's part of a raw page."""
+    packed = msgspec.msgpack.encode(
+        {name: row[name] for name, column in schema.columns.items() if not column.is_blob}
+    )
+    return len(packed).to_bytes(LENGTH_BYTES, "little") + packed
+
+
+def encode_blob(schema: Schema, row: Mapping[str, Any]) -> tuple[bytes, dict[str, Span]]:
+    """A row's part of a blob page, and where each column lies in it."""
+    parts, spans, end = [], {}, LENGTH_BYTES
+    for name in schema.blob_fields:
+        kind, data = schema.columns[name].type, row[name]
+        if not len(data):  # MindDataset would give whatever bytes follow as its value.
+            raise ValueError(f"MindRecord cannot hold the empty value of the column {name}")
+        if kind != "bytes":
+            array = np.asarray(data, kind)
+            data = _pack(array) if kind in _CODES else array.tobytes()
+        if len(schema.blob_fields) > 1:
+            parts.append(len(data).to_bytes(LENGTH_BYTES, "big"))
+            end += LENGTH_BYTES
+        parts.append(data)
+        spans[name] = Span(end, len(data))
+        end += len(data)
+    return b"".join([(end - LENGTH_BYTES).to_bytes(LENGTH_BYTES, "little"), *parts]), spans
+
+
+def _pack(array: np.ndarray) -> bytes:
+    """A big-endian uint32 count, two bits of width for each number, and each number in as few bytes as fit.
+
+    [1, -300, 70000] has the widths 0, 1 and 2, for 1, 2 and 4 bytes, and so the byte 0b00_01_10_00.
+    """
+    numbers = array.ravel().tolist()
+    widths = [_WIDTH_OF_BITS[(number if number >= 0 else ~number).bit_length()] for number in numbers]
+    fours = itertools.zip_longest(*[iter(widths)] * 4, fillvalue=0)
+    table = bytes(a << 6 | b << 4 | c << 2 | d for a, b, c, d in fours)
+    codes = "".join(["bhiq"[width] for width in widths])
+    return len(numbers).to_bytes(4, "big") + table + struct.pack(f"<{codes}", *numbers)
 
 
 def scalar_decoder(header: Header) -> Decoder | None:
@@ -56,7 +101,7 @@ def _bare(dtype: np.dtype, shape: tuple[int, ...]) -> Decoder:
 
 
 def _packed(dtype: np.dtype, shape: tuple[int, ...]) -> Decoder:
-    """A big-endian uint32 count, two bits of width for each number, and the numbers in little-endian."""
+    """The decoder of what `_pack` makes."""
     codes, flat = _CODES[dtype.name], shape == (-1,)
 
     def decode(data: Any) -> np.ndarray:

@@ -135,14 +135,9 @@ def labels_in(text: str) -> tuple[int, ...]:
 
 
 def row_bytes(row: Mapping[str, Any]) -> int:
-    """No less than the room that a row takes in a blob page."""
+    """No less than the room that a row's bytes and arrays take."""
     sizes = (memoryview(row[name]).nbytes * (2 if name == "edge_counts" else 1) for name in CURRENT.blobs)
     return sum(sizes) + 64 * len(CURRENT.blobs)
-
-
-def scalar_bytes(row: Mapping[str, Any]) -> int:
-    """The same for a raw page."""
-    return sum(len(str(row[name]).encode()) + len(name) + 8 for name in CURRENT.scalars) + 32
 
 
 def _text_of(labels: Iterable[int]) -> str:

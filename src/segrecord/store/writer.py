@@ -1,66 +1,49 @@
-"""Writing one shard."""
+"""Writing a split's shards: each one's rows as they come, and then the page size that all of them share."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from segrecord.mindrecord import checksums, pages
-from segrecord.mindrecord.writer import Writer
+from segrecord.mindrecord import checksums, layout, writer
 from segrecord.store import codecs, schema
 from segrecord.store.codecs import tiles
-from segrecord.store.manifest import Shard
+from segrecord.store.manifest import FORMAT, Shard
+from segrecord.utils import cpus
+from segrecord.utils.files import sync
 
 _WORTH_A_READ = 2**16  # Fewer bytes of tiles than this are read with their row.
+_MOST_THREADS = 8
 
 
-class PageTooSmall(Exception):
-    """A row needs a page of at least `args[0]` bytes."""
+class ShardWriter(writer.Writer):
+    """Takes rows from `schema.to_row`, in order. The shard can be read only after `finish_shards`."""
+
+    def __init__(self, path: Path, number: int) -> None:
+        super().__init__(path, layout.Schema.of(schema.CURRENT.columns, FORMAT), schema.INDEXED)
+        self._number = number
+
+    def add_row(self, row: dict[str, Any]) -> None:
+        checksum = schema.CURRENT.checksum(row, self._number, len(self))
+        self.add({**row, "checksum": checksum}, _tile_tables(row))
 
 
-class ShardWriter:
-    """Takes rows in order. The shard is whole only after `finish`, and the caller syncs it to the disk."""
+def finish_shards(paths: Mapping[int, Path]) -> list[Shard]:
+    """Finish and sync a split's written shards, given by number. Returns their entries for the manifest."""
+    geometry = writer.shared_geometry(list(paths.values()))
 
-    def __init__(self, path: Path, number: int, page_size: int, header_size: int) -> None:
-        self._path, self._number, self._page_size = path, number, page_size
-        columns = schema.CURRENT.columns
-        self._writer = Writer(path, columns, "segrecord", page_size, 1, header_size, schema.INDEXED)
-        self._heads: list[dict[str, int]] = []
-        self._waiting: list[dict[str, Any]] = []
-        self._waiting_bytes = self._waiting_scalars = 0
+    def finish(number: int) -> Shard:
+        path = paths[number]
+        rows = writer.finish(path, geometry)
+        size, hashes = path.stat().st_size, (checksums.digest(path), checksums.file_hash(path))
+        sync(path)
+        sync(layout.index_path(path))
+        return Shard(path.name, number, rows, size, *hashes)
 
-    def add(self, row: dict[str, Any]) -> None:
-        """Add a row from `schema.to_row`."""
-        row = {**row, "checksum": schema.CURRENT.checksum(row, self._number, len(self._heads))}
-        size, scalars = schema.row_bytes(row), schema.scalar_bytes(row)
-        if max(size, scalars) > self._page_size:
-            raise PageTooSmall(max(size, scalars))
-        if self._waiting_scalars + scalars > self._page_size:
-            self._flush()
-        self._heads.append(_tile_tables(row))
-        self._waiting.append(row)
-        self._waiting_bytes += size
-        self._waiting_scalars += scalars
-        if self._waiting_bytes >= pages.WRITE_BYTES:
-            self._flush()
-
-    def finish(self) -> Shard:
-        self._flush()
-        self._writer.commit()
-        checksums.add_to_index(self._path, self._heads)
-        return describe(self._path, self._number, len(self._heads))
-
-    def _flush(self) -> None:
-        if self._waiting:
-            self._writer.write(self._waiting)
-        self._waiting, self._waiting_bytes, self._waiting_scalars = [], 0, 0
-
-
-def describe(path: Path, number: int, rows: int) -> Shard:
-    """A shard's entry in the manifest, from its files as they are. Raises OSError or ValueError."""
-    return Shard(
-        path.name, number, rows, path.stat().st_size, checksums.digest(path), checksums.file_hash(path)
-    )
+    with ThreadPoolExecutor(min(cpus.available(), _MOST_THREADS)) as pool:  # Hashing releases the GIL.
+        return list(pool.map(finish, paths))
 
 
 def _tile_tables(row: dict[str, Any]) -> dict[str, int]:

@@ -13,8 +13,7 @@ import msgspec
 from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion import classes
 from segrecord.conversion.classes import SplitClasses
-from segrecord.conversion.jobs import SplitSource
-from segrecord.conversion.splits import list_splits
+from segrecord.conversion.listing import ListedSplit, list_splits
 from segrecord.core.errors import ConfigError, printable
 from segrecord.core.record import BACKGROUND
 from segrecord.core.tasks import Task
@@ -30,7 +29,7 @@ class _Categories(msgspec.Struct):
     categories: list[Any]
 
 
-def list_split(config: Any, is_training: bool) -> tuple[SplitSource, SplitClasses]:
+def list_split(config: Any, is_training: bool) -> tuple[ListedSplit, SplitClasses]:
     source = settings.read(settings.Source, config)
     root = Path(os.path.abspath(source.coco_root))
     name = source.train_data_type if is_training else source.val_data_type
@@ -51,7 +50,7 @@ def list_split(config: Any, is_training: bool) -> tuple[SplitSource, SplitClasse
     return dataclasses.replace(split, name="train" if is_training else "val"), matched
 
 
-def _refuse_class_zero(name: str, split: SplitSource) -> None:
+def _refuse_class_zero(name: str, split: ListedSplit) -> None:
     if any(category.used and category.name == name for category in split.listing.categories):
         raise ConfigError(
             f"config.coco_classes starts with '{name}', a class of {split.origin}, but label 0 is the "

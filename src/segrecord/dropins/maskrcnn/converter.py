@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from segrecord.conversion.jobs import Job
-from segrecord.conversion.run import RunOptions, run_jobs
+from segrecord.conversion.plans import plan_split
+from segrecord.conversion.run import RunOptions, write_splits
 from segrecord.conversion.staging import Placement, Staging
 from segrecord.core.errors import RunError, UsageError
 from segrecord.dropins.maskrcnn import coco, settings
@@ -49,7 +49,8 @@ def data_to_mindrecord_byte_image(
             Staging(place).finish_publishing()
             if not place.published():
                 _refuse_strangers(place, names)
-                run_jobs([Job(*coco.list_split(config, is_training), coco.OPTIONS, place)], RunOptions())
+                split, classes = coco.list_split(config, is_training)
+                write_splits([plan_split(split, classes, coco.OPTIONS, place)], RunOptions())
     except OSError as error:
         raise RunError(
             f"cannot write {error.filename or path}: {error.strerror}. Check the free space and the "

@@ -1,11 +1,10 @@
-"""Records take hardly more room than their images, sparse pages included."""
+"""Shards are even, so records take hardly more room than their images."""
 
 import numpy as np
 import pytest
 
 import segrecord
-from segrecord.conversion import sizing
-from segrecord.mindrecord import pages
+from segrecord.conversion import plans
 from tests.sources.cityscapes_set import build
 
 
@@ -17,6 +16,7 @@ def test_jpeg_records(shared, coco128):
     assert size_of(coco128) <= 1.1 * size_of(shared / "data/coco128/train2017")
 
 
+@pytest.mark.slow
 def test_png_records_in_several_shards(shared, tmp_path):
     source = build(tmp_path / "source", shared / "data/coco128", (512, 1536), {"train": 12})
     segrecord.convert(source, tmp_path / "out", workers=1, shard_rows=6)
@@ -25,32 +25,20 @@ def test_png_records_in_several_shards(shared, tmp_path):
 
 @pytest.mark.parametrize("count", [1, 2, 16, 64, 97, 500, 2975])
 def test_shards_of_equal_rows_are_nearly_equal(count):
-    rows = np.diff([0, *sizing.cut(np.full(count, 3_500_000), None, None)])
+    rows = np.diff([0, *plans.even_cuts(np.full(count, 3_500_000))])
     assert rows.sum() == count and 1 <= rows.min() <= rows.max() <= 39
     assert rows.max() * len(rows) <= 1.04 * count
 
 
 def test_shards_are_even_in_bytes_however_their_rows_differ():
     sizes = np.concatenate([np.full(3000, 40_000), np.full(200, 2_000_000)])
-    shards = np.diff(np.cumsum([0, *sizes])[[0, *sizing.cut(sizes, None, None)]])
+    shards = np.diff(np.cumsum([0, *sizes])[[0, *plans.even_cuts(sizes)]])
     assert shards.sum() == sizes.sum() and shards.max() <= 1.06 * shards.mean()
 
 
 @pytest.mark.parametrize(("rows", "ends"), [(9, [0, 3, 6, 9]), (5, [0, 3, 5]), (11, [0, 3, 6, 11]), (0, [0])])
 def test_a_resumed_run_keeps_the_cuts_that_it_can(rows, ends):
-    assert sizing.keep_cuts([0, 3, 6, 9], np.full(rows, 1000)) == ends
-
-
-@pytest.mark.parametrize("page_size", [2**20, 2**25])
-def test_a_shard_written_in_parts_holds_the_same_rows(shared, coco128, tmp_path, monkeypatch, page_size):
-    monkeypatch.setattr(pages, "WRITE_BYTES", 3 * 2**20)
-    monkeypatch.setattr(pages, "page_size", lambda shards, growth, least: page_size)
-    segrecord.convert(shared / "data/coco128", tmp_path, workers=1)
-    whole, in_parts = segrecord.open(coco128), segrecord.open(tmp_path)
-    assert len(in_parts) == 128
-    for one, other in ((whole.record(row), in_parts.record(row)) for row in range(128)):
-        assert (one.key, bytes(one.image.data)) == (other.key, bytes(other.image.data))
-        assert np.array_equal(one.objects.edges, other.objects.edges)
+    assert plans.keep_cuts([0, 3, 6, 9], np.full(rows, 1000)) == ends
 
 
 @pytest.mark.parametrize("shard_rows", [None, 2])

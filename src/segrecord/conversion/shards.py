@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Optional
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -19,10 +19,11 @@ from segrecord.core.limits import MAX_PIXELS, MAX_ROW_BYTES
 from segrecord.core.problems import BadItem, Kind, Problem, Report, errors_in
 from segrecord.core.record import NO_OBJECTS, Objects, Record
 from segrecord.core.tasks import Task
+from segrecord.mindrecord.writer import ledger_hash
 from segrecord.sources.base import Item, Labels
 from segrecord.store import codecs, schema, statistics
-from segrecord.store.manifest import Shard, Statistics
-from segrecord.store.writer import PageTooSmall, ShardWriter
+from segrecord.store.manifest import Statistics
+from segrecord.store.writer import ShardWriter
 from segrecord.utils.files import storable
 
 
@@ -35,8 +36,6 @@ class ShardTask:
     classes: Relabelling
     options: ConvertOptions
     digest: str = ""  # of all the above, and of the state of the items' files
-    page_size: int = 0
-    header_size: int = 0
     target: Path | None = None  # The shard is written in a new folder beside this path. None only checks.
     dry_run: bool = False
     lost: bool = False  # The items have no images, and only their labels are checked.
@@ -46,9 +45,8 @@ class Outcome(msgspec.Struct):
     """What came of a task."""
 
     digest: str
-    page_size: int
-    shard: Optional[Shard] = None
-    folder: str = ""  # where the worker left the shard, within the staging folder
+    folder: str = ""  # where the worker left the shard, within the staging folder; empty if it wrote none
+    ledger_hash: str = ""  # see `mindrecord.writer.is_intact`
     rows: int = 0
     problems: list[Problem] = []
     statistics: Statistics = msgspec.field(default_factory=Statistics)
@@ -58,12 +56,11 @@ class Outcome(msgspec.Struct):
     other_classes: int = 0  # objects left out because their class was not chosen
     tiled_jpegs: int = 0
     images: dict[str, str] = {}  # each image's hash: its file name
-    page_needed: int = 0  # A row did not fit, and there is no shard.
 
 
 def run_task(task: ShardTask) -> Outcome:
     """Check every item, and write those that can be used."""
-    outcome = Outcome(task.digest, task.page_size)
+    outcome = Outcome(task.digest)
     if task.target is None:
         _fill(task, outcome, None)
         return outcome
@@ -71,13 +68,11 @@ def run_task(task: ShardTask) -> Outcome:
     folder = task.target.with_name(f"work-{uuid.uuid4().hex[:12]}")
     folder.mkdir()
     try:
-        writer = ShardWriter(folder / task.target.name, task.number, task.page_size, task.header_size)
-        _fill(task, outcome, writer)
-        outcome.shard, outcome.folder = writer.finish(), folder.name
-    except PageTooSmall as small:
-        outcome.page_needed = small.args[0]
+        with ShardWriter(folder / task.target.name, task.number) as writer:
+            _fill(task, outcome, writer)
+        outcome.ledger_hash, outcome.folder = ledger_hash(folder / task.target.name), folder.name
     finally:
-        if outcome.shard is None:
+        if not outcome.folder:
             shutil.rmtree(folder, ignore_errors=True)
     return outcome
 
@@ -97,7 +92,7 @@ def _fill(task: ShardTask, outcome: Outcome, writer: ShardWriter | None) -> None
         if row is None:
             continue
         if writer is not None:
-            writer.add(row)
+            writer.add_row(row)
         outcome.rows += 1
         if row["video"]:
             outcome.videos[row["video"]] = outcome.videos.get(row["video"], 0) + 1
@@ -107,14 +102,14 @@ def _check_labels_alone(item: Item, task: ShardTask, outcome: Outcome, report: R
     """So that one run tells of everything, objects are checked at their stated size even with no image."""
     drawn = task.task.has_objects or task.classes.painted
     if drawn and item.size and item.size[0] * item.size[1] <= MAX_PIXELS:
-        outcome.unused.add(_counted(read_labels(item, item.size, task, report)[1]))
+        outcome.unused.add(_counted(_read_labels(item, item.size, task, report)[1]))
 
 
 def _counted(objects: Objects) -> Statistics:
     return Statistics(objects=len(objects), crowds=int(objects.crowd.sum()))
 
 
-def read_labels(
+def _read_labels(
     item: Item, size: tuple[int, int], task: ShardTask, report: Report
 ) -> tuple[Labels, Objects, np.ndarray | None, dict[int, int]]:
     """The labels as read; then, once checked, the objects, the label map and its pixels of each class."""
@@ -137,7 +132,7 @@ def read_labels(
 def _row(
     item: Item, checked: images.CheckedImage, task: ShardTask, outcome: Outcome, report: Report
 ) -> dict[str, Any]:
-    read, objects, label_map, pixels = read_labels(item, (checked.height, checked.width), task, report)
+    read, objects, label_map, pixels = _read_labels(item, (checked.height, checked.width), task, report)
     if task.classes.painted:
         outcome.painted.add(_counted(objects))
         objects = NO_OBJECTS

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion.classes import as_label_maps, refuse_typos
-from segrecord.conversion.jobs import SplitSource
 from segrecord.core.errors import DataError, UsageError, suggest
-from segrecord.core.problems import Report
+from segrecord.core.problems import Problem, Report
 from segrecord.core.tasks import Task
-from segrecord.sources.base import Request, Split
+from segrecord.sources.base import Listing, Request, Split
 from segrecord.sources.common.split_names import standard_name
 from segrecord.sources.detection import Fit, choose
 
@@ -29,9 +28,19 @@ _FORMAT_OPTIONS = {
 }
 
 
+@dataclass(frozen=True)
+class ListedSplit:
+    name: str
+    origin: Path  # its annotation file or folder
+    format: str
+    task: Task
+    listing: Listing
+    problems: Sequence[Problem]  # that listing it has found
+
+
 def list_splits(
     path: Path, images: Path | None, wanted: Sequence[str], options: ConvertOptions
-) -> list[SplitSource]:
+) -> list[ListedSplit]:
     """The wanted splits, or all, with `train` first because it leads the class table."""
     if images is not None and not images.is_dir():
         raise UsageError(f"--images {images} is not a folder. Give the folder that holds the images.")
@@ -56,7 +65,7 @@ def list_splits(
         listings = as_label_maps(listings, options.classes)
     refuse_typos(options.classes or (), listings)
     listed = [
-        SplitSource(name, by_name[name].origin, format, task, listing, report.problems)
+        ListedSplit(name, by_name[name].origin, format, task, listing, report.problems)
         for (name, report), listing in zip(reports.items(), listings)
     ]
     return _without_empty(listed, bool(wanted))
@@ -75,7 +84,7 @@ def _find(fit: Fit, request: Request) -> list[Split]:
     return found
 
 
-def _without_empty(listed: list[SplitSource], asked_for: bool) -> list[SplitSource]:
+def _without_empty(listed: list[ListedSplit], asked_for: bool) -> list[ListedSplit]:
     """Tools export a subset that has no images too. It must not hold up the others."""
     empty = [source for source in listed if not source.listing.items and not source.problems]
     if asked_for or len(empty) == len(listed):
