@@ -14,7 +14,7 @@ from segrecord.core.errors import DataError, UsageError
 from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
 from segrecord.evaluation.image_folder import ImageFolder, find_images
-from segrecord.evaluation.labelling import check_destination, label_images
+from segrecord.inference.predict import check_destination, label_images
 from tests import coco_sets
 from tests.conftest import unavailable
 from tests.evaluation.runs import as_model, scored

@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 
 import segrecord
 from segrecord.cli.main import main
-from segrecord.exports import tf_messages
+from segrecord.formats import tfrecord
 from tests import coco_sets
 from tests.sources import cityscapes_set, label_sets
 
@@ -245,6 +245,6 @@ def test_validation_videos_take_one_shard(tmp_path):
 
 def test_a_video_too_large_for_one_message_is_an_error(run, tmp_path, monkeypatch):
     segrecord.convert(write_videos(tmp_path / "source", 1), tmp_path / "records", workers=1)
-    monkeypatch.setattr(tf_messages, "MAX_MESSAGE_BYTES", 1000)
+    monkeypatch.setattr(tfrecord, "MAX_MESSAGE_BYTES", 1000)
     result = run("export", tmp_path / "records", tmp_path / "out", "--to", "tfrecord")
     assert result.status == 1 and "video 'v00'" in result.err and not (tmp_path / "out").exists()

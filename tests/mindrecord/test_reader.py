@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from segrecord.core.errors import DataError
 from segrecord.mindrecord import checksums, layout, writer
-from segrecord.mindrecord.reader import File, _damaged
+from segrecord.mindrecord.reader import MindRecordFile, _damaged
 from tests.mindrecord.rows import COLUMNS, MIXED, by_minddataset, comparable, draw_rows, rows_of
 from tests.mindrecord.rows import write_with_mindspore as write
 
@@ -28,7 +28,7 @@ def test_any_schema_reads_as_minddataset_reads_it(tmp_path_factory, kinds, count
     columns = {f"c{n}": kind for n, kind in enumerate(kinds)}
     write(folder / "set", columns, count, data.draw(st.integers(0, 99)), files, data.draw(st.integers(3, 12)))
     paths = sorted(path for path in folder.iterdir() if path.suffix != ".db")
-    opened = list(map(File, paths))
+    opened = list(map(MindRecordFile, paths))
     assert [row for file in opened for row in rows_of(file)] == by_minddataset(paths)
     assert sum(map(len, opened)) == count
 
@@ -42,13 +42,15 @@ def test_version_2_0_holds_integer_arrays_unpacked(tmp_path):
     header = json.loads(whole[8:end].replace(b'"float32"', b'"int32"'))
     text = json.dumps({**header, "version": "2.0"}).encode().ljust(4000)
     path.write_bytes(len(text).to_bytes(8, "little") + text + whole[4008:])
-    assert rows_of(File(path)) == by_minddataset([path])
-    assert rows_of(File(path)) == [comparable({**row, "ids": row["ids"].view(np.int32)}) for row in rows]
+    assert rows_of(MindRecordFile(path)) == by_minddataset([path])
+    assert rows_of(MindRecordFile(path)) == [
+        comparable({**row, "ids": row["ids"].view(np.int32)}) for row in rows
+    ]
 
 
 def test_one_column_or_a_range_of_it_is_read_alone(tmp_path):
     rows = write(tmp_path / "set", MIXED, 30)
-    file = pickle.loads(pickle.dumps(File(tmp_path / "set")))
+    file = pickle.loads(pickle.dumps(MindRecordFile(tmp_path / "set")))
     assert file.scalars("name") == [row["name"] for row in rows]
     for index, row in enumerate(rows):
         spans = file.locate(index)
@@ -58,7 +60,7 @@ def test_one_column_or_a_range_of_it_is_read_alone(tmp_path):
 
 def checked(path, heads):
     """Writes `draw_rows` with checksums, and returns what opens the file."""
-    with writer.Writer(path, layout.Schema.of(MIXED, "drawn")) as written:
+    with writer.Writer(path, layout.FileSchema.of(MIXED, "drawn")) as written:
         for row, head in zip(draw_rows(MIXED, len(heads)), heads):
             written.add(row, head)
     writer.finish(path, writer.shared_geometry([path]))
@@ -123,7 +125,7 @@ def test_without_checksums_damage_is_never_a_crash_nor_another_row(tmp_path, nam
     expected, refused = list(map(comparable, write(tmp_path / "set", columns, 6))), 0
     for _ in damaged_versions(tmp_path / name, 500):
         try:
-            rows = rows_of(File(tmp_path / "set"))
+            rows = rows_of(MindRecordFile(tmp_path / "set"))
         except DataError:
             refused += 1
         else:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import segrecord
 from segrecord.mindrecord import layout, pages, writer
-from segrecord.mindrecord.reader import File
+from segrecord.mindrecord.reader import MindRecordFile
 from tests.coco_sets import converted, document, encoded, pixels, put, write_set
 from tests.mindrecord.rows import (
     COLUMNS,
@@ -32,7 +32,7 @@ def stream(folder, columns, files, as_one_set=False, indexed=()):
     paths = [folder / name for name in writer.file_names("set", len(files))]
     names = [path.name for path in paths] if as_one_set else ()
     for path, rows in zip(paths, files):
-        with writer.Writer(path, layout.Schema.of(columns, "drawn"), indexed, names) as written:
+        with writer.Writer(path, layout.FileSchema.of(columns, "drawn"), indexed, names) as written:
             for row in rows:
                 written.add(row)
     return paths
@@ -67,7 +67,7 @@ def test_any_schema_reads_back_equal(tmp_path_factory, kinds, counts, page_size,
     files = [draw_rows(columns, count, [seed, n]) for n, count in enumerate(counts)]
     paths = finish(stream(tmp_path_factory.mktemp("drawn"), columns, files, as_one_set), page_size)
     expected, named = flat(files), paths[0] if as_one_set else paths
-    assert [row for path in paths for row in rows_of(File(path))] == expected
+    assert [row for path in paths for row in rows_of(MindRecordFile(path))] == expected
     assert by_minddataset(named) == expected
     assert by_filereader(named) == expected
     assert counted(by_minddataset(named, shuffle=True, num_parallel_workers=2)) == counted(expected)
@@ -116,8 +116,8 @@ def test_scalars_that_fill_several_raw_pages(tmp_path):
     columns = {"text": COLUMNS[4], "ids": COLUMNS[6]}
     files = [draw_rows(columns, 900)]
     paths = finish(stream(tmp_path, columns, files), 2**15)
-    assert len(File(paths[0]).header.pages("RAW_DATA")) > 3
-    assert by_minddataset(paths) == by_filereader(paths) == rows_of(File(paths[0])) == flat(files)
+    assert len(MindRecordFile(paths[0]).header.pages("RAW_DATA")) > 3
+    assert by_minddataset(paths) == by_filereader(paths) == rows_of(MindRecordFile(paths[0])) == flat(files)
 
 
 def test_indexed_columns_can_be_looked_up(tmp_path):
@@ -142,7 +142,7 @@ def test_a_file_larger_than_the_largest_page_is_streamed_into_several(tmp_path, 
     (path,) = stream(tmp_path, MIXED, files)
     inode = path.stat().st_ino
     assert by_minddataset(finish([path])) == flat(files)
-    assert len(File(path).header.pages()) > 20 and path.stat().st_ino == inode
+    assert len(MindRecordFile(path).header.pages()) > 20 and path.stat().st_ino == inode
 
 
 def test_a_header_grows_with_its_pages(tmp_path, monkeypatch):
@@ -150,7 +150,7 @@ def test_a_header_grows_with_its_pages(tmp_path, monkeypatch):
     columns = {"data": {"type": "bytes"}}
     files = [[{"data": bytes([n % 256]) * 20_000} for n in range(count)] for count in (2, 500)]
     paths = finish(stream(tmp_path, columns, files))
-    assert File(paths[0]).header.header_size > 2**16
+    assert MindRecordFile(paths[0]).header.header_size > 2**16
     assert by_minddataset(paths) == flat(files)
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
+from segrecord.core import parallel
 from segrecord.core.errors import UsageError
 from segrecord.pipeline import ranks
-from segrecord.utils import cpus
 
 OPEN_MPI = {"OMPI_COMM_WORLD_RANK": "5", "OMPI_COMM_WORLD_SIZE": "6", "OMPI_COMM_WORLD_LOCAL_SIZE": "2"}
 EIGHT = {"RANK_ID": "3", "RANK_SIZE": "8"}
@@ -18,8 +18,8 @@ def host(monkeypatch, tmp_path):
         monkeypatch.setattr("os.environ", variables)
         monkeypatch.setattr("os.cpu_count", lambda: cores)
         monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(affinity or cores)))
-        monkeypatch.setattr(cpus, "_OWN_GROUPS", tmp_path / "own")
-        monkeypatch.setattr(cpus, "_GROUPS", tmp_path)
+        monkeypatch.setattr(parallel, "_OWN_GROUPS", tmp_path / "own")
+        monkeypatch.setattr(parallel, "_GROUPS", tmp_path)
         for name, text in {"own": own, **dict(files)}.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)

@@ -12,7 +12,7 @@ from pycocotools import mask as coco_mask
 
 import segrecord
 from segrecord.conversion.run import convert_splits
-from segrecord.sources.common.json_files import read_json
+from segrecord.formats.text_files import read_json
 from tests.coco_sets import (
     HEIGHT,
     SQUARE,

@@ -8,7 +8,7 @@ import unicodedata
 import pytest
 
 import segrecord
-from segrecord.sources.common.split_names import standard_name
+from segrecord.sources.split_names import standard_name
 from tests.coco_sets import converted, document, encoded, kinds, pixels, problems, put, put_images, write_set
 
 

@@ -7,7 +7,8 @@ from PIL import Image
 
 import segrecord
 from segrecord.core.errors import DataError
-from segrecord.mindrecord import handles, modelzoo_files
+from segrecord.formats import modelzoo
+from segrecord.mindrecord import handles
 from tests.coco_sets import converted, write_set
 from tests.dropins.maskrcnn.conftest import coco, old  # noqa: F401
 from tests.dropins.maskrcnn.oracle import EVAL, TRAIN, drawn_row, write_rows
@@ -61,7 +62,7 @@ def test_rows_equal_what_mindspore_reads(tmp_path):
         numbers[:, 4] = rng.integers(0, 300, count)
         rows.append(drawn_row(numbers, size=(12, 20)))
     write_rows(tmp_path / "set", rows)
-    ours = modelzoo_files.File(tmp_path / "set")
+    ours = modelzoo.ModelZooFile(tmp_path / "set")
     theirs = MindDataset(str(tmp_path / "set"), ["annotation", "image"], shuffle=False)
     assert len(ours) == len(rows)
     for index, (annotation, image) in enumerate(
@@ -80,7 +81,7 @@ def test_a_set_without_any_row_is_refused(tmp_path, run):
     from mindspore.mindrecord import FileWriter
 
     writer = FileWriter(str(tmp_path / "set"))
-    writer.add_schema(modelzoo_files.SCHEMA)
+    writer.add_schema(modelzoo.SCHEMA)
     writer.commit()
     result = run("export", tmp_path / "set", tmp_path / "out", "--to", "modelzoo")
     assert result.status == 1 and "has no rows" in result.err
@@ -178,7 +179,7 @@ def test_pointrends_evaluation_files_keep_their_ids(tmp_path):
     from mindspore.mindrecord import FileWriter
 
     writer = FileWriter(str(tmp_path / "set"))
-    writer.add_schema({"image_id": {"type": "int32"}, **modelzoo_files.SCHEMA})
+    writer.add_schema({"image_id": {"type": "int32"}, **modelzoo.SCHEMA})
     writer.write_raw_data([{**drawn_row(), "image_id": number} for number in (397133, 42)])
     writer.commit()
     records = segrecord.open(tmp_path / "set")

@@ -19,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from segrecord.config import read_config
+    from segrecord.core.files import atomic_write
     from segrecord.inspection.starter.writing import starter_config
-    from segrecord.utils.files import atomic_write
 
     file: Path = args.config
     if file.is_dir():

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from segrecord.evaluation.labelling import check_destination
+    from segrecord.inference.predict import check_destination
     from segrecord.inspection.summary import plural
 
     if not 0 <= args.min_score <= 1:

@@ -26,7 +26,7 @@ def main(launcher: str, logs: str, request: str) -> None:
 
     def report(**outcome: Any) -> None:
         if os.environ["MS_ROLE"] != "MS_SCHED":
-            reports.write(Path(logs), int(os.environ["RANK_ID"]), reports.Report(os.getpid(), **outcome))
+            reports.write(Path(logs), int(os.environ["RANK_ID"]), reports.RankReport(os.getpid(), **outcome))
 
     report()
     process.tune()

@@ -42,9 +42,9 @@ def run_job(job: Job, args: argparse.Namespace, **options: str) -> dict[str, Any
     """Run a job on the devices that the arguments name."""
     process.set_environment()
     from segrecord.training import jobs
-    from segrecord.training.launch.msrun import Layout, launch
+    from segrecord.training.launch.msrun import Hosts, launch
 
-    layout = Layout(args.devices, args.nodes, args.node_rank, args.master_addr, args.master_port)
+    layout = Hosts(args.devices, args.nodes, args.node_rank, args.master_addr, args.master_port)
     config = config_from(args)
     if layout.size == 1:
         with running_a_model():

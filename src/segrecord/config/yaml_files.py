@@ -17,8 +17,8 @@ from ruamel.yaml import YAML, SafeRepresenter, YAMLError, events
 from segrecord.config.experiment import Config
 from segrecord.config.typed import BadOption, Key, build, takes_text, to_plain
 from segrecord.core.errors import ConfigError
+from segrecord.core.files import decode_text
 from segrecord.core.limits import MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH, MAX_CONFIG_VALUES
-from segrecord.utils.files import decode_text
 
 Places = dict[Key, str]  # where each key was last set
 

@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from segrecord.config.conversion import ConvertOptions
-from segrecord.core import image_files
 from segrecord.core.limits import MAX_PIXELS
 from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.formats import images
 
 INSTALL_CODECS = "Run: pip install imagecodecs"
 
@@ -29,7 +29,7 @@ def read_tiff(data: bytes, options: ConvertOptions, report: Report) -> tuple[np.
 
     None for a file that is not a TIFF, or that Pillow reads rightly. Raises `BadItem` or ValueError.
     """
-    if not data.startswith(image_files.TIFF_STARTS):
+    if not data.startswith(images.TIFF_STARTS):
         return None
     import tifffile
 
@@ -46,7 +46,7 @@ def read_tiff(data: bytes, options: ConvertOptions, report: Report) -> tuple[np.
             if not bands:
                 return None
             values, code = _read_bands(pages, bands)
-    except (BadItem, MemoryError, image_files.TooLarge):
+    except (BadItem, MemoryError, images.TooLarge):
         raise
     except Exception as error:  # tifffile raises many types on damaged files.
         if "imagecodecs" in str(error) or isinstance(error, ImportError):
@@ -96,7 +96,7 @@ def _choose(page: Any, pages: int, options: ConvertOptions, report: Report) -> t
 def _read_bands(pages: list[Any], bands: tuple[int, ...]) -> tuple[np.ndarray, int]:
     first = pages[0]
     if first.imagelength * first.imagewidth > MAX_PIXELS or first.nbytes > _MOST_BYTES:
-        raise image_files.TooLarge
+        raise images.TooLarge
     if first.samplesperpixel == 1:
         read = {band: pages[band - 1].asarray(maxworkers=1) for band in set(bands)}
         planes = [read[band] for band in bands]
@@ -107,7 +107,7 @@ def _read_bands(pages: list[Any], bands: tuple[int, ...]) -> tuple[np.ndarray, i
         raise ValueError(f"its bands have the shape {planes[0].shape}")
     code = int(first.tags.valueof("Orientation", 1))
     code = code if 1 <= code <= 8 else 1
-    return image_files.orient(np.dstack(planes), code), code
+    return images.orient(np.dstack(planes), code), code
 
 
 def is_deep(header: Image.Image) -> bool:

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 
 from segrecord.core.errors import UsageError, suggest
+from segrecord.core.labels import BACKGROUND_NAMES, IGNORE_NAME, ignore_for, without_background
 from segrecord.core.problems import BadItem, Kind
 from segrecord.core.record import BACKGROUND
 from segrecord.core.tasks import Task
-from segrecord.sources.base import BACKGROUND_NAMES, IGNORE_NAME, Category, Listing, without_background
-from segrecord.sources.common.class_tables import ignore_for
+from segrecord.sources.base import Category, Listing
 
 LEFT_OUT = -1  # The user chose other classes.
 UNKNOWN = -2  # An earlier conversion fixed the table without this class.

@@ -9,11 +9,11 @@ from pathlib import Path
 from segrecord.conversion import identity
 from segrecord.conversion.plans import SplitPlan
 from segrecord.conversion.staging import Placement, Staging
+from segrecord.core import files
 from segrecord.core.errors import RunError, UsageError
 from segrecord.core.tasks import Task
 from segrecord.store import manifest
 from segrecord.store.records import problems_path
-from segrecord.utils import locks
 
 
 @contextmanager
@@ -26,7 +26,7 @@ def locked(folder: Path) -> Iterator[None]:
     def refuse() -> None:
         raise RunError(f"another conversion into {folder} is running. Wait for it, or stop it.") from None
 
-    with locks.locked(folder / ".segrecord.lock", refuse):
+    with files.locked(folder / ".segrecord.lock", refuse):
         yield
 
 

@@ -13,10 +13,10 @@ from PIL import Image
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion import channels
-from segrecord.core import image_files
 from segrecord.core.limits import MAX_ROW_BYTES
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import Encoded
+from segrecord.formats import images
 from segrecord.sources.base import Item
 from segrecord.store import codecs
 from segrecord.store.records import image_hash
@@ -58,7 +58,7 @@ def read_image(item: Item, options: ConvertOptions, report: Report) -> CheckedIm
         opened = _open(data, options, report)
     except OSError as error:
         raise BadItem(Kind.MISSING_FILE, f"the image is missing or unreadable: {error.strerror}") from None
-    except image_files.TooLarge as error:
+    except images.TooLarge as error:
         raise BadItem(Kind.OVER_LIMIT, str(error)) from None
     except ValueError as error:
         raise BadItem(Kind.BAD_IMAGE, str(error)) from None
@@ -66,7 +66,7 @@ def read_image(item: Item, options: ConvertOptions, report: Report) -> CheckedIm
     height, width = _turned(opened.size, orientation)
     image = Encoded(opened.codec, data)
     if opened.pixels is not None:
-        tiled = codecs.encode_image(image_files.orient(opened.pixels, orientation))
+        tiled = codecs.encode_image(images.orient(opened.pixels, orientation))
         most = _MOST_TILE_BYTES if height * width > HUGE_PIXELS else len(data) * _WORTH_RECODING
         if not opened.codec or len(tiled.data) <= min(most, _MOST_TILE_BYTES):
             image, orientation = tiled, 1
@@ -92,22 +92,22 @@ def _open(data: bytes, options: ConvertOptions, report: Report) -> _Opened:
     if tiff := channels.read_tiff(data, options, report):
         pixels, code = tiff
         return _Opened((pixels.shape[0], pixels.shape[1]), code, upright=True, pixels=pixels)
-    header = image_files.open_image(data, load=False)
-    code, deep = image_files.exif_code(header), channels.is_deep(header)
+    header = images.open_image(data, load=False)
+    code, deep = images.exif_code(header), channels.is_deep(header)
     recode = not options.keep_bytes and _suits_tiles(header, deep)
-    if image_files.is_plain_jpeg(header) and _jpeg_decodes(data, report):
+    if images.is_plain_jpeg(header) and _jpeg_decodes(data, report):
         opened = _Opened((header.height, header.width), code, False, codecs.JPEG)
         return opened._replace(pixels=simplejpeg.decode_jpeg(data)) if recode else opened
-    loaded = image_files.open_image(data)
-    code = max(code, image_files.exif_code(loaded))
+    loaded = images.open_image(data)
+    code = max(code, images.exif_code(loaded))
     opened = _Opened((loaded.height, loaded.width), code, loaded.format == "TIFF", codecs.FILE)
     if deep:
         values = channels.deep_values(data, loaded)
         if options.white_level:
             return opened._replace(codec="", pixels=channels.to_bytes(values, options.white_level, report))
         channels.check_range(values, report)
-    image_files.to_rgb(loaded.crop((0, 0, 1, 1)))  # Some modes have no way to RGB.
-    return opened._replace(pixels=image_files.to_rgb(loaded)) if recode else opened
+    images.to_rgb(loaded.crop((0, 0, 1, 1)))  # Some modes have no way to RGB.
+    return opened._replace(pixels=images.to_rgb(loaded)) if recode else opened
 
 
 def _suits_tiles(header: Image.Image, deep: bool) -> bool:
@@ -123,7 +123,7 @@ def _turned(size: tuple[int, int], orientation: int) -> tuple[int, int]:
 def _orientation(opened: _Opened, item: Item, options: ConvertOptions, report: Report) -> int:
     """The EXIF code to apply: the one under which the image has the size that its labels have."""
     code, (height, width) = opened.code, opened.size
-    upright, stored = (1, image_files.UNDONE_BY.get(code, code)) if opened.upright else (code, 1)
+    upright, stored = (1, images.UNDONE_BY.get(code, code)) if opened.upright else (code, 1)
     size = item.size or (_label_size(item, height, width) if code >= 5 else None)
     fitting = [each for each in {upright, stored} if size in (None, _turned(opened.size, each))]
     if size and not fitting:
@@ -148,7 +148,7 @@ def _label_size(item: Item, height: int, width: int) -> tuple[int, int] | None:
 
 def _jpeg_decodes(data: bytes, report: Report) -> bool:
     """Whether the fast decoder takes the file without a complaint."""
-    complaint = image_files.jpeg_complaint(data)
+    complaint = images.jpeg_complaint(data)
     if any(sign in complaint.lower() for sign in _LOST_PIXELS):
         raise ValueError(f"it is damaged or truncated ({complaint})")
     if "corrupt" in complaint.lower():  # Cameras pad files so, but a damaged stretch can look the same.

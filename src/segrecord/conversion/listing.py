@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,10 +12,9 @@ from segrecord.core.errors import DataError, UsageError, suggest
 from segrecord.core.problems import Problem, Report
 from segrecord.core.tasks import Task
 from segrecord.sources.base import Listing, Request, Split
-from segrecord.sources.common.split_names import standard_name
 from segrecord.sources.detection import Fit, choose
+from segrecord.sources.split_names import standard_name
 
-_log = logging.getLogger("segrecord")
 # Elsewhere these do nothing. That is no error, since one config may serve several datasets.
 _FORMAT_OPTIONS = {
     "box_form": "coco",
@@ -36,6 +34,7 @@ class ListedSplit:
     task: Task
     listing: Listing
     problems: Sequence[Problem]  # that listing it has found
+    warnings: Sequence[str]
 
 
 def list_splits(
@@ -45,12 +44,12 @@ def list_splits(
     if images is not None and not images.is_dir():
         raise UsageError(f"--images {images} is not a folder. Give the folder that holds the images.")
     format, source, root, _ = fit = choose(path, options, images is not None)
-    for option, owner in _FORMAT_OPTIONS.items():
-        if getattr(options, option) is not None and format != owner:
-            _log.warning("--%s is only for %s, and %s is %s.", option.replace("_", "-"), owner, root, format)
     task = options.task or fit.default_task()
     painted = task not in source.TASKS
     request = Request(root, Task.INSTANCE if painted else task, images, options)
+    for option, owner in _FORMAT_OPTIONS.items():
+        if getattr(options, option) is not None and format != owner:
+            request.report.warn(f"--{option.replace('_', '-')} is only for {owner}, and {root} is {format}.")
     by_name: dict[str, Split] = {}
     for split in _select(_find(fit, request), wanted, root):
         name = standard_name(split.name)
@@ -64,11 +63,22 @@ def list_splits(
     if painted or any(listing.painted for listing in listings):
         listings = as_label_maps(listings, options.classes)
     refuse_typos(options.classes or (), listings)
-    listed = [
-        ListedSplit(name, by_name[name].origin, format, task, listing, report.problems)
-        for (name, report), listing in zip(reports.items(), listings)
+    # Tools export a subset that has no images too. It must not hold up the others.
+    empty = [
+        name for name, listing in zip(reports, listings) if not listing.items and not reports[name].problems
     ]
-    return _without_empty(listed, bool(wanted))
+    left_out = [] if wanted or len(empty) == len(listings) else empty
+    for name in left_out:
+        request.report.warn(f"{by_name[name].origin} lists no images, and was left out.")
+    listed: list[ListedSplit] = []
+    for (name, report), listing in zip(reports.items(), listings):
+        if name not in left_out:
+            of_dataset = [] if listed else request.report.warnings  # The first split carries those.
+            warnings = [*of_dataset, *report.warnings, *listing.warnings]
+            listed.append(
+                ListedSplit(name, by_name[name].origin, format, task, listing, report.problems, warnings)
+            )
+    return listed
 
 
 def _find(fit: Fit, request: Request) -> list[Split]:
@@ -82,16 +92,6 @@ def _find(fit: Fit, request: Request) -> list[Split]:
         splits = fit.source.find_splits(replace(request, path=part, images=images))
         found += [replace(splits[0], name=part.name)] if len(splits) == 1 else splits
     return found
-
-
-def _without_empty(listed: list[ListedSplit], asked_for: bool) -> list[ListedSplit]:
-    """Tools export a subset that has no images too. It must not hold up the others."""
-    empty = [source for source in listed if not source.listing.items and not source.problems]
-    if asked_for or len(empty) == len(listed):
-        return listed
-    for source in empty:
-        _log.warning("%s lists no images, and was left out.", source.origin)
-    return [source for source in listed if source.listing.items or source.problems]
 
 
 def _select(found: Sequence[Split], wanted: Sequence[str], root: Path) -> list[Split]:

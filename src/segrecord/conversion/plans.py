@@ -16,8 +16,8 @@ from segrecord.conversion.classes import SplitClasses
 from segrecord.conversion.listing import ListedSplit
 from segrecord.conversion.shards import ShardTask
 from segrecord.conversion.staging import Placement, Staging
-from segrecord.core import image_files
 from segrecord.core.problems import Kind, Problem, Report
+from segrecord.formats import images
 from segrecord.sources.base import Item
 from segrecord.store.manifest import VERSION
 
@@ -160,7 +160,7 @@ def _sized_by_video(items: list[Item]) -> list[Item]:
             items[index] = dataclasses.replace(item, size=sizes[item.video])
             continue
         try:
-            header = image_files.open_image(item.image_file.read_bytes(), load=False)
+            header = images.open_image(item.image_file.read_bytes(), load=False)
         except (OSError, ValueError):
             continue  # The frame's task reports the file.
         sizes[item.video] = header.height, header.width

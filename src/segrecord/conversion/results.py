@@ -14,7 +14,7 @@ from segrecord.conversion.plans import SplitPlan
 from segrecord.conversion.shards import Outcome
 from segrecord.core.errors import DataError
 from segrecord.core.problems import Kind, Problem, describe, errors_in
-from segrecord.sources.common.split_names import split_kind
+from segrecord.sources.split_names import split_kind
 from segrecord.store import manifest
 from segrecord.store.manifest import Manifest, Shard, Statistics, Video
 from segrecord.store.stored import StoredRecords
@@ -119,7 +119,7 @@ def manifest_of(result: SplitResult, shards: Sequence[Shard], whole_run: Sequenc
         statistics=statistics,
         problems=dict(sorted(problems.items())),
         warnings=[
-            *listing.warnings,
+            *split.warnings,
             *classes.warnings,
             *_warnings(result, problems),
             *_leak_warnings(result, whole_run),

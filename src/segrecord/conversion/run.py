@@ -23,10 +23,10 @@ from segrecord.conversion.staging import Placement, Staging
 from segrecord.conversion.workers import run_tasks
 from segrecord.core.errors import RunError, UsageError, suggest
 from segrecord.core.problems import Problem, errors_in
+from segrecord.core.progress import progress
 from segrecord.store import manifest
 from segrecord.store.manifest import Manifest, Shard
 from segrecord.store.writer import finish_shards
-from segrecord.utils.progress import progress
 
 StrPath = Union[str, "os.PathLike[str]"]
 

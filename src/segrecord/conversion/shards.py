@@ -15,6 +15,7 @@ import numpy as np
 from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion import images, labels
 from segrecord.conversion.classes import LEFT_OUT, UNKNOWN, Relabelling
+from segrecord.core.files import storable
 from segrecord.core.limits import MAX_PIXELS, MAX_ROW_BYTES
 from segrecord.core.problems import BadItem, Kind, Problem, Report, errors_in
 from segrecord.core.record import NO_OBJECTS, Objects, Record
@@ -24,7 +25,6 @@ from segrecord.sources.base import Item, Labels
 from segrecord.store import codecs, schema, statistics
 from segrecord.store.manifest import Statistics
 from segrecord.store.writer import ShardWriter
-from segrecord.utils.files import storable
 
 
 @dataclass(frozen=True)

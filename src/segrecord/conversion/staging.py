@@ -20,13 +20,13 @@ import msgspec
 from segrecord.conversion.channels import INSTALL_CODECS
 from segrecord.conversion.shards import Outcome, ShardTask
 from segrecord.core.errors import DataError
+from segrecord.core.files import atomic_write, sync
 from segrecord.core.problems import Kind, Problem
 from segrecord.mindrecord import layout, writer
 from segrecord.store import manifest
 from segrecord.store.manifest import Manifest
 from segrecord.store.opening import STAGING
 from segrecord.store.records import problems_path
-from segrecord.utils.files import atomic_write, sync
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from multiprocessing import resource_tracker
 from typing import Any
 
 from segrecord.conversion.shards import Outcome, ShardTask, run_task
+from segrecord.core import parallel
 from segrecord.core.errors import RunError, UsageError
-from segrecord.utils import cpus
 
 _MOST_WORKERS = 16  # by default
 _POLL = 5  # seconds
@@ -43,7 +43,7 @@ def run_tasks(tasks: Sequence[ShardTask], workers: int | None, scheduler: str | 
     if scheduler is not None:
         return _on_cluster(tasks, scheduler)
     worth_a_worker = sum(not task.lost or len(task.items) > 256 for task in tasks)
-    count = min(workers or min(cpus.available(), _MOST_WORKERS), worth_a_worker)
+    count = min(workers or min(parallel.usable_cpus(), _MOST_WORKERS), worth_a_worker)
     if count > 1:
         return _in_workers(tasks, count)
     return ((n, run_task(task)) for n, task in enumerate(tasks))

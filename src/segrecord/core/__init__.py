@@ -1,1 +1,1 @@
-"""The vocabulary: records, run-length masks, tasks, problems, limits and errors."""
+"""The vocabulary: records, labels, run-length masks, problems, limits and errors; and small utilities."""

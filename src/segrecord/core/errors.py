@@ -5,18 +5,32 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 # Control characters, and those that reverse the direction of the text after them.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class Error(Exception):
-    """Base of everything that segrecord raises on purpose."""
+    """Base of everything that segrecord raises on purpose.
+
+    Its message is put together from its fields, so code reads those and never takes a message apart:
+
+        DataError("the text is not UTF-8", "Save the file as UTF-8.", file="a.txt", item="line 3")
+        # a.txt: line 3: the text is not UTF-8. Save the file as UTF-8.
+
+    An error that has no remedy of its own ends its `cause` with a full stop.
+    """
 
     exit_status = 1
 
+    def __init__(self, cause: str, remedy: str = "", *, file: Path | str = "", item: str = "") -> None:
+        super().__init__(cause)
+        self.cause, self.remedy, self.file, self.item = cause, remedy, str(file), item
+
     def __str__(self) -> str:
-        return printable_lines(super().__str__())
+        text = ": ".join(filter(None, (self.file, self.item, self.cause)))
+        return printable_lines(f"{text}. {self.remedy}" if self.remedy else text)
 
 
 class DataError(Error):

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from segrecord.core.errors import DataError
-from segrecord.core.record import Objects, Record
+from segrecord.core.limits import MAX_CLASSES
+from segrecord.core.record import BACKGROUND, Objects, Record
 from segrecord.core.regions import Regions
 from segrecord.core.tasks import Task
 
 DROPPED = -1  # in the table of a `Relabelling`: this class has no new label
+
+# Names of classes whose shapes are no objects. In a label map they are painted as what they say.
+BACKGROUND_NAMES = (BACKGROUND, "Background", "_background_", "__background__")
+IGNORE_NAME = "__ignore__"
 
 
 @dataclass(frozen=True)
@@ -132,3 +137,28 @@ class Relabelling:
     def _painted(self, regions: Regions, labels: np.ndarray, instances: np.ndarray) -> np.ndarray:
         values = labels * (self.target.divisor or 1) + instances
         return regions.paint(values.tolist()).astype(np.int32, copy=False)
+
+
+def ignore_for(classes: int) -> int:
+    """The ignore value for a table of this many classes."""
+    if classes > MAX_CLASSES:
+        raise DataError(f"there are {classes:,} classes, and the limit is {MAX_CLASSES:,}. Merge some.")
+    return 255 if classes <= 255 else MAX_CLASSES
+
+
+def is_background(name: str) -> bool:
+    """Whether this is any tool's spelling of it, such as `_background_` or `BG`."""
+    return "".join(filter(str.isalnum, name)).lower() in (BACKGROUND, "bg", "背景")
+
+
+def without_background(chosen: Sequence[str], used: Container[str] = ()) -> list[str]:
+    """A user's classes from 1 on. Lists copied from other tools start with their word for the background.
+
+    Such a word is a class of its own if objects have it, which `used` tells.
+    """
+    names = list(chosen)
+    if names[:1] == [IGNORE_NAME] and IGNORE_NAME not in used:  # as in labelme's labels.txt
+        del names[0]
+    first = names[0] if names else ""
+    leads = first == BACKGROUND or (first not in used and is_background(first))
+    return names[1:] if leads else names

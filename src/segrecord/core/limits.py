@@ -1,5 +1,7 @@
 """The stated limits. Input past one is refused before it costs time or memory."""
 
+from __future__ import annotations
+
 MAX_PIXELS = 250_000_000  # per image; run edges are int32
 MAX_OBJECTS = 100_000  # per image
 MAX_VERTICES = 1_000_000  # per object
@@ -22,3 +24,4 @@ MAX_REPEAT = 1_000  # of an entry of `records`
 MAX_EPOCH_SAMPLES = 200_000_000  # after tiles and repeats; an epoch's order is held in memory
 MAX_BATCH_BYTES = 8 * 2**30  # of all columns together; a loader holds several batches
 MAX_MODEL_PIXELS = 2**26  # in one batch of a built-in model
+MAX_CLASSES = 65_535

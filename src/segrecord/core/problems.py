@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from segrecord.utils.files import storable
+from segrecord.core.files import storable
 
 
 class Kind(enum.Enum):
@@ -77,9 +77,10 @@ class BadItem(Exception):
 
 @dataclass
 class Report:
-    """Collects problems, and knows which file and item are being read."""
+    """The one channel for what reading a split has to tell. It knows which file and item are being read."""
 
     problems: list[Problem] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     _file: str = ""
     _item: str = ""
 
@@ -112,6 +113,11 @@ class Report:
         """Note a problem with the current item."""
         texts = str(file) or self._file, self._item, cause, remedy or kind.remedy
         self.problems.append(Problem(kind.label, kind.severity, *map(storable, texts)))
+
+    def warn(self, text: str) -> None:
+        """Note something about the whole split. `convert` logs it, and the manifest keeps it for `info`."""
+        if storable(text) not in self.warnings:
+            self.warnings.append(storable(text))
 
 
 def errors_in(problems: Iterable[Problem]) -> list[Problem]:

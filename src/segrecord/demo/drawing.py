@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from segrecord.core import rle
+from segrecord.core.files import atomic_write
 from segrecord.core.record import Objects
 from segrecord.inspection.preview.regions import Card
 from segrecord.inspection.preview.sheet import contact_sheet
 from segrecord.inspection.preview.stored import frame_of
 from segrecord.inspection.summary import plural
 from segrecord.store.records import Records
-from segrecord.utils.files import atomic_write
 
 _IMAGES = 10
 _MIN_SCORE = 0.4

@@ -10,12 +10,12 @@ import numpy as np
 
 from segrecord.config import Config
 from segrecord.config.typed import build
+from segrecord.core import parallel
 from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.dataset import LoaderDataset
 from segrecord.pipeline.loader import Loader
 from segrecord.pipeline.sampler import FILLER
 from segrecord.store.records import Records
-from segrecord.utils import cpus
 from segrecord.views.view import View
 
 
@@ -34,7 +34,7 @@ def make_loader(
 ) -> Loader:
     """`keys` are those of a config file, with either `train` or `eval`. No launcher is consulted."""
     rank, world_size = rank or 0, 1 if world_size is None else world_size
-    workers = min(workers or 1, cpus.available())
+    workers = min(workers or 1, parallel.usable_cpus())
     config = build(Config, {"seed": seed(), **keys, "batch_size": int(batch_size), "workers": workers})
     return Loader(config, "train" if "train" in keys else "eval", rank, world_size, records=records)
 

@@ -15,13 +15,15 @@ from pycocotools import mask as coco_mask
 
 from segrecord.core import rle
 from segrecord.core.errors import DataError
+from segrecord.core.files import atomic_write
 from segrecord.core.record import Record
+from segrecord.evaluation.label_results import read_predicted_png
 from segrecord.evaluation.naming import CategoryEntry, CocoIds, Id, ImageEntry
 from segrecord.evaluation.predictions import Detection
-from segrecord.exports.coco_entries import category_ids, image_id
-from segrecord.sources.common.json_files import read_json
+from segrecord.formats.coco import category_ids, image_id
+from segrecord.formats.label_images import pack_colors
+from segrecord.formats.text_files import read_json
 from segrecord.store.records import Records
-from segrecord.utils.files import atomic_write
 
 
 class _Rle(msgspec.Struct):
@@ -157,3 +159,73 @@ def _check_size(what: str, height: int, width: int, record: Record) -> None:
             f"{what} {width}x{height}, but the image is {record.width}x{record.height}. Map the predictions "
             "back to the image's own size."
         )
+
+
+class _Segment(msgspec.Struct):
+    id: int
+    category_id: Id
+
+
+class _Annotation(msgspec.Struct):
+    image_id: Id
+    file_name: str
+    segments_info: list[_Segment]
+
+
+class _PanopticFile(msgspec.Struct):
+    annotations: list[_Annotation]
+    images: list[ImageEntry] = []
+    categories: list[CategoryEntry] = []
+
+
+class PanopticResults:
+    """A JSON file of segments, beside a folder of the same name whose PNGs hold the segments' ids."""
+
+    def __init__(self, path: Path, records: Records) -> None:
+        content = read_json(path, _PanopticFile)
+        self._path, self._records = path, records
+        self._ids = CocoIds(path, records, content.images, content.categories)
+        self.listed = self._ids.listed
+        self._annotations: dict[int, _Annotation] = {}
+        for each in content.annotations:
+            if self._annotations.setdefault(self._ids.row(each.image_id), each) is not each:
+                raise DataError(f"{path} has two predictions for the image {each.image_id!r}. Remove one.")
+
+    def read(self, row: int, record: Record) -> np.ndarray:
+        if row not in self._annotations:
+            raise DataError(
+                f"{self._path} has no prediction for '{record.key}', and has one for "
+                f"{len(self._annotations):,} of the {len(self._records):,} images in {self._records.name}. "
+                "Add the missing ones."
+            )
+        annotation = self._annotations[row]
+        file = self._path.with_suffix("") / annotation.file_name
+        pixels = read_predicted_png(file, record)
+        ids = pack_colors(pixels) if pixels.ndim == 3 else pixels
+        values, present = self._values(annotation), np.unique(ids)
+        odd = (set(present.tolist()) ^ values.keys()) - {0}
+        if odd:
+            raise DataError(
+                f"segment {min(odd)} of '{record.key}' is in only one of {file} and {self._path}. Write the "
+                "two together again."
+            )
+        table = np.array([values.get(id, self._records.labels.void) for id in present.tolist()], np.int32)
+        return table[present.searchsorted(ids)]
+
+    def warnings(self) -> list[str]:
+        return []
+
+    def _values(self, annotation: _Annotation) -> dict[int, int]:
+        """By id. Each segment stays apart, even of stuff, as in the official evaluator."""
+        divisor, values = self._records.labels.divisor or 1, {}
+        counts: collections.Counter[int] = collections.Counter()
+        for segment in annotation.segments_info:
+            label = self._ids.label(segment.category_id)
+            if counts[label] == divisor:
+                raise DataError(
+                    f"{self._path}: image {annotation.image_id!r} has more than {divisor:,} segments of "
+                    f"'{self._records.labels.names[label]}', which is the limit. Remove the least certain."
+                )
+            values[segment.id] = label * divisor + counts[label]
+            counts[label] += 1
+        return values

@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from segrecord.config.conversion import ConvertOptions
+from segrecord.core import parallel
 from segrecord.core.errors import DataError
 from segrecord.core.labels import LabelSpace
 from segrecord.core.problems import BadItem, Report
+from segrecord.core.progress import progress
 from segrecord.core.record import Encoded, Record
-from segrecord.sources.common.walking import IMAGE_SUFFIXES, natural_key, walk
+from segrecord.formats.directories import IMAGE_SUFFIXES, natural_key, walk
 from segrecord.store import codecs
 from segrecord.store.records import ColumnName
-from segrecord.utils import cpus
-from segrecord.utils.progress import progress
 from segrecord.views.image_files import ImageFile, ImageFiles
 
 _log = logging.getLogger("segrecord")
@@ -48,7 +48,7 @@ def find_images(source: Path, options: ConvertOptions, without: Path) -> list[Im
         return image
 
     readable = []
-    pool = ThreadPoolExecutor(min(cpus.available(), _MOST_THREADS))
+    pool = ThreadPoolExecutor(min(parallel.usable_cpus(), _MOST_THREADS))
     with pool, progress("checking", len(images), "images") as bar:
         for image in pool.map(checked, images):
             if image:

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import collections
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from segrecord.core.errors import DataError
-from segrecord.core.image_files import open_image
 from segrecord.core.record import Record
 from segrecord.core.regions import Regions
-from segrecord.evaluation.datasets import labelmap_names, read_labelmap
-from segrecord.evaluation.naming import CategoryEntry, CocoIds, Id, ImageEntry, RowFinder, unknown_class
+from segrecord.evaluation.naming import RowFinder, unknown_class
 from segrecord.evaluation.predictions import unknown_value
-from segrecord.sources.common.json_files import read_json
-from segrecord.sources.common.label_files import has_colors, pack_colors
-from segrecord.sources.common.walking import walk
+from segrecord.formats.directories import walk
+from segrecord.formats.images import open_image
+from segrecord.formats.label_images import has_colors, pack_colors
+from segrecord.formats.voc import labelmap_names, read_labelmap
 from segrecord.store.records import Records, videos
 from segrecord.views.statistics import class_pixels
 
@@ -103,7 +100,7 @@ class LabelFolder:
         return regions.paint(labels)
 
     def _labels(self, file: Path, record: Record) -> np.ndarray:
-        labels, pixels = self._records.labels, _read_png(file, record, by_color=bool(self._names))
+        labels, pixels = self._records.labels, read_predicted_png(file, record, by_color=bool(self._names))
         if pixels.ndim == 3 and self._names:
             return self._of_colors(file, pixels)
         if pixels.ndim == 3 and labels.task.has_segments:
@@ -124,77 +121,7 @@ class LabelFolder:
         return pixels
 
 
-class _Segment(msgspec.Struct):
-    id: int
-    category_id: Id
-
-
-class _Annotation(msgspec.Struct):
-    image_id: Id
-    file_name: str
-    segments_info: list[_Segment]
-
-
-class _PanopticFile(msgspec.Struct):
-    annotations: list[_Annotation]
-    images: list[ImageEntry] = []
-    categories: list[CategoryEntry] = []
-
-
-class PanopticResults:
-    """A JSON file of segments, beside a folder of the same name whose PNGs hold the segments' ids."""
-
-    def __init__(self, path: Path, records: Records) -> None:
-        content = read_json(path, _PanopticFile)
-        self._path, self._records = path, records
-        self._ids = CocoIds(path, records, content.images, content.categories)
-        self.listed = self._ids.listed
-        self._annotations: dict[int, _Annotation] = {}
-        for each in content.annotations:
-            if self._annotations.setdefault(self._ids.row(each.image_id), each) is not each:
-                raise DataError(f"{path} has two predictions for the image {each.image_id!r}. Remove one.")
-
-    def read(self, row: int, record: Record) -> np.ndarray:
-        if row not in self._annotations:
-            raise DataError(
-                f"{self._path} has no prediction for '{record.key}', and has one for "
-                f"{len(self._annotations):,} of the {len(self._records):,} images in {self._records.name}. "
-                "Add the missing ones."
-            )
-        annotation = self._annotations[row]
-        file = self._path.with_suffix("") / annotation.file_name
-        pixels = _read_png(file, record)
-        ids = pack_colors(pixels) if pixels.ndim == 3 else pixels
-        values, present = self._values(annotation), np.unique(ids)
-        odd = (set(present.tolist()) ^ values.keys()) - {0}
-        if odd:
-            raise DataError(
-                f"segment {min(odd)} of '{record.key}' is in only one of {file} and {self._path}. Write the "
-                "two together again."
-            )
-        table = np.array([values.get(id, self._records.labels.void) for id in present.tolist()], np.int32)
-        return table[present.searchsorted(ids)]
-
-    def warnings(self) -> list[str]:
-        return []
-
-    def _values(self, annotation: _Annotation) -> dict[int, int]:
-        """By id. Each segment stays apart, even of stuff, as in the official evaluator."""
-        divisor, values = self._records.labels.divisor or 1, {}
-        counts: collections.Counter[int] = collections.Counter()
-        for segment in annotation.segments_info:
-            label = self._ids.label(segment.category_id)
-            if counts[label] == divisor:
-                raise DataError(
-                    f"{self._path}: image {annotation.image_id!r} has more than {divisor:,} segments of "
-                    f"'{self._records.labels.names[label]}', which is the limit. Remove the least certain."
-                )
-            values[segment.id] = label * divisor + counts[label]
-            counts[label] += 1
-        return values
-
-
-def _read_png(file: Path, record: Record, by_color: bool = False) -> np.ndarray:
+def read_predicted_png(file: Path, record: Record, by_color: bool = False) -> np.ndarray:
     """Numbers [H, W], or colors [H, W, 3]. A palette gives its indices, unless `by_color`."""
     try:
         image = open_image(file.read_bytes())

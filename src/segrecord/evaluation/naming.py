@@ -9,7 +9,7 @@ from typing import Optional, Union
 import msgspec
 
 from segrecord.core.errors import DataError, suggest
-from segrecord.exports.coco_entries import category_ids
+from segrecord.formats.coco import category_ids
 from segrecord.store.records import Records
 
 Id = Union[int, str]

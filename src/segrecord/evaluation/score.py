@@ -7,17 +7,17 @@ from typing import Protocol
 
 from segrecord.core.errors import DataError, UsageError, listed
 from segrecord.core.labels import LabelSpace
+from segrecord.core.progress import progress
 from segrecord.core.record import Record
 from segrecord.core.regions import Regions
 from segrecord.core.tasks import LabelKind
-from segrecord.evaluation.coco_results import CocoResults
-from segrecord.evaluation.label_results import LabelFolder, PanopticResults
+from segrecord.evaluation.coco_results import CocoResults, PanopticResults
+from segrecord.evaluation.label_results import LabelFolder
 from segrecord.evaluation.naming import OTHER_CLASSES
 from segrecord.evaluation.predictions import Prediction
 from segrecord.evaluation.scorers.base import Scores
 from segrecord.evaluation.tally import Tally
 from segrecord.store.records import Records
-from segrecord.utils.progress import progress
 from segrecord.views.statistics import statistics, unlabelled
 
 

@@ -13,13 +13,13 @@ from typing import Callable, TypeVar
 
 from tqdm import tqdm
 
+from segrecord.core import parallel
 from segrecord.core.errors import UsageError
+from segrecord.core.parallel import prefetch
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports.destination import Destination
 from segrecord.store.records import Records
-from segrecord.utils import cpus
-from segrecord.utils.prefetch import prefetch
 
 T = TypeVar("T")
 
@@ -61,7 +61,7 @@ class Job:
 
     def map(self, work: Callable[[Record], T], rows: range | None = None) -> Iterator[T]:
         """As `read`, through `work` on several threads: in order, and only a few rows ahead."""
-        threads = min(cpus.available(), _MOST_THREADS)
+        threads = min(parallel.usable_cpus(), _MOST_THREADS)
         with ThreadPoolExecutor(threads) as pool:
             for future in prefetch((pool.submit(work, record) for record in self.read(rows)), threads):
                 yield future.result()

@@ -11,7 +11,7 @@ from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
 from segrecord.exports.base import Format, Job
-from segrecord.exports.coco_entries import annotations_of, category_ids, image_of
+from segrecord.formats.coco import annotations_of, category_ids, image_of
 from segrecord.store import codecs
 from segrecord.views.statistics import unlabelled
 

@@ -8,8 +8,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from segrecord.core import files
 from segrecord.core.errors import DataError, RunError, UsageError
-from segrecord.utils import locks
 
 _STAGING = ".segrecord-export"
 
@@ -77,7 +77,7 @@ def staged(out: Path, overwrite: bool) -> Iterator[Destination]:
             f"another command is writing to {out}. Wait for it, or choose another folder."
         ) from None
 
-    with locks.locked(staging / "lock", refuse):
+    with files.locked(staging / "lock", refuse):
         try:
             gathered = staging / "files"
             shutil.rmtree(gathered, ignore_errors=True)

@@ -8,13 +8,13 @@ from functools import partial
 
 import numpy as np
 
+from segrecord.core.labels import IGNORE_NAME
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
 from segrecord.exports.base import Format, Job, shared_classes
 from segrecord.exports.destination import Destination
 from segrecord.exports.names import Stems
-from segrecord.sources.base import IGNORE_NAME
 from segrecord.store import codecs
 from segrecord.store.records import Records
 

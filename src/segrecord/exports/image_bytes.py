@@ -8,8 +8,8 @@ from pathlib import PurePosixPath
 import numpy as np
 from PIL import Image
 
-from segrecord.core import image_files
 from segrecord.core.record import Record
+from segrecord.formats import images
 from segrecord.store import codecs
 
 _LOSSLESS = {".bmp": "BMP", ".tif": "TIFF", ".tiff": "TIFF", ".ppm": "PPM"}
@@ -45,8 +45,8 @@ def is_misnamed(record: Record) -> bool:
 def upright(record: Record) -> tuple[bytes, str]:
     """A file that shows the labelled image whether or not its reader follows EXIF, and its ending."""
     if record.image.codec in (codecs.JPEG, codecs.FILE) and record.orientation == 1:
-        header = image_files.open_image(record.image.data, load=False)
-        if header.format in _ENDINGS and image_files.exif_code(header) == 1:
+        header = images.open_image(record.image.data, load=False)
+        if header.format in _ENDINGS and images.exif_code(header) == 1:
             endings, own = _ENDINGS[header.format], PurePosixPath(record.file_name).suffix
             return bytes(record.image.data), own if own.lower() in endings else endings[0]
     return encode(codecs.decode_image(record)), ".png"
@@ -65,7 +65,7 @@ def jpeg_or_png(record: Record) -> bytes:
 def as_png(record: Record) -> bytes:
     """An upright RGB PNG: the source's own file if it is one."""
     if record.image.codec == codecs.FILE and record.orientation == 1:
-        header = image_files.open_image(record.image.data, load=False)
+        header = images.open_image(record.image.data, load=False)
         if (header.format, header.mode) == ("PNG", "RGB"):
             return bytes(record.image.data)
     return encode(codecs.decode_image(record))

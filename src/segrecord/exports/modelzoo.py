@@ -13,7 +13,8 @@ from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
 from segrecord.exports.base import Format, Job
-from segrecord.mindrecord import layout, modelzoo_files, writer
+from segrecord.formats import modelzoo
+from segrecord.mindrecord import layout, writer
 from segrecord.store.manifest import Statistics
 from segrecord.views.statistics import statistics as statistics_of
 
@@ -32,7 +33,7 @@ def _write(job: Job) -> None:
         )
     files = [job.path(name) for name in writer.file_names(_PREFIX, count)]
     _warn_of_many_objects(job.split, statistics)
-    schema, names = layout.Schema.of(modelzoo_files.SCHEMA, "maskrcnn_json"), [file.name for file in files]
+    schema, names = layout.FileSchema.of(modelzoo.SCHEMA, "maskrcnn_json"), [file.name for file in files]
     cuts = [-(-len(job.records) * number // count) for number in range(count + 1)]
     for file, start, end in zip(files, cuts, cuts[1:]):
         with writer.Writer(file, schema, set_names=names) as rows:
@@ -62,7 +63,7 @@ def _row(record: Record) -> dict[str, Any]:
     annotation = np.column_stack([objects.corners(), objects.labels, objects.crowd])
     return {
         "image": image,
-        "annotation": np.array(annotation if len(objects) else [modelzoo_files.PLACEHOLDER], np.int32),
+        "annotation": np.array(annotation if len(objects) else [modelzoo.PLACEHOLDER], np.int32),
         "mask": masks.tobytes(),
         "mask_shape": np.array(masks.shape, np.int32),
     }

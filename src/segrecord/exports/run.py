@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from segrecord.core.errors import UsageError
+from segrecord.core.progress import progress
 from segrecord.exports import FORMATS
 from segrecord.exports.base import ExportOptions, Format, Job
 from segrecord.exports.destination import staged
 from segrecord.store.file_records import FileRecords
-from segrecord.utils.progress import progress
 
 
 def export(

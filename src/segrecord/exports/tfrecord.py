@@ -11,9 +11,10 @@ import numpy as np
 from segrecord.core.errors import DataError
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
-from segrecord.exports import image_bytes, tf_messages
+from segrecord.exports import image_bytes
 from segrecord.exports.base import Format, Job
-from segrecord.exports.tf_messages import Value
+from segrecord.formats import tfrecord
+from segrecord.formats.tfrecord import Value
 from segrecord.store import codecs
 from segrecord.store.records import videos
 
@@ -36,7 +37,7 @@ def write(job: Job) -> None:
     for path in paths:
         with path.open("wb") as file:
             for message in itertools.islice(messages, -(-count // shards)):
-                tf_messages.write_record(file, message)
+                tfrecord.write_record(file, message)
 
 
 def _image(record: Record, job: Job) -> bytes:
@@ -53,7 +54,7 @@ def _image(record: Record, job: Job) -> bytes:
         encoded = _segments(record, job).astype("<i4").tobytes() if panoptic else _label_png(record)
         features["image/segmentation/class/encoded"] = encoded
         features["image/segmentation/class/format"] = "raw" if panoptic else "png"
-    return tf_messages.example(features)
+    return tfrecord.example(features)
 
 
 def _segments(record: Record, job: Job) -> np.ndarray:
@@ -77,7 +78,7 @@ def _video(job: Job, name: str, rows: range) -> bytes:
     jpeg = all(map(image_bytes.is_plain_jpeg, frames))  # A video states one format for all its frames.
     images = [bytes(frame.image.data) if jpeg else image_bytes.as_png(frame) for frame in frames]
     size = sum(map(len, [*images, *labels])) + _ROOM_PER_FRAME * len(frames)
-    if size > tf_messages.MAX_MESSAGE_BYTES:
+    if size > tfrecord.MAX_MESSAGE_BYTES:
         raise DataError(
             f"video '{name}' of {job.records.name} takes {size:,} bytes, and a SequenceExample holds 2 GB "
             "at most. Cut it into shorter videos, and convert again."
@@ -93,7 +94,7 @@ def _video(job: Job, name: str, rows: range) -> bytes:
         "segmentation/object/height": frames[0].height,
         "segmentation/object/width": frames[0].width,
     }
-    return tf_messages.sequence_example(
+    return tfrecord.sequence_example(
         context, {"image/encoded": images, "segmentation/object/encoded": labels}
     )
 

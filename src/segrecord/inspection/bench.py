@@ -13,10 +13,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from segrecord.config import Config
+from segrecord.core import stages
 from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.loader import Loader
 from segrecord.store import codecs
-from segrecord.utils import stages
 
 STAGES = {
     "read": "reading and checking rows",

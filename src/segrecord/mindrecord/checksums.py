@@ -17,13 +17,13 @@ from xxhash import xxh3_64_intdigest
 
 from segrecord.mindrecord import handles, layout
 from segrecord.mindrecord.layout import Span
-from segrecord.mindrecord.reader import FAILURES, Damaged, File
+from segrecord.mindrecord.reader import FAILURES, Damaged, MindRecordFile
 
 _COLUMNS = "ROW_ID", "START", "SIZE", "HASH"
 _BLOCK = 2**20
 
 
-class Piece(NamedTuple):
+class BlobPiece(NamedTuple):
     """A stretch of a blob that is read with its row."""
 
     offset: int  # from the blob's start
@@ -36,7 +36,7 @@ def row_hash(data: bytes | memoryview) -> int:
     return xxh3_64_intdigest(data) >> 1
 
 
-def pieces(blob: bytes, columns: Mapping[str, Span], heads: Mapping[str, int]) -> list[Piece]:
+def pieces(blob: bytes, columns: Mapping[str, Span], heads: Mapping[str, int]) -> list[BlobPiece]:
     """The stretches of a blob around the columns that are read on demand.
 
     `columns` says where each column lies in the blob. `heads` names those of which only so many leading bytes
@@ -45,11 +45,12 @@ def pieces(blob: bytes, columns: Mapping[str, Span], heads: Mapping[str, int]) -
     gaps = sorted((columns[name].start + head, sum(columns[name])) for name, head in heads.items())
     starts, ends = [0, *(end for _, end in gaps)], [*(start for start, _ in gaps), len(blob)]
     return [
-        Piece(start, end - start, row_hash(memoryview(blob)[start:end])) for start, end in zip(starts, ends)
+        BlobPiece(start, end - start, row_hash(memoryview(blob)[start:end]))
+        for start, end in zip(starts, ends)
     ]
 
 
-def add_tables(index: sqlite3.Connection, blobs: Sequence[tuple[Span, int, Sequence[Piece]]]) -> None:
+def add_tables(index: sqlite3.Connection, blobs: Sequence[tuple[Span, int, Sequence[BlobPiece]]]) -> None:
     """Add BLOBS and PIECES to a new index, given each row's blob, its `row_hash` and its `pieces`."""
     index.execute("CREATE TABLE BLOBS(ROW_ID INTEGER PRIMARY KEY, START INT, SIZE INT, HASH INT)")
     index.execute("CREATE TABLE PIECES(ROW_ID INT, START INT, SIZE INT, HASH INT)")
@@ -90,14 +91,14 @@ def _digest(path: Path, handle: handles.Handle) -> str:
     return hasher.hexdigest()
 
 
-def _hash_of(file: File | handles.Handle, span: Span) -> xxhash.xxh3_64:
+def _hash_of(file: MindRecordFile | handles.Handle, span: Span) -> xxhash.xxh3_64:
     hasher, end = xxhash.xxh3_64(), sum(span)
     for start in range(span.start, end, _BLOCK):
         hasher.update(file.read(start, min(_BLOCK, end - start)))
     return hasher
 
 
-class CheckedFile(File):
+class CheckedFile(MindRecordFile):
     """A file that our writer wrote. Nothing is taken from it that a checksum has not passed."""
 
     def __init__(self, path: Path, size: int, expected_digest: str, damaged: Damaged) -> None:
@@ -105,7 +106,7 @@ class CheckedFile(File):
         super().__init__(path, damaged)
 
     def row(self, index: int) -> dict[str, Any]:
-        """As a `File`'s, but a column that carries its own checksums is an `Extent`."""
+        """As a `MindRecordFile`'s, but a column that carries its own checksums is an `Extent`."""
         start, size, raw_start, raw_size, blob_hash, raw_hash = self._spans[index].tolist()
         first, end = self._pieces_of[index : index + 2].tolist()
         read, pieces = self._handle.read, []
@@ -133,7 +134,7 @@ class CheckedFile(File):
     def _fails(self, index: int) -> Exception:
         return self.damaged(f"its row {index} fails its checksum")
 
-    def _read_header(self) -> layout.Header:
+    def _read_header(self) -> layout.FileHeader:
         size, expected = self._expected
         if self.bytes != size:
             raise ValueError(f"it has {self.bytes:,} bytes and should have {size:,}")

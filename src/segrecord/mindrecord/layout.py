@@ -36,7 +36,7 @@ class Span(NamedTuple):
     size: int
 
 
-class Column(msgspec.Struct, omit_defaults=True):
+class ColumnType(msgspec.Struct, omit_defaults=True):
     type: Literal["int32", "int64", "float32", "float64", "string", "bytes"]
     shape: Optional[list[Annotated[int, msgspec.Meta(ge=-1, le=2**31)]]] = None
 
@@ -45,15 +45,15 @@ class Column(msgspec.Struct, omit_defaults=True):
         return bool(self.shape) or self.type == "bytes"
 
 
-class Schema(msgspec.Struct):
-    columns: dict[str, Column] = msgspec.field(name="schema")
+class FileSchema(msgspec.Struct):
+    columns: dict[str, ColumnType] = msgspec.field(name="schema")
     blob_fields: list[str]
     desc: str = ""
 
     @classmethod
-    def of(cls, columns: Mapping[str, Mapping[str, Any]], description: str) -> Schema:
+    def of(cls, columns: Mapping[str, Mapping[str, Any]], description: str) -> FileSchema:
         """From columns as MindSpore's FileWriter takes them. A row holds them in the order of their names."""
-        typed = msgspec.convert(dict(sorted(columns.items())), dict[str, Column])
+        typed = msgspec.convert(dict(sorted(columns.items())), dict[str, ColumnType])
         return cls(typed, [name for name, column in typed.items() if column.is_blob], description)
 
 
@@ -64,16 +64,16 @@ class Page(msgspec.Struct):
     end_row_id: _Count
 
 
-class Header(msgspec.Struct):
+class FileHeader(msgspec.Struct):
     header_size: _Count
     page_size: _Count
     page: Optional[list[Page]]
-    schemas: tuple[Schema] = msgspec.field(name="schema")
+    schemas: tuple[FileSchema] = msgspec.field(name="schema")
     shard_addresses: list[str]
     version: Literal["2.0", "3.0"]  # 3.0 packs integer arrays.
 
     @property
-    def schema(self) -> Schema:
+    def schema(self) -> FileSchema:
         return self.schemas[0]
 
     @property
@@ -86,14 +86,14 @@ class Header(msgspec.Struct):
         return [Span(self.header_size + self.page_size * page.page_id, page.used) for page in chosen]
 
 
-def read_header(handle: Handle) -> tuple[Header, bytes]:
+def read_header(handle: Handle) -> tuple[FileHeader, bytes]:
     """The header, and its bytes. Raises OSError or ValueError."""
     length = int.from_bytes(handle.read(0, LENGTH_BYTES), "little")
     if length > min(MAX_HEADER, handle.size()):
         raise ValueError("its header has an impossible length")
     data = handle.read(0, LENGTH_BYTES + length)
     try:
-        header = msgspec.json.decode(memoryview(data)[LENGTH_BYTES:], type=Header)
+        header = msgspec.json.decode(memoryview(data)[LENGTH_BYTES:], type=FileHeader)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise ValueError(f"its header cannot be read ({error})") from None
     blobs = [name for name, column in header.schema.columns.items() if column.is_blob]
@@ -171,7 +171,7 @@ def integers(index: sqlite3.Connection, table: str, *columns: str) -> np.ndarray
     return np.array(rows, np.int64).reshape(-1, len(columns))
 
 
-def row_spans(index: sqlite3.Connection, header: Header, part: str) -> np.ndarray:
+def row_spans(index: sqlite3.Connection, header: FileHeader, part: str) -> np.ndarray:
     """int64 [rows, 2]: the start and size of each row's "RAW" or "BLOB" part. Raises ValueError."""
     names = "ROW_ID", f"PAGE_ID_{part}", f"PAGE_OFFSET_{part}", f"PAGE_OFFSET_{part}_END"
     rows, page, start, end = integers(index, "INDEXES", *names).T

@@ -14,7 +14,7 @@ import numpy as np
 
 from segrecord.core.errors import UsageError
 from segrecord.mindrecord import handles, layout
-from segrecord.mindrecord.reader import File
+from segrecord.mindrecord.reader import MindRecordFile
 
 _FILES_PER_DATASET = 4
 _MOST_DATASETS = 256
@@ -37,7 +37,7 @@ def plain(value: np.ndarray) -> Any:
     return value if value.ndim else value.item()
 
 
-def fetch(file: File, index: int) -> dict[str, Any]:
+def fetch(file: MindRecordFile, index: int) -> dict[str, Any]:
     """What `file.row(index)` gives, from `MindDataset[index]`. Check the row first: MindSpore trusts it."""
     columns = list(file.header.schema.columns)
     try:
@@ -59,7 +59,9 @@ class _OpenDatasets:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self._datasets: WeakKeyDictionary[File, Any] = WeakKeyDictionary()  # the one used last, last
+        self._datasets: WeakKeyDictionary[MindRecordFile, Any] = (
+            WeakKeyDictionary()
+        )  # the one used last, last
         self._inherited: list[Any] = []
 
     def after_fork(self) -> None:
@@ -68,7 +70,7 @@ class _OpenDatasets:
         self._inherited += self._datasets.values()
         self._datasets.clear()
 
-    def dataset(self, file: File, columns: Sequence[str]) -> Any:
+    def dataset(self, file: MindRecordFile, columns: Sequence[str]) -> Any:
         dataset = self._datasets.pop(file, None)
         if dataset is None:
             most = min(_MOST_DATASETS, handles.share_of_limit(4 * _FILES_PER_DATASET))

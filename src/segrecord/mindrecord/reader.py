@@ -44,7 +44,7 @@ def unreadable(path: Path, error: OSError) -> Error:
     )
 
 
-class File:
+class MindRecordFile:
     """One file and its index. Threads and forked processes may share it."""
 
     def __init__(self, path: Path, damaged: Damaged = _damaged) -> None:
@@ -143,7 +143,7 @@ class File:
     def damaged(self, cause: str) -> DataError:
         return self._damaged(self.path, cause)
 
-    def _read_header(self) -> layout.Header:
+    def _read_header(self) -> layout.FileHeader:
         header, _ = layout.read_header(self._handle)
         end = max(map(sum, header.pages()), default=0)
         if self.bytes < end:
@@ -205,7 +205,7 @@ class File:
 class Extent:
     """A column of bytes of which only the head has been read. Slicing it reads the rest, with no check."""
 
-    def __init__(self, file: File, span: Span, head: memoryview) -> None:
+    def __init__(self, file: MindRecordFile, span: Span, head: memoryview) -> None:
         self.file, self._span, self._head = file, span, head
 
     def __len__(self) -> int:

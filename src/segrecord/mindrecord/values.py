@@ -15,7 +15,7 @@ from typing import Any, TypedDict
 import msgspec
 import numpy as np
 
-from segrecord.mindrecord.layout import LENGTH_BYTES, Header, Schema, Span
+from segrecord.mindrecord.layout import LENGTH_BYTES, FileHeader, FileSchema, Span
 
 Decoder = Callable[[Any], Any]
 
@@ -28,7 +28,7 @@ _CODES = {
 _WIDTH_OF_BITS = [0] * 8 + [1] * 8 + [2] * 16 + [3] * 32  # by the bits that a number needs beside its sign
 
 
-def encode_scalars(schema: Schema, row: Mapping[str, Any]) -> bytes:
+def encode_scalars(schema: FileSchema, row: Mapping[str, Any]) -> bytes:
     """A row's part of a raw page."""
     packed = msgspec.msgpack.encode(
         {name: row[name] for name, column in schema.columns.items() if not column.is_blob}
@@ -36,7 +36,7 @@ def encode_scalars(schema: Schema, row: Mapping[str, Any]) -> bytes:
     return len(packed).to_bytes(LENGTH_BYTES, "little") + packed
 
 
-def encode_blob(schema: Schema, row: Mapping[str, Any]) -> tuple[bytes, dict[str, Span]]:
+def encode_blob(schema: FileSchema, row: Mapping[str, Any]) -> tuple[bytes, dict[str, Span]]:
     """A row's part of a blob page, and where each column lies in it."""
     parts, spans, end = [], {}, LENGTH_BYTES
     for name in schema.blob_fields:
@@ -68,7 +68,7 @@ def _pack(array: np.ndarray) -> bytes:
     return len(numbers).to_bytes(4, "big") + table + struct.pack(f"<{codes}", *numbers)
 
 
-def scalar_decoder(header: Header) -> Decoder | None:
+def scalar_decoder(header: FileHeader) -> Decoder | None:
     """Gives a dict for the MessagePack map of a row's scalars. None if the schema has none."""
     schema = header.schema
     names = [name for name in schema.columns if name not in schema.blob_fields]
@@ -81,7 +81,7 @@ def _map_decoder(columns: tuple[tuple[str, str], ...]) -> Decoder:
     return msgspec.msgpack.Decoder(TypedDict("Scalars", types)).decode  # type: ignore[operator]
 
 
-def blob_decoders(header: Header) -> dict[str, Decoder | None]:
+def blob_decoders(header: FileHeader) -> dict[str, Decoder | None]:
     """For each blob column in order, what makes its array. Bytes need nothing."""
     decoders: dict[str, Decoder | None] = {}
     for name in header.schema.blob_fields:

@@ -23,11 +23,11 @@ import msgspec
 import numpy as np
 import xxhash
 
+from segrecord.core.files import atomic_write
 from segrecord.mindrecord import checksums, layout, pages, values
 from segrecord.mindrecord.handles import Handle
-from segrecord.mindrecord.layout import LENGTH_BYTES, MAX_PAGE, Schema, Span
+from segrecord.mindrecord.layout import LENGTH_BYTES, MAX_PAGE, FileSchema, Span
 from segrecord.mindrecord.pages import Geometry, Pagination, RowSizes
-from segrecord.utils.files import atomic_write
 
 W = TypeVar("W", bound="Writer")
 
@@ -49,13 +49,13 @@ _SQL_TYPES = {"string": "TEXT", "int32": "INTEGER", "int64": "INTEGER"}
 class _LedgerRow(msgspec.Struct, array_like=True, gc=False):
     blob_size: int
     blob_hash: int
-    pieces: list[checksums.Piece]
+    pieces: list[checksums.BlobPiece]
     scalars: bytes  # as they will lie in a raw page
     indexed: list[Union[str, int]]
 
 
 class _Ledger(msgspec.Struct):
-    schema: Schema
+    schema: FileSchema
     indexed: list[str]
     set_names: list[str]
     rows: list[_LedgerRow]
@@ -83,7 +83,7 @@ class Writer:
     """
 
     def __init__(
-        self, path: Path, schema: Schema, indexed: Sequence[str] = (), set_names: Sequence[str] = ()
+        self, path: Path, schema: FileSchema, indexed: Sequence[str] = (), set_names: Sequence[str] = ()
     ) -> None:
         self._path = path
         self._ledger = _Ledger(schema, list(indexed), list(set_names or [path.name]), [])

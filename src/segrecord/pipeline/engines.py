@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from segrecord.core.errors import ConfigError
+from segrecord.core.stages import stage
 from segrecord.pipeline.columns import Batch, Contents, writers_for
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render.image import prepare_image
@@ -16,7 +17,6 @@ from segrecord.pipeline.render.layers import BYTES
 from segrecord.pipeline.render.objects import VisibleObjects
 from segrecord.pipeline.spec import BatchSpec
 from segrecord.pipeline.steps.base import Rendered
-from segrecord.utils.stages import stage
 
 
 class Engine(Protocol):

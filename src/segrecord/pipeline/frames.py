@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 
 from segrecord.core.record import Encoded, Record
+from segrecord.core.stages import stage
 from segrecord.pipeline.geometry import Rect, contains
 from segrecord.store import codecs
-from segrecord.utils.stages import stage
 
 _MOST_SHARED = 2**22  # pixels. A larger image is read in parts, which is cheaper than holding it whole.
 _WORTH_READING_WHOLE = 16  # times the area of a rectangle that is likely to be followed by others
@@ -20,7 +20,7 @@ class Frame:
     def __init__(self, record: Record) -> None:
         self.record = record
         self.shared = False  # whether more than one layer shows it
-        self._labels: tuple[Rect, codecs.Part] | None = None
+        self._labels: tuple[Rect, codecs.ImagePart] | None = None
 
     def decode_if_shared(self) -> None:
         """Hold the pixels in the record, so that all layers which show it share one decoding."""
@@ -29,7 +29,7 @@ class Frame:
             pixels = Encoded(codecs.RAW, _decode_image(record).data)
             self.record = dataclasses.replace(record, image=pixels, orientation=1)
 
-    def label_map_part(self, rect: Rect) -> codecs.Part | None:
+    def label_map_part(self, rect: Rect) -> codecs.ImagePart | None:
         """As `codecs.label_map_part`. The result is kept, for a crop that tries several windows."""
         record = self.record
         if self._labels is not None:

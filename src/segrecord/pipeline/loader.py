@@ -14,6 +14,7 @@ from segrecord.config import Config
 from segrecord.config.typed import BadOption
 from segrecord.core.errors import ConfigError, DataError, UsageError
 from segrecord.core.limits import MAX_BATCH_BYTES
+from segrecord.core.parallel import prefetch
 from segrecord.pipeline import ranks
 from segrecord.pipeline.batch_limit import check_batch_size
 from segrecord.pipeline.columns import Batch
@@ -23,7 +24,6 @@ from segrecord.pipeline.samples import Planned, SampleMaker
 from segrecord.pipeline.spec import BatchSpec
 from segrecord.pipeline.steps.user_step import UserStep
 from segrecord.store.records import Records
-from segrecord.utils.prefetch import prefetch
 from segrecord.views.statistics import unlabelled
 from segrecord.views.view import Member, View, open_view
 

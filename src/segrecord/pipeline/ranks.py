@@ -5,8 +5,8 @@ from __future__ import annotations
 import operator
 import os
 
+from segrecord.core import parallel
 from segrecord.core.errors import UsageError
-from segrecord.utils import cpus
 
 _LAUNCHERS = (  # the variables for the rank and for the number of ranks
     ("RANK_ID", "MS_WORKER_NUM"),  # msrun
@@ -50,7 +50,7 @@ def auto_workers() -> int:
     stated = next((_number(name) for name in _LOCAL_RANKS if os.environ.get(name)), None)
     sizes = (_number(size) for _, size in _LAUNCHERS if os.environ.get(size))
     local = stated or min(next(sizes, 1), _DEVICES_PER_HOST)
-    return max(min(cpus.available(), cpus.on_host() // max(local, 1), _MOST_WORKERS), 1)
+    return max(min(parallel.usable_cpus(), parallel.host_cpus() // max(local, 1), _MOST_WORKERS), 1)
 
 
 def _number(name: str) -> int:

@@ -9,8 +9,8 @@ import weakref
 
 from segrecord.config import Config
 from segrecord.core.record import Encoded, Record
+from segrecord.core.stages import stage
 from segrecord.store import codecs
-from segrecord.utils.stages import stage
 from segrecord.views.view import View
 
 _log = logging.getLogger("segrecord")

@@ -5,7 +5,7 @@ A source only finds and parses files. Every check that formats have in common is
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -15,30 +15,7 @@ import numpy as np
 from segrecord.config.conversion import ConvertOptions
 from segrecord.core.limits import MAX_EDGES, MAX_OBJECTS
 from segrecord.core.problems import BadItem, Kind, Report
-from segrecord.core.record import BACKGROUND
 from segrecord.core.tasks import Task
-
-# Names of classes whose shapes are no objects. In a label map they are painted as what they say.
-BACKGROUND_NAMES = (BACKGROUND, "Background", "_background_", "__background__")
-IGNORE_NAME = "__ignore__"
-
-
-def is_background(name: str) -> bool:
-    """Whether this is any tool's spelling of it, such as `_background_` or `BG`."""
-    return "".join(filter(str.isalnum, name)).lower() in (BACKGROUND, "bg", "背景")
-
-
-def without_background(chosen: Sequence[str], used: Container[str] = ()) -> list[str]:
-    """A user's classes from 1 on. Lists copied from other tools start with their word for the background.
-
-    Such a word is a class of its own if objects have it, which `used` tells.
-    """
-    names = list(chosen)
-    if names[:1] == [IGNORE_NAME] and IGNORE_NAME not in used:  # as in labelme's labels.txt
-        del names[0]
-    first = names[0] if names else ""
-    leads = first == BACKGROUND or (first not in used and is_background(first))
-    return names[1:] if leads else names
 
 
 @dataclass(frozen=True)
@@ -49,6 +26,7 @@ class Request:
     task: Task
     images: Path | None
     options: ConvertOptions
+    report: Report = field(default_factory=Report)  # for warnings about the whole dataset
 
     @property
     def will_be_painted(self) -> bool:

@@ -11,15 +11,12 @@ import msgspec
 from segrecord.core.errors import DataError
 from segrecord.core.problems import Kind, Report
 from segrecord.core.tasks import Task
+from segrecord.formats.directories import files_in
+from segrecord.formats.text_files import entry, peek
 from segrecord.sources.base import Category, Item, Listing, Request, Split
-from segrecord.sources.coco.objects import entry
-from segrecord.sources.common.image_paths import ImageFinder
-from segrecord.sources.common.json_files import peek
-from segrecord.sources.common.pairing import folder_named
-from segrecord.sources.common.panoptic_files import PanopticFile
-from segrecord.sources.common.segments import Scheme
-from segrecord.sources.common.split_names import is_split
-from segrecord.sources.common.walking import files_in
+from segrecord.sources.image_search import ImageFinder, folder_named
+from segrecord.sources.segments import PanopticFile, Scheme
+from segrecord.sources.split_names import is_split
 
 TASKS: tuple[Task, ...] = (Task.PANOPTIC, Task.SEMANTIC)
 LOOKS_FOR = "annotations/panoptic_<split>.json beside a folder panoptic_<split>/ of PNG files"

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from segrecord.config.conversion import ConvertOptions
 from segrecord.core.errors import DataError, UsageError, suggest
 from segrecord.core.tasks import Task
+from segrecord.formats.directories import IMAGE_SUFFIXES, folders_in, listing_once, walk
 from segrecord.sources import FORMATS, load, unsupported
 from segrecord.sources.base import Source
-from segrecord.sources.common.split_names import is_split
-from segrecord.sources.common.walking import IMAGE_SUFFIXES, folders_in, listing_once, walk
+from segrecord.sources.split_names import is_split
 
 _WRAPPERS = 2  # how many folders deep unzipping may have left a dataset
 _MOST_FOLDERS = 200  # A folder with more subfolders than this holds data, and is not a wrapper.

@@ -15,18 +15,15 @@ import numpy as np
 from segrecord.core.errors import DataError, suggest
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
+from segrecord.formats.directories import files_in, folders_in, names_in
+from segrecord.formats.label_images import pack_colors
+from segrecord.formats.text_files import peek, read_json
 from segrecord.sources.base import Category, Item, LabelReader, Listing, Request, Split
-from segrecord.sources.common.class_tables import ClassTable, Entry
-from segrecord.sources.common.json_files import peek, read_json
-from segrecord.sources.common.label_files import pack_colors
-from segrecord.sources.common.masks import MaskLabels
-from segrecord.sources.common.pairing import Named, folder_named, images_below, only
-from segrecord.sources.common.palettes import choose_reading
-from segrecord.sources.common.panoptic_files import PanopticFile
-from segrecord.sources.common.segment_masks import SegmentMask
-from segrecord.sources.common.segments import Scheme, Segment
-from segrecord.sources.common.split_names import is_split, is_test
-from segrecord.sources.common.walking import files_in, folders_in, names_in
+from segrecord.sources.image_search import Named, folder_named, images_below, only
+from segrecord.sources.masks.class_tables import ClassTable, Entry
+from segrecord.sources.masks.reading import MaskLabels, choose_reading
+from segrecord.sources.segments import PanopticFile, Scheme, Segment, SegmentMask
+from segrecord.sources.split_names import is_split, is_test
 
 TASKS: tuple[Task, ...] = (Task.SEMANTIC, Task.PANOPTIC, Task.INSTANCE)
 LOOKS_FOR = "config*.json beside <split>/images/ and <split>/[v2.0/]labels/, instances/ or panoptic/"

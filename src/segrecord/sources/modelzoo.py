@@ -11,13 +11,14 @@ from pathlib import Path
 import numpy as np
 
 from segrecord.core.errors import UsageError
+from segrecord.core.labels import without_background
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
-from segrecord.mindrecord import modelzoo_files
-from segrecord.mindrecord.modelzoo_files import DEEPLAB_IGNORE, Entry, File, Stored
-from segrecord.sources.base import Category, Draft, Item, Labels, Listing, Request, Split, without_background
-from segrecord.sources.common.split_names import split_kind
-from segrecord.sources.common.walking import names_in
+from segrecord.formats import modelzoo
+from segrecord.formats.directories import names_in
+from segrecord.formats.modelzoo import DEEPLAB_IGNORE, ModelZooFile, ModelZooRow, UnreadColumn
+from segrecord.sources.base import Category, Draft, Item, Labels, Listing, Request, Split
+from segrecord.sources.split_names import split_kind
 
 TASKS: tuple[Task, ...] = (Task.INSTANCE, Task.SEMANTIC)
 LOOKS_FOR = "MindRecord files of ModelZoo's Mask R-CNN or DeepLab, such as MaskRcnn.mindrecord0"
@@ -25,7 +26,7 @@ LOOKS_FOR = "MindRecord files of ModelZoo's Mask R-CNN or DeepLab, such as MaskR
 
 @dataclass(frozen=True)
 class _Objects:
-    masks: Stored
+    masks: UnreadColumn
     annotation: np.ndarray
     files: Sequence[Path] = ()  # The image's container stands for them.
 
@@ -34,7 +35,7 @@ class _Objects:
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         with _as_bad_item(self.masks.container):
-            masks = modelzoo_files.masks_in(self.masks.read_bytes(), len(self.annotation))
+            masks = modelzoo.masks_in(self.masks.read_bytes(), len(self.annotation))
         drafts = []
         for number, (x0, y0, x1, y1, label, crowd) in enumerate(self.annotation.tolist()):
             with report.item(self.masks.container, f"object {number + 1}"):
@@ -48,7 +49,7 @@ class _Objects:
 
 @dataclass(frozen=True)
 class _LabelFile:
-    label: Stored
+    label: UnreadColumn
     files: Sequence[Path] = ()
 
     def fingerprint(self) -> object:
@@ -56,7 +57,7 @@ class _LabelFile:
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         try:
-            return Labels(label_map=modelzoo_files.label_map_in(self.label.read_bytes()))
+            return Labels(label_map=modelzoo.label_map_in(self.label.read_bytes()))
         except (OSError, ValueError) as error:
             raise BadItem(Kind.BAD_LABEL, str(error), self.label.container) from None
 
@@ -66,28 +67,28 @@ def detect(path: Path) -> bool:
 
 
 def default_task(path: Path) -> Task:
-    return Task.SEMANTIC if any(map(modelzoo_files.is_deeplab, _candidates(path))) else Task.INSTANCE
+    return Task.SEMANTIC if any(map(modelzoo.is_deeplab, _candidates(path))) else Task.INSTANCE
 
 
 def find_splits(request: Request) -> list[Split]:
-    sets = list(dict.fromkeys(tuple(modelzoo_files.members(file)) for file in _candidates(request.path)))
+    sets = list(dict.fromkeys(tuple(modelzoo.members(file)) for file in _candidates(request.path)))
     return [Split(_split_name(files[0]), files[0], partial(_read_listing, files, request)) for files in sets]
 
 
 def _candidates(path: Path) -> list[Path]:
     if path.is_file():
-        return [path] if modelzoo_files.is_member(path) else []
+        return [path] if modelzoo.is_member(path) else []
     names = names_in(path, ("",))
     indexed = {name.removesuffix(".db") for name in names if name.endswith(".db")}
     likely = sorted(path / name for name in names if "mindrecord" in name or name in indexed)
-    return [file for file in likely if modelzoo_files.is_member(file)]
+    return [file for file in likely if modelzoo.is_member(file)]
 
 
 def _split_name(first: Path) -> str:
     """By the file's name, as in MaskRcnn_eval.mindrecord, or else by whether it is made for evaluation."""
     if kind := split_kind(first.name):
         return kind
-    file = File(first)
+    file = ModelZooFile(first)
     with suppress(OSError, ValueError):  # Listing it reports the row.
         if file.has_ids or (len(file) and not file.is_deeplab and file.entry(0, 0).size is None):
             return "val"
@@ -95,10 +96,10 @@ def _split_name(first: Path) -> str:
 
 
 def _read_listing(paths: Sequence[Path], request: Request, report: Report) -> Listing:
-    files, entries = modelzoo_files.open_set(paths), []
+    files, entries = modelzoo.open_set(paths), []
     if files[0].is_deeplab and request.task.has_objects:
         raise UsageError(f"{paths[0]} holds DeepLab's label maps, and no objects. Use --task semantic.")
-    for number, (file, index) in enumerate(modelzoo_files.each_row(files)):
+    for number, (file, index) in enumerate(modelzoo.each_row(files)):
         with report.item(file.path, f"image {number}"), _as_bad_item(file.path):
             entries.append(file.entry(index, number))
     if files[0].is_deeplab:
@@ -112,22 +113,22 @@ def _read_listing(paths: Sequence[Path], request: Request, report: Report) -> Li
     )
 
 
-def _item(entry: Entry, labels: _Objects | _LabelFile | None) -> Item:
+def _item(entry: ModelZooRow, labels: _Objects | _LabelFile | None) -> Item:
     return Item(entry.key, entry.image, entry.file_name, labels, entry.size, key_is_number=True)
 
 
-def _label_maps(entries: Sequence[Entry], classes: Sequence[str] | None) -> Listing:
+def _label_maps(entries: Sequence[ModelZooRow], classes: Sequence[str] | None) -> Listing:
     """The files hold no names, so `classes` names the labels from 0 up. Without it they are counted."""
-    names = classes or modelzoo_files.deeplab_classes(max(map(_highest_label, entries), default=0) + 1)
+    names = classes or modelzoo.deeplab_classes(max(map(_highest_label, entries), default=0) + 1)
     items = [_item(entry, _LabelFile(entry.labels)) for entry in entries]
     return Listing(
         [Category(name, label, thing=False) for label, name in enumerate(names)], items, DEEPLAB_IGNORE
     )
 
 
-def _highest_label(entry: Entry) -> int:
+def _highest_label(entry: ModelZooRow) -> int:
     try:
-        values = modelzoo_files.label_map_in(entry.labels.read_bytes())
+        values = modelzoo.label_map_in(entry.labels.read_bytes())
     except (OSError, ValueError):  # Its task reports it.
         return 0
     return int(values.max(initial=0, where=values != DEEPLAB_IGNORE))
@@ -136,7 +137,7 @@ def _highest_label(entry: Entry) -> int:
 def _class_names(classes: Sequence[str] | None, highest: int, file: Path) -> Sequence[str]:
     """For the labels from 1 up."""
     if classes is None:
-        return modelzoo_files.numbered_classes(highest)
+        return modelzoo.numbered_classes(highest)
     names = without_background(classes)
     if highest > len(names):
         raise UsageError(

@@ -11,14 +11,14 @@ from typing import Any, Optional
 
 import msgspec
 
+from segrecord.core.files import storable
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
+from segrecord.formats.text_files import entry, read_item_json
+from segrecord.sources.annotation_files import Sidecars, by_split, holds_sidecars
 from segrecord.sources.base import Category, Item, Labels, Listing, Request, Split, check_object_count
-from segrecord.sources.coco.objects import entry, name_of
-from segrecord.sources.common.json_files import read_item_json
-from segrecord.sources.common.shapes import MASKS_AND_COCO, Drawn, as_coco_fills, lone_class
-from segrecord.sources.common.sidecars import Sidecars, by_split, holds_sidecars
-from segrecord.utils.files import storable
+from segrecord.sources.coco.objects import name_of
+from segrecord.sources.shapes import MASKS_AND_COCO, Drawn, as_coco_fills, lone_class
 
 TASKS: tuple[Task, ...] = (Task.INSTANCE,)
 LOOKS_FOR = "a JSON file for each image, with `image` and `annotations`"

@@ -9,8 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from segrecord.sources.common.json_files import peek
-from segrecord.sources.common.walking import folders_in, names_in
+from segrecord.formats.directories import folders_in, names_in
+from segrecord.formats.text_files import peek
 
 _MOST_FOLDERS = 200
 _FILES_OF_A_KIND = 3  # from each folder, for each format's endings

@@ -19,12 +19,12 @@ import numpy as np
 from segrecord.core.errors import DataError, UsageError, suggest
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
+from segrecord.formats.directories import natural_key
+from segrecord.formats.text_files import entry, read_json
+from segrecord.sources.annotation_files import files_that, name_files
 from segrecord.sources.base import Category, Item, Labels, Listing, Request, Split, check_object_count
-from segrecord.sources.coco.objects import entry
-from segrecord.sources.common.annotation_files import files_that, name_files
-from segrecord.sources.common.image_paths import ImageFinder, keyed_by_name, without_borrowers
-from segrecord.sources.common.json_files import read_json
-from segrecord.sources.common.shapes import (
+from segrecord.sources.image_search import ImageFinder, keyed_by_name, without_borrowers
+from segrecord.sources.shapes import (
     ALL_RECTANGLES,
     MASKS_AND_COCO,
     UNNAMED,
@@ -35,7 +35,6 @@ from segrecord.sources.common.shapes import (
     numbers_of,
     turned,
 )
-from segrecord.sources.common.walking import natural_key
 
 TASKS: tuple[Task, ...] = (Task.INSTANCE,)
 LOOKS_FOR = "via_region_data.json, or another VIA export or project, at the top or in split folders"

@@ -1,1 +1,1 @@
-"""Stored records: their schema, codecs and manifest, and the `Records` protocol that all readers share."""
+"""Records on disk: the schema of each format version, the manifest and the codecs; the `Records` protocol."""

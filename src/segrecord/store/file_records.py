@@ -18,7 +18,7 @@ import numpy as np
 from segrecord.core.errors import UsageError
 from segrecord.core.record import Record
 from segrecord.mindrecord import minddataset
-from segrecord.mindrecord.reader import File
+from segrecord.mindrecord.reader import MindRecordFile
 from segrecord.store import codecs
 from segrecord.store.manifest import Manifest
 from segrecord.store.records import ColumnName, read_column
@@ -170,7 +170,7 @@ class FileRecords(abc.ABC):
         return  # Only rows with a checksum can tell.
 
     @abc.abstractmethod
-    def _file(self, shard: int) -> File: ...
+    def _file(self, shard: int) -> MindRecordFile: ...
 
     @abc.abstractmethod
     def _record(self, row: dict[str, Any], shard: int, index: int) -> Record: ...

@@ -9,10 +9,10 @@ import msgspec
 import xxhash
 
 from segrecord.core.errors import DataError
+from segrecord.core.files import atomic_write
 from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
 from segrecord.mindrecord.reader import unreadable
-from segrecord.utils.files import atomic_write
 
 NAME = "manifest.json"
 FORMAT = "segrecord"

@@ -15,13 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from segrecord.core import image_files, rle
+from segrecord.core import rle
 from segrecord.core.errors import DataError
 from segrecord.core.record import BACKGROUND, Encoded, Objects, Record
 from segrecord.core.regions import Regions
 from segrecord.core.tasks import Task
-from segrecord.mindrecord import modelzoo_files
-from segrecord.mindrecord.modelzoo_files import DEEPLAB_IGNORE, Entry, File
+from segrecord.formats import images, modelzoo
+from segrecord.formats.modelzoo import DEEPLAB_IGNORE, ModelZooFile, ModelZooRow
 from segrecord.store import codecs, statistics
 from segrecord.store.file_records import FileRecords
 from segrecord.store.manifest import Manifest, Shard, Statistics
@@ -38,14 +38,14 @@ def open_modelzoo(file: Path, classes: int | None = None) -> ModelZooRecords:
     Opening DeepLab's decodes every label file to find the classes, unless it is told how many there are. Then
     the statistics are empty, and labels are not held to that number.
     """
-    return _DeepLabRecords(file, classes) if modelzoo_files.is_deeplab(file) else _MaskRCNNRecords(file)
+    return _DeepLabRecords(file, classes) if modelzoo.is_deeplab(file) else _MaskRCNNRecords(file)
 
 
 class ModelZooRecords(FileRecords):
     """What the two kinds share."""
 
     def __init__(self, file: Path) -> None:
-        self._files = modelzoo_files.open_set(modelzoo_files.members(file))
+        self._files = modelzoo.open_set(modelzoo.members(file))
         self.has_ids = self._files[0].has_ids  # whether keys are the source's ids, and not row numbers
         self._present: list[list[int]] = []
         self._images: dict[int, tuple[str, int, int, int]] = {}  # by row, what `_image` has proven
@@ -64,7 +64,7 @@ class ModelZooRecords(FileRecords):
         return super().column(name)
 
     def check_shard(self, shard: int) -> None:
-        File(self._files[shard].path)
+        ModelZooFile(self._files[shard].path)
 
     def verify_shard(self, shard: int) -> None:
         self.check_shard(shard)
@@ -72,11 +72,11 @@ class ModelZooRecords(FileRecords):
             self._images.pop(row, None)
             codecs.decode_label_map(self.record(row))
 
-    def _file(self, shard: int) -> File:
+    def _file(self, shard: int) -> ModelZooFile:
         return self._files[shard]
 
-    def _entries(self) -> Iterator[tuple[File, int, Entry]]:
-        for number, (file, index) in enumerate(modelzoo_files.each_row(self._files)):
+    def _entries(self) -> Iterator[tuple[ModelZooFile, int, ModelZooRow]]:
+        for number, (file, index) in enumerate(modelzoo.each_row(self._files)):
             with file.reading(index):
                 entry = file.entry(index, number)
             yield file, index, entry
@@ -98,12 +98,12 @@ class ModelZooRecords(FileRecords):
         """An image, its height, width and EXIF code. Its writer did not check it, so its first read does."""
         proven = self._images.get(number)
         if proven is None:
-            header = image_files.open_image(data, load=False)
-            plain = image_files.is_plain_jpeg(header) and not image_files.jpeg_complaint(data)
+            header = images.open_image(data, load=False)
+            plain = images.is_plain_jpeg(header) and not images.jpeg_complaint(data)
             if not plain:
-                header = image_files.open_image(data)
+                header = images.open_image(data)
             codec = codecs.JPEG if plain else codecs.FILE
-            proven = codec, header.height, header.width, image_files.exif_code(header)
+            proven = codec, header.height, header.width, images.exif_code(header)
             if number != _UNPLACED:
                 self._images[number] = proven
         return Encoded(proven[0], data), *proven[1:]
@@ -129,25 +129,25 @@ class _MaskRCNNRecords(ModelZooRecords):
         return manifest(
             task=Task.INSTANCE,
             split="val" if total.unlabelled or self.has_ids else "train",
-            classes=[BACKGROUND, *modelzoo_files.numbered_classes(highest)],
+            classes=[BACKGROUND, *modelzoo.numbered_classes(highest)],
             source_ids=[None, *range(1, highest + 1)],
             things=[label > 0 for label in range(highest + 1)],
             statistics=total,
         )
 
     def _parse(self, row: dict[str, Any], number: int, damaged: Damaged) -> Record:
-        found, size = modelzoo_files.objects_in(row["annotation"], row["mask_shape"], len(row["mask"]))
+        found, size = modelzoo.objects_in(row["annotation"], row["mask_shape"], len(row["mask"]))
         # A copy, or the image would keep the row's dense masks alive. Mask R-CNN's decoder ignores EXIF.
         image, height, width, code = self._image(memoryview(bytes(row["image"])), number)
         if size not in (None, (height, width)):
             hint = "; it has an EXIF rotation, which `segrecord convert` applies" * (code >= 5)
             raise ValueError(f"the image is {width}x{height} and its masks are not{hint}")
-        masks = modelzoo_files.masks_in(row["mask"], len(found))
+        masks = modelzoo.masks_in(row["mask"], len(found))
         key = row.get("image_id", number)
         return Record(
             key=str(key),
             key_is_number=True,
-            file_name=modelzoo_files.image_name(key, image.data),
+            file_name=modelzoo.image_name(key, image.data),
             height=height,
             width=width,
             image=image,
@@ -174,7 +174,7 @@ class _DeepLabRecords(ModelZooRecords):
         return manifest(
             task=Task.SEMANTIC,
             split="train",
-            classes=modelzoo_files.deeplab_classes(count),
+            classes=modelzoo.deeplab_classes(count),
             source_ids=list(range(count)),
             things=[False] * count,
             ignore=DEEPLAB_IGNORE,
@@ -185,7 +185,7 @@ class _DeepLabRecords(ModelZooRecords):
         total, present = Statistics(), []
         for file, index, entry in self._entries():
             with file.reading(index):
-                values = modelzoo_files.label_map_in(file.read(*entry.labels.span))
+                values = modelzoo.label_map_in(file.read(*entry.labels.span))
             pixels = Regions(values).areas()
             record = Record(entry.key, len(values), values.shape[1], Encoded(codecs.FILE, b""))
             counts = statistics.of_record(record, Task.SEMANTIC, DEEPLAB_IGNORE, pixels, entry.image.size)
@@ -197,7 +197,7 @@ class _DeepLabRecords(ModelZooRecords):
     def _parse(self, row: dict[str, Any], number: int, damaged: Damaged) -> Record:
         image, height, width, code = self._image(row["data"], number)
         # DeepLab's decoder follows EXIF. Only a label map that does not fit the turned image overrules that.
-        if code >= 5 and modelzoo_files.open_label_file(row["label"], load=False).size == (height, width):
+        if code >= 5 and modelzoo.open_label_file(row["label"], load=False).size == (height, width):
             height, width = width, height
         elif code >= 5:
             code = 1
@@ -213,14 +213,14 @@ class _DeepLabRecords(ModelZooRecords):
         )
 
 
-def _label_file_part(data: bytes, damaged: Damaged, record: Record, _: object) -> codecs.Part:
+def _label_file_part(data: bytes, damaged: Damaged, record: Record, _: object) -> codecs.ImagePart:
     try:
-        values = modelzoo_files.label_map_in(data)
+        values = modelzoo.label_map_in(data)
     except ValueError as error:
         raise damaged(str(error)) from None
     if values.shape != (record.height, record.width):
         raise damaged(f"the image is {record.width}x{record.height} and its label map is not")
-    return codecs.Part(values, 0, 0)
+    return codecs.ImagePart(values, 0, 0)
 
 
 def _boxes(found: np.ndarray) -> np.ndarray:
@@ -229,8 +229,8 @@ def _boxes(found: np.ndarray) -> np.ndarray:
     return boxes
 
 
-def _count_objects(entry: Entry) -> Statistics:
-    size = entry.size or image_files.open_image(entry.image.read_bytes(), load=False).size[::-1]
+def _count_objects(entry: ModelZooRow) -> Statistics:
+    size = entry.size or images.open_image(entry.image.read_bytes(), load=False).size[::-1]
     boxes, (labels, crowd) = _boxes(entry.objects), entry.objects[:, 4:].T
     objects = Objects.of(boxes, labels, crowd, boxes[:, 2] * boxes[:, 3])  # The box stands in for the mask.
     record = Record(entry.key, *size, Encoded(codecs.FILE, b""), labelled=bool(entry.size), objects=objects)
@@ -238,7 +238,7 @@ def _count_objects(entry: Entry) -> Statistics:
 
 
 def _damaged_row(file: Path, index: int, cause: str) -> DataError:
-    return modelzoo_files.damaged(file, f"in its row {index}, {cause}")
+    return modelzoo.damaged(file, f"in its row {index}, {cause}")
 
 
 def _damaged_set(path: Path, cause: str) -> DataError:

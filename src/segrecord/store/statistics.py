@@ -10,13 +10,13 @@ from typing import TypeVar
 
 import numpy as np
 
+from segrecord.core import parallel
 from segrecord.core.labels import LabelSpace
+from segrecord.core.parallel import prefetch
 from segrecord.core.record import Record
 from segrecord.core.regions import Regions
 from segrecord.core.tasks import Task
 from segrecord.store.manifest import Statistics
-from segrecord.utils import cpus
-from segrecord.utils.prefetch import prefetch
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ def of_decoded(record: Record, label_map: np.ndarray | None, labels: LabelSpace)
 
 def count_rows(count: Callable[[int], T], rows: int) -> Iterator[T]:
     """`count(row)` for each row in order, on several threads."""
-    threads = min(cpus.available(), _MOST_THREADS)
+    threads = min(parallel.usable_cpus(), _MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         for task in prefetch((pool.submit(count, row) for row in range(rows)), 2 * threads):
             yield task.result()

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from segrecord.core.errors import DataError
+from segrecord.core.progress import progress
 from segrecord.store.file_records import FileRecords
-from segrecord.utils.progress import progress
 
 
 def verify(splits: Collection[FileRecords]) -> None:

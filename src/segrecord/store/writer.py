@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from segrecord.core import parallel
+from segrecord.core.files import sync
 from segrecord.mindrecord import checksums, layout, writer
 from segrecord.store import codecs, schema
 from segrecord.store.codecs import tiles
 from segrecord.store.manifest import FORMAT, Shard
-from segrecord.utils import cpus
-from segrecord.utils.files import sync
 
 _WORTH_A_READ = 2**16  # Fewer bytes of tiles than this are read with their row.
 _MOST_THREADS = 8
@@ -22,7 +22,7 @@ class ShardWriter(writer.Writer):
     """Takes rows from `schema.to_row`, in order. The shard can be read only after `finish_shards`."""
 
     def __init__(self, path: Path, number: int) -> None:
-        super().__init__(path, layout.Schema.of(schema.CURRENT.columns, FORMAT), schema.INDEXED)
+        super().__init__(path, layout.FileSchema.of(schema.CURRENT.columns, FORMAT), schema.INDEXED)
         self._number = number
 
     def add_row(self, row: dict[str, Any]) -> None:
@@ -42,7 +42,7 @@ def finish_shards(paths: Mapping[int, Path]) -> list[Shard]:
         sync(layout.index_path(path))
         return Shard(path.name, number, rows, size, *hashes)
 
-    with ThreadPoolExecutor(min(cpus.available(), _MOST_THREADS)) as pool:  # Hashing releases the GIL.
+    with ThreadPoolExecutor(min(parallel.usable_cpus(), _MOST_THREADS)) as pool:  # Hashing releases the GIL.
         return list(pool.map(finish, paths))
 
 

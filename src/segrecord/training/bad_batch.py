@@ -5,12 +5,12 @@ from __future__ import annotations
 import shlex
 
 from segrecord.config import Config, dump_config
+from segrecord.core.files import atomic_write
 from segrecord.pipeline.sampler import FILLER, Sampler
 from segrecord.training.checkpoint import Progress
 from segrecord.training.cluster import Cluster, SharedError
 from segrecord.training.folder import FAILED_CONFIG, run_folder
 from segrecord.training.step import NotFinite
-from segrecord.utils.files import atomic_write
 from segrecord.views.view import View
 
 _RANKS_SHOWN = 4

@@ -14,10 +14,10 @@ import xxhash
 from mindspore import Parameter, Tensor
 
 from segrecord.core.errors import ConfigError, DataError
+from segrecord.core.files import atomic_write
 from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
 from segrecord.models.weight_files import first_mismatch, read_arrays
-from segrecord.utils.files import atomic_write
 
 _VERSION = 1
 _ANEW = "Use the config that it was trained with, or set training.folder to start a new run."

@@ -14,8 +14,8 @@ import numpy as np
 from mindspore import Tensor, communication, ops
 
 from segrecord.core.errors import RunError, UsageError
+from segrecord.core.files import atomic_write
 from segrecord.pipeline import ranks
-from segrecord.utils.files import atomic_write
 
 
 class SharedError(RunError):

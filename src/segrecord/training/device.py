@@ -15,7 +15,7 @@ import mindspore as ms
 
 from segrecord.config import Config
 from segrecord.core.errors import RunError, UsageError
-from segrecord.utils.progress import announce
+from segrecord.core.progress import announce
 
 
 class _Accelerator(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any
 
 from segrecord.config import Config
 from segrecord.core.errors import RunError
+from segrecord.core.progress import progress
 from segrecord.evaluation.evaluating import Evaluation
 from segrecord.evaluation.predictions import output_names
 from segrecord.evaluation.scorers.base import Scores
@@ -19,7 +20,6 @@ from segrecord.training.config_changes import warn_of_trained_holdout
 from segrecord.training.folder import run_folder
 from segrecord.training.inference import predictor
 from segrecord.training.loading import load_trained
-from segrecord.utils.progress import progress
 from segrecord.views.view import open_view
 
 _log = logging.getLogger("segrecord")

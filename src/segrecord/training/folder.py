@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from segrecord.config import Config
+from segrecord.core import files
 from segrecord.core.errors import RunError
-from segrecord.utils import locks
 
 CHECKPOINT = "checkpoint.safetensors"
 BEST = "best.safetensors"
@@ -32,5 +32,5 @@ def claimed(folder: Path) -> Iterator[None]:
     def refuse() -> None:
         raise RunError(f"another run is using {folder}. Wait for it, or set training.folder.") from None
 
-    with locks.locked(folder / ".lock", refuse, patience=1):
+    with files.locked(folder / ".lock", refuse, patience=1):
         yield

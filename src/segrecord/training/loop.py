@@ -11,6 +11,8 @@ from typing import Any
 
 from segrecord.config import Config, dump_config
 from segrecord.core.errors import RunError
+from segrecord.core.files import atomic_write
+from segrecord.core.progress import announce, progress
 from segrecord.models.building import config_for, create_model, seed_weights
 from segrecord.models.pretrained import load_backbone
 from segrecord.pipeline.loader import Loader
@@ -25,8 +27,6 @@ from segrecord.training.model_inputs import ModelInputs
 from segrecord.training.schedule import learning_rate
 from segrecord.training.step import LossScale, NotFinite, TrainStep
 from segrecord.training.validation import Validator, set_best_aside
-from segrecord.utils.files import atomic_write
-from segrecord.utils.progress import announce, progress
 from segrecord.views.statistics import class_pixels
 from segrecord.views.view import open_view, with_absolute_records
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from segrecord.utils.files import atomic_write
+from segrecord.core.files import atomic_write
 
 _PLOTTED_POINTS = 500
 

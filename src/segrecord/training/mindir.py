@@ -17,9 +17,9 @@ from mindspore import Tensor, nn
 from segrecord.config import Config
 from segrecord.config.typed import to_plain
 from segrecord.core.errors import ConfigError, RunError
+from segrecord.core.files import atomic_write
 from segrecord.training import device
 from segrecord.training.loading import Trained, load_trained
-from segrecord.utils.files import atomic_write
 
 _MEANINGS = {
     "box": "x0, y0, x1, y1 of each detection, in the input's pixels, where pixel i covers [i, i+1)",

@@ -7,12 +7,11 @@ from pathlib import Path
 
 from segrecord.config import Config
 from segrecord.core.errors import ConfigError
-from segrecord.core.labels import LabelSpace
-from segrecord.evaluation.datasets import DATASETS
+from segrecord.core.labels import LabelSpace, ignore_for
 from segrecord.evaluation.image_folder import ImageFolder, find_images
-from segrecord.evaluation.labelling import Labelled, label_images
 from segrecord.evaluation.predictions import output_names
-from segrecord.sources.common.class_tables import ignore_for
+from segrecord.inference.datasets import DATASETS
+from segrecord.inference.predict import Labelled, label_images
 from segrecord.training import device
 from segrecord.training.inference import predictor
 from segrecord.training.loading import Trained, load_trained

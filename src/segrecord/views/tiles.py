@@ -128,7 +128,7 @@ class Tiles:
         return counts
 
 
-def _cut(part: codecs.Part, window: Window) -> np.ndarray:
+def _cut(part: codecs.ImagePart, window: Window) -> np.ndarray:
     x0, y0, x1, y1 = window
     return np.ascontiguousarray(part.pixels[y0 - part.top : y1 - part.top, x0 - part.left : x1 - part.left])
 

@@ -131,6 +131,6 @@ def _class_map(relabelling: Relabelling, label_map: np.ndarray) -> np.ndarray:
     """`Relabelling.class_map`, compiled for the usual map of bytes."""
     if label_map.dtype != np.uint8:
         return relabelling.class_map(label_map)
-    from segrecord.utils.kernels import look_up  # Numba takes a moment to load.
+    from segrecord.core.kernels import look_up  # Numba takes a moment to load.
 
     return look_up(relabelling.pixel_table, label_map.ravel()).reshape(label_map.shape)

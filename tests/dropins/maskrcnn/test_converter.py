@@ -139,9 +139,9 @@ CALLER = """
 import json, sys
 import segrecord
 from segrecord import maskrcnn
-from segrecord.utils import cpus
+from segrecord.core import parallel
 
-cpus.available = lambda: 1
+parallel.usable_cpus = lambda: 1
 config = json.loads(sys.argv[1])
 print("ready", flush=True)
 input()

@@ -13,7 +13,7 @@ import segrecord
 from segrecord.inspection.preview import fonts
 from segrecord.inspection.preview.colors import color_of
 from segrecord.inspection.preview.fonts import Fonts
-from segrecord.inspection.preview.regions import IGNORE, Card, Frame, Region
+from segrecord.inspection.preview.regions import IGNORE, Card, Picture, Region
 from segrecord.inspection.preview.sheet import contact_sheet, drawn
 from tests import coco_sets
 from tests.conftest import unavailable
@@ -45,7 +45,7 @@ def test_the_sheet_tints_masks_stripes_crowds_and_leaves_the_rest(run, instances
 def test_a_panorama_does_not_shrink_its_neighbours():
     def card(width, height, color):
         image = Image.new("RGB", (width, height), color)
-        return Card("k", "", [Frame("k", image, np.full((height, width), -1), [])])
+        return Card("k", "", [Picture("k", image, np.full((height, width), -1), [])])
 
     sheet = Image.open(io.BytesIO(contact_sheet([card(512, 512, "red"), card(1024, 1, "blue")], "")))
     counts = {color: count for count, color in sheet.getcolors(2**16)}
@@ -62,7 +62,7 @@ def test_classes_differ_in_color_and_black_text_can_be_read_on_each(labels, leas
 
 def test_a_name_is_drawn_three_times_at_most_and_keeps_its_note_without_a_font(monkeypatch):
     def tags(*regions):
-        frame = Frame("k", Image.new("RGB", (200, 200)), np.full((200, 200), -1), list(regions))
+        frame = Picture("k", Image.new("RGB", (200, 200)), np.full((200, 200), -1), list(regions))
         return (np.array(drawn(frame, Fonts())) == color_of(1)).all(axis=2)
 
     column = [Region(1, "cat", False, (0, n / 5), True) for n in range(1, 6)]

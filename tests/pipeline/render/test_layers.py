@@ -36,7 +36,7 @@ def asked(monkeypatch):
     def part(record, rect):
         x0, y0, x1, y1 = rect
         rects.append(rect)
-        return codecs.Part(codecs.decode_image(record)[y0:y1, x0:x1].copy(), x0, y0)
+        return codecs.ImagePart(codecs.decode_image(record)[y0:y1, x0:x1].copy(), x0, y0)
 
     monkeypatch.setattr(parts, "image_part", part)
     return rects

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from segrecord.core.errors import DataError
-from segrecord.sources.common.class_tables import find_table, read_table
+from segrecord.sources.masks.class_tables import find_table, read_table
 from tests.sources.label_sets import convert, maps, row, stripes, warnings, write
 
 PETS = {0: "background", 1: "tabby cat", 2: "dog"}

@@ -6,7 +6,7 @@ import pytest
 import tifffile
 
 from segrecord.core.problems import BadItem
-from segrecord.sources.common.label_files import as_numbers, read_label
+from segrecord.formats.label_images import as_numbers, read_label
 from tests.sources.label_sets import convert, maps, row, stripes, write
 
 

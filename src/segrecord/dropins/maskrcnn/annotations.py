@@ -15,7 +15,7 @@ from segrecord.core import rle
 from segrecord.core.errors import DataError, UsageError
 from segrecord.core.problems import Report, describe, errors_in
 from segrecord.dropins.maskrcnn import coco
-from segrecord.mindrecord.modelzoo_files import PLACEHOLDER
+from segrecord.formats.modelzoo import PLACEHOLDER
 from segrecord.sources.base import Item
 from segrecord.sources.coco.objects import CocoLabels
 

@@ -18,7 +18,7 @@ from segrecord.core.errors import ConfigError, printable
 from segrecord.core.record import BACKGROUND
 from segrecord.core.tasks import Task
 from segrecord.dropins.maskrcnn import settings
-from segrecord.sources.common.json_files import read_json
+from segrecord.formats.text_files import read_json
 
 OPTIONS = ConvertOptions(format="coco")
 

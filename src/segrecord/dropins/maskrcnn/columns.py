@@ -18,7 +18,7 @@ from segrecord.dropins.maskrcnn import resizing, settings
 from segrecord.dropins.maskrcnn.augmentations import Array, Expand, PhotoMetricDistortion, expand
 from segrecord.dropins.maskrcnn.resizing import Columns
 from segrecord.dropins.maskrcnn.settings import Preprocessing
-from segrecord.mindrecord.modelzoo_files import PLACEHOLDER
+from segrecord.formats.modelzoo import PLACEHOLDER
 
 _log = logging.getLogger("segrecord")
 

@@ -12,10 +12,10 @@ from typing import Any
 from segrecord.conversion.plans import plan_split
 from segrecord.conversion.run import RunOptions, write_splits
 from segrecord.conversion.staging import Placement, Staging
+from segrecord.core import files
 from segrecord.core.errors import RunError, UsageError
 from segrecord.dropins.maskrcnn import coco, settings
 from segrecord.mindrecord.writer import file_names
-from segrecord.utils import locks
 
 _log = logging.getLogger("segrecord")
 
@@ -78,7 +78,7 @@ def _lock_path(path: Path) -> Path:
 def _turn(path: Path) -> Iterator[None]:
     """A block that only one process at a time is in, for one prefix."""
     message = "waiting for another process, which is writing %s"
-    with locks.locked(_lock_path(path), lambda: _log.warning(message, path)):
+    with files.locked(_lock_path(path), lambda: _log.warning(message, path)):
         yield
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from segrecord.core.errors import ConfigError, DataError, UsageError, listed
 from segrecord.core.labels import DROPPED, LabelSpace, Relabelling
 from segrecord.dropins.maskrcnn.converter import wait_for
-from segrecord.mindrecord.modelzoo_files import numbered_classes
+from segrecord.formats.modelzoo import numbered_classes
 from segrecord.store.file_records import FileRecords
 from segrecord.store.modelzoo import ModelZooRecords
 from segrecord.store.opening import open_split

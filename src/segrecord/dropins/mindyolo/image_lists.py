@@ -15,14 +15,14 @@ from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion.classes import Relabelling
 from segrecord.conversion.labels import check_objects
 from segrecord.core.errors import DataError
+from segrecord.core.files import decode_text
 from segrecord.core.labels import LabelSpace
 from segrecord.core.problems import BadItem, Kind, Report, describe, errors_in
+from segrecord.core.progress import progress
 from segrecord.core.record import BACKGROUND, Objects
 from segrecord.core.tasks import Task
-from segrecord.sources.common.walking import IMAGE_SUFFIXES, walk
-from segrecord.sources.yolo.labels import Row, drafts_of, read_rows
-from segrecord.utils.files import decode_text
-from segrecord.utils.progress import progress
+from segrecord.formats.directories import IMAGE_SUFFIXES, walk
+from segrecord.sources.yolo.labels import YoloLine, drafts_of, read_rows
 from segrecord.views.image_files import ImageFile, ImageFiles
 
 _SUFFIXES = (*IMAGE_SUFFIXES, ".mpo", ".dng")
@@ -131,7 +131,7 @@ class ListedImages(ImageFiles):
         if not self.boxes_only and any(len(row.numbers) == 4 for row in rows):
             self.boxes_only = Path(_label_file(image))
 
-    def _rows(self, image: str, report: Report) -> list[Row]:
+    def _rows(self, image: str, report: Report) -> list[YoloLine]:
         """An image without a label file has no objects."""
         file = self._folder / _label_file(image)
         return read_rows(file, report) if self._labelled and file.exists() else []

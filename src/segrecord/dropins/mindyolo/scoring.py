@@ -14,12 +14,11 @@ from typing import Any
 import msgspec
 import xxhash
 
+from segrecord.core.files import atomic_write, locked
 from segrecord.dropins.mindyolo.opening import Source
-from segrecord.exports.coco_entries import annotations_of
-from segrecord.sources.common.json_files import read_json
+from segrecord.formats.coco import annotations_of
+from segrecord.formats.text_files import read_json
 from segrecord.store.records import Records
-from segrecord.utils import locks
-from segrecord.utils.files import atomic_write
 
 _FILE = "annotations/instances_val2017.json"  # beside val_set, whatever the data is
 
@@ -67,7 +66,7 @@ def provide_annotations(val_set: str, source: Source, files: Sequence[str], sing
     elif not found or found.segrecord_digest != digest:
         try:
             path.parent.mkdir(exist_ok=True)
-            with locks.locked(path.with_name(f".{path.name}.lock"), lambda: None), atomic_write(path) as file:
+            with locked(path.with_name(f".{path.name}.lock"), lambda: None), atomic_write(path) as file:
                 file.write(msgspec.json.encode({"segrecord_digest": digest, **_coco(records, files, names)}))
         except OSError as error:
             _log.warning("cannot write %s, which test.py scores against: %s.", path, error.strerror)

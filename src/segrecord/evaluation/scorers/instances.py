@@ -14,7 +14,7 @@ from segrecord.core.record import Record
 from segrecord.evaluation.predictions import Detection
 from segrecord.evaluation.scorers.average_precision import THRESHOLDS, match, precisions
 from segrecord.evaluation.scorers.base import Scores
-from segrecord.exports.coco_entries import image_id
+from segrecord.formats.coco import image_id
 from segrecord.store.records import Records
 
 _COCO_LIMIT, _LVIS_LIMIT = 100, 300  # detections of each class in an image, and of all classes

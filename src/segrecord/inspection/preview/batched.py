@@ -13,7 +13,7 @@ from segrecord.config import Config
 from segrecord.config.experiment import OutputOptions
 from segrecord.core.errors import ConfigError, UsageError
 from segrecord.inspection.preview import regions
-from segrecord.inspection.preview.regions import Card, Frame, Mask, Shape
+from segrecord.inspection.preview.regions import Card, DrawnObject, Mask, Picture
 from segrecord.inspection.summary import plural
 from segrecord.pipeline.batch_limit import check_batch_size
 from segrecord.pipeline.columns import Batch
@@ -61,7 +61,7 @@ def _card(sample: Batch, rows: list[int], dropped: int, loader: Loader) -> Card:
     notes = [f"{width}×{height}"]
     if window := view.window(rows[0]):
         notes.insert(0, f"tile at {window[0]}, {window[1]}")
-    frames: list[Frame]
+    frames: list[Picture]
     if "label_map" in sample:
         label_maps = sample["label_map"].reshape(-1, height, width)
         frames = [regions.of_label_map(*each, view.labels) for each in zip(keys, images, label_maps)]
@@ -85,10 +85,10 @@ def to_pixels(image: np.ndarray, output: OutputOptions) -> np.ndarray:
     return np.ascontiguousarray(pixels[..., ::-1] if output.channels == "bgr" else pixels)
 
 
-def _shapes(sample: Batch, output: OutputOptions) -> list[Shape]:
+def _shapes(sample: Batch, output: OutputOptions) -> list[DrawnObject]:
     columns = enumerate(zip(sample["label"].tolist(), sample["valid_num"], sample["box"].tolist()))
     return [
-        Shape(label, not valid, box, _mask(sample["mask"], slot, box, output))
+        DrawnObject(label, not valid, box, _mask(sample["mask"], slot, box, output))
         for slot, (label, valid, box) in columns
         if label >= 0
     ]

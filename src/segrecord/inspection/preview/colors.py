@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from PIL import Image
 
-from segrecord.inspection.preview.regions import IGNORE, NOTHING, Frame
+from segrecord.inspection.preview.regions import IGNORE, NOTHING, Picture
 
 Color = tuple[int, int, int]
 
@@ -43,7 +43,7 @@ def _palette() -> list[Color]:
     return palette
 
 
-def overlay(frame: Frame) -> Image.Image:
+def overlay(frame: Picture) -> Image.Image:
     """RGBA. Regions are tinted and outlined; crowds and ignore regions are striped."""
     owners = frame.owners
     colors = np.array([*(color_of(region.label) for region in frame.regions), (0, 0, 0)], np.uint8)

@@ -45,7 +45,7 @@ class Region:
 
 
 @dataclass(frozen=True)
-class Frame:
+class Picture:
     key: str
     image: Image.Image
     owners: np.ndarray  # int32 [H, W]: the index of the region that shows at each pixel
@@ -57,10 +57,10 @@ class Card(NamedTuple):
 
     title: str
     note: str
-    frames: list[Frame]
+    frames: list[Picture]
 
 
-class Shape(NamedTuple):
+class DrawnObject(NamedTuple):
     label: int
     crowd: bool
     box: Sequence[float]  # x0, y0, x1, y1
@@ -69,8 +69,8 @@ class Shape(NamedTuple):
 
 
 def of_objects(
-    key: str, image: np.ndarray, shapes: Sequence[Shape], labels: LabelSpace, bounds: Size = BOUNDS
-) -> Frame:
+    key: str, image: np.ndarray, shapes: Sequence[DrawnObject], labels: LabelSpace, bounds: Size = BOUNDS
+) -> Picture:
     """Small objects lie over large ones."""
     shrunk, ys, xs = _shrunk(image, bounds)
     height, width = image.shape[:2]
@@ -80,12 +80,12 @@ def of_objects(
         owners[mask(ys, xs)] = index
         box = x0 / width, y0 / height, x1 / width, y1 / height
         regions.append(Region(label, labels.names[label], crowd, box[:2], True, box, note))
-    return Frame(key, shrunk, owners, regions)
+    return Picture(key, shrunk, owners, regions)
 
 
 def of_label_map(
     key: str, image: np.ndarray, label_map: np.ndarray, labels: LabelSpace, bounds: Size = BOUNDS
-) -> Frame:
+) -> Picture:
     shrunk, ys, xs = _shrunk(image, bounds)
     values, which, areas = np.unique(
         label_map[np.ix_(ys.astype(int), xs.astype(int))], return_inverse=True, return_counts=True
@@ -105,7 +105,7 @@ def of_label_map(
             at = int(columns[place]) / len(xs), int(rows[place]) / len(ys)
             indices[place] = len(regions)
             regions.append(Region(label, name, crowd, at, bool(small[place])))
-    return Frame(key, shrunk, indices[which], regions)
+    return Picture(key, shrunk, indices[which], regions)
 
 
 def _meaning(value: int, labels: LabelSpace) -> tuple[int, str, bool]:
@@ -136,7 +136,7 @@ def _shrunk(image: np.ndarray, bounds: Size) -> tuple[Image.Image, np.ndarray, n
     )
 
 
-def _area(shape: Shape) -> float:
+def _area(shape: DrawnObject) -> float:
     x0, y0, x1, y1 = shape.box
     return (x1 - x0) * (y1 - y0)
 

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from segrecord.config import Config
 from segrecord.core.errors import Error, UsageError
+from segrecord.core.files import atomic_write
 from segrecord.inspection.preview import batched, stored
 from segrecord.inspection.preview.choosing import wanted_rows
 from segrecord.inspection.preview.page import html_page
@@ -26,7 +27,6 @@ from segrecord.pipeline.recipe import Mode
 from segrecord.store.file_records import FileRecords
 from segrecord.store.opening import open_splits
 from segrecord.store.records import Records
-from segrecord.utils.files import atomic_write
 from segrecord.views.view import open_view, record_paths
 
 _COUNTS = {".png": (12, 4), ".html": (48, 12)}  # of images and of clips, by default

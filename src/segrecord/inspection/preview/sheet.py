@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 
 from segrecord.inspection.preview.colors import color_of, overlay
 from segrecord.inspection.preview.fonts import Fonts, Text
-from segrecord.inspection.preview.regions import MOST_NAMES, Card, Frame, Region
+from segrecord.inspection.preview.regions import MOST_NAMES, Card, Picture, Region
 
 _WIDTH, _GAP = 1600, 12
 _LOWEST, _TALLEST = 215, 512  # of a row
@@ -45,7 +45,7 @@ def contact_sheet(cards: Iterable[Card], heading: str) -> bytes:
     return buffer.getvalue()
 
 
-def drawn(frame: Frame, fonts: Fonts) -> Image.Image:
+def drawn(frame: Picture, fonts: Fonts) -> Image.Image:
     """One frame at its own size, with its masks, boxes and names."""
     image = _tinted(frame)
     _draw_boxes(image, frame.regions)
@@ -53,7 +53,7 @@ def drawn(frame: Frame, fonts: Fonts) -> Image.Image:
     return image
 
 
-def _tinted(frame: Frame) -> Image.Image:
+def _tinted(frame: Picture) -> Image.Image:
     return Image.alpha_composite(frame.image.convert("RGBA"), overlay(frame)).convert("RGB")
 
 

@@ -13,7 +13,7 @@ from segrecord.core.labels import LabelSpace
 from segrecord.core.record import Record
 from segrecord.inspection.preview import regions
 from segrecord.inspection.preview.fonts import Fonts
-from segrecord.inspection.preview.regions import Card, Frame, Shape, Size
+from segrecord.inspection.preview.regions import Card, DrawnObject, Picture, Size
 from segrecord.inspection.preview.sheet import drawn
 from segrecord.inspection.summary import plural
 from segrecord.store import codecs
@@ -57,13 +57,13 @@ def _note(record: Record, labels: LabelSpace) -> str:
 
 def frame_of(
     record: Record, labels: LabelSpace, bounds: Size = regions.BOUNDS, notes: Sequence[str] = ()
-) -> Frame:
+) -> Picture:
     image, label_map, objects = codecs.decode_image(record), codecs.decode_label_map(record), record.objects
     if label_map is not None:
         return regions.of_label_map(record.key, image, label_map, labels, bounds)
     described = zip(objects.labels.tolist(), objects.crowd.tolist(), objects.corners().tolist())
     shapes = [
-        Shape(*each, partial(_covers, objects.mask(index), record.width), notes[index] if notes else "")
+        DrawnObject(*each, partial(_covers, objects.mask(index), record.width), notes[index] if notes else "")
         for index, each in enumerate(described)
     ]
     return regions.of_objects(record.key, image, shapes, labels, bounds)

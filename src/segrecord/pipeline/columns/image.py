@@ -7,12 +7,12 @@ from functools import partial
 
 import numpy as np
 
+from segrecord.core.stages import stage
 from segrecord.pipeline.columns.base import Contents, Layout
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render.image import prepare_image
 from segrecord.pipeline.render.layers import Draw, Normalization
 from segrecord.pipeline.render.objects import VisibleObjects
-from segrecord.utils.stages import stage
 
 
 class ImageWriter:

@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
+from segrecord.core.stages import stage
 from segrecord.pipeline.columns.base import Contents, Layout
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render.label_maps import render_label_map
 from segrecord.pipeline.render.objects import VisibleObjects
-from segrecord.utils.stages import stage
 
 
 class LabelMapWriter:

@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
+from segrecord.core.stages import stage
 from segrecord.pipeline.columns.base import Contents, Layout
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render.layers import Draw
 from segrecord.pipeline.render.objects import VisibleObjects
-from segrecord.utils.stages import stage
 
 
 class ObjectsWriter:

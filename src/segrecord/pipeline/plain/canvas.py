@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from segrecord.core import rle
+from segrecord.core.stages import stage
 from segrecord.pipeline import geometry
 from segrecord.pipeline.plain import colors, transforms
 from segrecord.pipeline.plan import Group, Layer, Part, Plan
 from segrecord.store import codecs
-from segrecord.utils.stages import stage
 
 _MOST_RESCALED = 2**27  # pixels. Of a larger result, only what shows is computed, and linearly.
 _decode_reduced = stage("decode")(codecs.decode_reduced)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from segrecord.core.stages import stage
 from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.plain import transforms
 from segrecord.pipeline.plain.canvas import draw_image, draw_label_map
@@ -11,7 +12,6 @@ from segrecord.pipeline.plain.objects import Instance, index_mask, visible_insta
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.spec import BatchSpec
 from segrecord.pipeline.steps.base import Rendered
-from segrecord.utils.stages import stage
 
 
 class PlainEngine:

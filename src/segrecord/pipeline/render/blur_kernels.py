@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from segrecord.utils.kernels import kernel
+from segrecord.core.kernels import kernel
 
 _f = np.float32
 

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from segrecord.core.kernels import kernel
 from segrecord.pipeline.plan import Color
-from segrecord.utils.kernels import kernel
 
 _BLOCK = 32
 

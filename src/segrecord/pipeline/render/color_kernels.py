@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 from numba import njit
 
-from segrecord.utils.kernels import kernel
+from segrecord.core.kernels import kernel
 
 _f = np.float32
 _Three = tuple[np.float32, np.float32, np.float32]

@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from segrecord.utils.kernels import kernel
+from segrecord.core.kernels import kernel
 
 Taps = tuple[np.ndarray, np.ndarray]
 _f = np.float32

@@ -53,6 +53,6 @@ def _growing_area(record: Record, across: _Chosen, down: _Chosen) -> np.ndarray:
     return np.dstack(list(planes))
 
 
-def _part(record: Record, columns: np.ndarray, rows: np.ndarray) -> codecs.Part:
+def _part(record: Record, columns: np.ndarray, rows: np.ndarray) -> codecs.ImagePart:
     rect = int(columns.min()), int(rows.min()), int(columns.max()) + 1, int(rows.max()) + 1
     return parts.image_part(record, rect)

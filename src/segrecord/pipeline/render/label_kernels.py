@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
+from segrecord.core.kernels import inner_kernel, kernel
 from segrecord.pipeline.plan import Rect
 from segrecord.pipeline.render import vectors
-from segrecord.utils.kernels import inner_kernel, kernel
 
 _BLOCK = 16  # values that are compared at once
 

@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from segrecord.utils.kernels import kernel
+from segrecord.core.kernels import kernel
 
 
 @kernel

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from segrecord.core.record import Record
+from segrecord.core.stages import stage
 from segrecord.pipeline import buffers
 from segrecord.pipeline.plan import Rect
 from segrecord.store import codecs
-from segrecord.utils.stages import stage
 
 
 @stage("decode")
-def image_part(record: Record, rect: Rect) -> codecs.Part:
+def image_part(record: Record, rect: Rect) -> codecs.ImagePart:
     """Pixels that cover `rect`. They are good until this thread's next call."""
     return codecs.image_part(record, rect, buffers.scratch())
 

@@ -14,9 +14,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from segrecord.core.kernels import inner_kernel, kernel
 from segrecord.pipeline.plan import Color, Rect
 from segrecord.pipeline.render import vectors
-from segrecord.utils.kernels import inner_kernel, kernel
 
 _ONE = 2048  # OpenCV's fixed-point weights, so that the result is `cv2.resize`'s, bit for bit
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from segrecord.core.kernels import kernel
 from segrecord.pipeline.geometry import Rect
-from segrecord.utils.kernels import kernel
 
 _f = np.float32
 _part = njit(inline="always")

@@ -10,6 +10,7 @@ from pathlib import Path
 from segrecord.core.errors import DataError
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
+from segrecord.formats.directories import files_in, folders_in
 from segrecord.sources.base import Item, LabelReader, Listing, Request, Split
 from segrecord.sources.cityscapes.labels import (
     CLASSES,
@@ -19,15 +20,11 @@ from segrecord.sources.cityscapes.labels import (
     InstanceLabels,
     own_classes,
 )
-from segrecord.sources.common.class_tables import ClassTable, find_table, read_table
-from segrecord.sources.common.mask_values import survey
-from segrecord.sources.common.masks import MaskLabels, Reading
-from segrecord.sources.common.pairing import Named, folder_named, images_below, only, stem
-from segrecord.sources.common.palettes import choose_reading
-from segrecord.sources.common.panoptic_files import PanopticFile
-from segrecord.sources.common.segments import Scheme
-from segrecord.sources.common.split_names import is_split, is_test
-from segrecord.sources.common.walking import files_in, folders_in
+from segrecord.sources.image_search import Named, folder_named, images_below, only, stem
+from segrecord.sources.masks.class_tables import ClassTable, find_table, read_table
+from segrecord.sources.masks.reading import MaskLabels, Reading, choose_reading, survey
+from segrecord.sources.segments import PanopticFile, Scheme
+from segrecord.sources.split_names import is_split, is_test
 
 TASKS: tuple[Task, ...] = (Task.SEMANTIC, Task.PANOPTIC, Task.INSTANCE)
 LOOKS_FOR = "leftImg8bit/ or imgsFine/ beside gtFine/ or gtCoarse/"

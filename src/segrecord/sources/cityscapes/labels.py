@@ -10,9 +10,8 @@ import numpy as np
 
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.sources.base import Category, Labels
-from segrecord.sources.common.class_tables import ClassTable
-from segrecord.sources.common.segment_masks import SegmentMask
-from segrecord.sources.common.segments import Scheme, Segment
+from segrecord.sources.masks.class_tables import ClassTable
+from segrecord.sources.segments import Scheme, Segment, SegmentMask
 
 # The scored classes by label id, in the order of their train ids.
 _SCORED = {

@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from segrecord.core.tasks import Task
+from segrecord.formats.directories import names_in
+from segrecord.formats.text_files import peek
+from segrecord.sources.annotation_files import MOST_OPENED, annotation_folders, name_files, split_name
 from segrecord.sources.base import Request, Split
 from segrecord.sources.coco.listing import read_listing
-from segrecord.sources.common.annotation_files import MOST_OPENED, annotation_folders, name_files, split_name
-from segrecord.sources.common.json_files import peek
-from segrecord.sources.common.split_names import split_kind
-from segrecord.sources.common.walking import names_in
+from segrecord.sources.split_names import split_kind
 
 TASKS: tuple[Task, ...] = (Task.INSTANCE,)
 LOOKS_FOR = (

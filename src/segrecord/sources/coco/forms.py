@@ -14,7 +14,7 @@ import numpy as np
 from segrecord.core import rle
 from segrecord.core.limits import MAX_NUMBERS, MAX_PIXELS
 from segrecord.core.problems import BadItem, Report
-from segrecord.sources.coco.masks import read_shape
+from segrecord.formats.coco import read_shape
 
 SAMPLE = 200  # annotations that are looked at
 

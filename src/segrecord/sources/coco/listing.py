@@ -13,15 +13,16 @@ import msgspec
 from PIL import ExifTags
 
 from segrecord.core.errors import DataError
-from segrecord.core.image_files import open_image
+from segrecord.core.files import storable
 from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.formats.coco import Id, same_id
+from segrecord.formats.images import open_image
+from segrecord.formats.text_files import entry, read_json
 from segrecord.sources import unsupported
 from segrecord.sources.base import Category, Item, Listing
 from segrecord.sources.coco.forms import SAMPLE, Size, find_form
-from segrecord.sources.coco.objects import CocoLabels, Id, entry, name_of, same_id
-from segrecord.sources.common.image_paths import ImageFinder, without_borrowers
-from segrecord.sources.common.json_files import read_json
-from segrecord.utils.files import storable
+from segrecord.sources.coco.objects import CocoLabels, name_of
+from segrecord.sources.image_search import ImageFinder, without_borrowers
 
 
 class _File(msgspec.Struct):

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar, Union, cast
+from typing import Any, Literal, Union
 
 import msgspec
 
 from segrecord.core.limits import MAX_NUMBERS
 from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.formats.coco import Id, Shape, check_in_pixels, filled, read_shape, refuse_fractions, same_id
+from segrecord.formats.text_files import entry
 from segrecord.sources.base import Draft, Labels, check_edge_count, check_object_count
 from segrecord.sources.coco.forms import Form
-from segrecord.sources.coco.masks import Shape, check_in_pixels, filled, read_shape, refuse_fractions
-from segrecord.sources.common.json_files import refuse_repeats
 
-T = TypeVar("T")
-Id = Union[int, float, str]
 _Unfilled = tuple[Draft, Shape]  # a draft that lacks its `edges`, and where they come from
 
 _COCO = Form()
@@ -48,22 +45,6 @@ class _Annotation(msgspec.Struct):
     image_id: msgspec.Raw = msgspec.Raw()  # only so that a second one is noticed
 
 
-def same_id(value: Id) -> str:
-    """One spelling for 7, 7.0 and "7"."""
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
-
-
-def entry(raw: msgspec.Raw, type: type[T], repeats: bool = False) -> T:
-    """One entry of a table. Numbers may be strings. A repeated key is refused, unless `repeats`."""
-    try:
-        parsed = _decoder(cast(Any, type)).decode(raw)
-        if not repeats:
-            refuse_repeats(bytes(raw), getattr(type, "__struct_fields__", ()))
-    except (msgspec.DecodeError, RecursionError, ValueError) as error:
-        raise BadItem(Kind.BAD_ENTRY, str(error).replace("`", "'").replace("$.", "")) from None
-    return parsed
-
-
 def name_of(raw: msgspec.Raw) -> str:
     """What to call an annotation in a message, if it has an id."""
     try:
@@ -71,11 +52,6 @@ def name_of(raw: msgspec.Raw) -> str:
     except BadItem:
         return ""
     return "" if known is None else f"annotation {known}"
-
-
-@functools.cache
-def _decoder(type: Any) -> msgspec.json.Decoder:
-    return msgspec.json.Decoder(type, strict=False)
 
 
 @dataclass(frozen=True)

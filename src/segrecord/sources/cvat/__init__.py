@@ -10,14 +10,14 @@ from pathlib import Path
 from segrecord.core.errors import DataError
 from segrecord.core.problems import Report
 from segrecord.core.tasks import Task
+from segrecord.formats.directories import IMAGE_SUFFIXES
+from segrecord.sources.annotation_files import files_that, image_finder, name_files
 from segrecord.sources.base import Category, Item, Listing, Request, Split
-from segrecord.sources.common.annotation_files import files_that, image_finder, name_files
-from segrecord.sources.common.image_paths import ImageFinder, keyed_by_name, without_borrowers
-from segrecord.sources.common.shapes import MASKS_AND_COCO
-from segrecord.sources.common.split_names import split_kind
-from segrecord.sources.common.walking import IMAGE_SUFFIXES
 from segrecord.sources.cvat.document import Document, Frame, read_document
 from segrecord.sources.cvat.shapes import CvatLabels
+from segrecord.sources.image_search import ImageFinder, keyed_by_name, without_borrowers
+from segrecord.sources.shapes import MASKS_AND_COCO
+from segrecord.sources.split_names import split_kind
 
 TASKS: tuple[Task, ...] = (Task.INSTANCE,)
 LOOKS_FOR = "annotations.xml beside images/"

@@ -14,7 +14,7 @@ from segrecord.core import rle
 from segrecord.core.limits import MAX_PIXELS
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.sources.base import Draft, Labels, check_object_count
-from segrecord.sources.common.shapes import Drawn, as_coco_fills, label_of, numbers_of, overhangs, turned
+from segrecord.sources.shapes import Drawn, as_coco_fills, label_of, numbers_of, overhangs, turned
 
 Shape = Mapping[str, str]
 Size = tuple[int, int]

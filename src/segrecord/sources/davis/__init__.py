@@ -11,11 +11,11 @@ from segrecord.config.conversion import ConvertOptions
 from segrecord.core.errors import DataError, UsageError, suggest
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
+from segrecord.formats.directories import IMAGE_SUFFIXES, files_in, folders_in
 from segrecord.sources.base import Item, Listing, Request, Split
-from segrecord.sources.common.pairing import LABEL_SUFFIXES, folder_named, left_out, some_of, split_lists
-from segrecord.sources.common.split_names import is_split, is_test
-from segrecord.sources.common.walking import IMAGE_SUFFIXES, files_in, folders_in
 from segrecord.sources.davis.frames import VOID, FrameLabels, frame_items
+from segrecord.sources.image_search import LABEL_SUFFIXES, folder_named, left_out, some_of, split_lists
+from segrecord.sources.split_names import is_split, is_test
 
 TASKS: tuple[Task, ...] = (Task.VIDEO,)
 LOOKS_FOR = "JPEGImages/[480p/]<video>/ beside Annotations/[480p/]<video>/, at the top or in split folders"

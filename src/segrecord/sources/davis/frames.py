@@ -10,13 +10,19 @@ import numpy as np
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.formats.label_images import VOC_PALETTE, WHITES, as_numbers, has_colors
 from segrecord.sources.base import Item, Labels
-from segrecord.sources.common.class_tables import VOC_PALETTE, ClassTable
-from segrecord.sources.common.label_files import WHITES, as_numbers, has_colors
-from segrecord.sources.common.mask_values import BLACK_AND_WHITE, DARKEST_VISIBLE, MaskValues, survey
-from segrecord.sources.common.masks import Reading
-from segrecord.sources.common.pairing import Named, only, some_of
-from segrecord.sources.common.palettes import choose_reading, has_palette
+from segrecord.sources.image_search import Named, only, some_of
+from segrecord.sources.masks.class_tables import ClassTable
+from segrecord.sources.masks.reading import (
+    BLACK_AND_WHITE,
+    DARKEST_VISIBLE,
+    MaskValues,
+    Reading,
+    choose_reading,
+    has_palette,
+    survey,
+)
 
 VOID = 255
 _PALETTE = ClassTable((), {id: id for id in range(256)}, "the colors of DAVIS' palette", VOC_PALETTE)

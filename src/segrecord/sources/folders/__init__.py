@@ -11,14 +11,14 @@ from segrecord.core.errors import DataError, UsageError
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
 from segrecord.sources.base import Item, Listing, Request, Split
-from segrecord.sources.common.class_tables import TABLE_FILES, find_table, read_table
-from segrecord.sources.common.pairing import only, report_unpaired
-from segrecord.sources.common.split_names import is_split, is_test
 from segrecord.sources.folders import layouts, signs
 from segrecord.sources.folders.instances import InstanceMask
 from segrecord.sources.folders.layouts import Part
 from segrecord.sources.folders.readers import Readers, class_readers, instance_readers
 from segrecord.sources.folders.roles import Wanted, numbers_instances
+from segrecord.sources.image_search import only, report_unpaired
+from segrecord.sources.masks.class_tables import TABLE_FILES, find_table, read_table
+from segrecord.sources.split_names import is_split, is_test
 
 TASKS: tuple[Task, ...] = (Task.SEMANTIC, Task.INSTANCE)
 LOOKS_FOR = (

@@ -10,22 +10,20 @@ from typing import NamedTuple
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.core.errors import DataError, UsageError
+from segrecord.core.limits import MAX_CLASSES
 from segrecord.core.record import BACKGROUND
-from segrecord.sources.common.class_tables import (
-    GRAY,
-    MAX_CLASSES,
-    ClassTable,
-    Entry,
-    numbered,
-    read_table,
-    voc_color,
+from segrecord.formats.label_images import WHITES, voc_color
+from segrecord.sources.image_search import some_of
+from segrecord.sources.masks.class_tables import GRAY, ClassTable, Entry, numbered, read_table
+from segrecord.sources.masks.reading import (
+    BLACK_AND_WHITE,
+    MaskValues,
+    Reading,
+    choose_reading,
+    has_palette,
+    survey,
 )
-from segrecord.sources.common.label_files import WHITES
-from segrecord.sources.common.mask_values import BLACK_AND_WHITE, MaskValues, survey
-from segrecord.sources.common.masks import Reading
-from segrecord.sources.common.pairing import some_of
-from segrecord.sources.common.palettes import choose_reading, has_palette
-from segrecord.sources.common.table_rows import as_plain_list
+from segrecord.sources.masks.table_rows import as_plain_list
 
 VOC_CLASSES = (
     *(BACKGROUND, "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),

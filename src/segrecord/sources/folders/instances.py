@@ -11,12 +11,11 @@ from typing import Optional
 import numpy as np
 
 from segrecord.core import rle
-from segrecord.core.image_files import exif_code
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.regions import Regions
-from segrecord.sources.base import Draft, LabelReader, Labels, check_object_count
-from segrecord.sources.common.class_tables import GRAY, VOC_PALETTE
-from segrecord.sources.common.label_files import (
+from segrecord.formats.images import exif_code
+from segrecord.formats.label_images import (
+    VOC_PALETTE,
     WHITES,
     check_size,
     has_colors,
@@ -25,10 +24,11 @@ from segrecord.sources.common.label_files import (
     pack_colors,
     scan,
 )
-from segrecord.sources.common.mask_values import flat_areas
-from segrecord.sources.common.masks import Reading
-from segrecord.sources.common.pairing import some_of
+from segrecord.sources.base import Draft, LabelReader, Labels, check_object_count
 from segrecord.sources.folders import voc
+from segrecord.sources.image_search import some_of
+from segrecord.sources.masks.class_tables import GRAY
+from segrecord.sources.masks.reading import Reading, flat_areas
 
 _PURITY = 0.9  # the least share of an object's pixels that have its class
 _WHITE_COLOR = 2 * 255 * GRAY  # the id that `_object_ids` gives white among other colors

@@ -8,13 +8,13 @@ from functools import cache, partial
 from pathlib import Path
 
 from segrecord.core.errors import DataError
-from segrecord.sources.common.pairing import LABEL_SUFFIXES, folder_named, images_below, left_out, some_of
-from segrecord.sources.common.split_names import is_split, split_kind
-from segrecord.sources.common.walking import files_in, folders_in, names_in
+from segrecord.formats.directories import files_in, folders_in, names_in
 from segrecord.sources.folders import lists, voc
 from segrecord.sources.folders.matching import Pairs, match, separate
 from segrecord.sources.folders.roles import SPLIT_KINDS, Wanted, image_folder, split_folders, split_of
 from segrecord.sources.folders.signs import has_masks_beside, has_pair_lists, is_mixed
+from segrecord.sources.image_search import LABEL_SUFFIXES, folder_named, images_below, left_out, some_of
+from segrecord.sources.split_names import is_split, split_kind
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import dropwhile
 from pathlib import Path
 
-from segrecord.sources.common.pairing import LABEL_SUFFIXES, split_lists, stem
-from segrecord.sources.common.split_names import is_split, split_kind
-from segrecord.sources.common.walking import files_in
+from segrecord.formats.directories import files_in
 from segrecord.sources.folders.matching import Pair
 from segrecord.sources.folders.roles import is_image_folder
+from segrecord.sources.image_search import LABEL_SUFFIXES, split_lists, stem
+from segrecord.sources.split_names import is_split, split_kind
 
 _FILE = rf".+?(?:{'|'.join(map(re.escape, LABEL_SUFFIXES))})"
 _PAIR = re.compile(rf'"?({_FILE})"?[\s,;|]+"?({_FILE})"?(?:[\s,;|].*)?', re.I)

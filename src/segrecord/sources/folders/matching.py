@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from segrecord.core.errors import DataError
-from segrecord.sources.common.pairing import Named, stem
 from segrecord.sources.folders.roles import MASK_WORD
+from segrecord.sources.image_search import Named, stem
 
 Files = Mapping[Path, str]  # each with its path from its folder
 

@@ -10,18 +10,17 @@ import numpy as np
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.core.errors import DataError, suggest
+from segrecord.core.labels import is_background
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import BACKGROUND
 from segrecord.core.regions import Regions
-from segrecord.sources.base import Labels, is_background
-from segrecord.sources.common.class_tables import ClassTable, numbered, read_table
-from segrecord.sources.common.label_files import check_size, pack_colors
-from segrecord.sources.common.mask_values import BLACK_AND_WHITE, survey
-from segrecord.sources.common.masks import Reading
-from segrecord.sources.common.pairing import some_of
-from segrecord.sources.common.palettes import choose_reading
-from segrecord.sources.common.walking import natural_key
+from segrecord.formats.directories import natural_key
+from segrecord.formats.label_images import check_size, pack_colors
+from segrecord.sources.base import Labels
 from segrecord.sources.folders.layouts import Part
+from segrecord.sources.image_search import some_of
+from segrecord.sources.masks.class_tables import ClassTable, numbered, read_table
+from segrecord.sources.masks.reading import BLACK_AND_WHITE, Reading, choose_reading, survey
 
 _BINARY = BLACK_AND_WHITE | {1}
 _MOST_HINTED = 20

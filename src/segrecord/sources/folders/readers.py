@@ -9,14 +9,10 @@ from pathlib import Path
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.core.errors import DataError
+from segrecord.core.labels import is_background
 from segrecord.core.problems import BadItem, Kind
 from segrecord.core.record import BACKGROUND
-from segrecord.sources.base import Category, LabelReader, is_background
-from segrecord.sources.common.class_tables import ClassTable, numbered, read_table
-from segrecord.sources.common.mask_values import MaskValues, survey
-from segrecord.sources.common.masks import MaskLabels
-from segrecord.sources.common.pairing import only
-from segrecord.sources.common.palettes import choose_reading
+from segrecord.sources.base import Category, LabelReader
 from segrecord.sources.folders import voc
 from segrecord.sources.folders.classes import VOC_CLASSES, choose_meaning
 from segrecord.sources.folders.instances import FromClassMask, FromXml, InstanceMask, settle_white
@@ -29,6 +25,9 @@ from segrecord.sources.folders.per_class import (
     hint_at_class_folders,
 )
 from segrecord.sources.folders.roles import VOC_FOLDERS
+from segrecord.sources.image_search import only
+from segrecord.sources.masks.class_tables import ClassTable, numbered, read_table
+from segrecord.sources.masks.reading import MaskLabels, MaskValues, choose_reading, survey
 
 _Classes = Callable[[Part, Pair, Path], "FromClassMask | FromXml | None"]
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from segrecord.core.errors import DataError
-from segrecord.sources.common.pairing import LABEL_SUFFIXES, folder_named
-from segrecord.sources.common.split_names import is_split, split_kind
-from segrecord.sources.common.walking import folders_in, names_in
+from segrecord.formats.directories import folders_in, names_in
+from segrecord.sources.image_search import LABEL_SUFFIXES, folder_named
+from segrecord.sources.split_names import is_split, split_kind
 
 SPLIT_KINDS = ("train", "val", "test")
 VOC_FOLDERS = ("SegmentationClassPNG", "SegmentationClass", "SegmentationClassAug")

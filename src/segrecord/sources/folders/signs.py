@@ -5,8 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from segrecord.core.errors import DataError
-from segrecord.sources.common.pairing import LABEL_SUFFIXES
-from segrecord.sources.common.walking import folders_in, names_in
+from segrecord.formats.directories import folders_in, names_in
 from segrecord.sources.folders import lists
 from segrecord.sources.folders.matching import match, separate
 from segrecord.sources.folders.roles import (
@@ -19,6 +18,7 @@ from segrecord.sources.folders.roles import (
     split_folders,
     split_of,
 )
+from segrecord.sources.image_search import LABEL_SUFFIXES
 
 _SAMPLE = 200  # names that tell whether a folder has masks beside its images
 

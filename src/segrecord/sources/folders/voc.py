@@ -8,8 +8,8 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from segrecord.core.problems import BadItem, Kind
-from segrecord.sources.common.pairing import folder_named, some_of
 from segrecord.sources.folders.matching import Pairs
+from segrecord.sources.image_search import folder_named, some_of
 
 
 class VocObject(NamedTuple):

@@ -9,14 +9,13 @@ from pathlib import Path, PureWindowsPath
 
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
+from segrecord.formats.text_files import read_item_json
+from segrecord.sources.annotation_files import Sidecars, by_split, holds_sidecars, root_of
 from segrecord.sources.base import Category, Embedded, Item, Listing, Request, Split
-from segrecord.sources.common.annotation_files import root_of
-from segrecord.sources.common.class_names import find_names
-from segrecord.sources.common.image_paths import IMAGE_FOLDERS
-from segrecord.sources.common.json_files import read_item_json
-from segrecord.sources.common.shapes import ALL_RECTANGLES, MASKS_AND_COCO
-from segrecord.sources.common.sidecars import Sidecars, by_split, holds_sidecars
+from segrecord.sources.image_search import IMAGE_FOLDERS
 from segrecord.sources.labelme.shapes import NO_OBJECTS, File, LabelmeLabels, decode_base64, summaries
+from segrecord.sources.masks.class_tables import find_names
+from segrecord.sources.shapes import ALL_RECTANGLES, MASKS_AND_COCO
 
 TASKS: tuple[Task, ...] = (Task.INSTANCE,)
 LOOKS_FOR = "a JSON file for each image, with `shapes` and `imagePath`"

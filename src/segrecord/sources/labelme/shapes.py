@@ -14,13 +14,13 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from segrecord.core import rle
-from segrecord.core.image_files import open_image
+from segrecord.core.labels import IGNORE_NAME
 from segrecord.core.problems import BadItem, Kind, Report
-from segrecord.sources.base import IGNORE_NAME, Draft, Labels, check_object_count
-from segrecord.sources.coco.masks import read_shape, refuse_fractions
-from segrecord.sources.coco.objects import entry, same_id
-from segrecord.sources.common.json_files import read_item_json
-from segrecord.sources.common.shapes import Drawn, label_of, numbers_of, overhangs
+from segrecord.formats.coco import read_shape, refuse_fractions, same_id
+from segrecord.formats.images import open_image
+from segrecord.formats.text_files import entry, read_item_json
+from segrecord.sources.base import Draft, Labels, check_object_count
+from segrecord.sources.shapes import Drawn, label_of, numbers_of, overhangs
 
 NO_OBJECTS = (IGNORE_NAME, "_background_")
 

@@ -10,17 +10,17 @@ from functools import cache, partial
 from pathlib import Path
 
 from segrecord.core.errors import DataError, UsageError
+from segrecord.core.labels import ignore_for, without_background
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
-from segrecord.sources.base import Category, Item, Listing, Request, Split, without_background
-from segrecord.sources.common.class_names import find_name_file, find_names
-from segrecord.sources.common.class_tables import ignore_for, read_names
-from segrecord.sources.common.image_paths import keyed_by_name
-from segrecord.sources.common.json_files import peek
-from segrecord.sources.common.shapes import MASKS_AND_COCO
-from segrecord.sources.common.split_names import is_test
-from segrecord.sources.common.table_rows import as_plain_list
-from segrecord.sources.common.walking import folders_in, names_in, shared_depth
+from segrecord.formats.directories import folders_in, names_in, shared_depth
+from segrecord.formats.text_files import peek
+from segrecord.sources.base import Category, Item, Listing, Request, Split
+from segrecord.sources.image_search import keyed_by_name
+from segrecord.sources.masks.class_tables import find_name_file, find_names, read_names
+from segrecord.sources.masks.table_rows import as_plain_list
+from segrecord.sources.shapes import MASKS_AND_COCO
+from segrecord.sources.split_names import is_test
 from segrecord.sources.yolo.description import Description, description_files, read_description
 from segrecord.sources.yolo.labels import YoloLabels, read_rows
 from segrecord.sources.yolo.layout import LABEL_FOLDERS, Layout, Part, split_of

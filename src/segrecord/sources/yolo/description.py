@@ -10,11 +10,11 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 
 from segrecord.core.errors import DataError
+from segrecord.core.files import decode_text
 from segrecord.core.limits import MAX_CONFIG_BYTES
-from segrecord.sources.common.json_files import peek
-from segrecord.sources.common.split_names import is_split
-from segrecord.sources.common.walking import names_in
-from segrecord.utils.files import decode_text
+from segrecord.formats.directories import names_in
+from segrecord.formats.text_files import peek
+from segrecord.sources.split_names import is_split
 
 _SUFFIXES = (".yaml", ".yml")
 _MOST_FILES = 50

@@ -12,15 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from segrecord.core import rle
+from segrecord.core.files import decode_text
 from segrecord.core.limits import MAX_OUTLINE, MAX_ROW_BYTES, MAX_VERTICES
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.sources.base import Draft, Labels, check_edge_count, check_object_count
-from segrecord.utils.files import decode_text
 
 _REACH = 0.5  # how far outside the image a coordinate may lie, as a fraction of its size
 
 
-class Row(NamedTuple):
+class YoloLine(NamedTuple):
     """One line of a label file."""
 
     line: int
@@ -49,7 +49,7 @@ class YoloLabels:
         return Labels(drafts_of(rows, height, width))
 
 
-def read_rows(path: Path, report: Report) -> list[Row]:
+def read_rows(path: Path, report: Report) -> list[YoloLine]:
     """The good lines of a file. As in Ultralytics, a repeated line counts once. Raises `BadItem`."""
     try:
         if path.stat().st_size > MAX_ROW_BYTES // 4:
@@ -62,7 +62,7 @@ def read_rows(path: Path, report: Report) -> list[Row]:
     except UnicodeError:
         raise BadItem(Kind.BAD_LABEL, "its label file is not text", path) from None
     check_object_count(len(lines))
-    rows: dict[tuple[int, bytes], Row] = {}
+    rows: dict[tuple[int, bytes], YoloLine] = {}
     for number, line in enumerate(lines, 1):
         if words := line.partition("#")[0].split():
             with report.item(path, f"line {number}"):
@@ -73,7 +73,7 @@ def read_rows(path: Path, report: Report) -> list[Row]:
     return list(rows.values())
 
 
-def _row(line: int, words: list[str]) -> Row:
+def _row(line: int, words: list[str]) -> YoloLine:
     if len(words) > 2 * MAX_VERTICES:
         raise BadItem(Kind.OVER_LIMIT, f"its polygon is past the limit of {MAX_VERTICES:,} vertices")
     try:
@@ -94,10 +94,10 @@ def _row(line: int, words: list[str]) -> Row:
     if len(wild):
         cause = f"it has the coordinate {words[1 + wild[0]]}, which is not a fraction of the image's size"
         raise BadItem(Kind.BAD_POLYGON, cause, remedy="Divide x by the image's width, and y by its height.")
-    return Row(line, int(label), numbers.astype(np.float32))
+    return YoloLine(line, int(label), numbers.astype(np.float32))
 
 
-def drafts_of(rows: Iterable[Row], height: int, width: int) -> list[Draft]:
+def drafts_of(rows: Iterable[YoloLine], height: int, width: int) -> list[Draft]:
     """The rows' objects in an image of this size. Raises `BadItem`."""
     drafts = []
     count = 0

@@ -10,11 +10,11 @@ from pathlib import Path, PurePath, PureWindowsPath
 from typing import NamedTuple
 
 from segrecord.core.problems import BadItem, Kind, Problem, Report
-from segrecord.sources.common.class_names import NAME_FILES
-from segrecord.sources.common.image_paths import IMAGE_FOLDERS, ImageFinder
-from segrecord.sources.common.pairing import read_lines
-from segrecord.sources.common.split_names import is_split, split_kind, split_word, splits_of_folders
-from segrecord.sources.common.walking import IMAGE_SUFFIXES, files_in, is_below, natural_key, walk
+from segrecord.formats.directories import IMAGE_SUFFIXES, files_in, is_below, natural_key, walk
+from segrecord.formats.text_files import read_lines
+from segrecord.sources.image_search import IMAGE_FOLDERS, ImageFinder
+from segrecord.sources.masks.class_tables import NAME_FILES
+from segrecord.sources.split_names import is_split, split_kind, split_word, splits_of_folders
 from segrecord.sources.yolo.description import Description
 
 LABEL_FOLDERS = ("labels", "label")

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import simplejpeg
 
-from segrecord.core import image_files
 from segrecord.core.errors import DataError
 from segrecord.core.record import Encoded, Record
+from segrecord.formats import images
 from segrecord.mindrecord.reader import Extent
 from segrecord.store.codecs import tiles, zstd
 from segrecord.store.codecs.tiles import Rect
@@ -21,14 +21,14 @@ FILE = "file"  # the source file, untouched, in any other format that Pillow rea
 TILES = "tiles"  # see `tiles`
 STRIPS = "strips"  # what format version 1 has in their place; see `strips`
 RAW = "raw"  # bare pixels, or a bare int32 label map: in memory only
-COMPUTED = "computed"  # a label map as a function, which pickles, from record and rectangle to `Part`
+COMPUTED = "computed"  # a label map as a function, which pickles, from record and rectangle to `ImagePart`
 
 _LABEL_TYPES: dict[str, np.dtype] = {
     f"{form}-{dtype.name}": dtype for form in ("zstd", TILES) for dtype in (np.dtype("u1"), np.dtype("<i4"))
 }
 
 
-class Part(NamedTuple):
+class ImagePart(NamedTuple):
     """A contiguous piece of an image or a label map, and where its first pixel lies in the whole."""
 
     pixels: np.ndarray
@@ -36,7 +36,7 @@ class Part(NamedTuple):
     top: int
 
 
-def image_part(record: Record, rect: Rect, scratch: np.ndarray | None = None) -> Part:
+def image_part(record: Record, rect: Rect, scratch: np.ndarray | None = None) -> ImagePart:
     """uint8 RGB pixels that cover at least (x0, y0, x1, y1). Those outside it may hold anything.
 
     They may lie in `scratch`, a flat uint8 array, if that is large enough.
@@ -48,9 +48,9 @@ def image_part(record: Record, rect: Rect, scratch: np.ndarray | None = None) ->
         flat = scratch[:size] if scratch is not None and scratch.size >= size else np.empty(size, np.uint8)
         pixels = flat.reshape(y1 - y0, x1 - x0, 3)
         _from_tiles(tiles.decode_image, record, data, rect, pixels)
-        return Part(pixels, x0, y0)
+        return ImagePart(pixels, x0, y0)
     if codec == RAW:
-        return Part(np.frombuffer(data, np.uint8).reshape(height, width, 3), 0, 0)
+        return ImagePart(np.frombuffer(data, np.uint8).reshape(height, width, 3), 0, 0)
     if codec == JPEG:
         buffer = scratch if scratch is not None and scratch.size >= 3 * height * width else None
         pixels = simplejpeg.decode_jpeg(data, buffer=buffer, strict=False)
@@ -60,11 +60,11 @@ def image_part(record: Record, rect: Rect, scratch: np.ndarray | None = None) ->
         stored = (width, height) if record.orientation >= 5 else (height, width)
         pixels = strips.decode(data, *stored, rect if record.orientation == 1 else None)
     else:
-        pixels = image_files.to_rgb(image_files.open_image(data))
-    return Part(image_files.orient(pixels, record.orientation), 0, 0)
+        pixels = images.to_rgb(images.open_image(data))
+    return ImagePart(images.orient(pixels, record.orientation), 0, 0)
 
 
-def label_map_part(record: Record, rect: Rect) -> Part | None:
+def label_map_part(record: Record, rect: Rect) -> ImagePart | None:
     """The same of the label map, in uint8 or int32 and not to be written to. None if there is none."""
     return None if record.label_map is None else _label_part(record.label_map, record, rect)
 
@@ -124,7 +124,7 @@ class _Relabelled(NamedTuple):
     label_map: Encoded
     relabel: Callable[[np.ndarray], np.ndarray]
 
-    def __call__(self, record: Record, rect: Rect) -> Part:
+    def __call__(self, record: Record, rect: Rect) -> ImagePart:
         part = _label_part(self.label_map, record, rect)
         return part._replace(pixels=self.relabel(part.pixels))
 
@@ -140,19 +140,21 @@ def _loaded(encoded: Encoded, record: Record) -> Encoded:
     return Encoded(codec, whole)
 
 
-def _label_part(label_map: Encoded, record: Record, rect: Rect) -> Part:
+def _label_part(label_map: Encoded, record: Record, rect: Rect) -> ImagePart:
     (codec, data), size = label_map, (record.height, record.width)
     if codec == COMPUTED:
         return data(record, rect)
     if codec == RAW:
-        return Part(np.frombuffer(data, np.int32).reshape(size), 0, 0)
+        return ImagePart(np.frombuffer(data, np.int32).reshape(size), 0, 0)
     dtype = _LABEL_TYPES[codec]
     if not is_tiled(codec):
-        return Part(zstd.decompress(data, size[0] * size[1] * dtype.itemsize).view(dtype).reshape(size), 0, 0)
+        return ImagePart(
+            zstd.decompress(data, size[0] * size[1] * dtype.itemsize).view(dtype).reshape(size), 0, 0
+        )
     rect = x0, y0, x1, y1 = _clipped(rect, record)
     values = np.empty((y1 - y0, x1 - x0), dtype)
     _from_tiles(tiles.decode_label_map, record, data, rect, values)
-    return Part(values, x0, y0)
+    return ImagePart(values, x0, y0)
 
 
 def _clipped(rect: Rect, record: Record) -> Rect:

@@ -10,8 +10,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from segrecord.core.kernels import kernel
 from segrecord.store.codecs import zstd
-from segrecord.utils.kernels import kernel
 
 _ROWS = 32
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from segrecord.utils.kernels import kernel
+from segrecord.core.kernels import kernel
 
 _EVEN_BYTES, _EACH_PAIR = np.uint64(0x00FF00FF00FF00FF), np.uint64(0x0001000100010001)
 _8, _48 = np.uint64(8), np.uint64(48)

@@ -22,13 +22,13 @@ from typing import Any
 import psutil
 
 from segrecord.config import Config
+from segrecord.core import progress
 from segrecord.core.errors import RunError, UsageError
 from segrecord.pipeline.loader import Loader
 from segrecord.training.folder import claimed, run_folder
 from segrecord.training.jobs import Job
 from segrecord.training.launch import reports
 from segrecord.training.launch.lifeline import die_with_parent
-from segrecord.utils import progress
 
 _MSRUN = "from mindspore.parallel.cluster.run import main; main()"  # this Python's, whatever is on PATH
 _DEFAULT_PORT = 8118
@@ -37,7 +37,7 @@ _FAREWELL_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Layout:
+class Hosts:
     """Which ranks there are, and which of them run on this host."""
 
     devices: int = 1  # on each host
@@ -81,7 +81,7 @@ class Layout:
 
 
 def launch(
-    job: Job, config: Config, overrides: Sequence[str], layout: Layout, **options: str
+    job: Job, config: Config, overrides: Sequence[str], layout: Hosts, **options: str
 ) -> dict[str, Any] | None:
     """Run a job on this host's devices. Returns its result if the leading rank is among them."""
     if os.environ.get("MS_ROLE"):
@@ -107,7 +107,7 @@ def launch(
             _stop(msrun)
 
 
-def _start(layout: Layout, logs: Path, arguments: list[str]) -> subprocess.Popen[bytes]:
+def _start(layout: Hosts, logs: Path, arguments: list[str]) -> subprocess.Popen[bytes]:
     command = [
         *(sys.executable, "-c", _MSRUN),
         *layout.flags(),
@@ -152,16 +152,16 @@ def _watch(msrun: subprocess.Popen[bytes], logs: Path, ranks: range) -> dict[str
             time.sleep(_POLL_SECONDS)
 
 
-def _state(logs: Path, rank: int) -> reports.Report | None:
+def _state(logs: Path, rank: int) -> reports.RankReport | None:
     """A rank's report. One that died without a last word is given the status -1."""
     report = reports.read(logs, rank)
     if report is None or report.status is not None or _is_running(report.pid):
         return report
     last = reports.read(logs, rank)
-    return last if last and last.status is not None else reports.Report(report.pid, -1)
+    return last if last and last.status is not None else reports.RankReport(report.pid, -1)
 
 
-def _failure(logs: Path, failed: dict[int, reports.Report]) -> RunError:
+def _failure(logs: Path, failed: dict[int, reports.RankReport]) -> RunError:
     """The error of the rank that failed first: its peers then fail too, for want of it."""
     rank = min(failed, key=lambda rank: reports.path_of(logs, rank).stat().st_mtime_ns)
     print(file=sys.stderr)

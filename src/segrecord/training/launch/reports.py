@@ -7,10 +7,10 @@ from typing import Any, Optional
 
 import msgspec
 
-from segrecord.utils.files import atomic_write
+from segrecord.core.files import atomic_write
 
 
-class Report(msgspec.Struct, frozen=True):
+class RankReport(msgspec.Struct, frozen=True):
     pid: int
     status: Optional[int] = None  # the exit status; None while it runs
     error: str = ""
@@ -22,12 +22,12 @@ def path_of(logs: Path, rank: int) -> Path:
     return logs / f".rank-{rank}.json"
 
 
-def write(logs: Path, rank: int, report: Report) -> None:
+def write(logs: Path, rank: int, report: RankReport) -> None:
     with atomic_write(path_of(logs, rank)) as file:
         file.write(msgspec.json.encode(report))
 
 
-def read(logs: Path, rank: int) -> Report | None:
+def read(logs: Path, rank: int) -> RankReport | None:
     """None until the rank has started."""
     path = path_of(logs, rank)
-    return msgspec.json.decode(path.read_bytes(), type=Report) if path.exists() else None
+    return msgspec.json.decode(path.read_bytes(), type=RankReport) if path.exists() else None

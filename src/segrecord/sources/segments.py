@@ -1,26 +1,128 @@
-"""COCO's panoptic format, which Cityscapes' scripts write too: a JSON of segments, and PNGs of their ids."""
+"""From an image's segments, however they were stored, to the labels of any task."""
 
 from __future__ import annotations
 
+import abc
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Optional
+from typing import ClassVar, NamedTuple, Optional
 
 import msgspec
 
 from segrecord.core.errors import DataError
+from segrecord.core.labels import ignore_for
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.regions import Regions
-from segrecord.sources.base import Labels
-from segrecord.sources.coco.objects import Id, entry, same_id
-from segrecord.sources.common.image_paths import ImageFinder
-from segrecord.sources.common.json_files import read_json
-from segrecord.sources.common.label_files import check_size, pack_colors, read_label
-from segrecord.sources.common.pairing import report_unpaired
-from segrecord.sources.common.segments import Scheme, Segment
+from segrecord.core.tasks import Task
+from segrecord.formats.coco import Id, same_id
+from segrecord.formats.label_images import as_numbers, check_size, pack_colors, read_label
+from segrecord.formats.text_files import entry, read_json
+from segrecord.sources.base import Category, Draft, Item, Labels, Listing, Request
+from segrecord.sources.image_search import ImageFinder, report_unpaired
+from segrecord.sources.masks.class_tables import ClassTable
+
+DIVISOR = 1000
 
 _MISMATCH = "The JSON and the PNG disagree: generate both again."
+
+
+class Segment(NamedTuple):
+    id: int  # its value in the map
+    label: int
+    crowd: bool
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """The classes, and the kind of labels that is wanted."""
+
+    categories: Sequence[Category]
+    task: Task
+    crowd_as_ignore: bool
+
+    @classmethod
+    def of(cls, categories: Sequence[Category], request: Request) -> Scheme:
+        return cls(categories, request.task, request.options.panoptic_crowd == "ignore")
+
+    def fingerprint(self) -> object:
+        return [category.thing for category in self.categories], self.task, self.crowd_as_ignore
+
+    @property
+    def ignore(self) -> int:
+        return ignore_for(len(self.categories))
+
+    def listing(self, items: Sequence[Item], warnings: Sequence[str] = ()) -> Listing:
+        categories = [each for each in self.categories if each.thing or not self.task.has_objects]
+        return Listing(categories, items, self.ignore, DIVISOR if self.task.has_segments else None, warnings)
+
+    def labels(self, regions: Regions, segments: Sequence[Segment], path: Path) -> Labels:
+        """Regions that are in no segment are ignored."""
+        if self.task.has_objects:
+            return Labels(objects=self._objects(regions, segments))
+        if self.task is Task.SEMANTIC:
+            values, void = {segment.id: segment.label for segment in segments}, self.ignore
+        else:
+            values, void = self._panoptic(segments, path), self.ignore * DIVISOR
+        return Labels(label_map=regions.paint([values.get(id, void) for id in regions.ids]))
+
+    def _objects(self, regions: Regions, segments: Sequence[Segment]) -> list[Draft]:
+        things = [label for label, category in enumerate(self.categories) if category.thing]
+        edges = regions.edges()
+        return [
+            Draft(
+                f"segment {segment.id}", things.index(segment.label), edges[segment.id], crowd=segment.crowd
+            )
+            for segment in segments
+            if segment.label in things
+        ]
+
+    def _panoptic(self, segments: Sequence[Segment], path: Path) -> dict[int, int]:
+        """DeepLab2's encoding: things are counted per class from 1; stuff and crowds are instance 0."""
+        values = {}
+        counts: Counter[int] = Counter()
+        for id, label, crowd in segments:
+            category = self.categories[label]
+            if category.thing and not crowd:
+                counts[label] += 1
+                if counts[label] >= DIVISOR:
+                    cause = f"it has too many instances of '{category.name}': the limit is {DIVISOR - 1}"
+                    raise BadItem(Kind.OVER_LIMIT, cause, path)
+                values[id] = label * DIVISOR + counts[label]
+            elif not (crowd and self.crowd_as_ignore):
+                values[id] = label * DIVISOR
+        return values
+
+
+@dataclass(frozen=True)
+class SegmentMask(abc.ABC):
+    """One such file. Each dataset says how it packs its values."""
+
+    files: Sequence[Path]
+    table: ClassTable
+    scheme: Scheme
+
+    def fingerprint(self) -> object:
+        return self.table.fingerprint, self.scheme.fingerprint()
+
+    needs_16_bits: ClassVar[bool] = False  # Cut to 8 bits, its values would pass for others.
+
+    def read(self, height: int, width: int, report: Report) -> Labels:
+        path = self.files[0]
+        pixels = as_numbers(read_label(path, by_color=True), path)
+        if self.needs_16_bits and pixels.itemsize == 1:
+            cause = "its label file has 8 bits, which cannot hold both a class and an instance"
+            raise BadItem(Kind.BAD_LABEL, cause, path, "Use the dataset's own 16-bit file.")
+        check_size(pixels, height, width, path)
+        regions = Regions(pixels)
+        segments = [self.segment(value, path) for value in regions.ids]
+        scored = [each for each in segments if each.label != self.table.ignore]
+        return self.scheme.labels(regions, scored, path)
+
+    @abc.abstractmethod
+    def segment(self, value: int, path: Path) -> Segment:
+        """What a value stands for. Raises `BadItem`."""
 
 
 class PanopticCategory(msgspec.Struct):

@@ -1,13 +1,15 @@
-"""Reading users' text files, and writing files that appear whole or not at all."""
+"""Files: decoding users' text, writing whole or not at all, and locking."""
 
 from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+import filelock
 
 
 def decode_text(data: bytes) -> str:
@@ -40,3 +42,22 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path, when_busy: Callable[[], object], patience: float = 0) -> Iterator[None]:
+    """Hold a lock file, which the system drops however this process ends.
+
+    If another process still has it after `patience` seconds, `when_busy` is called. It raises to give up,
+    or returns to wait.
+    """
+    lock = filelock.FileLock(path)
+    try:
+        lock.acquire(timeout=patience)
+    except filelock.Timeout:
+        when_busy()
+        lock.acquire(poll_interval=0.2)
+    try:
+        yield
+    finally:
+        lock.release()

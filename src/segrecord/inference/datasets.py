@@ -5,9 +5,7 @@ from __future__ import annotations
 import io
 import json
 import logging
-import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -19,12 +17,9 @@ from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.evaluation.scorers.base import true_labels
 from segrecord.exports import image_bytes
-from segrecord.exports.coco_entries import Entry, annotations_of, category_ids, image_id, image_of
 from segrecord.exports.destination import Destination
-from segrecord.sources.base import IGNORE_NAME
-from segrecord.sources.common.class_tables import voc_color
-from segrecord.sources.common.label_files import pack_colors
-from segrecord.sources.common.pairing import read_text
+from segrecord.formats.coco import Entry, annotations_of, category_ids, image_id, image_of
+from segrecord.formats.voc import _color, labelmap_names
 
 _log = logging.getLogger("segrecord")
 _SPLIT = "default"  # CVAT's name for a set without splits
@@ -141,21 +136,3 @@ DATASETS: dict[Task, Callable[[Destination, LabelSpace], Dataset]] = {
 def _coco_text(categories: list[Entry], images: list[Entry], annotations: list[Entry]) -> str:
     tables = {"categories": categories, "images": images, "annotations": annotations}
     return json.dumps({"info": {"description": "Predicted by a model"}, "licenses": [], **tables})
-
-
-def _color(label: int) -> tuple[int, ...]:
-    """VOC's, whose unused low bits tell the labels past 255 apart."""
-    page, index = divmod(label, 256)
-    return tuple((voc_color(index) | page % 16 | page // 16 << 8).to_bytes(3, "little"))
-
-
-def labelmap_names(labels: LabelSpace) -> dict[int, str]:
-    """What labelmap.txt calls each label. Without a line for ignore, a class "void" would be taken for it."""
-    names = {label: re.sub(r"^#|[:\r\n]", "_", name) for label, name in enumerate(labels.names)}
-    return {**names, labels.ignore: IGNORE_NAME}
-
-
-def read_labelmap(path: Path) -> dict[int, str]:
-    """The names in a labelmap.txt, by their packed colors."""
-    lines = re.findall(r"^(?!#)([^:\n]*):(\d{1,3}),(\d{1,3}),(\d{1,3}):", read_text(path), re.MULTILINE)
-    return {int(pack_colors(np.array(color, np.int32))): name for name, *color in lines}

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Optional
 
 from segrecord.core.errors import DataError
-from segrecord.sources.base import is_background
-from segrecord.sources.common.pairing import read_text
-from segrecord.sources.common.table_lines import (
+from segrecord.core.labels import is_background
+from segrecord.formats.text_files import read_text
+from segrecord.sources.masks.table_lines import (
     SEPARATORS,
     Row,
     by_columns,

@@ -14,16 +14,17 @@ import numpy as np
 import xxhash
 
 from segrecord.core.errors import DataError
+from segrecord.core.labels import ignore_for
 from segrecord.core.problems import BadItem, Kind
 from segrecord.core.record import BACKGROUND
 from segrecord.core.regions import Regions
+from segrecord.formats.directories import names_in
+from segrecord.formats.label_images import WHITES, as_numbers, has_colors, pack_colors
+from segrecord.formats.text_files import read_json
 from segrecord.sources.base import Category
-from segrecord.sources.common.json_files import read_json
-from segrecord.sources.common.label_files import WHITES, as_numbers, has_colors, pack_colors
-from segrecord.sources.common.pairing import LABEL_SUFFIXES
-from segrecord.sources.common.table_lines import Row
-from segrecord.sources.common.table_rows import read_rows
-from segrecord.sources.common.walking import names_in
+from segrecord.sources.image_search import LABEL_SUFFIXES
+from segrecord.sources.masks.table_lines import Row
+from segrecord.sources.masks.table_rows import read_rows
 
 _TABLE_SUFFIXES = (".txt", ".csv", ".tsv")
 _HUGGING_FACE, _SUPERVISELY = "id2label.json", "obj_class_to_machine_color.json"
@@ -36,7 +37,6 @@ TABLE_FILES = (
     _HUGGING_FACE,
     _SUPERVISELY,
 )
-MAX_CLASSES = 65_535
 GRAY = 0x010101  # A packed gray is its shade times this.
 
 # Names for what is not scored. Only the first group in use counts: beside "ignore", "void" is a class.
@@ -45,6 +45,8 @@ _IGNORE_NAMES = (
     ("ignore", "ignored", "_ignore_", "ignore_index", "ignore_label"),
     ("void", "unlabeled", "unlabelled"),
 )
+
+NAME_FILES = ("classes.txt", "labels.txt", "class_names.txt", "obj.names", "classes.names", "_darknet.labels")
 
 
 class Entry(NamedTuple):
@@ -145,24 +147,9 @@ class ClassTable:
         return regions.paint([self.colors[color] for color in regions.ids])
 
 
-def ignore_for(classes: int) -> int:
-    """The ignore value for a table of this many classes."""
-    if classes > MAX_CLASSES:
-        raise DataError(f"there are {classes:,} classes, and the limit is {MAX_CLASSES:,}. Merge some.")
-    return 255 if classes <= 255 else MAX_CLASSES
-
-
 def numbered(names: Iterable[str], start: int = 0) -> list[Entry]:
     """Entries for names that stand for 0, 1, 2 and so on."""
     return [Entry(name, value) for value, name in enumerate(names, start)]
-
-
-def voc_color(index: int) -> int:
-    """VOC's palette, which DAVIS shares: an index's bits go to red, green and blue in turn, top bit first."""
-    return sum((index >> bit & 1) << (8 * (bit % 3) + 7 - bit // 3) for bit in range(8))
-
-
-VOC_PALETTE = {voc_color(index): index for index in range(256)}
 
 
 def find_table(*folders: Path, names: Sequence[str] = TABLE_FILES) -> Path | None:
@@ -261,3 +248,19 @@ def _refuse_repeats(path: Path, what: str, found: Iterable[object]) -> None:
         if each in seen:
             raise DataError(f"{path} lists the {what} '{each}' twice. List each once.")
         seen.add(each)
+
+
+def find_names(*folders: Path) -> dict[int, str]:
+    """The names, by number, in the first of these folders to have a list."""
+    file = find_name_file(*folders)
+    return dict(sorted(read_names(file).items())) if file else {}
+
+
+def find_name_file(*folders: Path) -> Path | None:
+    """The list in the first of these folders to have one."""
+    for folder in folders:
+        present = {name.lower(): name for name in names_in(folder, (*NAME_FILES, ".names"))}
+        for name in (*NAME_FILES, *(each for each in present if each.endswith(".names"))):
+            if name in present:
+                return folder / present[name]
+    return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from segrecord.utils.files import storable
+from segrecord.core.files import storable
 
 _SPELLINGS = {
     **dict.fromkeys(("training", "train"), "train"),

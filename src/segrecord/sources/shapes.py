@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from segrecord.core import rle
+from segrecord.core.labels import without_background
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import BACKGROUND
-from segrecord.sources.base import Draft, Request, check_edge_count, without_background
-from segrecord.sources.coco.masks import check_in_pixels, filled, read_shape
+from segrecord.formats.coco import check_in_pixels, filled, read_shape
+from segrecord.sources.base import Draft, Request, check_edge_count
 
 # The formats that are read instead, with a warning, where a dataset has their labels as well.
 MASKS_AND_COCO = ("coco", "coco-panoptic", "cityscapes", "davis", "folders", "modelzoo")

@@ -13,19 +13,19 @@ import numpy as np
 from segrecord.config import Config
 from segrecord.core import rle
 from segrecord.core.errors import DataError, UsageError
+from segrecord.core.progress import progress
 from segrecord.core.record import Objects, Record
-from segrecord.evaluation.datasets import DATASETS
 from segrecord.evaluation.image_folder import ImageFolder
 from segrecord.evaluation.predicting import Predicting, Predictor
 from segrecord.evaluation.predictions import UNSEEN, Detection
 from segrecord.exports import image_bytes
 from segrecord.exports.destination import staged
 from segrecord.exports.names import Stems
+from segrecord.inference.datasets import DATASETS
 from segrecord.inspection.preview.fonts import Fonts
 from segrecord.inspection.preview.stored import annotated
 from segrecord.pipeline.loader import Loader
 from segrecord.store import codecs
-from segrecord.utils.progress import progress
 
 _log = logging.getLogger("segrecord")
 

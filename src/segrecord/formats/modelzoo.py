@@ -12,8 +12,9 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from segrecord.core import image_files, rle
+from segrecord.core import rle
 from segrecord.core.errors import DataError
+from segrecord.formats import images
 from segrecord.mindrecord import layout, reader
 from segrecord.mindrecord.handles import Handle
 from segrecord.mindrecord.layout import Span
@@ -33,7 +34,7 @@ _SUFFIXES = {b"\x89P": "png", b"BM": "bmp", b"II": "tif", b"MM": "tif", b"RI": "
 
 
 @dataclass(frozen=True)
-class Stored:
+class UnreadColumn:
     """A column of bytes that has not been read."""
 
     container: Path
@@ -49,18 +50,18 @@ class Stored:
 
 
 @dataclass(frozen=True)
-class Entry:
+class ModelZooRow:
     """What a row holds, short of its image and its masks or label file."""
 
     key: str
     file_name: str
-    image: Stored
-    labels: Stored
+    image: UnreadColumn
+    labels: UnreadColumn
     objects: np.ndarray  # see `objects_in`; DeepLab's rows have none
     size: tuple[int, int] | None
 
 
-class File(reader.File):
+class ModelZooFile(reader.MindRecordFile):
     """One file of a set."""
 
     def __init__(self, path: Path) -> None:
@@ -68,17 +69,19 @@ class File(reader.File):
         self.is_deeplab, self.has_ids = columns == _DEEPLAB, columns == _WITH_IDS
         super().__init__(path, damaged)
 
-    def entry(self, index: int, number: int) -> Entry:
+    def entry(self, index: int, number: int) -> ModelZooRow:
         """`number` is the row's place in its set. Dense masks are not read. Raises OSError or ValueError."""
         spans, scalars = self.locate(index), self._scalars(index)
         if self.is_deeplab:
-            image, label = Stored(self.path, spans["data"]), Stored(self.path, spans["label"])
-            return Entry(str(number), scalars["file_name"], image, label, np.empty((0, 6), np.int32), None)
+            image, label = UnreadColumn(self.path, spans["data"]), UnreadColumn(self.path, spans["label"])
+            return ModelZooRow(
+                str(number), scalars["file_name"], image, label, np.empty((0, 6), np.int32), None
+            )
         annotation, shape = (self.array(name, spans[name]) for name in ("annotation", "mask_shape"))
         objects, size = objects_in(annotation, shape, spans["mask"].size)
-        image, key = Stored(self.path, spans["image"]), scalars.get("image_id", number)
+        image, key = UnreadColumn(self.path, spans["image"]), scalars.get("image_id", number)
         name = image_name(key, self.read(image.span.start, 2))
-        return Entry(str(key), name, image, Stored(self.path, spans["mask"]), objects, size)
+        return ModelZooRow(str(key), name, image, UnreadColumn(self.path, spans["mask"]), objects, size)
 
 
 def objects_in(
@@ -126,7 +129,7 @@ def label_map_in(data: bytes | memoryview) -> np.ndarray:
 def open_label_file(data: bytes | memoryview, load: bool = True) -> Image.Image:
     """Raises ValueError."""
     try:
-        return image_files.open_image(data, load)
+        return images.open_image(data, load)
     except ValueError as error:
         raise ValueError(f"the label file cannot be read: {error}") from None
 
@@ -173,8 +176,8 @@ def members(path: Path) -> list[Path]:
     return [path.with_name(name) for name in names]
 
 
-def open_set(paths: Sequence[Path]) -> list[File]:
-    files = [File(path.absolute()) for path in paths]
+def open_set(paths: Sequence[Path]) -> list[ModelZooFile]:
+    files = [ModelZooFile(path.absolute()) for path in paths]
     for file in files:
         if file.header.schema != files[0].header.schema:
             raise file.damaged(f"it has other columns than {files[0].path.name}")
@@ -183,7 +186,7 @@ def open_set(paths: Sequence[Path]) -> list[File]:
     return files
 
 
-def each_row(files: Sequence[File]) -> Iterator[tuple[File, int]]:
+def each_row(files: Sequence[ModelZooFile]) -> Iterator[tuple[ModelZooFile, int]]:
     """The place of every row of a set, with a progress bar if that takes a while."""
     places = ((file, index) for file in files for index in range(len(file)))
     yield from tqdm(places, total=sum(map(len, files)), desc="listing", unit=" rows", delay=2, disable=None)
@@ -199,11 +202,11 @@ def deeplab_classes(count: int) -> list[str]:
     return [f"class_{label}" for label in range(count)]
 
 
-def _columns(header: layout.Header) -> dict[str, Any]:
+def _columns(header: layout.FileHeader) -> dict[str, Any]:
     return msgspec.to_builtins(header.schema.columns)
 
 
-def _own_header(path: Path) -> layout.Header:
+def _own_header(path: Path) -> layout.FileHeader:
     try:
         header, _ = layout.read_header(Handle(path))
     except FileNotFoundError:

@@ -1,21 +1,40 @@
-"""Reading annotation files, however they were saved and however large."""
+"""Reading users' text and JSON files, however they were saved and however large."""
 
 from __future__ import annotations
 
 import codecs
+import functools
 import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import msgspec
 
 from segrecord.core.errors import DataError
+from segrecord.core.files import decode_text
 from segrecord.core.problems import BadItem, Kind
 
 _BLOCK = 2**20
 _NOT_FINITE = re.compile(rb"\\.|NaN|Infinity|-Infinity")  # Escapes are matched only to pass over them.
+
+T = TypeVar("T")
+
+
+def read_text(path: Path) -> str:
+    """A user's text file."""
+    try:
+        return decode_text(path.read_bytes())
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror}. Check the file.") from None
+    except UnicodeError:
+        raise DataError(f"{path}: the text is not UTF-8. Save the file as UTF-8.") from None
+
+
+def read_lines(path: Path) -> list[str]:
+    """The lines of a user's text file that are not blank, stripped."""
+    return [line.strip() for line in read_text(path).splitlines() if line.strip()]
 
 
 def read_json(path: Path, type: Any = Any, tables: Sequence[str] = ()) -> Any:
@@ -128,3 +147,19 @@ def _where_it_breaks(data: bytearray, message: str) -> str:
             "Download or export it again."
         )
     return f"line {line}, column {column}: {message[: found.start()]}. Correct it, or export the file again."
+
+
+def entry(raw: msgspec.Raw, type: type[T], repeats: bool = False) -> T:
+    """One entry of a table. Numbers may be strings. A repeated key is refused, unless `repeats`."""
+    try:
+        parsed = _decoder(cast(Any, type)).decode(raw)
+        if not repeats:
+            refuse_repeats(bytes(raw), getattr(type, "__struct_fields__", ()))
+    except (msgspec.DecodeError, RecursionError, ValueError) as error:
+        raise BadItem(Kind.BAD_ENTRY, str(error).replace("`", "'").replace("$.", "")) from None
+    return parsed
+
+
+@functools.cache
+def _decoder(type: Any) -> msgspec.json.Decoder:
+    return msgspec.json.Decoder(type, strict=False)

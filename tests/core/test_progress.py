@@ -1,4 +1,4 @@
-from segrecord.utils.progress import progress
+from segrecord.core.progress import progress
 
 
 def test_a_log_gets_each_state_once_on_a_line_of_its_own(capsys):

@@ -1,19 +1,30 @@
-"""A COCO annotation's `segmentation`: polygons, and both kinds of RLE."""
+"""COCO's JSON: ids, segmentations, and the entries of its tables."""
 
 from __future__ import annotations
 
 import itertools
 import math
 import reprlib
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Union
 
 import numpy as np
 from pycocotools import mask as coco_mask
 
 from segrecord.core import rle
+from segrecord.core.labels import LabelSpace
 from segrecord.core.limits import MAX_NUMBERS, MAX_OUTLINE, MAX_PARTS, MAX_VERTICES
 from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.core.record import Record
+
+Id = Union[int, float, str]
+
+Entry = dict[str, Any]
+
+
+def same_id(value: Id) -> str:
+    """One spelling for 7, 7.0 and "7"."""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
 class Shape(NamedTuple):
@@ -156,3 +167,32 @@ def _points(part: Any) -> np.ndarray:
     if len(numbers) % 2:
         raise BadItem(Kind.BAD_POLYGON, f"its polygon has an odd count of numbers, {len(numbers)}")
     return numbers.reshape(-1, 2)
+
+
+def image_id(record: Record) -> int | str:
+    return int(record.key) if record.key_is_number else record.key
+
+
+def category_ids(labels: LabelSpace) -> dict[int, int | str]:
+    """By label, for the classes that this split's source declared; the labels, if it had no ids."""
+    stated = {label: each for label, each in enumerate(labels.source_ids) if each is not None}
+    first = 1 if labels.task.has_objects else 0
+    return stated or {label: label for label in range(first, len(labels.names))}
+
+
+def image_of(record: Record, file_name: str) -> Entry:
+    return {"id": image_id(record), "file_name": file_name, "height": record.height, "width": record.width}
+
+
+def annotations_of(record: Record, ids: Mapping[int, int | str]) -> Iterator[Entry]:
+    """An image's objects, without their own ids. `ids` gives each label's category."""
+    objects = record.objects
+    for index, label in enumerate(objects.labels.tolist()):
+        yield {
+            "image_id": image_id(record),
+            "category_id": ids[label],
+            "bbox": objects.boxes[index].tolist(),
+            "area": float(objects.areas[index]),
+            "iscrowd": int(objects.crowd[index]),
+            "segmentation": rle.to_coco(objects.mask(index), record.height, record.width),
+        }

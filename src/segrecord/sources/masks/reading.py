@@ -1,0 +1,333 @@
+"""Which values a whole set of masks holds, where their meaning depends on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Set as AbstractSet
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from segrecord.config.conversion import ConvertOptions
+from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.core.regions import Regions
+from segrecord.formats.images import UNDONE_BY, exif_code, open_image, orient
+from segrecord.formats.label_images import (
+    WHITES,
+    has_colors,
+    is_jpeg,
+    jpeg_error,
+    label_pixels,
+    open_mask,
+    pack_colors,
+    scan,
+)
+from segrecord.sources.base import Labels
+from segrecord.sources.masks.class_tables import GRAY, ClassTable
+
+BLACK_AND_WHITE = frozenset({0, *WHITES})
+DARKEST_VISIBLE = 32
+
+_EXAMPLES = 5
+
+_WHITE = 255 * GRAY
+_FEW_COLORS = 32  # in a palette that may have been made from the pixels
+_VISIBLE_STEP = 16  # between grays that were chosen to be told apart
+
+_NOISE = 16  # how far JPEG moves a flat black or white
+_TINT = 48  # how far it moves the channels of a gray apart
+
+
+@dataclass
+class MaskValues:
+    """What some masks hold. A JPEG counts as black and white, and is checked when it is converted."""
+
+    values: set[int] = field(default_factory=set)
+    solid: set[int] = field(default_factory=set)  # those that fill an area, and not only an edge
+    colored: bool = False
+    jpeg: bool = False
+    one_bit: bool = False  # Its values count as 0 and 255.
+    white_files: list[Path] = field(default_factory=list)  # the first few that hold only black and white
+    white_count: int = 0
+
+    def add(self, path: Path, other: MaskValues) -> None:
+        self.values |= other.values
+        self.solid |= other.solid
+        self.colored |= other.colored
+        self.jpeg |= other.jpeg
+        self.one_bit |= other.one_bit
+        if other.is_black_and_white and not other.one_bit:
+            self.white_count += 1
+            self.white_files = [*self.white_files, path][:_EXAMPLES]
+
+    @property
+    def is_black_and_white(self) -> bool:
+        """Whether white is the only label, so that it must be the object and not "ignore"."""
+        return not self.exceed() and bool(self.values & WHITES)
+
+    def exceed(self, values: AbstractSet[int] = BLACK_AND_WHITE) -> bool:
+        """Whether there is anything but these values."""
+        return self.colored or not self.values <= values
+
+    @property
+    def is_smoothed(self) -> bool:
+        """Whether most grays lie only along edges, or many lie close to white."""
+        grays = self.values - BLACK_AND_WHITE
+        thin = grays - self.solid
+        if self.solid and len(thin) > max(1, len(grays) / 2) and max(thin) >= DARKEST_VISIBLE:
+            return True
+        return max(self.values, default=0) == 255 and len(grays.intersection(range(240, 255))) > 3
+
+
+def survey(
+    paths: Sequence[Path], by_color: bool, enough: Callable[[MaskValues], bool] = lambda found: False
+) -> MaskValues:
+    """The values of all these files, or of as many as are `enough`."""
+    found = MaskValues()
+    for path, values in scan(partial(_values, by_color), paths):
+        found.add(path, values)
+        if enough(found):
+            break
+    return found
+
+
+def flat_areas(pixels: np.ndarray, side: int = 3, tolerance: int = 0) -> np.ndarray:
+    """Where the square around a pixel holds one value."""
+    import cv2  # It takes a moment to load, and few conversions need it.
+
+    if min(pixels.shape) < side:
+        return np.zeros(pixels.shape, bool)
+    numbers = pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32)
+    square = np.ones((side, side), np.uint8)
+    return cv2.morphologyEx(np.ascontiguousarray(numbers), cv2.MORPH_GRADIENT, square) <= tolerance
+
+
+def _values(by_color: bool, path: Path) -> MaskValues:
+    if is_jpeg(open_mask(path, load=False)):
+        return MaskValues({0, 255}, {0, 255}, jpeg=True)
+    pixels = label_pixels(open_mask(path), path, by_color)
+    if has_colors(pixels):
+        return MaskValues(colored=True)
+    pixels = pixels[..., 0] if pixels.ndim == 3 else pixels
+    values = set(Regions(pixels * np.uint8(255) if pixels.dtype == bool else pixels).ids)
+    if max(values - WHITES, default=0) < DARKEST_VISIBLE:
+        return MaskValues(values, values, one_bit=pixels.dtype == bool)
+    inner = pixels[flat_areas(pixels)]
+    return MaskValues(values, set(Regions(inner).ids) if inner.size else set())
+
+
+def has_palette(path: Path) -> bool:
+    try:
+        return open_mask(path, load=False).mode == "P"
+    except BadItem:  # It is reported when its turn comes to be converted.
+        return False
+
+
+def choose_reading(
+    paths: Sequence[Path], table: ClassTable | None, options: ConvertOptions
+) -> tuple[Reading, list[str]]:
+    """How to read these masks, and warnings."""
+    option = options.mask_palette
+    by_color, warnings = (option == "colors", []) if option else _colors_decide(paths, table)
+    return Reading(by_color, exif=options.exif), warnings
+
+
+def _colors_decide(paths: Sequence[Path], table: ClassTable | None) -> tuple[bool, list[str]]:
+    """Every file's header is read, and its pixels only in doubt."""
+    palette = _shared_palette(paths)
+    if palette is not None and not _is_doubtful(palette, table):
+        return False, []
+    color_of: dict[int, int] = {}
+    index_of: dict[int, int] = {}
+    for path, used in scan(_used_colors, paths):
+        for index, color in used.items():
+            same = color_of.setdefault(index, color) == color and index_of.setdefault(color, index) == index
+            if not same and palette is None:
+                return True, [_warning(f"the masks do not share one palette ({path} differs)")]
+    if color_of and _colors_fit_better(color_of, table):
+        return True, [_warning("the colors of the masks' palette name other classes than its indices")]
+    black = index_of.get(0, 0)
+    if 0 < black < 255 and not (table and table.colors) and any(color % GRAY for color in index_of):
+        # Pillow's adaptive palettes are alike in files of the same colors, and put black last.
+        if len(color_of) == 2:
+            return True, [_warning("black is not the first color of the masks' palette")]
+        advice = "If the colors are the labels, give them in a labelmap.txt and pass --mask-palette colors."
+        return False, [f"the masks' indices were read, by which black is {black} and not 0. {advice}"]
+    return False, []
+
+
+def _warning(cause: str) -> str:
+    return f"{cause}, so the colors were read. --mask-palette indices reads the indices."
+
+
+def _shared_palette(paths: Sequence[Path]) -> list[int] | None:
+    """The palette of which every file has all or the start, if there is one."""
+    longest = b""
+    for _, palette in scan(lambda path: _palette_bytes(open_mask(path, load=False), path), paths):
+        if not (longest.startswith(palette) or palette.startswith(longest)):
+            return None
+        longest = max(longest, palette, key=len)
+    return _packed(longest)
+
+
+def _palette_bytes(header: Image.Image, path: Path) -> bytes:
+    """RGB triples. Asking Pillow for them decodes the file, so they are taken as stored where they can be."""
+    if header.mode != "P" or header.palette is None:
+        return b""
+    mode, data = header.palette.getdata()
+    return bytes(data if mode == "RGB" else open_mask(path).getpalette() or b"")
+
+
+def _packed(palette: bytes) -> list[int]:
+    triples = np.frombuffer(palette, np.uint8)[: len(palette) // 3 * 3].reshape(-1, 3)
+    return pack_colors(triples).tolist()
+
+
+def _used_colors(path: Path) -> dict[int, int]:
+    if open_mask(path, load=False).mode != "P":
+        return {}
+    image = open_mask(path)
+    colors = _packed(bytes(image.getpalette() or b"").ljust(768, b"\0"))
+    return {index: colors[index] for index, count in enumerate(image.histogram()) if count}
+
+
+def _is_doubtful(palette: list[int], table: ClassTable | None) -> bool:
+    """Whether some index would be read in another way by its color."""
+    colors = table.colors if table else {}
+    # Pillow pads a palette with black.
+    entries = [(index, color) for index, color in enumerate(palette) if color or any(palette[index:])]
+    known = [(index, color) for index, color in entries if color in colors]
+    if len(palette) > len(entries) > 0 and palette[0] and 0 in colors:  # The first black may be in use.
+        known.append((len(entries), 0))
+    if table and _contradicts(table, known):
+        return True
+    if not colors and 0 in palette[1:] and palette[0] and len(entries) <= _FEW_COLORS:
+        return True
+    grays = all(color % GRAY == 0 for _, color in entries)
+    return grays and any(color != index * GRAY and color not in colors for index, color in entries)
+
+
+def _contradicts(table: ClassTable, entries: Iterable[tuple[int, int]]) -> bool:
+    """Whether a color is that of another class than its index. One that classes share tells nothing."""
+    return any(table.colors[color] not in (-1, table.values.get(index)) for index, color in entries)
+
+
+def _colors_fit_better(color_of: dict[int, int], table: ClassTable | None) -> bool:
+    """For files that agree: only if every color in use means a class, and not the class of its index."""
+    by_index = [table.values.get(index) if table else index for index in color_of]
+    if table and all(color in table.colors for color in color_of.values()):
+        return _contradicts(table, color_of.items())
+    if any(color % GRAY for color in color_of.values()):
+        return False
+    grays = [color_of[index] // GRAY for index in sorted(color_of)]
+    if grays == sorted(color_of):
+        return False
+    rising = all(lighter - darker >= _VISIBLE_STEP for darker, lighter in zip(grays, grays[1:]))
+    if table is None:
+        return max(grays) < _VISIBLE_STEP or 0 in grays[1:]
+    if rising and None not in by_index and not all(gray in table.values for gray in grays if gray < 255):
+        return False
+    black_and_white = set(color_of.values()) == {0, _WHITE} and not table.names_white
+    if black_and_white and None not in by_index:
+        return not rising and len(table.categories) <= 2
+    return all(gray in table.values for gray in grays) and (grays != [255] or None in by_index)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What was decided for all masks of a dataset."""
+
+    by_color: bool = False  # A palette's colors are the labels, and not its indices.
+    cut: bool = False  # The masks are black and white, so blurred ones can be restored.
+    exif: str = "upright"
+
+    def fingerprint(self) -> object:
+        return self.by_color, self.cut, self.exif
+
+    @property
+    def remedy(self) -> str:
+        """What to add to the remedy for a color or a value that no class has."""
+        return "To read a palette's indices and not its colors, pass --mask-palette indices." * self.by_color
+
+    def pixels(self, path: Path, image: Path, report: Report) -> np.ndarray:
+        """Numbers [H, W] or colors [H, W, 3], the same way round as the image. Raises `BadItem`."""
+        mask = open_mask(path)
+        if is_jpeg(mask) and not self.cut:
+            raise jpeg_error(path)
+        pixels = label_pixels(mask, path, self.by_color)
+        if self.cut and pixels.dtype == np.uint8:
+            pixels = _two_tones(pixels, is_jpeg(mask), path, report)
+        # Decoding a TIFF turns it upright and removes its tag.
+        code = exif_code(open_mask(path, load=False) if mask.format == "TIFF" else mask)
+        if code == 1:
+            return pixels
+        stored = orient(pixels, UNDONE_BY.get(code, code)) if mask.format == "TIFF" else pixels
+        return self._beside(image, stored, code, path, report)
+
+    def _beside(self, image: Path, stored: np.ndarray, code: int, path: Path, report: Report) -> np.ndarray:
+        """A mask that has an EXIF tag. The image is then turned to fit its size, or as `exif` says."""
+        try:
+            header = open_image(image.read_bytes(), load=False)
+        except (OSError, ValueError):
+            return stored  # The image's own check reports it.
+        turned, upright = orient(stored, code), _upright_size(header)
+        if self.exif == "stored" and exif_code(header) == code and turned.shape[:2] == upright:
+            return stored
+        if turned.shape != stored.shape:
+            return turned if turned.shape[:2] == upright else stored
+        if exif_code(header) == 1:
+            cause = f"its mask has the EXIF rotation {code} and the image has none; taken as {self.exif}"
+            report.add(Kind.EXIF_GUESS, cause, path)
+        return turned if self.exif == "upright" else stored
+
+
+def _upright_size(header: Image.Image) -> tuple[int, int]:
+    turned = exif_code(header) >= 5 and header.format != "TIFF"  # Pillow gives a TIFF's size upright.
+    return (header.width, header.height) if turned else (header.height, header.width)
+
+
+def _two_tones(pixels: np.ndarray, jpeg: bool, path: Path, report: Report) -> np.ndarray:
+    """0 and 255 from a black and white mask that was blurred. Any other mask is returned as it is."""
+    if pixels.ndim == 3:
+        if jpeg and (np.ptp(pixels, axis=2) > _TINT).any():
+            raise jpeg_error(path)
+        if not jpeg and has_colors(pixels):
+            return pixels
+    gray = pixels[..., 1] if pixels.ndim == 3 else pixels
+    between = (gray > 1) & (gray < 255)
+    if not jpeg and not between.any():
+        return pixels
+    # A third class shows as an area of one gray. Blur leaves grays only along edges.
+    noisy = jpeg or len(np.unique(gray[between])) > _NOISE
+    third = between & (gray >= _NOISE) & (gray <= 255 - _NOISE) if noisy else between
+    flat = flat_areas(gray, 5, 4) if noisy else flat_areas(gray)
+    if (third & flat).any() or 0 < gray.max() < 128:
+        if jpeg:
+            raise jpeg_error(path)
+        return pixels
+    report.add(Kind.BLURRED_MASK, "its mask is a JPEG" if jpeg else "its mask has smoothed edges", path)
+    return (gray >= 128) * np.uint8(255)
+
+
+@dataclass(frozen=True)
+class MaskLabels:
+    """One mask of class numbers or colors."""
+
+    files: Sequence[Path]
+    image: Path
+    table: ClassTable
+    reading: Reading
+
+    def fingerprint(self) -> object:
+        return self.table.fingerprint, self.reading.fingerprint()
+
+    def read(self, height: int, width: int, report: Report) -> Labels:
+        pixels = self.reading.pixels(self.files[0], self.image, report)
+        label_map = self.table.paint(pixels, self.files[0], self.reading.remedy)
+        if pixels.dtype == bool and (label_map == self.table.ignore).any():
+            remedy = "If it is a class, save the mask with 8 bits and that class's value."
+            report.add(Kind.NOT_AN_OBJECT, "white in its 1-bit mask was taken as ignore", remedy=remedy)
+        return Labels(label_map=label_map)

@@ -1,1 +1,0 @@
-"""Plumbing that has nothing to do with segmentation."""
