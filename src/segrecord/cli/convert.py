@@ -84,7 +84,7 @@ def run(args: argparse.Namespace) -> None:
         print(_checked(result) if args.dry_run else _converted(result))
     errors = sum(len(errors_in(result.problems)) for result in results)
     if args.dry_run and errors and args.on_error != "skip":
-        raise DataError(f"{errors:,} of the problems are errors. Correct them, or pass --on-error skip.")
+        raise DataError(f"{errors:,} of the problems are errors", "Correct them, or pass --on-error skip.")
 
 
 def _checked(result: Converted) -> str:

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     out = Path(args.out)
     if out.suffix != ".mindir" or out.is_dir():
-        raise UsageError(f"{out} is not the name of a MindIR file. Give one that ends in .mindir.")
+        raise UsageError(f"{out} is not the name of a MindIR file", "Give one that ends in .mindir.")
     if not 1 <= args.batch_size <= MAX_BATCH_SIZE:
         raise UsageError(f"--batch-size must be from 1 to {MAX_BATCH_SIZE:,}, not {args.batch_size}.")
     config = config_from(args)

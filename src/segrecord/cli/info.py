@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
     from segrecord.store.opening import open_splits, unfinished_splits
 
     if not args.config and (args.set or args.devices is not None):
-        raise UsageError("--set and --devices go with a config. Add --config FILE.")
+        raise UsageError("--set and --devices go with a config", "Add --config FILE.")
     config = config_from(args) if args.config else None
     if not (args.records or (config and config.records)):
         raise UsageError(

@@ -24,9 +24,9 @@ def run(args: argparse.Namespace) -> None:
 
     file: Path = args.config
     if file.is_dir():
-        raise UsageError(f"{file} is a folder. Name the file to write, as in {file / 'config.yaml'}.")
+        raise UsageError(f"{file} is a folder", f"Name the file to write, as in {file / 'config.yaml'}.")
     if os.path.lexists(file) and not args.overwrite:
-        raise UsageError(f"{file} exists. Name another file, or add --overwrite to replace it.")
+        raise UsageError(f"{file} exists", "Name another file, or add --overwrite to replace it.")
     text = starter_config(args.records, file.parent / "runs" / file.stem)
     file.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(file) as out:

@@ -80,19 +80,19 @@ def _expected(raised: Exception) -> Error | None:
     if isinstance(raised, Error):
         return raised
     if isinstance(raised, MemoryError):
-        return RunError("there is not enough memory. Use fewer workers, or a smaller batch.")
+        return RunError("there is not enough memory", "Use fewer workers, or a smaller batch.")
     if isinstance(raised, OSError) and raised.strerror:
         where = f"{raised.filename}: " if raised.filename else ""
-        return RunError(f"{where}{raised.strerror}. Check the path, its permissions and the free space.")
+        return RunError(f"{where}{raised.strerror}", "Check the path, its permissions and the free space.")
     if isinstance(raised, ImportError) and any(
         name in str(raised) for name in ("libGL", "libglib", "libgthread")
     ):
         return RunError(
-            f"OpenCV cannot load a desktop library ({raised}). On a server, run: "
-            'pip install --force-reinstall --no-deps "opencv-python-headless<4.12"'
+            f"OpenCV cannot load a desktop library ({raised})",
+            'On a server, run: pip install --force-reinstall --no-deps "opencv-python-headless<4.12"',
         )
     if isinstance(raised, ModuleNotFoundError) and str(raised.name).startswith("mindspore"):
         return RunError(
-            "this command needs MindSpore, which is not installed. In the checkout, run: pip install ."
+            "this command needs MindSpore, which is not installed", "In the checkout, run: pip install ."
         )
     return None

@@ -48,9 +48,9 @@ def run(args: argparse.Namespace) -> None:
             "name the records and the file to write, as in `segrecord preview RECORDS sheet.png`."
         )
     if (args.set or args.step is not None) and not args.config:
-        raise UsageError("--set and --step go with a config. Add --config FILE.")
+        raise UsageError("--set and --step go with a config", "Add --config FILE.")
     if args.step is None and (args.rank, args.devices) != (None, None):
-        raise UsageError("--rank and --devices choose the batch of a step. Add --step N.")
+        raise UsageError("--rank and --devices choose the batch of a step", "Add --step N.")
     config, step = config_from(args) if args.config else None, None
     if config and args.step is not None:
         devices = 1 if args.devices is None else args.devices

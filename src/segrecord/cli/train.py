@@ -65,7 +65,7 @@ def running_a_model() -> Iterator[None]:
     except RuntimeError as error:
         if "Memory not enough" not in str(error):
             raise
-        raise RunError("the device ran out of memory. Lower batch_size or the canvas's size.") from error
+        raise RunError("the device ran out of memory", "Lower batch_size or the canvas's size.") from error
 
 
 def describe(summary: dict[str, Any]) -> str:

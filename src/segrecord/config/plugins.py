@@ -23,13 +23,13 @@ def load(reference: str) -> Any:
         module = importlib.import_module(module_name)
     except (ImportError, SyntaxError) as error:
         raise ConfigError(
-            f"cannot import '{module_name}' for '{reference}': {error}. "
-            "Put the module in the working directory or on PYTHONPATH, and check that Python imports it."
+            f"cannot import '{module_name}' for '{reference}': {error}",
+            "Put the module in the working directory or on PYTHONPATH, and check that Python imports it.",
         ) from error
     finally:
         if borrowed and folder in sys.path:
             sys.path.remove(folder)
     if not hasattr(module, name):
         names = [each for each in vars(module) if not each.startswith("_")]
-        raise ConfigError(f"module '{module_name}' has no '{name}'. {suggest(name, names)}")
+        raise ConfigError(f"module '{module_name}' has no '{name}'", suggest(name, names))
     return getattr(module, name)

@@ -87,11 +87,13 @@ def _read_with_bases(path: Path, places: Places, heirs: tuple[Path, ...]) -> dic
     if len(heirs) > MAX_CONFIG_DEPTH:
         raise ConfigError(f"{heirs[0]}: its chain of `base:` files is over the limit of {MAX_CONFIG_DEPTH}.")
     if Path(os.path.realpath(path)) in heirs:
-        raise ConfigError(f"{path} inherits from itself through `base:`. Remove one of the links.")
+        raise ConfigError(f"{path} inherits from itself through `base:`", "Remove one of the links.")
     own_places: Places = {}
     data = _parse(_read_text(path, heirs), str(path), own_places)
     if not isinstance(data, dict):
-        raise ConfigError(f"{path}: line 1: expected lines of `key: value`. See docs/config.md for the keys.")
+        raise ConfigError(
+            "line 1: expected lines of `key: value`", "See docs/config.md for the keys.", file=path
+        )
     return _with_bases(data, own_places, places, (*heirs, path.resolve()), path.parent)
 
 
@@ -120,14 +122,16 @@ def _read_text(path: Path, heirs: tuple[Path, ...]) -> str:
         with path.open("rb") as file:
             data = file.read(MAX_CONFIG_BYTES + 1)
         if len(data) > MAX_CONFIG_BYTES:
-            raise ConfigError(f"{path} is over the limit of {MAX_CONFIG_BYTES:,} bytes. Is it a config?")
+            raise ConfigError(f"{path} is over the limit of {MAX_CONFIG_BYTES:,} bytes", "Is it a config?")
         return decode_text(data)
     except OSError as error:
         role = f", the base of {heirs[-1]}" if heirs else ""
-        raise ConfigError(f"cannot read config {path}{role}: {error.strerror}. Check the path.") from None
+        raise ConfigError(f"cannot read config {path}{role}: {error.strerror}", "Check the path.") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{path}: line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
+        raise ConfigError(
+            f"line {line}: the text is not UTF-8", "Save the file as UTF-8.", file=path
+        ) from None
 
 
 def _parse(text: str, name: str, places: Places) -> Any:
@@ -147,7 +151,7 @@ def _parse(text: str, name: str, places: Places) -> Any:
     except YAMLError as error:
         raise ConfigError(f"{name}: {_explain(error, text)}") from None
     except Exception as error:  # The loader raises many types for a value that its tag does not fit.
-        raise ConfigError(f"{name}: a value cannot be read ({error}). Put it in quotes.") from None
+        raise ConfigError(f"{name}: a value cannot be read ({error})", "Put it in quotes.") from None
     return _plain(document, (), name, places, iter(range(MAX_CONFIG_VALUES)))
 
 

@@ -80,8 +80,9 @@ def refuse_typos(chosen: Sequence[str], listings: Sequence[Listing]) -> None:
         likeness, nearest = max((_likeness(name, other), other) for other in dropped)
         if likeness >= _ALIKE:
             raise UsageError(
-                f"the source has no class '{name}'. Did you mean '{nearest}'? It would be dropped. "
-                f"Correct the name, or list both if '{name}' is a class of its own."
+                f"the source has no class '{name}'",
+                f"Did you mean '{nearest}'? It would be dropped. Correct the name, or list both if '{name}' "
+                "is a class of its own.",
             )
 
 
@@ -104,12 +105,12 @@ def class_table(
     names = without_background(chosen, used) if lead else list(chosen)
     if existing is not None and [*lead, *names] != list(existing):
         raise UsageError(
-            "the chosen classes are not those of the splits converted before, and all splits share one "
-            "table. Convert all splits together with --overwrite, or into a new folder."
+            "the chosen classes are not those of the splits converted before, and all splits share one table",
+            "Convert all splits together with --overwrite, or into a new folder.",
         )
     if not set(names) & set(found):
         name = names[0] if names else BACKGROUND
-        raise UsageError(f"the source has no class '{name}'. {suggest(name, found)}")
+        raise UsageError(f"the source has no class '{name}'", suggest(name, found))
     return [*lead, *names]
 
 
@@ -119,7 +120,7 @@ def match(task: Task, listing: Listing, table: list[str], chosen: bool) -> Split
     label_of = {name: label for label, name in enumerate(table) if label >= first}
     if listing.painted:
         if len(table) > listing.ignore:
-            raise UsageError("the splits converted before have more classes. Convert all splits together.")
+            raise UsageError("the splits converted before have more classes", "Convert all splits together.")
         label_of.update({**dict.fromkeys(BACKGROUND_NAMES, 0), IGNORE_NAME: listing.ignore})
     own = _by_name(listing, task)
     missing = LEFT_OUT if chosen else UNKNOWN

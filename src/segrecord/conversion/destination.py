@@ -20,11 +20,11 @@ from segrecord.store.records import problems_path
 def locked(folder: Path) -> Iterator[None]:
     """Keep other conversions out. The system drops the lock however its holder ends."""
     if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is a file. Give a folder for the records.")
+        raise UsageError(f"{folder} is a file", "Give a folder for the records.")
     folder.mkdir(parents=True, exist_ok=True)
 
     def refuse() -> None:
-        raise RunError(f"another conversion into {folder} is running. Wait for it, or stop it.") from None
+        raise RunError(f"another conversion into {folder} is running", "Wait for it, or stop it.") from None
 
     with files.locked(folder / ".segrecord.lock", refuse):
         yield
@@ -36,7 +36,7 @@ def fixed_classes(folder: Path, task: Task, replaced: Sequence[Placement]) -> li
     staying = [path for path in sorted(folder.glob(f"*/{manifest.NAME}")) if path not in going]
     others = [manifest.read(path) for path in staying if manifest.is_ours(path)]
     if any(other.task != task for other in others):
-        raise UsageError(f"{folder} holds {others[0].task} records, not {task}. Convert into a new folder.")
+        raise UsageError(f"{folder} holds {others[0].task} records, not {task}", "Convert into a new folder.")
     return others[0].classes if others else None
 
 
@@ -53,13 +53,13 @@ def is_already_there(plan: SplitPlan, overwrite: bool) -> bool:
     if not identity.is_of_these_readers(digest):
         raise UsageError(
             f"{place.folder} holds records that another release of segrecord wrote, which may have read the "
-            "source differently. They still open as they are. Pass --overwrite to convert them again, or "
-            "convert into another folder."
+            "source differently. They still open as they are",
+            "Pass --overwrite to convert them again, or convert into another folder.",
         )
     if digest != plan.digest():
         raise UsageError(
-            f"{place.folder} holds finished records of another source or other options. Pass --overwrite to "
-            "replace them, or convert into another folder."
+            f"{place.folder} holds finished records of another source or other options",
+            "Pass --overwrite to replace them, or convert into another folder.",
         )
     return True
 
@@ -74,4 +74,4 @@ def _refuse_foreign(place: Placement) -> None:
             problems if problems.exists() and problems.read_bytes()[:8] not in (b"", b'{"kind":') else None
         )
     if foreign:
-        raise UsageError(f"{foreign} was not written by segrecord. Convert into another folder.")
+        raise UsageError(f"{foreign} was not written by segrecord", "Convert into another folder.")

@@ -42,7 +42,7 @@ def list_splits(
 ) -> list[ListedSplit]:
     """The wanted splits, or all, with `train` first because it leads the class table."""
     if images is not None and not images.is_dir():
-        raise UsageError(f"--images {images} is not a folder. Give the folder that holds the images.")
+        raise UsageError(f"--images {images} is not a folder", "Give the folder that holds the images.")
     format, source, root, _ = fit = choose(path, options, images is not None)
     task = options.task or fit.default_task()
     painted = task not in source.TASKS
@@ -55,8 +55,8 @@ def list_splits(
         name = standard_name(split.name)
         if by_name.setdefault(name, split) is not split:
             raise DataError(
-                f"{by_name[name].origin} and {split.origin} would both become the split '{name}'. Choose one "
-                f"with --split {split.name or name}, or give one annotation file as SRC."
+                f"{by_name[name].origin} and {split.origin} would both become the split '{name}'",
+                f"Choose one with --split {split.name or name}, or give one annotation file as SRC.",
             )
     reports = {name: Report() for name in sorted(by_name, key=lambda it: (it != "train", it != "val", it))}
     listings = [by_name[name].read(report) for name, report in reports.items()]
@@ -96,7 +96,7 @@ def _find(fit: Fit, request: Request) -> list[Split]:
 
 def _select(found: Sequence[Split], wanted: Sequence[str], root: Path) -> list[Split]:
     if not found:
-        raise DataError(f"{root} holds no split with images. Check that the download is complete.")
+        raise DataError(f"{root} holds no split with images", "Check that the download is complete.")
     chosen: list[Split] = []
     for name in wanted:
         exact = [split for split in found if split.name == name]
@@ -105,6 +105,6 @@ def _select(found: Sequence[Split], wanted: Sequence[str], root: Path) -> list[S
             matches = [replace(found[0], name=name)]  # A lone unnamed set takes any name.
         if not matches:
             names = [standard_name(split.name) for split in found]
-            raise UsageError(f"{root} has no split '{name}', only {', '.join(names)}. {suggest(name, names)}")
+            raise UsageError(f"{root} has no split '{name}', only {', '.join(names)}", suggest(name, names))
         chosen += [split for split in matches if split not in chosen]
     return chosen if wanted else list(found)

@@ -78,10 +78,10 @@ def refuse_misread(result: SplitResult) -> None:
     if len(empty) > kept:
         cause = f"{len(empty):,} of its {len(empty) + kept:,} objects cover no pixel, so it has been misread"
         remedy = "Check that its coordinates are pixels of these images, or export it again."
-        raise DataError(f"{origin}: {cause}. {remedy}\n{describe(empty, 3)}")
+        raise DataError(f"{cause}", f"{remedy}\n{describe(empty, 3)}", file=origin)
     if flat and not kept and not result.objects_of_other_classes:
         remedy = "Draw the objects as polygons or masks."
-        raise DataError(f"{origin}: none of its shapes covers an area. {remedy}\n{describe(flat, 3)}")
+        raise DataError("none of its shapes covers an area", f"{remedy}\n{describe(flat, 3)}", file=origin)
 
 
 def refuse_empty(result: SplitResult) -> None:

@@ -105,7 +105,7 @@ def _options(config: StrPath | Config | None, flags: dict[str, Any]) -> tuple[Co
     known = ["splits", "images", "config", *of_run, *(each.name for each in option_fields(ConvertOptions))]
     for name in flags:
         if name not in known:
-            raise UsageError(f"convert has no option '{name}'. {suggest(name, known)}")
+            raise UsageError(f"convert has no option '{name}'", suggest(name, known))
     given = {name: value for name, value in flags.items() if value is not None}
     run = build(RunOptions, {name: given.pop(name) for name in of_run if name in given})
     return build(ConvertOptions, {**to_plain(config.convert if config else {}), **given}), run
@@ -120,7 +120,7 @@ def _explaining_os_errors() -> Iterator[None]:
         remedy = "Make room" if full else "Check the path and its permissions"
         where = f"{error.filename}: " if error.filename else ""
         raise RunError(
-            f"{where}{error.strerror or error}. {remedy}, and run the same command again to resume."
+            f"{where}{error.strerror or error}", f"{remedy}, and run the same command again to resume."
         ) from error
 
 

@@ -94,7 +94,8 @@ def _in_workers(tasks: Sequence[ShardTask], count: int) -> Finished:
         yield from _windowed(tasks, submit, lambda: count + 1)
     except loky.BrokenProcessPool:
         raise RunError(
-            f"a worker process died, most likely killed for lack of memory. {_RESUME}, with fewer --workers."
+            "a worker process died, most likely killed for lack of memory",
+            f"{_RESUME}, with fewer --workers.",
         ) from None
     finally:
         pool.shutdown(kill_workers=True)
@@ -128,12 +129,12 @@ def _on_cluster(tasks: Sequence[ShardTask], address: str) -> Finished:
     try:
         import distributed
     except ImportError:
-        raise UsageError("--scheduler needs Dask. In the checkout, run: pip install '.[dask]'") from None
+        raise UsageError("--scheduler needs Dask", "In the checkout, run: pip install '.[dask]'") from None
     try:
         client: Any = distributed.Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise RunError(
-            f"cannot reach the Dask scheduler at {address}: {error}. Check that it runs."
+            f"cannot reach the Dask scheduler at {address}: {error}", "Check that it runs."
         ) from None
     with _dask_quiet(), client:
         try:
@@ -147,13 +148,15 @@ def _on_cluster(tasks: Sequence[ShardTask], address: str) -> Finished:
             )
         except distributed.KilledWorker:
             raise RunError(
-                f"one shard has killed several Dask workers, most likely for lack of memory. {_RESUME}."
+                "one shard has killed several Dask workers, most likely for lack of memory", f"{_RESUME}."
             ) from None
         except (OSError, *_LOST) as error:
             # Dask gives up on a connection with a bare OSError. One from a worker's disk has a number.
             if not isinstance(error, _LOST) and getattr(error, "errno", None):
                 raise
-            raise RunError(f"the Dask cluster at {address} is gone, or has no workers. {_RESUME}.") from None
+            raise RunError(
+                f"the Dask cluster at {address} is gone, or has no workers", f"{_RESUME}."
+            ) from None
 
 
 @contextmanager
@@ -185,7 +188,7 @@ def _check_versions(client: Any) -> None:
         if theirs != ours and not isinstance(theirs, OSError):  # Dask deals with a worker that has just gone.
             found = f"version {theirs}" if isinstance(theirs, str) else "none"
             raise RunError(
-                f"the Dask worker {worker} needs segrecord {ours}, and has {found}. Install it there."
+                f"the Dask worker {worker} needs segrecord {ours}, and has {found}", "Install it there."
             )
 
 

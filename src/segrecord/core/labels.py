@@ -121,8 +121,9 @@ class Relabelling:
             numbered = (labels == label) & (instances > 0)
             if numbered.sum() >= divisor:
                 raise DataError(
-                    f"sample '{key}' has {numbered.sum():,} objects of one merged class, and its "
-                    f"label map can number {divisor - 1:,}. Merge fewer classes."
+                    f"sample '{key}' has {numbered.sum():,} objects of one merged class, and its label map "
+                    f"can number {divisor - 1:,}",
+                    "Merge fewer classes.",
                 )
             instances[numbered] = np.arange(1, numbered.sum() + 1)
         return self._painted(regions, labels, instances)
@@ -142,7 +143,7 @@ class Relabelling:
 def ignore_for(classes: int) -> int:
     """The ignore value for a table of this many classes."""
     if classes > MAX_CLASSES:
-        raise DataError(f"there are {classes:,} classes, and the limit is {MAX_CLASSES:,}. Merge some.")
+        raise DataError(f"there are {classes:,} classes, and the limit is {MAX_CLASSES:,}", "Merge some.")
     return 255 if classes <= 255 else MAX_CLASSES
 
 

@@ -25,10 +25,12 @@ _BRIEF_EPOCHS = 2
 def create(folder: Path, splits: Mapping[str, int] = SPLITS) -> tuple[Path, Path]:
     """Draw and convert both sets, and return the configs for Mask R-CNN and for ENet."""
     if folder.is_file():
-        raise UsageError(f"{folder} is a file. Name a new folder for the demo.")
+        raise UsageError(f"{folder} is a file", "Name a new folder for the demo.")
     taken = [name for name in _CONTENTS if (folder / name).exists()]
     if taken and not (folder / _MARK).exists():
-        raise UsageError(f"{folder} already holds {', '.join(taken)}, not from the demo. Name a new folder.")
+        raise UsageError(
+            f"{folder} already holds {', '.join(taken)}, not from the demo", "Name a new folder."
+        )
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _MARK).touch()
     semantic = folder / "semantic"

@@ -51,7 +51,7 @@ class SegDataset:
         from segrecord.dropins import feeding
 
         if (self.shard_id is None) != (self.shard_num is None):
-            raise UsageError("shard_id and shard_num go together. Give both, or neither.")
+            raise UsageError("shard_id and shard_num go together", "Give both, or neither.")
         records = self._open()
         loader = feeding.make_loader(
             records, self._recipe(), self.batch_size, self.shard_id, self.shard_num, self.num_parallel_calls
@@ -62,12 +62,12 @@ class SegDataset:
     def _open(self) -> Records:
         if not isinstance(self.data_file, (str, os.PathLike)) or not self.data_file:
             raise UsageError(
-                f"data_file cannot be {self.data_file!r}. Name a folder of records, or a set's first file."
+                f"data_file cannot be {self.data_file!r}", "Name a folder of records, or a set's first file."
             )
         records = open_split(self.data_file, "train", classes=self.num_classes)
         task = records.labels.task
         if task.has_objects or task.has_tracks:
-            raise UsageError(f"{records.name} holds {task} records. Convert with --task semantic.")
+            raise UsageError(f"{records.name} holds {task} records", "Convert with --task semantic.")
         records.check_files()
         used = set(class_pixels(records)) - {records.labels.ignore}
         if self.ignore_label in used:
@@ -119,7 +119,8 @@ class SegDataset:
     def _past_the_classes(self, where: str, label: int) -> DataError:
         return DataError(
             f"{where} has the label {label}, but num_classes is {self.num_classes} and ignore_label is "
-            f"{self.ignore_label}. The loss would pass over those pixels. Correct the two, or the labels."
+            f"{self.ignore_label}. The loss would pass over those pixels",
+            "Correct the two, or the labels.",
         )
 
 

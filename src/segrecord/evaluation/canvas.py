@@ -46,8 +46,8 @@ def label_map_in(
     if unknown is not None:
         wanted = f"class × {labels.divisor} + instance" if labels.divisor else "indices into the classes"
         raise RunError(
-            f"the model predicts the label {unknown}, but the records have {len(labels.names)} classes. "
-            f"Make its predict() return {'object ids from 0' if labels.task.has_tracks else wanted}."
+            f"the model predicts the label {unknown}, but the records have {len(labels.names)} classes",
+            f"Make its predict() return {'object ids from 0' if labels.task.has_tracks else wanted}.",
         )
     rows, columns = _under_centers(window, image_shape, canvas.shape)
     narrow = canvas.astype(np.int16 if canvas.max() < 2**15 else np.int32)

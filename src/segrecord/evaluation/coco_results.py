@@ -189,14 +189,14 @@ class PanopticResults:
         self._annotations: dict[int, _Annotation] = {}
         for each in content.annotations:
             if self._annotations.setdefault(self._ids.row(each.image_id), each) is not each:
-                raise DataError(f"{path} has two predictions for the image {each.image_id!r}. Remove one.")
+                raise DataError(f"{path} has two predictions for the image {each.image_id!r}", "Remove one.")
 
     def read(self, row: int, record: Record) -> np.ndarray:
         if row not in self._annotations:
             raise DataError(
                 f"{self._path} has no prediction for '{record.key}', and has one for "
-                f"{len(self._annotations):,} of the {len(self._records):,} images in {self._records.name}. "
-                "Add the missing ones."
+                f"{len(self._annotations):,} of the {len(self._records):,} images in {self._records.name}",
+                "Add the missing ones.",
             )
         annotation = self._annotations[row]
         file = self._path.with_suffix("") / annotation.file_name
@@ -206,8 +206,8 @@ class PanopticResults:
         odd = (set(present.tolist()) ^ values.keys()) - {0}
         if odd:
             raise DataError(
-                f"segment {min(odd)} of '{record.key}' is in only one of {file} and {self._path}. Write the "
-                "two together again."
+                f"segment {min(odd)} of '{record.key}' is in only one of {file} and {self._path}",
+                "Write the two together again.",
             )
         table = np.array([values.get(id, self._records.labels.void) for id in present.tolist()], np.int32)
         return table[present.searchsorted(ids)]
@@ -223,8 +223,10 @@ class PanopticResults:
             label = self._ids.label(segment.category_id)
             if counts[label] == divisor:
                 raise DataError(
-                    f"{self._path}: image {annotation.image_id!r} has more than {divisor:,} segments of "
-                    f"'{self._records.labels.names[label]}', which is the limit. Remove the least certain."
+                    f"image {annotation.image_id!r} has more than {divisor:,} segments of "
+                    f"'{self._records.labels.names[label]}', which is the limit",
+                    "Remove the least certain.",
+                    file=self._path,
                 )
             values[segment.id] = label * divisor + counts[label]
             counts[label] += 1

@@ -56,7 +56,7 @@ def find_images(source: Path, options: ConvertOptions, without: Path) -> list[Im
             bar.update()
     if not readable:
         endings = ", ".join(IMAGE_SUFFIXES)
-        raise DataError(f"{source} holds no image that can be read. Name a folder of {endings} files.")
+        raise DataError(f"{source} holds no image that can be read", f"Name a folder of {endings} files.")
     return readable
 
 

@@ -41,8 +41,8 @@ class LabelFolder:
                 self._unknown.append(file)
             elif self._files.setdefault(row, file) != file:
                 raise DataError(
-                    f"{self._files[row]} and {file} are both predictions for '{records.record(row).key}'. "
-                    "Remove one, or name a folder further down."
+                    f"{self._files[row]} and {file} are both predictions for '{records.record(row).key}'",
+                    "Remove one, or name a folder further down.",
                 )
         self._optional = {rows[end] for rows in videos(records).values() for end in (0, -1)}
         labelled = class_pixels(records)
@@ -93,7 +93,7 @@ class LabelFolder:
         for color in regions.ids:
             if color not in self._names:
                 rgb = tuple(color.to_bytes(3, "little"))
-                raise DataError(f"{file} holds the color {rgb}, which labelmap.txt lacks. Add it there.")
+                raise DataError(f"{file} holds the color {rgb}, which labelmap.txt lacks", "Add it there.")
             if self._names[color] not in self._label_of_name:
                 raise unknown_class(file, self._names[color], self._records)
             labels.append(self._label_of_name[self._names[color]])
@@ -107,7 +107,9 @@ class LabelFolder:
             pixels = pack_colors(pixels)
         elif pixels.ndim == 3:
             if has_colors(pixels):
-                raise DataError(f"{file} holds colors, not labels. Save the labels as a gray or palette PNG.")
+                raise DataError(
+                    f"{file} holds colors, not labels", "Save the labels as a gray or palette PNG."
+                )
             pixels = pixels[..., 0]
         if self._is_binary and pixels.max() == _WHITE and not (pixels % _WHITE).any():
             pixels = pixels // _WHITE  # Black and white, as `convert` reads such masks too.
@@ -116,7 +118,8 @@ class LabelFolder:
             wanted = f"class × {labels.divisor} + instance" if labels.divisor else "each class's label"
             raise DataError(
                 f"{file} holds the value {unknown}, but {self._records.name} has the labels 0 to "
-                f"{len(labels.names) - 1}. Save {wanted}, as `segrecord info` numbers the classes."
+                f"{len(labels.names) - 1}",
+                f"Save {wanted}, as `segrecord info` numbers the classes.",
             )
         return pixels
 
@@ -126,13 +129,14 @@ def read_predicted_png(file: Path, record: Record, by_color: bool = False) -> np
     try:
         image = open_image(file.read_bytes())
     except ValueError as error:
-        raise DataError(f"cannot read {file}: {error}. Write it again.") from None
+        raise DataError(f"cannot read {file}: {error}", "Write it again.") from None
     if image.format != "PNG":
-        raise DataError(f"{file} is really a {image.format} file. Save the labels as PNG.")
+        raise DataError(f"{file} is really a {image.format} file", "Save the labels as PNG.")
     if image.size != (record.width, record.height):
         raise DataError(
             f"{file} is {image.width}x{image.height}, but the image '{record.key}' is "
-            f"{record.width}x{record.height}. Resize the prediction to the image, by nearest neighbor."
+            f"{record.width}x{record.height}",
+            "Resize the prediction to the image, by nearest neighbor.",
         )
     if image.mode == "1":
         return np.asarray(image).astype(np.uint8)

@@ -83,7 +83,8 @@ class CocoIds:
             which = f"the image {name!r}" if name else f"the image_id {image_id!r}"
             raise DataError(
                 f"{self._path} has predictions for {which}, which is not one of the images in "
-                f"{self._records.name}. Name the split that was predicted, or remove them."
+                f"{self._records.name}",
+                "Name the split that was predicted, or remove them.",
             )
         return row
 
@@ -98,15 +99,15 @@ class CocoIds:
             f"{id} ({self._records.labels.names[label]})" for id, label in list(self._labels.items())[:3]
         ]
         raise DataError(
-            f"{self._path} has the category_id {category_id!r}, which no class of {self._records.name} has. "
-            f"Use the ids of the source's annotations, such as {', '.join(examples)}."
+            f"{self._path} has the category_id {category_id!r}, which no class of {self._records.name} has",
+            f"Use the ids of the source's annotations, such as {', '.join(examples)}.",
         )
 
 
 def unknown_class(path: Path, name: str, records: Records) -> DataError:
     return DataError(
-        f"{path} has predictions of the category {name!r}, which is not a class of {records.name}. "
-        f"{suggest(name, records.labels.names)} {OTHER_CLASSES}"
+        f"{path} has predictions of the category {name!r}, which is not a class of {records.name}",
+        f"{suggest(name, records.labels.names)} {OTHER_CLASSES}",
     )
 
 

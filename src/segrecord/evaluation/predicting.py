@@ -103,8 +103,9 @@ def _check_objects(outputs: Batch, batch: Batch) -> None:
     ):
         shapes = ", ".join(f"{name} {list(outputs[name].shape)}" for name in (*sizes, "mask"))
         raise RunError(
-            f"the model predicts {shapes} for {slots[0]} images. Make its predict() return box [B, D, 4], "
-            "label [B, D], score [B, D] and mask [B, D, S, S], with a grid of S by S over each box."
+            f"the model predicts {shapes} for {slots[0]} images",
+            "Make its predict() return box [B, D, 4], label [B, D], score [B, D] and mask [B, D, S, S], "
+            "with a grid of S by S over each box.",
         )
 
 
@@ -113,10 +114,11 @@ def _check_label_map(outputs: Batch, batch: Batch) -> None:
     if label_map.shape != expected:
         raise RunError(
             f"the model predicts a label_map of shape {list(label_map.shape)}, and the batch needs "
-            f"{list(expected)}. Make its predict() return one label for each pixel of the canvas."
+            f"{list(expected)}",
+            "Make its predict() return one label for each pixel of the canvas.",
         )
     if label_map.dtype.kind == "f" and (label_map != np.floor(label_map)).any():
         raise RunError(
-            "the model predicts a label_map that holds fractions. Make its predict() return labels, and not "
-            "probabilities, as with argmax."
+            "the model predicts a label_map that holds fractions",
+            "Make its predict() return labels, and not probabilities, as with argmax.",
         )

@@ -33,11 +33,11 @@ class _Files(Protocol):
 
 def score(records: Records, predictions: Path, max_detections: int | None = None) -> Scores:
     if max_detections is not None and not records.labels.task.has_objects:
-        raise UsageError(f"--max-detections has no use on {records.labels.task} records. Leave it out.")
+        raise UsageError(f"--max-detections has no use on {records.labels.task} records", "Leave it out.")
     if max_detections is not None and max_detections < 1:
         raise UsageError(f"--max-detections must be at least 1, not {max_detections}.")
     if unlabelled(records) == len(records):
-        raise DataError(f"{records.name} has no labels to score against. Name another split.")
+        raise DataError(f"{records.name} has no labels to score against", "Name another split.")
     files, tally = _open(predictions, records), Tally(records, max_detections)
     predicted: set[int] = set()
     with progress("scoring", len(records), "images") as bar:
@@ -76,13 +76,14 @@ def _open(path: Path, records: Records) -> _Files:
     """`path` may also be a folder that `predict` wrote."""
     task = records.labels.task
     if not path.exists():
-        raise DataError(f"{path} does not exist. Check the path.")
+        raise DataError(f"{path} does not exist", "Check the path.")
     file = path if path.is_file() else _only_json(path / "annotations")
     if task.has_objects:
         if file is None:
             raise UsageError(
                 f"{records.name} holds {task} records, so PREDICTIONS is a COCO results file, and {path} is "
-                "a folder. Name the JSON file."
+                "a folder",
+                "Name the JSON file.",
             )
         return CocoResults(file, records)
     if task.has_segments:
@@ -92,8 +93,9 @@ def _open(path: Path, records: Records) -> _Files:
             return PanopticResults(file, records)
     if path.is_file():
         raise UsageError(
-            f"{records.name} holds {task} records, so PREDICTIONS is a folder of label PNGs, and {path} is a "
-            "file. Name the folder."
+            f"{records.name} holds {task} records, so PREDICTIONS is a folder of label PNGs, and {path} is "
+            "a file",
+            "Name the folder.",
         )
     masks = path / "SegmentationClass" if (path / "SegmentationClass").is_dir() else path
     labelmap = masks.resolve().parent / "labelmap.txt"

@@ -91,6 +91,7 @@ def shared_classes(splits: Mapping[str, Records]) -> list[str]:
         if records.labels.names != first.labels.names:
             raise UsageError(
                 f"{first.name} and {records.name} have different classes, and this format has one list for "
-                "all splits. Export each to a folder of its own."
+                "all splits",
+                "Export each to a folder of its own.",
             )
     return list(first.labels.names)

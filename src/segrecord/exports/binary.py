@@ -54,7 +54,8 @@ def _fitted(record: Record, pixels: np.ndarray, size: tuple[int, int], how: Imag
     if covering[0] * covering[1] > MAX_PIXELS:
         raise DataError(
             f"sample '{record.key}' is {record.width}x{record.height}, and would have over {MAX_PIXELS:,} "
-            f"pixels once it covers {width}x{height}. Choose a smaller --size."
+            f"pixels once it covers {width}x{height}",
+            "Choose a smaller --size.",
         )
     left, top = round((covering[0] - width) / 2), round((covering[1] - height) / 2)
     return np.asarray(Image.fromarray(pixels).resize(covering, how))[top : top + height, left : left + width]

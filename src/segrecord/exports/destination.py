@@ -23,14 +23,15 @@ class Destination:
         """Where to write OUT/`name`, which must lie inside OUT, be free, and be asked for only once."""
         if "\0" in name or {"", ".", "..", _STAGING}.intersection(name.split("/")):
             raise DataError(
-                f"sample '{owner}' would be written to {name!r}, which is not a file inside {self._out}. "
-                "Rename it in the source, and convert again."
+                f"sample '{owner}' would be written to {name!r}, which is not a file inside {self._out}",
+                "Rename it in the source, and convert again.",
             )
         path = self._gathered / name
         if name in self._owners or path.exists():
             raise DataError(
                 f"samples '{self._owners.get(name, '')}' and '{owner}' would both be written to "
-                f"{self._out / name}. Rename one in the source, and convert again."
+                f"{self._out / name}",
+                "Rename one in the source, and convert again.",
             )
         self._check_free(Path(name))
         self._owners[name] = owner
@@ -56,25 +57,25 @@ class Destination:
         target = self._out / name
         for folder in (self._out / parent for parent in list(name.parents)[:-1]):
             if folder.is_symlink() or folder.is_file():
-                raise UsageError(f"{folder} is a link or a file, not a folder. Choose another folder.")
+                raise UsageError(f"{folder} is a link or a file, not a folder", "Choose another folder.")
         if target.is_dir():
-            raise UsageError(f"{target} is a folder, where a file must go. Choose another folder.")
+            raise UsageError(f"{target} is a folder, where a file must go", "Choose another folder.")
         if os.path.lexists(target) and not self._overwrite:
-            raise UsageError(f"{target} exists. Choose another folder, or pass --overwrite to replace it.")
+            raise UsageError(f"{target} exists", "Choose another folder, or pass --overwrite to replace it.")
 
 
 @contextlib.contextmanager
 def staged(out: Path, overwrite: bool) -> Iterator[Destination]:
     """A destination of which nothing stays but what is published. Clears up after a killed export."""
     if os.path.lexists(out) and not out.is_dir():
-        raise UsageError(f"{out} is not a folder. Name a folder to write to.")
+        raise UsageError(f"{out} is not a folder", "Name a folder to write to.")
     staging = out / _STAGING if out.is_dir() else out.with_name(f".{out.name}{_STAGING}")
     new_parents = [folder for folder in staging.parents if not folder.exists()]
     staging.mkdir(parents=True, exist_ok=True)
 
     def refuse() -> None:
         raise RunError(
-            f"another command is writing to {out}. Wait for it, or choose another folder."
+            f"another command is writing to {out}", "Wait for it, or choose another folder."
         ) from None
 
     with files.locked(staging / "lock", refuse):

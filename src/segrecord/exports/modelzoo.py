@@ -29,7 +29,7 @@ def _write(job: Job) -> None:
     count, statistics = job.options.shards or _FILES, statistics_of(job.records)
     if count > _MOST_FILES:
         raise UsageError(
-            f"--to modelzoo writes at most {_MOST_FILES:,} files, not {count:,}. Lower --shards."
+            f"--to modelzoo writes at most {_MOST_FILES:,} files, not {count:,}", "Lower --shards."
         )
     files = [job.path(name) for name in writer.file_names(_PREFIX, count)]
     _warn_of_many_objects(job.split, statistics)
@@ -54,8 +54,8 @@ def _row(record: Record) -> dict[str, Any]:
     if size > layout.MAX_PAGE:
         raise DataError(
             f"sample '{record.key}' would take {size:,} bytes with {count:,} dense masks, and a MindRecord "
-            f"row holds {layout.MAX_PAGE:,}. Cut the image into tiles, or use segrecord.maskrcnn on the "
-            "records."
+            f"row holds {layout.MAX_PAGE:,}",
+            "Cut the image into tiles, or use segrecord.maskrcnn on the records.",
         )
     masks = np.zeros((count, height, width), bool)
     for index in range(len(objects)):

@@ -21,13 +21,14 @@ def export(
     chosen = _format(to)
     for name, value in vars(options).items():
         if value is not None and name not in chosen.options:
-            raise UsageError(f"--to {to} has no use for --{name}. Leave it out.")
+            raise UsageError(f"--to {to} has no use for --{name}", "Leave it out.")
     for records in splits.values():
         if records.labels.task not in chosen.tasks:
             fitting = " or ".join(name for name in FORMATS if records.labels.task in _format(name).tasks)
             raise UsageError(
                 f"--to {to} takes {' or '.join(chosen.tasks)} records, and {records.name} holds "
-                f"{records.labels.task} records. Use --to {fitting}, or convert with another --task."
+                f"{records.labels.task} records",
+                f"Use --to {fitting}, or convert with another --task.",
             )
         records.check_files()
     with staged(out, overwrite) as destination:

@@ -67,8 +67,9 @@ def _segments(record: Record, job: Job) -> np.ndarray:
     if instances.max() >= _COCO_DIVISOR:
         name = space.names[labels.flat[instances.argmax()]]
         raise DataError(
-            f"sample '{record.key}' has {instances.max()} instances of '{name}', and DeepLab2's numbering of "
-            f"COCO holds {_COCO_DIVISOR - 1}. Cut the image into parts, and convert again."
+            f"sample '{record.key}' has {instances.max()} instances of '{name}', and DeepLab2's numbering "
+            f"of COCO holds {_COCO_DIVISOR - 1}",
+            "Cut the image into parts, and convert again.",
         )
     return np.where(labels == space.ignore, 0, (labels + 1) * _COCO_DIVISOR + instances)
 
@@ -81,7 +82,8 @@ def _video(job: Job, name: str, rows: range) -> bytes:
     if size > tfrecord.MAX_MESSAGE_BYTES:
         raise DataError(
             f"video '{name}' of {job.records.name} takes {size:,} bytes, and a SequenceExample holds 2 GB "
-            "at most. Cut it into shorter videos, and convert again."
+            "at most",
+            "Cut it into shorter videos, and convert again.",
         )
     context: dict[str, Value] = {
         "video_id": name,
@@ -105,7 +107,8 @@ def _label_png(record: Record) -> bytes:
     if label_map is None or label_map.dtype != np.uint8:
         raise DataError(
             f"sample '{record.key}' has labels outside 0 to 255, and this format's readers take labels as "
-            "8-bit PNG. Convert again with fewer classes."
+            "8-bit PNG",
+            "Convert again with fewer classes.",
         )
     return image_bytes.encode(label_map)
 

@@ -182,7 +182,7 @@ def open_set(paths: Sequence[Path]) -> list[ModelZooFile]:
         if file.header.schema != files[0].header.schema:
             raise file.damaged(f"it has other columns than {files[0].path.name}")
     if not any(files):
-        raise DataError(f"the ModelZoo set of {paths[0]} has no rows. Convert its dataset again.")
+        raise DataError(f"the ModelZoo set of {paths[0]} has no rows", "Convert its dataset again.")
     return files
 
 
@@ -215,25 +215,25 @@ def _own_header(path: Path) -> layout.FileHeader:
         raise reader.unreadable(path, error) from None
     except ValueError:
         raise DataError(
-            f"{path} is not a MindRecord file, or its header is damaged or was never written. Name a folder "
-            "of records, or the first file of a ModelZoo set."
+            f"{path} is not a MindRecord file, or its header is damaged or was never written",
+            "Name a folder of records, or the first file of a ModelZoo set.",
         ) from None
     if header.schema.desc == "segrecord":
         raise DataError(
-            f"{path} is a shard of unfinished records: no manifest beside it lists it. Run the same "
-            "conversion again to finish them, or restore the manifest and the shard's name."
+            f"{path} is a shard of unfinished records: no manifest beside it lists it",
+            "Run the same conversion again to finish them, or restore the manifest and the shard's name.",
         )
     if _columns(header) not in (SCHEMA, _WITH_IDS, _DEEPLAB):
         raise DataError(
             f"{path} has the columns {', '.join(header.schema.columns)}. ModelZoo's Mask R-CNN files have "
-            f"{', '.join(SCHEMA)}, and DeepLab's {', '.join(_DEEPLAB)}. Convert the dataset that it was "
-            "made from."
+            f"{', '.join(SCHEMA)}, and DeepLab's {', '.join(_DEEPLAB)}",
+            "Convert the dataset that it was made from.",
         )
     return header
 
 
 def damaged(path: Path, cause: str) -> DataError:
     return DataError(
-        f"the ModelZoo file {path} is damaged: {cause}. Restore the set's files and their .db files under "
-        "their own names, or convert the dataset again."
+        f"the ModelZoo file {path} is damaged: {cause}",
+        "Restore the set's files and their .db files under their own names, or convert the dataset again.",
     )

@@ -27,9 +27,9 @@ def read_text(path: Path) -> str:
     try:
         return decode_text(path.read_bytes())
     except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror}. Check the file.") from None
+        raise DataError(f"cannot read {path}: {error.strerror}", "Check the file.") from None
     except UnicodeError:
-        raise DataError(f"{path}: the text is not UTF-8. Save the file as UTF-8.") from None
+        raise DataError("the text is not UTF-8", "Save the file as UTF-8.", file=path) from None
 
 
 def read_lines(path: Path) -> list[str]:
@@ -53,13 +53,13 @@ def read_json(path: Path, type: Any = Any, tables: Sequence[str] = ()) -> Any:
             content = msgspec.json.decode(data, type=type, strict=False)
         refuse_repeats(data, () if isinstance(content, list) else tables)
     except _RepeatedKey as error:
-        raise DataError(f"{path}: line {error.line}: {error}. Join its lists into one.") from None
+        raise DataError(f"line {error.line}: {error}", "Join its lists into one.", file=path) from None
     except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+        raise DataError(f"cannot read {path}: {error.strerror}", "Check the path.") from None
     except RecursionError:
-        raise DataError(f"{path}: its nesting is past the limit. Is it an annotation file?") from None
+        raise DataError("its nesting is past the limit", "Is it an annotation file?", file=path) from None
     except msgspec.ValidationError as error:
-        raise DataError(f"{path} does not have the expected form: {error}. Export it again.") from None
+        raise DataError(f"{path} does not have the expected form: {error}", "Export it again.") from None
     except msgspec.DecodeError as error:
         raise DataError(f"{path}: {_where_it_breaks(data, str(error))}") from None
     return content
@@ -84,7 +84,9 @@ def _read_as_utf8(path: Path) -> bytearray:
                 data += text.encode()
         except UnicodeDecodeError as error:
             line = data.count(b"\n") + error.object.count(b"\n", 0, error.start) + 1
-            raise DataError(f"{path}: line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
+            raise DataError(
+                f"line {line}: the text is not UTF-8", "Save the file as UTF-8.", file=path
+            ) from None
     return data
 
 

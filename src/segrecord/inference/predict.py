@@ -38,12 +38,12 @@ class Labelled(NamedTuple):
 def check_destination(source: Path, out: Path, overwrite: bool) -> None:
     """Before the model is loaded. A folder that is not empty may hold somebody's corrections."""
     if not source.exists():
-        raise DataError(f"{source} does not exist. Name a folder of images, or one image.")
+        raise DataError(f"{source} does not exist", "Name a folder of images, or one image.")
     if out.resolve() in (source.resolve(), *source.resolve().parents):
-        raise UsageError(f"the images are inside {out}. Choose another folder for the predictions.")
+        raise UsageError(f"the images are inside {out}", "Choose another folder for the predictions.")
     if out.is_dir() and not overwrite and any(not each.name.startswith(".") for each in out.iterdir()):
         raise UsageError(
-            f"{out} is not empty. Choose another folder, or pass --overwrite to replace its predictions."
+            f"{out} is not empty", "Choose another folder, or pass --overwrite to replace its predictions."
         )
 
 

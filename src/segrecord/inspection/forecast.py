@@ -51,7 +51,7 @@ def forecasts(config: Config, devices: int) -> dict[str, Forecast]:
     used = [mode for mode in modes if getattr(config, mode).steps or getattr(config, mode).tiles]
     if not used:
         raise ConfigError(
-            f"{config.path} has neither train.steps nor eval.steps. Give an experiment's config."
+            f"{config.path} has neither train.steps nor eval.steps", "Give an experiment's config."
         )
     return {mode: _forecast(config, mode, devices) for mode in used}
 

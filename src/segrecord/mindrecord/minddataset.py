@@ -24,7 +24,7 @@ def open_dataset(paths: Sequence[Path], columns: Sequence[str], **options: Any) 
     """A MindDataset of these files, in this order."""
     for path in paths:
         if fault := layout.path_fault(path):
-            raise UsageError(f"MindDataset cannot open {path}: {fault}. Move or rename its folder.")
+            raise UsageError(f"MindDataset cannot open {path}: {fault}", "Move or rename its folder.")
     from mindspore.dataset import MindDataset
 
     return MindDataset([str(path) for path in paths], columns_list=list(columns), **options)

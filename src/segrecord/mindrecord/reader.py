@@ -29,7 +29,7 @@ _WRONG_LENGTHS = "the fields do not have the lengths that the index gives"
 
 
 def _damaged(path: Path, cause: str) -> DataError:
-    return DataError(f"{path} is damaged: {cause}. Restore it and its .db file.")
+    return DataError(f"{path} is damaged: {cause}", "Restore it and its .db file.")
 
 
 def unreadable(path: Path, error: OSError) -> Error:
@@ -40,7 +40,7 @@ def unreadable(path: Path, error: OSError) -> Error:
             "raise the limit with `ulimit -n`."
         )
     return DataError(
-        f"cannot read {path}: {error.strerror or error}. Check the path, its permissions and the disk."
+        f"cannot read {path}: {error.strerror or error}", "Check the path, its permissions and the disk."
     )
 
 

@@ -67,16 +67,16 @@ def _construct(
     name = options.name or default_model(labels.task) or ""
     built_in = MODELS.get(name)
     if options.pretrained and not (built_in and built_in.takes_pretrained):
-        raise ConfigError(f"{where}model.pretrained is for the built-in Mask R-CNN only. Remove it.")
+        raise ConfigError(f"{where}model.pretrained is for the built-in Mask R-CNN only", "Remove it.")
     if built_in is None:
         return _plug_in(name, config, labels, size)
     if options.options:
-        raise ConfigError(f"{where}model.options is for a module:factory model, not {name}. Remove it.")
+        raise ConfigError(f"{where}model.options is for a module:factory model, not {name}", "Remove it.")
     if config.batch_size * size[0] * size[1] > MAX_MODEL_PIXELS:
         raise ConfigError(
             f"{where}batch_size ({config.batch_size:,}) times the canvas that train.steps or eval.steps end "
-            f"at ({size[1]}x{size[0]}) is past the limit of {MAX_MODEL_PIXELS:,} pixels for {name}. "
-            "Lower them, or use tiles."
+            f"at ({size[1]}x{size[0]}) is past the limit of {MAX_MODEL_PIXELS:,} pixels for {name}",
+            "Lower them, or use tiles.",
         )
     return importlib.import_module(built_in.module).build(config, labels, size, class_pixels)
 
@@ -87,8 +87,9 @@ def _plug_in(name: str, config: Config, labels: LabelSpace, size: tuple[int, int
         inspect.signature(factory).bind(*arguments, **config.model.options)
     except TypeError as error:
         raise ConfigError(
-            f"{config.where}cannot call {name}(classes, size, **model.options): {error}. "
-            "Change the factory or model.options."
+            f"cannot call {name}(classes, size, **model.options): {error}",
+            "Change the factory or model.options.",
+            file=config.path,
         ) from None
     model = factory(*arguments, **config.model.options)
     if not isinstance(model, nn.Cell):

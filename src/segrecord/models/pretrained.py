@@ -29,8 +29,8 @@ def load_backbone(backbone: nn.Cell, source: str, bgr: bool) -> None:
     parameters = {_timm_name(name): parameter for name, parameter in backbone.parameters_and_names()}
     if mismatch := first_mismatch(arrays, parameters):
         raise ConfigError(
-            f"model.pretrained: {source} does not fit this ResNet: {mismatch}. Use a plain timm ResNet, "
-            "such as timm/resnet50.a1_in1k, with its model.depth and width 64."
+            f"model.pretrained: {source} does not fit this ResNet: {mismatch}",
+            "Use a plain timm ResNet, such as timm/resnet50.a1_in1k, with its model.depth and width 64.",
         )
     if bgr:
         arrays["conv1.weight"] = arrays["conv1.weight"][:, ::-1]
@@ -50,8 +50,8 @@ def _locate(source: str) -> Path:
         return file
     if path.exists() or path.suffix == ".safetensors" or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
         raise ConfigError(
-            f"model.pretrained: there is no file {file}. Give a folder that holds {_FILE}, or a hub "
-            "name such as timm/resnet50.a1_in1k."
+            f"model.pretrained: there is no file {file}",
+            f"Give a folder that holds {_FILE}, or a hub name such as timm/resnet50.a1_in1k.",
         )
     from huggingface_hub import hf_hub_download
 
@@ -60,6 +60,7 @@ def _locate(source: str) -> Path:
     except Exception as error:  # The hub's client raises its own types and its HTTP library's.
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise RunError(
-            f"model.pretrained: {source} is not a folder here, and cannot be fetched from the Hugging "
-            f"Face hub ({cause}). Check the name, or download its {_FILE} and name the folder."
+            f"model.pretrained: {source} is not a folder here, and cannot be fetched from the Hugging Face "
+            f"hub ({cause})",
+            f"Check the name, or download its {_FILE} and name the folder.",
         ) from error

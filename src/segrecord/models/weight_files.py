@@ -19,7 +19,7 @@ def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
             return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
     except (safetensors.SafetensorError, TypeError) as error:
         raise DataError(
-            f"{path} is damaged, or is not a safetensors file ({error}). Restore or remove it."
+            f"{path} is damaged, or is not a safetensors file ({error})", "Restore or remove it."
         ) from None
 
 

@@ -24,6 +24,8 @@ def check_batch_size(spec: BatchSpec, config: Config, mode: str) -> None:
         keys.append(f"the size that {mode}.steps end at ({spec.size[1]}x{spec.size[0]})")
     other = f", or set output.masks from {output.masks} to roi" * (name == "mask" and output.masks != "roi")
     raise ConfigError(
-        f"{config.where}a batch would take {spec.bytes / 2**30:,.1f} GiB, most of it in the column {name}, "
-        f"and the limit is {MAX_BATCH_BYTES // 2**30} GiB. Lower {' or '.join(keys)}{other}."
+        f"a batch would take {spec.bytes / 2**30:,.1f} GiB, most of it in the column {name}, and the "
+        f"limit is {MAX_BATCH_BYTES // 2**30} GiB",
+        f"Lower {' or '.join(keys)}{other}.",
+        file=config.path,
     )

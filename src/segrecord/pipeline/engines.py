@@ -76,7 +76,7 @@ def _plain_engine(spec: BatchSpec) -> Engine:
         from segrecord.pipeline.plain.engine import PlainEngine
     except ImportError as error:
         raise ConfigError(
-            f"engine: plain needs mmcv and OpenCV ({error}). Install mmcv-lite, or use engine: fused."
+            f"engine: plain needs mmcv and OpenCV ({error})", "Install mmcv-lite, or use engine: fused."
         ) from None
     return PlainEngine(spec)
 

@@ -81,7 +81,7 @@ class Loader:
         self.sampler = Sampler(self.view, config, mode == "train", rank, world_size)
         if mode == "train" and unlabelled(self.view.images) == len(self.view.images):
             raise DataError(
-                f"{self.records.name} has no labels to train on. Set train.split to another split."
+                f"{self.records.name} has no labels to train on", "Set train.split to another split."
             )
         self.maker = SampleMaker(config, mode, self.view, self.recipe, self.sampler, self.spec)
         self.workers = ranks.auto_workers() if config.workers == "auto" else config.workers
@@ -121,8 +121,8 @@ class Loader:
             if state.get(key, value) != value:
                 raise UsageError(
                     f"the state was saved with {key}={state[key]!r}, and this loader has {value!r}, so it "
-                    "cannot go on in the same order. Use the records and the config of that run, or call "
-                    "set_epoch."
+                    "cannot go on in the same order",
+                    "Use the records and the config of that run, or call set_epoch.",
                 )
         epoch, consumed = state["epoch"], state["consumed"]
         self.seek(*((epoch, consumed) if self.sampler.steps(consumed) else (epoch + 1, 0)))
@@ -135,7 +135,8 @@ class Loader:
         if not self.sampler.steps(consumed):
             raise UsageError(
                 f"consumed={consumed:,} leaves no whole step in an epoch of {self.sampler.epoch_length:,} "
-                f"samples. Go on with epoch={epoch + 1} and consumed=0."
+                "samples",
+                f"Go on with epoch={epoch + 1} and consumed=0.",
             )
         self.epoch, self.consumed, self._reached = epoch, consumed, consumed
 
@@ -193,7 +194,8 @@ class Loader:
             if self.records.labels.task not in step.TASKS:
                 raise ConfigError(
                     f"{where}the step {name} does not work on {self.records.labels.task} records, which "
-                    f"{self.records.name} holds. Remove it."
+                    f"{self.records.name} holds",
+                    "Remove it.",
                 )
         return recipe
 

@@ -40,7 +40,8 @@ def from_launcher(torchrun: bool = False) -> tuple[int, int]:
         if os.environ.get(size) and _number(size) > 1 and os.environ.get("MS_ROLE") != "MS_SCHED":
             raise UsageError(
                 f"{size} is {os.environ[size]} but {rank} is not set, so every process would read the same "
-                f"samples. Set {rank}, or pass rank and world_size."
+                "samples",
+                f"Set {rank}, or pass rank and world_size.",
             )
     return 0, 1
 
@@ -56,5 +57,5 @@ def auto_workers() -> int:
 def _number(name: str) -> int:
     text = os.environ[name].strip()
     if not text.isdecimal():
-        raise UsageError(f"the environment variable {name} is '{text}'. Set it to a whole number.")
+        raise UsageError(f"the environment variable {name} is '{text}'", "Set it to a whole number.")
     return int(text)

@@ -74,7 +74,7 @@ def _finder(file: Path, split: str, images: Path | None) -> ImageFinder:
 def _read(path: Path, split: str, request: Request, report: Report) -> Listing:
     file = PanopticFile(path, report)
     if file.images is None:
-        raise DataError(f"{path} has no 'images' list. If it is Cityscapes', give the dataset's folder.")
+        raise DataError(f"{path} has no 'images' list", "If it is Cityscapes', give the dataset's folder.")
     scheme = Scheme.of(_categories(file), request)
     label_of = {int(each.source_id or 0): label for label, each in enumerate(scheme.categories)}
     finder = _finder(path, split, request.images)
@@ -98,12 +98,16 @@ def _read(path: Path, split: str, request: Request, report: Report) -> Listing:
 
 def _categories(file: PanopticFile) -> list[Category]:
     if not file.categories:
-        raise DataError(f"{file.path} has no 'categories' list. Add it, with id, name and isthing for each.")
+        raise DataError(
+            f"{file.path} has no 'categories' list", "Add it, with id, name and isthing for each."
+        )
     by_id: dict[int, Category] = {}
     for each in file.categories:
         if each.isthing is None:
-            raise DataError(f"{file.path}: the category '{each.name}' has no 'isthing'. Set it to 1 or 0.")
+            raise DataError(
+                f"the category '{each.name}' has no 'isthing'", "Set it to 1 or 0.", file=file.path
+            )
         category = Category(each.name, each.id, each.isthing)
         if by_id.setdefault(each.id, category) != category:
-            raise DataError(f"{file.path}: two categories have the id {each.id}. {Kind.DUPLICATE_ID.remedy}")
+            raise DataError(f"two categories have the id {each.id}", Kind.DUPLICATE_ID.remedy, file=file.path)
     return [by_id[id] for id in sorted(by_id)]

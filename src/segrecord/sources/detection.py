@@ -36,9 +36,9 @@ def choose(path: Path, options: ConvertOptions, images_given: bool = False) -> F
     """The one format that fits at `path`, or in a folder that it wraps."""
     format = "folders" if options.masks and options.format == "auto" else options.format
     if format != "auto" and format not in FORMATS:
-        raise UsageError(f"there is no format '{format}'. {suggest(format, ['auto', *FORMATS])}")
+        raise UsageError(f"there is no format '{format}'", suggest(format, ["auto", *FORMATS]))
     if not path.exists():
-        raise UsageError(f"{path} does not exist. Give a dataset's folder or its annotation file.")
+        raise UsageError(f"{path} does not exist", "Give a dataset's folder or its annotation file.")
     sources = {name: load(name) for name in (FORMATS if format == "auto" else [format])}
     with listing_once():
         fits = _nearest(path, sources, "detect")
@@ -100,7 +100,7 @@ def _able(fits: list[Fit], task: Task | None) -> list[Fit]:
     if not able:
         name, source, at, _ = fits[0]
         tasks = dict.fromkeys([*source.TASKS, *[Task.SEMANTIC] * (Task.INSTANCE in source.TASKS)])
-        raise UsageError(f"{at} is {name}, which has no task '{task}'. {suggest(task, map(str, tasks))}")
+        raise UsageError(f"{at} is {name}, which has no task '{task}'", suggest(task, map(str, tasks)))
     return able
 
 

@@ -62,7 +62,7 @@ def find_splits(request: Request) -> list[Split]:
     version = "" if unversioned else wanted or max(present or configs)
     if version not in configs:
         found = [each or "v1.2" for each in configs]
-        raise DataError(f"{root} has no config_{wanted}.json. {suggest(wanted, found)}")
+        raise DataError(f"{root} has no config_{wanted}.json", suggest(wanted, found))
     warnings = []
     if wanted is None and len(present) > 1:
         other = min(present) or "v1.2"
@@ -98,7 +98,7 @@ def _classes(file: Path) -> _Classes:
     ]
     scored = [entry for entry in entries if labels[entry.value].evaluate]
     if not scored:
-        raise DataError(f"{file} has no label that is evaluated. Restore the dataset's own file.")
+        raise DataError(f"{file} has no label that is evaluated", "Restore the dataset's own file.")
     table = ClassTable.of(scored, str(file), [entry for entry in entries if entry not in scored])
     categories = [Category(name, value, labels[value].instances) for name, value, _ in scored]
     table = replace(table, categories=categories, remedy="Use the config file of the labels' own version.")
@@ -111,14 +111,14 @@ def _read(
     home = (folder_named(request.images, folder.name) or request.images) if request.images else folder
     files = images_below(folder_named(home, "images") or (request.images and home))
     if not files:
-        raise DataError(f"{home} has no images in images/. Say where they are with --images.")
+        raise DataError(f"{home} has no images in images/", "Say where they are with --images.")
     images, scheme = Named(files), Scheme.of(classes.table.categories, request)
     warnings = list(warnings)
     reader = _reader(request, folder / version, classes, images, warnings, report)
     if reader is None and not is_test(folder.name):
         raise DataError(
-            f"{folder / version} has no labels for the task '{request.task}'. Unpack them there, or choose "
-            "splits with --split."
+            f"{folder / version} has no labels for the task '{request.task}'",
+            "Unpack them there, or choose splits with --split.",
         )
     items = []
     for name, paths in images.paths.items():
@@ -163,14 +163,14 @@ def _panoptic_reader(
     """The JSON has category ids of its own, so its classes are matched with the config's by name."""
     file, (table, labels) = PanopticFile(path, report, path.parent), classes
     if not file.categories:
-        raise DataError(f"{path} has no 'categories' list. Restore the dataset's own file.")
+        raise DataError(f"{path} has no 'categories' list", "Restore the dataset's own file.")
     label_of = {}
     for each in file.categories:
         # In the official files, the name is "Bird", and the config's "animal--bird" is the supercategory.
         name = each.name if "--" in each.name or each.name in labels else str(each.supercategory)
         if name not in labels and not name.startswith("void--"):
             raise DataError(
-                f"{path} has the class '{each.name}', which is not among {table.origin}. {table.remedy}"
+                f"{path} has the class '{each.name}', which is not among {table.origin}", f"{table.remedy}"
             )
         label_of[each.id] = labels.get(name, table.ignore)
     file.report_unpaired(images.paths, report)

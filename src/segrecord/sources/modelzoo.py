@@ -98,7 +98,7 @@ def _split_name(first: Path) -> str:
 def _read_listing(paths: Sequence[Path], request: Request, report: Report) -> Listing:
     files, entries = modelzoo.open_set(paths), []
     if files[0].is_deeplab and request.task.has_objects:
-        raise UsageError(f"{paths[0]} holds DeepLab's label maps, and no objects. Use --task semantic.")
+        raise UsageError(f"{paths[0]} holds DeepLab's label maps, and no objects", "Use --task semantic.")
     for number, (file, index) in enumerate(modelzoo.each_row(files)):
         with report.item(file.path, f"image {number}"), _as_bad_item(file.path):
             entries.append(file.entry(index, number))

@@ -157,7 +157,7 @@ class PanopticFile:
     def __init__(self, path: Path, report: Report, folder: Path | None = None) -> None:
         file = read_json(path, _File)
         if file.annotations and b'"segments_info"' not in bytes(file.annotations[0]):
-            raise DataError(f"{path} has no 'segments_info', so it is not panoptic. Try --format coco.")
+            raise DataError(f"{path} has no 'segments_info', so it is not panoptic", "Try --format coco.")
         self.path, self.images, self.categories = path, file.images, file.categories
         self._folder = folder or _png_folder(path)
         self._finder = ImageFinder([self._folder], [])

@@ -136,7 +136,7 @@ def _read_project(path: Path) -> _Project:
         entries = entry(top["_via_img_metadata"], dict[str, msgspec.Raw])
         declared = entry(top.get("_via_attributes", msgspec.Raw(b"{}")), dict[str, dict[str, Attributes]])
     except BadItem as bad:
-        raise DataError(f"{path} is not a whole VIA project: {bad.cause}. Save it again.") from None
+        raise DataError(f"{path} is not a whole VIA project: {bad.cause}", "Save it again.") from None
     options = {
         name: {
             id.strip(): str(text or id).strip() if id.isdigit() else id.strip()
@@ -181,15 +181,13 @@ def _class_attribute(projects: Sequence[_Project], request: Request) -> tuple[st
     filled = sorted({key for each in regions for key in each.region_attributes or () if _values(each, key)})
     chosen = request.options.class_attribute
     if chosen is not None and chosen not in filled:
-        raise UsageError(
-            f"no region in {request.path} has the attribute '{chosen}'. {suggest(chosen, filled)}"
-        )
+        raise UsageError(f"no region in {request.path} has the attribute '{chosen}'", suggest(chosen, filled))
     if chosen is not None or len(filled) < 2:
         return chosen or next(iter(filled), None), []
     likely = [key for key in filled if key.lower() in _CLASS_WORDS]
     several = f"the regions in {request.path} have the attributes {', '.join(filled)}"
     if len(likely) != 1:
-        raise DataError(f"{several}. Say which holds the class with --class-attribute.")
+        raise DataError(f"{several}", "Say which holds the class with --class-attribute.")
     return likely[0], [f"{several}, and '{likely[0]}' was taken as the class. --class-attribute chooses."]
 
 

@@ -61,8 +61,8 @@ class FileRecords(abc.ABC):
             row = operator.index(row)
         except TypeError:
             raise _NotARow(
-                f"records take one row number, as in records[0], and not {reprlib.repr(row)}. For several "
-                "samples, or to find one by its key, loop over the records."
+                f"records take one row number, as in records[0], and not {reprlib.repr(row)}",
+                "For several samples, or to find one by its key, loop over the records.",
             ) from None
         return Sample(codecs.loaded(self.record(row)))
 
@@ -121,7 +121,7 @@ class FileRecords(abc.ABC):
         for name in ("dataset_files", "columns_list", "padded_sample"):
             if name in options:
                 raise UsageError(
-                    f"to_minddataset takes no {name}. Use `project` to choose among its columns."
+                    f"to_minddataset takes no {name}", "Use `project` to choose among its columns."
                 )
         files = [self._file(shard) for shard in range(len(self.manifest.shards))]
         stored = list(files[0].header.schema.columns)
@@ -132,7 +132,8 @@ class FileRecords(abc.ABC):
         if len(sets) > 1 and any(options.get(name) is not None for name in _OF_THE_WHOLE):
             raise UsageError(
                 f"MindDataset cannot open the shards of {self.path} together, so it takes no "
-                f"{' or '.join(_OF_THE_WHOLE)}. Convert again with --overwrite."
+                f"{' or '.join(_OF_THE_WHOLE)}",
+                "Convert again with --overwrite.",
             )
         if not self._lengths_checked:  # A row's checksum is met only after MindSpore has parsed the row.
             for file in files:

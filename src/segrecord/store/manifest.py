@@ -120,8 +120,10 @@ def read(path: Path) -> Manifest:
             raise ValueError(f"its format is '{stamp.format}'")
         if stamp.version > VERSION:
             raise DataError(
-                f"{path}: these records have format version {stamp.version}, and this segrecord reads up "
-                f"to {VERSION}. Upgrade segrecord."
+                f"these records have format version {stamp.version}, and this segrecord reads up to "
+                f"{VERSION}",
+                "Upgrade segrecord.",
+                file=path,
             )
         if stamp.version < 1:
             raise ValueError(f"its version is {stamp.version}")
@@ -129,9 +131,9 @@ def read(path: Path) -> Manifest:
     except OSError as error:
         raise unreadable(path, error) from None
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        raise DataError(f"{path} is damaged, or not a segrecord manifest: {error}. {remedy}") from None
+        raise DataError(f"{path} is damaged, or not a segrecord manifest: {error}", remedy) from None
     if manifest.checksum != _checksum(manifest):
-        raise DataError(f"{path} was edited or damaged: its checksum does not match. {remedy}")
+        raise DataError(f"{path} was edited or damaged: its checksum does not match", remedy)
     return manifest
 
 

@@ -78,7 +78,7 @@ def _open_one(path: Path, classes: int | None) -> FileRecords:
         folders = _split_folders(path) or [path]
         if len(folders) > 1:
             names = ", ".join(folder.name for folder in folders)
-            raise UsageError(f"{path} holds the splits {names}. Name one, as in {folders[0]}.")
+            raise UsageError(f"{path} holds the splits {names}", f"Name one, as in {folders[0]}.")
         return _open_folder(folders[0])
 
 
@@ -116,17 +116,17 @@ def _open_folder(folder: Path) -> FileRecords:
     if not folder.exists():
         where = "" if folder.is_absolute() else f" in {Path.cwd()}"
         raise DataError(
-            f"{folder} does not exist{where}. Check the path, or make records with "
-            "`segrecord convert SRC OUT`."
+            f"{folder} does not exist{where}",
+            "Check the path, or make records with `segrecord convert SRC OUT`.",
         )
     if _is_split(folder):
         raise DataError(
-            f"the records in {folder} are unfinished: there is no {manifest.NAME}. Run the same "
-            "`segrecord convert` command again to finish them, or delete that folder."
+            f"the records in {folder} are unfinished: there is no {manifest.NAME}",
+            "Run the same `segrecord convert` command again to finish them, or delete that folder.",
         )
     raise DataError(
-        f"{folder} holds no records. Make them with `segrecord convert SRC OUT`, or, for a ModelZoo set, "
-        "name its first file."
+        f"{folder} holds no records",
+        "Make them with `segrecord convert SRC OUT`, or, for a ModelZoo set, name its first file.",
     )
 
 

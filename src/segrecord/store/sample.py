@@ -49,7 +49,7 @@ class Sample:
         """A sample like this one, with the named attributes changed."""
         for name in changes:
             if name not in _FIELDS:
-                raise UsageError(f"a sample has no '{name}'. {suggest(name, _FIELDS)}")
+                raise UsageError(f"a sample has no '{name}'", suggest(name, _FIELDS))
         changed = Sample(self._record)
         vars(changed).update(vars(self), **changes)
         return changed

@@ -75,17 +75,17 @@ def _damaged(manifest_path: Path, checksum: str, shard: Path, cause: str) -> Dat
     """A shard is to blame only if its manifest is still the one that the reader opened."""
     folder = manifest_path.parent
     if not manifest_path.exists():
-        return DataError(f"the records in {folder} were moved or deleted while in use. Open them again.")
+        return DataError(f"the records in {folder} were moved or deleted while in use", "Open them again.")
     try:
         replaced = manifest.read(manifest_path).checksum != checksum
     except Error:
         replaced = False
     if replaced:
         return DataError(
-            f"the records in {folder} were replaced while in use, as `segrecord convert --overwrite` does. "
-            "Open them again, or start the run again."
+            f"the records in {folder} were replaced while in use, as `segrecord convert --overwrite` does",
+            "Open them again, or start the run again.",
         )
     return DataError(
-        f"shard {shard} is damaged: {cause}. Restore the shard and its .db file under these names, or "
-        "convert again with --overwrite."
+        f"shard {shard} is damaged: {cause}",
+        "Restore the shard and its .db file under these names, or convert again with --overwrite.",
     )

@@ -66,16 +66,16 @@ class Checkpoint:
         task, classes = labels.task, list(labels.names)
         if self.header.classes != classes:
             raise ConfigError(
-                f"{self.path} was trained on the classes {self.header.classes}, not {classes}. {_ANEW}"
+                f"{self.path} was trained on the classes {self.header.classes}, not {classes}", _ANEW
             )
         if self.header.task not in (None, task):
-            raise ConfigError(f"{self.path} was trained on {self.header.task} records, not {task}. {_ANEW}")
+            raise ConfigError(f"{self.path} was trained on {self.header.task} records, not {task}", _ANEW)
 
     def fill(self, parameters: Mapping[str, Parameter]) -> None:
         """Set all the model's parameters, and those of the optimizer's that are among `parameters`."""
         wanted = {name: self.arrays[name] for name in parameters if name in self.arrays}
         if mismatch := first_mismatch({**self.weights, **wanted}, parameters):
-            raise ConfigError(f"{self.path} is of another model or optimizer: {mismatch}. {_ANEW}")
+            raise ConfigError(f"{self.path} is of another model or optimizer: {mismatch}", _ANEW)
         for name, parameter in parameters.items():
             parameter.set_data(Tensor(self.arrays[name]))
 
@@ -95,10 +95,10 @@ def read(path: Path) -> Checkpoint:
     text = metadata.get("segrecord", "")
     if metadata.get("checksum") != _checksum(arrays, text):
         raise DataError(
-            f"{path} is damaged, or segrecord did not write it. Restore it, or remove it to start anew."
+            f"{path} is damaged, or segrecord did not write it", "Restore it, or remove it to start anew."
         )
     if msgspec.json.decode(text)["version"] > _VERSION:
-        raise DataError(f"{path} was written by a newer segrecord. Upgrade segrecord to read it.")
+        raise DataError(f"{path} was written by a newer segrecord", "Upgrade segrecord to read it.")
     return Checkpoint(path, msgspec.json.decode(text, type=Header), arrays)
 
 

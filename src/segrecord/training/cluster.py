@@ -41,10 +41,11 @@ class Cluster:
             if os.environ.get("PMI_SIZE") and not os.environ.get("OMPI_COMM_WORLD_SIZE"):
                 raise UsageError(
                     "MPICH or a launcher like it started this process, but Open MPI is the only MPI that "
-                    "MindSpore knows. Use Open MPI's mpirun, or start the ranks with --devices N."
+                    "MindSpore knows",
+                    "Use Open MPI's mpirun, or start the ranks with --devices N.",
                 )
             if target == "CPU":
-                raise UsageError("MindSpore joins CPU ranks only under msrun. Start them with --devices N.")
+                raise UsageError("MindSpore joins CPU ranks only under msrun", "Start them with --devices N.")
         try:
             communication.init()
         except (RuntimeError, ValueError) as error:

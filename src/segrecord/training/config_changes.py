@@ -57,14 +57,14 @@ def check_resumable(saved: Checkpoint, config: Config, loader: Loader, warn: boo
         fatal.append("`records` holds other samples, in another order or with other repeats")
     if fatal:
         raise ConfigError(
-            f"the run in {folder} cannot go on in the same order: {fatal[0]}. "
-            "Change it back, or set training.folder to start a new run."
+            f"the run in {folder} cannot go on in the same order: {fatal[0]}",
+            "Change it back, or set training.folder to start a new run.",
         )
     if config.model.weights and "model.weights" in changed:
         if not header.config.get("model.weights"):
             raise ConfigError(
-                f"model.weights starts a new run, but {folder} holds one already. Set training.folder to "
-                "another folder, or remove model.weights to go on with that run."
+                f"model.weights starts a new run, but {folder} holds one already",
+                "Set training.folder to another folder, or remove model.weights to go on with that run.",
             )
         changed["model.weights"] += ", but only a new run reads it"
     else:

@@ -92,7 +92,7 @@ def device_number() -> int | None:
     if name is None or os.environ.get("MS_ROLE"):
         return None
     if not os.environ[name].isdecimal():
-        raise UsageError(f"{name} is '{os.environ[name]}'. Set it to a device's number, from 0.")
+        raise UsageError(f"{name} is '{os.environ[name]}'", "Set it to a device's number, from 0.")
     return int(os.environ[name])
 
 

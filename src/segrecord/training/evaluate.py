@@ -35,7 +35,7 @@ def evaluate(config: Config, checkpoint: str = "latest") -> dict[str, Any] | Non
     warn_of_trained_holdout(trained.checkpoint, config)
     if not cluster.agree(trained.step):
         raise RunError(
-            f"the ranks read different checkpoints from {folder}. Evaluate when training has stopped."
+            f"the ranks read different checkpoints from {folder}", "Evaluate when training has stopped."
         )
     loader = Loader(trained.config, "eval", cluster.rank, cluster.size, records=view)
     predict = predictor(trained.config, trained.model, output_names(view.labels.task))

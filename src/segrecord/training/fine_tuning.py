@@ -38,8 +38,8 @@ def load_weights(model: nn.Cell, config: Config, labels: LabelSpace, size: tuple
                 arrays[name] = fresh if merged is None else merged
     if mismatch := first_mismatch(arrays, parameters):
         raise ConfigError(
-            f"model.weights: {saved.path} is of another model: {mismatch}. Give the config the `model` "
-            "section that it was trained with."
+            f"model.weights: {saved.path} is of another model: {mismatch}",
+            "Give the config the `model` section that it was trained with.",
         )
     for name, parameter in parameters.items():
         parameter.set_data(Tensor(np.ascontiguousarray(arrays[name])))

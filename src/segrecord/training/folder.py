@@ -30,7 +30,7 @@ def claimed(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
 
     def refuse() -> None:
-        raise RunError(f"another run is using {folder}. Wait for it, or set training.folder.") from None
+        raise RunError(f"another run is using {folder}", "Wait for it, or set training.folder.") from None
 
     with files.locked(folder / ".lock", refuse, patience=1):
         yield

@@ -77,12 +77,12 @@ def find_checkpoint(config: Config, checkpoint: str | os.PathLike[str]) -> Path:
         if folder.is_file():
             return folder
         if not folder.is_dir():
-            raise UsageError(f"there is no checkpoint {folder}. Name best, latest or a checkpoint's file.")
+            raise UsageError(f"there is no checkpoint {folder}", "Name best, latest or a checkpoint's file.")
     if checkpoint != "latest" and (folder / BEST).is_file():
         return folder / BEST
     if not (folder / CHECKPOINT).is_file():
         raise RunError(
-            f"there is no checkpoint in {folder}. Run `segrecord train` first, or set training.folder."
+            f"there is no checkpoint in {folder}", "Run `segrecord train` first, or set training.folder."
         )
     if checkpoint != "latest":
         _log.warning(

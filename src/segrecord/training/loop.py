@@ -74,7 +74,7 @@ class Run:
             load_backbone(self.model.backbone, config.model.pretrained, config.output.channels == "bgr")
         if not self.cluster.agree(self.progress.step):
             raise RunError(
-                f"the ranks find different checkpoints in {self.folder}. Put it on shared storage."
+                f"the ranks find different checkpoints in {self.folder}", "Put it on shared storage."
             )
         if not self.progress.step:
             self.train_step.synchronise()

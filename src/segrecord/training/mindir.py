@@ -80,8 +80,8 @@ def _write_graph(network: nn.Cell, image: Tensor, out: Path) -> None:
         ms.export(network, image, file_name=str(written), file_format="MINDIR")
         if not written.exists():
             raise RunError(
-                "the model's weights exceed the 1 GB that MindSpore puts in one MindIR file. "
-                "Pass segrecord.load_model(config) to mindspore.export, which writes them beside it."
+                "the model's weights exceed the 1 GB that MindSpore puts in one MindIR file",
+                "Pass segrecord.load_model(config) to mindspore.export, which writes them beside it.",
             )
         with written.open("rb") as source, atomic_write(out) as file:
             shutil.copyfileobj(source, file)

@@ -25,8 +25,8 @@ def predict(
     trained = load_trained(config, checkpoint, device.uses_half(config, device.activate(config)))
     if trained.task not in DATASETS:
         raise ConfigError(
-            f"{trained.path} was trained on {trained.task} records, and predict labels single images. To "
-            "score videos, convert them and use `segrecord eval`."
+            f"{trained.path} was trained on {trained.task} records, and predict labels single images",
+            "To score videos, convert them and use `segrecord eval`.",
         )
     model = predictor(trained.config, trained.model, output_names(trained.task))
     images = ImageFolder(source, find_images(source, config.convert, out), _labels(trained), config.convert)

@@ -117,7 +117,7 @@ class TrainStep:
         names = list(getattr(self._model, "loss_names", map(str, range(count))))
         if len(set(names)) != count:
             raise ConfigError(
-                f"the model returns {count} losses, but its loss_names are {names}. Name each once."
+                f"the model returns {count} losses, but its loss_names are {names}", "Name each once."
             )
         return names
 
@@ -155,7 +155,7 @@ def _optimizer(model: nn.Cell, options: TrainingOptions) -> nn.Optimizer:
     """Weight decay spares biases and the scales of norms and activations."""
     weights = model.trainable_params()
     if not weights:
-        raise ConfigError("the model has no trainable parameters. Create its layers in __init__.")
+        raise ConfigError("the model has no trainable parameters", "Create its layers in __init__.")
     groups = [
         {"params": [each for each in weights if each.ndim > 1], "weight_decay": options.weight_decay},
         {"params": [each for each in weights if each.ndim <= 1], "weight_decay": 0.0},

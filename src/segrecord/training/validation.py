@@ -115,13 +115,14 @@ def _check_split(view: View, labels: LabelSpace) -> None:
         view.labels.task.has_objects and not any(view.images.column("present"))
     ):
         raise DataError(
-            f"{view.records.name} has no labels to validate on. Set eval.split to another split, "
-            "set holdout, or remove training.eval_epochs."
+            f"{view.records.name} has no labels to validate on",
+            "Set eval.split to another split, set holdout, or remove training.eval_epochs.",
         )
     if view.labels.names != labels.names:
         raise ConfigError(
             f"to validate, both splits need the same classes, but training has {list(labels.names)} and "
-            f"evaluation has {list(view.labels.names)}. Convert them together, or set `classes`."
+            f"evaluation has {list(view.labels.names)}",
+            "Convert them together, or set `classes`.",
         )
 
 

@@ -80,8 +80,10 @@ class View:
             self.repeats = self.repeats.repeat(self.tiles.per_image)
         if self.repeats.sum() > MAX_EPOCH_SAMPLES:
             raise ConfigError(
-                f"{config.where}records gives {self.repeats.sum():,.0f} samples an epoch, and the limit is "
-                f"{MAX_EPOCH_SAMPLES:,}. Lower repeat."
+                f"records gives {self.repeats.sum():,.0f} samples an epoch, and the limit is "
+                f"{MAX_EPOCH_SAMPLES:,}",
+                "Lower repeat.",
+                file=config.path,
             )
         self.warnings = [warning for warning in map(classes.warning, read) if warning]
         if mode == "train" and self.labels.task.has_objects and not config.train.skip_empty:
@@ -144,19 +146,24 @@ def open_view(config: Config, mode: str, warn: bool = True) -> View:
 def record_paths(config: Config) -> list[RecordsEntry]:
     """Every set once, with patterns expanded. A path that is spelled out wins over a pattern that fits it."""
     if config.records is None:
-        raise ConfigError(f"{config.where}the key 'records' is not set. Name the converted folder there.")
+        raise ConfigError(
+            "the key 'records' is not set", "Name the converted folder there.", file=config.path
+        )
     entries: dict[str, tuple[RecordsEntry, bool]] = {}
     for each in [config.records] if isinstance(config.records, str) else config.records:
         entry = RecordsEntry(each) if isinstance(each, str) else each
         if "\0" in entry.path:
-            raise ConfigError(f"{config.where}records holds {entry.path!r}, which is not a path. Correct it.")
+            raise ConfigError(
+                f"records holds {entry.path!r}, which is not a path", "Correct it.", file=config.path
+            )
         is_pattern = glob.has_magic(entry.path) and not os.path.lexists(entry.path)
         for path in _matches(entry.path, config) if is_pattern else [entry.path]:
             real = os.path.realpath(path)
             if real in entries and entries[real][1] == is_pattern:
                 raise ConfigError(
-                    f"{config.where}records names {path} twice. Name it once; to train on it more often, "
-                    f"write {{path: {path}, repeat: 2}}."
+                    f"records names {path} twice",
+                    f"Name it once; to train on it more often, write {{path: {path}, repeat: 2}}.",
+                    file=config.path,
                 )
             if real not in entries or not is_pattern:
                 entries[real] = RecordsEntry(path, entry.repeat), is_pattern
@@ -177,8 +184,9 @@ def _matches(pattern: str, config: Config) -> list[str]:
     paths = sorted(glob.glob(pattern))
     if not paths:
         raise DataError(
-            f"{config.where}nothing fits the pattern '{pattern}' in records. Paths are relative to the "
-            "working directory. Make records with `segrecord convert SRC OUT`."
+            f"nothing fits the pattern '{pattern}' in records. Paths are relative to the working directory",
+            "Make records with `segrecord convert SRC OUT`.",
+            file=config.path,
         )
     return list(filter(os.path.isdir, paths)) or paths
 
@@ -206,18 +214,20 @@ def _holdout_side(sets: Sequence[Records], config: Config, mode: str) -> list[Re
     if not sum(map(len, rows)):
         every, verb = np.concatenate(scores), "train" if training else "evaluate"
         raise DataError(
-            f"{config.where}holdout: {config.holdout:g} leaves none of the {len(every):,} samples of "
-            f"{sets[0].name} to {verb} on. {holdout.remedy(every)}"
+            f"holdout: {config.holdout:g} leaves none of the {len(every):,} samples of {sets[0].name} to "
+            f"{verb} on",
+            holdout.remedy(every),
+            file=config.path,
         )
     return [Subset(records, own, None if training else "holdout") for records, own in zip(sets, rows)]
 
 
 def _tiles(images: Records, options: TileOptions, key: str) -> Tiles:
     if images.labels.task.has_tracks:
-        raise ConfigError(f"{key} is for single images, and {images.name} holds videos. Use the step crop.")
+        raise ConfigError(f"{key} is for single images, and {images.name} holds videos", "Use the step crop.")
     tiles = Tiles(images, options)
     if excess := tiles.excess():
-        raise ConfigError(f"{key} cuts {excess}. Make the tiles larger, or their overlap smaller.")
+        raise ConfigError(f"{key} cuts {excess}", "Make the tiles larger, or their overlap smaller.")
     return tiles
 
 

@@ -20,7 +20,7 @@ def ours(coco, tmp_path_factory):
     """A folder in which the drop-in wrote a training set and an evaluation set."""
     folder = tmp_path_factory.mktemp("drop-in")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(parallel, "available", lambda: 1)
+        patch.setattr(parallel, "usable_cpus", lambda: 1)
         maskrcnn.data_to_mindrecord_byte_image("coco", True, oracle.TRAIN, config=coco.config(folder))
         maskrcnn.data_to_mindrecord_byte_image("coco", False, oracle.EVAL, 1, config=coco.config(folder))
     return folder
@@ -29,4 +29,4 @@ def ours(coco, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def one_core(monkeypatch):
     """Converts in this process: a worker takes seconds to start."""
-    monkeypatch.setattr(parallel, "available", lambda: 1)
+    monkeypatch.setattr(parallel, "usable_cpus", lambda: 1)

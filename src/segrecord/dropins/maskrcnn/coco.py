@@ -36,8 +36,9 @@ def list_split(config: Any, is_training: bool) -> tuple[ListedSplit, SplitClasse
     file = root / source.instance_set.format(name)
     if not file.is_file():
         raise ConfigError(
-            f"{file} does not exist. Check config.coco_root, config.instance_set and "
-            f"config.{'train' if is_training else 'val'}_data_type."
+            f"{file} does not exist",
+            "Check config.coco_root, config.instance_set and "
+            f"config.{'train' if is_training else 'val'}_data_type.",
         )
     (split,) = list_splits(file, root / name if (root / name).is_dir() else root, (), OPTIONS)
     listed = source.coco_classes
@@ -54,7 +55,8 @@ def _refuse_class_zero(name: str, split: ListedSplit) -> None:
     if any(category.used and category.name == name for category in split.listing.categories):
         raise ConfigError(
             f"config.coco_classes starts with '{name}', a class of {split.origin}, but label 0 is the "
-            f"background. Put '{BACKGROUND}' first."
+            "background",
+            f"Put '{BACKGROUND}' first.",
         )
 
 

@@ -161,8 +161,8 @@ def _objects(box: Array, mask: Array | bytes, mask_shape: Array) -> tuple[Array,
     shape = tuple(map(int, mask_shape))
     if len(shape) != 3 or shape[0] != len(box) or np.prod(shape) != flat.size:
         raise DataError(
-            f"{len(box)} annotations and {flat.size:,} bytes of masks do not fit mask_shape {list(shape)}. "
-            "Give one mask for each annotation, with a byte for each pixel."
+            f"{len(box)} annotations and {flat.size:,} bytes of masks do not fit mask_shape {list(shape)}",
+            "Give one mask for each annotation, with a byte for each pixel.",
         )
     count = 0 if box.tolist() == [list(PLACEHOLDER)] else len(box)
     return box[:count], flat.reshape(shape)[:count]

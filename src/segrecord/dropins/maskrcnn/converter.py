@@ -34,7 +34,9 @@ def data_to_mindrecord_byte_image(
     first, and a call after a killed one resumes it.
     """
     if dataset != "coco":
-        raise UsageError(f"the dataset must be 'coco', not {dataset!r}. For others, use `segrecord convert`.")
+        raise UsageError(
+            f"the dataset must be 'coco', not {dataset!r}", "For others, use `segrecord convert`."
+        )
     if not isinstance(file_num, int) or not 1 <= file_num <= 1000:
         raise UsageError(f"file_num must be from 1 to 1000, not {file_num!r}.")
     path = Path(os.path.abspath(settings.read(settings.Target, config).mindrecord_dir), prefix)
@@ -53,8 +55,8 @@ def data_to_mindrecord_byte_image(
                 write_splits([plan_split(split, classes, coco.OPTIONS, place)], RunOptions())
     except OSError as error:
         raise RunError(
-            f"cannot write {error.filename or path}: {error.strerror}. Check the free space and the "
-            "permissions, and run again to resume."
+            f"cannot write {error.filename or path}: {error.strerror}",
+            "Check the free space and the permissions, and run again to resume.",
         ) from None
 
 
@@ -88,6 +90,6 @@ def _refuse_strangers(place: Placement, names: list[str]) -> None:
     for name in names:
         if (place.folder / name).exists():
             raise UsageError(
-                f"{place.folder / name} is part of an incomplete set that segrecord did not write. Delete "
-                f"{place.folder / place.prefix[:-1]}*, or choose another prefix."
+                f"{place.folder / name} is part of an incomplete set that segrecord did not write",
+                f"Delete {place.folder / place.prefix[:-1]}*, or choose another prefix.",
             )

@@ -26,14 +26,16 @@ _log = logging.getLogger("segrecord")
 def open_set(files: Sequence[str | os.PathLike[str]], is_training: bool) -> FileRecords:
     """The set that begins with `files[0]`, once it has been written."""
     if not files:
-        raise UsageError("mindrecord_file is an empty list. Name a set's first file.")
+        raise UsageError("mindrecord_file is an empty list", "Name a set's first file.")
     wait_for(Path(files[0]))
     records = open_split(files[0], "train" if is_training else "val")
     names = [shard.name for shard in records.manifest.shards]
     if len(files) > 1 and sorted(Path(file).name for file in files) != sorted(names):
-        raise UsageError(f"the files listed are not the set of {files[0]}. Name only a set's first file.")
+        raise UsageError(f"the files listed are not the set of {files[0]}", "Name only a set's first file.")
     if not records.labels.task.has_objects:
-        raise UsageError(f"{records.name} holds {records.labels.task} records. Convert with --task instance.")
+        raise UsageError(
+            f"{records.name} holds {records.labels.task} records", "Convert with --task instance."
+        )
     records.check_files()
     return records
 
@@ -59,8 +61,9 @@ def image_ids(records: FileRecords) -> np.ndarray:
         numbered = records.manifest.source_format == "modelzoo" and unlabelled(records) > 0
     if numbered:
         raise DataError(
-            f"{records.name} comes from a ModelZoo converter that stored no image ids, so it cannot give the "
-            "column image_id. Delete the set, and let eval.py convert the annotations again."
+            f"{records.name} comes from a ModelZoo converter that stored no image ids, so it cannot give "
+            "the column image_id",
+            "Delete the set, and let eval.py convert the annotations again.",
         )
     keys = records.column("key")
     if not records.record(0).key_is_number:
@@ -81,7 +84,8 @@ def for_training(records: Records, classes: Sequence[str] | None) -> Records:
             return records  # ModelZoo's files hold only numbers.
         raise ConfigError(
             f"the {len(stored)} classes of {records.name} ({', '.join(stored[:3])}, ...) are not those of "
-            "config.coco_classes. List them there, after the background."
+            "config.coco_classes",
+            "List them there, after the background.",
         )
     labels = {name: label for label, name in enumerate(wanted, 1)}
     _log.warning(

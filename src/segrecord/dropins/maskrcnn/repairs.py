@@ -29,7 +29,7 @@ def repair_config(config: T) -> T:
             value = parse(text.strip())
         except (ArithmeticError, SyntaxError, TypeError, ValueError, YAMLError):
             raise ConfigError(
-                f"config.{name} cannot be {text!r}. Write it as in `{name}: {example}`."
+                f"config.{name} cannot be {text!r}", f"Write it as in `{name}: {example}`."
             ) from None
         if isinstance(config, dict):
             config[name] = value

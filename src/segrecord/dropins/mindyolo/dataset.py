@@ -54,7 +54,7 @@ class COCODataset:
     ) -> None:
         if rect or return_keypoints:
             raise UsageError(
-                f"segrecord cannot do MindYOLO's {'rect' if rect else 'keypoints'}. Turn that off."
+                f"segrecord cannot do MindYOLO's {'rect' if rect else 'keypoints'}", "Turn that off."
             )
         self._training, self._single_class = is_training, single_cls
         self._masks = return_segments and is_training
@@ -66,8 +66,8 @@ class COCODataset:
         self._source = opening.open_source(dataset_path, is_training)
         if self._masks and self._source.boxes_only:
             raise DataError(
-                f"{self._source.boxes_only} has a box without a polygon, and the task is to segment. Give "
-                "every object a polygon, or train with --task detect."
+                f"{self._source.boxes_only} has a box without a polygon, and the task is to segment",
+                "Give every object a polygon, or train with --task detect.",
             )
         shaped = not self._source.boxes_only
         self._translation = Translation(img_size, augment, shaped).follow(transforms_dict or ())
@@ -108,7 +108,7 @@ class COCODataset:
         }
         for name, missing in needs.items():
             if missing:
-                raise ConfigError(f"the transforms lack {name}, so the samples have no one shape. Add it.")
+                raise ConfigError(f"the transforms lack {name}, so the samples have no one shape", "Add it.")
 
     def _config_keys(self, seed: int, shuffle: bool) -> dict[str, Any]:
         steps = {"steps": self._translation.steps}
@@ -144,7 +144,7 @@ def create_loader(
 
     if not isinstance(dataset, COCODataset):
         raise UsageError(
-            "this create_loader takes only segrecord's COCODataset. Import both from segrecord.mindyolo."
+            "this create_loader takes only segrecord's COCODataset", "Import both from segrecord.mindyolo."
         )
     collate = "train_collate_fn" if dataset._training else "test_collate_fn"
     if (
@@ -152,8 +152,8 @@ def create_loader(
         or list(column_names_collate) != dataset.column_names_collate
     ):
         raise UsageError(
-            f"segrecord makes whole batches, so pass the dataset's own {collate} and column_names_collate. "
-            "To change the batches, call map on the result."
+            f"segrecord makes whole batches, so pass the dataset's own {collate} and column_names_collate",
+            "To change the batches, call map on the result.",
         )
     keys = dataset._config_keys(feeding.seed(), shuffle)
     loader = feeding.make_loader(

@@ -43,7 +43,9 @@ def list_images(paths: Sequence[Path]) -> list[str]:
             raise DataError(f"cannot read {path} as a list or a folder of images: {error}.") from None
         names = [each for each in entries if each.lower().endswith(_SUFFIXES)]
         if not names:
-            raise DataError(f"{path} names no images. Give records, a list of images or a folder of images.")
+            raise DataError(
+                f"{path} names no images", "Give records, a list of images or a folder of images."
+            )
         if len(names) < len(entries) and not path.is_dir():
             others = [each for each in entries if not each.lower().endswith(_SUFFIXES)]
             _log.warning(

@@ -41,14 +41,16 @@ class Source:
 def open_source(dataset_path: Paths, training: bool) -> Source:
     listed = [dataset_path] if isinstance(dataset_path, (str, os.PathLike)) else dataset_path
     if not listed or not all(listed):
-        raise UsageError("dataset_path is empty. Name records, a list of images or a folder of images.")
+        raise UsageError("dataset_path is empty", "Name records, a list of images or a folder of images.")
     paths, mode = [Path(each) for each in listed], "train" if training else "eval"
     for path in paths:
         if not path.exists():
-            raise DataError(f"{path} does not exist. Check train_set and val_set in the config.")
+            raise DataError(f"{path} does not exist", "Check train_set and val_set in the config.")
     converted = list(map(holds_records, paths))
     if any(converted) != all(converted):
-        raise UsageError("dataset_path mixes records with images. Convert the rest with `segrecord convert`.")
+        raise UsageError(
+            "dataset_path mixes records with images", "Convert the rest with `segrecord convert`."
+        )
 
     whole: Records
     shards: list[Shard] = []
@@ -57,7 +59,9 @@ def open_source(dataset_path: Paths, training: bool) -> Source:
         whole = opened.records
         shards = [shard for stored in opened.stored for shard in stored.manifest.shards]
         if not whole.labels.task.has_objects:
-            raise UsageError(f"{whole.name} holds {whole.labels.task} records. Convert with --task instance.")
+            raise UsageError(
+                f"{whole.name} holds {whole.labels.task} records", "Convert with --task instance."
+            )
         state: Hashable = tuple(shards)
     else:
         images = image_lists.list_images(paths)

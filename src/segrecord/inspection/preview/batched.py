@@ -42,8 +42,10 @@ def cards_at(loader: Loader, epoch: int, positions: Sequence[int]) -> Iterator[C
     if math.prod(loader.spec.columns["image"].shape[1:]) > 3 * _MOST_PIXELS:
         height, width = loader.spec.size
         raise ConfigError(
-            f"{loader.config.where}{loader.mode}.steps end at {width}x{height}, and preview draws samples of "
-            f"up to {_MOST_PIXELS:,} pixels, in all frames together. Lower that size."
+            f"{loader.mode}.steps end at {width}x{height}, and preview draws samples of up to "
+            f"{_MOST_PIXELS:,} pixels, in all frames together",
+            "Lower that size.",
+            file=loader.config.path,
         )
     order = loader.sampler.order.epoch(epoch)
     for position in positions:

@@ -29,10 +29,12 @@ def wanted_rows(records: Records, classes: Sequence[str], keys: Sequence[str]) -
 
 def _with_classes(records: Records, classes: Sequence[str]) -> list[bool]:
     if records.labels.task.has_tracks:
-        raise UsageError(f"{records.name} holds videos, whose objects have no class. Choose them with --key.")
+        raise UsageError(
+            f"{records.name} holds videos, whose objects have no class", "Choose them with --key."
+        )
     for name in classes:
         if name not in records.labels.names:
-            raise UsageError(f"{records.name} has no class '{name}'. {suggest(name, records.labels.names)}")
+            raise UsageError(f"{records.name} has no class '{name}'", suggest(name, records.labels.names))
     labels = {label for label, name in enumerate(records.labels.names) if name in classes}
     return [not labels.isdisjoint(present) for present in records.column("present")]
 

@@ -95,4 +95,4 @@ def _add_problems(path: Path, kinds: dict[str, list[Problem]]) -> None:
     except FileNotFoundError:
         pass  # The page says so, and still has the manifest's counts.
     except msgspec.DecodeError as error:
-        raise DataError(f"{path} is damaged: {error}. Restore it, or delete it.") from None
+        raise DataError(f"{path} is damaged: {error}", "Restore it, or delete it.") from None

@@ -60,10 +60,10 @@ class PreviewOptions:
         if self.count is not None and not 1 <= self.count <= _MOST:
             raise UsageError(f"--count must be from 1 to {_MOST}, not {self.count}.")
         if self.mode and not self.config:
-            raise UsageError("--mode chooses between a config's steps. Add --config FILE.")
+            raise UsageError("--mode chooses between a config's steps", "Add --config FILE.")
         if self.step and (self.count or self.classes or self.keys or self.mode == "eval"):
             raise UsageError(
-                "--step shows one whole training batch. Remove --count, --class, --key and --mode."
+                "--step shows one whole training batch", "Remove --count, --class, --key and --mode."
             )
         if self.step and self.step.number < 1:
             raise UsageError(

@@ -28,7 +28,7 @@ def choose_splits(path: str) -> Splits:
         name: records for name, records in open_splits(path).items() if statistics(records).class_images
     }
     if not labelled:
-        raise DataError(f"{path} has no labels to train on. Convert a split that has some.")
+        raise DataError(f"{path} has no labels to train on", "Convert a split that has some.")
     train = training_split(labelled)
     other = next((name for name in _FOR_EVALUATION if name in labelled and name != train), None)
     if other and other in train:  # trainval holds the images of val.

@@ -51,8 +51,9 @@ class Following:
         """Go on after this many steps from the start of epoch 0. No earlier row is read."""
         if not self._same_steps:
             raise UsageError(
-                "set_init_step cannot tell which samples this dataset's steps hold. Call it on the result of "
-                "create_dataset, before batch, filter, repeat, shuffle, skip or take."
+                "set_init_step cannot tell which samples this dataset's steps hold",
+                "Call it on the result of create_dataset, before batch, filter, repeat, shuffle, skip or "
+                "take.",
             )
         shared = self._shared
         epoch, step = divmod(init_step, shared.steps(0))
@@ -72,7 +73,8 @@ class Following:
         if randomize or self._shared.loader.sampler.order.varies:
             raise UsageError(
                 "split would put the same samples in several parts, unless the order is fixed and randomize "
-                "is False. Set the config's key 'holdout' to evaluate on a share of the training split."
+                "is False",
+                "Set the config's key 'holdout' to evaluate on a share of the training split.",
             )
         parts = super().split(sizes, False)  # type: ignore[misc]
         for part in parts:  # A pass over a part is no mere look, so the next one is augmented anew.

@@ -29,8 +29,9 @@ def follow_model(shared: Shared) -> None:
         )
     if loader.consumed and sinking and (loader.epoch, loader.consumed) == shared.by_init_step:
         raise UsageError(
-            "data sinking cannot start within an epoch after set_init_step. Train the rest of that epoch "
-            "from create_dataset(..., epoch=..., consumed=...), and then call Model.train again."
+            "data sinking cannot start within an epoch after set_init_step",
+            "Train the rest of that epoch from create_dataset(..., epoch=..., consumed=...), and then call "
+            "Model.train again.",
         )
     if loader.consumed and call["epoch"] - first > 1:
         _log.warning(

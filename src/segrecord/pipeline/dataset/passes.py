@@ -70,7 +70,8 @@ class Watching:
         if not self._taken and self._jumps != shared.jumps and self._epoch != shared.loader.epoch:
             raise UsageError(
                 f"this iterator has read ahead into epoch {self._epoch}, and cannot follow the dataset to "
-                f"epoch {shared.loader.epoch}. Make a new iterator after set_epoch."
+                f"epoch {shared.loader.epoch}",
+                "Make a new iterator after set_epoch.",
             )
         behind = self._epochs and self._epoch < shared.loader.epoch
         if not self._taken and behind and shared.loader.mode == "train":

@@ -36,8 +36,9 @@ class UserStep(Step):
     def apply(self, plan: Plan, context: Context) -> Plan:
         if plan.width * plan.height > MAX_PIXELS:
             raise RunError(
-                f"the step {self._reference} would get an image of {plan.width}x{plan.height}, which is past "
-                f"the limit of {MAX_PIXELS:,} pixels. Crop before it."
+                f"the step {self._reference} would get an image of {plan.width}x{plan.height}, which is "
+                f"past the limit of {MAX_PIXELS:,} pixels",
+                "Crop before it.",
             )
         seed = context.rng.integers(2**63)
         records = []
@@ -45,7 +46,9 @@ class UserStep(Step):
             record = _rendered(plan, frame, context)
             records.append(self._call(record, np.random.default_rng(seed), context.labels))
         if len({(record.height, record.width) for record in records}) > 1:
-            raise RunError(f"the step {self._reference} gave the frames of a clip different sizes. Keep one.")
+            raise RunError(
+                f"the step {self._reference} gave the frames of a clip different sizes", "Keep one."
+            )
         # `image_shape` can follow only a change of size, and takes it for a resize.
         origin = plan.resized(records[0].width, records[0].height).placement()
         return Plan.of(records)._replace(origin=origin)
@@ -57,15 +60,15 @@ class UserStep(Step):
             place = traceback.extract_tb(error.__traceback__)[1:2]
             where = f" at {place[0].filename}, line {place[0].lineno}" if place else ""
             raise RunError(
-                f"the step {self._reference} failed on sample '{record.key}'{where}: {error!r}. "
-                "Correct the step."
+                f"the step {self._reference} failed on sample '{record.key}'{where}: {error!r}",
+                "Correct the step.",
             ) from error
         try:
             return _to_record(sample, record, len(labels.names))
         except (TypeError, ValueError) as error:
             raise RunError(
-                f"the step {self._reference} returned a bad result for sample '{record.key}': {error}. "
-                "Return sample.replace(...), with attributes that fit each other."
+                f"the step {self._reference} returned a bad result for sample '{record.key}': {error}",
+                "Return sample.replace(...), with attributes that fit each other.",
             ) from None
 
 

@@ -46,7 +46,7 @@ def find_splits(request: Request) -> list[Split]:
     root, given = request.path, request.images
     tops = (_image_folders(given) or [given]) if given else _image_folders(root)
     if not tops:
-        raise DataError(f"{root} has no {_IMAGES}/ folder. Say where the images are with --images.")
+        raise DataError(f"{root} has no {_IMAGES}/ folder", "Say where the images are with --images.")
     splits = []
     for top in tops:
         inner = folders_in(top)
@@ -81,7 +81,8 @@ def _own_table(root: Path) -> ClassTable | None:
     if file is None and folder_named(root, _CVAT_IMAGES):
         raise DataError(
             f"{root} has {_CVAT_IMAGES}/, as CVAT's export does, so its label ids are its own and not "
-            "Cityscapes'. Restore the export's label_colors.txt, which names them."
+            "Cityscapes'",
+            "Restore the export's label_colors.txt, which names them.",
         )
     return own_classes(read_table(file)) if file else None
 
@@ -157,7 +158,8 @@ class _SplitLabels:
             folders = " or ".join(f"{name}/{self._split}" for name in self._names)
             raise DataError(
                 f"{self._request.path} has no {self._kinds()} in {folders}, and the task "
-                f"'{self._request.task}' needs them. Unpack the labels there, or choose splits with --split."
+                f"'{self._request.task}' needs them",
+                "Unpack the labels there, or choose splits with --split.",
             )
 
     def reader(self, name: str, image: Path) -> LabelReader:

@@ -174,15 +174,17 @@ def _read_file(path: Path) -> _File:
 def _check_kind(path: Path, file: _File | list[msgspec.Raw]) -> None:
     remedy = "Give the instances file, which has images, annotations and categories."
     if isinstance(file, list):
-        raise DataError(f"{path} is a list, like a COCO results file, and not a dataset. {remedy}")
+        raise DataError(f"{path} is a list, like a COCO results file, and not a dataset", remedy)
     first = bytes(file.annotations[0]) if file.annotations else b""
     if b'"segments_info"' in first:
-        raise DataError(f"{path} holds COCO panoptic annotations, not instances. Use --format coco-panoptic.")
+        raise DataError(
+            f"{path} holds COCO panoptic annotations, not instances", "Use --format coco-panoptic."
+        )
     if b'"caption"' in first and b'"category_id"' not in first:
-        raise DataError(f"{path} holds COCO captions, not instances. {remedy}")
+        raise DataError(f"{path} holds COCO captions, not instances", remedy)
     for name in ("images", "categories"):
         if getattr(file, name) is None:
-            raise DataError(f"{path} has no '{name}' list, so it is not a COCO dataset. {remedy}")
+            raise DataError(f"{path} has no '{name}' list, so it is not a COCO dataset", remedy)
 
 
 def _read_categories(path: Path, raws: list[msgspec.Raw], report: Report) -> dict[str, _Category]:
@@ -194,7 +196,7 @@ def _read_categories(path: Path, raws: list[msgspec.Raw], report: Report) -> dic
             first = categories.setdefault(same_id(category.id), category)
             if first.name != category.name:
                 cause = f"'{first.name}' and '{category.name}' both have the category id {category.id}"
-                raise DataError(f"{path}: {cause}. {Kind.DUPLICATE_ID.remedy}")
+                raise DataError(f"{cause}", Kind.DUPLICATE_ID.remedy, file=path)
 
     def order(key: str) -> tuple[int, int, str]:
         return (0, int(key), "") if re.fullmatch(r"-?[0-9]{1,99}", key) else (1, 0, key)

@@ -57,22 +57,23 @@ def _frames_of_tracks(file: Path, document: Document, finder: ImageFinder) -> li
     """A video's export names no files: its frames are images/frame_000000.PNG and so on."""
     remedy = 'Export the task with its images, or as "CVAT for images".'
     if any(frame.shapes for frames in document.subsets.values() for frame in frames):
-        raise DataError(f"{file} holds both tracks and the shapes of images, which CVAT never does. {remedy}")
+        raise DataError(f"{file} holds both tracks and the shapes of images, which CVAT never does", remedy)
     if document.tasks > 1:
         raise DataError(
-            f"{file} holds the tracks of {document.tasks} tasks, whose frames cannot be told apart. {remedy}"
+            f"{file} holds the tracks of {document.tasks} tasks, whose frames cannot be told apart", remedy
         )
     found = [(_FRAME_NUMBER.fullmatch(path.stem), path) for path in finder.images()]
     names = {int(number[1]): path.name for number, path in found if number}
     if not names:
-        raise DataError(f"{file} holds tracks, and no image is named as frame_000000.PNG is. {remedy}")
+        raise DataError(f"{file} holds tracks, and no image is named as frame_000000.PNG is", remedy)
     numbers = sorted({*names, *document.tracked})
     following = dict(zip(numbers, numbers[1:]))
     for track, before, after in document.jumps:
         if following[before] < after:
             raise DataError(
-                f"{file}: track {track} has no shape between frames {before} and {after}, and is not "
-                "interpolated. Export it again from CVAT, which writes every frame."
+                f"track {track} has no shape between frames {before} and {after}, and is not interpolated",
+                "Export it again from CVAT, which writes every frame.",
+                file=file,
             )
     return [
         Frame(names.get(number, f"frame_{number:06}"), None, document.tracked.get(number, []))

@@ -45,11 +45,11 @@ def read_document(path: Path) -> Document:
                         readers[element.tag](element, document)
                     element.clear()
     except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+        raise DataError(f"cannot read {path}: {error.strerror}", "Check the path.") from None
     except DefusedXmlException:
-        raise DataError(f"{path} declares XML entities, which CVAT never does. Export it again.") from None
+        raise DataError(f"{path} declares XML entities, which CVAT never does", "Export it again.") from None
     except (ParseError, ValueError, LookupError) as error:
-        raise DataError(f"{path}: the XML is cut off or wrong: {error}. Export it again.") from None
+        raise DataError(f"the XML is cut off or wrong: {error}", "Export it again.", file=path) from None
     return document
 
 

@@ -44,7 +44,7 @@ def detect(path: Path) -> bool:
 
 def find_splits(request: Request) -> list[Split]:
     if request.options.classes:
-        raise UsageError("videos have object ids and no classes. Remove the option 'classes'.")
+        raise UsageError("videos have object ids and no classes", "Remove the option 'classes'.")
     if _holds_videos(request.path):
         return _splits_in(request.path, request.images, request)
     given = request.images
@@ -85,7 +85,7 @@ def _splits_in(root: Path, given: Path | None, request: Request) -> list[Split]:
 def _videos(root: Path, given: Path | None, request: Request) -> _Videos:
     frames = folder_named(given or root, _FRAMES) or given
     if frames is None:
-        raise DataError(f"{root} has no {_FRAMES}/ folder. Say where the frames are with --images.")
+        raise DataError(f"{root} has no {_FRAMES}/ folder", "Say where the frames are with --images.")
     labels = folder_named(root, *_LABELS)
     wanted = request.options.davis_resolution
     frames = _at_resolution(frames, wanted)
@@ -103,7 +103,7 @@ def _at_resolution(folder: Path, wanted: str | None) -> Path:
         return folder_named(folder, "480p") or folder / names[0]
     found = folder_named(folder, *(("Full-Resolution", "1080p") if wanted == "full" else (wanted,)))
     if found is None:
-        raise DataError(f"{folder} has no resolution '{wanted}'. {suggest(wanted, names)}")
+        raise DataError(f"{folder} has no resolution '{wanted}'", suggest(wanted, names))
     return found
 
 
@@ -116,7 +116,7 @@ def _lists(root: Path, year: int | None) -> dict[Path, list[str]]:
         if lists := split_lists(files_in(sets / name, (".txt",))):
             return {file: list(dict.fromkeys(map(_video_in, lines))) for file, lines in lists.items()}
     if year:
-        raise DataError(f"{sets} has no lists for {year}. Leave out the option 'davis_year'.")
+        raise DataError(f"{sets} has no lists for {year}", "Leave out the option 'davis_year'.")
     return {}
 
 

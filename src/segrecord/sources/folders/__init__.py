@@ -85,7 +85,7 @@ def _check_chosen(name: str | None, parts: Sequence[Part], root: Path) -> None:
     masks = (mask for part in parts for mask in part.mask_files())
     if name and not any(name.strip("/") in mask.as_posix().removeprefix(root.as_posix()) for mask in masks):
         raise UsageError(
-            f"{root} has no masks in a folder '{name}' or with that suffix. Correct the option 'masks'."
+            f"{root} has no masks in a folder '{name}' or with that suffix", "Correct the option 'masks'."
         )
 
 
@@ -128,7 +128,7 @@ def _agreed(files: Sequence[Path]) -> Path | None:
     for file, table in zip(files, tables):
         if table != tables[0]:
             raise DataError(
-                f"{files[0]} and {file} list different classes or colors. Convert each batch by itself."
+                f"{files[0]} and {file} list different classes or colors", "Convert each batch by itself."
             )
     return files[0] if files else None
 

@@ -115,7 +115,7 @@ def _with_many_classes(
     table: ClassTable, masks: Sequence[Path], by_color: bool, white: str | None
 ) -> ClassTable:
     if white == "object" and not table.names_white:
-        raise UsageError(f"white cannot be any one of {table.origin}. Give its class the value 255 there.")
+        raise UsageError(f"white cannot be any one of {table.origin}", "Give its class the value 255 there.")
     plain = BLACK_AND_WHITE | _grays(table)
     found = survey(masks, by_color, lambda found: found.exceed(plain))
     if _are_colors(found, table):
@@ -193,8 +193,9 @@ def _from_masks(masks: Sequence[Path], reading: Reading, white: str | None) -> t
     if found.is_smoothed or (shades and found.solid and not found.solid.issuperset(filter(None, drawn))):
         raise DataError(
             f"the masks in {masks[0].parent} hold {len(found.values)} shades of gray, like masks with "
-            "smoothed edges. If they show one white object, pass --mask-white object to cut them at 128. "
-            f"Otherwise export them without smoothing. Is each shade a class? {_HOW_TO_NAME}"
+            "smoothed edges",
+            "If they show one white object, pass --mask-white object to cut them at 128. Otherwise export "
+            f"them without smoothing. Is each shade a class? {_HOW_TO_NAME}",
         )
     if drawn == [0]:
         return _with_two_classes(binary, found, reading, white)

@@ -75,7 +75,7 @@ def _name(folder: Path) -> str:
 
 
 def _no_images(folder: Path) -> DataError:
-    return DataError(f"{folder} has masks but no images/ folder. Say where the images are with --images.")
+    return DataError(f"{folder} has masks but no images/ folder", "Say where the images are with --images.")
 
 
 def _part(

@@ -110,8 +110,9 @@ def _shared_suffix(masks: Collection[str], images: Collection[str]) -> str | Non
     rivals = sorted(suffix for suffix in found if not suffix.endswith(best))
     if rivals and 2 * (found[best] + sum(found[suffix] for suffix in rivals)) > len(masks):
         raise DataError(
-            f"the masks' names have several suffixes: {', '.join([best, *rivals[:4]])}. Choose one, as in "
-            f"--masks={best}. If each stands for a class, move the masks into a folder per class."
+            f"the masks' names have several suffixes: {', '.join([best, *rivals[:4]])}",
+            f"Choose one, as in --masks={best}. If each stands for a class, move the masks into a folder "
+            "per class.",
         )
     return best if 2 * sum(name.endswith(best) for name in masks) > len(masks) else None
 

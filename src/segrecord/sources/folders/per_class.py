@@ -98,9 +98,7 @@ def _with_table(
     labels = {name.lower(): label for label, name in enumerate(names)}
     for folder in folders:
         if folder.lower() not in labels:
-            raise DataError(
-                f"the mask folder '{folder}' is not among {table.origin}. {suggest(folder, names)}"
-            )
+            raise DataError(f"the mask folder '{folder}' is not among {table.origin}", suggest(folder, names))
     rest = next((label for label, name in enumerate(names) if is_background(name)), 0)
     if not is_background(names[rest]):
         warnings.append(

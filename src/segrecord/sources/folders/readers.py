@@ -157,8 +157,9 @@ def _one_class(file: Path | None, options: ConvertOptions) -> ClassTable:
     if len(names) != 1:
         raise DataError(
             f"the masks number the objects, and nothing says which of the {len(names)} classes of "
-            f"{file or 'the option classes'} each one has. Put the masks of instances in instances/, and "
-            "masks of their classes in masks/. Or name one class for all."
+            f"{file or 'the option classes'} each one has",
+            "Put the masks of instances in instances/, and masks of their classes in masks/. Or name one "
+            "class for all.",
         )
     table = ClassTable.of(numbered([BACKGROUND, *names]), "the masks")
     warning = "nothing names the objects' class, so it is 'object'. Name it with --classes."

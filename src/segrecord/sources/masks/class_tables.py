@@ -192,7 +192,7 @@ def read_table(path: Path) -> ClassTable:
     _refuse_repeats(path, "class", (entry.name for entry in classes))
     _refuse_repeats(path, "number", (entry.value for entry in entries))
     if not classes:
-        raise DataError(f"{path} names no class that is not ignored. Write one name on each line.")
+        raise DataError(f"{path} names no class that is not ignored", "Write one name on each line.")
     if path.stem.lower() == "objectinfo150" and classes[0].value == 1:  # ADE20K does not score 0.
         void.append(Entry("", 0))
     elif classes[0].value or not any(entry.name in _IGNORE_NAMES[0] for entry in void):
@@ -217,7 +217,7 @@ def _json_rows(path: Path) -> list[Row]:
     else:
         rows = [Row(name, value) for value, name in read_json(path, dict[int, str]).items()]
     if not rows:
-        raise DataError(f"{path} names no class. Export it again.")
+        raise DataError(f"{path} names no class", "Export it again.")
     return rows
 
 
@@ -246,7 +246,7 @@ def _refuse_repeats(path: Path, what: str, found: Iterable[object]) -> None:
     seen = set()
     for each in found:
         if each in seen:
-            raise DataError(f"{path} lists the {what} '{each}' twice. List each once.")
+            raise DataError(f"{path} lists the {what} '{each}' twice", "List each once.")
         seen.add(each)
 
 

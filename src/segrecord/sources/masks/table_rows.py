@@ -57,7 +57,7 @@ def read_rows(path: Path) -> tuple[list[Row], list[str]]:
     lines = list(numbered_lines.values())
     if len(lines) == 1:
         if len(_HEADINGS.intersection(map(_word, re.split(f"[{SEPARATORS}]", lines[0])))) > 1:
-            raise DataError(f"{path} has a heading and no classes. Write one class on each line below it.")
+            raise DataError(f"{path} has a heading and no classes", "Write one class on each line below it.")
         if names := _names_in_one_line(lines[0]):
             return [Row(name) for name in names], []
     start, parse, warnings = _form(lines)
@@ -67,12 +67,13 @@ def read_rows(path: Path) -> tuple[list[Row], list[str]]:
         if row is None:
             example = next((each for each in lines[start:] if parse(each)), "1,road")
             raise DataError(
-                f"{path}: line {number}: '{line}' does not have the form of the other lines, such as "
-                f"'{example}'. Correct it, put a name that has numbers in quotes, or name the columns in a "
-                "heading such as value,name,r,g,b."
+                f"line {number}: '{line}' does not have the form of the other lines, such as '{example}'",
+                "Correct it, put a name that has numbers in quotes, or name the columns in a heading such "
+                "as value,name,r,g,b.",
+                file=path,
             )
         if not all(0 <= channel <= 255 for channel in row.rgb):
-            raise DataError(f"{path}: line {number}: '{line}' has a color value above 255. Correct it.")
+            raise DataError(f"line {number}: '{line}' has a color value above 255", "Correct it.", file=path)
         rows.append(row)
     return rows, [f"{path}: {warning}" for warning in warnings]
 
@@ -102,7 +103,7 @@ def _lines(path: Path) -> dict[int, str]:
             if line.strip(f'{SEPARATORS} "-') not in ("", "__ignore__") and not re.fullmatch("sep=.", line):
                 found[number] = line
     if not found:
-        raise DataError(f"{path} is not a list of classes. Write one name on each line.")
+        raise DataError(f"{path} is not a list of classes", "Write one name on each line.")
     return found
 
 

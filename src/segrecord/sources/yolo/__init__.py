@@ -59,12 +59,12 @@ def find_splits(request: Request) -> list[Split]:
         warnings.append(f"the class names are those of {file}, which may describe another dataset.")
     if not layout.labels:
         raise DataError(
-            f"{root} has no label files. Give the dataset's own folder, with its YAML file in it."
+            f"{root} has no label files", "Give the dataset's own folder, with its YAML file in it."
         )
     parts = parts or layout.as_it_lies()
     if not parts:
         raise DataError(
-            f"{root} has YOLO labels but no images/ folder. Say where the images are with --images."
+            f"{root} has YOLO labels but no images/ folder", "Say where the images are with --images."
         )
     warnings += _labels_left_out(layout, parts)
     used = cache(partial(_numbers_used, layout))
@@ -91,7 +91,7 @@ def _description(path: Path, root: Path) -> tuple[Path | None, Description | Non
     for file, other in zip(files[1:], descriptions[1:]):
         if (other.names, other.splits) != (descriptions[0].names, descriptions[0].splits):
             raise DataError(
-                f"{files[0]} and {file} describe the dataset differently. Give one of them as SRC."
+                f"{files[0]} and {file} describe the dataset differently", "Give one of them as SRC."
             )
     return (files[0], descriptions[0]) if files else (None, None)
 
@@ -116,8 +116,8 @@ def _labels_left_out(layout: Layout, parts: Sequence[Part]) -> list[str]:
     ]
     if rest and bare:
         raise DataError(
-            f"no image of {bare[0].places[0]} has a label file, and {rest[0]} belongs to no image. "
-            "Give labels/ the same folders and names as images/."
+            f"no image of {bare[0].places[0]} has a label file, and {rest[0]} belongs to no image",
+            "Give labels/ the same folders and names as images/.",
         )
     return [
         f"{len(rest):,} label files, such as {at}, are in no split, and were left out." for at in rest[:1]
@@ -176,7 +176,8 @@ def _listed_names(files: Sequence[Path], used: Callable[[], set[int]]) -> Names:
             if names.setdefault(number, name) != name:
                 raise DataError(
                     f"{file} calls the class {number} '{name}', and another list of its split calls it "
-                    f"'{names[number]}'. Number the classes alike, or convert each folder by itself."
+                    f"'{names[number]}'",
+                    "Number the classes alike, or convert each folder by itself.",
                 )
     return dict(sorted(names.items())), warnings
 

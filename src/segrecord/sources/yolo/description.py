@@ -46,16 +46,18 @@ def read_description(path: Path) -> Description:
     content = _load(path)
     if "kpt_shape" in content:
         raise DataError(
-            f"{path} describes a YOLO pose dataset, which has keypoints and no masks. Export polygons."
+            f"{path} describes a YOLO pose dataset, which has keypoints and no masks", "Export polygons."
         )
     if "masks_dir" in content:
-        raise DataError(f"{path} describes a dataset of PNG masks. Convert its folder with --format folders.")
+        raise DataError(
+            f"{path} describes a dataset of PNG masks", "Convert its folder with --format folders."
+        )
     names = _names(path, content.get("names"))
     count = content.get("nc") or str(len(names))
     if not (isinstance(count, str) and re.fullmatch(r"[0-9]{1,9}", count) and int(count) <= _MOST_CLASSES):
-        raise DataError(f"{path}: nc is not a count of classes. Correct or remove it.")
+        raise DataError("nc is not a count of classes", "Correct or remove it.", file=path)
     if names and int(count) != len(names):
-        raise DataError(f"{path} has {len(names)} names, but nc is {count}. Correct the one that is wrong.")
+        raise DataError(f"{path} has {len(names)} names, but nc is {count}", "Correct the one that is wrong.")
     splits = {key: _texts(value) for key, value in content.items() if isinstance(key, str) and is_split(key)}
     return Description(
         names,
@@ -74,14 +76,14 @@ def _load(path: Path) -> dict[Any, Any]:
             )
         content = YAML(typ="base").load(decode_text(path.read_bytes()))
     except UnicodeError:
-        raise DataError(f"{path}: the text is not UTF-8. Save the file as UTF-8.") from None
+        raise DataError("the text is not UTF-8", "Save the file as UTF-8.", file=path) from None
     except RecursionError:
         raise DataError(f"{path}: its nesting is past the limit. Does it describe a dataset?") from None
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f"line {mark.line + 1}: " if mark else ""
         raise DataError(
-            f"{path}: {where}{getattr(error, 'problem', None) or error}. Correct the YAML."
+            f"{where}{getattr(error, 'problem', None) or error}", "Correct the YAML.", file=path
         ) from None
     if not isinstance(content, dict):
         raise DataError(f"{path} is not lines of `key: value`. It needs `names` and `train`.")
@@ -102,5 +104,7 @@ def _names(path: Path, names: Any) -> dict[int, str]:
         for key, name in pairs
     )
     if isinstance(names, str) or not plain:
-        raise DataError(f"{path}: names is not a list of names, or lines such as `0: person`. Correct it.")
+        raise DataError(
+            "names is not a list of names, or lines such as `0: person`", "Correct it.", file=path
+        )
     return dict(sorted((int(key), name.strip()) for key, name in pairs))

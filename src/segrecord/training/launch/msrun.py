@@ -85,7 +85,7 @@ def launch(
 ) -> dict[str, Any] | None:
     """Run a job on this host's devices. Returns its result if the leading rank is among them."""
     if os.environ.get("MS_ROLE"):
-        raise UsageError("msrun has started this process already. Leave out --devices and --nodes.")
+        raise UsageError("msrun has started this process already", "Leave out --devices and --nodes.")
     Loader(config, job, 0, layout.size)  # Most mistakes show here, before any rank has started.
     logs = run_folder(config) / "logs" / f"{job}-node{layout.node_rank or 0}"
     with claimed(logs):
