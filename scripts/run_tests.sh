@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Sets up .venv and runs the tests, on a process for each core. Arguments go to pytest.
+# Sets up .venv and runs the quick tests, on a process for each core. --slow runs them all.
+# Arguments go to pytest.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.."
 scripts/setup.sh test

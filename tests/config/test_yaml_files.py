@@ -153,6 +153,7 @@ def test_a_wrong_override_is_quoted(read, override, message):
     assert str(raised.value).startswith(f"--set {override}: ")
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @example("\x85", 0.0)
 @example("猫\u2028 \n", 0.0)

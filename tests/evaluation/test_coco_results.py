@@ -80,6 +80,7 @@ def lvis(shared, tmp_path_factory):
     return root / "records", file, document
 
 
+@pytest.mark.slow
 def test_ap_on_federated_records_equals_lvis(run, lvis, tmp_path, monkeypatch):
     try:
         from lvis import LVISEval

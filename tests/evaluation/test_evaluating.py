@@ -12,6 +12,7 @@ from tests import coco_sets
 from tests.evaluation.runs import echo, evaluated, official, some
 
 
+@pytest.mark.slow
 def test_ground_truth_comes_back_through_a_pipeline_that_scales_pads_and_flips(shared, coco128, tmp_path):
     steps = "[rescale: {width: 900, height: 700}, pad: {width: 1000, height: 768}, flip: {prob: 1}]"
     settings = ["eval.split=train", f"eval.steps={steps}"]
@@ -20,6 +21,7 @@ def test_ground_truth_comes_back_through_a_pipeline_that_scales_pads_and_flips(s
     assert theirs["box_ap"] >= 0.99 and theirs["mask_ap"] >= 0.95 and "cut off" not in ours["warnings"]
 
 
+@pytest.mark.slow
 def test_scores_from_the_records_equal_those_from_the_source(shared, coco128, tmp_path):
     rng = np.random.default_rng(0)
 

@@ -20,6 +20,7 @@ def tiles(width, height, overlap, *steps):
     return f"eval.tiles={{width: {width}, height: {height}, overlap: {overlap}}}", f"eval.steps=[{steps}]"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "annotations", "side", "overlap", "ranks"),
     [

@@ -18,6 +18,7 @@ def round_trip(run, tmp_path):
     return json.loads((tmp_path / "out/annotations/instances_train.json").read_bytes()), result.err
 
 
+@pytest.mark.slow
 def test_real_coco_comes_back_with_an_ap_of_one(run, shared, coco128, tmp_path):
     assert run("export", coco128, tmp_path, "--to", "coco").status == 0
     source = COCO(shared / "data/coco128/annotations/instances_train2017.json")

@@ -61,6 +61,7 @@ def mean_iou(coco128, read):
     return np.mean(ious)
 
 
+@pytest.mark.slow
 def test_real_coco_converts_back(coco128, exported, tmp_path):
     segrecord.convert(exported, tmp_path, workers=1)
     again = segrecord.open(tmp_path / "train")

@@ -118,6 +118,7 @@ def test_pixels_are_equal_bit_for_bit_after_one_linear_resize():
             assert not difference(fused, plain, (seed, steps)).any(), (seed, steps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interpolation", ["nearest", "cubic", "area"])
 def test_other_interpolations_agree_within_a_level(interpolation):
     upright = [step for step in STEPS["semantic"] if "degrees" not in step.get("affine", {})]

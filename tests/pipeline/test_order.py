@@ -79,6 +79,7 @@ def test_resuming_reads_no_row_before_its_position():
     assert records.reads == [37, 38, 39]
 
 
+@pytest.mark.slow
 def test_1024_ranks_share_ten_million_rows():
     order = Order(np.ones(10_000_000), True, 0).epoch(5)
     assert (np.bincount(order) == 1).all() and len(order) == 10_000_000

@@ -23,6 +23,7 @@ def coco(records, *settings, name="maskrcnn_coco_lsj"):
     return segrecord.create_loader(config, rank=0, world_size=8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [[], ["output.reduced_decode=true"]])
 @pytest.mark.parametrize("megabytes", [5, 500])
 def test_the_bytes_are_those_without_it(coco128, megabytes, settings):
@@ -49,6 +50,7 @@ def test_it_is_off_by_default():
     assert len([*loader, *loader]) == len(records.reads) == 8
 
 
+@pytest.mark.slow
 def test_all_loaders_of_a_process_stay_within_the_bound(coco128):
     list(coco(coco128))
     tracemalloc.start()

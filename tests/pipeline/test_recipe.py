@@ -21,6 +21,7 @@ def darken(sample, rng, by):
     return sample.replace(image=sample.image // by)
 
 
+@pytest.mark.slow
 def test_from_until_epoch_on_the_samples_are_those_without_the_step():
     def steps(**until):
         return [{"mosaic": {"width": 8, "height": 6, **until}}, {f"{__name__}:darken": {"by": 2, **until}}]

@@ -44,6 +44,7 @@ def test_coco128(shared, coco128):
     assert kinds(coco128 / "train") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dataset", "splits"),
     [
@@ -78,6 +79,7 @@ def with_blank_images(file, copy, place, format):
     return copy
 
 
+@pytest.mark.slow
 def test_lvis_finds_its_images_by_their_urls(shared, tmp_path):
     file = with_blank_images(
         shared / "data/exports/lvis/lvis_val_100.json",

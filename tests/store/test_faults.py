@@ -35,6 +35,7 @@ def run_python(program, *arguments, files):
     return subprocess.run(command, preexec_fn=limit, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("through", ["", ".through_minddataset()"])
 def test_many_readers_of_many_shards_leave_most_handles_to_their_host(split, through):
     program = f"""
@@ -46,6 +47,7 @@ print(len(os.listdir("/proc/self/fd")), "mindspore" in sys.modules)
     assert int(count) <= 32 and imported == str(bool(through))
 
 
+@pytest.mark.slow
 def test_a_host_that_takes_every_handle_is_told_so_and_can_go_on(split):
     program = """
 records, taken = segrecord.open(sys.argv[1]), []

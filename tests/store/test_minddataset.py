@@ -79,6 +79,7 @@ def test_shards_whose_headers_differ_as_in_version_1(source, tmp_path, monkeypat
         records.to_minddataset(num_samples=5)
 
 
+@pytest.mark.slow
 def test_a_forked_process_fetches_its_own_rows(split):
     program = """
 import os, sys, segrecord

@@ -151,6 +151,7 @@ for name, position, bit in json.load(sys.stdin):
 """
 
 
+@pytest.mark.slow
 def test_no_flipped_bit_reaches_mindspore(split):
     """It dies of a wrong length in a blob, so this runs in a process of its own."""
     shard, generator = split / "shard-00000.mindrecord", random.Random(0)

@@ -133,6 +133,7 @@ def test_a_relabelled_map_is_decoded_in_parts_and_pickles(split):
     assert np.array_equal(codecs.label_map_part(record, (5, 6, 70, 80)).pixels, LABELS[6:80, 5:70] ** 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("format", "image"), [("JPEG", IMAGE), ("PNG", IMAGE[..., 0] // 64)])
 def test_a_huge_image_of_any_kind_becomes_tiles_of_the_same_pixels(
     tmp_path, monkeypatch, caplog, format, image

@@ -55,6 +55,7 @@ def test_a_video_model_is_scored_and_does_not_predict_on_images(run, shared, tmp
     assert refused.status == 2 and "predict labels single images" in refused.err
 
 
+@pytest.mark.slow
 def test_two_ranks_share_the_tiles_of_panoptic_images(run, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)  # The ranks look for the model there.
     source = cityscapes_set.build(tmp_path / "set", splits={"train": 2}, panoptic=True)

@@ -44,6 +44,7 @@ def fine_tuned(folder, task, classes, options, **changed):
     return arrays(old), fresh, arrays(model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", HEADS)
 @pytest.mark.parametrize("classes", [["background", "owl", "fox", "cat"], ["background", "fox", "dog"]])
 def test_heads_keep_the_rows_of_classes_of_the_same_name(tmp_path, caplog, task, classes):

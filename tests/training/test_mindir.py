@@ -23,6 +23,7 @@ def test_a_users_model_is_exported_too(run, shapes, tmp_path):
     assert len(np.unique(expected)) > 1 and (run_mindir(file, pixels)[0]["label_map"] == expected).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "options", "out", "message"),
     [

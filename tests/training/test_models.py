@@ -22,11 +22,13 @@ def size(model):
     return sum(parameter.size for parameter in model.trainable_params())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("depth", "published", "features"), [(18, 11_689_512, 512), (50, 25_557_032, 2048)])
 def test_resnets_have_their_published_sizes(depth, published, features):
     assert size(ResNet(depth, 64)) == published - (features + 1) * 1000  # less ImageNet's classifier
 
 
+@pytest.mark.slow
 def test_enet_has_the_papers_size_takes_any_canvas_and_ignores_ignored_pixels():
     model, rng = ENet(64, np.arange(1.0, 20)).set_train(False), np.random.default_rng(0)
     assert 0.34e6 < size(model) < 0.39e6
@@ -93,6 +95,7 @@ def timm_weights():
     return {**arrays, "bn1.num_batches_tracked": np.array([5])}
 
 
+@pytest.mark.slow
 def test_a_pretrained_backbone_is_loaded_and_its_early_layers_and_norms_stay(run, shapes, tmp_path):
     start = timm_weights()
     save_file(start, tmp_path / "model.safetensors")

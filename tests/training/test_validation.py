@@ -14,6 +14,7 @@ def staged(shapes, folder, good, *settings):
     return tiny(shapes, folder, *usual, *settings, model="Staged")
 
 
+@pytest.mark.slow
 def test_validation_scores_as_eval_does_and_leaves_training_as_it_was(run, shapes, tmp_path, plots):
     settings = ("training.epochs=3", "training.compile=true", "eval.steps=[resize: {width: 32, height: 40}]")
     settings += ("training.checkpoint_steps=99",)
@@ -29,6 +30,7 @@ def test_validation_scores_as_eval_does_and_leaves_training_as_it_was(run, shape
     assert Image.open(tmp_path / "validation.png").width > 400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [12, 18, 24])
 def test_the_best_checkpoint_and_the_scores_are_right_across_a_resume(
     run, shapes, tmp_path, monkeypatch, stop
@@ -49,6 +51,7 @@ def test_the_best_checkpoint_and_the_scores_are_right_across_a_resume(
     assert {each: int(segrecord.load_model(config, each).steps) for each in choices} == choices
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["a new run", "another split"])
 def test_a_best_checkpoint_that_does_not_compare_is_kept_aside(run, shapes, tmp_path, change):
     assert run("train", *staged(shapes, tmp_path, [6], "training.epochs=1")).status == 0

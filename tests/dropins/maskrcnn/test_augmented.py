@@ -63,6 +63,7 @@ def test_with_the_same_random_choices_it_gives_the_originals_samples(coco, ours,
     assert len(choices) == 4
 
 
+@pytest.mark.slow
 def test_left_to_chance_it_flips_and_expands_as_the_original_does(coco, tmp_path):
     settings = {
         "img_width": 400,

@@ -12,6 +12,7 @@ from tests.conftest import ROOT
 from tests.pipeline.sets import first_sample, make_batches, numbered, pad
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["maskrcnn_coco", "maskrcnn_coco_lsj", "yolov8_seg_coco"])
 def test_shipped_configs_give_the_same_batches_with_both_engines(name, coco128):
     def first_batch(engine):

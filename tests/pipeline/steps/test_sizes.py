@@ -72,6 +72,7 @@ def test_expand_and_flip_follow_their_options():
     assert expanded[:, 4].min() >= 0 and (expanded[:, 4] + 40 * expanded[:, 2]).max() <= 40.001
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "divisor"), [("semantic", None), ("panoptic", 1000)])
 def test_crop_tries_ten_times_for_a_window_that_no_class_fills(task, divisor):
     labels = np.zeros((4, 108), int)
