@@ -3,60 +3,55 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
 from segrecord.core.errors import UsageError, suggest
-from segrecord.core.labels import BACKGROUND_NAMES, IGNORE_NAME, ignore_for, without_background
+from segrecord.core.labels import (
+    BACKGROUND_NAMES,
+    DROPPED,
+    IGNORE_NAME,
+    LabelSpace,
+    Relabelling,
+    ignore_for,
+    without_background,
+)
 from segrecord.core.problems import BadItem, Kind
 from segrecord.core.record import BACKGROUND
 from segrecord.core.tasks import Task
 from segrecord.sources.base import Category, Listing
 
-LEFT_OUT = -1  # The user chose other classes.
-UNKNOWN = -2  # An earlier conversion fixed the table without this class.
-
-_ALIKE = 0.75
-
-
-@dataclass(frozen=True)
-class Relabelling:
-    """From a split's categories to labels."""
-
-    names: tuple[str, ...]
-    labels: tuple[int, ...]
-    ignore: int
-    divisor: int | None
-    painted: bool = field(default=False, repr=False)  # See `Listing.painted`.
-
-    def of_pixel(self, value: int) -> int:
-        """The label for a class in a label map. Raises `BadItem`."""
-        if value == self.ignore:
-            return value
-        if not 0 <= value < len(self.labels):
-            table = f"0 to {len(self.labels) - 1}, and {self.ignore} for ignore"
-            raise BadItem(Kind.UNKNOWN_CLASS, f"the label {value} is outside the class table ({table})")
-        if self.labels[value] == UNKNOWN:
-            raise self.unknown(value)
-        return self.ignore if self.labels[value] == LEFT_OUT else self.labels[value]
-
-    def unknown(self, category: int) -> BadItem:
-        return BadItem(
-            Kind.UNKNOWN_CLASS,
-            f"its class '{self.names[category]}' is not in the table of the splits converted before",
-            remedy="Convert all splits together, with --overwrite.",
-        )
+_ALIKE = 0.75  # From this `_likeness` on, a chosen name is taken for a typo of a source's name.
 
 
 @dataclass(frozen=True)
 class SplitClasses:
-    """What a split's manifest says of its classes."""
+    """A split's way into the table: from the indices of its listing's categories to the records' labels.
 
-    names: list[str]
-    source_ids: list[int | str | None]
-    things: list[bool]
+    A category is `DROPPED` where the user chose other classes. It is also `unknown` where the splits that
+    were converted before fixed the table without it, and then its labels are errors.
+    """
+
     relabelling: Relabelling
-    warnings: list[str]
+    unknown: frozenset[int] = frozenset()
+    painted: bool = False  # See `Listing.painted`.
+    warnings: Sequence[str] = ()
+
+    @property
+    def labels(self) -> LabelSpace:
+        """Of the records."""
+        return self.relabelling.target
+
+    def label_of(self, category: int) -> int:
+        """The label, the ignore index or `DROPPED`. Raises `BadItem` for an unknown category."""
+        if category in self.unknown:
+            name = self.relabelling.source.names[category]
+            raise BadItem(
+                Kind.UNKNOWN_CLASS,
+                f"its class '{name}' is not in the table of the splits converted before",
+                remedy="Convert all splits together, with --overwrite.",
+            )
+        return int(self.relabelling.table[category])
 
 
 def as_label_maps(listings: Sequence[Listing], chosen: Sequence[str] | None) -> list[Listing]:
@@ -64,11 +59,7 @@ def as_label_maps(listings: Sequence[Listing], chosen: Sequence[str] | None) -> 
     painted = [replace(listing, painted=True) for listing in listings]
     names = chosen or [name for listing in painted for name in _by_name(listing, Task.SEMANTIC)]
     ignore = ignore_for(len({BACKGROUND, *names}))
-    partial = "only some classes are labelled in each image, and objects of the others become background."
-    return [
-        replace(each, ignore=ignore, federated=False, warnings=[*each.warnings, *[partial] * each.federated])
-        for each in painted
-    ]
+    return [replace(listing, ignore=ignore, federated=False) for listing in painted]
 
 
 def refuse_typos(chosen: Sequence[str], listings: Sequence[Listing]) -> None:
@@ -98,9 +89,9 @@ def class_table(
 ) -> list[str]:
     """The `chosen` names, or those of `existing` splits, or else all in the order of the source's ids."""
     lead = [BACKGROUND] if task.has_objects or any(listing.painted for listing in listings) else []
-    found = list(dict.fromkeys(name for listing in listings for name in _by_name(listing, task)))
+    in_source = list(dict.fromkeys(name for listing in listings for name in _by_name(listing, task)))
     if chosen is None:
-        return [*lead, *found] if existing is None else list(existing)
+        return [*lead, *in_source] if existing is None else list(existing)
     used = {name for listing in listings for name, each in _by_name(listing, task).items() if each.used}
     names = without_background(chosen, used) if lead else list(chosen)
     if existing is not None and [*lead, *names] != list(existing):
@@ -108,9 +99,9 @@ def class_table(
             "the chosen classes are not those of the splits converted before, and all splits share one table",
             "Convert all splits together with --overwrite, or into a new folder.",
         )
-    if not set(names) & set(found):
+    if not set(names) & set(in_source):
         name = names[0] if names else BACKGROUND
-        raise UsageError(f"the source has no class '{name}'", suggest(name, found))
+        raise UsageError(f"the source has no class '{name}'", suggest(name, in_source))
     return [*lead, *names]
 
 
@@ -123,34 +114,37 @@ def match(task: Task, listing: Listing, table: list[str], chosen: bool) -> Split
             raise UsageError("the splits converted before have more classes", "Convert all splits together.")
         label_of.update({**dict.fromkeys(BACKGROUND_NAMES, 0), IGNORE_NAME: listing.ignore})
     own = _by_name(listing, task)
-    missing = LEFT_OUT if chosen else UNKNOWN
-    names = tuple(category.name for category in listing.categories)
-    labels = tuple(label_of.get(name, missing) for name in names)
-    relabelling = Relabelling(names, labels, listing.ignore, listing.divisor, listing.painted)
+    names = [category.name for category in listing.categories]
     categories = [own.get(name) if label >= first else None for label, name in enumerate(table)]
+    target = LabelSpace(
+        task,
+        tuple(table),
+        tuple(each.thing if each else bool(first and label) for label, each in enumerate(categories)),
+        tuple(each.source_id if each else None for each in categories),
+        listing.ignore,
+        listing.divisor,
+        listing.federated and task.has_objects,
+    )
+    source = replace(LabelSpace.of_names(task, names, listing.ignore), divisor=listing.divisor)
+    relabelling = Relabelling(source, target, [label_of.get(name, DROPPED) for name in names])
+    unknown = frozenset(index for index, name in enumerate(names) if name not in label_of and not chosen)
     warnings = [
         f"the source has no class '{name}'. {suggest(name, own)}"
         for name in table[first:]
         if chosen and name not in own
     ]
     warnings += [
-        f"the categories {own[each.name].source_id} and {each.source_id} are both named '{each.name}', and "
-        "became one class. Rename one to keep them apart."
-        for each in listing.categories
-        if each.used and each is not own.get(each.name, each)
+        f"the categories {own[category.name].source_id} and {category.source_id} are both named "
+        f"'{category.name}', and became one class. Rename one to keep them apart."
+        for category in listing.categories
+        if category.used and category is not own.get(category.name, category)
     ]
     if listing.painted and without_background(table[:1]):
         warnings.append(
             f"pixels that no object covers became '{table[0]}', the class 0 of the splits converted before. "
             "If that is not their background, convert into a new folder."
         )
-    return SplitClasses(
-        table,
-        [each.source_id if each else None for each in categories],
-        [each.thing if each else bool(first and label) for label, each in enumerate(categories)],
-        relabelling,
-        warnings,
-    )
+    return SplitClasses(relabelling, unknown, listing.painted, warnings)
 
 
 def _by_name(listing: Listing, task: Task) -> dict[str, Category]:

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from segrecord.conversion.classes import LEFT_OUT, UNKNOWN, Relabelling
+from segrecord.conversion.classes import SplitClasses
 from segrecord.core import rle
+from segrecord.core.errors import DataError
+from segrecord.core.labels import DROPPED, class_areas
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import Objects
-from segrecord.core.tasks import Task
+from segrecord.core.regions import Regions
 from segrecord.sources.base import Draft, check_edge_count, check_object_count
 
 Box = tuple[float, float, float, float]
@@ -21,19 +23,17 @@ _SLACK = 2  # Pixels that rounding explains. Official COCO's masks leave their b
 
 
 def check_objects(
-    drafts: Sequence[Draft], size: tuple[int, int], classes: Relabelling, clear_crowd: bool, report: Report
+    drafts: Sequence[Draft], size: tuple[int, int], classes: SplitClasses, clear_crowd: bool, report: Report
 ) -> Objects:
     """The objects that can be used, with what their source left out derived from the mask."""
     check_object_count(len(drafts))
     kept = []
     edge_count = 0
     for draft in drafts:
-        label = classes.labels[draft.label]
-        if label == LEFT_OUT:
-            continue
         with report.item("", draft.name):
-            if label == UNKNOWN:
-                raise classes.unknown(draft.label)
+            label = classes.label_of(draft.label)
+            if label == DROPPED:
+                continue
             box, edges = _shape(draft, *size, report)
             area = draft.area if draft.area and 0 < draft.area < math.inf else rle.area(edges)
             kept.append((box, label, draft.crowd and not clear_crowd, area, edges))
@@ -107,36 +107,31 @@ def paint(
         first, last = int(masks[index][0]), int(masks[index][-1])
         covered = rle.to_mask(masks[index] - first, 1, last - first)[0]
         flat[first:last][covered] = ignore if objects.crowd[index] else objects.labels[index]
-    return flat.reshape(size), _count(flat)
+    return flat.reshape(size), Regions(flat).areas()
 
 
 def check_label_map(
-    label_map: np.ndarray, size: tuple[int, int], task: Task, classes: Relabelling
+    label_map: np.ndarray, size: tuple[int, int], classes: SplitClasses, key: str
 ) -> tuple[np.ndarray, dict[int, int]]:
-    """The map in the records' class numbers, and the pixels of each class."""
+    """The map in the records' labels, and the pixels of each class. Raises `BadItem`."""
     if label_map.shape != size:
-        found = "x".join(map(str, label_map.shape[::-1]))
-        raise BadItem(Kind.WRONG_SIZE, f"the label map is {found}, but the image is {size[1]}x{size[0]}")
-    divisor = classes.divisor or 1
-    semantic = label_map // divisor if divisor > 1 else label_map
-    pixels = _count(semantic)
-    if task.has_tracks:  # Its values are object ids, not classes.
+        shape = "x".join(map(str, label_map.shape[::-1]))
+        raise BadItem(Kind.WRONG_SIZE, f"the label map is {shape}, but the image is {size[1]}x{size[0]}")
+    relabelling, labels = classes.relabelling, classes.labels
+    pixels = class_areas(label_map, labels)
+    if labels.task.has_tracks:  # Its values are object ids, not classes.
         return label_map, pixels
-    targets = {value: classes.of_pixel(value) for value in pixels}
-    if any(value != target for value, target in targets.items()):
-        table = np.zeros(max(targets) + 1, np.int32)
-        table[list(targets)] = list(targets.values())
-        relabelled = table[semantic]
-        instances = np.where(relabelled == classes.ignore, 0, label_map % divisor) if divisor > 1 else 0
-        label_map = relabelled * divisor + instances
-        pixels = _count(relabelled)
-    return label_map, pixels
-
-
-def _count(values: np.ndarray) -> dict[int, int]:
-    """Label maps are mostly long runs, so counting runs is several times faster than counting pixels."""
-    flat = values.ravel()
-    starts = np.concatenate(([0], np.flatnonzero(flat[1:] != flat[:-1]) + 1))
-    found, which = np.unique(flat[starts], return_inverse=True)
-    counts = np.bincount(which, np.diff(starts, append=len(flat)))
-    return {int(value): int(count) for value, count in zip(found, counts)}
+    count, changed = len(relabelling.table), False
+    for category in sorted(pixels.keys() - {labels.ignore}):
+        if not 0 <= category < count:
+            table = f"0 to {count - 1}, and {labels.ignore} for ignore"
+            raise BadItem(Kind.UNKNOWN_CLASS, f"the label {category} is outside the class table ({table})")
+        changed |= classes.label_of(category) != category
+    if not changed:
+        return label_map, pixels
+    if not labels.task.has_segments:
+        return relabelling.class_map(label_map), relabelling.class_pixels(pixels)
+    try:
+        return relabelling.renumbered_segments(label_map, key), relabelling.class_pixels(pixels)
+    except DataError as error:
+        raise BadItem(Kind.OVER_LIMIT, error.cause, remedy=error.remedy) from None

@@ -61,6 +61,12 @@ def list_splits(
     reports = {name: Report() for name in sorted(by_name, key=lambda it: (it != "train", it != "val", it))}
     listings = [by_name[name].read(report) for name, report in reports.items()]
     if painted or any(listing.painted for listing in listings):
+        for listing, report in zip(listings, reports.values()):
+            if listing.federated:
+                report.warn(
+                    "only some classes are labelled in each image, and objects of the others become "
+                    "background."
+                )
         listings = as_label_maps(listings, options.classes)
     refuse_typos(options.classes or (), listings)
     # Tools export a subset that has no images too. It must not hold up the others.

@@ -50,7 +50,7 @@ def plan_split(
 ) -> SplitPlan:
     report = Report(list(split.problems))
     items = _sized_by_video(_with_unique_keys(split, report))
-    rules = identity.rules_digest(split.format, split.task, options, split.listing, classes.names)
+    rules = identity.rules_digest(split.format, split.task, options, split.listing, classes.labels.names)
     stamps = list(map(identity.stamp, items))
     return SplitPlan(split, classes, options, place, items, report.problems, rules, stamps)
 
@@ -126,8 +126,7 @@ def _slices(cuts: Sequence[int]) -> list[slice]:
 
 def _task(plan: SplitPlan, items: Sequence[Item], number: int) -> ShardTask:
     """A task that checks these items, and writes nothing."""
-    split = plan.split
-    return ShardTask(number, items, split.task, split.origin, plan.classes.relabelling, plan.options)
+    return ShardTask(number, items, plan.split.origin, plan.classes, plan.options)
 
 
 def _lost_tasks(plan: SplitPlan, first_number: int) -> list[ShardTask]:

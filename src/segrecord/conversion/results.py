@@ -88,15 +88,15 @@ def refuse_empty(result: SplitResult) -> None:
     if not result.rows:
         split = result.plan.split
         lines = [
-            f"{split.origin}: the split '{split.name}' has no image that can be used.",
+            f"the split '{split.name}' has no image that can be used.",
             describe(errors_in(result.problems), 3),
             "Correct it, or choose other splits with --split.",
         ]
-        raise DataError("\n".join(filter(None, lines)))
+        raise DataError("\n".join(filter(None, lines)), file=split.origin)
 
 
 def manifest_of(result: SplitResult, shards: Sequence[Shard], whole_run: Sequence[SplitResult]) -> Manifest:
-    split, classes, listing = result.plan.split, result.plan.classes, result.plan.split.listing
+    split, labels = result.plan.split, result.plan.classes.labels
     statistics = Statistics()
     videos: Counter[str] = Counter()
     for outcome in result.outcomes:
@@ -108,19 +108,19 @@ def manifest_of(result: SplitResult, shards: Sequence[Shard], whole_run: Sequenc
         split=split.name,
         source_format=split.format,
         source_digest=result.plan.digest(),
-        classes=classes.names,
-        source_ids=classes.source_ids,
-        things=classes.things,
-        ignore=listing.ignore,
-        divisor=listing.divisor,
-        federated=listing.federated and split.task.has_objects,
+        classes=list(labels.names),
+        source_ids=list(labels.source_ids),
+        things=list(labels.things),
+        ignore=labels.ignore,
+        divisor=labels.divisor,
+        federated=labels.federated,
         shards=list(shards),
         videos=[Video(name, frames) for name, frames in videos.items()],
         statistics=statistics,
         problems=dict(sorted(problems.items())),
         warnings=[
             *split.warnings,
-            *classes.warnings,
+            *result.plan.classes.warnings,
             *_warnings(result, problems),
             *_leak_warnings(result, whole_run),
         ],

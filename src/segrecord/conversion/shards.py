@@ -14,26 +14,29 @@ import numpy as np
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion import images, labels
-from segrecord.conversion.classes import LEFT_OUT, UNKNOWN, Relabelling
+from segrecord.conversion.classes import SplitClasses
 from segrecord.core.files import storable
+from segrecord.core.labels import DROPPED
 from segrecord.core.limits import MAX_PIXELS, MAX_ROW_BYTES
 from segrecord.core.problems import BadItem, Kind, Problem, Report, errors_in
 from segrecord.core.record import NO_OBJECTS, Objects, Record
-from segrecord.core.tasks import Task
 from segrecord.mindrecord.writer import ledger_hash
 from segrecord.sources.base import Item, Labels
 from segrecord.store import codecs, schema, statistics
 from segrecord.store.manifest import Statistics
 from segrecord.store.writer import ShardWriter
 
+# A label map is tiled where a crop would otherwise spend much of its time on it: beside an image in tiles,
+# and past this size. A smaller one decodes faster as one frame.
+_LARGE_MAP_PIXELS = 4_000_000
+
 
 @dataclass(frozen=True)
 class ShardTask:
     number: int
     items: Sequence[Item]
-    task: Task
     origin: Path  # the split's annotation file or folder
-    classes: Relabelling
+    classes: SplitClasses
     options: ConvertOptions
     digest: str = ""  # of all the above, and of the state of the items' files
     target: Path | None = None  # The shard is written in a new folder beside this path. None only checks.
@@ -100,7 +103,7 @@ def _fill(task: ShardTask, outcome: Outcome, writer: ShardWriter | None) -> None
 
 def _check_labels_alone(item: Item, task: ShardTask, outcome: Outcome, report: Report) -> None:
     """So that one run tells of everything, objects are checked at their stated size even with no image."""
-    drawn = task.task.has_objects or task.classes.painted
+    drawn = task.classes.labels.task.has_objects or task.classes.painted
     if drawn and item.size and item.size[0] * item.size[1] <= MAX_PIXELS:
         outcome.unused.add(_counted(_read_labels(item, item.size, task, report)[1]))
 
@@ -114,18 +117,18 @@ def _read_labels(
 ) -> tuple[Labels, Objects, np.ndarray | None, dict[int, int]]:
     """The labels as read; then, once checked, the objects, the label map and its pixels of each class."""
     label_file = item.labels.files[0] if item.labels and item.labels.files else task.origin
-    objects, label_map = NO_OBJECTS, None
+    objects, label_map, space = NO_OBJECTS, None, task.classes.labels
     pixels: dict[int, int] = {}
     with report.file(label_file):
         read = item.labels.read(*size, report) if item.labels else Labels()
         if read.objects:
             objects = labels.check_objects(read.objects, size, task.classes, task.options.clear_crowd, report)
         if task.classes.painted and item.labels:
-            label_map, pixels = labels.paint(objects, read.layered, size, task.classes.ignore)
+            label_map, pixels = labels.paint(objects, read.layered, size, space.ignore)
         elif read.label_map is not None:
-            label_map, pixels = labels.check_label_map(read.label_map, size, task.task, task.classes)
-        elif task.task.has_tracks:
-            label_map = np.full(size, task.classes.ignore, np.int32)
+            label_map, pixels = labels.check_label_map(read.label_map, size, task.classes, item.key)
+        elif space.task.has_tracks:
+            label_map = np.full(size, space.ignore, np.int32)
     return read, objects, label_map, pixels
 
 
@@ -136,8 +139,9 @@ def _row(
     if task.classes.painted:
         outcome.painted.add(_counted(objects))
         objects = NO_OBJECTS
-    # Beside a whole file, a label map keeps the form that programs written for version 1 read.
-    tiled = checked.image.codec == codecs.TILES
+    space, relabelling = task.classes.labels, task.classes.relabelling
+    tiled_image = checked.image.codec == codecs.TILES
+    tiled = tiled_image or checked.height * checked.width > _LARGE_MAP_PIXELS
     record = Record(
         key=storable(item.key),
         height=checked.height,
@@ -151,21 +155,20 @@ def _row(
         labelled=item.labels is not None,
         label_map=None if label_map is None else codecs.encode_label_map(label_map, tiled),
         objects=objects,
-        negative_labels=_renumbered(item.negative_labels, task),
-        non_exhaustive_labels=_renumbered(item.non_exhaustive_labels, task),
+        negative_labels=tuple(relabelling.kept(item.negative_labels)),
+        non_exhaustive_labels=tuple(relabelling.kept(item.non_exhaustive_labels)),
     )
-    counts = statistics.of_record(record, task.task, task.classes.ignore, pixels, checked.source_bytes)
+    counts = statistics.of_record(record, space.task, space.ignore, pixels, checked.source_bytes)
     row = schema.to_row(record, sorted(counts.class_images), checked.source_hash)
     if schema.row_bytes(row) > MAX_ROW_BYTES:
         cause = f"it takes {schema.row_bytes(row):,} bytes, and the limit for a row is {MAX_ROW_BYTES:,}"
         raise BadItem(Kind.OVER_LIMIT, cause)
     outcome.statistics.add(counts)
-    outcome.tiled_jpegs += tiled and checked.from_jpeg
+    outcome.tiled_jpegs += tiled_image and checked.from_jpeg
     outcome.images.setdefault(checked.source_hash, record.file_name)
-    outcome.other_classes += sum(task.classes.labels[draft.label] == LEFT_OUT for draft in read.objects)
+    outcome.other_classes += sum(
+        int(relabelling.table[draft.label]) == DROPPED
+        for draft in read.objects
+        if draft.label not in task.classes.unknown
+    )
     return row
-
-
-def _renumbered(indices: Sequence[int], task: ShardTask) -> tuple[int, ...]:
-    """The labels of some of the listing's categories."""
-    return tuple(sorted({task.classes.labels[index] for index in indices} - {LEFT_OUT, UNKNOWN}))

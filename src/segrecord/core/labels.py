@@ -44,6 +44,15 @@ class LabelSpace:
         return self.ignore * (self.divisor or 1)
 
 
+def class_areas(label_map: np.ndarray, labels: LabelSpace) -> dict[int, int]:
+    """How many pixels of a label map each label, and the ignore index, has."""
+    areas: dict[int, int] = {}
+    for value, area in Regions(label_map).areas().items():
+        label = value // (labels.divisor or 1)
+        areas[label] = areas.get(label, 0) + area
+    return areas
+
+
 class Relabelling:
     """The way from one label space to another. Label n of `source` becomes `table[n]` of `target`.
 

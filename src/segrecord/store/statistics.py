@@ -1,4 +1,4 @@
-"""What one row adds to a split's `Statistics`."""
+"""Counting: what one row adds to a split's `Statistics`."""
 
 from __future__ import annotations
 
@@ -11,10 +11,9 @@ from typing import TypeVar
 import numpy as np
 
 from segrecord.core import parallel
-from segrecord.core.labels import LabelSpace
+from segrecord.core.labels import LabelSpace, class_areas
 from segrecord.core.parallel import prefetch
 from segrecord.core.record import Record
-from segrecord.core.regions import Regions
 from segrecord.core.tasks import Task
 from segrecord.store.manifest import Statistics
 
@@ -49,10 +48,7 @@ def of_record(
 
 def of_decoded(record: Record, label_map: np.ndarray | None, labels: LabelSpace) -> Statistics:
     """For a row that has been read back, with its label map. The size of its source's file is not known."""
-    pixels: Counter[int] = Counter()
-    if label_map is not None:
-        for value, area in Regions(label_map).areas().items():
-            pixels[value // (labels.divisor or 1)] += area
+    pixels = {} if label_map is None else class_areas(label_map, labels)
     return of_record(record, labels.task, labels.ignore, pixels, 0)
 
 

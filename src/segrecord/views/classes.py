@@ -22,18 +22,21 @@ class JointClasses:
     """
 
     def __init__(self, sets: Sequence[Records], read: Sequence[Records], config: Config) -> None:
-        self._where, self._sets = config.where, sets
+        self._config_file, self._sets = config.path, sets
         self._task = task = sets[0].labels.task
         for records in sets:
             if records.labels.task != task:
                 raise ConfigError(
-                    f"{self._where}records lists {sets[0].name}, which holds {task} records, and "
+                    f"records lists {sets[0].name}, which holds {task} records, and "
                     f"{records.name}, which holds {records.labels.task} ones",
                     "Convert all with the same --task.",
+                    file=self._config_file,
                 )
         if task.has_tracks and config.classes:
             raise ConfigError(
-                f"{self._where}{sets[0].name} holds videos, whose objects have no class", "Remove classes."
+                f"{sets[0].name} holds videos, whose objects have no class",
+                "Remove classes.",
+                file=self._config_file,
             )
         self._chosen, self._first = bool(config.classes), int(task.has_objects)
         self._label_of_name = {
@@ -93,15 +96,17 @@ class JointClasses:
         reserved = self._first and BACKGROUND not in known and BACKGROUND in members
         if reserved and (members.pop(BACKGROUND) != (BACKGROUND,) or not members):
             raise ConfigError(
-                f"{self._where}classes.{BACKGROUND}: the background has no objects, and is always class 0",
+                f"classes.{BACKGROUND}: the background has no objects, and is always class 0",
                 "To drop a class, leave it out of classes.",
+                file=self._config_file,
             )
         for name, taken in members.items():
             for member in taken:
                 if member not in known:
                     raise ConfigError(
-                        f"{self._where}classes.{name}: the records have no class '{member}'",
+                        f"classes.{name}: the records have no class '{member}'",
                         suggest(member, stored),
+                        file=self._config_file,
                     )
         return members
 
@@ -114,9 +119,10 @@ class JointClasses:
         }
         if len(kinds) > 1 and self._task.has_segments:
             raise ConfigError(
-                f"{self._where}the class '{name}' would take '{kinds[True]}', which has instances, and "
+                f"the class '{name}' would take '{kinds[True]}', which has instances, and "
                 f"'{kinds[False]}', which is stuff",
                 "Keep things and stuff in separate classes.",
+                file=self._config_file,
             )
         return all(kinds) if kinds else self._task.has_objects
 

@@ -91,7 +91,7 @@ class ImageFiles:
         with report.item(file.name, file.path.name):
             record = file.read(self._options, report, self._read_objects)
         if errors := errors_in(report.problems):
-            raise DataError(str(errors[0]))
+            raise DataError(errors[0].cause, errors[0].remedy, file=errors[0].file, item=errors[0].item)
         return record
 
     def column(self, name: ColumnName) -> list[Any]:

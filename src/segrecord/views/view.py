@@ -71,7 +71,7 @@ class View:
             prefixes = [f"{member.name}/" for member in members] if _names_clash(read) else []
             self.images = Concat(self._parts, self.labels, prefixes)
         options = getattr(config, mode).tiles
-        self.tiles = _tiles(self.images, options, f"{config.where}{mode}.tiles") if options else None
+        self.tiles = _tiles(self.images, options, f"{mode}.tiles", config.path) if options else None
         self.records: Records = self.images if self.tiles is None else self.tiles
 
         # How often each row of `records` occurs in a training epoch.
@@ -222,12 +222,18 @@ def _holdout_side(sets: Sequence[Records], config: Config, mode: str) -> list[Re
     return [Subset(records, own, None if training else "holdout") for records, own in zip(sets, rows)]
 
 
-def _tiles(images: Records, options: TileOptions, key: str) -> Tiles:
+def _tiles(images: Records, options: TileOptions, key: str, config_file: str) -> Tiles:
     if images.labels.task.has_tracks:
-        raise ConfigError(f"{key} is for single images, and {images.name} holds videos", "Use the step crop.")
+        raise ConfigError(
+            f"{key} is for single images, and {images.name} holds videos",
+            "Use the step crop.",
+            file=config_file,
+        )
     tiles = Tiles(images, options)
     if excess := tiles.excess():
-        raise ConfigError(f"{key} cuts {excess}", "Make the tiles larger, or their overlap smaller.")
+        raise ConfigError(
+            f"{key} cuts {excess}", "Make the tiles larger, or their overlap smaller.", file=config_file
+        )
     return tiles
 
 

@@ -12,11 +12,11 @@ import xxhash
 from PIL import Image
 
 from segrecord.config.conversion import ConvertOptions
-from segrecord.conversion.classes import Relabelling
+from segrecord.conversion.classes import SplitClasses
 from segrecord.conversion.labels import check_objects
 from segrecord.core.errors import DataError
 from segrecord.core.files import decode_text
-from segrecord.core.labels import LabelSpace
+from segrecord.core.labels import LabelSpace, Relabelling
 from segrecord.core.problems import BadItem, Kind, Report, describe, errors_in
 from segrecord.core.progress import progress
 from segrecord.core.record import BACKGROUND, Objects
@@ -105,9 +105,10 @@ class ListedImages(ImageFiles):
                 "lacks %s.",
                 *(path, len(bare), bare[0]),
             )
-        labels = tuple(range(1, self._classes + 1))
-        self._relabelling = Relabelling(tuple(map(str, labels)), labels, 255, None)
-        space = LabelSpace.of_names(Task.INSTANCE, [BACKGROUND, *map(str, range(self._classes))])
+        numbers = list(map(str, range(self._classes)))
+        in_files = LabelSpace.of_names(Task.INSTANCE, numbers)
+        space = LabelSpace.of_names(Task.INSTANCE, [BACKGROUND, *numbers])
+        self._into_labels = SplitClasses(Relabelling(in_files, space, list(range(1, self._classes + 1))))
         split = "train" if labelled else "val"
         super().__init__(str(path), split, space, self._usable, ConvertOptions(), self._objects)
 
@@ -145,4 +146,4 @@ class ListedImages(ImageFiles):
             raise BadItem(
                 Kind.UNKNOWN_CLASS, "its labels have changed since the start", remedy="Start again."
             )
-        return check_objects(drafts, size, self._relabelling, False, report)
+        return check_objects(drafts, size, self._into_labels, False, report)
