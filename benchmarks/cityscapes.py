@@ -17,7 +17,6 @@ from harness import (
     SECONDS,
     Figures,
     convert,
-    first_release,
     in_turns,
     read,
     real_frames,
@@ -93,14 +92,11 @@ def plain_rate(library: str, source: Path) -> Figures:
 
 def compare(folder: Path) -> None:
     source, config = real_frames(folder / "source", 64), ROOT / "config/pointrend_cityscapes.yaml"
-    release = first_release(folder)
     convert(source, folder / "records")
-    convert(source, folder / "released", prefix=release)
     results = in_turns(
         {
             "plain, Pillow": partial(run, __file__, "plain", "Pillow", source),
             "plain, OpenCV": partial(run, __file__, "plain", "OpenCV", source),
-            "first release": partial(read, config, folder / "released", "--dataset", prefix=release),
             "segrecord": partial(read, config, folder / "records"),
         }
     )

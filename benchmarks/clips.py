@@ -11,7 +11,6 @@ from harness import (
     ROOT,
     SHARED,
     convert,
-    first_release,
     in_turns,
     read,
     run,
@@ -44,9 +43,6 @@ if __name__ == "__main__":
             contenders[f"clips from videos of {length:,} frames"] = partial(
                 read, config, scratch / f"records-{length}"
             )
-        release = first_release(scratch)
-        convert(scratch / "source-100", scratch / "released", prefix=release)
-        contenders["first release"] = partial(read, config, scratch / "released", "--dataset", prefix=release)
         results = in_turns(contenders)
         limit = results.pop("JPEG decoding alone")["rate"] / 8
         table(

@@ -11,7 +11,6 @@ from harness import (
     HERE,
     ORIGINAL,
     convert,
-    first_release,
     in_turns,
     read,
     run,
@@ -24,10 +23,7 @@ from harness import (
 def reading(folder: Path) -> None:
     convert(COCO128, folder / "ours")
     run(ORIGINAL, "convert", COCO128, folder / "original")
-    release = first_release(folder)
-    convert(COCO128, folder / "released", prefix=release)
     ours, decode = partial(read, COCO_CONFIG, folder / "ours"), partial(run, HERE / "reading.py", "decode")
-    released = partial(read, COCO_CONFIG, folder / "released", "--dataset", prefix=release)
     original = partial(run, HERE / "reading.py", "original", folder / "original")
     results = in_turns(
         {
@@ -36,14 +32,11 @@ def reading(folder: Path) -> None:
             "floor": partial(decode, COCO128, 3 * 768 * 1280 * 2),
             "roi": partial(ours, "output.masks=roi"),
             "roi, create_dataset": partial(ours, "output.masks=roi", "--dataset"),
-            "roi, first release": partial(released, "output.masks=roi"),
             "roi, cache_mb": partial(ours, "output.masks=roi", "cache_mb=200"),
             "roi, plain engine": partial(ours, "output.masks=roi", "engine=plain"),
             "dense, create_dataset": partial(ours, "output.masks=dense", "--dataset"),
-            "dense, first release": partial(released, "output.masks=dense"),
             "original, copied": partial(original, "--copy"),
             "dense, create_dataset, copied": partial(ours, "output.masks=dense", "--dataset", "--copy"),
-            "dense, first release, copied": partial(released, "output.masks=dense", "--copy"),
         }
     )
     rows = []

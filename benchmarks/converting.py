@@ -11,7 +11,6 @@ from harness import (
     ORIGINAL,
     Figures,
     convert,
-    first_release,
     in_turns,
     repeated_coco,
     run,
@@ -26,7 +25,6 @@ def converting(folder: Path) -> None:
     images, out = size_of(source / "train2017"), folder / "out"
     contenders = {
         "original": partial(run, ORIGINAL, "convert", source, out),
-        "first release": partial(convert, source, out, prefix=first_release(folder)),
         "segrecord": partial(convert, source, out),
     }
     os.sync()  # The copies of the images must not be written out during the first run.

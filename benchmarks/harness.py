@@ -9,7 +9,6 @@ import json
 import os
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -27,7 +26,6 @@ ORIGINAL = SHARED / "tools/original.py"
 COCO_CONFIG = ROOT / "config/maskrcnn_coco.yaml"
 SECONDS = 4.0  # of steady running, for each rate
 ROUNDS = int(os.environ.get("ROUNDS", 5))  # Contenders take turns, and each figure is the median.
-RELEASE = "beeaf99"
 
 Figures = dict[str, float]
 
@@ -80,13 +78,6 @@ def read(config: Path, records: Path, *settings: str, prefix: Sequence[str] = ()
     return run(HERE / "reading.py", "ours", config, f"records={records}", *settings, prefix=prefix)
 
 
-def first_release(folder: Path) -> list[str]:
-    """Unpacks the first release, and gives the prefix that runs it in place of this checkout."""
-    archive = subprocess.run(["git", "archive", RELEASE, "src"], cwd=ROOT, capture_output=True, check=True)
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return ["env", f"PYTHONPATH={folder / 'src'}"]
-
-
 def show_stages(config: Path, records: Path) -> None:
     """Where one sample's time goes, by `segrecord bench`."""
     figures: Any = run("-m", "segrecord", "bench", config, f"--set=records={records}", "--json")
@@ -98,10 +89,10 @@ def repeated_coco(folder: Path, times: int) -> Path:
     return folder / f"coco-{times}"
 
 
-def in_turns(contenders: dict[str, Callable[[], Figures]]) -> dict[str, Figures]:
-    rounds = [{name: measure() for name, measure in contenders.items()} for _ in range(ROUNDS)]
+def in_turns(contenders: dict[str, Callable[[], Figures]], rounds: int = ROUNDS) -> dict[str, Figures]:
+    results = [{name: measure() for name, measure in contenders.items()} for _ in range(rounds)]
     return {
-        name: {key: statistics.median(each[name][key] for each in rounds) for key in rounds[0][name]}
+        name: {key: statistics.median(each[name][key] for each in results) for key in results[0][name]}
         for name in contenders
     }
 
