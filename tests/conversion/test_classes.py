@@ -4,6 +4,7 @@ import pytest
 
 import segrecord
 from tests.coco_sets import converted, document, put, write_set
+from tests.store import golden_sources
 
 
 def renumbered(**ids):
@@ -114,3 +115,15 @@ def test_a_word_for_the_background_is_a_class_only_where_objects_have_it(tmp_pat
     ]
     split = converted(write_set(tmp_path / "source", data), tmp_path / "out", classes=["_background_", "dog"])
     assert segrecord.open(split).classes == ["background", *classes]
+
+
+def test_panoptic_categories_of_one_name_keep_their_objects_apart(tmp_path):
+    golden_sources.panoptic(tmp_path / "source")
+    path = tmp_path / "source/annotations/panoptic_train.json"
+    data = json.loads(path.read_bytes())
+    data["categories"].append({"id": 3, "name": "cat", "isthing": 1})
+    data["annotations"][0]["segments_info"][1]["category_id"] = 3
+    put(path, data)
+    records = segrecord.open(converted(tmp_path / "source", tmp_path / "out"))
+    assert records.classes == ["cat", "grass"]
+    assert records[0].label_map[0, ::10].tolist() == [255_000, 1, 2, 1000]

@@ -67,7 +67,9 @@ PAST = {
 }
 
 
-@pytest.mark.parametrize("name", PAST)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow) if name == "edges" else name for name in PAST]
+)
 def test_past_a_limit(tmp_path, name):
     make, message = PAST[name]
     source, data = write_set(tmp_path / "source", count=1), document(1)

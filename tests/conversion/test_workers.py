@@ -100,6 +100,7 @@ def test_a_dead_worker_is_an_error_and_more_workers_resume_to_the_same_rows(
 
 
 @pytest.mark.parametrize("moment", ["starting", "writing"])
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_process_and_no_traceback(start, source, expected, tmp_path, moment):
     process = start_converting(start, source, tmp_path, "--workers", 2)
     wait_for(lambda: shards_done(tmp_path) if moment == "writing" else len(workers_of(process)) == 2)
@@ -114,6 +115,7 @@ def test_ctrl_c_leaves_no_process_and_no_traceback(start, source, expected, tmp_
     assert shards_done(tmp_path) < COUNT
 
 
+@pytest.mark.slow
 def test_a_running_conversion_holds_out_and_its_workers_end_with_it(start, source, expected, tmp_path):
     process = start_converting(start, source, tmp_path, "--workers", 2)
     children = wait_for(lambda: len(workers_of(process)) == 2 and psutil.Process(process.pid).children())
@@ -145,6 +147,7 @@ def assert_cluster_is_reported_gone(process):
     assert "is gone, or has no workers. Run the same command again" in lines[0]
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_that_loses_a_worker_and_then_its_scheduler(start, source, expected, tmp_path):
     scheduler, address, cluster = start_cluster(start, tmp_path, 2)
     out = tmp_path / "out"
@@ -168,6 +171,7 @@ def test_a_dask_cluster_that_loses_a_worker_and_then_its_scheduler(start, source
 
 
 @pytest.mark.parametrize("request_name", ["broadcast", "ncores", "gather"])
+@pytest.mark.slow
 def test_a_dask_scheduler_that_dies_in_the_middle_of_a_request(start, source, tmp_path, request_name):
     preload = tmp_path / "dying.py"
     dying = f"scheduler.handlers[{request_name!r}] = lambda **_: os._exit(1)"

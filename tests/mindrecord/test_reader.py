@@ -23,6 +23,7 @@ from tests.mindrecord.rows import write_with_mindspore as write
     st.integers(1, 3),
     st.data(),
 )
+@pytest.mark.slow
 def test_any_schema_reads_as_minddataset_reads_it(tmp_path_factory, kinds, count, files, data):
     folder = tmp_path_factory.mktemp("drawn")
     columns = {f"c{n}": kind for n, kind in enumerate(kinds)}
@@ -120,6 +121,7 @@ def test_damage_after_opening_is_an_error_too(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["set", "set.db"])
+@pytest.mark.slow
 def test_without_checksums_damage_is_never_a_crash_nor_another_row(tmp_path, name):
     columns = {"ids": COLUMNS[6], "boxes": COLUMNS[10], "size": COLUMNS[0], "weights": COLUMNS[14]}
     expected, refused = list(map(comparable, write(tmp_path / "set", columns, 6))), 0

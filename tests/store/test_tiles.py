@@ -16,6 +16,7 @@ from PIL import Image
 import segrecord
 from segrecord.conversion import images
 from segrecord.core.record import Record
+from segrecord.mindrecord.reader import MindRecordFile
 from segrecord.store import codecs
 from tests.coco_sets import converted, encoded, pixels, put
 
@@ -102,7 +103,7 @@ def test_only_the_tiles_under_a_crop_are_read(split, monkeypatch):
 def test_a_damaged_tile_fails_the_crops_that_need_it_and_the_whole_sample(split, tmp_path, run):
     shard = shutil.copytree(split, tmp_path / "train") / "shard-00000.mindrecord"
     data = bytearray(shard.read_bytes())
-    data[30_000] ^= 1  # in the first tile
+    data[MindRecordFile(shard).blob_span(0).start + 10_000] ^= 1  # in the first tile
     shard.write_bytes(data)
     records, rect = segrecord.open(shard), (256, 0, 900, 500)
     assert np.array_equal(cut(codecs.image_part(records.record(0), rect), rect), IMAGE[:500, 256:900])
@@ -148,3 +149,14 @@ def test_a_huge_image_of_any_kind_becomes_tiles_of_the_same_pixels(
     assert np.array_equal(tiled[0].image, Image.open(source / f"images/a.{format.lower()}").convert("RGB"))
     assert tiled.column("image_hash") == kept.column("image_hash")
     assert caplog.text.count("stored as lossless tiles") == (format == "JPEG")
+
+
+@pytest.mark.parametrize(("height", "codec"), [(2000, "zstd-uint8"), (2001, "tiles-uint8")])
+def test_a_large_label_map_is_tiled_beside_a_jpeg(tmp_path, height, codec):
+    labels = np.zeros((height, 2000), np.uint8)
+    labels[300:900, 700:] = 1
+    put(tmp_path / "source/images/a.jpg", encoded(np.dstack([labels] * 3)))
+    put(tmp_path / "source/masks/a.png", encoded(labels, "PNG"))
+    records = segrecord.open(converted(tmp_path / "source", tmp_path / "out"))
+    assert (records.record(0).image.codec, records.record(0).label_map.codec) == ("jpeg", codec)
+    assert np.array_equal(records[0].label_map, labels)
