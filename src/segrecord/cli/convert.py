@@ -3,14 +3,62 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any
+import dataclasses
+from typing import TYPE_CHECKING, Any, get_args, get_type_hints
 
 from segrecord.core.errors import DataError
-from segrecord.core.tasks import Task
 from segrecord.sources import FORMATS
 
 if TYPE_CHECKING:
     from segrecord.conversion.run import Converted
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    from segrecord.config.conversion import ConvertOptions, RunOptions, flag_of
+
+    parser.add_argument("src", metavar="SRC", help="the dataset's folder, or an annotation file")
+    parser.add_argument("out", metavar="OUT", help="the folder for the records")
+    parser.add_argument(
+        "--split", action="append", default=[], metavar="NAME", help="only this one (repeatable)"
+    )
+    parser.add_argument("--images", metavar="DIR", help="where the images are, when they cannot be found")
+    parser.add_argument("--config", metavar="FILE", help="take options from this file's `convert:` section")
+    groups = {
+        RunOptions: parser.add_argument_group("how it runs"),
+        ConvertOptions: parser.add_argument_group("what the records hold"),
+    }
+    of_one_format = parser.add_argument_group("for one format")
+    names = []
+    for options, group in groups.items():
+        hints = get_type_hints(options)
+        for option in dataclasses.fields(options):
+            flag = flag_of(option)
+            settings = _settings(hints[option.name], flag.metavar)
+            text = ", ".join([flag.help, *FORMATS]) if option.name == "format" else flag.help
+            # A flag that is left out is None, and not the option's default, so that the config's value holds.
+            (of_one_format if flag.format else group).add_argument(
+                flag.name, default=None, help=text, **settings
+            )
+            names.append(option.name)
+    parser.set_defaults(option_names=names)
+
+
+def _settings(hint: Any, metavar: str | None) -> dict[str, Any]:
+    """How argparse reads an option of this type."""
+    from segrecord.config.typed import choices_of, members_of
+
+    value_type = members_of(hint)[0]  # An Optional has None last.
+    if value_type is bool:
+        return {"action": "store_true"}
+    if choices := choices_of(value_type):
+        return {"choices": choices, "type": type(choices[0])}
+    if item_types := get_args(value_type):
+        return {"type": {str: _names, int: _numbers}[item_types[0]], "metavar": metavar}
+    return {"type": value_type, "metavar": metavar}
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def _numbers(text: str) -> list[int]:
@@ -20,65 +68,11 @@ def _numbers(text: str) -> list[int]:
         raise argparse.ArgumentTypeError(f"'{text}' is not a list of whole numbers, such as 3,2,1") from None
 
 
-# Each flag is the keyword of the same name in `segrecord.convert`.
-_FLAGS: dict[str, dict[str, Any]] = {
-    "--format": {"metavar": "NAME", "help": f"auto (default), {', '.join(FORMATS)}"},
-    "--task": {"choices": [task.value for task in Task], "help": "default: the format's own"},
-    "--workers": {"type": int, "metavar": "N", "help": "processes (default: the cores, up to 16)"},
-    "--on-error": {"choices": ["fail", "skip"], "help": "skip leaves bad items out and lists them"},
-    "--overwrite": {"action": "store_true", "help": "replace finished records"},
-    "--dry-run": {"action": "store_true", "help": "report every problem and write nothing"},
-    "--scheduler": {"metavar": "ADDRESS", "help": "run on this Dask cluster, over shared storage"},
-    "--classes": {
-        "type": lambda text: [name.strip() for name in text.split(",") if name.strip()],
-        "metavar": "A,B,...",
-        "help": "keep only these classes, numbered in this order",
-    },
-    "--clear-crowd": {"action": "store_true", "help": "treat objects flagged as crowds as ordinary ones"},
-    "--box-form": {
-        "choices": ["xywh", "corners", "centers"],
-        "help": "what a COCO bbox holds (default: as the masks show)",
-    },
-    "--class-attribute": {"metavar": "NAME", "help": "the VIA region attribute that holds the class"},
-    "--masks": {"metavar": "NAME", "help": "the masks' folder name or file suffix, where several fit"},
-    "--mask-white": {"choices": ["object", "ignore"], "help": "what white (255) means in masks"},
-    "--mask-palette": {"choices": ["indices", "colors"], "help": "which of the two labels palette masks"},
-    "--mapillary-version": {"choices": ["v1.2", "v2.0"], "help": "default: the latest that is there"},
-    "--panoptic-crowd": {
-        "choices": ["ignore", "zero"],
-        "help": "in panoptic labels, crowds are ignored (default) or instance 0 of their class",
-    },
-    "--cityscapes-labels": {"choices": ["fine", "coarse"], "help": "default: fine where a split has them"},
-    "--davis-year": {"type": int, "choices": [2016, 2017], "help": "whose splits; 2016 merges all objects"},
-    "--davis-resolution": {"choices": ["480p", "full"], "help": "default: 480p if it is there"},
-    "--exif": {"choices": ["upright", "stored"], "help": "how rotated photos were labelled, where both fit"},
-    "--white-level": {"type": float, "metavar": "N", "help": "the value that is white in 16-bit images"},
-    "--bands": {"type": _numbers, "metavar": "R,G,B", "help": "three bands of a TIFF, counted from 1"},
-    "--keep-bytes": {
-        "action": "store_true",
-        "help": "store PNG files as they are, though they decode slower",
-    },
-    "--shard-rows": {"type": int, "metavar": "N", "help": "rows per shard (default: 32 to 128 MB of them)"},
-}
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("src", metavar="SRC", help="the dataset's folder, or an annotation file")
-    parser.add_argument("out", metavar="OUT", help="the folder for the records")
-    parser.add_argument(
-        "--split", action="append", default=[], metavar="NAME", help="only this one (repeatable)"
-    )
-    parser.add_argument("--images", metavar="DIR", help="where the images are, when they cannot be found")
-    parser.add_argument("--config", metavar="FILE", help="take options from this file's `convert:` section")
-    for flag, settings in _FLAGS.items():
-        parser.add_argument(flag, default=None, **settings)
-
-
 def run(args: argparse.Namespace) -> None:
     from segrecord.conversion.run import convert_splits
     from segrecord.core.problems import errors_in
 
-    flags = {name: getattr(args, name) for name in (flag[2:].replace("-", "_") for flag in _FLAGS)}
+    flags = {name: getattr(args, name) for name in args.option_names}
     results = convert_splits(args.src, args.out, args.split, args.images, args.config, flags)
     for result in results:
         print(_checked(result) if args.dry_run else _converted(result))
@@ -91,8 +85,8 @@ def _checked(result: Converted) -> str:
     from segrecord.core.problems import describe
     from segrecord.inspection.summary import counts
 
-    found = describe(result.problems, examples=5) or "no problems"
-    return f"{result.manifest.split}: {counts(result.manifest, result.rows)}; nothing written\n{found}"
+    problems = describe(result.problems, examples=5) or "no problems"
+    return f"{result.manifest.split}: {counts(result.manifest, result.rows)}; nothing written\n{problems}"
 
 
 def _converted(result: Converted) -> str:
@@ -106,10 +100,10 @@ def _converted(result: Converted) -> str:
     else:
         lines.append(f"  {megabytes(sum(shard.bytes for shard in manifest.shards))} in {result.folder}")
     for severity, heading in (("repair", "repaired"), ("warning", "worth a look"), ("error", "skipped")):
-        kinds = sorted(
-            each.label for each in Kind if each.severity == severity and each.label in manifest.problems
+        labels = sorted(
+            kind.label for kind in Kind if kind.severity == severity and kind.label in manifest.problems
         )
-        if kinds:
-            listed = ", ".join(f"{manifest.problems[kind]:,} {kind}" for kind in kinds)
+        if labels:
+            listed = ", ".join(f"{manifest.problems[label]:,} {label}" for label in labels)
             lines.append(f"  {heading}: {listed} (see problems.jsonl)")
     return "\n".join(lines)

@@ -1,42 +1,112 @@
-"""The options of a conversion that decide what its records hold: the `convert:` section."""
+"""The options of a conversion. Each field is a keyword of `segrecord.convert` and a flag of the command.
+
+To add an option, add a field: its type gives the flag's choices, and `_option` its default and its help.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Literal, Optional
+from typing import Any, Literal, NamedTuple, Optional
 
-from segrecord.config.typed import at_least
+from segrecord.config.typed import BadValue, at_least
 from segrecord.core.tasks import Task
+
+
+class Flag(NamedTuple):
+    """How the command line shows an option."""
+
+    name: str  # as in --box-form
+    help: str
+    metavar: str | None  # None for a switch or a choice
+    format: str | None  # the only format that reads the option, if there is just one
+
+
+def flag_of(option: dataclasses.Field) -> Flag:
+    """The flag of a field of `ConvertOptions` or `RunOptions`."""
+    return Flag(f"--{option.name.replace('_', '-')}", **option.metadata)
+
+
+def _option(default: Any, help: str, metavar: str | None = None, format: str | None = None) -> Any:
+    return dataclasses.field(default=default, metadata={"help": help, "metavar": metavar, "format": format})
 
 
 @dataclass(frozen=True)
 class ConvertOptions:
-    format: str = "auto"
-    task: Optional[Task] = None
-    classes: Optional[tuple[str, ...]] = None  # keep only these, numbered in this order
-    clear_crowd: bool = False  # instances: treat crowds as ordinary objects
-    panoptic_crowd: Literal["ignore", "zero"] = "ignore"  # crowds are ignored, or instance 0 of their class
-    cityscapes_labels: Optional[Literal["fine", "coarse"]] = None  # None: fine where a split has them
-    davis_year: Optional[Literal[2016, 2017]] = None  # None: the latest that has lists
-    davis_resolution: Optional[Literal["480p", "full"]] = None  # None: 480p if it is there
-    exif: Literal["upright", "stored"] = "upright"  # where the labelled size fits both
-    keep_bytes: bool = False  # store PNG and other lossless files as they are
-    shard_rows: Optional[int] = None
-    white_level: Optional[float] = None  # the value that is white in images of more than 8 bits; None: 65535
-    bands: Optional[tuple[int, ...]] = None  # the bands of a TIFF that are red, green and blue, from 1
-    box_form: Optional[Literal["xywh", "corners", "centers"]] = None  # COCO's bbox; None: as the masks show
-    class_attribute: Optional[str] = None  # VIA: the region attribute that holds the class
-    masks: Optional[str] = None  # mask folders: the folder's name or the files' suffix, where several fit
-    mask_white: Optional[Literal["object", "ignore"]] = None  # what 255 is in masks; None: the masks decide
-    mask_palette: Optional[Literal["indices", "colors"]] = None  # None: indices where the palettes agree
-    mapillary_version: Optional[Literal["v1.2", "v2.0"]] = None  # None: the latest that is there
+    """What the records hold. A config's `convert:` section has the same keys."""
+
+    format: str = _option("auto", "auto (default)", "NAME")
+    task: Optional[Task] = _option(None, "default: the format's own")
+    classes: Optional[tuple[str, ...]] = _option(
+        None, "keep only these classes, numbered in this order", "A,B,..."
+    )
+    clear_crowd: bool = _option(False, "treat objects flagged as crowds as ordinary ones")
+    panoptic_crowd: Literal["ignore", "zero"] = _option(
+        "ignore", "in panoptic labels, crowds are ignored (default) or instance 0 of their class"
+    )
+    masks: Optional[str] = _option(None, "the masks' folder name or file suffix, where several fit", "NAME")
+    mask_white: Optional[Literal["object", "ignore"]] = _option(
+        None, "what white (255) means in masks (default: as the masks show)"
+    )
+    mask_palette: Optional[Literal["indices", "colors"]] = _option(
+        None, "which of the two labels palette masks (default: indices where the palettes agree)"
+    )
+    exif: Literal["upright", "stored"] = _option(
+        "upright", "how rotated photos were labelled, where both fit (default: upright)"
+    )
+    white_level: Optional[float] = _option(
+        None, "the value that is white in 16-bit images (default: 65535)", "N"
+    )
+    bands: Optional[tuple[int, ...]] = _option(None, "three bands of a TIFF, counted from 1", "R,G,B")
+    keep_bytes: bool = _option(
+        False, "store PNG and other lossless files as they are, though they decode slower"
+    )
+    shard_rows: Optional[int] = _option(None, "rows per shard (default: 32 to 128 MB of them)", "N")
+
+    box_form: Optional[Literal["xywh", "corners", "centers"]] = _option(
+        None, "what a COCO bbox holds (default: as the masks show)", format="coco"
+    )
+    class_attribute: Optional[str] = _option(
+        None, "the VIA region attribute that holds the class", "NAME", format="via"
+    )
+    cityscapes_labels: Optional[Literal["fine", "coarse"]] = _option(
+        None, "default: fine where a split has them", format="cityscapes"
+    )
+    davis_year: Optional[Literal[2016, 2017]] = _option(
+        None, "whose splits; 2016 merges all objects (default: the latest that has lists)", format="davis"
+    )
+    davis_resolution: Optional[Literal["480p", "full"]] = _option(
+        None, "default: 480p if it is there", format="davis"
+    )
+    mapillary_version: Optional[Literal["v1.2", "v2.0"]] = _option(
+        None, "default: the latest that is there", format="mapillary"
+    )
 
     def __post_init__(self) -> None:
         at_least(self, 1, "shard_rows")
         if self.classes is not None and (not self.classes or len(set(self.classes)) < len(self.classes)):
-            raise ValueError("classes must list at least one name, and each name once")
+            raise BadValue("classes", "must list at least one name, and each name once")
         if self.white_level is not None and not 0 < self.white_level < math.inf:
-            raise ValueError(f"white_level must be a number above 0, not {self.white_level}")
+            raise BadValue("white_level", f"must be a number above 0, not {self.white_level}")
         if self.bands is not None and (len(self.bands) != 3 or min(self.bands) < 1):
-            raise ValueError("bands must list three band numbers, counted from 1, such as 3,2,1")
+            raise BadValue("bands", "must list three band numbers, counted from 1, such as 3,2,1")
+
+    def given_for_other_formats(self, format: str) -> list[Flag]:
+        """The flags that are set, but that only another format than `format` reads."""
+        given = [option for option in dataclasses.fields(self) if getattr(self, option.name) is not None]
+        return [flag for flag in map(flag_of, given) if flag.format not in (None, format)]
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """How a conversion runs. No config holds these."""
+
+    workers: Optional[int] = _option(None, "processes (default: the cores, up to 16)", "N")
+    on_error: Literal["fail", "skip"] = _option("fail", "skip leaves bad items out and lists them")
+    overwrite: bool = _option(False, "replace finished records")
+    dry_run: bool = _option(False, "report every problem and write nothing")
+    scheduler: Optional[str] = _option(None, "run on this Dask cluster, over shared storage", "ADDRESS")
+
+    def __post_init__(self) -> None:
+        at_least(self, 1, "workers")

@@ -7,7 +7,7 @@ from typing import Any, Literal, Optional, Union
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.config.training import ModelOptions, TrainingOptions
-from segrecord.config.typed import at_least, within
+from segrecord.config.typed import BadValue, at_least, within
 from segrecord.core import limits
 
 _LARGEST = {"float16": 65504.0, "float32": 1e30, "uint8": 1e30}  # of a normalised pixel
@@ -34,13 +34,13 @@ class TileOptions:
         within(self, 1, limits.MAX_SIDE, "width", "height")
         at_least(self, 0, "overlap")
         if self.overlap >= min(self.width, self.height):
-            raise ValueError(f"overlap must be less than the tile's width and height, not {self.overlap}")
+            raise BadValue("overlap", f"must be less than the tile's width and height, not {self.overlap}")
 
 
 @dataclass(frozen=True)
 class EvalOptions:
     split: str = "val"
-    steps: tuple[Any, ...] = ()  # each is checked by the step that it names
+    steps: tuple[Any, ...] = ()  # pipeline/recipe.py checks them
     tiles: Optional[TileOptions] = None
 
 
@@ -55,7 +55,7 @@ class TrainOptions:
 
     def __post_init__(self) -> None:
         if not 0 <= self.repeat_threshold <= 1:
-            raise ValueError(f"repeat_threshold must be from 0 to 1, not {self.repeat_threshold}")
+            raise BadValue("repeat_threshold", f"must be from 0 to 1, not {self.repeat_threshold}")
 
 
 @dataclass(frozen=True)
@@ -84,18 +84,18 @@ class OutputOptions:
         within(self, 1, limits.MAX_OBJECTS, "max_instances")
         within(self, 1, limits.MAX_ROI_SIZE, "roi_size", "mask_stride")
         if min(self.std) <= 0:
-            raise ValueError(f"std must be above 0, not {list(self.std)}")
+            raise BadValue("std", f"must be above 0, not {list(self.std)}")
         largest = max(max(abs(mean), abs(255 - mean)) / std for mean, std in zip(self.mean, self.std))
         given = max(*self.std, *map(abs, self.mean))
         if largest > _LARGEST[self.dtype] or given > _LARGEST["float32"]:
             cause = "is too small" if given < 1e4 else "and mean are out of range"
-            raise ValueError(f"std {cause} for {self.dtype}. Give mean and std for pixels from 0 to 255")
+            raise BadValue("std", f"{cause} for {self.dtype}. Give mean and std for pixels from 0 to 255")
 
 
 @dataclass(frozen=True)
 class Config:
     records: Union[str, tuple[Union[str, RecordsEntry], ...], None] = None
-    classes: Optional[dict[str, Union[str, tuple[str, ...]]]] = None  # each: the stored ones that it takes
+    classes: Optional[dict[str, Union[str, tuple[str, ...]]]] = None  # name: the stored classes in it
     holdout: float = 0.0
     seed: int = 0
     batch_size: int = 2
@@ -118,9 +118,9 @@ class Config:
         within(self, 0, limits.MAX_CACHE_MB, "cache_mb")
         within(self, 0, 2**63 - 1, "seed")
         if self.records == ():
-            raise ValueError("records must list at least one path")
+            raise BadValue("records", "must list at least one path")
         if not 0 <= self.holdout < 1:
-            raise ValueError(f"holdout is a share, from 0 to below 1, as in 0.2, not {self.holdout:g}")
+            raise BadValue("holdout", f"is a share, from 0 to below 1, as in 0.2, not {self.holdout:g}")
         if self.classes is not None:
             _check_classes(self.class_members())
 
@@ -132,17 +132,20 @@ class Config:
     def class_members(self) -> dict[str, tuple[str, ...]]:
         """`classes`, with every value as a list."""
         return {
-            name: (each,) if isinstance(each, str) else each for name, each in (self.classes or {}).items()
+            name: (stored,) if isinstance(stored, str) else stored
+            for name, stored in (self.classes or {}).items()
         }
 
 
 def _check_classes(members: dict[str, tuple[str, ...]]) -> None:
     if not members or not all(members.values()):
-        raise ValueError(
-            "classes must give each class the stored ones that it takes, as in vehicle: [car, bus]"
+        raise BadValue(
+            "classes", "must give each class the stored ones that it takes, as in vehicle: [car, bus]"
         )
     owners: dict[str, str] = {}
     for name, stored in members.items():
-        for each in stored:
-            if owners.setdefault(each, name) != name:
-                raise ValueError(f"classes puts '{each}' into both '{owners[each]}' and '{name}'. Keep one")
+        for member in stored:
+            if owners.setdefault(member, name) != name:
+                raise BadValue(
+                    "classes", f"puts '{member}' into both '{owners[member]}' and '{name}'. Keep one"
+                )

@@ -30,6 +30,6 @@ def load(reference: str) -> Any:
         if borrowed and folder in sys.path:
             sys.path.remove(folder)
     if not hasattr(module, name):
-        names = [each for each in vars(module) if not each.startswith("_")]
+        names = [defined for defined in vars(module) if not defined.startswith("_")]
         raise ConfigError(f"module '{module_name}' has no '{name}'", suggest(name, names))
     return getattr(module, name)

@@ -6,18 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Optional
 
 from segrecord.config.models import MODELS
-from segrecord.config.typed import at_least, at_most, within
+from segrecord.config.typed import BadValue, above_zero, at_least, at_most, within
 from segrecord.core import limits
 
 _MOST_SUPPRESSED = 2864  # the limit of MindSpore's operator for non-maximum suppression
 _MOST_CHANNELS, _MOST_REPEATS, _MOST_EPOCHS = 1024, 32, 10**9
-
-
-def _check_positive(options: object, *names: str) -> None:
-    for name in names:
-        value = getattr(options, name)
-        if value is not None and not value > 0:
-            raise ValueError(f"{name} must be above 0, not {value}")
 
 
 @dataclass(frozen=True)
@@ -41,19 +34,19 @@ class ModelOptions:
 
     def __post_init__(self) -> None:
         if self.name not in (None, *MODELS) and ":" not in str(self.name):
-            raise ValueError(f"name must be {', '.join(MODELS)} or module:factory, not {self.name!r}")
-        _check_positive(self, "channels", "anchor_size", "proposals", "roi_samples", "detections")
+            raise BadValue("name", f"must be {', '.join(MODELS)} or module:factory, not {self.name!r}")
+        above_zero(self, "channels", "anchor_size", "proposals", "roi_samples", "detections")
         within(self, 0, _MOST_REPEATS, "mask_convs")
         at_most(self, _MOST_CHANNELS, "width", "channels")
         at_most(self, _MOST_REPEATS, "roi_samples")
         at_most(self, _MOST_SUPPRESSED, "proposals")
         at_most(self, limits.MAX_SIDE, "anchor_size")
         if self.width < 16 or self.width % 16:
-            raise ValueError(f"width must be 16 or a multiple of it, not {self.width}")
+            raise BadValue("width", f"must be 16 or a multiple of it, not {self.width}")
         if not 4 <= self.rois <= self.proposals:
-            raise ValueError(f"rois must lie between 4 and proposals ({self.proposals}), not {self.rois}")
+            raise BadValue("rois", f"must lie between 4 and proposals ({self.proposals}), not {self.rois}")
         if not 0 <= self.min_score < 1:
-            raise ValueError(f"min_score must lie in [0, 1), not {self.min_score}")
+            raise BadValue("min_score", f"must lie in [0, 1), not {self.min_score}")
 
 
 @dataclass(frozen=True)
@@ -77,11 +70,11 @@ class TrainingOptions:
     eval_epochs: int = 0  # 0 never validates
 
     def __post_init__(self) -> None:
-        _check_positive(self, "epochs", "lr", "lr_batch_size", "clip_norm", "cpu_threads", "checkpoint_steps")
+        above_zero(self, "epochs", "lr", "lr_batch_size", "clip_norm", "cpu_threads", "checkpoint_steps")
         at_least(self, 0, "weight_decay", "warmup_steps", "eval_epochs")
         at_most(self, _MOST_EPOCHS, "epochs")
         at_most(self, limits.MAX_WORKERS, "cpu_threads")
         if not all(0 < milestone < 1 for milestone in self.milestones):
-            raise ValueError(
-                f"milestones are shares of the run, between 0 and 1, not {list(self.milestones)}"
+            raise BadValue(
+                "milestones", f"are shares of the run, between 0 and 1, not {list(self.milestones)}"
             )

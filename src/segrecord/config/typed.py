@@ -24,50 +24,80 @@ _NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: 
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}  # as YAML 1.1 had them
 
 
-class BadOption(ConfigError):
-    """A wrong value, with its key, so that the loader can add the file and the line."""
+class BadValue(ValueError):
+    """Raised by an option class's `__post_init__`, which knows the option at fault but not its own key.
 
-    def __init__(self, key: Key, cause: str) -> None:
-        super().__init__(f"{'.'.join(map(str, key))}: {cause}" if key else cause)
-        self.key = key
+    BadValue("width", "must be 16 or a multiple of it")  # width must be 16 or a multiple of it
+    """
+
+    def __init__(self, option: str, complaint: str) -> None:
+        super().__init__(option, complaint)
+        self.option, self.complaint = option, complaint
+
+    def __str__(self) -> str:
+        return f"{self.option} {self.complaint}"
+
+
+class BadOption(ConfigError):
+    """A wrong value, with its key, from which `read_config` finds the file and the line.
+
+    Where a section's own check refused the value, `key` is the section's, and `option` names the value in it.
+    """
+
+    def __init__(self, key: Key, cause: str, remedy: str = "", option: str = "") -> None:
+        super().__init__(cause, remedy, item=".".join(map(str, key)))
+        self.key, self.option = key, option
 
 
 def build(cls: type[T], data: Any, key: Key = ()) -> T:
-    """An option class from a mapping. Its `__post_init__` may raise ValueError to refuse a value."""
+    """An option class from a mapping. Its `__post_init__` refuses a value with BadValue or any ValueError."""
     data = {} if data is None else data
     if not isinstance(data, Mapping):
         raise BadOption(key, f"expected keys with values, as in {{key: value}}, not {reprlib.repr(data)}.")
-    fields = {each.name: each for each in option_fields(cls)}
+    fields = {field.name: field for field in option_fields(cls)}
     for name in data:
         if name not in fields:
-            raise BadOption((*key, name), f"unknown key '{name}'. {suggest(name, fields)}")
-    for name, each in fields.items():
-        if name not in data and each.default is each.default_factory is dataclasses.MISSING:
-            raise BadOption(key, f"the key '{name}' is required. Add it.")
+            raise BadOption((*key, name), f"unknown key '{name}'", suggest(name, fields))
+    for name, field in fields.items():
+        if name not in data and field.default is field.default_factory is dataclasses.MISSING:
+            raise BadOption(key, f"the key '{name}' is required", "Add it.")
     hints = get_type_hints(cls)
     values = {name: _convert(hints[name], value, (*key, name)) for name, value in data.items()}
     try:
         return cls(**values)
     except ValueError as error:
-        raise BadOption(key, f"{str(error).rstrip('.')}.") from None
+        option = error.option if isinstance(error, BadValue) else ""
+        raise BadOption(key, f"{str(error).rstrip('.')}.", option=option) from None
 
 
 def option_fields(options: Any) -> list[dataclasses.Field]:
     """The fields that are config keys: all but those that are left out of comparisons."""
-    return [each for each in dataclasses.fields(options) if each.init and each.compare]
+    return [field for field in dataclasses.fields(options) if field.init and field.compare]
+
+
+def members_of(hint: Any) -> tuple[Any, ...]:
+    """The types that a Union allows. Any other type allows only itself."""
+    return get_args(hint) if get_origin(hint) is Union else (hint,)
+
+
+def choices_of(hint: Any) -> list[Any]:
+    """The values of a Literal or an Enum. Any other type has none."""
+    if isinstance(hint, enum.EnumMeta):
+        return [member.value for member in list[Any](hint)]
+    return list(get_args(hint)) if get_origin(hint) is Literal else []
 
 
 def takes_text(cls: Any, key: Key) -> bool:
     """Whether a key of an option class can hold a name or a path."""
     for name in key:
         cls = get_type_hints(cls).get(str(name)) if dataclasses.is_dataclass(cls) else None
-    return str in _members(cls)
+    return str in members_of(cls)
 
 
 def to_plain(value: Any) -> Any:
     """The inverse of `build`."""
     if dataclasses.is_dataclass(value):
-        return {each.name: to_plain(getattr(value, each.name)) for each in option_fields(value)}
+        return {field.name: to_plain(getattr(value, field.name)) for field in option_fields(value)}
     if isinstance(value, enum.Enum):
         return value.value
     if isinstance(value, Mapping):
@@ -81,14 +111,21 @@ def at_least(options: object, least: float, *names: str) -> None:
     """For `__post_init__`: refuse numbers, alone or in tuples, that are below `least`."""
     for name, number in _numbers(options, names):
         if number < least:
-            raise ValueError(f"{name} must be at least {least}, not {reprlib.repr(number)}")
+            raise BadValue(name, f"must be at least {least}, not {reprlib.repr(number)}")
 
 
 def at_most(options: object, most: float, *names: str) -> None:
     """For `__post_init__`: refuse numbers, alone or in tuples, that are past the limit `most`."""
     for name, number in _numbers(options, names):
         if number > most:
-            raise ValueError(f"{name} must be at most {most:,}, not {reprlib.repr(number)}")
+            raise BadValue(name, f"must be at most {most:,}, not {reprlib.repr(number)}")
+
+
+def above_zero(options: object, *names: str) -> None:
+    """For `__post_init__`: refuse numbers, alone or in tuples, that are 0 or less."""
+    for name, number in _numbers(options, names):
+        if not number > 0:
+            raise BadValue(name, f"must be above 0, not {number}")
 
 
 def within(options: object, least: float, most: float, *names: str) -> None:
@@ -100,14 +137,14 @@ def within(options: object, least: float, most: float, *names: str) -> None:
 def _numbers(options: object, names: tuple[str, ...]) -> Iterator[tuple[str, float]]:
     for name in names:
         value = getattr(options, name)
-        for each in value if isinstance(value, tuple) else (value,):
-            if isinstance(each, (int, float)):
-                yield name, each
+        for item in value if isinstance(value, tuple) else (value,):
+            if isinstance(item, (int, float)):
+                yield name, item
 
 
 def _convert(hint: Any, value: Any, key: Key) -> Any:
     """Sections, lists and mappings are taken item by item, so that an error has the item's key."""
-    members = _members(hint)
+    members = members_of(hint)
     if hint is Any or (value is None and type(None) in members):
         return value
     for member in members:
@@ -124,7 +161,7 @@ def _convert(hint: Any, value: Any, key: Key) -> Any:
             for reading in _readings(value):
                 with suppress(msgspec.ValidationError):
                     return msgspec.convert(reading, member)
-    raise BadOption(key, _complaint(hint, value))
+    raise _mismatch(hint, value, key)
 
 
 def _readings(value: Any) -> list[Any]:
@@ -138,33 +175,23 @@ def _readings(value: Any) -> list[Any]:
     return [value, _SWITCHES.get(value.lower(), value)] if isinstance(value, str) else [value]
 
 
-def _complaint(hint: Any, value: Any) -> str:
-    words = _words(hint)
+def _mismatch(hint: Any, value: Any, key: Key) -> BadOption:
+    """The error for a value that does not have its type."""
+    words = [choice for choice in choices_of(hint) if isinstance(choice, str)]
     if words and isinstance(value, str):
-        return f"'{value}' is not {_describe(hint)}. {suggest(value, words)}"
-    found = "an empty value" if value is None else reprlib.repr(value)
-    quoted = hint in (int, float) and isinstance(value, str) and value.replace(".", "", 1).isdecimal()
-    return f"expected {_describe(hint)}, not {found}.{' Remove the quotes.' * quoted}"
-
-
-def _members(hint: Any) -> tuple[Any, ...]:
-    return get_args(hint) if get_origin(hint) is Union else (hint,)
-
-
-def _words(hint: Any) -> list[str]:
-    """The choices of a type that is a choice between words."""
-    choices: Any = (
-        [each.value for each in list[Any](hint)] if isinstance(hint, enum.EnumMeta) else get_args(hint)
-    )
-    return list(choices) if all(isinstance(choice, str) for choice in choices) else []
+        return BadOption(key, f"'{value}' is not {_describe(hint)}", suggest(value, words))
+    cause = f"expected {_describe(hint)}, not {'an empty value' if value is None else reprlib.repr(value)}"
+    if hint in (int, float) and isinstance(value, str) and value.replace(".", "", 1).isdecimal():
+        return BadOption(key, cause, "Remove the quotes.")
+    return BadOption(key, f"{cause}.")
 
 
 def _describe(hint: Any) -> str:
     origin, arguments = get_origin(hint), get_args(hint)
     if origin is Union:
         return " or ".join(map(_describe, arguments))
-    if origin is Literal or _words(hint):
-        return " or ".join(map(str, arguments or _words(hint)))
+    if choices := choices_of(hint):
+        return " or ".join(map(str, choices))
     if origin is tuple:
         return "a list" if arguments[-1] is Ellipsis else f"a list of {len(arguments)} values"
     return _NAMES.get(hint, "keys with values")

@@ -76,8 +76,7 @@ def _dumped(data: Any, flow_style: bool | None) -> str:
 
 
 def _place_of(error: BadOption, places: Places) -> str | None:
-    # A section's own check starts its message with the name of the key at fault.
-    key: Key = (*error.key, str(error).split(": ")[bool(error.key)].split(" ")[0])
+    key = (*error.key, error.option)
     while key and key not in places:
         key = key[:-1]
     return places.get(key)

@@ -15,16 +15,6 @@ from segrecord.sources.base import Listing, Request, Split
 from segrecord.sources.detection import Fit, choose
 from segrecord.sources.split_names import standard_name
 
-# Elsewhere these do nothing. That is no error, since one config may serve several datasets.
-_FORMAT_OPTIONS = {
-    "box_form": "coco",
-    "class_attribute": "via",
-    "cityscapes_labels": "cityscapes",
-    "davis_year": "davis",
-    "davis_resolution": "davis",
-    "mapillary_version": "mapillary",
-}
-
 
 @dataclass(frozen=True)
 class ListedSplit:
@@ -47,9 +37,8 @@ def list_splits(
     task = options.task or fit.default_task()
     painted = task not in source.TASKS
     request = Request(root, Task.INSTANCE if painted else task, images, options)
-    for option, owner in _FORMAT_OPTIONS.items():
-        if getattr(options, option) is not None and format != owner:
-            request.report.warn(f"--{option.replace('_', '-')} is only for {owner}, and {root} is {format}.")
+    for flag in options.given_for_other_formats(format):  # No error: one config may serve several datasets.
+        request.report.warn(f"{flag.name} is only for {flag.format}, and {root} is {format}.")
     by_name: dict[str, Split] = {}
     for split in _select(_find(fit, request), wanted, root):
         name = standard_name(split.name)

@@ -9,11 +9,11 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, Literal, Optional, Union, cast
+from typing import Any, Union, cast
 
 from segrecord.config import Config, read_config
-from segrecord.config.conversion import ConvertOptions
-from segrecord.config.typed import at_least, build, option_fields, to_plain
+from segrecord.config.conversion import ConvertOptions, RunOptions
+from segrecord.config.typed import build, option_fields, to_plain
 from segrecord.conversion import classes, destination, plans, results
 from segrecord.conversion.listing import ListedSplit, list_splits
 from segrecord.conversion.plans import SplitPlan
@@ -31,20 +31,6 @@ from segrecord.store.writer import finish_shards
 StrPath = Union[str, "os.PathLike[str]"]
 
 _log = logging.getLogger("segrecord")
-
-
-@dataclasses.dataclass(frozen=True)
-class RunOptions:
-    """How to run, as opposed to what the records hold."""
-
-    workers: Optional[int] = None
-    on_error: Literal["fail", "skip"] = "fail"
-    overwrite: bool = False
-    dry_run: bool = False
-    scheduler: Optional[str] = None
-
-    def __post_init__(self) -> None:
-        at_least(self, 1, "workers")
 
 
 @dataclasses.dataclass(frozen=True)

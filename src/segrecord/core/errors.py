@@ -75,9 +75,13 @@ def printable(text: str) -> str:
 
 def printable_lines(text: str) -> str:
     """As `printable`, but lines and tabs stay."""
-    return _CONTROLS.sub(lambda found: found[0] if found[0] in "\n\t" else _spelled(found), text)
+    return _CONTROLS.sub(lambda match: match[0] if match[0] in "\n\t" else _spelled(match), text)
 
 
-def _spelled(found: re.Match[str]) -> str:
-    """JSON may hold the characters past the space raw, so they get a spelling that is valid there."""
-    return ascii(found[0])[1:-1] if found[0] < " " else f"\\u{ord(found[0]):04x}"
+def _spelled(match: re.Match[str]) -> str:
+    """An escape such as `\\x1b`.
+
+    JSON may hold DEL and later controls raw. They are spelled as in `\\u009b`, which keeps `--json` valid.
+    """
+    character = match[0]
+    return ascii(character)[1:-1] if character < " " else f"\\u{ord(character):04x}"

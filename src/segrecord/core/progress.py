@@ -8,6 +8,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from segrecord.core.errors import printable
+
 RELAYED = "_SEGRECORD_RELAYED"  # set for a process whose stderr is a file that is copied to a terminal
 
 _LOG_SECONDS = 30
@@ -20,7 +22,7 @@ def on_terminal() -> bool:
 
 def progress(verb: str, total: int, unit: str, done: int = 0, shown: bool = True) -> tqdm:
     """A tqdm bar, to use in a `with` block."""
-    verb = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in verb)  # It may name a split.
+    verb = printable(verb)  # It may name a split.
     options: dict[str, Any] = {"bar_format": "{l_bar}{bar}| " + _COUNTS, "mininterval": 0.5}
     if not on_terminal():
         options = {"bar_format": "{desc}: " + _COUNTS, "file": _Lines(), "position": 0}
