@@ -4,29 +4,30 @@ Where that file reads its global config, these functions take `config=`: any obj
 names, read at each call. Where it draws from NumPy's global generator, they take `rng=`.
 """
 
-from segrecord.dropins.maskrcnn.annotations import annToMask, bbox_overlaps, create_coco_label
-from segrecord.dropins.maskrcnn.augmentations import Expand, PhotoMetricDistortion
-from segrecord.dropins.maskrcnn.columns import (
+from segrecord.dropins.maskrcnn.converter import data_to_mindrecord_byte_image
+from segrecord.dropins.maskrcnn.dataset import create_maskrcnn_dataset
+from segrecord.dropins.maskrcnn.reference import (
+    Expand,
+    PhotoMetricDistortion,
+    annToMask,
+    bbox_overlaps,
+    create_coco_label,
     expand_column,
     flip_column,
     imnormalize_column,
+    impad_to_multiple_column,
     pad_to_max,
     photo_crop_column,
     preprocess_fn,
-    transpose_column,
-)
-from segrecord.dropins.maskrcnn.converter import data_to_mindrecord_byte_image
-from segrecord.dropins.maskrcnn.dataset import create_maskrcnn_dataset
-from segrecord.dropins.maskrcnn.repairs import repair_config
-from segrecord.dropins.maskrcnn.resizing import (
-    impad_to_multiple_column,
     rescale_column,
     rescale_column_test,
     rescale_with_factor,
     rescale_with_tuple,
     resize_column,
     resize_column_test,
+    transpose_column,
 )
+from segrecord.dropins.maskrcnn.settings import repair_config
 
 __all__ = [
     "Expand",

@@ -171,7 +171,7 @@ def test_objects_are_counted_after_the_crops(run, dots, setting, lost):
 
 
 def test_a_long_epoch_is_estimated_from_a_part(run, dots, monkeypatch):
-    monkeypatch.setattr("segrecord.inspection.lost_objects._MOST_SAMPLES", 2)
+    monkeypatch.setattr("segrecord.inspection.forecast._MOST_SAMPLES", 2)
     train = forecast(run, dots, "--set=output.max_instances=3")["train"]
     assert (train["objects_lost"], train["losses_estimated"]) == (6 * (12 - 3), True)
     assert "loses about 54 objects" in train["warnings"][0]

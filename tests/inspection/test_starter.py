@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import segrecord
-from segrecord.inspection.starter import writing
+from segrecord.inspection import starter
 from segrecord.store.records import videos
 from segrecord.views.view import open_view
 from tests import coco_sets
@@ -37,7 +37,7 @@ def test_a_roboflow_export_with_no_train_split(run, shared, tmp_path):
 
 
 def test_one_split_gets_a_holdout_and_a_large_set_a_large_model(run, coco128, tmp_path, monkeypatch):
-    monkeypatch.setattr(writing, "SMALL_SET", 50)
+    monkeypatch.setattr(starter, "SMALL_SET", 50)
     config = initialised(run, coco128, tmp_path)
     assert 128 * 0.13 < len(open_view(config, "eval").records) < 128 * 0.27
     assert (config.model.depth, config.model.pretrained) == (50, "timm/resnet50.a1_in1k")

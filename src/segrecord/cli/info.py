@@ -41,11 +41,11 @@ def run(args: argparse.Namespace) -> None:
         from segrecord.views.view import record_paths
 
         config = dataclasses.replace(config, records=args.records or config.records)
-        paths = [each.path for each in record_paths(config)]
+        paths = [entry.path for entry in record_paths(config)]
     described: dict[str, Any] = {"splits": {}}
     texts = []
     for path in paths:
-        prefix = f"{path}/" * (len(paths) > 1)
+        prefix = f"{path}/" if len(paths) > 1 else ""
         for name, records in open_splits(path, skip_unfinished=True).items():
             records.check_files()
             described["splits"][prefix + name] = summary.as_json(records.manifest)
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> None:
         from segrecord.inspection import forecast
 
         modes = forecast.forecasts(config, 1 if args.devices is None else args.devices)
-        described["config"] = {mode: dataclasses.asdict(each) for mode, each in modes.items()}
+        described["config"] = {mode: dataclasses.asdict(outcome) for mode, outcome in modes.items()}
         shaped = bool(config.classes) or len(paths) > 1
-        texts += [forecast.as_text(mode, each, classes=shaped) for mode, each in modes.items()]
+        texts += [forecast.as_text(mode, outcome, classes=shaped) for mode, outcome in modes.items()]
     print(json.dumps(described, indent=2) if args.json else "\n\n".join(texts))

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from segrecord.config import read_config
     from segrecord.core.files import atomic_write
-    from segrecord.inspection.starter.writing import starter_config
+    from segrecord.inspection.starter import starter_config
 
     file: Path = args.config
     if file.is_dir():
@@ -34,7 +34,5 @@ def run(args: argparse.Namespace) -> None:
     name = shlex.quote(str(file))
     print(f"Wrote {file}. Next:")
     print(f"  segrecord preview preview.png --config {name}")
-    print(
-        f"  segrecord train {name}"
-        + ("" if read_config(file).model.name else " --set model.name=MODULE:FACTORY")
-    )
+    model = "" if read_config(file).model.name else " --set model.name=MODULE:FACTORY"
+    print(f"  segrecord train {name}{model}")

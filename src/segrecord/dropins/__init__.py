@@ -1,1 +1,4 @@
-"""Replacements for other programs' dataset scripts. Their public faces are modules of `segrecord`."""
+"""Replacements for other programs' dataset scripts.
+
+Users import them from `segrecord.maskrcnn`, `segrecord.deeplab` and `segrecord.mindyolo`.
+"""

@@ -48,15 +48,20 @@ class SegDataset:
 
     def get_dataset(self, repeat: int = 1) -> Any:
         """One device's batches of `repeat` epochs. The seed is MindSpore's, as `set_seed` leaves it."""
-        from segrecord.dropins import feeding
+        from segrecord.dropins import adapter
 
         if (self.shard_id is None) != (self.shard_num is None):
             raise UsageError("shard_id and shard_num go together", "Give both, or neither.")
         records = self._open()
-        loader = feeding.make_loader(
-            records, self._recipe(), self.batch_size, self.shard_id, self.shard_num, self.num_parallel_calls
+        loader = adapter.make_loader(
+            records,
+            self._config_keys(),
+            self.batch_size,
+            self.shard_id,
+            self.shard_num,
+            self.num_parallel_calls,
         )
-        dataset = feeding.make_dataset(loader, COLUMNS, partial(self._adapted, records))
+        dataset = adapter.make_dataset(loader, COLUMNS, partial(self._adapted, records))
         return dataset if repeat == 1 else dataset.repeat(repeat)
 
     def _open(self) -> Records:
@@ -81,10 +86,10 @@ class SegDataset:
                 records.labels.ignore,
             )
         if used and max(used) >= self.num_classes:
-            raise self._past_the_classes(records.name, max(used))
+            raise self._label_out_of_range(records.name, max(used))
         return records
 
-    def _recipe(self) -> dict[str, Any]:
+    def _config_keys(self) -> dict[str, Any]:
         """ModelZoo's `preprocess_`, in the keys of a config file."""
         if not 0 < self.min_scale <= self.max_scale:
             raise UsageError(
@@ -92,7 +97,7 @@ class SegDataset:
             )
         size = {"width": self.crop_size, "height": self.crop_size}
         scale = {"ratio": [self.min_scale, self.max_scale], "interpolation": "cubic"}
-        mean, std = (np.asarray(each, float).tolist() for each in (self.image_mean, self.image_std))
+        mean, std = (np.asarray(values, float).tolist() for values in (self.image_mean, self.image_std))
         return {
             "train": {"steps": [{"scale": scale}, {"pad": size}, {"crop": size}, {"flip": {"prob": 0.5}}]},
             "output": {"channels": "bgr", "mean": mean, "std": std, "dtype": "float32", "with_index": True},
@@ -110,13 +115,13 @@ class SegDataset:
             label_maps = label_maps.astype(np.uint8)
         if not class_pixels(records):  # ModelZoo's files have no counts to check at the start.
             for label_map, row in zip(label_maps, batch["index"].tolist()):
-                strays = (label_map >= self.num_classes) & (label_map != self.ignore_label)
-                if strays.any():
+                unknown = (label_map >= self.num_classes) & (label_map != self.ignore_label)
+                if unknown.any():
                     where = f"{records.record(row).file_name} in {records.name}"
-                    raise self._past_the_classes(where, label_map[strays].max())
+                    raise self._label_out_of_range(where, label_map[unknown].max())
         return {"data": images, "label": label_maps}
 
-    def _past_the_classes(self, where: str, label: int) -> DataError:
+    def _label_out_of_range(self, where: str, label: int) -> DataError:
         return DataError(
             f"{where} has the label {label}, but num_classes is {self.num_classes} and ignore_label is "
             f"{self.ignore_label}. The loss would pass over those pixels",
@@ -128,6 +133,6 @@ def _zero_padding(
     image: np.ndarray, height: float, width: float, scale_y: float, scale_x: float, top: float, left: float
 ) -> None:
     """ModelZoo pads after normalising, and no color of whole numbers normalises to exactly 0."""
-    y0, y1 = sorted(max(round(each), 0) for each in (top, top + height * scale_y))
-    x0, x1 = sorted(max(round(each), 0) for each in (left, left + width * scale_x))
+    y0, y1 = sorted(max(round(edge), 0) for edge in (top, top + height * scale_y))
+    x0, x1 = sorted(max(round(edge), 0) for edge in (left, left + width * scale_x))
     image[:, :y0] = image[:, y1:] = image[:, y0:y1, :x0] = image[:, y0:y1, x1:] = 0

@@ -1,1 +1,1 @@
-"""Looking at records and at what a config makes of them: info, preview and bench."""
+"""Looking at records and at what a config makes of them: `info`, `init`, `preview` and `bench`."""

@@ -1,25 +1,31 @@
-"""What a config will do to its records."""
+"""What a config will do to its records: the second half of `segrecord info --config`."""
 
 from __future__ import annotations
 
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from segrecord.config import Config
 from segrecord.config.models import misfit
 from segrecord.core.errors import ConfigError, DataError, UsageError, listed, printable
-from segrecord.inspection.lost_objects import count_losses
 from segrecord.inspection.summary import plural
 from segrecord.pipeline.loader import Loader
 from segrecord.pipeline.recipe import Mode
+from segrecord.pipeline.render.objects import VisibleObjects
+from segrecord.pipeline.steps.user_step import UserStep
 from segrecord.store.records import Records
 from segrecord.views.statistics import statistics, unlabelled
 from segrecord.views.view import View, open_view
 
 _SINK_LIMIT = 256 * 2**20  # what MindSpore's data sinking moves to a device at once
 _LACKED_SHOWN = 100
+
+_MOST_SAMPLES = 2_000  # Of a longer epoch, this many stand for all.
 
 
 @dataclass
@@ -43,6 +49,17 @@ class Forecast:
     warnings: list[str] = field(default_factory=list)
 
 
+class _LostObjects(NamedTuple):
+    """The objects of the first epoch that do not fit `output.max_instances`, after crops and pastes."""
+
+    objects: int = 0  # crowds included
+    crowds: int = 0
+    samples: int = 0
+    most: int = 0  # objects in one sample
+    estimated: bool = False
+    crowded: int = 0  # stored images that are over the limit before any step
+
+
 def forecasts(config: Config, devices: int) -> dict[str, Forecast]:
     """For each mode that has steps."""
     if devices < 1:
@@ -60,7 +77,7 @@ def as_text(mode: str, forecast: Forecast, classes: bool) -> str:
     lines = [f"{mode} steps, on the split {forecast.split}:"]
     if forecast.steps_per_epoch:
         shapes = ", ".join(
-            f"{name} {each['dtype']} {each['shape']}" for name, each in forecast.columns.items()
+            f"{name} {column['dtype']} {column['shape']}" for name, column in forecast.columns.items()
         )
         samples = plural(forecast.samples_per_epoch, "sample")
         share = forecast.batch_bytes / _SINK_LIMIT
@@ -74,7 +91,7 @@ def as_text(mode: str, forecast: Forecast, classes: bool) -> str:
         if classes and forecast.classes:
             lines.append(f"  classes   {listed(forecast.classes)}")
         if "mask" in forecast.columns and not forecast.objects_lost:
-            among = ", among the samples tried" * forecast.losses_estimated
+            among = ", among the samples tried" if forecast.losses_estimated else ""
             lines.append(f"  objects   none lost to output.max_instances{among}")
     return "\n".join([*lines, *(f"  warning   {printable(warning)}" for warning in forecast.warnings)])
 
@@ -117,7 +134,7 @@ def _add_misfit(forecast: Forecast, view: View, config: Config) -> None:
 def _add_bytes(forecast: Forecast, loader: Loader) -> None:
     config, columns = loader.config, loader.spec.columns
     forecast.columns = {
-        name: {"shape": list(each.shape), "dtype": each.dtype.name} for name, each in columns.items()
+        name: {"shape": list(column.shape), "dtype": column.dtype.name} for name, column in columns.items()
     }
     forecast.batch_bytes = loader.spec.bytes
     if forecast.batch_bytes > _SINK_LIMIT:
@@ -129,7 +146,7 @@ def _add_bytes(forecast: Forecast, loader: Loader) -> None:
 
 
 def _add_lost_objects(forecast: Forecast, loader: Loader) -> None:
-    lost = count_losses(loader)
+    lost = _count_lost_objects(loader)
     forecast.objects_lost, forecast.crowds_lost = lost.objects, lost.crowds
     forecast.images_over_limit, forecast.losses_estimated = lost.samples, lost.estimated
     if lost.objects:
@@ -144,6 +161,39 @@ def _add_lost_objects(forecast: Forecast, loader: Loader) -> None:
             f"output.max_instances={loader.config.output.max_instances} is below the number of objects in "
             f"{plural(lost.crowded, 'stored image')}, so a sample that was not tried may lose some."
         )
+
+
+def _count_lost_objects(loader: Loader) -> _LostObjects:
+    """Takes samples through the steps, but draws no pixels unless a user's step needs them."""
+    limit, length = loader.config.output.max_instances, loader.sampler.epoch_length
+    stored = [statistics(member.records).objects_per_image for member in loader.view.members]
+    adds = any(isinstance(step, UserStep) or step.images_after(1) > 1 for step in loader.recipe.steps)
+    crowded = sum(images for counts in stored for objects, images in counts.items() if objects > limit)
+    if not loader.records.labels.task.has_objects or not (adds or crowded):
+        return _LostObjects()
+    order = loader.sampler.order.epoch(0)
+
+    def count(position: int) -> tuple[int, int]:
+        plan = loader.maker.after_steps(loader.sampler.samples[order[position]].tolist(), 0, position)
+        crowd = VisibleObjects(plan).column("crowd")
+        return len(crowd), int(crowd.sum())
+
+    positions = np.linspace(0, length - 1, min(length, _MOST_SAMPLES)).round().astype(int).tolist()
+    with ThreadPoolExecutor(loader.workers) as pool:
+        objects, crowds = np.array(list(pool.map(count, positions))).T
+    lost = np.maximum(objects - limit, 0)
+
+    def in_epoch(counts: np.ndarray) -> int:
+        return round(counts.sum() * length / len(positions))
+
+    return _LostObjects(
+        objects=in_epoch(lost),
+        crowds=in_epoch(np.minimum(lost, crowds)),
+        samples=in_epoch(lost > 0),
+        most=int(objects.max()),
+        estimated=len(positions) < length,
+        crowded=crowded,
+    )
 
 
 def _add_missing_classes(forecast: Forecast, view: View, config: Config, mode: Mode) -> None:

@@ -7,7 +7,7 @@ from scipy.stats import ks_2samp
 
 from segrecord import mindyolo
 from segrecord.core.errors import ConfigError
-from segrecord.dropins.mindyolo import steps
+from segrecord.dropins.mindyolo import transforms as translation
 from tests.dropins.clients import client_folder
 from tests.dropins.maskrcnn.oracle import samples_of
 from tests.dropins.mindyolo.yolo_sets import (
@@ -120,7 +120,7 @@ def test_what_cannot_be_done_is_named_before_any_data_is_read(recipes, place, en
 
 def test_the_rare_effects_change_pixels_and_no_label(listed, recipes, monkeypatch):
     def run(prob):
-        monkeypatch.setattr(steps, "_EFFECT_PROB", prob)
+        monkeypatch.setattr(translation, "_EFFECT_PROB", prob)
         return samples_of(
             loader_of(mindyolo, listed, [*recipes[1][:2], recipes[1][3], *recipes[1][-5:]], 96, 7)
         )

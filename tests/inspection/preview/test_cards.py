@@ -10,8 +10,8 @@ import segrecord
 from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
 from segrecord.inspection.preview import batched, regions, stored
-from segrecord.inspection.preview.choosing import wanted_rows
 from segrecord.inspection.preview.fonts import Fonts
+from segrecord.inspection.preview.run import wanted_rows
 from segrecord.inspection.preview.sheet import contact_sheet
 from segrecord.pipeline.loader import Loader
 from tests.inspection.preview.conftest import (
@@ -43,7 +43,7 @@ def names(frame):
 
 def test_stored_objects(instances):
     records = segrecord.open(instances / "train")
-    cards = list(stored.cards(records, wanted_rows(records, [], []), 9))
+    cards = list(stored.stored_cards(records, wanted_rows(records, [], []), 9))
     assert [(card.title, card.note) for card in cards] == [
         ("1", "64×32, 2 objects"),
         ("2", "64×32, 2 objects"),
@@ -71,7 +71,7 @@ def test_batches_turn_back_into_images(instances, tmp_path, masks, dtype, channe
     output = {"masks": masks, "dtype": dtype, "channels": channels, "roi_size": 24, "mean": [10, 100, 200]}
     config = segrecord.load_config(write_config(tmp_path / "c.yaml", output=output))
     records = segrecord.open(instances / "train")
-    (card,) = batched.cards(records, wanted_rows(records, [], ["1"]), 9, config, "train")
+    (card,) = batched.pipeline_cards(records, wanted_rows(records, [], ["1"]), 9, config, "train")
     (frame,) = card.frames
     assert card.note == "128×64, 2 objects, flipped"
     expected = np.pad(first_image()[:, ::-1], ((0, 32), (0, 64)), constant_values=-1)
@@ -86,7 +86,7 @@ def test_cards_hold_the_bytes_that_training_gets_in_its_order(instances, tmp_pat
     path = write_config(tmp_path / "c.yaml", steps, seed=5, output={"dtype": "uint8", "max_instances": 1})
     config, records = segrecord.load_config(path), segrecord.open(instances / "train")
     images = [image.copy() for batch in Loader(config, "train", records=records) for image in batch["image"]]
-    cards = list(batched.cards(records, np.ones(4, bool), 9, config, "train"))
+    cards = list(batched.pipeline_cards(records, np.ones(4, bool), 9, config, "train"))
     assert np.array_equal([np.array(card.frames[0].image).transpose(2, 0, 1) for card in cards], images)
     assert sum("1 object (1 more did not fit)" in card.note for card in cards) == 3
 
@@ -109,13 +109,13 @@ def test_videos_and_clips(videos, tmp_path):
         )
 
     records = segrecord.open(videos)
-    long, short = stored.cards(records, np.ones(9, bool), 9)
+    long, short = stored.stored_cards(records, np.ones(9, bool), 9)
     assert [frame.key for frame in long.frames] == [f"long/0000{n}" for n in (0, 2, 4, 6)]
     assert (short.title, short.note) == ("short", "64×32, 2 of 2 frames")
     assert np.array_equal(names(long.frames[3]), expected(6))
 
     path = write_config(tmp_path / "c.yaml", [{"pad": {"width": 64, "height": 32}}], clip={"frames": 3})
-    (clip,) = batched.cards(
+    (clip,) = batched.pipeline_cards(
         records, wanted_rows(records, [], ["short"]), 9, segrecord.load_config(path), "train"
     )
     assert [frame.key for frame in clip.frames] == ["short/00000", "short/00001", "filler"]

@@ -1,1 +1,1 @@
-"""The drop-in for ModelZoo's Mask R-CNN. `segrecord.maskrcnn` is its public face."""
+"""The drop-in for ModelZoo's Mask R-CNN, which `segrecord.maskrcnn` exports."""

@@ -1,7 +1,11 @@
-"""Converting COCO under ModelZoo's file names, safely when every rank asks at once."""
+"""The COCO split that a ModelZoo config names, and its conversion under ModelZoo's file names.
+
+Every rank of a run may ask for the conversion at once. One writes, and the others wait for it.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 import os
 from collections.abc import Iterator
@@ -9,15 +13,30 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from segrecord.config.conversion import ConvertOptions
+from segrecord.conversion import classes
+from segrecord.conversion.classes import SplitClasses
+from segrecord.conversion.listing import ListedSplit, list_splits
 from segrecord.conversion.plans import plan_split
 from segrecord.conversion.run import RunOptions, write_splits
 from segrecord.conversion.staging import Placement, Staging
 from segrecord.core import files
-from segrecord.core.errors import RunError, UsageError
-from segrecord.dropins.maskrcnn import coco, settings
+from segrecord.core.errors import ConfigError, RunError, UsageError, printable
+from segrecord.core.record import BACKGROUND
+from segrecord.core.tasks import Task
+from segrecord.dropins.maskrcnn import settings
+from segrecord.formats.text_files import read_json
 from segrecord.mindrecord.writer import file_names
 
 _log = logging.getLogger("segrecord")
+
+COCO_OPTIONS = ConvertOptions(format="coco")
+
+
+class _Categories(msgspec.Struct):
+    categories: list[Any]
 
 
 def data_to_mindrecord_byte_image(
@@ -39,7 +58,7 @@ def data_to_mindrecord_byte_image(
         )
     if not isinstance(file_num, int) or not 1 <= file_num <= 1000:
         raise UsageError(f"file_num must be from 1 to 1000, not {file_num!r}.")
-    path = Path(os.path.abspath(settings.read(settings.Target, config).mindrecord_dir), prefix)
+    path = Path(os.path.abspath(settings.read(settings.OutputSettings, config).mindrecord_dir), prefix)
     names = file_names(path.name, file_num)
     first, place = path.with_name(names[0]), Placement(path.parent, f"{path.name}.", names)
     if place.published():
@@ -47,12 +66,12 @@ def data_to_mindrecord_byte_image(
         return
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with _turn(path):
+        with _writer_lock(path):
             Staging(place).finish_publishing()
             if not place.published():
-                _refuse_strangers(place, names)
-                split, classes = coco.list_split(config, is_training)
-                write_splits([plan_split(split, classes, coco.OPTIONS, place)], RunOptions())
+                _refuse_foreign_files(place, names)
+                split, classes = list_split(config, is_training)
+                write_splits([plan_split(split, classes, COCO_OPTIONS, place)], RunOptions())
     except OSError as error:
         raise RunError(
             f"cannot write {error.filename or path}: {error.strerror}",
@@ -68,7 +87,7 @@ def wait_for(file: Path) -> None:
         path = file.with_name(file.name[:end])
         place = Placement(file.parent, f"{path.name}.", [file.name])
         if _lock_path(path).exists() or place.staging.exists():
-            with suppress(OSError), _turn(path):  # Opening the set then says what is wrong with it.
+            with suppress(OSError), _writer_lock(path):  # Opening the set then says what is wrong with it.
                 Staging(place).finish_publishing()
 
 
@@ -77,14 +96,14 @@ def _lock_path(path: Path) -> Path:
 
 
 @contextmanager
-def _turn(path: Path) -> Iterator[None]:
-    """A block that only one process at a time is in, for one prefix."""
+def _writer_lock(path: Path) -> Iterator[None]:
+    """Only one process at a time holds this lock for one prefix."""
     message = "waiting for another process, which is writing %s"
     with files.locked(_lock_path(path), lambda: _log.warning(message, path)):
         yield
 
 
-def _refuse_strangers(place: Placement, names: list[str]) -> None:
+def _refuse_foreign_files(place: Placement, names: list[str]) -> None:
     if place.staging.exists() or place.manifest_path.exists():
         return
     for name in names:
@@ -93,3 +112,53 @@ def _refuse_strangers(place: Placement, names: list[str]) -> None:
                 f"{place.folder / name} is part of an incomplete set that segrecord did not write",
                 f"Delete {place.folder / place.prefix[:-1]}*, or choose another prefix.",
             )
+
+
+def list_split(config: Any, is_training: bool) -> tuple[ListedSplit, SplitClasses]:
+    """The config's training or validation split, and the labels that `config.coco_classes` gives it."""
+    source = settings.read(settings.CocoSettings, config)
+    root = Path(os.path.abspath(source.coco_root))
+    name = source.train_data_type if is_training else source.val_data_type
+    file = root / source.instance_set.format(name)
+    if not file.is_file():
+        raise ConfigError(
+            f"{file} does not exist",
+            "Check config.coco_root, config.instance_set and "
+            f"config.{'train' if is_training else 'val'}_data_type.",
+        )
+    (split,) = list_splits(file, root / name if (root / name).is_dir() else root, (), COCO_OPTIONS)
+    listed = source.coco_classes
+    if listed and listed[0] != BACKGROUND:
+        _refuse_class_zero(listed[0], split)
+    chosen = [BACKGROUND, *listed[1:]] if listed else None
+    table = classes.class_table(Task.INSTANCE, [split.listing], chosen, None)
+    _warn_of_order(table[1:], file)
+    matched = classes.match(Task.INSTANCE, split.listing, table, chosen is not None)
+    return dataclasses.replace(split, name="train" if is_training else "val"), matched
+
+
+def _refuse_class_zero(name: str, split: ListedSplit) -> None:
+    if any(category.used and category.name == name for category in split.listing.categories):
+        raise ConfigError(
+            f"config.coco_classes starts with '{name}', a class of {split.origin}, but label 0 is the "
+            "background",
+            f"Put '{BACKGROUND}' first.",
+        )
+
+
+def _warn_of_order(names: list[str], file: Path) -> None:
+    """ModelZoo's evaluation reports label n as the file's n-th category."""
+    entries = read_json(file, _Categories).categories
+    in_file = [str(entry.get("name")) for entry in entries if isinstance(entry, dict)]
+    for label, name in enumerate(names, 1):
+        if in_file[label - 1 : label] != [name]:
+            _log.warning(
+                "label %d is '%s' in config.coco_classes, but that is not category number %d in %s. "
+                "ModelZoo's eval.py goes by the file's order, and would score the wrong classes. Give both "
+                "the same order.",
+                label,
+                printable(name),
+                label,
+                file,
+            )
+            return

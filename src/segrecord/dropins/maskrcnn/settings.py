@@ -1,15 +1,21 @@
-"""The attributes of a ModelZoo config that the data code reads, checked, with the experiment's defaults."""
+"""The attributes of a ModelZoo config that the data code reads, checked, with the experiment's defaults.
+
+mobilenetv1's and PointRend's YAML files hold some values as the text of Python expressions, such as
+`mask_shape: (28, 28)`. `repair_config` reads those.
+"""
 
 from __future__ import annotations
 
+import ast
 import dataclasses
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Optional, TypeVar
 
 import numpy as np
+from ruamel.yaml import YAML, YAMLError
 
 from segrecord.config.typed import BadOption, at_least, build
 from segrecord.core.errors import ConfigError
@@ -21,6 +27,8 @@ _log = logging.getLogger("segrecord")
 
 @dataclass(frozen=True)
 class Preprocessing:
+    """What decides a sample's columns."""
+
     img_width: int = 1280
     img_height: int = 768
     keep_ratio: bool = True
@@ -50,7 +58,7 @@ class Preprocessing:
 
 
 @dataclass(frozen=True)
-class Classes:
+class ClassSettings:
     coco_classes: Optional[tuple[str, ...]] = None  # The first is the background, whatever its name.
 
     def __post_init__(self) -> None:
@@ -60,7 +68,9 @@ class Classes:
 
 
 @dataclass(frozen=True)
-class Source(Classes):
+class CocoSettings(ClassSettings):
+    """Where the COCO dataset lies."""
+
     coco_root: str = ""
     train_data_type: str = "train2017"
     val_data_type: str = "val2017"
@@ -77,18 +87,20 @@ class Source(Classes):
 
 
 @dataclass(frozen=True)
-class Target:
+class OutputSettings:
+    """Where the converted records go."""
+
     mindrecord_dir: str
 
 
 def read(cls: type[T], config: Any) -> T:
     """The attributes that `cls` names, as the config has them now."""
-    names = [each.name for each in dataclasses.fields(cls)]  # type: ignore[arg-type]
+    names = [option.name for option in dataclasses.fields(cls)]  # type: ignore[arg-type]
     values = {name: _attribute(config, name) for name in names}
     try:
         return build(cls, {name: value for name, value in values.items() if value is not None}, ("config",))
     except BadOption as error:
-        raise ConfigError(str(error)) from None
+        raise ConfigError(error.cause, error.remedy, item=error.item) from None
 
 
 def warn_of_rounding(sizes: Iterable[tuple[int, int]], dtype: str) -> None:
@@ -111,3 +123,66 @@ def _attribute(config: Any, name: str) -> Any:
     if name == "keep_ratio" and value in (0, 1):
         return bool(value)
     return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def repair_config(config: T) -> T:
+    """Do the work of ModelZoo's `config_()`, which its network needs, and return the same config.
+
+    `coco_classes`, `feature_shapes`, `mask_shape`, `roi_layer` and `warmup_ratio` become the values that
+    their text spells. Those that are values already stay, so a second call changes nothing.
+    """
+    for name, (parse, example) in _EXPRESSIONS.items():
+        text = config.get(name) if isinstance(config, dict) else getattr(config, name, None)
+        if isinstance(text, list) and text and str(text[0]).startswith("("):  # YAML splits pairs at commas.
+            text = f"[{', '.join(map(str, text))}]"
+        if not isinstance(text, str):
+            continue
+        try:
+            value = parse(text.strip())
+        except (ArithmeticError, SyntaxError, TypeError, ValueError, YAMLError):
+            raise ConfigError(
+                f"config.{name} cannot be {text!r}", f"Write it as in `{name}: {example}`."
+            ) from None
+        if isinstance(config, dict):
+            config[name] = value
+        else:
+            setattr(config, name, value)
+    return config
+
+
+def _names(text: str) -> list[str]:
+    """With or without quotes, as ModelZoo takes them."""
+    names = YAML(typ="base").load(f"[{text[1:-1] if text.startswith(('(', '[')) else text}]")
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError(text)
+    return names
+
+
+def _pair(value: Any) -> tuple[int, int]:
+    height, width = ast.literal_eval(value) if isinstance(value, str) else value
+    return int(height), int(width)
+
+
+def _pairs(text: str) -> list[tuple[int, int]]:
+    return [_pair(pair) for pair in ast.literal_eval(text)]
+
+
+def _keywords(text: str) -> dict[str, Any]:
+    call = ast.parse(text, mode="eval").body
+    if not isinstance(call, ast.Call) or call.args:
+        raise ValueError(text)
+    return {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
+
+
+def _fraction(text: str) -> float:
+    numerator, slash, denominator = text.partition("/")
+    return float(numerator) / (float(denominator) if slash else 1)
+
+
+_EXPRESSIONS: dict[str, tuple[Callable[[str], Any], str]] = {
+    "coco_classes": (_names, "('background', 'person')"),
+    "feature_shapes": (_pairs, "[(192, 320), (96, 160)]"),
+    "mask_shape": (_pair, "(28, 28)"),
+    "roi_layer": (_keywords, "dict(type='RoIAlign', out_size=7, mask_out_size=14, sample_num=2)"),
+    "warmup_ratio": (_fraction, "1/3.0"),
+}

@@ -1,1 +1,1 @@
-"""What stands behind `segrecord.mindyolo`."""
+"""The drop-in for MindYOLO, which `segrecord.mindyolo` exports."""

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import xxhash
 
 from segrecord.core.errors import ConfigError, DataError, UsageError
-from segrecord.dropins.mindyolo import columns, opening, scoring
-from segrecord.dropins.mindyolo.transforms import Transforms, Translation
+from segrecord.dropins.mindyolo import opening, scoring
+from segrecord.dropins.mindyolo.transforms import SampleForm, Transforms, Translation
 from segrecord.pipeline.columns import Batch
 
 # COCO's category ids, by class. Ten numbers up to 90 were never used.
@@ -61,32 +62,32 @@ class COCODataset:
         self._transforms = json.dumps(transforms_dict, sort_keys=True, default=str)
         self._cache_mb = _cache_mb_from_environment() if cache_mb is None else cache_mb
         # Checking the images takes minutes, so a mistake in the transforms is looked for first.
-        self._check(Translation(img_size, augment, shaped=True).follow(transforms_dict or ()))
+        self._check(Translation(img_size, augment, has_masks=True).follow(transforms_dict or ()))
 
-        self._source = opening.open_source(dataset_path, is_training)
-        if self._masks and self._source.boxes_only:
+        self._data = opening.open_source(dataset_path, is_training)
+        if self._masks and self._data.boxes_only:
             raise DataError(
-                f"{self._source.boxes_only} has a box without a polygon, and the task is to segment",
+                f"{self._data.boxes_only} has a box without a polygon, and the task is to segment",
                 "Give every object a polygon, or train with --task detect.",
             )
-        shaped = not self._source.boxes_only
-        self._translation = Translation(img_size, augment, shaped).follow(transforms_dict or ())
-        if not is_training and self._source.converted and isinstance(dataset_path, (str, os.PathLike)):
-            scoring.provide_annotations(os.fspath(dataset_path), self._source, self.img_files, single_cls)
+        has_masks = not self._data.boxes_only
+        self._translation = Translation(img_size, augment, has_masks).follow(transforms_dict or ())
+        if not is_training and self._data.converted and isinstance(dataset_path, (str, os.PathLike)):
+            scoring.provide_annotations(os.fspath(dataset_path), self._data, self.img_files, single_cls)
 
         self.column_names_getitem = ["samples"]
         self.column_names_collate = ["images", "img_files", "hw_ori", "hw_scale", "pad"]
         if is_training:
-            self.column_names_collate = ["images", "labels", *["masks"] * self._masks]
+            self.column_names_collate = ["images", "labels", "masks"] if self._masks else ["images", "labels"]
 
     def __len__(self) -> int:
-        return len(self._source.whole)
+        return len(self._data.whole)
 
     @cached_property
     def img_files(self) -> list[str]:
         """Each image's name. test.py takes its stem as the image's id."""
-        whole = self._source.whole
-        return scoring.file_names(whole) if self._source.converted else whole.column("file_name")
+        whole = self._data.whole
+        return scoring.file_names(whole) if self._data.converted else whole.column("file_name")
 
     @cached_property
     def imgIds(self) -> list[int | str]:
@@ -94,11 +95,11 @@ class COCODataset:
 
     def train_collate_fn(self, batch: Batch) -> Batch:
         """For `create_loader`, which calls it with a whole batch."""
-        return columns.training_batch(batch, self._translation.form, self._masks, self._single_class)
+        return _training_batch(batch, self._translation.form, self._masks, self._single_class)
 
     def test_collate_fn(self, batch: Batch) -> Batch:
         """For `create_loader`, which calls it with a whole batch."""
-        return columns.evaluation_batch(batch, self._translation.form, self.img_files)
+        return _evaluation_batch(batch, self._translation.form, self.img_files)
 
     def _check(self, translation: Translation) -> None:
         needs = {
@@ -114,7 +115,7 @@ class COCODataset:
         steps = {"steps": self._translation.steps}
         return {
             **({"train": {**steps, "shuffle": shuffle}} if self._training else {"eval": steps}),
-            "output": columns.output_keys(self._translation.form, self._training, self._masks),
+            "output": _output_keys(self._translation.form, self._training, self._masks),
             "cache_mb": self._cache_mb,
             # Each stage counts its epochs from 0, and must not repeat the orders of the stage before.
             "seed": xxhash.xxh32_intdigest(f"{seed} {self._transforms}".encode()),
@@ -140,7 +141,7 @@ def create_loader(
     Training gives only full batches. Evaluation gives every image once and in order, so `shuffle` and
     `drop_remainder` have no effect on it. The workers are always threads.
     """
-    from segrecord.dropins import feeding
+    from segrecord.dropins import adapter
 
     if not isinstance(dataset, COCODataset):
         raise UsageError(
@@ -155,14 +156,12 @@ def create_loader(
             f"segrecord makes whole batches, so pass the dataset's own {collate} and column_names_collate",
             "To change the batches, call map on the result.",
         )
-    keys = dataset._config_keys(feeding.seed(), shuffle)
-    loader = feeding.make_loader(
-        dataset._source.view, keys, batch_size, rank, rank_size, num_parallel_workers
-    )
+    keys = dataset._config_keys(adapter.seed(), shuffle)
+    loader = adapter.make_loader(dataset._data.view, keys, batch_size, rank, rank_size, num_parallel_workers)
     left_over = len(dataset) % loader.sampler.stride
     if dataset._training and left_over and not drop_remainder:
         _log.warning("training takes only full batches, so each epoch leaves out %d samples.", left_over)
-    batches = feeding.make_dataset(loader, column_names_collate, batch_collate_fn)
+    batches = adapter.make_dataset(loader, column_names_collate, batch_collate_fn)
     return batches if epoch_size == 1 else batches.repeat(epoch_size)
 
 
@@ -171,3 +170,63 @@ def _cache_mb_from_environment() -> int:
     if not text.isdecimal():
         raise UsageError(f"{CACHE_VARIABLE} must be a whole number of megabytes, such as 4000, not {text!r}.")
     return int(text)
+
+
+def _output_keys(form: SampleForm, labels: bool, masks: bool) -> dict[str, Any]:
+    """The `output` of a config whose batches the functions below take."""
+    keys: dict[str, Any] = {"channels": "rgb" if form.rgb else "bgr", "dtype": "uint8"}
+    if form.divisor is not None:
+        keys.update(dtype="float32", mean=[0] * 3, std=[form.divisor] * 3)
+    keys["max_instances"] = form.slots if labels else 1
+    if not masks:
+        return {**keys, "masks": "roi", "roi_size": 1}
+    if form.overlap:
+        return {**keys, "masks": "index", "mask_stride": form.mask_ratio}
+    return {**keys, "masks": "packed"}
+
+
+def _training_batch(batch: Batch, form: SampleForm, masks: bool, single_class: bool) -> Batch:
+    """A row of `labels` is the sample's place in the batch, its class from 0, and its box in fractions."""
+    height, width = batch["image"].shape[2:]
+    boxes, used = batch["box"] / np.array([width, height] * 2, np.float32), batch["label"] >= 0
+    if form.centred_boxes:
+        starts, ends = boxes[..., :2], boxes[..., 2:]
+        boxes = np.concatenate([(starts + ends) / 2, ends - starts], axis=2)
+    labels = np.empty((*used.shape, 6), np.float32)
+    labels[..., 1], labels[..., 2:] = 0 if single_class else batch["label"] - 1, boxes
+    labels[~used] = form.padding
+    labels[..., 0] = np.arange(len(labels))[:, None]
+    columns = {"images": _images(batch, form), "labels": labels}
+    if masks:
+        columns["masks"] = (
+            batch["mask"] if form.overlap else _separate_masks(batch["mask"], used, width, form)
+        )
+    return columns
+
+
+def _evaluation_batch(batch: Batch, form: SampleForm, files: Sequence[str]) -> Batch:
+    """`pad` is half of what is left of the canvas. So it may end in .5, which test.py relies on."""
+    sizes, scales = batch["image_shape"][:, :2].astype(np.int64), batch["image_shape"][:, 2:4]
+    resized = np.round(sizes * np.abs(scales))
+    return {
+        "images": _images(batch, form),
+        "img_files": np.array([files[row] for row in batch["index"].tolist()]),
+        "hw_ori": sizes,
+        "hw_scale": resized / sizes,
+        "pad": (np.array(batch["image"].shape[2:]) - resized) / 2,
+    }
+
+
+def _images(batch: Batch, form: SampleForm) -> np.ndarray:
+    images = batch["image"]
+    return images if form.channels_first else np.ascontiguousarray(images.transpose(0, 2, 3, 1))
+
+
+def _separate_masks(packed: np.ndarray, used: np.ndarray, width: int, form: SampleForm) -> np.ndarray:
+    """Sampled at the centres of cells, as the one map of all slots is."""
+    ratio = form.mask_ratio or 1
+    rows, columns = (np.arange(side // ratio) * ratio + ratio // 2 for side in (packed.shape[2], width))
+    masks = np.full((*used.shape, len(rows), len(columns)), form.padding, np.float32)
+    for sample, slot in np.argwhere(used).tolist():
+        masks[sample, slot] = np.unpackbits(packed[sample, slot, rows], axis=1)[:, columns]
+    return masks

@@ -15,13 +15,13 @@ from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion.classes import SplitClasses
 from segrecord.conversion.labels import check_objects
 from segrecord.core.errors import DataError
-from segrecord.core.files import decode_text
 from segrecord.core.labels import LabelSpace, Relabelling
 from segrecord.core.problems import BadItem, Kind, Report, describe, errors_in
 from segrecord.core.progress import progress
 from segrecord.core.record import BACKGROUND, Objects
 from segrecord.core.tasks import Task
 from segrecord.formats.directories import IMAGE_SUFFIXES, walk
+from segrecord.formats.text_files import read_lines
 from segrecord.sources.yolo.labels import YoloLine, drafts_of, read_rows
 from segrecord.views.image_files import ImageFile, ImageFiles
 
@@ -37,17 +37,16 @@ def list_images(paths: Sequence[Path]) -> list[str]:
     files: list[str] = []
     for path in paths:
         try:
-            lines = map(str, walk(path)) if path.is_dir() else decode_text(path.read_bytes()).splitlines()
-            entries = list(filter(None, map(str.strip, lines)))
-        except (OSError, UnicodeDecodeError) as error:
-            raise DataError(f"cannot read {path} as a list or a folder of images: {error}.") from None
-        names = [each for each in entries if each.lower().endswith(_SUFFIXES)]
+            entries = list(map(str, walk(path))) if path.is_dir() else read_lines(path)
+        except OSError as error:
+            raise DataError(f"cannot read {error.filename}: {error.strerror}", "Check the folder.") from None
+        names = [entry for entry in entries if entry.lower().endswith(_SUFFIXES)]
         if not names:
             raise DataError(
                 f"{path} names no images", "Give records, a list of images or a folder of images."
             )
         if len(names) < len(entries) and not path.is_dir():
-            others = [each for each in entries if not each.lower().endswith(_SUFFIXES)]
+            others = [entry for entry in entries if not entry.lower().endswith(_SUFFIXES)]
             _log.warning(
                 "%s: lines that name no image are left out: %d, such as %r.", path, len(others), others[0]
             )
@@ -67,8 +66,8 @@ def fingerprint(images: Sequence[str]) -> str:
 
 def _label_file(image: str) -> str:
     """MindYOLO's rule: `labels` stands for the first folder named `images`."""
-    above, found, below = f"/{image}".partition("/images/")
-    return os.path.splitext(f"{above}/labels/{below}"[1:] if found else image)[0] + ".txt"
+    above, images_folder, below = f"/{image}".partition("/images/")
+    return os.path.splitext(f"{above}/labels/{below}"[1:] if images_folder else image)[0] + ".txt"
 
 
 class ListedImages(ImageFiles):
@@ -103,7 +102,9 @@ class ListedImages(ImageFiles):
             _log.warning(
                 "%s: images with no label file are taken to have no objects: %d, such as the one that "
                 "lacks %s.",
-                *(path, len(bare), bare[0]),
+                path,
+                len(bare),
+                bare[0],
             )
         numbers = list(map(str, range(self._classes)))
         in_files = LabelSpace.of_names(Task.INSTANCE, numbers)
@@ -113,7 +114,7 @@ class ListedImages(ImageFiles):
         super().__init__(str(path), split, space, self._usable, ConvertOptions(), self._objects)
 
     def _add(self, image: str, report: Report) -> None:
-        """Reads the labels and the image's header. Its pixels are proven when they are first needed."""
+        """Reads the labels and the image's header. The pixels are checked when they are first read."""
         try:
             Image.open(image).close()
         except FileNotFoundError:

@@ -31,10 +31,12 @@ _log = logging.getLogger("segrecord")
 
 @dataclass
 class Source:
+    """What one `dataset_path` holds. The stages of a run share it."""
+
     whole: Records
     view: View  # what a loader reads: no crowds, since YOLO has none, and no objects at all in evaluation
     converted: bool
-    shards: list[Shard]  # They tell converted records from others that were at the same path.
+    shards: list[Shard]  # of converted records, to tell them from earlier ones at the same path
     boxes_only: Path | None  # the first label file with an object that has no polygon
 
 
@@ -42,7 +44,7 @@ def open_source(dataset_path: Paths, training: bool) -> Source:
     listed = [dataset_path] if isinstance(dataset_path, (str, os.PathLike)) else dataset_path
     if not listed or not all(listed):
         raise UsageError("dataset_path is empty", "Name records, a list of images or a folder of images.")
-    paths, mode = [Path(each) for each in listed], "train" if training else "eval"
+    paths, mode = [Path(path) for path in listed], "train" if training else "eval"
     for path in paths:
         if not path.exists():
             raise DataError(f"{path} does not exist", "Check train_set and val_set in the config.")
@@ -88,12 +90,16 @@ def _without_crowds(records: Records) -> Records:
 
 def _warn_of_other_classes(records: Records) -> None:
     """MindYOLO knows classes by number alone, so records that were converted apart must number them alike."""
-    for other in [each.whole for each in _open.values() if each.converted]:
+    for other in [source.whole for source in _open.values() if source.converted]:
         for number, (mine, theirs) in enumerate(zip(records.labels.names[1:], other.labels.names[1:])):
             if mine != theirs:
                 _log.warning(
                     "class %d is %r in %s but %r in %s, so a model that is trained on one is scored wrongly "
                     "on the other. Convert both with the same --classes A,B,..., which sets their order.",
-                    *(number, mine, records.name, theirs, other.name),
+                    number,
+                    mine,
+                    records.name,
+                    theirs,
+                    other.name,
                 )
                 return

@@ -1,27 +1,31 @@
-"""MindYOLO's list of transforms, translated into steps and a form of output."""
+"""MindYOLO's list of transforms, translated into steps and a form of output. Two steps exist only here."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
+
+import cv2
+import numpy as np
 
 from segrecord.config.typed import BadOption, build
 from segrecord.core.errors import ConfigError, suggest
-from segrecord.dropins.mindyolo.steps import LongSide, RareEffects
+from segrecord.pipeline.plan import Interpolation, Plan
 from segrecord.pipeline.steps import STEPS
-from segrecord.pipeline.steps.base import Step
+from segrecord.pipeline.steps.base import GRAY, Context, Size, Step
 from segrecord.pipeline.steps.mosaic import Mosaic
 
 Transforms = Sequence[Mapping[str, Any]]
 
-_GRAY = (114, 114, 114)
-# These take `prob` as an argument. The others are run or left out as a whole.
+_REMEDY = "Change the config, or use MindYOLO's own loader."
+# The transforms that take any `prob`. For the others it must be 0 or 1.
 _RANDOM = ("mosaic", "copy_paste", "mixup", "albumentations", "hsv_augment", "fliplr")
 _GEOMETRIC = ("mosaic", "copy_paste", "random_perspective", "mixup", "letterbox", "fliplr")
 _PHOTOMETRIC = ("albumentations", "hsv_augment")
-# Those that change the form of a sample, each with the transforms that then no longer work on it.
+# The transforms that change the form of a sample, each with those that cannot come after it.
 _FORMS = {
     "resample_segments": (),
     "label_norm": tuple(name for name in _GEOMETRIC if name != "fliplr"),
@@ -32,9 +36,11 @@ _FORMS = {
 }
 _KNOWN = (*_GEOMETRIC, *_PHOTOMETRIC, *_FORMS)
 
+_EFFECT_PROB = 0.01
+
 
 @dataclass
-class Form:
+class SampleForm:
     """How a sample is laid out, as the last transforms of a list have it."""
 
     divisor: float | None = None  # None leaves bytes
@@ -50,18 +56,18 @@ class Form:
 class Translation:
     """Each public method is a transform of MindYOLO's, with its options and their defaults.
 
-    `shaped` says that objects have masks of their own, and are not mere boxes.
+    `has_masks` says that the objects have polygons or masks, and not only boxes.
     """
 
-    def __init__(self, img_size: int, augment: bool, shaped: bool) -> None:
-        self._settings = img_size, augment, shaped
-        self._img_size, self._shaped = img_size, shaped
+    def __init__(self, img_size: int, augment: bool, has_masks: bool) -> None:
+        self._settings = img_size, augment, has_masks
+        self._img_size, self._has_masks = img_size, has_masks
         self._square = {"width": img_size, "height": img_size}
         self._mosaic_prob = 0.0  # of a mosaic that is still twice the size
         self._seen: list[str] = []
         self.steps: list[Step] = [LongSide(img_size, "linear" if augment else "area")]
         self.size: tuple[int, int] | None = None  # height and width, once all samples have the same
-        self.form = Form()
+        self.form = SampleForm()
 
     def follow(self, transforms: Transforms) -> Translation:
         """Raises `ConfigError` with the name of the first transform that cannot be done."""
@@ -69,26 +75,26 @@ class Translation:
             name, prob = entry.pop("func_name"), entry.pop("prob", 1.0)
             try:
                 self._add(name, prob, entry)
-            except (TypeError, ValueError, BadOption) as error:
-                cause = str(error) if str(error).endswith((".", "?")) else f"{error}."
-                raise ConfigError(
-                    f"segrecord cannot do MindYOLO's transform '{name}': {cause} Change the config, or use "
-                    "MindYOLO's own loader."
-                ) from None
+            except BadOption as error:  # from the options of one of our steps
+                raise _unsupported(name, f"{error} {_REMEDY}", "") from None
+            except (TypeError, ValueError) as error:
+                raise _unsupported(name, str(error)) from None
         return self
 
     def _add(self, name: str, prob: float, options: dict[str, Any]) -> None:
         if prob <= 0:
             return
         if name not in _KNOWN:
-            raise ValueError(f"it has no such step. {suggest(name, _KNOWN)}")
-        if before := [each for each in self._seen if name in _FORMS.get(each, ())]:
+            raise _unsupported(name, "it has no such step", f"{suggest(name, _KNOWN)} {_REMEDY}")
+        if before := [seen for seen in self._seen if name in _FORMS.get(seen, ())]:
             raise ValueError(f"it cannot come after {before[0]}")
         method = getattr(self, name)
         known = inspect.signature(method).parameters
         for option in options:
             if option not in known:
-                raise ValueError(f"it has no option '{option}'. {suggest(option, known)}")
+                raise _unsupported(
+                    name, f"it has no option '{option}'", f"{suggest(option, known)} {_REMEDY}"
+                )
         if name in _RANDOM:
             options["prob"] = min(prob, 1.0)
         elif prob < 1:
@@ -108,16 +114,16 @@ class Translation:
             raise ValueError("it must come before letterbox, random_perspective and any other mosaic")
         if post_transform and prob < 1:
             raise ValueError("with post_transform, its prob must be 0 or 1")
-        self.steps.append(Mosaic(self._img_size, self._img_size, prob, _GRAY, whole=True))
+        self.steps.append(Mosaic(self._img_size, self._img_size, prob, GRAY, whole=True))
         self.size, self._mosaic_prob = (2 * self._img_size,) * 2, prob
         # MindYOLO runs every one of these, whatever its prob, and copy_paste with its default share.
         posts = _entries(post_transform or ())
-        self.follow([{**each, "prob": 0.5 if each["func_name"] == "copy_paste" else 1.0} for each in posts])
+        self.follow([{**post, "prob": 0.5 if post["func_name"] == "copy_paste" else 1.0} for post in posts])
 
     def copy_paste(self, prob: float, sorted: bool = False) -> None:
         if sorted:
             raise ValueError("the objects to paste are drawn at random, so sorted must be False")
-        if self._shaped:
+        if self._has_masks:
             self._step("copy_paste", {"source": "mirror", "prob": prob})
 
     def random_perspective(
@@ -140,8 +146,8 @@ class Translation:
         else:
             height, width = (side + 2 * margin for side, margin in zip(self.size, border))
         moves = {"degrees": degrees, "translate": translate, "scale": (1 - scale, 1 + scale), "shear": shear}
-        kept = {"min_side": 2, "max_aspect": 20, "min_area": 0.01 if self._shaped else 0.1}
-        self._step("affine", {"width": width, "height": height, "color": _GRAY, **moves, **kept})
+        kept = {"min_side": 2, "max_aspect": 20, "min_area": 0.01 if self._has_masks else 0.1}
+        self._step("affine", {"width": width, "height": height, "color": GRAY, **moves, **kept})
         self.size, self._mosaic_prob = (height, width), 0.0
 
     def mixup(
@@ -158,7 +164,7 @@ class Translation:
         xywhn2xyxy_: bool = True,
         scaleup: bool = False,
         only_image: bool = False,
-        color: Sequence[int] = _GRAY,
+        color: Sequence[float] = GRAY,
     ) -> None:
         if 0 < self._mosaic_prob < 1:
             raise ValueError("after a mosaic whose prob is below 1, random_perspective must come first")
@@ -198,12 +204,71 @@ class Translation:
         self.form.rgb, self.form.channels_first = bgr2rgb, hwc2chw
 
 
+def _unsupported(name: str, cause: str, remedy: str = _REMEDY) -> ConfigError:
+    return ConfigError(f"segrecord cannot do MindYOLO's transform '{name}': {cause}", remedy)
+
+
 def _entries(transforms: Any) -> list[dict[str, Any]]:
     if isinstance(transforms, (list, tuple)) and all(
-        isinstance(each, Mapping) and "func_name" in each for each in transforms
+        isinstance(entry, Mapping) and "func_name" in entry for entry in transforms
     ):
-        return [dict(each) for each in transforms]
+        return [dict(entry) for entry in transforms]
     raise ConfigError(
         "expected one stage's list of MindYOLO transforms, as in [{func_name: fliplr, prob: 0.5}], "
         f"not {transforms!r}."
     )
+
+
+@dataclass(frozen=True)
+class LongSide(Step):
+    """What MindYOLO does to an image as it reads it. Sizes are rounded down."""
+
+    length: int
+    shrinking: Interpolation
+
+    def apply(self, plan: Plan, context: Context) -> Plan:
+        factor = self.length / max(plan.width, plan.height)
+        interpolation = self.shrinking if factor < 1 else "linear"
+        return plan.resized(int(plan.width * factor), int(plan.height * factor), interpolation)
+
+    def size_after(self, size: Size) -> Size:
+        return None
+
+
+@dataclass(frozen=True)
+class RareEffects(Step):
+    """MindYOLO's choice from Albumentations: blur, median blur, gray and CLAHE, each for 1% of samples."""
+
+    prob: float = 1.0
+
+    def apply(self, plan: Plan, context: Context) -> Plan:
+        rng = context.rng
+        chance, *chances = rng.random(5).tolist()
+        if chance >= self.prob:
+            return plan
+        for effect, drawn in zip((_blur, _median_blur, _gray, _clahe), chances):
+            if drawn < _EFFECT_PROB:
+                plan = plan.filtered(partial(effect, rng.random()))
+        return plan
+
+
+def _kernel_size(strength: float) -> int:
+    return (3, 5, 7)[int(strength * 3)]
+
+
+def _blur(strength: float, image: np.ndarray) -> np.ndarray:
+    return cv2.blur(image, (_kernel_size(strength),) * 2)
+
+
+def _median_blur(strength: float, image: np.ndarray) -> np.ndarray:
+    return cv2.medianBlur(image, _kernel_size(strength))
+
+
+def _gray(strength: float, image: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+
+
+def _clahe(strength: float, image: np.ndarray) -> np.ndarray:
+    lab = cv2.cvtColor(image, cv2.COLOR_RGB2LAB)
+    lab[..., 0] = cv2.createCLAHE(1 + 3 * strength, (8, 8)).apply(lab[..., 0])
+    return cv2.cvtColor(lab, cv2.COLOR_LAB2RGB)

@@ -1,1 +1,1 @@
-"""Seeing the data before a run: images of samples, an HTML page, and what a config will do."""
+"""`segrecord preview`: samples with their labels drawn on, as a PNG contact sheet or an HTML page."""

@@ -9,7 +9,7 @@ from PIL import Image
 
 from segrecord.inspection.preview.regions import IGNORE, NOTHING, Picture
 
-Color = tuple[int, int, int]
+Rgb = tuple[int, int, int]
 
 _COLORS = 256  # After this many labels, they repeat.
 _DARKEST = 0.62  # the least lightness, so that black text can be read on any color
@@ -23,12 +23,12 @@ _FILL, _STRIPE, _GAP, _OUTLINE = 105, 170, 35, 255  # opacities
 _STRIPE_WIDTH = 5
 
 
-def color_of(label: int) -> Color:
+def color_of(label: int) -> Rgb:
     return _GRAY if label == IGNORE else _palette()[label % _COLORS]
 
 
 @cache
-def _palette() -> list[Color]:
+def _palette() -> list[Rgb]:
     """Each color is the one that differs most from all before it."""
     colors = np.indices((16, 16, 16)).reshape(3, -1).T * 17
     lab = np.cbrt((colors / 255) ** 2.2 @ _TO_CONES) @ _TO_OKLAB

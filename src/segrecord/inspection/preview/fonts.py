@@ -14,17 +14,26 @@ from PIL import ImageFont
 
 from segrecord.core.errors import printable
 
-_LONGEST = 60
-_FILES = (  # Pillow looks for a bare name among the system's fonts.
+_MOST_LETTERS = 60
+_FONT_FILES = (  # Pillow looks for a bare name among the system's fonts.
     str(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")),
-    *("NotoSansCJK-Regular.ttc", "NotoSansCJK-VF.ttc", "SourceHanSansCN-Regular.otf"),
-    *("wqy-microhei.ttc", "wqy-zenhei.ttc", "DroidSansFallbackFull.ttf", "DroidSansFallback.ttf"),
-    *("Arial Unicode.ttf", "msyh.ttc", "simhei.ttf"),
+    "NotoSansCJK-Regular.ttc",
+    "NotoSansCJK-VF.ttc",
+    "SourceHanSansCN-Regular.otf",
+    "wqy-microhei.ttc",
+    "wqy-zenhei.ttc",
+    "DroidSansFallbackFull.ttf",
+    "DroidSansFallback.ttf",
+    "Arial Unicode.ttf",
+    "msyh.ttc",
+    "simhei.ttf",
 )
 _log = logging.getLogger("segrecord")
 
 
-class Text(NamedTuple):
+class Lettering(NamedTuple):
+    """A text with the font that it is drawn in."""
+
     letters: str
     font: ImageFont.FreeTypeFont
 
@@ -32,7 +41,7 @@ class Text(NamedTuple):
     def width(self) -> int:
         return round(self.font.getlength(self.letters))
 
-    def within(self, width: float) -> Text:
+    def within(self, width: float) -> Lettering:
         """Cut short, if need be."""
         text = self
         for kept in range(len(self.letters) - 1, 0, -1):
@@ -43,16 +52,18 @@ class Text(NamedTuple):
 
 
 class Fonts:
+    """Chooses a font that has a text's letters. DejaVu, which comes with Matplotlib, has no Chinese."""
+
     def __init__(self) -> None:
         self._warned = False
 
-    def text(self, wanted: str, size: int, otherwise: str = "") -> Text:
+    def text(self, wanted: str, size: int, otherwise: str = "") -> Lettering:
         """Where no font has its letters, the text is `otherwise`, or else their escapes."""
-        letters = printable(wanted if len(wanted) <= _LONGEST else f"{wanted[:_LONGEST]}…")
+        letters = printable(wanted if len(wanted) <= _MOST_LETTERS else f"{wanted[:_MOST_LETTERS]}…")
         codes = set(map(ord, letters))
-        for file in _FILES:
+        for file in _FONT_FILES:
             if codes <= _codes(file):
-                return Text(letters, _font(file, size))
+                return Lettering(letters, _font(file, size))
         if not self._warned:
             self._warned = True
             _log.warning(

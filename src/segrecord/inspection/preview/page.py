@@ -5,25 +5,43 @@ from __future__ import annotations
 import base64
 import io
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import msgspec
 from PIL import Image
 
 from segrecord.core.errors import DataError
+from segrecord.core.labels import LabelSpace
 from segrecord.core.problems import Problem
 from segrecord.inspection import summary
-from segrecord.inspection.preview.charts import charts
 from segrecord.inspection.preview.colors import color_of, overlay
-from segrecord.inspection.preview.regions import MOST_NAMES, Card
+from segrecord.inspection.preview.regions import IGNORE, MOST_NAMES, Card
+from segrecord.inspection.summary import plural
 from segrecord.store.file_records import FileRecords
+from segrecord.store.manifest import Statistics
 from segrecord.store.records import Records, videos
 from segrecord.views.statistics import statistics
 
 _PROBLEMS_PER_KIND = 100
+
+_MOST_BINS = 16
+_MOST_SIZES = 10
+
+
+class Bar(NamedTuple):
+    name: str
+    value: int
+    text: str
+    label: int | None = None  # of a class's bar
+
+
+class Chart(NamedTuple):
+    title: str
+    unit: str
+    bars: list[Bar]
 
 
 def html_page(cards: Iterable[Card], records: Records, stored: Sequence[FileRecords], heading: str) -> bytes:
@@ -46,8 +64,8 @@ def html_page(cards: Iterable[Card], records: Records, stored: Sequence[FileReco
         warnings=[warning for files in stored for warning in files.manifest.warnings],
         problem_counts=sum((Counter(files.manifest.problems) for files in stored), Counter()),
         cards=shown,
-        classes=Counter(each for fields in shown for each in fields["classes"]),
-        charts=charts(records.labels, counts, video_rows.values()),
+        classes=Counter(label for fields in shown for label in fields["classes"]),
+        charts=_charts(records.labels, counts, video_rows.values()),
         problems=_problems(stored),
     )
     return page.encode(errors="backslashreplace")
@@ -57,7 +75,7 @@ def _fields(card: Card) -> dict[str, Any]:
     classes: Counter[tuple[int, str]] = Counter()
     frames = []
     for frame in card.frames:
-        regions = [each for n, each in enumerate(frame.regions) if each.box or n < MOST_NAMES]
+        regions = [region for n, region in enumerate(frame.regions) if region.box or n < MOST_NAMES]
         classes |= Counter((region.label, region.name) for region in regions)
         frames.append(
             {
@@ -96,3 +114,68 @@ def _add_problems(path: Path, kinds: dict[str, list[Problem]]) -> None:
         pass  # The page says so, and still has the manifest's counts.
     except msgspec.DecodeError as error:
         raise DataError(f"{path} is damaged: {error}", "Restore it, or delete it.") from None
+
+
+def _charts(labels: LabelSpace, statistics: Statistics, video_rows: Iterable[range]) -> list[Chart]:
+    """The page's plots, from the counts over the whole split. `video_rows` has the rows of each video."""
+    sides = statistics.object_sides
+    doublings = [
+        2**power
+        for power in range(min(sides, default=1).bit_length() - 1, max(sides, default=0).bit_length())
+    ]
+    charts = [
+        _class_balance(labels, statistics),
+        _counted(
+            "Object sizes",
+            "objects, by √area in pixels",
+            {f"{side}–{2 * side}": sides.get(side, 0) for side in doublings},
+        ),
+        _counted("Objects per image", "images", _binned(statistics.objects_per_image)),
+        _counted("Frames per video", "videos", _binned(Counter(map(len, video_rows)))),
+        _counted("Image sizes", "images", _commonest(statistics.image_sizes)),
+    ]
+    return [chart for chart in charts if any(bar.value for bar in chart.bars)]
+
+
+def _class_balance(labels: LabelSpace, statistics: Statistics) -> Chart:
+    names = dict(enumerate(labels.names))
+    if labels.task.has_objects:
+        counts = {label: statistics.class_objects.get(label, 0) for label in names if label}
+        bars = [Bar(names[label], count, f"{count:,}", label) for label, count in counts.items()]
+        return Chart(
+            "Class balance",
+            f"objects in {plural(len(bars), 'class')}, without crowds",
+            sorted(bars, key=lambda bar: -bar.value),
+        )
+    pixels = dict(statistics.class_pixels)
+    total = max(sum(pixels.values()), 1)
+    pixels[IGNORE] = pixels.pop(labels.ignore, 0)
+    if labels.task.has_tracks:
+        names = {label: f"object {label}" if label else "background" for label in pixels}
+    bars = [
+        Bar(name, pixels.get(label, 0), f"{pixels.get(label, 0) / total:.2%}", label)
+        for label, name in {**names, IGNORE: "ignore"}.items()
+    ]
+    return Chart("Class balance", "share of pixels", sorted(bars, key=lambda bar: -bar.value))
+
+
+def _counted(title: str, unit: str, counts: Mapping[str, int]) -> Chart:
+    return Chart(title, unit, [Bar(name, count, f"{count:,}") for name, count in counts.items()])
+
+
+def _binned(counts: Mapping[int, int]) -> dict[str, int]:
+    """In bins of one width. Zero, which means an empty image, has its own."""
+    top = max(counts, default=0)
+    width = max(-(-top // _MOST_BINS), 1)
+    bins = {"0": counts[0]} if 0 in counts else {}
+    first = min((value for value in counts if value), default=1)
+    for low in range(first - (first - 1) % width, top + 1, width):
+        name = f"{low}–{low + width - 1}" if width > 1 else str(low)
+        bins[name] = sum(count for value, count in counts.items() if low <= value < low + width)
+    return bins
+
+
+def _commonest(counts: Mapping[str, int]) -> dict[str, int]:
+    shown = {size.replace("x", "×"): count for size, count in Counter(counts).most_common(_MOST_SIZES)}
+    others = sum(counts.values()) - sum(shown.values())
+    return {**shown, "others": others} if others else shown

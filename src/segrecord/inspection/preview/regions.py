@@ -13,7 +13,7 @@ from segrecord.core.labels import LabelSpace
 from segrecord.core.record import BACKGROUND
 
 IGNORE = -1  # the label of an ignore region
-NOTHING = -1  # in `Frame.owners`
+NOTHING = -1  # in `Picture.owners`
 
 MOST_NAMES = 300  # on one image, or in a legend; more could not be read
 
@@ -21,10 +21,9 @@ BOUNDS = 1024, 512  # the width and height that a preview fills
 _DEPTH_STRIDE = 4
 _SMALL = 0.015  # of the image: a region that its name would hide
 
-Size = tuple[int, int]
-Box = tuple[float, float, float, float]
+Bounds = tuple[int, int]
 # Whether a mask covers each point of a grid, given the grid's rows and columns in the image's coordinates.
-Mask = Callable[[np.ndarray, np.ndarray], np.ndarray]
+MaskSampler = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -36,16 +35,19 @@ class Region:
     crowd: bool
     at: tuple[float, float]  # where its name goes
     above: bool  # The name stands on that point, rather than being centred on it.
-    box: Box | None = None
+    box: tuple[float, float, float, float] | None = None
     note: str = ""
 
     @property
     def text(self) -> str:
-        return self.name + " (crowd)" * self.crowd + f" {self.note}" * bool(self.note)
+        name = f"{self.name} (crowd)" if self.crowd else self.name
+        return f"{name} {self.note}" if self.note else name
 
 
 @dataclass(frozen=True)
 class Picture:
+    """One image or frame at preview size, with its regions."""
+
     key: str
     image: Image.Image
     owners: np.ndarray  # int32 [H, W]: the index of the region that shows at each pixel
@@ -64,12 +66,12 @@ class DrawnObject(NamedTuple):
     label: int
     crowd: bool
     box: Sequence[float]  # x0, y0, x1, y1
-    mask: Mask
+    mask: MaskSampler
     note: str = ""  # shown after its name
 
 
 def of_objects(
-    key: str, image: np.ndarray, shapes: Sequence[DrawnObject], labels: LabelSpace, bounds: Size = BOUNDS
+    key: str, image: np.ndarray, shapes: Sequence[DrawnObject], labels: LabelSpace, bounds: Bounds = BOUNDS
 ) -> Picture:
     """Small objects lie over large ones."""
     shrunk, ys, xs = _shrunk(image, bounds)
@@ -84,7 +86,7 @@ def of_objects(
 
 
 def of_label_map(
-    key: str, image: np.ndarray, label_map: np.ndarray, labels: LabelSpace, bounds: Size = BOUNDS
+    key: str, image: np.ndarray, label_map: np.ndarray, labels: LabelSpace, bounds: Bounds = BOUNDS
 ) -> Picture:
     shrunk, ys, xs = _shrunk(image, bounds)
     values, which, areas = np.unique(
@@ -109,6 +111,7 @@ def of_label_map(
 
 
 def _meaning(value: int, labels: LabelSpace) -> tuple[int, str, bool]:
+    """The label, the name and the crowd flag of a value in a label map."""
     label, instance = divmod(value, labels.divisor or 1)
     if label == labels.ignore:
         return IGNORE, "ignore", False
@@ -123,7 +126,7 @@ def _meaning(value: int, labels: LabelSpace) -> tuple[int, str, bool]:
     )
 
 
-def _shrunk(image: np.ndarray, bounds: Size) -> tuple[Image.Image, np.ndarray, np.ndarray]:
+def _shrunk(image: np.ndarray, bounds: Bounds) -> tuple[Image.Image, np.ndarray, np.ndarray]:
     """The image at preview size, and where its pixels' centres lie in the full one."""
     height, width = image.shape[:2]
     zoom = min(bounds[0] / width, bounds[1] / height)

@@ -1,43 +1,48 @@
-"""One preview, from its arguments to its file."""
+"""One preview, from its arguments to its file: which rows or which training step it shows."""
 
 from __future__ import annotations
 
 import dataclasses
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+import numpy as np
 from tqdm import tqdm
 
 from segrecord.config import Config
-from segrecord.core.errors import Error, UsageError
+from segrecord.core.errors import Error, UsageError, suggest
 from segrecord.core.files import atomic_write
 from segrecord.inspection.preview import batched, stored
-from segrecord.inspection.preview.choosing import wanted_rows
 from segrecord.inspection.preview.page import html_page
-from segrecord.inspection.preview.place import place_of
 from segrecord.inspection.preview.regions import Card
 from segrecord.inspection.preview.sheet import contact_sheet
-from segrecord.inspection.starter.splits import training_split
+from segrecord.inspection.starter import training_split
 from segrecord.pipeline.loader import Loader
 from segrecord.pipeline.recipe import Mode
+from segrecord.pipeline.sampler import Sampler
 from segrecord.store.file_records import FileRecords
 from segrecord.store.opening import open_splits
-from segrecord.store.records import Records
+from segrecord.store.records import Records, videos
 from segrecord.views.view import open_view, record_paths
 
 _COUNTS = {".png": (12, 4), ".html": (48, 12)}  # of images and of clips, by default
 _MOST = 500
+
+_log = logging.getLogger("segrecord")
 
 
 class TrainingStep(NamedTuple):
     number: int  # from 1, as in the run's metrics log
     rank: int
     devices: int
-    metrics_log: Path  # It need not exist.
+    metrics_log: Path  # which need not exist
 
 
 class _Shown(NamedTuple):
@@ -45,6 +50,14 @@ class _Shown(NamedTuple):
     sets: Sequence[FileRecords]  # the sets that `records` come from
     cards: Iterator[Card]
     how: str  # the end of the heading
+
+
+class _MetricsLine(msgspec.Struct):
+    """A line of a run's metrics log, which has the position at which a step ended."""
+
+    step: int = 0
+    epoch: int = 0
+    consumed: int = 0
 
 
 @dataclass(frozen=True)
@@ -82,8 +95,8 @@ def preview(path: str | None, out: Path, options: PreviewOptions) -> tuple[Recor
         records, sets, cards, how = _chosen(path, options, _COUNTS[suffix])
     heading = f"{records.split}: {records.labels.task} samples {how}"
     titles: list[str] = []
-    noted = _noting(cards, titles)
-    data = contact_sheet(noted, heading) if suffix == ".png" else html_page(noted, records, sets, heading)
+    drawing = _with_progress(cards, titles)
+    data = contact_sheet(drawing, heading) if suffix == ".png" else html_page(drawing, records, sets, heading)
     out.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(out) as file:
         file.write(data)
@@ -96,18 +109,22 @@ def _chosen(path: str | None, options: PreviewOptions, counts: tuple[int, int]) 
         records = splits[training_split(splits)]
         wanted = wanted_rows(records, options.classes, options.keys)
         count = options.count or counts[records.labels.task.has_tracks]
-        return _Shown(records, [records], stored.cards(records, wanted, count), "as stored")
+        return _Shown(records, [records], stored.stored_cards(records, wanted, count), "as stored")
     config = dataclasses.replace(options.config, records=path or options.config.records)
     mode = options.mode or _usual_mode(config)
     view = open_view(config, mode)
     wanted = wanted_rows(view.records, options.classes, options.keys)
-    cards = batched.cards(view, wanted, options.count or counts[view.labels.task.has_tracks], config, mode)
+    cards = batched.pipeline_cards(
+        view, wanted, options.count or counts[view.labels.task.has_tracks], config, mode
+    )
     return _Shown(view.records, view.stored, cards, f"after the {mode} steps of {Path(config.path).name}")
 
 
 def _usual_mode(config: Config) -> Mode:
     """Training's, unless there is only the split that the config evaluates on."""
-    splits = {name for each in record_paths(config) for name in open_splits(each.path, skip_unfinished=True)}
+    splits = {
+        name for entry in record_paths(config) for name in open_splits(entry.path, skip_unfinished=True)
+    }
     alone = config.eval.split in splits and config.train.split not in splits and not config.holdout
     evaluating = alone or not (config.train.steps or config.train.tiles)
     return "eval" if evaluating and (config.eval.steps or config.eval.tiles) else "train"
@@ -117,7 +134,7 @@ def _of_step(path: str | None, config: Config, step: TrainingStep) -> _Shown:
     if path and not _is_listed(path, config):
         config = dataclasses.replace(config, records=path)
     loader = Loader(config, "train", step.rank, step.devices)
-    epoch, consumed = place_of(step.number, loader.sampler, step.metrics_log)
+    epoch, consumed = _position_of_step(step.number, loader.sampler, step.metrics_log)
     how = f"of step {step.number:,} of {Path(config.path).name}, on rank {step.rank} of {step.devices}"
     cards = batched.cards_at(loader, epoch, loader.sampler.positions(0, consumed))
     return _Shown(loader.records, loader.view.stored, cards, how)
@@ -126,11 +143,94 @@ def _of_step(path: str | None, config: Config, step: TrainingStep) -> _Shown:
 def _is_listed(path: str, config: Config) -> bool:
     """A step's batch comes from all of a list's sets, even if the command names just one."""
     with suppress(Error):
-        return os.path.realpath(path) in [os.path.realpath(each.path) for each in record_paths(config)]
+        return os.path.realpath(path) in [os.path.realpath(entry.path) for entry in record_paths(config)]
     return False
 
 
-def _noting(cards: Iterator[Card], titles: list[str]) -> Iterator[Card]:
+def _with_progress(cards: Iterator[Card], titles: list[str]) -> Iterator[Card]:
+    """Yields the cards under a progress bar, and appends their titles to `titles`."""
     for card in tqdm(cards, desc="drawing", unit=" samples", leave=False, disable=None):
         titles.append(card.title)
         yield card
+
+
+def wanted_rows(records: Records, classes: Sequence[str], keys: Sequence[str]) -> np.ndarray:
+    """bool [rows]: those with an example of any of `classes`, and a key or video that any of `keys` fits."""
+    wanted = np.ones(len(records), bool)
+    if classes:
+        wanted &= _with_classes(records, classes)
+    if keys:
+        wanted &= _with_keys(records, keys)
+    if not wanted.any():
+        among = " among those keys" if keys else ""
+        raise UsageError(
+            f"{records.name} has no example of {' or '.join(classes) or 'anything'}{among}",
+            "`segrecord info` counts each class's images.",
+        )
+    return wanted
+
+
+def _with_classes(records: Records, classes: Sequence[str]) -> list[bool]:
+    if records.labels.task.has_tracks:
+        raise UsageError(
+            f"{records.name} holds videos, whose objects have no class", "Choose them with --key."
+        )
+    for name in classes:
+        if name not in records.labels.names:
+            raise UsageError(f"{records.name} has no class '{name}'", suggest(name, records.labels.names))
+    labels = {label for label, name in enumerate(records.labels.names) if name in classes}
+    return [not labels.isdisjoint(present) for present in records.column("present")]
+
+
+def _with_keys(records: Records, patterns: Sequence[str]) -> np.ndarray:
+    keys, video_rows = records.column("key"), videos(records)
+    wanted = np.zeros(len(keys), bool)
+    for pattern in patterns:
+        fitting = [row for row, key in enumerate(keys) if key == pattern or fnmatchcase(key, pattern)]
+        fitting += video_rows.get(pattern, ())
+        if not fitting:
+            raise UsageError(
+                f"{records.name} has no key '{pattern}'",
+                f"Its keys are like '{keys[0]}', and * stands for any text.",
+            )
+        wanted[fitting] = True
+    return wanted
+
+
+def _position_of_step(step: int, sampler: Sampler, metrics_log: Path) -> tuple[int, int]:
+    """The epoch of a step, counted from 1, and how many of that epoch's samples came before it.
+
+    A run may have been resumed with another batch size or number of devices, so its log decides.
+    """
+    before, own = _lines_around(step, metrics_log)
+    if own:
+        size = own.consumed - (before.consumed if before.epoch == own.epoch else 0)
+        if size == sampler.stride:
+            return own.epoch, own.consumed - size
+        _log.warning(
+            "step %d of %s had %d samples on all devices together, and here it has %d, so this is not that "
+            "run's batch. To see it, give the run's --devices and batch_size.",
+            step,
+            metrics_log.parent,
+            size,
+            sampler.stride,
+        )
+        before = _MetricsLine()
+    ahead, left = step - 1 - before.step, sampler.steps(before.consumed)
+    if ahead < left:
+        return before.epoch, before.consumed + ahead * sampler.stride
+    epochs, steps = divmod(ahead - left, sampler.steps())
+    return before.epoch + 1 + epochs, steps * sampler.stride
+
+
+def _lines_around(step: int, metrics_log: Path) -> tuple[_MetricsLine, _MetricsLine | None]:
+    """The last line before a step, and the step's own."""
+    before = _MetricsLine()
+    with suppress(FileNotFoundError), metrics_log.open("rb") as file:
+        for text in file:
+            with suppress(msgspec.DecodeError):  # The last line may have been cut short.
+                line = msgspec.json.decode(text, type=_MetricsLine)
+                if line.consumed and line.step >= step:
+                    return before, line
+                before = line if line.consumed else before
+    return before, None

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from PIL import Image, ImageDraw
 
 from segrecord.inspection.preview.colors import color_of, overlay
-from segrecord.inspection.preview.fonts import Fonts, Text
+from segrecord.inspection.preview.fonts import Fonts, Lettering
 from segrecord.inspection.preview.regions import MOST_NAMES, Card, Picture, Region
 
 _WIDTH, _GAP = 1600, 12
@@ -23,7 +23,7 @@ _DASH = 6
 _PAPER, _INK, _FAINT = (22, 24, 29), (232, 234, 238), (150, 156, 168)
 
 
-class _Tile(NamedTuple):
+class _Thumbnail(NamedTuple):
     image: Image.Image
     regions: list[Region]
     title: str
@@ -35,7 +35,7 @@ def contact_sheet(cards: Iterable[Card], heading: str) -> bytes:
     rows = list(_rows(cards))
     tallest = min(max(map(_filling_height, rows[:-1] or rows)), _TALLEST)  # The last row may not be full.
     strips = [_heading(heading, fonts), *(_row(row, tallest, fonts) for row in rows)]
-    strips += _legend([region for row in rows for tile in row for region in tile.regions], fonts)
+    strips += _legend([region for row in rows for thumbnail in row for region in thumbnail.regions], fonts)
     sheet, top = _paper(sum(strip.height for strip in strips) + _GAP), 0
     for strip in strips:
         sheet.paste(strip, (0, top))
@@ -57,38 +57,40 @@ def _tinted(frame: Picture) -> Image.Image:
     return Image.alpha_composite(frame.image.convert("RGBA"), overlay(frame)).convert("RGB")
 
 
-def _rows(cards: Iterable[Card]) -> Iterator[list[_Tile]]:
+def _rows(cards: Iterable[Card]) -> Iterator[list[_Thumbnail]]:
     """Images join a row for as long as it stays tall enough to read. A clip starts a new one."""
-    row: list[_Tile] = []
+    row: list[_Thumbnail] = []
     for card in cards:
         for number, frame in enumerate(card.frames):
-            tile = _Tile(_tinted(frame), frame.regions, frame.key, "" if number else card.note)
+            thumbnail = _Thumbnail(_tinted(frame), frame.regions, frame.key, "" if number else card.note)
             starts_clip = len(card.frames) > 1 and not number
-            if row and (starts_clip or _filling_height([*row, tile]) < _LOWEST):
+            if row and (starts_clip or _filling_height([*row, thumbnail]) < _LOWEST):
                 yield row
                 row = []
-            row.append(tile)
+            row.append(thumbnail)
     yield row
 
 
-def _filling_height(row: Sequence[_Tile]) -> float:
+def _filling_height(row: Sequence[_Thumbnail]) -> float:
     """The height at which a row is as wide as the sheet."""
-    return (_WIDTH - _GAP * (len(row) + 1)) / sum(tile.image.width / tile.image.height for tile in row)
+    return (_WIDTH - _GAP * (len(row) + 1)) / sum(
+        thumbnail.image.width / thumbnail.image.height for thumbnail in row
+    )
 
 
-def _row(row: Sequence[_Tile], tallest: float, fonts: Fonts) -> Image.Image:
+def _row(row: Sequence[_Thumbnail], tallest: float, fonts: Fonts) -> Image.Image:
     height = max(round(min(_filling_height(row), tallest)), 1)
     strip, left = _paper(height + _LINE + _GAP // 2), _GAP
-    for tile in row:
-        width = max(round(tile.image.width * height / tile.image.height), 1)
-        image = tile.image.resize((width, height), Image.Resampling.LANCZOS)
-        _draw_boxes(image, tile.regions)
-        _draw_names(image, tile.regions, fonts)
+    for thumbnail in row:
+        width = max(round(thumbnail.image.width * height / thumbnail.image.height), 1)
+        image = thumbnail.image.resize((width, height), Image.Resampling.LANCZOS)
+        _draw_boxes(image, thumbnail.regions)
+        _draw_names(image, thumbnail.regions, fonts)
         strip.paste(image, (left, 0))
-        title = fonts.text(tile.title, 14).within(width)
+        title = fonts.text(thumbnail.title, 14).within(width)
         _write(strip, (left, height + _LINE / 2), title, _INK)
         if width - title.width > 4 * _GAP:
-            note = fonts.text(tile.note, 13).within(width - title.width - _GAP)
+            note = fonts.text(thumbnail.note, 13).within(width - title.width - _GAP)
             _write(strip, (left + title.width + _GAP, height + _LINE / 2), note, _FAINT)
         left += width + _GAP
     return strip
@@ -159,6 +161,6 @@ def _paper(height: int) -> Image.Image:
     return Image.new("RGB", (_WIDTH, height), _PAPER)
 
 
-def _write(image: Image.Image, at: tuple[float, float], text: Text, color: tuple[int, int, int]) -> None:
+def _write(image: Image.Image, at: tuple[float, float], text: Lettering, color: tuple[int, int, int]) -> None:
     baseline = round(at[1] + 0.35 * text.font.size)
     ImageDraw.Draw(image).text((at[0], baseline), text.letters, color, text.font, anchor="ls")

@@ -13,7 +13,7 @@ from segrecord.core.labels import LabelSpace
 from segrecord.core.record import Record
 from segrecord.inspection.preview import regions
 from segrecord.inspection.preview.fonts import Fonts
-from segrecord.inspection.preview.regions import Card, DrawnObject, Picture, Size
+from segrecord.inspection.preview.regions import Bounds, Card, DrawnObject, Picture
 from segrecord.inspection.preview.sheet import drawn
 from segrecord.inspection.summary import plural
 from segrecord.store import codecs
@@ -23,13 +23,13 @@ _FRAMES_PER_VIDEO = 4
 _SHORTEST, _LONGEST = 512, 2048  # the long side of an image that stands alone
 
 
-def cards(records: Records, wanted: np.ndarray, count: int) -> Iterator[Card]:
+def stored_cards(records: Records, wanted: np.ndarray, count: int) -> Iterator[Card]:
     """Up to `count` images or videos, spread evenly over the rows that are `wanted`."""
     video_rows = videos(records)
     if not video_rows:
         for row in _spread(np.flatnonzero(wanted), count):
             record = records.record(row)
-            yield Card(record.key, _note(record, records.labels), [frame_of(record, records.labels)])
+            yield Card(record.key, _stored_note(record, records.labels), [frame_of(record, records.labels)])
         return
     chosen = [(name, rows) for name, rows in video_rows.items() if wanted[rows].any()]
     for name, rows in (chosen[index] for index in _spread(np.arange(len(chosen)), count)):
@@ -48,7 +48,7 @@ def _spread(values: np.ndarray, count: int) -> list[int]:
     return values[np.linspace(0, len(values) - 1, min(count, len(values))).round().astype(int)].tolist()
 
 
-def _note(record: Record, labels: LabelSpace) -> str:
+def _stored_note(record: Record, labels: LabelSpace) -> str:
     size = f"{record.width}×{record.height}"
     if not record.labelled:
         return f"{size}, unlabelled"
@@ -56,21 +56,24 @@ def _note(record: Record, labels: LabelSpace) -> str:
 
 
 def frame_of(
-    record: Record, labels: LabelSpace, bounds: Size = regions.BOUNDS, notes: Sequence[str] = ()
+    record: Record, labels: LabelSpace, bounds: Bounds = regions.BOUNDS, notes: Sequence[str] = ()
 ) -> Picture:
+    """A stored record's picture. Object n's name is followed by note n."""
     image, label_map, objects = codecs.decode_image(record), codecs.decode_label_map(record), record.objects
     if label_map is not None:
         return regions.of_label_map(record.key, image, label_map, labels, bounds)
     described = zip(objects.labels.tolist(), objects.crowd.tolist(), objects.corners().tolist())
     shapes = [
-        DrawnObject(*each, partial(_covers, objects.mask(index), record.width), notes[index] if notes else "")
-        for index, each in enumerate(described)
+        DrawnObject(
+            *fields, partial(_runs_cover, objects.mask(index), record.width), notes[index] if notes else ""
+        )
+        for index, fields in enumerate(described)
     ]
     return regions.of_objects(record.key, image, shapes, labels, bounds)
 
 
-def _covers(edges: np.ndarray, width: int, ys: np.ndarray, xs: np.ndarray) -> np.ndarray:
-    """Straight from the runs, so that a huge image with many objects is never decoded for each."""
+def _runs_cover(edges: np.ndarray, width: int, ys: np.ndarray, xs: np.ndarray) -> np.ndarray:
+    """A `MaskSampler` on run lengths, so that a huge image never needs a dense mask for each object."""
     covered = np.zeros((len(ys), len(xs)), bool)
     if len(edges):
         x0, y0, x1, y1 = rle.bounds(edges, width)

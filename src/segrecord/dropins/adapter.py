@@ -1,4 +1,7 @@
-"""From a client's arguments to a loader, and from its batches to the client's MindSpore dataset."""
+"""From a client's arguments to a loader, and from its batches to the client's MindSpore dataset.
+
+This module imports MindSpore, so the drop-ins import it only when they are asked for a dataset.
+"""
 
 from __future__ import annotations
 

@@ -1,1 +1,0 @@
-"""A first config for a set of records: what `segrecord init` writes."""
