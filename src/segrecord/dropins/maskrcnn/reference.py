@@ -19,7 +19,7 @@ import msgspec
 import numpy as np
 
 from segrecord.config.experiment import OutputOptions
-from segrecord.conversion.classes import Relabelling
+from segrecord.conversion.classes import SplitClasses
 from segrecord.conversion.images import read_image
 from segrecord.conversion.labels import check_objects
 from segrecord.core import rle
@@ -84,14 +84,14 @@ def create_coco_label(
             file = str(item.image)
             annotations[file], dense = np.array(PLACEHOLDER), np.zeros((1, 1, 1), bool)
             if is_training:
-                annotations[file], dense = _dense_objects(item, classes.relabelling, report)
+                annotations[file], dense = _dense_objects(item, classes, report)
             files.append(file)
             masks[file], shapes[file] = dense.tobytes(), np.array(dense.shape, np.int32)
     _refuse_errors(report)
     return files, annotations, masks, shapes
 
 
-def _dense_objects(item: Item, classes: Relabelling, report: Report) -> tuple[np.ndarray, np.ndarray]:
+def _dense_objects(item: Item, classes: SplitClasses, report: Report) -> tuple[np.ndarray, np.ndarray]:
     size = item.size
     if size is None:
         checked = read_image(item, converter.COCO_OPTIONS, report)
