@@ -2,7 +2,7 @@
 
 import random
 import sys
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+import segrecord
 from segrecord.config import Config, dump_config, plugins, read_config
+from segrecord.config.typed import build
 from segrecord.core.errors import ConfigError
 
 TEXT = """\
@@ -88,6 +90,7 @@ WRONG = {
     "empty": ("", "line 1: expected lines of `key: value`"),
     "code": ("seed: !!python/object/apply:os.getpid []", "line 1: seed: expected a whole number"),
     "deep": ("seed: " + "[" * 100_000, "line 1: over the limit of 32 nested levels"),
+    "long": ("seed: 1\nrecords: [" + "a," * 100_000, "line 2: over the limit"),
     "aliases that multiply": (LAUGHS, "over the limit"),
     "large": ("#" * 300_000, "over the limit of 262,144 bytes"),
     "its own base": ("base: c.yaml", "inherits from itself"),
@@ -101,6 +104,42 @@ def test_a_wrong_file_names_the_line_and_the_cause(read, name):
     with pytest.raises(ConfigError, match=message) as raised:
         read(text)
     assert "c.yaml" in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "item"),
+    [
+        ("model:\n  depth: 18\n  width: 17", "line 3: model"),
+        ("model:\n  depth: 18\n  proposals: 100", "line 1: model"),  # `rois` is at fault, at its default.
+        ("seed: 1\nholdout: 2", "line 2"),
+        ("convert:\n  format: coco\n  bands: [1]", "line 3: convert"),
+        ("training:\n  epochs: 1\n  lr: 0", "line 3: training"),
+        (
+            "train:\n  steps:\n    - flip\n    - hsv:\n        hue: 0\n        value: 7",
+            "line 6: train.steps.1.hsv",
+        ),
+    ],
+)
+def test_a_sections_own_check_names_the_line_of_its_key(tmp_path, text, item):
+    (tmp_path / "c.yaml").write_text(text)
+    with pytest.raises(ConfigError) as raised:
+        segrecord.load_config(tmp_path / "c.yaml")
+    assert (raised.value.file, raised.value.item) == (str(tmp_path / "c.yaml"), item)
+
+
+def test_a_plain_value_error_gets_the_line_of_its_step(tmp_path):
+    @dataclass
+    class Picky:
+        size: int
+
+        def __post_init__(self):
+            raise ValueError("size is no good")
+
+    (tmp_path / "c.yaml").write_text("train:\n  steps:\n    - flip\n    - picky:\n        size: 1")
+    key = ("train", "steps", 1, "picky")
+    with pytest.raises(ConfigError) as raised:
+        read_config(tmp_path / "c.yaml", check=lambda config: build(Picky, {"size": 1}, key))
+    assert (raised.value.item, raised.value.cause) == ("line 4: train.steps.1.picky", "size is no good.")
 
 
 def test_a_base_is_merged_by_key_and_lists_are_replaced(read):
