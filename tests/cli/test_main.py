@@ -1,5 +1,6 @@
 import logging
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -27,11 +28,15 @@ def test_bad_usage_is_status_2(run, arguments):
             "there is no flag --device. Did you mean '--devices'?",
         ),
         (["--verison"], "[-h]", "there is no flag --verison. Did you mean '--version'?"),
+        (["--vers"], "[-h]", "there is no flag --vers. Did you mean '--version'?"),
         (["--hlep", "info"], "[-h]", "Did you mean '--help'?"),
         (["preview", "--cuont=2"], "preview", "Did you mean '--count'?"),
         (["info", "-json"], "info", "Did you mean '--json'?"),
         (["convert", "a", "b", "--over"], "convert", "Did you mean '--overwrite'?"),
         (["preview", "a", "b", "--mode", "evl"], "preview", "--mode cannot be 'evl'. Did you mean 'eval'?"),
+        (["convert", "a", "b", "--davis-year=2071"], "convert", "cannot be '2071'. Did you mean '2017'?"),
+        (["convert", "a", "b", "--task", "--dry-run"], "convert", "--task: expected one argument"),
+        (["convert", "a", "b", "--bands", "r,g,b"], "convert", "'r,g,b' is not a list of whole numbers"),
         (["verify", "a", "b\x1b"], "verify", "unrecognized arguments: b\\x1b. Put quotes"),
         ([], "[-h]", "Write a short, commented config"),
         (["help", "info"], "[-h]", "Did you mean '--help'?"),
@@ -125,7 +130,6 @@ assert cv2.getNumThreads() == 1 and os.environ["GLOG_v"] == "3"
         (PermissionError(13, "Permission denied", "out"), 1, "out: Permission denied"),
         (MemoryError(), 1, "not enough memory"),
         (ImportError("libGL.so.1: cannot open"), 1, "opencv-python-headless"),
-        (ModuleNotFoundError(name="mindspore"), 1, "needs MindSpore"),
     ],
 )
 def test_what_is_no_bug_of_ours_is_a_message(run, monkeypatch, raised, status, message):
@@ -138,27 +142,104 @@ def test_what_is_no_bug_of_ours_is_a_message(run, monkeypatch, raised, status, m
     assert message in result.err
 
 
-INTERRUPTING = """
-import signal, sys
-from segrecord.cli.main import main
+@pytest.mark.parametrize(
+    "words",
+    [
+        "train c.yaml",
+        "train c.yaml --devices 2",
+        "eval c.yaml",
+        "predict c.yaml images out",
+        "export-model c.yaml out.mindir",
+        "demo out",
+    ],
+)
+def test_a_command_that_runs_a_model_names_the_missing_extra(run, monkeypatch, tmp_path, words):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "mindspore", None)
+    result = run(*words.split())
+    (line,) = result.err.splitlines()
+    assert (result.status, result.out, list(tmp_path.iterdir())) == (1, "", [])
+    assert f"`segrecord {words.split()[0]}` needs MindSpore" in line
+    assert line.endswith("pip install '.[mindspore]'")
 
-def interrupt(event, arguments):
-    if event == "import" and arguments[0] == "mindspore.nn":
-        signal.raise_signal(signal.SIGINT)
+
+INTERRUPTING = """
+import signal, sys, threading
+from segrecord.cli import main, verify
+
+def ctrl_c():
+    signal.raise_signal(signal.SIGINT)
+
+def in_a_library(reaction):
+    try:
+        ctrl_c()
+    except KeyboardInterrupt:
+        reaction()
+
+def while_mindspore_loads():
+    sys.addaudithook(lambda event, what: event == "import" and what[0] == "mindspore.nn" and ctrl_c())
+    import mindspore
+
+def run(args):
+    print("started")
+    {work}
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-sys.addaudithook(interrupt)
-sys.exit(main())
+verify.run, sys.argv[1:] = run, ["verify", "records"]
+sys.exit(main.main())
 """
 
 
-def test_ctrl_c_while_mindspore_loads(tmp_path):
-    command = [sys.executable, "-c", INTERRUPTING, "convert", write_set(tmp_path), tmp_path / "out"]
-    result = subprocess.run([*command, "--workers=1"], capture_output=True, text=True)  # in this process
-    assert result.returncode == 130
-    assert result.stderr.endswith("\nsegrecord: interrupted\n")
-    assert "Traceback" not in result.stderr
-    assert not list(tmp_path.glob("out/train/.unfinished/work-*"))
+@pytest.mark.parametrize(
+    "work",
+    [
+        pytest.param("threading.Thread(target=threading.Event().wait).start(); ctrl_c()", id="a busy thread"),
+        pytest.param("in_a_library(lambda: 1 / 0)", id="turned into another error"),
+        pytest.param("in_a_library(threading.Event().wait)", id="swallowed"),
+        pytest.param("while_mindspore_loads()", id="while MindSpore loads", marks=pytest.mark.slow),
+    ],
+)
+def test_ctrl_c_ends_the_process_with_one_line(work):
+    command = [sys.executable, "-c", INTERRUPTING.format(work=work)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (result.returncode, result.stdout, result.stderr) == (
+        130,
+        "started\n",
+        "\nsegrecord: interrupted\n",
+    )
+
+
+def test_help_imports_nothing_heavy():
+    script = """
+import sys
+from segrecord.cli.main import main
+
+try:
+    main(sys.argv[1:])
+finally:
+    print(*sorted({"msgspec", "numpy"} & set(sys.modules)), file=sys.stderr)
+"""
+    for words, imported in ((["--help"], []), (["info", "--help"], []), (["convert", "--help"], ["msgspec"])):
+        result = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True)
+        assert (result.returncode, result.stderr.split()) == (0, imported)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="tunes glibc's allocator")
+def test_a_process_of_our_own_reuses_large_blocks():
+    script = """
+import resource
+from segrecord.cli import process
+
+def faults_of_three_blocks():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    blocks = [bytearray(6 * 2**20) for _ in range(3)]
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+process.tune()
+first, second = faults_of_three_blocks(), faults_of_three_blocks()
+assert second < first / 10, (first, second)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_bug_keeps_its_traceback(run, monkeypatch):
@@ -189,23 +270,6 @@ def test_a_reader_that_has_gone_causes_no_traceback(tmp_path, unbuffered):
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment)
     process.stdout.close()
     assert (process.stderr.read(), process.wait()) == (b"", 1)
-
-
-def test_ctrl_c_does_not_wait_for_a_busy_thread():
-    script = """
-import signal, sys, threading
-from segrecord.cli import main, verify
-
-def run(args):
-    threading.Thread(target=threading.Event().wait).start()
-    signal.raise_signal(signal.SIGINT)
-
-signal.signal(signal.SIGINT, signal.default_int_handler)
-verify.run, sys.argv[1:] = run, ["verify", "records"]
-sys.exit(main.main())
-"""
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
-    assert (result.returncode, result.stderr.strip()) == (130, "segrecord: interrupted")
 
 
 def test_commands_run_from_a_copy_that_is_not_installed(run, monkeypatch):

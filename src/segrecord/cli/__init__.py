@@ -1,1 +1,1 @@
-"""Argument parsing and printing, nothing else."""
+"""The commands: their arguments, what they print, and the settings and signals of their process."""

@@ -14,13 +14,14 @@ _RECORDS = "a converted folder, or one of its splits"
 
 
 def records_path(path: str, remedy: str = "Name a folder that `segrecord convert` wrote.") -> str:
-    """The type of RECORDS. It and `config_path` catch the two being taken for each other."""
+    """The argparse type of RECORDS. It refuses a config that was given in their place."""
     if path.lower().endswith((".yaml", ".yml")) and not os.path.isdir(path):
         raise argparse.ArgumentTypeError(f"{path} looks like a config. {remedy}")
     return path
 
 
 def config_path(path: str) -> str:
+    """The argparse type of CONFIG. It refuses a folder, such as that of the records or of a run."""
     if not os.path.isdir(path):
         return path
     inside = os.path.join(path, "config.yaml")

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 
 from segrecord.cli import output, process
-from segrecord.cli.parser import CommandParser, Parser
+from segrecord.cli.parser import CommandParser, ProgramParser
 from segrecord.core.errors import Error, RunError
+from segrecord.core.extras import require
 from segrecord.core.version import VERSION
 
 _COMMANDS = {
@@ -28,19 +29,24 @@ _COMMANDS = {
     "bench": "bench",
     "demo": "demo",
 }
-# `kill -INT` stops these even in the background.
-_LONG_RUNNING = ("train", "eval", "predict", "export-model", "demo")
+# These need MindSpore. They run long, so `kill -INT` stops them even in the background.
+_MODEL_COMMANDS = ("train", "eval", "predict", "export-model", "demo")
+_DESKTOP_LIBRARIES = ("libGL", "libglib", "libgthread", "libxcb")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    ours = argv is None  # A caller that passes arguments shares this process.
-    if ours:
+    own_process = argv is None  # A caller that passes arguments shares this process.
+    if own_process:
         process.tune()
+    words = sys.argv[1:] if argv is None else argv
     try:
         with output.shown_safely():
-            args = _parser().parse_args(argv)
-            with process.ending_promptly(args.command in _LONG_RUNNING) if ours else nullcontext():
+            args = _parser(words[0] if words else "").parse_args(words)
+            runs_a_model = args.command in _MODEL_COMMANDS
+            if runs_a_model and not getattr(args, "no_train", False):
+                require("mindspore", f"`segrecord {args.command}`")
+            with process.ending_promptly(even_if_ignored=runs_a_model) if own_process else nullcontext():
                 args.run(args)
             print(end="", flush=True)  # On Python's way out, a closed pipe would be reported as a bug.
     except KeyboardInterrupt:
@@ -58,8 +64,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _parser() -> Parser:
-    parser = Parser(
+def _parser(first_word: str = "") -> ProgramParser:
+    """Some commands import much to declare their flags, so a valid `first_word` gets only those it needs."""
+    is_valid = first_word in (*_COMMANDS, "-h", "--help", "--version")
+    parser = ProgramParser(
         prog="segrecord",
         description="Fast, correct segmentation data for MindSpore.",
         epilog="Start with `segrecord demo demo`. `segrecord COMMAND --help` explains a command.",
@@ -69,8 +77,9 @@ def _parser() -> Parser:
     for name, module_name in _COMMANDS.items():
         module = importlib.import_module(f"segrecord.cli.{module_name}")
         summary = (module.__doc__ or "").splitlines()[0]
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        module.add_arguments(command)
+        command = commands.add_parser(name, help=summary, description=summary)
+        if name == first_word or not is_valid:
+            module.add_arguments(command)
         command.set_defaults(command=name, run=module.run)
     return parser
 
@@ -82,17 +91,11 @@ def _expected(raised: Exception) -> Error | None:
     if isinstance(raised, MemoryError):
         return RunError("there is not enough memory", "Use fewer workers, or a smaller batch.")
     if isinstance(raised, OSError) and raised.strerror:
-        where = f"{raised.filename}: " if raised.filename else ""
-        return RunError(f"{where}{raised.strerror}", "Check the path, its permissions and the free space.")
-    if isinstance(raised, ImportError) and any(
-        name in str(raised) for name in ("libGL", "libglib", "libgthread")
-    ):
+        remedy = "Check the path, its permissions and the free space."
+        return RunError(raised.strerror, remedy, file=raised.filename or "")
+    if isinstance(raised, ImportError) and any(library in str(raised) for library in _DESKTOP_LIBRARIES):
         return RunError(
             f"OpenCV cannot load a desktop library ({raised})",
             'On a server, run: pip install --force-reinstall --no-deps "opencv-python-headless<4.12"',
-        )
-    if isinstance(raised, ModuleNotFoundError) and str(raised.name).startswith("mindspore"):
-        return RunError(
-            "this command needs MindSpore, which is not installed", "In the checkout, run: pip install ."
         )
     return None

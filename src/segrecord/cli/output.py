@@ -1,4 +1,4 @@
-"""What reaches the terminal. Names come from other people's datasets, so none may act on it."""
+"""What reaches the terminal. Names come from other people's datasets, and could hold escape sequences."""
 
 from __future__ import annotations
 

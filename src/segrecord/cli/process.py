@@ -1,19 +1,18 @@
 """All that a command changes in its process, which the library never does: settings, and Ctrl-C.
 
-Python handles a signal only when its main thread is back from MindSpore, and on its way out waits for every
-thread, though one may have seconds of compiling left. And MindSpore, if interrupted while it loads, may
-swallow the interrupt or turn it into another error, after which its exit hooks abort the interpreter.
+Ctrl-C raises KeyboardInterrupt, so that a command can stop its workers and remove its partial files, and
+`ending_promptly` bounds the time for that. But Python runs no handler while MindSpore holds the GIL, so work
+with a model is inside `dying_on_interrupt`, where the kernel ends the process.
 """
 
 from __future__ import annotations
 
+import ctypes
 import logging
 import os
 import signal
 import sys
 import threading
-import time
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
@@ -33,16 +32,15 @@ _ENVIRONMENT = {
     "OPENCV_FOR_THREADS_NUM": "1",
 }
 _GRACE = 1.2  # seconds for the command to clean up
-_ending = threading.Event()
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_REUSED_BYTES = 32 * 2**20  # the highest threshold that glibc takes
 
 
 def tune() -> None:
     """For a process that is ours, before it imports MindSpore or OpenCV."""
     set_environment()
-    # glibc maps each block of a few megabytes, such as a row's, and faults it in anew. Freeing a mapped block
-    # raises its threshold for mapping to that block's size, up to 32 MB, and then it reuses them.
-    bytes(30 * 2**20)
-    # It logs damage without the file's name, and conversion reports the same damage with it.
+    _reuse_large_blocks()
+    # tifffile logs damage without the file's name, and conversion reports the same damage with it.
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
     # A user's step or model may import its neighbors long after it was loaded.
     with suppress(FileNotFoundError):
@@ -55,10 +53,15 @@ def set_environment() -> None:
         os.environ.setdefault(name, value)
 
 
+def _reuse_large_blocks() -> None:
+    """By default glibc maps each block of a few megabytes anew, so each large row pays for page faults."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, _REUSED_BYTES)
+        mallopt(_M_TRIM_THRESHOLD, 2 * _REUSED_BYTES)
+
+
 def announce() -> None:
-    """Tell the user, unless `ending_promptly` has."""
-    if not _ending.is_set():
-        print("\nsegrecord: interrupted", file=sys.stderr, flush=True)
+    print("\nsegrecord: interrupted", file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -76,44 +79,39 @@ def dying_on_interrupt() -> Iterator[None]:
 
 @contextmanager
 def ending_promptly(even_if_ignored: bool = False) -> Iterator[None]:
-    """For the main thread of a process that is ours. After Ctrl-C the block has a moment to unwind.
+    """For the main thread of a process that is ours. Ctrl-C ends it once the block unwinds, or after _GRACE.
 
-    A shell starts its background jobs with SIGINT ignored.
+    An orderly exit would wait for every thread, though one may have seconds of compiling left. And MindSpore,
+    if interrupted while it loads, may swallow the interrupt or turn it into another error, after which its
+    exit hooks abort the interpreter.
+
+    A shell starts its background jobs with SIGINT ignored. `even_if_ignored` overrules that.
     """
     if not even_if_ignored and signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield
         return
-    importing = threading.Event()
+    interrupted = False
 
     def interrupt(number: int, frame: FrameType | None) -> None:
-        files = (each.f_code.co_filename for each, _ in traceback.walk_stack(frame))
-        if any(file.startswith("<frozen importlib") for file in files):
-            importing.set()
+        nonlocal interrupted
+        if not interrupted:
+            interrupted = True
+            signal.signal(signal.SIGALRM, lambda number, frame: _end())
+            signal.setitimer(signal.ITIMER_REAL, _GRACE)
         raise KeyboardInterrupt
 
-    signals, wakeup = os.pipe()
-    os.set_blocking(wakeup, False)
-    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
     signal.signal(signal.SIGINT, interrupt)
-    threading.Thread(target=_watch, args=[signals], daemon=True).start()
     try:
         yield
-    except KeyboardInterrupt:
-        announce()
-        _ending.set()
-        raise
     finally:
-        if importing.is_set():
+        if interrupted:
             _end()
 
 
-def _watch(signals: int) -> None:
-    while signal.SIGINT not in os.read(signals, 64):
-        pass
-    time.sleep(_GRACE)
-    _end()
-
-
 def _end() -> None:
-    announce()
-    os._exit(STATUS)
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    try:
+        announce()
+        print(end="", flush=True)
+    finally:
+        os._exit(STATUS)

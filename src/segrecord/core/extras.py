@@ -1,0 +1,33 @@
+"""The packages that a plain install leaves out, and the error that names the extra which brings one."""
+
+from __future__ import annotations
+
+import importlib.util
+
+from segrecord.core.errors import RunError
+
+# By module: its name in a message, and its extra in pyproject.toml.
+_OPTIONAL = {
+    "mindspore": ("MindSpore", "mindspore"),
+    "mmcv": ("mmcv", "mindspore"),
+    "huggingface_hub": ("huggingface-hub", "mindspore"),
+    "distributed": ("Dask", "dask"),
+}
+
+
+class MissingExtra(RunError, ModuleNotFoundError):
+    """A feature needs a package that is not installed. `except ImportError` catches it too."""
+
+
+def require(module: str, feature: str) -> None:
+    """Call this before importing an optional module. It imports nothing itself.
+
+    require("distributed", "--scheduler")
+    # --scheduler needs Dask, which is not installed. In segrecord's checkout, run: pip install '.[dask]'
+    """
+    if importlib.util.find_spec(module) is None:
+        package, extra = _OPTIONAL[module]
+        raise MissingExtra(
+            f"{feature} needs {package}, which is not installed",
+            f"In segrecord's checkout, run: pip install '.[{extra}]'",
+        )
