@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from harness import COCO_CONFIG, convert, in_turns, read, repeated_coco, run, size_of, table, workspace
 
-from segrecord.pipeline.order import Order
+from segrecord.pipeline.sampler import Order
 
 SIZES = {92: 11_776, 925: 118_400}
 FIRST_BATCH = """

@@ -12,8 +12,7 @@ from segrecord.config import Config
 from segrecord.core.errors import DataError
 from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
-from segrecord.pipeline.order import Order, sample_rng
-from segrecord.pipeline.sampler import Sampler
+from segrecord.pipeline.sampler import Order, Sampler, sample_rng
 from tests.pipeline.sets import InMemory, make_batches, make_record, numbered, pad, samples_of
 
 RANDOM = [

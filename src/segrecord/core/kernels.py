@@ -1,4 +1,9 @@
-"""The decorators for compiled loops, and the one such loop that has no other home."""
+"""The decorators for compiled loops, and the one such loop that has no other home.
+
+Numba's cache notices a change only to the file that defines a kernel, although the compiled code holds all
+that the kernel calls and every constant that it reads. So a kernel uses kernels, intrinsics and constants of
+its own file only. tests/core/test_kernels.py holds every kernel to that.
+"""
 
 from __future__ import annotations
 
@@ -24,6 +29,11 @@ def inner_kernel(function: Callable[..., Any]) -> Any:
     Each count is an atomic instruction, which waits for all earlier stores to reach memory.
     """
     return _cached(numba.njit(nogil=True, error_model="numpy", _nrt=False)(function))
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A helper that is compiled into each kernel that calls it, so that their loops can be vectorised."""
+    return numba.njit(inline="always")(function)
 
 
 def _cached(compiled: Any) -> Any:

@@ -1,1 +1,1 @@
-"""Records to training batches: order, steps, plan, render, and the MindSpore dataset."""
+"""From records to batches: the sampler, the steps and their Plan, two engines, the loader and its dataset."""

@@ -33,15 +33,15 @@ def scratch() -> np.ndarray:
     return _local.scratch
 
 
-class Pool:
-    """For arrays that are overwritten whole. Memory comes back once nothing refers to its array."""
+class BufferPool:
+    """Memory for arrays that are overwritten whole. It comes back once nothing refers to its array."""
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self._shape, self._dtype = shape, dtype
         self._spare: deque[mmap.mmap] = deque(maxlen=_SPARES)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Pool, (self._shape, self._dtype)
+        return BufferPool, (self._shape, self._dtype)
 
     def empty(self) -> np.ndarray:
         try:

@@ -9,14 +9,12 @@ import numpy as np
 
 from segrecord.core.errors import ConfigError
 from segrecord.core.stages import stage
-from segrecord.pipeline.columns import Batch, Contents, writers_for
+from segrecord.pipeline.columns import Batch, BatchSpec, Contents, writers_for
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.render.image import prepare_image
+from segrecord.pipeline.render.image import BYTES, prepare_image
 from segrecord.pipeline.render.label_maps import render_label_map
-from segrecord.pipeline.render.layers import BYTES
 from segrecord.pipeline.render.objects import VisibleObjects
-from segrecord.pipeline.spec import BatchSpec
-from segrecord.pipeline.steps.base import Rendered
+from segrecord.pipeline.steps.base import RenderedFrame
 
 
 class Engine(Protocol):
@@ -26,7 +24,7 @@ class Engine(Protocol):
     def write(self, plan: Plan, prepared: Any, batch: Batch, slot: int) -> int:
         """Write the image and the labels into their slot. Returns how many objects did not fit."""
 
-    def render(self, plan: Plan, frame: int) -> Rendered:
+    def render(self, plan: Plan, frame: int) -> RenderedFrame:
         """One frame as whole arrays, for a step that needs pixels."""
 
 
@@ -58,7 +56,7 @@ class FusedEngine:
         objects = VisibleObjects(plan)
         return objects, objects.limit(self._spec.layout.output.max_instances)
 
-    def render(self, plan: Plan, frame: int) -> Rendered:
+    def render(self, plan: Plan, frame: int) -> RenderedFrame:
         size, objects, label_map = (plan.height, plan.width), VisibleObjects(plan), None
         planes, masks = np.empty((3, *size), np.uint8), np.zeros((len(objects), *size), bool)
         for draw in prepare_image(plan, frame, BYTES, False):
@@ -68,12 +66,12 @@ class FusedEngine:
             label_map = np.empty(size, np.int32)
             render_label_map(plan, frame, self._spec.layout.void, label_map)
         labels, crowd = objects.column("labels"), objects.column("crowd")
-        return Rendered(np.dstack(list(planes)), label_map, objects.boxes(), labels, crowd, masks)
+        return RenderedFrame(np.dstack(list(planes)), label_map, objects.boxes(), labels, crowd, masks)
 
 
 def _plain_engine(spec: BatchSpec) -> Engine:
     try:
-        from segrecord.pipeline.plain.engine import PlainEngine
+        from segrecord.pipeline.plain import PlainEngine
     except ImportError as error:
         raise ConfigError(
             f"engine: plain needs mmcv and OpenCV ({error})", "Install mmcv-lite, or use engine: fused."

@@ -1,4 +1,4 @@
-"""A record within one sample, and what has been decoded of it so far."""
+"""Decoding for a sample: as much of each image and label map as its canvas shows."""
 
 from __future__ import annotations
 
@@ -6,17 +6,20 @@ import dataclasses
 
 from segrecord.core.record import Encoded, Record
 from segrecord.core.stages import stage
+from segrecord.pipeline import buffers
 from segrecord.pipeline.geometry import Rect, contains
 from segrecord.store import codecs
 
 _MOST_SHARED = 2**22  # pixels. A larger image is read in parts, which is cheaper than holding it whole.
 _WORTH_READING_WHOLE = 16  # times the area of a rectangle that is likely to be followed by others
 
-_decode_image = stage("decode")(codecs.decode_image)
+reduced_image = stage("decode")(codecs.decode_reduced)
 _label_map_part = stage("decode")(codecs.label_map_part)
 
 
-class Frame:
+class SourceFrame:
+    """A record within one sample, and what has been decoded of it so far."""
+
     def __init__(self, record: Record) -> None:
         self.record = record
         self.shared = False  # whether more than one layer shows it
@@ -26,8 +29,7 @@ class Frame:
         """Hold the pixels in the record, so that all layers which show it share one decoding."""
         record = self.record
         if self.shared and record.image.codec != codecs.RAW and record.width * record.height <= _MOST_SHARED:
-            pixels = Encoded(codecs.RAW, _decode_image(record).data)
-            self.record = dataclasses.replace(record, image=pixels, orientation=1)
+            self.record = decoded(record)
 
     def label_map_part(self, rect: Rect) -> codecs.ImagePart | None:
         """As `codecs.label_map_part`. The result is kept, for a crop that tries several windows."""
@@ -44,5 +46,18 @@ class Frame:
         return read
 
     def forget_label_map(self) -> None:
-        """After its last use, so that the next frame of a clip can have the same memory."""
+        """Called after the label map's last use, so that a clip's next frame can have the same memory."""
         self._labels = None
+
+
+@stage("decode")
+def decoded(record: Record) -> Record:
+    """The record with its image as raw, upright pixels."""
+    pixels = Encoded(codecs.RAW, codecs.decode_image(record).data)
+    return dataclasses.replace(record, image=pixels, orientation=1)
+
+
+@stage("decode")
+def image_part(record: Record, rect: Rect) -> codecs.ImagePart:
+    """Pixels that cover `rect`. They are good until this thread's next call."""
+    return codecs.image_part(record, rect, buffers.scratch())

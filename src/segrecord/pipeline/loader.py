@@ -16,20 +16,18 @@ from segrecord.core.errors import ConfigError, DataError, UsageError
 from segrecord.core.limits import MAX_BATCH_BYTES
 from segrecord.core.parallel import prefetch
 from segrecord.pipeline import ranks
-from segrecord.pipeline.batch_limit import check_batch_size
-from segrecord.pipeline.columns import Batch
+from segrecord.pipeline.columns import Batch, BatchSpec, check_batch_size
 from segrecord.pipeline.recipe import Mode, Recipe
 from segrecord.pipeline.sampler import Sampler
-from segrecord.pipeline.samples import Planned, SampleMaker
-from segrecord.pipeline.spec import BatchSpec
+from segrecord.pipeline.samples import PlannedSample, SampleMaker
 from segrecord.pipeline.steps.user_step import UserStep
 from segrecord.store.records import Records
 from segrecord.views.statistics import unlabelled
 from segrecord.views.view import Member, View, open_view
 
 _log = logging.getLogger("segrecord")
-_GROUP_BYTES, _GROUP_SAMPLES = 3 * 2**19, 8  # that one task plans
-_RUN_SAMPLES = 2  # that one task renders
+_GROUP_BYTES, _GROUP_SAMPLES = 3 * 2**19, 8  # the most stored bytes and samples that one task plans
+_RUN_SAMPLES = 2  # the most samples that one task renders
 
 
 def create_loader(
@@ -149,10 +147,10 @@ class Loader:
 
         positions = (at for step in steps for at in sampler.positions(step, consumed))
         groups = iter(lambda: list(itertools.islice(positions, group)), [])
-        planning = (pool.submit(list, map(plan, each)) for each in groups)
+        planning = (pool.submit(list, map(plan, together)) for together in groups)
         depth = min(1 + _RUN_SAMPLES * self.workers // size, max(MAX_BATCH_BYTES // self.spec.bytes, 2))
         ahead = 1 + (size + min(self.workers, depth * size)) // group
-        planned = (sample for each in prefetch(planning, ahead) for sample in each.result())
+        planned = (sample for task in prefetch(planning, ahead) for sample in task.result())
 
         def start(_: int) -> tuple[Batch, list[Future[int]]]:
             batch, samples = maker.allocate(), list(itertools.islice(planned, size))
@@ -160,7 +158,7 @@ class Loader:
                 pool.submit(write, samples[at : at + run], batch, at) for at in range(0, size, run)
             ]
 
-        def write(samples: list[Planned | None], batch: Batch, first: int) -> int:
+        def write(samples: list[PlannedSample | None], batch: Batch, first: int) -> int:
             return sum([maker.write(sample, batch, slot) for slot, sample in enumerate(samples, first)])
 
         dropped = 0
@@ -185,17 +183,17 @@ class Loader:
         }
 
     def _checked_recipe(self) -> Recipe:
-        where = self.config.where
         try:
             recipe = Recipe.of(self.config, self.mode)
         except BadOption as error:
-            raise ConfigError(f"{where}{error}") from None
+            raise ConfigError(error.cause, error.remedy, file=self.config.path, item=error.item) from None
         for name, step in zip(recipe.names, recipe.steps):
             if self.records.labels.task not in step.TASKS:
                 raise ConfigError(
-                    f"{where}the step {name} does not work on {self.records.labels.task} records, which "
+                    f"the step {name} does not work on {self.records.labels.task} records, which "
                     f"{self.records.name} holds",
                     "Remove it.",
+                    file=self.config.path,
                 )
         return recipe
 

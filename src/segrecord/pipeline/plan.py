@@ -13,7 +13,7 @@ import numpy as np
 
 from segrecord.core.record import Record
 from segrecord.pipeline import geometry
-from segrecord.pipeline.frames import Frame
+from segrecord.pipeline.frames import SourceFrame
 from segrecord.pipeline.geometry import Axis, Rect, Warp
 
 Interpolation = Literal["linear", "nearest", "cubic", "area"]
@@ -26,7 +26,7 @@ Move = tuple[float, float, int]  # along one axis: the scale, the offset and the
 class Layer(NamedTuple):
     """An image, or every frame of a clip, and where it lies on the canvas."""
 
-    frames: tuple[Frame, ...]
+    frames: tuple[SourceFrame, ...]
     x: Axis
     y: Axis
     warp: Warp = None
@@ -76,7 +76,7 @@ class Origin(NamedTuple):
     y: Axis
 
 
-Part = Union[Layer, Fill, Group]
+Drawable = Union[Layer, Fill, Group]
 
 
 class Plan(NamedTuple):
@@ -90,7 +90,9 @@ class Plan(NamedTuple):
     def of(cls, records: Sequence[Record]) -> Plan:
         """The plan that changes nothing."""
         height, width = records[0].height, records[0].width
-        return cls(width, height, (Layer(tuple(map(Frame, records)), Axis.whole(width), Axis.whole(height)),))
+        return cls(
+            width, height, (Layer(tuple(map(SourceFrame, records)), Axis.whole(width), Axis.whole(height)),)
+        )
 
     @classmethod
     def side_by_side(cls, plans: Sequence[Plan], color: Color) -> Plan:
@@ -108,14 +110,14 @@ class Plan(NamedTuple):
 
     def image_layers(self) -> list[Layer]:
         """All layers of images, the lowest first, with the color changes of the groups that they are in."""
-        found: list[Layer] = []
-        for each in self.layers:
-            if isinstance(each, Layer):
-                found.append(each)
+        layers: list[Layer] = []
+        for part in self.layers:
+            if isinstance(part, Layer):
+                layers.append(part)
             else:
-                inner = (layer for plan in each.plans for layer in plan.image_layers())
-                found += [layer._replace(recolors=layer.recolors + each.recolors) for layer in inner]
-        return found
+                inner = (layer for plan in part.plans for layer in plan.image_layers())
+                layers += [layer._replace(recolors=layer.recolors + part.recolors) for layer in inner]
+        return layers
 
     def placement(self) -> Origin:
         """The stored image's place on the canvas, or after a step that has none, that step's canvas's."""
@@ -178,8 +180,8 @@ class Plan(NamedTuple):
         return Plan(
             x[2],
             y[2],
-            tuple([_moved(each, x, y) for each in layers]),
-            fills and tuple([_moved(each, x, y) for each in fills]),
+            tuple([_moved(part, x, y) for part in layers]),
+            fills and tuple([_moved(part, x, y) for part in fills]),
             origin and _moved(origin, x, y),
         )
 
@@ -187,7 +189,7 @@ class Plan(NamedTuple):
         """With a change of color to all that is on the canvas so far."""
         plan = self._grouped(self) if len(self.layers) > 1 else self  # One pass is cheaper than several.
         layers, fills = (
-            tuple([each._replace(recolors=(*each.recolors, recolor)) for each in parts])
+            tuple([part._replace(recolors=(*part.recolors, recolor)) for part in parts])
             for parts in (plan.layers, plan.fills)
         )
         return Plan(plan.width, plan.height, layers, fills, plan.origin)  # type: ignore[arg-type]
@@ -203,10 +205,10 @@ class Plan(NamedTuple):
     def with_layers(self, change: Callable[[Layer], Layer]) -> Plan:
         """With a change to each layer of an image."""
         layers = [
-            change(each)
-            if isinstance(each, Layer)
-            else each._replace(plans=tuple(plan.with_layers(change) for plan in each.plans))
-            for each in self.layers
+            change(part)
+            if isinstance(part, Layer)
+            else part._replace(plans=tuple(plan.with_layers(change) for plan in part.plans))
+            for part in self.layers
         ]
         return self._replace(layers=tuple(layers))
 
@@ -228,7 +230,9 @@ class Plan(NamedTuple):
         group = Group(plans, Axis.whole(self.width), Axis.whole(self.height), **options)
         return Plan(self.width, self.height, (group,), (), self.origin)
 
-    def _remapped(self, remap: Callable[[Part], tuple[Axis, Axis, Warp]], width: int, height: int) -> Plan:
+    def _remapped(
+        self, remap: Callable[[Drawable], tuple[Axis, Axis, Warp]], width: int, height: int
+    ) -> Plan:
         def changed(part: Any) -> Any:
             content = part[0]
             if isinstance(part, Group):

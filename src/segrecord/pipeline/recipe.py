@@ -34,7 +34,7 @@ class _Schedule:
         at_least(self, 0, "until_epoch")
 
 
-class _Entry(NamedTuple):
+class _ListedStep(NamedTuple):
     key: Key
     name: str
     step: Step
@@ -43,6 +43,8 @@ class _Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Recipe:
+    """The steps of one mode, as they run in each epoch."""
+
     names: tuple[str, ...]
     steps: tuple[Step, ...]  # of all epochs
     size: tuple[int, int]  # height and width of every sample
@@ -67,13 +69,13 @@ class Recipe:
                 "pad, resize or crop, as in `- pad: {width: 1280, height: 768}`.",
             )
         stages: list[tuple[float, tuple[Step, ...]]] = [(0, steps)]
-        ending = {each.until_epoch: each for each in entries if 0 < each.until_epoch < math.inf}
+        ending = {entry.until_epoch: entry for entry in entries if 0 < entry.until_epoch < math.inf}
         for epoch in sorted(ending):
             steps, reached = _stage(entries, epoch, start)
             if reached != size:
                 raise BadOption((*ending[epoch].key, "until_epoch"), _changed_size(size, reached, epoch))
             stages.insert(0, (epoch, steps))
-        names, steps = tuple(each.name for each in entries), tuple(each.step for each in entries)
+        names, steps = tuple(entry.name for entry in entries), tuple(entry.step for entry in entries)
         return cls(names, steps, size, tuple(stages))
 
     def steps_in(self, epoch: int) -> tuple[Step, ...]:
@@ -87,12 +89,16 @@ def load_config(path: str | os.PathLike[str] | Mapping[str, Any], overrides: Ite
     """The checked config in a file or a mapping. Each override is `key=value`, as for `--set`."""
     config = read_config(path, overrides, _check_steps)
     if max(config.output.std) < 1 and config.output.dtype != "uint8":
-        _log.warning(
-            "%soutput.std is below 1, as for pixels from 0 to 1, but they run from 0 to 255. If that is not "
+        _warn(
+            config,
+            "output.std is below 1, as for pixels from 0 to 1, but they run from 0 to 255. If that is not "
             "meant, multiply output.mean and output.std by 255.",
-            config.where,
         )
     return config
+
+
+def _warn(config: Config, text: str) -> None:
+    _log.warning("%s", f"{config.path}: {text}" if config.path else text)
 
 
 def _check_steps(config: Config) -> None:
@@ -102,43 +108,43 @@ def _check_steps(config: Config) -> None:
             continue
         recipe = Recipe.of(config, mode)
         if mode == "eval" and "copy_paste" in recipe.names:
-            _log.warning(
-                "%seval.steps has copy_paste, whose pasted objects are not among the stored labels that a "
+            _warn(
+                config,
+                "eval.steps has copy_paste, whose pasted objects are not among the stored labels that a "
                 "model is scored against. Use this step in train.steps only.",
-                config.where,
             )
 
 
-def _stage(entries: list[_Entry], epoch: float, size: Size) -> tuple[tuple[Step, ...], Size]:
+def _stage(entries: list[_ListedStep], epoch: float, size: Size) -> tuple[tuple[Step, ...], Size]:
     """The steps that run in an epoch, and the size that they end at."""
-    active = [each.step for each in entries if epoch < each.until_epoch]
+    active = [entry.step for entry in entries if epoch < entry.until_epoch]
     steps = tuple(step.followed_by(active[n + 1 :]) for n, step in enumerate(active))
     for step in steps:
         size = step.size_after(size)
     return steps, size
 
 
-def _check_images(entries: list[_Entry]) -> None:
+def _check_images(entries: list[_ListedStep]) -> None:
     images = 1
-    for each in entries:
-        images = each.step.images_after(images)
+    for entry in entries:
+        images = entry.step.images_after(images)
         if images > MAX_IMAGES:
             raise BadOption(
-                each.key,
+                entry.key,
                 f"with this step a sample is made of up to {images} images, past the limit of {MAX_IMAGES}. "
                 "Each copy_paste and mixup doubles them, and each mosaic multiplies them by four. Use fewer.",
             )
 
 
-def _check_for_evaluation(entries: list[_Entry]) -> None:
-    for each in entries:
-        if each.until_epoch != math.inf:
+def _check_for_evaluation(entries: list[_ListedStep]) -> None:
+    for entry in entries:
+        if entry.until_epoch != math.inf:
             raise BadOption(
-                (*each.key, "until_epoch"), "evaluation is the same in every epoch. Remove this key."
+                (*entry.key, "until_epoch"), "evaluation is the same in every epoch. Remove this key."
             )
-        if not each.step.keeps_place():
+        if not entry.step.keeps_place():
             raise BadOption(
-                each.key,
+                entry.key,
                 "predictions cannot be mapped back to the stored image once it is turned, sheared or "
                 "combined with others. Use this step in train.steps only.",
             )
@@ -152,9 +158,9 @@ def _changed_size(before: tuple[int, int], after: Size, epoch: float) -> str:
     )
 
 
-def _build_step(entry: Any, key: Key) -> _Entry:
+def _build_step(entry: Any, key: Key) -> _ListedStep:
     if isinstance(entry, Step):  # The drop-ins bring steps of their own.
-        return _Entry(key, type(entry).__name__, entry, math.inf)
+        return _ListedStep(key, type(entry).__name__, entry, math.inf)
     if isinstance(entry, str):
         entry = {entry: None}
     if not isinstance(entry, Mapping) or len(entry) != 1:
@@ -164,7 +170,7 @@ def _build_step(entry: Any, key: Key) -> _Entry:
     if isinstance(options, Mapping) and "until_epoch" in options:
         options = dict(options)
         until = build(_Schedule, {"until_epoch": options.pop("until_epoch")}, key).until_epoch
-    return _Entry(key, name, _named_step(name, options, key), math.inf if until is None else until)
+    return _ListedStep(key, name, _named_step(name, options, key), math.inf if until is None else until)
 
 
 def _named_step(name: str, options: Any, key: Key) -> Step:

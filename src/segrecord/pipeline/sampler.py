@@ -1,13 +1,21 @@
-"""Which rows each batch holds. A sample is one row, or a clip of a video's rows."""
+"""Which rows each batch holds, and each sample's random numbers.
+
+A sample is one row, or a clip of a video's rows. The order and the random numbers must stay the same in every
+release, since a checkpoint holds only a position in them.
+"""
 
 from __future__ import annotations
 
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
+from numpy.random.bit_generator import ISeedSequence
 
 from segrecord.config import Config
 from segrecord.config.experiment import ClipOptions, TrainOptions
 from segrecord.core.errors import DataError, UsageError
-from segrecord.pipeline.order import Order, repeat_factors
 from segrecord.store.records import videos
 from segrecord.views.view import View
 
@@ -22,7 +30,7 @@ class Sampler:
 
     def __init__(self, view: View, config: Config, training: bool, rank: int, world_size: int) -> None:
         if not 0 <= rank < world_size:
-            raise UsageError(f"rank {rank} is not one of {world_size} ranks. Ranks count from 0.")
+            raise UsageError(f"rank {rank} is not one of {world_size} ranks", "Ranks count from 0.")
         self.rank, self.world_size, self.batch_size = rank, world_size, config.batch_size
         self.stride = world_size * config.batch_size
         self._training = training
@@ -38,14 +46,14 @@ class Sampler:
         self.order = Order(repeats, training and config.train.shuffle, config.seed)
         self.epoch_length = self.order.length
         if not self.steps():
-            message = (
-                f"{records.name} has {self.epoch_length:,} samples to train on, and one step needs "
-                f"{self.stride:,} (batch_size {self.batch_size} on {world_size} devices). "
-                "Lower batch_size, or use fewer devices."
-            )
+            remedy = "Lower batch_size, or use fewer devices."
             if self.epoch_length < len(self.samples):
-                message += " A repeat below 1 or train.skip_empty has left some out."
-            raise DataError(message)
+                remedy += " A repeat below 1 or train.skip_empty has left some out."
+            raise DataError(
+                f"{records.name} has {self.epoch_length:,} samples to train on, and one step needs "
+                f"{self.stride:,} (batch_size {self.batch_size} on {world_size} devices)",
+                remedy,
+            )
 
     def steps(self, consumed: int = 0) -> int:
         """How many batches each rank has in an epoch, from this position on. Only evaluation fills one up."""
@@ -105,3 +113,63 @@ def _repeats(view: View, samples: np.ndarray, options: TrainOptions) -> np.ndarr
         if options.skip_empty:
             per_row *= [bool(labels) for labels in present]
     return np.append(per_row, 0.0)[samples].max(axis=1)  # Filler indexes the appended zero.
+
+
+def sample_rng(seed: int, epoch: int, position: int) -> np.random.Generator:
+    """All the randomness of one sample."""
+    return _rng(f"sample {seed} {epoch} {position}")
+
+
+def _rng(name: str) -> np.random.Generator:
+    return np.random.Generator(np.random.PCG64(_HashedSeed(name)))  # type: ignore[arg-type]
+
+
+class _HashedSeed(ISeedSequence):
+    """A generator's state from a hash. `SeedSequence` would take a tenth of a sample's time under the GIL."""
+
+    def __init__(self, name: str) -> None:
+        self._digest = hashlib.blake2b(name.encode()).digest()
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> np.ndarray:
+        return np.frombuffer(self._digest, dtype, n_words)
+
+
+class Order:
+    """Which sample each position holds. Sample `n` occurs `repeats[n]` times an epoch on average."""
+
+    def __init__(self, repeats: np.ndarray, shuffle: bool, seed: int) -> None:
+        self._whole = repeats.astype(np.int32)
+        self._partial = np.flatnonzero(repeats != self._whole)
+        self._fractions = repeats[self._partial] - self._whole[self._partial]
+        self._extra = round(float(self._fractions.sum()))
+        self._shuffle, self._seed = shuffle, seed
+        self.length = int(self._whole.sum()) + self._extra
+        self.varies = shuffle or bool(self._extra)  # from epoch to epoch
+
+    def epoch(self, epoch: int) -> np.ndarray:
+        rng = _rng(f"order {self._seed} {epoch}")
+        samples = np.repeat(np.arange(len(self._whole), dtype=np.int32), self._whole)
+        if self._extra:
+            # Evenly spaced picks along the shuffled fractions round each up as often as it should be, and
+            # give every epoch the same length, which MindSpore needs.
+            shuffled = rng.permutation(len(self._partial))
+            ends = np.cumsum(self._fractions[shuffled])
+            picks = (np.arange(self._extra) + rng.random()) * (ends[-1] / self._extra)
+            extra = self._partial[shuffled[np.searchsorted(ends[:-1], picks, side="right")]]
+            samples = np.sort(np.concatenate([samples, extra]))
+        if self._shuffle:
+            rng.shuffle(samples)
+        return samples
+
+
+def repeat_factors(present: Sequence[Sequence[int]], threshold: float) -> np.ndarray:
+    """LVIS's repeat factor sampling. `present` has the classes of each image.
+
+    An image repeats max(1, √(threshold / f)) times, where f is the share of all images that show its rarest
+    class. With a threshold of 0.001, a class in one of 4,000 images makes that image repeat twice.
+    """
+    labels = np.array([label for row in present for label in row], np.int64)
+    rows = np.repeat(np.arange(len(present)), [len(row) for row in present])
+    factors = np.ones(len(present))
+    np.maximum.at(factors, rows, np.sqrt(threshold * len(present) / np.bincount(labels)[labels]))
+    return factors

@@ -10,7 +10,7 @@ from PIL import Image
 from scipy.stats import ks_2samp
 
 from segrecord.maskrcnn import create_maskrcnn_dataset as create
-from segrecord.pipeline.order import Order, sample_rng
+from segrecord.pipeline.sampler import Order, sample_rng
 from tests.dropins.maskrcnn.oracle import TRAIN, drawn_row, samples_of, write_rows
 
 LEVEL = 1 / 57  # one step of a byte, normalised

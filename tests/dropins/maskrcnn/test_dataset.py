@@ -11,7 +11,7 @@ from segrecord import maskrcnn
 from segrecord.core.errors import ConfigError, DataError, UsageError
 from segrecord.maskrcnn import create_maskrcnn_dataset as create
 from segrecord.pipeline.loader import Loader
-from segrecord.pipeline.order import Order, sample_rng
+from segrecord.pipeline.sampler import Order, sample_rng
 from tests.dropins.maskrcnn.oracle import EVAL, TRAIN, batches_of, drawn_row, samples_of, write_rows
 
 SMALL = {"img_width": 200, "img_height": 120, "max_instance_count": 16}

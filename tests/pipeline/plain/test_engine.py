@@ -52,8 +52,7 @@ def test_it_calls_no_kernel(monkeypatch):
 
 
 def test_without_mmcv_it_says_what_to_install(monkeypatch):
-    for name in [name for name in sys.modules if name.startswith("segrecord.pipeline.plain")]:
-        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.delitem(sys.modules, "segrecord.pipeline.plain", raising=False)
     monkeypatch.setitem(sys.modules, "mmcv", None)
     with pytest.raises(ConfigError, match="Install mmcv-lite, or use engine: fused"):
         make_batches(numbered(1), [pad(8, 6)], engine="plain")

@@ -11,8 +11,9 @@ import sys
 import numpy as np
 import pytest
 
-from segrecord.pipeline.render import label_kernels, pixel_kernels
-from segrecord.pipeline.steps.blur import BoxBlur
+from segrecord.pipeline.render import pixel_kernels
+from segrecord.pipeline.render.label_maps import _end_of_run
+from segrecord.pipeline.steps.color import BoxBlur
 from tests.conftest import ROOT
 from tests.pipeline.render import test_float16
 from tests.pipeline.sets import make_batches, noise, samples_of
@@ -31,7 +32,7 @@ def test_no_kernel_goes_out_of_bounds_and_float16_needs_no_instruction(tmp_path)
 
 
 def kernels():
-    for file in ROOT.glob("src/segrecord/pipeline/render/*_kernels.py"):
+    for file in ROOT.glob("src/segrecord/pipeline/render/[!_]*.py"):
         module = importlib.import_module(f"segrecord.pipeline.render.{file.stem}")
         yield from (each for each in vars(module).values() if "nogil" in getattr(each, "targetoptions", ()))
 
@@ -60,7 +61,7 @@ def render_random_samples():
 
 if __name__ == "__main__":
     with pytest.raises(IndexError):
-        label_kernels._end_of_run(np.zeros(1, np.uint8), 1)
+        _end_of_run(np.zeros(1, np.uint8), 1)
     assert "f16c" not in pixel_kernels.normalise.targetctx.codegen().magic_tuple()[2]
     test_float16.test_rounding_equals_numpy_at_every_magnitude()
     render_random_samples()

@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 import pytest
 
+from segrecord.pipeline import frames
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.render import parts
-from segrecord.pipeline.render.layers import BYTES, prepare_layer
+from segrecord.pipeline.render.image import BYTES, prepare_layer
 from segrecord.store import codecs
 from tests.pipeline.sets import make_record, noise
 
@@ -38,7 +38,7 @@ def asked(monkeypatch):
         rects.append(rect)
         return codecs.ImagePart(codecs.decode_image(record)[y0:y1, x0:x1].copy(), x0, y0)
 
-    monkeypatch.setattr(parts, "image_part", part)
+    monkeypatch.setattr(frames, "image_part", part)
     return rects
 
 

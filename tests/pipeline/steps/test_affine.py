@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from segrecord.pipeline.order import sample_rng
+from segrecord.pipeline.sampler import sample_rng
 from tests.pipeline.sets import (
     first_sample,
     hwc,

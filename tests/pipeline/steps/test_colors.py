@@ -4,11 +4,8 @@ import cv2
 import numpy as np
 import pytest
 
-from segrecord.pipeline.plain import colors
-from segrecord.pipeline.steps.blur import BoxBlur
-from segrecord.pipeline.steps.hsv import HsvGains
-from segrecord.pipeline.steps.photometric import Changes, Distortion
-from segrecord.pipeline.steps.ssd_color import SsdChanges
+from segrecord.pipeline import plain
+from segrecord.pipeline.steps.color import BoxBlur, ColorChanges, Distortion, HsvGains, SsdChanges
 from tests.pipeline.sets import hwc, make_batches, make_record, noise, pad, samples_of
 
 
@@ -16,7 +13,7 @@ def some_changes():
     rng = np.random.default_rng(5)
     for made in np.ndindex(2, 2, 2, 2, 2):
         drawn = rng.uniform(-32, 32), rng.uniform(0.5, 1.5), rng.uniform(0.5, 1.5), rng.uniform(-18, 18)
-        yield Changes(*np.where(made[:4], drawn, [0, 1, 1, 0]).tolist(), bool(made[4]))
+        yield ColorChanges(*np.where(made[:4], drawn, [0, 1, 1, 0]).tolist(), bool(made[4]))
 
 
 def recolored(change, image):
@@ -32,21 +29,21 @@ COLORS = np.mgrid[:256:3, :256:3, :256:3].reshape(3, -1, 86).transpose(1, 2, 0).
 def test_photometric_differs_from_mmcv_only_where_rounding_ties():
     for changes in some_changes():
         distortion = Distortion(changes, [2, 0, 1])
-        difference = abs(recolored(distortion, COLORS) - colors.recolor(COLORS, [distortion]))
+        difference = abs(recolored(distortion, COLORS) - plain.recolor(COLORS, [distortion]))
         assert difference.max() <= 1 and difference.mean() < 0.001
 
 
 def test_ssd_color_differs_from_opencv_only_where_rounding_ties():
     for changes in some_changes():
         difference = abs(
-            recolored(SsdChanges(changes), COLORS) - colors.recolor(COLORS, [SsdChanges(changes)])
+            recolored(SsdChanges(changes), COLORS) - plain.recolor(COLORS, [SsdChanges(changes)])
         )
         assert difference.max() <= np.ceil(changes.contrasts()[1]) and difference.mean() < 0.01
 
 
 @pytest.mark.parametrize("gains", [(1.012, 1.6, 0.7), (0.987, 0.35, 1.38), (1.93, 1, 1), (0, 0, 2)])
 def test_hsv_differs_from_opencv_only_where_rounding_ties(gains):
-    difference = abs(recolored(HsvGains(*gains), COLORS) - colors.recolor(COLORS, [HsvGains(*gains)]))
+    difference = abs(recolored(HsvGains(*gains), COLORS) - plain.recolor(COLORS, [HsvGains(*gains)]))
     assert difference.max() <= 1 and difference.mean() < 0.01
 
 

@@ -15,8 +15,8 @@ from segrecord.config.typed import BadOption, build
 from segrecord.core.errors import ConfigError, suggest
 from segrecord.pipeline.plan import Interpolation, Plan
 from segrecord.pipeline.steps import STEPS
-from segrecord.pipeline.steps.base import GRAY, Context, Size, Step
-from segrecord.pipeline.steps.mosaic import Mosaic
+from segrecord.pipeline.steps.base import GRAY, Size, Step, StepContext
+from segrecord.pipeline.steps.mixing import Mosaic
 
 Transforms = Sequence[Mapping[str, Any]]
 
@@ -226,7 +226,7 @@ class LongSide(Step):
     length: int
     shrinking: Interpolation
 
-    def apply(self, plan: Plan, context: Context) -> Plan:
+    def apply(self, plan: Plan, context: StepContext) -> Plan:
         factor = self.length / max(plan.width, plan.height)
         interpolation = self.shrinking if factor < 1 else "linear"
         return plan.resized(int(plan.width * factor), int(plan.height * factor), interpolation)
@@ -241,7 +241,7 @@ class RareEffects(Step):
 
     prob: float = 1.0
 
-    def apply(self, plan: Plan, context: Context) -> Plan:
+    def apply(self, plan: Plan, context: StepContext) -> Plan:
         rng = context.rng
         chance, *chances = rng.random(5).tolist()
         if chance >= self.prob:

@@ -15,12 +15,10 @@ from segrecord.core.errors import ConfigError, UsageError
 from segrecord.inspection.preview import regions
 from segrecord.inspection.preview.regions import Card, DrawnObject, MaskSampler, Picture
 from segrecord.inspection.summary import plural
-from segrecord.pipeline.batch_limit import check_batch_size
-from segrecord.pipeline.columns import Batch
+from segrecord.pipeline.columns import Batch, BatchSpec, check_batch_size
 from segrecord.pipeline.loader import Loader
 from segrecord.pipeline.recipe import Mode
 from segrecord.pipeline.sampler import FILLER
-from segrecord.pipeline.spec import BatchSpec
 from segrecord.views.view import View
 
 _MOST_PIXELS = 2**26  # of a sample, whose image is copied several times as float32

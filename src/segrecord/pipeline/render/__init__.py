@@ -1,1 +1,4 @@
-"""From a Plan to arrays: each image is resampled once, straight into its place in the batch."""
+"""The fused engine's drawing: each image is resampled once, straight into its place in the batch.
+
+No kernel here holds the GIL or checks bounds: its caller does the checking.
+"""

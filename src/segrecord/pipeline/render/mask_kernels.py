@@ -1,4 +1,4 @@
-"""Compiled loops over run-length masks. None holds the GIL, and none looks at a pixel outside a mask.
+"""Compiled loops over run-length masks. None looks at a pixel outside a mask.
 
 A *shape* is a mask on the canvas as rectangles (x0, y0, x1, y1), one for each run in each source row.
 Shapes come as one int32 [R, 4] array, and the int64 [N + 1] offsets at which each shape begins.

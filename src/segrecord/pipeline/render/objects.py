@@ -1,4 +1,7 @@
-"""Rendering objects: which are left, their boxes, and their masks in each form."""
+"""Rendering objects: which are left, their boxes, and their masks in each form.
+
+A *shape* is an object's mask on the canvas, as rectangles. `mask_kernels` describes it.
+"""
 
 from __future__ import annotations
 
@@ -8,14 +11,88 @@ import numpy as np
 
 from segrecord.pipeline import geometry
 from segrecord.pipeline.plan import Group, Layer, Plan
-from segrecord.pipeline.render import mask_kernels
-from segrecord.pipeline.render.shapes import Shapes, project
+from segrecord.pipeline.render import mask_kernels, warp_kernels
 
 
-class Placed(NamedTuple):
+class LayerShapes(NamedTuple):
+    """The shapes of one layer's objects."""
+
+    layer: Layer
+    axes: np.ndarray  # float64 [10]: the layer's two `Axis`
+    sources: np.ndarray  # for each shape, the object's index in the record
+    rects: np.ndarray
+    offsets: np.ndarray
+    cut: np.ndarray  # for each shape, whether its box must come from its pixels
+    covers: tuple[tuple[np.ndarray, int], ...] = ()  # see `under`
+
+    def under(self, cover: np.ndarray, level: int) -> LayerShapes:
+        """These shapes, less the pixels at which `cover`, uint8 [H, W], is above `level`."""
+        rects, offsets, lost = mask_kernels.uncover(self.rects, self.offsets, cover, level)
+        covers = (*self.covers, (cover, level))
+        return LayerShapes(self.layer, self.axes, self.sources, rects, offsets, self.cut | lost, covers)
+
+    def boxes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The shapes that are still there and have a label, and their float64 [N, 4] xyxy boxes."""
+        layer, axes, sources, rects, offsets, cut, _ = self
+        record = layer.frames[0].record
+        boxes, size = record.objects.boxes, (record.width, record.height)
+        if layer.warp is not None:  # A transpose swaps the boxes. Under other warps, all count as cut.
+            boxes, size = np.ascontiguousarray(boxes[:, [1, 0, 3, 2]]), (record.height, record.width)
+        kept, fitted = mask_kernels.fit_boxes(boxes, sources, size, axes, rects, offsets, cut)
+        if layer.dropped:
+            dropped = set(layer.dropped)
+            labelled = np.array([source not in dropped for source in sources[kept].tolist()], bool)
+            return kept[labelled], fitted[labelled]
+        return kept, fitted
+
+    def paint_rois(self, sources: np.ndarray, boxes: np.ndarray, out: np.ndarray) -> None:
+        """Samples the source's runs and not the canvas, so that a shrunken object keeps its detail."""
+        layer, record = self.layer, self.layer.frames[0].record
+        masks = record.objects.edges, record.objects.starts, sources, record.width
+        if layer.warp is None:
+            mask_kernels.paint_rois(*masks, self.axes, boxes, out)
+        else:
+            forms = geometry.canvas_forms(layer.x._replace(nudge=0), layer.y._replace(nudge=0), layer.warp)
+            whole, nudges = (0, 0, record.width, record.height), (layer.x.nudge, layer.y.nudge)
+            warp_kernels.paint_rois(*masks, whole, forms, nudges, boxes, out)
+        for cover, level in self.covers:
+            mask_kernels.uncover_rois(boxes, cover, level, out)
+
+
+def project(layer: Layer) -> LayerShapes:
+    """The shapes of all the layer's objects, or of a pasted layer's chosen ones."""
+    record = layer.frames[0].record
+    objects, axes = record.objects, np.array(layer.x + layer.y, np.float64)
+    sources = np.arange(len(objects.labels)) if layer.chosen is None else layer.chosen
+    masks, tight = (objects.edges, objects.starts, sources, record.width), layer.tight
+    if layer.warp is None:
+        rects, offsets = mask_kernels.project(*masks, axes)
+    else:
+        forms, rect = geometry.canvas_forms(layer.x, layer.y, layer.warp), layer.rect()
+        runs, window = warp_kernels.visible_runs(forms, rect), (0, 0, 0, 0)
+        if len(runs):
+            window = warp_kernels.source_window(forms, runs, record.width, record.height)
+        rects, offsets = warp_kernels.project(*masks, window, forms, rect)
+        tight = tight or not geometry.only_transposes(layer.warp)
+    cut = np.empty(len(sources), bool)
+    cut.fill(tight)
+    return LayerShapes(layer, axes, sources, rects, offsets, cut)
+
+
+def boxes_on_canvas(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
+    """A layer's labelled objects that have a pixel on the canvas, whatever covers them, and their boxes."""
+    shapes = project(layer)
+    kept, boxes = shapes.boxes()
+    if not layer.tight:  # An object that is whole keeps its box, even if it has shrunk to no pixel.
+        seen = shapes.offsets[kept + 1] > shapes.offsets[kept]
+        kept, boxes = kept[seen], boxes[seen]
+    return shapes.sources[kept], boxes
+
+
+class PlacedObjects(NamedTuple):
     """Those of one layer's objects that go into the output."""
 
-    shapes: Shapes
+    shapes: LayerShapes
     kept: np.ndarray  # their indices in `shapes`
     boxes: np.ndarray
     sources: np.ndarray  # their indices in the record
@@ -28,7 +105,7 @@ class VisibleObjects:
         self._placed, self._count, self._size = [], 0, (plan.height, plan.width)
         for shapes in _uncovered(plan) or [project(plan.first)]:  # One layer gives the columns their types.
             kept, boxes = shapes.boxes()
-            self._placed.append(Placed(shapes, kept, boxes, shapes.sources[kept]))
+            self._placed.append(PlacedObjects(shapes, kept, boxes, shapes.sources[kept]))
             self._count += len(kept)
 
     def __len__(self) -> int:
@@ -43,7 +120,7 @@ class VisibleObjects:
         stays[np.argsort(self.column("crowd"), kind="stable")[:most]] = True
         parts = np.split(stays, np.cumsum([len(placed.kept) for placed in self._placed])[:-1])
         self._placed = [
-            Placed(shapes, kept[part], boxes[part], sources[part])
+            PlacedObjects(shapes, kept[part], boxes[part], sources[part])
             for (shapes, kept, boxes, sources), part in zip(self._placed, parts)
         ]
         self._count = most
@@ -52,7 +129,10 @@ class VisibleObjects:
     def column(self, name: str) -> np.ndarray:
         """The objects' `labels` or `crowd`."""
         return _joined(
-            [getattr(each.shapes.layer.frames[0].record.objects, name)[each.sources] for each in self._placed]
+            [
+                getattr(placed.shapes.layer.frames[0].record.objects, name)[placed.sources]
+                for placed in self._placed
+            ]
         )
 
     def boxes(self) -> np.ndarray:
@@ -83,23 +163,23 @@ class VisibleObjects:
             first += len(kept)
 
 
-def _uncovered(plan: Plan) -> list[Shapes]:
+def _uncovered(plan: Plan) -> list[LayerShapes]:
     """The shapes of every layer that shows, less what is pasted over them."""
-    found: list[tuple[int, Shapes]] = []
-    pasted: list[tuple[int, Shapes]] = []
+    levelled: list[tuple[int, LayerShapes]] = []
+    pasted: list[tuple[int, LayerShapes]] = []
     for level, layer in enumerate(plan.layers):
         if isinstance(layer, Group):
-            found += [(level, shapes) for each in layer.plans for shapes in _uncovered(each)]
+            levelled += [(level, shapes) for inner in layer.plans for shapes in _uncovered(inner)]
         elif not _is_gone(layer):
-            found.append((level, project(layer)))
+            levelled.append((level, project(layer)))
             if layer.chosen is not None:
-                pasted.append(found[-1])
+                pasted.append(levelled[-1])
     if not pasted:
-        return [shapes for _, shapes in found]
+        return [shapes for _, shapes in levelled]
     cover = np.zeros((1, plan.height, plan.width), np.uint8)  # the highest pasted layer at each pixel
     for level, shapes in pasted:
         mask_kernels.paint(shapes.rects, shapes.offsets, np.arange(len(shapes.sources)), level, cover)
-    return [shapes.under(cover[0], level) if level < pasted[-1][0] else shapes for level, shapes in found]
+    return [shapes.under(cover[0], level) if level < pasted[-1][0] else shapes for level, shapes in levelled]
 
 
 def _is_gone(layer: Layer) -> bool:

@@ -1,24 +1,32 @@
-"""Compiled loops over pixels. None holds the GIL, and none checks bounds: their callers do.
+"""The compiled loops that write upright images and label maps into a batch, and their vector code.
 
 `out` is [3, H, W] of uint8, float32, or uint16 that holds the bits of float16, which Numba lacks. Its
 plane `c` takes channel `channels[c]`, less `levels[c, 0]` and times `levels[c, 1]`.
+
+The innermost steps, at the end of the file, are LLVM vector code, which LLVM lowers for any processor.
+Written as loops over numbers, they take twice as long. They work on whole vectors from index `at` of flat
+arrays, which must have room for that. NUMBA_BOUNDSCHECK=1 checks these accesses too.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from segrecord.core.kernels import inner_kernel, kernel
 from segrecord.pipeline.plan import Color, Rect
-from segrecord.pipeline.render import vectors
 
 _ONE = 2048  # OpenCV's fixed-point weights, so that the result is `cv2.resize`'s, bit for bit
+_STRETCHED, _BLENDED = 16, 32  # pixels in one call of `_stretch_vector` and of `_blend_vector`
+_LINE = 64  # bytes in a line of the cache
+_ROWS_AHEAD = 4
 
 
 @kernel
@@ -42,8 +50,8 @@ def _stretch(
     for x in range(len(row)):
         room[x] = row[x]
     red, green, blue = out[0], out[1], out[2]
-    for x in range(0, len(starts), vectors.STRETCHED):
-        vectors.stretch(room, starts, weights, x, red, green, blue)
+    for x in range(0, len(starts), _STRETCHED):
+        _stretch_vector(room, starts, weights, x, red, green, blue)
 
 
 def _half_by_steps(value: np.float32) -> np.uint16:
@@ -96,7 +104,7 @@ def _write_row(
         normalise(values, levels, out)
     else:
         normalise(values, levels, room)
-        vectors.stream(room, out, stride)
+        _stream(room, out, stride)
 
 
 @kernel
@@ -131,7 +139,7 @@ def resample(
     x0, _, x1, _ = rect
     height, width = source.shape[:2]
     first, last = across[0].min(), across[1].max() + 1
-    count = -(-(x1 - x0) // vectors.BLENDED) * vectors.BLENDED
+    count = -(-(x1 - x0) // _BLENDED) * _BLENDED
     starts, weights = np.zeros(count, np.uint32), np.zeros(2 * count, np.int16)
     for x in range(x1 - x0):
         weight = across[2, x] if across[0, x] != across[1, x] else 0
@@ -139,7 +147,7 @@ def resample(
     rows, room = source.reshape(height, 3 * width), np.zeros(3 * (last - first) + 8, np.uint8)
     left, right = 3 * (first - corner[0]), 3 * (last - corner[0])
     stretched = np.empty((2, 3, count), np.uint16)  # an even and an odd source row
-    blended, shares = np.empty(count, np.uint8), np.empty(2 * vectors.BLENDED, np.uint16)
+    blended, shares = np.empty(count, np.uint8), np.empty(2 * _BLENDED, np.uint16)
     rooms = room, stretched, shares, blended, np.empty(x1 - x0, out.dtype)
     _resample_rows(rows, (left, right, corner[1]), starts, weights, down, rect, channels, levels, rooms, out)
 
@@ -166,14 +174,14 @@ def _resample_rows(
             if y != even and y != odd:
                 even, odd = (even, y) if y & 1 else (y, odd)
                 _stretch(rows[y, left:right], starts, weights, room, stretched[y & 1])
-        for x in range(vectors.BLENDED):
-            shares[x], shares[vectors.BLENDED + x] = _ONE - down[2, n], down[2, n]
+        for x in range(_BLENDED):
+            shares[x], shares[_BLENDED + x] = _ONE - down[2, n], down[2, n]
         for plane in range(3):
             upper, lower = stretched[above & 1, channels[plane]], stretched[below & 1, channels[plane]]
-            for x in range(0, len(blended), vectors.BLENDED):
-                vectors.blend(upper, lower, shares, x, blended)
+            for x in range(0, len(blended), _BLENDED):
+                _blend_vector(upper, lower, shares, x, blended)
             _write_row(blended, levels[plane], line, out[plane, y0 + n, x0:x1], out.strides[1])
-    vectors.fence()
+    _fence()
 
 
 @kernel
@@ -226,7 +234,7 @@ def _place_rows(
                 out[plane, y0 + n, x0:x1],
                 out.strides[1],
             )
-    vectors.fence()
+    _fence()
 
 
 @kernel
@@ -252,7 +260,7 @@ def _place_plane_rows(
             _write_row(
                 source[channels[plane], y - y0], levels[plane], line, out[plane, y, x0:x1], out.strides[1]
             )
-    vectors.fence()
+    _fence()
 
 
 @kernel
@@ -266,11 +274,11 @@ def surround(inner: Rect, outer: Rect, values: np.ndarray, out: np.ndarray) -> N
 def _surround_plane(inner: Rect, outer: Rect, line: np.ndarray, out: np.ndarray) -> None:
     for y in range(outer[1], outer[3]):
         if inner[1] <= y < inner[3]:
-            vectors.stream(line, out[y, outer[0] : inner[0]], out.strides[0])
-            vectors.stream(line, out[y, inner[2] : outer[2]], out.strides[0])
+            _stream(line, out[y, outer[0] : inner[0]], out.strides[0])
+            _stream(line, out[y, inner[2] : outer[2]], out.strides[0])
         else:
-            vectors.stream(line, out[y, outer[0] : outer[2]], out.strides[0])
-    vectors.fence()
+            _stream(line, out[y, outer[0] : outer[2]], out.strides[0])
+    _fence()
 
 
 @kernel
@@ -286,3 +294,189 @@ def surround_with_color(
     for plane in range(3):
         normalise(np.full(1, color[channels[plane]], np.uint8), levels[plane], values[plane : plane + 1])
     surround(inner, outer, values, out)
+
+
+@kernel
+def gather_labels(
+    source: np.ndarray, columns: np.ndarray, rows: np.ndarray, rect: Rect, out: np.ndarray
+) -> None:
+    """Fill `rect` of [H, W] from these rows and columns of a label map."""
+    straight = np.all(columns[1:] == columns[:-1] + np.uint32(1))
+    _gather_rows(source, columns, rows, straight, rect, np.empty(len(columns), out.dtype), out)
+
+
+@inner_kernel
+def _gather_rows(
+    source: np.ndarray,
+    columns: np.ndarray,
+    rows: np.ndarray,
+    straight: bool,
+    rect: Rect,
+    line: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    (x0, y0, x1, _), first = rect, np.int64(columns[0])
+    for n in range(len(rows)):
+        if not n or rows[n] != rows[n - 1]:
+            row = source[rows[n]]
+            if straight:
+                part = row[first : first + len(line)]
+                for x in range(len(line)):
+                    line[x] = part[x]
+            else:
+                for x in range(len(line)):
+                    line[x] = row[columns[x]]
+        _stream(line, out[y0 + n, x0:x1], out.strides[0])
+    _fence()
+
+
+@intrinsic
+def _stretch_vector(
+    _: Any, row: Any, starts: Any, weights: Any, at: Any, red: Any, green: Any, blue: Any
+) -> Any:
+    """Mix the pixel at `row[starts[n]]` and the next by `weights[2n]` and `weights[2n + 1]`, over 16.
+
+    `row` is RGB bytes, of which eight are read at each start. `weights` is int16, and the planes uint16.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        row, starts, weights, _, *planes = _arrays(context, builder, signature, arguments)
+        at, pairs = arguments[3], _vector(64, _STRETCHED)(ir.Undefined)
+        for lane in range(_STRETCHED):
+            start = builder.bitcast(starts.load(builder.add(at, at.type(lane)), 1), ir.IntType(32))
+            pair = builder.bitcast(row.load(builder.zext(start, at.type), 8), ir.IntType(64))
+            pairs = builder.insert_element(pairs, pair, ir.IntType(32)(lane))
+        pairs = builder.bitcast(pairs, _vector(8, 8 * _STRETCHED))
+        wide = _vector(32, 2 * _STRETCHED)
+        factors = builder.sext(weights.load(builder.add(at, at), wide.count), wide)
+        for channel, plane in enumerate(planes):
+            lanes = [8 * lane + channel + side for lane in range(_STRETCHED) for side in (0, 3)]
+            parts = builder.mul(builder.zext(_pick(builder, pairs, lanes), wide), factors)
+            total = builder.add(*(_pick(builder, parts, range(side, wide.count, 2)) for side in (0, 1)))
+            plane.store(at, _shifted(builder, total, 4, 16))
+
+    return types.void(row, starts, weights, types.intp, red, green, blue), generate
+
+
+@intrinsic
+def _blend_vector(_: Any, upper: Any, lower: Any, weights: Any, at: Any, out: Any) -> Any:
+    """Mix two rows from `_stretch_vector` into bytes. `weights` is uint16: a vector of each row's."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        *rows, weights, _, out = _arrays(context, builder, signature, arguments)
+        at, wide, total = arguments[3], _vector(32, _BLENDED), _vector(16, _BLENDED)(2)
+        for side, row in enumerate(rows):
+            factors = row.load(at, _BLENDED), weights.load(at.type(side * _BLENDED), _BLENDED)
+            product = builder.mul(*(builder.zext(factor, wide) for factor in factors))
+            total = builder.add(total, _shifted(builder, product, 16, 16))
+        out.store(at, _shifted(builder, total, 2, 8))
+
+    return types.void(upper, lower, weights, types.intp, out), generate
+
+
+@intrinsic
+def _stream(_: Any, row: Any, out: Any, stride: Any) -> Any:
+    """Fill `out` from the start of `row`, past the processor's caches. A kernel must end with `_fence`.
+
+    An ordinary store first reads its line from memory, and pushes out what the next sample needs. A line
+    that a row only partly covers still needs that read, so it is begun a few rows of `stride` bytes early.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        row, out, _ = _arrays(context, builder, signature, arguments)
+        (source, _), (target, size) = row.bytes(out.length), out.bytes(out.length)
+        line, number = _vector(64, _LINE // 8), size.type
+        to_line = builder.and_(builder.neg(builder.ptrtoint(target, number)), number(_LINE - 1))
+        start = builder.select(builder.icmp_unsigned("<", to_line, size), to_line, size)
+        end = builder.add(start, builder.and_(builder.sub(size, start), number(-_LINE)))
+        later = builder.gep(target, [builder.mul(arguments[2], number(_ROWS_AHEAD))])
+        for edge in (later, builder.gep(later, [size])):
+            _prefetch_if_within_line(builder, edge, number)
+        cgutils.raw_memcpy(builder, target, source, start, 1)
+        with cgutils.for_range_slice(builder, start, end, number(_LINE)) as (at, _):
+            old, new = (
+                builder.bitcast(builder.gep(address, [at]), line.as_pointer()) for address in (source, target)
+            )
+            store = builder.store(builder.load(old, align=1), new, align=_LINE)
+            store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+        rest = (builder.gep(address, [end]) for address in (target, source))
+        cgutils.raw_memcpy(builder, *rest, builder.sub(size, end), 1)
+
+    return (types.void(row, out, types.intp), generate) if row.dtype == out.dtype else None
+
+
+@intrinsic
+def _fence(_: Any) -> Any:
+    """Make what `_stream` wrote visible to other threads."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
+
+
+class _VectorArray:
+    """A flat, contiguous array, read and written in vectors."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
+        if (kind.ndim, kind.layout) != (1, "C"):
+            raise TypeError(f"expected a flat, contiguous array, not {kind}")
+        self._context, self._builder = context, builder
+        self._array = context.make_array(kind)(context, builder, value)
+        self._element = context.get_data_type(kind.dtype)
+
+    @property
+    def length(self) -> Any:
+        return self._array.nitems
+
+    def bytes(self, count: Any) -> tuple[Any, Any]:
+        """The address and the size in bytes of the first `count` elements."""
+        builder = self._builder
+        if self._context.enable_boundscheck:
+            cgutils.do_boundscheck(self._context, builder, count, builder.add(self.length, count.type(1)))
+        return builder.bitcast(self._array.data, cgutils.voidptr_t), builder.mul(count, self._array.itemsize)
+
+    def load(self, at: Any, count: int) -> Any:
+        return self._builder.load(self._pointer(at, count), align=1)
+
+    def store(self, at: Any, vector: Any) -> None:
+        self._builder.store(vector, self._pointer(at, vector.type.count), align=1)
+
+    def _pointer(self, at: Any, count: int) -> Any:
+        builder = self._builder
+        if self._context.enable_boundscheck:
+            for index in (at, builder.add(at, at.type(count - 1))):
+                cgutils.do_boundscheck(self._context, builder, index, self._array.nitems)
+        vector = ir.VectorType(self._element, count)
+        return builder.bitcast(builder.gep(self._array.data, [at]), vector.as_pointer())
+
+
+def _arrays(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+    return [
+        _VectorArray(context, builder, kind, value) if isinstance(kind, types.Array) else None
+        for kind, value in zip(signature.args, arguments)
+    ]
+
+
+def _prefetch_if_within_line(builder: Any, address: Any, number: Any) -> None:
+    """A prefetch never faults, wherever it points."""
+    word = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+    prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    with builder.if_then(
+        cgutils.is_true(builder, builder.and_(builder.ptrtoint(address, number), number(_LINE - 1)))
+    ):
+        builder.call(prefetch, [address, word(1), word(3), word(1)])  # to write, to keep, and data
+
+
+def _vector(bits: int, count: int) -> Any:
+    return ir.VectorType(ir.IntType(bits), count)
+
+
+def _pick(builder: Any, vector: Any, lanes: Sequence[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, _vector(32, len(lanes))(list(lanes)))
+
+
+def _shifted(builder: Any, vector: Any, places: int, bits: int) -> Any:
+    """Shifted right, and cut to this many bits."""
+    return builder.trunc(builder.lshr(vector, vector.type(places)), _vector(bits, vector.type.count))

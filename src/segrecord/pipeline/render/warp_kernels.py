@@ -1,4 +1,4 @@
-"""Compiled loops for maps that rotate or shear. None holds the GIL, and none checks bounds.
+"""Compiled loops for maps that rotate or shear.
 
 `forms` is the result of `geometry.canvas_forms`. An area of the canvas is int32 [R, 4] rectangles, as a shape
 is in `mask_kernels`.
@@ -10,13 +10,11 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 
-from segrecord.core.kernels import kernel
+from segrecord.core.kernels import inlined, kernel
 from segrecord.pipeline.geometry import Rect
 
 _f = np.float32
-_part = njit(inline="always")
 
 
 @kernel
@@ -56,14 +54,14 @@ def source_window(forms: np.ndarray, runs: np.ndarray, width: int, height: int) 
     )
 
 
-@_part
-def _within(value: Any, top: float) -> float:
+@inlined
+def _clipped(value: Any, top: float) -> float:
     """Clipped in a way that compiles to vector instructions, which `min` and `max` do not."""
     value = value if value > 0.0 else 0.0
     return value if value < top else top
 
 
-@_part
+@inlined
 def _channel(pixel: np.uint32, shift: int) -> np.float32:
     return _f(np.int32((pixel >> np.uint32(shift)) & np.uint32(255)))
 
@@ -73,8 +71,8 @@ def _locate(start: float, step: float, length: int, pixels: np.ndarray, weights:
     """Along a run and one source axis: the first of the two pixels to mix, and the weight of the second."""
     last, last_first = length - 1.0, max(length - 2.0, 0.0)
     for n in range(len(pixels)):
-        position = _within(start + step * np.int32(n) - 0.5, last)
-        first = _within(np.floor(position), last_first)
+        position = _clipped(start + step * np.int32(n) - 0.5, last)
+        first = _clipped(np.floor(position), last_first)
         pixels[n], weights[n] = np.int32(first), _f(position - first)
 
 
@@ -131,8 +129,8 @@ def _places(shape: tuple[int, int], forms: np.ndarray, x0: int, y: int, out: np.
     v = forms[1, 0] * (x0 + 0.5) + forms[1, 1] * (y + 0.5) + forms[1, 2]
     along_u, along_v = forms[0, 0], forms[1, 0]
     for n in range(len(out)):
-        column = np.floor(_within(u + along_u * np.int32(n), width - 1.0))
-        row = np.floor(_within(v + along_v * np.int32(n), height - 1.0))
+        column = np.floor(_clipped(u + along_u * np.int32(n), width - 1.0))
+        row = np.floor(_clipped(v + along_v * np.int32(n), height - 1.0))
         out[n] = np.int32(row * width + column)
 
 

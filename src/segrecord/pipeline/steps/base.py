@@ -21,7 +21,7 @@ MAX_RATIO = 100  # of any factor by which a step multiplies sizes or colors
 GRAY = (114.0, 114.0, 114.0)  # what YOLO models are padded with
 
 
-class Rendered(NamedTuple):
+class RenderedFrame(NamedTuple):
     """One frame of a plan, as whole arrays."""
 
     image: np.ndarray  # uint8 RGB [H, W, 3]
@@ -32,19 +32,21 @@ class Rendered(NamedTuple):
     masks: np.ndarray  # bool [N, H, W]
 
 
-class Context(NamedTuple):
+class StepContext(NamedTuple):
     """What a step may draw on."""
 
     rng: np.random.Generator  # this sample's own
     labels: LabelSpace
     another: Callable[[], Plan]  # a random further sample, taken through the steps before this one
-    render: Callable[[Plan, int], Rendered]  # a frame of a plan, by the config's engine
+    render: Callable[[Plan, int], RenderedFrame]  # a frame of a plan, by the config's engine
 
 
 class Step:
+    """Subclasses are frozen dataclasses, whose fields are the step's keys in a config."""
+
     TASKS: ClassVar[tuple[Task, ...]] = tuple(Task)
 
-    def apply(self, plan: Plan, context: Context) -> Plan:
+    def apply(self, plan: Plan, context: StepContext) -> Plan:
         raise NotImplementedError
 
     def size_after(self, size: Size) -> Size:

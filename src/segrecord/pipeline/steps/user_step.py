@@ -17,7 +17,7 @@ from segrecord.core.labels import LabelSpace
 from segrecord.core.limits import MAX_PIXELS
 from segrecord.core.record import Encoded, Objects, Record
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.steps.base import Context, Step
+from segrecord.pipeline.steps.base import Step, StepContext
 from segrecord.store import codecs
 from segrecord.store.sample import Sample
 
@@ -33,7 +33,7 @@ class UserStep(Step):
         except TypeError as error:
             raise ValueError(f"it cannot be called as function(sample, rng, **options): {error}") from None
 
-    def apply(self, plan: Plan, context: Context) -> Plan:
+    def apply(self, plan: Plan, context: StepContext) -> Plan:
         if plan.width * plan.height > MAX_PIXELS:
             raise RunError(
                 f"the step {self._reference} would get an image of {plan.width}x{plan.height}, which is "
@@ -72,7 +72,7 @@ class UserStep(Step):
             ) from None
 
 
-def _rendered(plan: Plan, frame: int, context: Context) -> Record:
+def _rendered(plan: Plan, frame: int, context: StepContext) -> Record:
     image, label_map, *objects = context.render(plan, frame)
     return _in_memory(plan.first.frames[frame].record, image, label_map, _objects(*objects))
 
@@ -111,7 +111,7 @@ def _to_record(sample: object, given: Record, classes: int) -> Record:
 def _objects(corners: np.ndarray, labels: np.ndarray, crowd: np.ndarray, masks: np.ndarray) -> Objects:
     edges = [rle.from_mask(mask) for mask in masks]
     boxes = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
-    return Objects.of(boxes, labels, crowd, [rle.area(each) for each in edges], edges)
+    return Objects.of(boxes, labels, crowd, [rle.area(runs) for runs in edges], edges)
 
 
 def _in_memory(record: Record, image: np.ndarray, label_map: np.ndarray | None, objects: Objects) -> Record:

@@ -1,0 +1,230 @@
+"""A batch's columns: their names, shapes and types, and the fused engine's writers for them.
+
+There is one writer for the image, and one for each kind of label. A `BatchSpec` is known without reading a
+row, so a batch that is too large is refused before any memory is asked for.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, Protocol, Union
+
+import numpy as np
+
+from segrecord.config import Config
+from segrecord.config.experiment import OutputOptions
+from segrecord.core.errors import ConfigError
+from segrecord.core.labels import LabelSpace
+from segrecord.core.limits import MAX_BATCH_BYTES
+from segrecord.core.stages import stage
+from segrecord.core.tasks import LabelKind, Task
+from segrecord.pipeline.plan import Plan
+from segrecord.pipeline.recipe import Mode
+from segrecord.pipeline.render.image import Draw, Normalization, prepare_image
+from segrecord.pipeline.render.label_maps import render_label_map
+from segrecord.pipeline.render.objects import VisibleObjects
+from segrecord.pipeline.sampler import FILLER
+
+Batch = dict[str, np.ndarray]
+# For each column, the values that a sample's slot begins with, or a function that draws into the slot.
+Contents = dict[str, Union[np.ndarray, Draw]]
+
+
+class BatchLayout(NamedTuple):
+    """All that decides the shapes of a batch."""
+
+    batch_size: int
+    clip: tuple[int, ...]  # (frames,) for videos, and () for images
+    size: tuple[int, int]  # the canvas's height and width
+    void: int  # the value of an ignored pixel
+    output: OutputOptions
+
+    def column(
+        self, shape: tuple[int, ...], dtype: str, filler: object = 0, dense: bool = False
+    ) -> ColumnSpec:
+        """The column that holds this shape for each sample."""
+        return ColumnSpec((self.batch_size, *shape), np.dtype(dtype), filler, dense)
+
+
+class ColumnSpec(NamedTuple):
+    """The shape and the type of one column."""
+
+    shape: tuple[int, ...]  # with the batch size first
+    dtype: np.dtype
+    filler: object  # what a slot holds that only fills up evaluation's last batch
+    dense: bool  # Every sample overwrites its whole slot. Other columns start as zeros.
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class ColumnWriter(Protocol):
+    """Declares the columns of one kind of content, and says what a sample puts into them.
+
+    Python is several times slower just after a decoder or a kernel has emptied the processor's caches. So
+    `prepare` does all that is small, for several samples in a row, and leaves only bare calls for later.
+    """
+
+    columns: dict[str, ColumnSpec]
+
+    def __init__(self, layout: BatchLayout) -> None: ...
+
+    def prepare(self, plan: Plan, objects: VisibleObjects | None) -> Contents: ...
+
+
+class ImageWriter:
+    """The column `image`."""
+
+    def __init__(self, layout: BatchLayout) -> None:
+        self._shape, self._reduced = (math.prod(layout.clip), 3, *layout.size), layout.output.reduced_decode
+        self._bits = np.dtype("uint16" if layout.output.dtype == "float16" else layout.output.dtype)
+        self._normalization = Normalization.of(layout.output)
+        shape = (*layout.clip, 3, *layout.size)
+        self.columns = {"image": layout.column(shape, layout.output.dtype, dense=True)}
+
+    def prepare(self, plan: Plan, objects: VisibleObjects | None) -> Contents:
+        frames = range(len(plan.first.frames))
+        calls = [prepare_image(plan, frame, self._normalization, self._reduced) for frame in frames]
+        return {"image": partial(self._draw, calls)}
+
+    @stage("image")
+    def _draw(self, frames: list[list[Draw]], out: np.ndarray) -> None:
+        images: np.ndarray = np.ndarray(self._shape, self._bits, out)
+        for frame, calls in enumerate(frames):
+            for call in calls:
+                call(images[frame])
+        if len(frames) < len(images):  # A clip that runs past its video holds the last frame.
+            images[len(frames) :] = images[len(frames) - 1]
+
+
+class LabelMapWriter:
+    """The column `label_map`."""
+
+    def __init__(self, layout: BatchLayout) -> None:
+        self._size, self._void = layout.size, layout.void
+        shape = (*layout.clip, *layout.size)
+        self.columns = {"label_map": layout.column(shape, "int32", layout.void, dense=True)}
+
+    def prepare(self, plan: Plan, objects: VisibleObjects | None) -> Contents:
+        return {"label_map": partial(self._draw, plan)}
+
+    @stage("labels")
+    def _draw(self, plan: Plan, out: np.ndarray) -> None:
+        label_maps, real = out.reshape(-1, *self._size), len(plan.first.frames)
+        for frame in range(real):
+            render_label_map(plan, frame, self._void, label_maps[frame])
+        if real < len(label_maps):  # A clip that runs past its video is unlabelled there.
+            label_maps[real:] = self._void
+
+
+class ObjectsWriter:
+    """The columns `box`, `label`, `valid_num` and `mask`, padded to `output.max_instances`."""
+
+    def __init__(self, layout: BatchLayout) -> None:
+        (height, width), output = layout.size, layout.output
+        most, side, stride = output.max_instances, output.roi_size, output.mask_stride
+        masks = {
+            "dense": ((most, height, width), "bool"),
+            "packed": ((most, height, -(-width // 8)), "uint8"),
+            "roi": ((most, side, side), "bool"),
+            "index": ((-(-height // stride), -(-width // stride)), "int32"),
+        }
+        self._form, self._stride = output.masks, stride
+        self._no_labels = np.full(most, -1, np.int32)
+        self.columns = {
+            "box": layout.column((most, 4), "float32"),
+            "label": layout.column((most,), "int32", -1),
+            "valid_num": layout.column((most,), "bool"),
+            "mask": layout.column(*masks[self._form]),
+        }
+
+    @stage("labels")
+    def prepare(self, plan: Plan, objects: VisibleObjects | None) -> Contents:
+        assert objects is not None
+        labels = self._no_labels.copy()
+        labels[: len(objects)] = objects.column("labels")
+        masks: np.ndarray | Draw
+        if self._form == "roi":  # Roi masks are small, so they are drawn at once.
+            masks = np.zeros((len(objects), *self.columns["mask"].shape[2:]), bool)
+            objects.paint("roi", masks)
+        else:
+            masks = partial(self._draw_masks, objects)
+        return {"box": objects.boxes(), "label": labels, "valid_num": ~objects.column("crowd"), "mask": masks}
+
+    @stage("labels")
+    def _draw_masks(self, objects: VisibleObjects, out: np.ndarray) -> None:
+        if self._form == "index":
+            objects.paint_index(self._stride, out)
+        else:
+            objects.paint(self._form, out)
+
+
+WRITERS: dict[LabelKind, type[ColumnWriter]] = {
+    LabelKind.OBJECTS: ObjectsWriter,
+    LabelKind.CLASS_MAP: LabelMapWriter,
+    LabelKind.SEGMENT_MAP: LabelMapWriter,
+    LabelKind.TRACK_MAP: LabelMapWriter,
+}
+
+
+def writers_for(task: Task, layout: BatchLayout) -> list[ColumnWriter]:
+    """The image's writer, and then those of the task's labels."""
+    return [ImageWriter(layout), *(writer(layout) for kind, writer in WRITERS.items() if kind in task.labels)]
+
+
+@dataclass(frozen=True)
+class BatchSpec:
+    """The columns of a loader's batches."""
+
+    task: Task
+    layout: BatchLayout
+    columns: dict[str, ColumnSpec]  # in the order of a batch
+
+    @classmethod
+    def of(cls, labels: LabelSpace, config: Config, mode: Mode, size: tuple[int, int]) -> BatchSpec:
+        """For steps that end at `size`."""
+        clip = (config.clip.frames,) if labels.task.has_tracks else ()
+        layout = BatchLayout(config.batch_size, clip, size, labels.void, config.output)
+        image, *others = writers_for(labels.task, layout)
+        columns = {**image.columns, "image_shape": layout.column((6,), "float32", (*size, 1, 1, 0, 0))}
+        for writer in others:
+            columns.update(writer.columns)
+        if config.output.with_index or mode == "eval":
+            columns["index"] = layout.column(clip, "int32", FILLER)
+        return cls(labels.task, layout, columns)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The canvas's height and width."""
+        return self.layout.size
+
+    @property
+    def bytes(self) -> int:
+        return sum(column.bytes for column in self.columns.values())
+
+
+def check_batch_size(spec: BatchSpec, config: Config, mode: str) -> None:
+    """Refuse a batch past the limit, and name the keys that decide its largest column."""
+    if spec.bytes <= MAX_BATCH_BYTES:
+        return
+    name, output = max(spec.columns, key=lambda name: spec.columns[name].bytes), config.output
+    keys = [f"batch_size ({config.batch_size:,})"]
+    if spec.task.has_tracks:
+        keys.append(f"clip.frames ({config.clip.frames:,})")
+    if name != "image" and spec.task.has_objects:
+        keys.append(f"output.max_instances ({output.max_instances:,})")
+    if name == "mask" and output.masks == "roi":
+        keys.append(f"output.roi_size ({output.roi_size:,})")
+    else:
+        keys.append(f"the size that {mode}.steps end at ({spec.size[1]}x{spec.size[0]})")
+    full_masks = name == "mask" and output.masks != "roi"
+    other = f", or set output.masks from {output.masks} to roi" if full_masks else ""
+    raise ConfigError(
+        f"a batch would take {spec.bytes / 2**30:,.1f} GiB, most of it in the column {name}, and the "
+        f"limit is {MAX_BATCH_BYTES // 2**30} GiB",
+        f"Lower {' or '.join(keys)}{other}.",
+        file=config.path,
+    )

@@ -1,0 +1,184 @@
+"""The steps that combine several samples: mosaic, mixup and copy-paste."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from segrecord.config.typed import within
+from segrecord.core.tasks import Task
+from segrecord.pipeline import geometry
+from segrecord.pipeline.plan import Layer, Plan
+from segrecord.pipeline.render.mask_kernels import fitting_mirrored
+from segrecord.pipeline.render.objects import boxes_on_canvas
+from segrecord.pipeline.steps.base import (
+    GRAY,
+    Size,
+    SizedStep,
+    Step,
+    StepContext,
+    check_probability,
+    to_color,
+)
+from segrecord.pipeline.steps.geometry import Affine
+
+_MOST_COVERED = 0.3  # of any object's box, by the box of a mirror image
+
+
+@dataclass(frozen=True)
+class Mosaic(SizedStep):
+    """Four samples, which meet with a corner each at a random point.
+
+    The mosaic is twice as wide and high as its parts. Its middle shows, unless an affine step follows.
+    """
+
+    # Segments and tracks are numbered within one image or video, so those of two parts would merge.
+    TASKS: ClassVar[tuple[Task, ...]] = tuple(
+        task for task in Task if not task.has_segments | task.has_tracks
+    )
+
+    prob: float = 1.0
+    color: tuple[float, float, float] = GRAY
+    whole: bool = field(default=False, compare=False)  # not a config key: `followed_by` sets it
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_probability(self.prob)
+        to_color(self.color)
+
+    def apply(self, plan: Plan, context: StepContext) -> Plan:
+        chance, across, down = context.rng.random(3).tolist()
+        own = plan.rescaled(self.width, self.height)
+        if chance >= self.prob:
+            parts = [
+                self._placed(own, (2 * self.width - own.width) // 2, (2 * self.height - own.height) // 2)
+            ]
+        else:
+            x, y = int((0.5 + across) * self.width), int((0.5 + down) * self.height)
+            right, below, last = (context.another().rescaled(self.width, self.height) for _ in range(3))
+            parts = [
+                self._placed(own, x - own.width, y - own.height),
+                self._placed(right, x, y - right.height),
+                self._placed(below, x - below.width, y),
+                self._placed(last, x, y),
+            ]
+        return Plan.side_by_side(parts, to_color(self.color)).with_layers(
+            lambda layer: layer._replace(tight=True)
+        )
+
+    def size_after(self, size: Size) -> Size:
+        return (2 * self.height, 2 * self.width) if self.whole else (self.height, self.width)
+
+    def images_after(self, images: int) -> int:
+        return 4 * images
+
+    def keeps_place(self) -> bool:
+        return False
+
+    def followed_by(self, later: Sequence[Step]) -> Step:
+        for step in later:
+            if isinstance(step, Affine):
+                return replace(self, whole=True)
+            if step.size_after((1, 1)) != (1, 1):
+                break
+        return self
+
+    def _placed(self, part: Plan, left: int, top: int) -> Plan:
+        if self.whole:
+            return part.cropped(-left, -top, 2 * self.width, 2 * self.height)
+        return part.cropped(self.width // 2 - left, self.height // 2 - top, self.width, self.height)
+
+
+@dataclass(frozen=True)
+class Mixup(Step):
+    """A blend with another sample that took the same steps. The objects of both are kept whole."""
+
+    TASKS: ClassVar[tuple[Task, ...]] = (Task.INSTANCE,)  # A label map has room for one label a pixel.
+
+    prob: float = 0.15
+    alpha: float = 32.0  # of the beta distribution that the sample's own share is drawn from
+    beta: float = 32.0
+
+    def __post_init__(self) -> None:
+        check_probability(self.prob)
+        within(self, 0.01, 1_000_000, "alpha", "beta")
+
+    def apply(self, plan: Plan, context: StepContext) -> Plan:
+        if context.rng.random() >= self.prob:
+            return plan
+        share, other = float(context.rng.beta(self.alpha, self.beta)), context.another()
+        if (other.width, other.height) != (plan.width, plan.height):
+            other = other.rescaled(plan.width, plan.height, plan.first.interpolation)
+            other = other.padded(0, 0, plan.width, plan.height, to_color(GRAY))
+        return plan.blended(other, share)
+
+    def images_after(self, images: int) -> int:
+        return 2 * images
+
+    def keeps_place(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class CopyPaste(Step):
+    """Pastes objects of another sample that took the same steps, or mirror images of the sample's own."""
+
+    TASKS: ClassVar[tuple[Task, ...]] = (Task.INSTANCE,)
+
+    prob: float = 0.5  # of pasting at all; with `mirror`, the share of the objects that are tried
+    source: Literal["other", "mirror"] = "other"
+
+    def __post_init__(self) -> None:
+        check_probability(self.prob)
+
+    def apply(self, plan: Plan, context: StepContext) -> Plan:
+        pasted = self._mirrored(plan, context.rng) if self.source == "mirror" else self._others(plan, context)
+        return plan._replace(layers=(*plan.layers, *pasted)) if pasted else plan
+
+    def images_after(self, images: int) -> int:
+        return 2 * images
+
+    def _others(self, plan: Plan, context: StepContext) -> list[Layer]:
+        if context.rng.random() >= self.prob:
+            return []
+        layers = context.another().cropped(0, 0, plan.width, plan.height).image_layers()
+        layers = [layer for layer in layers if layer.chosen is None]
+        places, _, usable = _visible_objects(layers)
+        if not len(usable):
+            return []
+        count = context.rng.integers(1, len(usable) + 1)
+        return _pasted(layers, places[context.rng.choice(usable, count, replace=False)])
+
+    def _mirrored(self, plan: Plan, rng: np.random.Generator) -> list[Layer]:
+        layers = plan.image_layers()
+        places, boxes, usable = _visible_objects(layers)
+        tried = rng.choice(usable, round(self.prob * len(usable)), replace=False)
+        pasted = _pasted(layers, places[tried[fitting_mirrored(boxes, tried, plan.width, _MOST_COVERED)]])
+        for layer in pasted:
+            layer.frames[0].shared = True
+        return [layer._replace(x=layer.x.then(-1.0, plan.width, plan.width)) for layer in pasted]
+
+
+def _visible_objects(layers: list[Layer]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The layer and the index of each visible object, their boxes, and those of them that are no crowd."""
+    levels, sources, boxes, crowd = [], [np.empty(0, int)], [np.empty((0, 4))], [np.empty(0, bool)]
+    for level, layer in enumerate(layers):
+        if not geometry.is_empty(layer.rect()):
+            visible, placed = boxes_on_canvas(layer)
+            levels += [level] * len(visible)
+            sources.append(visible)
+            boxes.append(placed)
+            crowd.append(layer.frames[0].record.objects.crowd[visible])
+    places = np.array([levels, np.concatenate(sources)], int).T
+    return places, np.concatenate(boxes), np.flatnonzero(~np.concatenate(crowd))
+
+
+def _pasted(layers: list[Layer], places: np.ndarray) -> list[Layer]:
+    """The layers that hold these objects, showing only them."""
+    chosen: dict[int, list[int]] = {}
+    for level, index in sorted(places.tolist()):
+        chosen.setdefault(level, []).append(index)
+    return [layers[level]._replace(chosen=np.array(indices)) for level, indices in chosen.items()]
