@@ -35,7 +35,8 @@ _SAVE_UNTRAINED = """
 import sys, segrecord
 from segrecord.cli import process
 process.tune()
-from segrecord.training import cluster, device, loop
+from segrecord.models import device
+from segrecord.training import cluster, loop
 config = segrecord.load_config(sys.argv[1], sys.argv[2:])
 run = loop.Run(config, cluster.Cluster(), device.activate(config))
 run.folder.mkdir()
@@ -54,7 +55,7 @@ def learn(config: Path, settings: list[str], score: bool = True) -> dict[str, An
     flags = [f"--set={setting}" for setting in settings]
     start, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_CHILDREN)
     segrecord("train", config, *flags)
-    scores = json.loads(segrecord("eval", config, "--json", *flags)) if score else {}
+    scores = json.loads(segrecord("eval", config, "--json", "--checkpoint=latest", *flags)) if score else {}
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     scores.pop("results", None)
     return {

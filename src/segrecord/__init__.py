@@ -9,11 +9,11 @@ from segrecord.core.errors import Error
 
 if TYPE_CHECKING:  # for editors and type checkers, which cannot follow `__getattr__`
     from segrecord.conversion.run import convert
+    from segrecord.inference.trained_model import load_model
     from segrecord.pipeline.dataset import create_dataset
     from segrecord.pipeline.loader import create_loader
     from segrecord.pipeline.recipe import load_config
     from segrecord.store.opening import open_records as open
-    from segrecord.training.loading import load_model
 
 __all__ = ["Error", "convert", "create_dataset", "create_loader", "load_config", "load_model", "open"]
 
@@ -23,7 +23,7 @@ _HOMES = {
     "create_dataset": ("segrecord.pipeline.dataset", "create_dataset"),
     "create_loader": ("segrecord.pipeline.loader", "create_loader"),
     "load_config": ("segrecord.pipeline.recipe", "load_config"),
-    "load_model": ("segrecord.training.loading", "load_model"),
+    "load_model": ("segrecord.inference.trained_model", "load_model"),
     "open": ("segrecord.store.opening", "open_records"),
 }
 

@@ -9,7 +9,7 @@ from pycocotools.cocoeval import COCOeval
 
 import segrecord
 from segrecord.cli import process
-from segrecord.demo import drawing, project
+from segrecord.demo import project
 from segrecord.inspection.preview.colors import color_of
 
 process.set_environment()
@@ -78,9 +78,9 @@ def test_the_sheet_draws_each_confident_detection_on_its_own_image(tmp_path, mon
     truth, cards = COCO(tmp_path / "source/annotations/instances_val.json"), []
     sure, unsure = truth.imgToAnns[3][:2]
     (tmp_path / "results.json").write_text(json.dumps([{**unsure, "score": 0.3}, {**sure, "score": 0.9}]))
-    monkeypatch.setattr(drawing, "contact_sheet", lambda drawn, heading: cards.extend(drawn) or b"")
+    monkeypatch.setattr(project, "contact_sheet", lambda drawn, heading: cards.extend(drawn) or b"")
     records = segrecord.open(tmp_path / "records/val")
-    drawing.draw_predictions(records, tmp_path / "results.json", tmp_path / "sheet.png")
+    project.draw_predictions(records, tmp_path / "results.json", tmp_path / "sheet.png")
 
     texts = {card.title: [region.text for region in card.frames[0].regions] for card in cards}
     assert texts == {"2": [], "3": [f"{truth.cats[sure['category_id']]['name']} 0.90"], "4": []}

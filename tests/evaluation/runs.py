@@ -1,14 +1,15 @@
 """Running the evaluation pipeline with a function of each sample's own labels as the model."""
 
 import json
+import logging.handlers
 
 import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import segrecord
-from segrecord.evaluation.evaluating import Evaluation
 from segrecord.evaluation.predictions import output_names
+from segrecord.evaluation.scores import Evaluation
 from segrecord.pipeline.loader import Loader
 from tests.conftest import ROOT
 
@@ -39,12 +40,17 @@ def evaluated(records, folder, function, *settings, ranks=1):
     for rank in range(ranks):
         loader = Loader(config, "eval", rank, ranks)
         model = as_model(function, loader.view.labels.task)
-        evaluations.append(Evaluation(loader.view, model, folder / "results.json"))
+        evaluations.append(Evaluation(loader.view, folder / "results.json"))
         for batch in loader:
-            evaluations[-1].add(batch)
+            evaluations[-1].add(batch, model(batch))
         parts.append(json.loads(json.dumps(evaluations[-1].part())))
-    values, warnings = evaluations[0].finish(parts)
-    return {**values, "warnings": "\n".join(warnings)}
+    logger, logged = logging.getLogger("segrecord"), logging.handlers.BufferingHandler(1000)
+    logger.addHandler(logged)
+    try:
+        scores = evaluations[0].finish(parts)
+    finally:
+        logger.removeHandler(logged)
+    return {**scores, "warnings": "\n".join(record.getMessage() for record in logged.buffer)}
 
 
 def echo(sample):

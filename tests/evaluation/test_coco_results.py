@@ -90,22 +90,13 @@ def test_ap_on_federated_records_equals_lvis(run, lvis, tmp_path, monkeypatch):
     records, annotations, document = lvis
     results = sloppy_results(document, np.random.default_rng(0))
     file = coco_sets.put(tmp_path / "results.json", results + [{**results[0], "score": 0.55}] * 320)
-    ours, said = scored(run, records, file)
+    ours, _ = scored(run, records, file)
     for name, kind in (("box", "bbox"), ("mask", "segm")):
         theirs = LVISEval(str(annotations), str(file), kind)
         theirs.params.cat_ids = sorted({each["category_id"] for each in document["annotations"]})
         theirs.run()
         expected = {f"{name}_ap": theirs.results["AP"], f"{name}_ap50": theirs.results["AP50"]}
         assert some(ours, expected) == pytest.approx(expected, abs=1e-9)
-    assert "COCO's rules" not in said
-
-
-def test_lvis_without_its_lists_is_scored_with_a_warning(run, tmp_path):
-    document = coco_sets.document()
-    names = ["aerosol_can", "air_conditioner", "alarm_clock"]
-    document["categories"] = [{"id": id, "name": name} for id, name in enumerate(names, 1)]
-    records = coco_sets.converted(coco_sets.write_set(tmp_path / "set", document), tmp_path / "out")
-    assert "COCO's rules are used" in scored(run, records, coco_sets.put(tmp_path / "none.json", []))[1]
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ import segrecord
 from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
 from segrecord.evaluation.predictions import Detection
-from segrecord.evaluation.stitching import Tile, stitch
+from segrecord.evaluation.stitching import TilePrediction, stitch
 from tests import coco_sets
 from tests.evaluation.runs import echo, evaluated, official
 
@@ -89,7 +89,7 @@ def stitched(windows, *boxes_of_tiles):
             mask[y0:y1, x0:x1] = 1
             counts = coco_mask.encode(mask)["counts"].decode()
             detections.append(Detection(label, score, (x0, y0, x1 - x0, y1 - y0), counts))
-        found.append(Tile.of(0, window, detections))
+        found.append(TilePrediction.of(0, window, detections))
     whole = stitch(found[::-1], LabelSpace.of_names(Task.INSTANCE, []))
     return [(each.label, pytest.approx(each.score), *each.box) for each in whole]
 
@@ -124,5 +124,7 @@ def test_without_overlap_masks_may_stop_a_little_short_of_the_border():
 
 
 def test_an_overlap_is_cut_in_the_middle():
-    parts = [Tile.of(0, window, np.full((40, 60), label)) for label, window in enumerate(OVERLAPPING)]
+    parts = [
+        TilePrediction.of(0, window, np.full((40, 60), label)) for label, window in enumerate(OVERLAPPING)
+    ]
     assert stitch(parts, LabelSpace.of_names(Task.SEMANTIC, [])).tolist() == [[0] * 50 + [1] * 50] * 40

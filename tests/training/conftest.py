@@ -2,7 +2,7 @@ import pytest
 
 from segrecord.cli import process
 from segrecord.demo import project
-from segrecord.training.metrics_log import MetricsLog
+from segrecord.training.folder import MetricsLog
 
 process.set_environment()
 
@@ -38,6 +38,6 @@ def no_plots(request, monkeypatch):
 @pytest.fixture(scope="session", autouse=True)
 def cpu():
     from segrecord.config import Config
-    from segrecord.training import device
+    from segrecord.models import device
 
     device.activate(Config(device="CPU"))

@@ -8,9 +8,15 @@ import pytest
 
 import segrecord
 from segrecord.core.errors import ConfigError
+from segrecord.inference.checkpoint import (
+    Checkpoint,
+    CheckpointHeader,
+    RunProgress,
+    flattened,
+    warn_of_trained_holdout,
+)
 from segrecord.pipeline.loader import Loader
-from segrecord.training.checkpoint import Checkpoint, Header, Progress
-from segrecord.training.config_changes import check_resumable, flattened, warn_of_trained_holdout
+from segrecord.training.warm_start import check_resumable
 from tests.pipeline.sets import make_record
 from tests.views.sets import stored, view_of
 
@@ -34,8 +40,8 @@ def loader_of(*sets, tiles=None, **keys):
 
 
 def checkpoint_of(config, epoch_length=1, samples=""):
-    header = Header(
-        progress=Progress(),
+    header = CheckpointHeader(
+        progress=RunProgress(),
         loss_scale=(1, 0),
         classes=["background", "cat"],
         epoch_length=epoch_length,
@@ -43,7 +49,7 @@ def checkpoint_of(config, epoch_length=1, samples=""):
         samples=samples,
     )
     return Checkpoint(
-        Path("run/checkpoint"), msgspec.json.decode(msgspec.json.encode(header), type=Header), {}
+        Path("run/checkpoint"), msgspec.json.decode(msgspec.json.encode(header), type=CheckpointHeader), {}
     )
 
 

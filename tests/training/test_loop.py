@@ -10,12 +10,10 @@ from PIL import Image
 import segrecord
 from segrecord.config.training import TrainingOptions
 from segrecord.core.errors import RunError
-from segrecord.training import device
+from segrecord.models import device
 from segrecord.training.cluster import Cluster
-from segrecord.training.folder import claimed
-from segrecord.training.metrics_log import MetricsLog
-from segrecord.training.schedule import learning_rate
-from segrecord.training.step import LossScale, TrainStep
+from segrecord.training.folder import MetricsLog, claimed
+from segrecord.training.step import LossScale, TrainStep, learning_rate
 from tests.training.own_models import Linear
 from tests.training.runs import PLAIN_SGD, metrics, seen, tiny, watched, weights
 

@@ -26,7 +26,7 @@ def test_validation_scores_as_eval_does_and_leaves_training_as_it_was(run, shape
     assert result.err.count("compiling the model") == 2  # to train, and to predict
     first, last = metrics(tmp_path, SCORES)
     assert (first["step"], first["epoch"]) == (12, 1) and first["miou"] != last["miou"]
-    assert last == {**json.loads(run("eval", *arguments, "--json").out), "epoch": 2}
+    assert last == {**json.loads(run("eval", *arguments, "--json", "--checkpoint=latest").out), "epoch": 2}
     assert Image.open(tmp_path / "validation.png").width > 400
 
 
@@ -47,7 +47,7 @@ def test_the_best_checkpoint_and_the_scores_are_right_across_a_resume(
     assert "after epoch" not in run("train", *arguments).err and metrics(tmp_path, SCORES) == scores
 
     config = segrecord.load_config(tmp_path / "config.yaml")
-    choices = {"best": 12, "latest": 24, tmp_path / BEST: 12, tmp_path: 12}
+    choices = {None: 12, "best": 12, "latest": 24, tmp_path / BEST: 12, tmp_path: 12}
     assert {each: int(segrecord.load_model(config, each).steps) for each in choices} == choices
 
 
@@ -61,6 +61,24 @@ def test_a_best_checkpoint_that_does_not_compare_is_kept_aside(run, shapes, tmp_
     result = run("train", *staged(shapes, tmp_path, [], "training.epochs=2", split))
     assert result.status == 0 and "earlier-1-best.safetensors" in result.err
     assert weights(tmp_path, BEST)["steps"] == [12] and weights(tmp_path, f"earlier-1-{BEST}")["steps"] == [6]
+
+
+def test_eval_scores_the_best_checkpoint_unless_the_latest_is_named(run, shapes, tmp_path):
+    arguments = staged(shapes, tmp_path, [6], "training.epochs=2")
+    assert run("train", *arguments).status == 0
+    assert json.loads(run("eval", *arguments, "--json").out)["step"] == 6
+    assert json.loads(run("eval", *arguments, "--json", "--checkpoint=latest").out)["step"] == 12
+    (tmp_path / BEST).unlink()
+    result = run("eval", *arguments, "--json")
+    assert json.loads(result.out)["step"] == 12 and "no best checkpoint" not in result.err
+
+
+def test_a_scorer_warns_once_in_a_run_and_again_in_eval(run, shapes, tmp_path):
+    cropping = "eval.steps=[center_crop: {width: 24, height: 16}]"
+    arguments = tiny(shapes, tmp_path, "training.eval_epochs=1", cropping)
+    result = run("train", *arguments)
+    assert len(metrics(tmp_path, SCORES)) == 2 and result.err.count("eval.steps cut off") == 1
+    assert run("eval", *arguments).err.count("eval.steps cut off") == 1
 
 
 @pytest.mark.parametrize(

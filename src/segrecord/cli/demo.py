@@ -6,7 +6,7 @@ import argparse
 import shlex
 from pathlib import Path
 
-from segrecord.cli import evaluate, process, train
+from segrecord.cli import process, score, train
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> None:
             summary, scores, image = project.train_briefly(config)
         if summary["steps"]:
             print(train.describe(summary))
-        print(evaluate.describe(scores))
+        print(score.describe(scores))
         print(f"The predictions are drawn in {image}")
     for model, path in (("Mask R-CNN", config), ("ENet", semantic_config)):
         name = shlex.quote(str(path))

@@ -11,13 +11,11 @@ from segrecord.cli.score import add_json_argument, describe
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     train.add_arguments(parser)
-    parser.add_argument(
-        "--checkpoint", default="latest", metavar="best|latest|FILE", help="which weights (default: latest)"
-    )
+    train.add_checkpoint_argument(parser)
     add_json_argument(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    scores = train.run_job("eval", args, checkpoint=args.checkpoint)
+    scores = train.run_on_devices("eval", args, args.checkpoint)
     if scores:
         print(json.dumps(scores) if args.json else describe(scores))

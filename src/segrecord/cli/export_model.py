@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 from segrecord.cli.common import add_config_arguments, config_from
-from segrecord.cli.train import running_a_model
+from segrecord.cli.train import add_checkpoint_argument, running_a_model
 from segrecord.core.errors import UsageError
 from segrecord.core.limits import MAX_BATCH_SIZE
 
@@ -14,9 +14,7 @@ from segrecord.core.limits import MAX_BATCH_SIZE
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
     parser.add_argument("out", metavar="OUT.mindir", help="the file to write; OUT.mindir.json describes it")
-    parser.add_argument(
-        "--checkpoint", default="best", metavar="best|latest|FILE", help="the weights (default: best)"
-    )
+    add_checkpoint_argument(parser)
     parser.add_argument(
         "--batch-size", type=int, default=1, metavar="N", help="images in the model's input (default: 1)"
     )
@@ -30,10 +28,11 @@ def run(args: argparse.Namespace) -> None:
         raise UsageError(f"--batch-size must be from 1 to {MAX_BATCH_SIZE:,}, not {args.batch_size}.")
     config = config_from(args)
     with running_a_model():
-        from segrecord.training.mindir import export_model
+        from segrecord.inference.mindir import export_model
 
         path, description = export_model(config, out, args.checkpoint, args.batch_size)
-    saved, outputs = description["checkpoint"], ", ".join(each["name"] for each in description["outputs"])
+    saved = description["checkpoint"]
+    outputs = ", ".join(output["name"] for output in description["outputs"])
     print(f"Wrote {args.out} from {saved['file']}, of step {saved['step']:,}.")
     print(f"It takes a float32 image of shape {description['input']['shape']} and gives {outputs}.")
     print(f"The input's format and the class names are in {path}")

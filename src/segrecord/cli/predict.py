@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 from segrecord.cli.common import add_config_arguments, config_from
-from segrecord.cli.train import running_a_model
+from segrecord.cli.train import add_checkpoint_argument, running_a_model
 from segrecord.core.errors import UsageError
 
 
@@ -14,9 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
     parser.add_argument("images", metavar="IMAGES", type=Path, help="a folder of images, or one image")
     parser.add_argument("out", metavar="OUT", type=Path, help="the folder for the dataset and its overlays")
-    parser.add_argument(
-        "--checkpoint", default="best", metavar="best|latest|FILE", help="which weights (default: best)"
-    )
+    add_checkpoint_argument(parser)
     parser.add_argument(
         "--min-score", type=float, default=0.3, metavar="S", help="leave out less sure objects (default: 0.3)"
     )
@@ -24,19 +22,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from segrecord.inference.predict import check_destination
+    from segrecord.inference.predict import check_destination, predict
     from segrecord.inspection.summary import plural
 
     if not 0 <= args.min_score <= 1:
         raise UsageError(f"--min-score must be from 0 to 1, not {args.min_score}.")
     check_destination(args.images, args.out, args.overwrite)
     with running_a_model():
-        from segrecord.training.predict import predict
-
         config = config_from(args)
-        trained, done = predict(
+        trained, counts = predict(
             config, args.images, args.out, args.checkpoint, args.min_score, args.overwrite
         )
-    found = "" if done.objects is None else f" and found {plural(done.objects, 'object')}"
-    print(f"Labelled {plural(done.images, 'image')}{found}, with step {trained.step:,} of {trained.path}")
+    objects = "" if counts.objects is None else f" and found {plural(counts.objects, 'object')}"
+    print(f"Labelled {plural(counts.images, 'image')}{objects}, with step {trained.step:,} of {trained.path}")
     print(f"The dataset is {args.out}, and its overlays are in {args.out / 'overlays'}")

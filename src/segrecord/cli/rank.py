@@ -14,28 +14,25 @@ import psutil
 from segrecord.cli import output, process
 from segrecord.cli.train import running_a_model
 from segrecord.core.errors import Error
-from segrecord.training.launch import reports
-from segrecord.training.launch.lifeline import die_with_parent
+from segrecord.pipeline.recipe import load_config
+from segrecord.training.launcher import RankReport, die_with_parent, run_here, write_report
 
 
 def main(launcher: str, logs: str, request: str) -> None:
-    job, config, overrides, options = json.loads(request)
+    command, config, overrides, checkpoint = json.loads(request)
     die_with_parent()
     if int(launcher) not in [parent.pid for parent in psutil.Process().parents()]:
-        return  # It died before the line above could take effect.
+        return  # The launcher died before `die_with_parent` could take effect.
 
     def report(**outcome: Any) -> None:
         if os.environ["MS_ROLE"] != "MS_SCHED":
-            reports.write(Path(logs), int(os.environ["RANK_ID"]), reports.RankReport(os.getpid(), **outcome))
+            write_report(Path(logs), int(os.environ["RANK_ID"]), RankReport(os.getpid(), **outcome))
 
     report()
     process.tune()
-    from segrecord.pipeline.recipe import load_config
-    from segrecord.training.jobs import run_here
-
     try:
         with output.shown_safely(), running_a_model():
-            result = run_here(job, load_config(config, overrides), **options)
+            result = run_here(command, load_config(config, overrides), checkpoint)
         report(result=result, status=0)
     except Exception as error:
         report(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -52,14 +51,12 @@ def add_json_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from segrecord.evaluation.score import score
+    from segrecord.evaluation.scores import score_files
     from segrecord.store.opening import open_records
 
     records = open_records(args.records)
     records.check_files()
-    scores, warnings = score(records, args.predictions, args.max_detections)
-    for warning in warnings:
-        logging.getLogger("segrecord").warning("%s", warning)
+    scores = score_files(records, args.predictions, args.max_detections)
     print(json.dumps(scores) if args.json else describe(scores))
 
 

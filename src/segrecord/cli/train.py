@@ -12,7 +12,7 @@ from segrecord.cli.common import add_config_arguments, config_from
 from segrecord.core.errors import RunError
 
 if TYPE_CHECKING:
-    from segrecord.training.jobs import Job
+    from segrecord.training.launcher import RankCommand
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,24 +32,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_checkpoint_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--checkpoint",
+        metavar="best|latest|FILE",
+        help="which weights (default: best, or latest if the run has not validated)",
+    )
+
+
 def run(args: argparse.Namespace) -> None:
-    summary = run_job("train", args)
+    summary = run_on_devices("train", args)
     if summary:
         print(describe(summary))
 
 
-def run_job(job: Job, args: argparse.Namespace, **options: str) -> dict[str, Any] | None:
-    """Run a job on the devices that the arguments name."""
+def run_on_devices(
+    command: RankCommand, args: argparse.Namespace, checkpoint: str | None = None
+) -> dict[str, Any] | None:
+    """Run `train` or `eval` on the devices that the arguments name. Only the leading rank has a result."""
     process.set_environment()
-    from segrecord.training import jobs
-    from segrecord.training.launch.msrun import Hosts, launch
+    from segrecord.training.launcher import Hosts, launch, run_here
 
     layout = Hosts(args.devices, args.nodes, args.node_rank, args.master_addr, args.master_port)
     config = config_from(args)
     if layout.size == 1:
         with running_a_model():
-            return jobs.run_here(job, config, **options)
-    return launch(job, config, args.set, layout, **options)
+            return run_here(command, config, checkpoint)
+    return launch(command, config, args.set, layout, checkpoint)
 
 
 @contextmanager

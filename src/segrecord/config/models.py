@@ -7,8 +7,8 @@ from typing import NamedTuple
 from segrecord.core.tasks import Task
 
 
-class BuiltIn(NamedTuple):
-    """`module` has a function `build(config, labels, size)`, which returns the model."""
+class BuiltInModel(NamedTuple):
+    """`module` has a function `build(config, labels, size, class_pixels)`, which returns the model."""
 
     module: str
     task: Task
@@ -16,8 +16,8 @@ class BuiltIn(NamedTuple):
 
 
 MODELS = {  # The first model of a task is its default.
-    "maskrcnn": BuiltIn("segrecord.models.maskrcnn.model", Task.INSTANCE, takes_pretrained=True),
-    "enet": BuiltIn("segrecord.models.enet", Task.SEMANTIC),
+    "maskrcnn": BuiltInModel("segrecord.models.maskrcnn", Task.INSTANCE, takes_pretrained=True),
+    "enet": BuiltInModel("segrecord.models.enet", Task.SEMANTIC),
 }
 
 

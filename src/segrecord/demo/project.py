@@ -1,7 +1,8 @@
-"""The demo's folder: sources, records and configs, and a brief run on them."""
+"""The demo's folder: sources, records and configs, a brief run on them, and a sheet of its predictions."""
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from collections.abc import Mapping
 from importlib import resources
@@ -10,16 +11,24 @@ from string import Template
 from typing import Any
 
 from segrecord.conversion.run import convert
+from segrecord.core import rle
 from segrecord.core.errors import UsageError
-from segrecord.demo.drawing import draw_predictions
-from segrecord.demo.sources import SPLITS, write_sources
+from segrecord.core.files import atomic_write
+from segrecord.core.record import Objects
+from segrecord.demo.shapes import SPLITS, write_sources
+from segrecord.inspection.preview.regions import Card
+from segrecord.inspection.preview.sheet import contact_sheet
+from segrecord.inspection.preview.stored import frame_of
+from segrecord.inspection.summary import plural
 from segrecord.pipeline.recipe import load_config
 from segrecord.store.opening import open_split
-from segrecord.training.jobs import run_here
+from segrecord.store.records import Records
 
 _MARK = ".segrecord-demo"
 _CONTENTS = ("source", "records", "config.yaml", "semantic", "run", "brief-run", "predictions.png")
 _BRIEF_EPOCHS = 2
+_DRAWN_IMAGES = 10
+_DRAWN_SCORE = 0.4  # the lowest score of a detection that is drawn
 
 
 def create(folder: Path, splits: Mapping[str, int] = SPLITS) -> tuple[Path, Path]:
@@ -43,10 +52,14 @@ def create(folder: Path, splits: Mapping[str, int] = SPLITS) -> tuple[Path, Path
 
 def train_briefly(config_path: Path) -> tuple[dict[str, Any], dict[str, Any], Path]:
     """A short run beside the config's own. Returns its summary, its scores and an image."""
+    # These import MindSpore, which `create` does without.
+    from segrecord.training.loop import train
+    from segrecord.training.validation import evaluate
+
     folder = config_path.parent
     brief = [f"training.folder={_quoted(folder / 'brief-run')}", f"training.epochs={_BRIEF_EPOCHS}"]
     config = load_config(config_path, brief)
-    summary, scores = run_here("train", config) or {}, run_here("eval", config) or {}
+    summary, scores = train(config) or {}, evaluate(config) or {}
     image = folder / "predictions.png"
     draw_predictions(open_split(folder / "records", "val"), Path(scores["results"]), image)
     return summary, scores, image
@@ -62,3 +75,25 @@ def _write_config(home: Path, model: str) -> None:
 
 def _quoted(path: Path) -> str:
     return json.dumps(str(path), ensure_ascii=False)
+
+
+def draw_predictions(records: Records, results: Path, out: Path) -> None:
+    """The first images, each with its confident detections: mask, box, class and score."""
+    detections = [entry for entry in json.loads(results.read_bytes()) if entry["score"] >= _DRAWN_SCORE]
+    cards = (_card(records, row, detections) for row in range(min(len(records), _DRAWN_IMAGES)))
+    with atomic_write(out) as file:
+        file.write(contact_sheet(cards, f"{records.split}: what the demo's Mask R-CNN finds"))
+
+
+def _card(records: Records, row: int, detections: list[dict[str, Any]]) -> Card:
+    record = records.record(row)
+    entries = [entry for entry in detections if str(entry["image_id"]) == record.key]
+    texts = [entry["segmentation"]["counts"].encode() for entry in entries]
+    masks = rle.from_pycocotools(texts, record.height, record.width)
+    labels = [records.labels.source_ids.index(entry["category_id"]) for entry in entries]
+    boxes, areas = [entry["bbox"] for entry in entries], list(map(rle.area, masks))
+    record = dataclasses.replace(
+        record, objects=Objects.of(boxes, labels, [False] * len(entries), areas, masks)
+    )
+    frame = frame_of(record, records.labels, notes=[f"{entry['score']:.2f}" for entry in entries])
+    return Card(record.key, plural(len(entries), "object"), [frame])

@@ -1,4 +1,4 @@
-"""Predictions in the source images' own coordinates: stitching, scoring, reading and writing them.
+"""Predictions in the source images' own coordinates: stitching them, scoring them and reading result files.
 
-Nothing here imports MindSpore. A model is a function from a batch to its outputs, both as NumPy arrays.
+Nothing here imports MindSpore or runs a model. A model's outputs arrive as NumPy arrays.
 """

@@ -1,27 +1,134 @@
-"""From a model's outputs on the canvas back to the source image."""
+"""From a model's outputs on the canvas to predictions for whole source images.
+
+The steps scale, shift and mirror an image or a tile onto the canvas, and the column `image_shape` records
+how: a source pixel at x lies at x × scale_x + offset_x. This module undoes that map, and stitches the tiles.
+"""
 
 from __future__ import annotations
 
+import collections
+import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from segrecord.core import rle
 from segrecord.core.errors import RunError
 from segrecord.core.labels import LabelSpace
-from segrecord.evaluation.predictions import UNSEEN, Detection, unknown_value
+from segrecord.evaluation.predictions import UNSEEN, Detection, Prediction, unknown_value
+from segrecord.evaluation.stitching import TilePrediction, stitch
+from segrecord.pipeline.columns import Batch
 from segrecord.views.tiles import Window
+from segrecord.views.view import View
 
+_log = logging.getLogger("segrecord")
 _BAND = 1024  # rows of a mask that are interpolated at once
 
 
-def detections_in(
+class ImageAssembler:
+    """Turns one rank's batches of images, tiles or clips into predictions for the rows of `view.images`.
+
+    An image is yielded as soon as all its tiles have arrived. If ranks share an image, its tiles stay behind
+    as `leftovers`, and one rank passes every rank's leftovers to `finish`.
+    """
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self.tile_counts = collections.Counter(map(view.image_row, range(len(view.records))))  # by image
+        self.cropped_rows: set[int] = set()  # the images that the steps did not leave whole on the canvas
+        self._waiting: dict[int, list[TilePrediction]] = collections.defaultdict(list)
+        self._has_warned = False
+
+    def add(self, batch: Batch, outputs: Batch) -> Iterator[tuple[int, Prediction]]:
+        """The row and the prediction of each image that the model's `outputs` for this batch complete."""
+        (_check_objects if self._view.labels.task.has_objects else _check_label_map)(outputs, batch)
+        for place in zip(*np.nonzero(batch["index"] >= 0)):  # A clip has a row for each frame.
+            index, image_shape = int(batch["index"][place]), batch["image_shape"][place[0]]
+            row = self._view.image_row(index)
+            window = self._view.window(index) or (0, 0, int(image_shape[1]), int(image_shape[0]))
+            if _is_cropped(window, image_shape, batch["image"].shape[-2:]):
+                self.cropped_rows.add(row)
+            sample_outputs = {name: values[place] for name, values in outputs.items()}
+            prediction = self._in_source(window, image_shape, sample_outputs)
+            if self.tile_counts[row] == 1:
+                yield row, prediction
+            else:
+                yield from self._collect(TilePrediction.of(row, window, prediction))
+
+    def leftovers(self) -> Any:
+        """Hand over the tiles of unfinished images, as a JSON value. This assembler forgets them."""
+        tiles = [tile for tiles in self._waiting.values() for tile in tiles]
+        self._waiting.clear()
+        return msgspec.to_builtins(tiles)
+
+    def finish(self, leftovers: Iterable[Any]) -> Iterator[tuple[int, Prediction]]:
+        """The remaining images, one at a time, given every rank's `leftovers`."""
+        for part in leftovers:
+            for tile in msgspec.convert(part, list[TilePrediction]):
+                yield from self._collect(tile)
+
+    def _collect(self, tile: TilePrediction) -> Iterator[tuple[int, Prediction]]:
+        self._waiting[tile.row].append(tile)
+        if len(self._waiting[tile.row]) == self.tile_counts[tile.row]:
+            yield tile.row, stitch(self._waiting.pop(tile.row), self._view.labels)
+
+    def _in_source(
+        self, window: Window, image_shape: np.ndarray, outputs: Mapping[str, np.ndarray]
+    ) -> Prediction:
+        labels = self._view.labels
+        if not labels.task.has_objects:
+            return _label_map_in(window, image_shape, outputs["label_map"], labels)
+        detections, unusable = _detections_in(window, image_shape, outputs, len(labels.names))
+        if unusable and not self._has_warned:
+            self._has_warned = True
+            _log.warning(
+                "the model predicts objects whose label is none of the %d classes, or whose box or score is "
+                "not a finite number. They are left out.",
+                len(labels.names),
+            )
+        return detections
+
+
+def _check_objects(outputs: Batch, batch: Batch) -> None:
+    slots, masks = (len(batch["image"]), *outputs["score"].shape[1:2]), outputs["mask"]
+    sizes = {name: math.prod(slots) * count for name, count in (("box", 4), ("label", 1), ("score", 1))}
+    if (
+        masks.ndim != 4
+        or masks.shape[:2] != slots
+        or any(outputs[name].size != sizes[name] for name in sizes)
+    ):
+        shapes = ", ".join(f"{name} {list(outputs[name].shape)}" for name in (*sizes, "mask"))
+        raise RunError(
+            f"the model predicts {shapes} for {slots[0]} images",
+            "Make its predict() return box [B, D, 4], label [B, D], score [B, D] and mask [B, D, S, S], "
+            "with a grid of S by S over each box.",
+        )
+
+
+def _check_label_map(outputs: Batch, batch: Batch) -> None:
+    label_map, expected = outputs["label_map"], (*batch["index"].shape, *batch["image"].shape[-2:])
+    if label_map.shape != expected:
+        raise RunError(
+            f"the model predicts a label_map of shape {list(label_map.shape)}, and the batch needs "
+            f"{list(expected)}",
+            "Make its predict() return one label for each pixel of the canvas.",
+        )
+    if label_map.dtype.kind == "f" and (label_map != np.floor(label_map)).any():
+        raise RunError(
+            "the model predicts a label_map that holds fractions",
+            "Make its predict() return labels, and not probabilities, as with argmax.",
+        )
+
+
+def _detections_in(
     window: Window, image_shape: np.ndarray, outputs: Mapping[str, np.ndarray], classes: int
 ) -> tuple[list[Detection], int]:
     """One sample's objects, cut to a window of the image; and how many had an unusable label or box."""
     height, width, scale_y, scale_x, offset_y, offset_x = image_shape.tolist()
-    found, unusable = [], 0
+    detections, unusable = [], 0
     for box, label, score, mask in zip(outputs["box"], outputs["label"], outputs["score"], outputs["mask"]):
         if score < 0 or label <= 0:
             continue
@@ -34,11 +141,11 @@ def detections_in(
             edges = _paste(mask, corners, window, int(width))
             counts = rle.to_coco(edges, int(height), int(width))["counts"]
             bbox = np.concatenate((low, high - low)).round(3).tolist()
-            found.append(Detection(int(label), float(score), tuple(bbox), counts))
-    return found, unusable
+            detections.append(Detection(int(label), float(score), tuple(bbox), counts))
+    return detections, unusable
 
 
-def label_map_in(
+def _label_map_in(
     window: Window, image_shape: np.ndarray, canvas: np.ndarray, labels: LabelSpace
 ) -> np.ndarray:
     """The predicted label under the center of each pixel of a window, and `UNSEEN` off the canvas."""
@@ -54,14 +161,14 @@ def label_map_in(
     return np.pad(narrow, 1, constant_values=UNSEEN).take(columns, axis=1)[rows]
 
 
-def cuts_off(window: Window, image_shape: np.ndarray, size: Sequence[int]) -> bool:
+def _is_cropped(window: Window, image_shape: np.ndarray, size: Sequence[int]) -> bool:
     """Whether part of a window lies off a canvas of this height and width."""
     axes = zip(_under_centers(window, image_shape, size), size)
     return any(pixels.min() == 0 or pixels.max() > side for pixels, side in axes)
 
 
 def _paste(grid: np.ndarray, corners: np.ndarray, window: Window, width: int) -> np.ndarray:
-    """The edges of a grid of probabilities laid over a box. It is mirrored if `corners` run backwards."""
+    """The mask, as `rle` edges, of a grid of probabilities over a box. Backward `corners` mirror it."""
     (x0, y0), (x1, y1) = corners
     top, down = _spread(y0, y1, grid.shape[0], window[1], window[3])
     left, across = _spread(x0, x1, grid.shape[1], window[0], window[2])
@@ -72,17 +179,23 @@ def _paste(grid: np.ndarray, corners: np.ndarray, window: Window, width: int) ->
 
 
 def _spread(start: float, end: float, cells: int, low: int, high: int) -> tuple[int, np.ndarray]:
-    """The first pixel from `start` to `end`, and each one's bilinear weights on a row of cells laid there."""
+    """Along one axis of a box: its first pixel, and the bilinear weights [pixels, cells] of the grid.
+
+    The cells run from `start` to `end`, and only the pixels from `low` up to `high` count.
+    """
     first, last = max(math.floor(min(start, end)), low), min(math.ceil(max(start, end)), high)
     at = (np.arange(first, last) + 0.5 - start) / (end - start) * cells - 0.5
     return first, np.maximum(1 - np.abs(at[:, None] - np.arange(cells)), 0).astype(np.float32)
 
 
 def _under_centers(window: Window, image_shape: np.ndarray, size: Sequence[int]) -> list[np.ndarray]:
-    """The canvas's rows and columns under a window's pixel centers, as indices past a border of one."""
+    """The canvas's rows and columns under a window's pixel centers.
+
+    They index a canvas with a border of one pixel, so 0 and `side + 1` mean "off the canvas".
+    """
     scales, offsets = image_shape[2:].reshape(2, 2).tolist()
     centers = np.arange(window[1], window[3]) + 0.5, np.arange(window[0], window[2]) + 0.5
     return [
-        np.floor(each * scale + offset).astype(np.int64).clip(-1, side) + 1
-        for each, scale, offset, side in zip(centers, scales, offsets, size)
+        np.floor(pixels * scale + offset).astype(np.int64).clip(-1, side) + 1
+        for pixels, scale, offset, side in zip(centers, scales, offsets, size)
     ]

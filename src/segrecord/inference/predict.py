@@ -1,75 +1,195 @@
-"""Labelling a folder of images with a model: a dataset for people to correct, and overlays to look at."""
+"""`segrecord predict`: a model's labels for a folder of images, as a dataset for people to correct.
+
+The images go through the loader as unlabelled records, and the predictions are mapped back to full size.
+`datasets.py` writes the dataset, and `overlays/` gets a picture of each prediction.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from segrecord.config import Config
-from segrecord.core import rle
-from segrecord.core.errors import DataError, UsageError
+from segrecord.config.conversion import ConvertOptions
+from segrecord.core import parallel, rle
+from segrecord.core.errors import ConfigError, DataError, UsageError
+from segrecord.core.labels import LabelSpace, ignore_for
+from segrecord.core.problems import BadItem, Report
 from segrecord.core.progress import progress
-from segrecord.core.record import Objects, Record
-from segrecord.evaluation.image_folder import ImageFolder
-from segrecord.evaluation.predicting import Predicting, Predictor
+from segrecord.core.record import Encoded, Objects, Record
+from segrecord.evaluation.canvas import ImageAssembler
 from segrecord.evaluation.predictions import UNSEEN, Detection
 from segrecord.exports import image_bytes
 from segrecord.exports.destination import staged
 from segrecord.exports.names import Stems
+from segrecord.formats.directories import IMAGE_SUFFIXES, natural_key, walk
 from segrecord.inference.datasets import DATASETS
+from segrecord.inference.runs import CheckpointChoice
 from segrecord.inspection.preview.fonts import Fonts
 from segrecord.inspection.preview.stored import annotated
+from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.loader import Loader
 from segrecord.store import codecs
+from segrecord.store.records import ColumnName
+from segrecord.views.image_files import ImageFile, ImageFiles
+from segrecord.views.view import open_view
+
+if TYPE_CHECKING:
+    from segrecord.inference.trained_model import TrainedModel
 
 _log = logging.getLogger("segrecord")
+_MOST_THREADS = 4  # for checking the files. Each thread may hold a huge image.
 
 
-class Labelled(NamedTuple):
+class LabelCounts(NamedTuple):
     images: int
     objects: int | None  # None for label maps
 
 
+def predict(
+    config: Config, source: Path, out: Path, checkpoint: CheckpointChoice, min_score: float, overwrite: bool
+) -> tuple[TrainedModel, LabelCounts]:
+    """Label the images in `source`, and write the dataset and its overlays to `out`."""
+    # These import MindSpore, which takes seconds. `check_destination` must be able to refuse before that.
+    from segrecord.inference.trained_model import load_trained, predictor
+    from segrecord.models import device
+
+    trained = load_trained(config, checkpoint, device.uses_half(config, device.activate(config)))
+    if trained.task not in DATASETS:
+        raise ConfigError(
+            f"{trained.path} was trained on {trained.task} records, and predict labels single images",
+            "To score videos, convert them and use `segrecord eval`.",
+        )
+    model = predictor(trained.config, trained.model, trained.task)
+    images = ImageFolder(source, find_images(source, config.convert, out), _labels(trained), config.convert)
+    return trained, label_images(images, trained.config, model, out, min_score, overwrite)
+
+
 def check_destination(source: Path, out: Path, overwrite: bool) -> None:
-    """Before the model is loaded. A folder that is not empty may hold somebody's corrections."""
+    """Refuse a folder that holds the images, or that is not empty: it may hold somebody's corrections."""
     if not source.exists():
         raise DataError(f"{source} does not exist", "Name a folder of images, or one image.")
-    if out.resolve() in (source.resolve(), *source.resolve().parents):
+    if source.resolve().is_relative_to(out.resolve()):
         raise UsageError(f"the images are inside {out}", "Choose another folder for the predictions.")
-    if out.is_dir() and not overwrite and any(not each.name.startswith(".") for each in out.iterdir()):
+    if out.is_dir() and not overwrite and any(not path.name.startswith(".") for path in out.iterdir()):
         raise UsageError(
             f"{out} is not empty", "Choose another folder, or pass --overwrite to replace its predictions."
         )
 
 
+def _labels(trained: TrainedModel) -> LabelSpace:
+    """What the model's labels mean. Only a panoptic model needs its records for that."""
+    labels = LabelSpace.of_names(trained.task, trained.classes, ignore_for(len(trained.classes)))
+    if not trained.task.has_segments:
+        return labels
+    known = open_view(trained.config, "train").labels
+    trained.checkpoint.check_labels(known)
+    return dataclasses.replace(labels, things=known.things, ignore=known.ignore, divisor=known.divisor)
+
+
+def find_images(source: Path, options: ConvertOptions, without: Path) -> list[ImageFile]:
+    """The images below a folder that can be read, but not those in `without`. Warns of other files."""
+    root, images, others = source.parent, [source], []
+    if source.is_dir():
+        root, excluded = source, without.resolve()
+        files = [file for file in walk(source) if not file.parent.resolve().is_relative_to(excluded)]
+        files.sort(key=lambda file: natural_key(file.as_posix()))
+        images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
+        others = [file for file in files if file.suffix.lower() not in IMAGE_SUFFIXES]
+    if others:
+        _log.warning("%s files are not images, such as %s, and are skipped.", f"{len(others):,}", others[0])
+
+    def checked(path: Path) -> ImageFile | None:
+        image = ImageFile(path, path.relative_to(root).as_posix())
+        try:
+            image.read(options, Report())
+        except BadItem as error:
+            _log.warning("%s", DataError(error.cause, "It is skipped.", file=path))
+            return None
+        return image
+
+    readable = []
+    pool = ThreadPoolExecutor(min(parallel.usable_cpus(), _MOST_THREADS))
+    with pool, progress("checking", len(images), "images") as bar:
+        for image in pool.map(checked, images):
+            if image:
+                readable.append(image)
+            bar.update()
+    if not readable:
+        endings = ", ".join(IMAGE_SUFFIXES)
+        raise DataError(f"{source} holds no image that can be read", f"Name a folder of {endings} files.")
+    return readable
+
+
+class ImageFolder(ImageFiles):
+    """Loose image files as unlabelled records, so that the loader feeds them to a model as it does others.
+
+    Keys count from 1, and `record` holds decoded pixels. `labels` are those of the model.
+    """
+
+    def __init__(
+        self, path: Path, files: list[ImageFile], labels: LabelSpace, options: ConvertOptions
+    ) -> None:
+        super().__init__(str(path), "images", labels, files, options)
+        # An image is decoded once for all its tiles, which follow each other.
+        self._lock, self._cached = threading.Lock(), functools.lru_cache(2)(self._decoded)
+
+    def record(self, row: int) -> Record:
+        with self._lock:
+            return self._cached(row)
+
+    def column(self, name: ColumnName) -> list[Any]:
+        return [str(row + 1) for row in range(len(self))] if name == "key" else super().column(name)
+
+    def as_file(self, row: int) -> Record:
+        """The row with its image as `convert` would keep it, and not decoded."""
+        return dataclasses.replace(super().record(row), key=str(row + 1), key_is_number=True)
+
+    def _decoded(self, row: int) -> Record:
+        record = self.as_file(row)
+        pixels = codecs.decode_image(record).reshape(-1).data
+        return dataclasses.replace(record, image=Encoded(codecs.RAW, pixels), orientation=1)
+
+
 def label_images(
-    images: ImageFolder, config: Config, predict: Predictor, out: Path, min_score: float, overwrite: bool
-) -> Labelled:
-    """Of the config, only what makes a batch for evaluation is used."""
+    images: ImageFolder,
+    config: Config,
+    model: Callable[[Batch], Batch],
+    out: Path,
+    min_score: float,
+    overwrite: bool,
+) -> LabelCounts:
+    """Run the model on the images, and publish the dataset and the overlays together.
+
+    Of the config, only what makes a batch for evaluation is used.
+    """
     loader = Loader(dataclasses.replace(config, classes=None, holdout=0.0), "eval", records=images)
-    predicting, labels = Predicting(loader.view, predict), images.labels
+    assembler, labels = ImageAssembler(loader.view), images.labels
     stems, fonts = Stems(), Fonts()
     objects, best_score = 0, 0.0
     bar = progress("predicting", len(loader), "steps")
     with staged(out, overwrite) as destination, bar, closing(loader.batches()) as batches:
         dataset = DATASETS[labels.task](destination, labels)
         for batch in batches:
-            for row, prediction in predicting.add(batch):
+            for row, prediction in assembler.add(batch, model(batch)):
                 record = images.as_file(row)
                 scores: list[float] = []
                 data, suffix = image_bytes.upright(record)
                 stem = stems.take(str(PurePosixPath(record.file_name).with_suffix("")))
                 record = dataclasses.replace(record, file_name=stem + suffix, labelled=True)
                 if isinstance(prediction, list):
-                    best_score = max([best_score, *(each.score for each in prediction)])
-                    record, scores = _with_objects(
-                        record, [each for each in prediction if each.score >= min_score]
-                    )
+                    best_score = max([best_score, *(detection.score for detection in prediction)])
+                    confident = [detection for detection in prediction if detection.score >= min_score]
+                    record, scores = _with_objects(record, confident)
                 else:
                     record = _with_label_map(record, prediction, labels.void)
                 destination.claim(f"{dataset.images}/{record.file_name}").write_bytes(data)
@@ -81,27 +201,31 @@ def label_images(
         dataset.close()
         destination.publish()
     stems.warn_of_changes(images.name)
-    if predicting.cut:
+    if cropped := len(assembler.cropped_rows):
         fate = "have no objects" if labels.task.has_objects else "are marked as ignore"
-        _log.warning("eval.steps cut off parts of %s images, which %s.", f"{len(predicting.cut):,}", fate)
+        _log.warning("eval.steps cut off parts of %s images, which %s.", f"{cropped:,}", fate)
     if best_score and not objects:
         _log.warning(
             "no object scores %g or more, and the best scores %.2f. Train longer, or lower --min-score.",
-            *(min_score, best_score),
+            min_score,
+            best_score,
         )
-    return Labelled(len(images), objects if labels.task.has_objects else None)
+    return LabelCounts(len(images), objects if labels.task.has_objects else None)
 
 
-def _with_objects(record: Record, found: list[Detection]) -> tuple[Record, list[float]]:
-    """Each box is that of its mask, which is what a person will correct. An empty mask is no object."""
-    texts = [str(each.counts).encode() for each in found]
-    masks = rle.from_pycocotools(texts, record.height, record.width)
-    kept = [(each, edges) for each, edges in zip(found, masks) if len(edges)]
-    rows = []
-    for each, edges in kept:
-        x0, y0, x1, y1 = rle.bounds(edges, record.width)
-        rows.append(((x0, y0, x1 - x0, y1 - y0), each.label, False, rle.area(edges), edges))
-    return dataclasses.replace(record, objects=Objects.of(*zip(*rows))), [each.score for each, _ in kept]
+def _with_objects(record: Record, detections: list[Detection]) -> tuple[Record, list[float]]:
+    """The record with these objects, and their scores.
+
+    Each box is that of its mask, which is what a person will correct. An empty mask is no object.
+    """
+    texts = [str(detection.counts).encode() for detection in detections]
+    rows, scores = [], []
+    for detection, edges in zip(detections, rle.from_pycocotools(texts, record.height, record.width)):
+        if len(edges):
+            x0, y0, x1, y1 = rle.bounds(edges, record.width)
+            rows.append(((x0, y0, x1 - x0, y1 - y0), detection.label, False, rle.area(edges), edges))
+            scores.append(detection.score)
+    return dataclasses.replace(record, objects=Objects.of(*zip(*rows))), scores
 
 
 def _with_label_map(record: Record, label_map: np.ndarray, void: int) -> Record:

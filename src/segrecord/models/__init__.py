@@ -1,1 +1,1 @@
-"""The built-in models, and the choice between them and a user's own."""
+"""The built-in models, the choice between them and a user's own, and the device that they run on."""

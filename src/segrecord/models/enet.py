@@ -41,9 +41,14 @@ def _branch(first: nn.Cell, middle: list[nn.Cell], inner: int, outputs: int) -> 
     """Project, convolve, expand. Its last scale starts small, so a new block is close to its shortcut."""
     return nn.SequentialCell(
         [
-            *(first, nn.BatchNorm2d(inner), nn.PReLU(inner)),
-            *(*middle, nn.BatchNorm2d(inner), nn.PReLU(inner)),
-            *(conv(inner, outputs, 1), nn.BatchNorm2d(outputs, gamma_init=0.2)),
+            first,
+            nn.BatchNorm2d(inner),
+            nn.PReLU(inner),
+            *middle,
+            nn.BatchNorm2d(inner),
+            nn.PReLU(inner),
+            conv(inner, outputs, 1),
+            nn.BatchNorm2d(outputs, gamma_init=0.2),
         ]
     )
 

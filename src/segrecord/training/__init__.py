@@ -1,1 +1,1 @@
-"""Models, the training loop and evaluation."""
+"""Training a model and scoring its checkpoints, on one device or on many ranks."""

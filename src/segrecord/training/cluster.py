@@ -19,7 +19,7 @@ from segrecord.pipeline import ranks
 
 
 class SharedError(RunError):
-    """Every rank raises it alike, so the first to do so is not to blame."""
+    """An error that every rank raises alike, so the launcher must not blame the first rank to raise it."""
 
     on_every_rank = True
 
@@ -51,8 +51,9 @@ class Cluster:
         except (RuntimeError, ValueError) as error:
             cause = str(error).strip().splitlines()[0]
             raise RunError(
-                f"this process was started as one of several ranks, but cannot join the others: {cause} "
-                "Check the launcher's settings."
+                f"this process was started as one of several ranks, but cannot join the others: "
+                f"{cause.rstrip('.')}",
+                "Check the launcher's settings.",
             ) from error
         return cls(communication.get_rank(), communication.get_group_size())
 
@@ -69,8 +70,8 @@ class Cluster:
         """Return once every rank has come this far."""
         self.sum(Tensor([0], ms.float32)).asnumpy()
 
-    def each(self, flag: bool) -> list[bool]:
-        """Every rank's flag."""
+    def flags(self, flag: bool) -> list[bool]:
+        """Every rank's `flag`, in the order of the ranks."""
         flags = np.zeros(self.size, np.float32)
         flags[self.rank] = flag
         return (self.sum(Tensor(flags)).asnumpy() > 0).tolist()
@@ -83,7 +84,10 @@ class Cluster:
         return bool((self.sum(Tensor(table)).asnumpy() == digits).all())
 
     def gather(self, part: Any, stem: Path) -> list[Any]:
-        """Every rank's JSON value on the leader, by way of files on shared storage. The others get none."""
+        """Every rank's JSON value, for the leading rank. The other ranks get an empty list.
+
+        The values travel in the files `<stem>-<rank>.json`, which must be on shared storage.
+        """
         if self.size == 1:
             return [part]
         files = [Path(f"{stem}-{rank}.json") for rank in range(self.size)]

@@ -1,34 +1,54 @@
-"""A whole training run, from its start or from its checkpoint."""
+"""A whole training run, from its start or from its checkpoint.
+
+Every rank takes the same steps. Only the leading rank writes checkpoints, logs and plots.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+import shlex
 import time
 from collections.abc import Iterator
 from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
 
-from segrecord.config import Config, dump_config
+from segrecord.config import Config
 from segrecord.core.errors import RunError
-from segrecord.core.files import atomic_write
 from segrecord.core.progress import announce, progress
-from segrecord.models.building import config_for, create_model, seed_weights
-from segrecord.models.pretrained import load_backbone
+from segrecord.inference.checkpoint import (
+    CheckpointHeader,
+    RunProgress,
+    flattened,
+    read_checkpoint,
+    save_checkpoint,
+)
+from segrecord.inference.runs import CHECKPOINT, run_folder
+from segrecord.inference.trained_model import canvas_size
+from segrecord.models import device
+from segrecord.models.factory import ModelInputs, config_for, create_model, seed_weights
+from segrecord.models.weights import load_backbone
 from segrecord.pipeline.loader import Loader
-from segrecord.training import bad_batch, checkpoint, device, folder
-from segrecord.training.checkpoint import Header, Progress
-from segrecord.training.cluster import Cluster
-from segrecord.training.config_changes import check_resumable, flattened
-from segrecord.training.fine_tuning import load_weights
-from segrecord.training.loading import canvas
-from segrecord.training.metrics_log import MetricsLog
-from segrecord.training.model_inputs import ModelInputs
-from segrecord.training.schedule import learning_rate
-from segrecord.training.step import LossScale, NotFinite, TrainStep
-from segrecord.training.validation import Validator, set_best_aside
+from segrecord.pipeline.sampler import FILLER, Sampler
+from segrecord.training.cluster import Cluster, SharedError
+from segrecord.training.folder import (
+    CONFIG,
+    FAILED_CONFIG,
+    LOSS_PLOT,
+    METRICS,
+    MetricsLog,
+    claimed,
+    set_best_aside,
+    write_config,
+)
+from segrecord.training.step import LossScale, NotFinite, TrainStep, learning_rate
+from segrecord.training.validation import Validator
+from segrecord.training.warm_start import check_resumable, load_weights
 from segrecord.views.statistics import class_pixels
-from segrecord.views.view import open_view, with_absolute_records
+from segrecord.views.view import View, open_view, with_absolute_records
+
+_RANKS_SHOWN = 4
+_DIVERGED = "If they look right, training diverged: lower training.lr, or raise training.warmup_steps."
 
 
 def train(config: Config) -> dict[str, Any] | None:
@@ -36,7 +56,7 @@ def train(config: Config) -> dict[str, Any] | None:
     target = device.activate(config)
     cluster = Cluster.join(target)
     run = Run(_resolved(config), cluster, target)
-    with folder.claimed(run.folder) if cluster.leads else nullcontext():
+    with claimed(run.folder) if cluster.leads else nullcontext():
         run.start()
         summary = run.finish()
     cluster.wait()
@@ -44,9 +64,11 @@ def train(config: Config) -> dict[str, Any] | None:
 
 
 class Run:
+    """One rank's model, loader and optimizer. Call `start`, and then `finish`."""
+
     def __init__(self, config: Config, cluster: Cluster, target: str) -> None:
         self.config, self.cluster, self.target = config, cluster, target
-        self.folder, self.progress = folder.run_folder(config), Progress()
+        self.folder, self.progress = run_folder(config), RunProgress()
         self._half = half = device.uses_half(config, target)
         view = open_view(config, "train")
         self.labels = view.labels
@@ -56,7 +78,7 @@ class Run:
         )
         seed_weights(config)
         self.model = create_model(
-            config, self.labels, canvas(config, "train"), half, class_pixels(view.records)
+            config, self.labels, canvas_size(config, "train"), half, class_pixels(view.records)
         )
         self.loader = Loader(
             config_for(self.model, config), "train", cluster.rank, cluster.size, records=view
@@ -66,7 +88,7 @@ class Run:
     def start(self) -> None:
         """Take up the checkpoint if there is one, and otherwise the starting weights."""
         config = self.config
-        if (self.folder / folder.CHECKPOINT).exists():
+        if (self.folder / CHECKPOINT).exists():
             self._resume()
         elif config.model.weights:
             load_weights(self.model, config, self.labels, self.loader.spec.size)
@@ -99,7 +121,7 @@ class Run:
         }
 
     def save(self) -> None:
-        checkpoint.save(self.folder / folder.CHECKPOINT, self._header(), self.train_step.state())
+        save_checkpoint(self.folder / CHECKPOINT, self._header(), self.train_step.state())
 
     def _train_until(self, last_step: int) -> dict[str, Any]:
         options = self.config.training
@@ -117,7 +139,7 @@ class Run:
                     log.add(entry)
                     if is_due or step % options.checkpoint_steps == 0 or step == last_step:
                         self.save()
-                        log.plot(self.folder / folder.LOSS_PLOT, "loss", "loss", smoothed=True)
+                        log.plot(self.folder / LOSS_PLOT, "loss", "loss", smoothed=True)
                 if self.validator and is_due:
                     announce(self.validator.validate(self.model, self._header()))
         return {"loss": entry["loss"], "seconds": spent, "data_wait": waited / spent}
@@ -135,7 +157,7 @@ class Run:
                     rate = learning_rate(options, at.step, done, sampler.stride)
                     losses = self._step(inputs(batch, at.epoch, sampler.positions(0, at.consumed)), rate)
                     consumed, seconds = at.consumed + sampler.stride, time.perf_counter() - began
-                    self.progress = self._settled(Progress(at.epoch, consumed, at.step + 1))
+                    self.progress = self._settled(RunProgress(at.epoch, consumed, at.step + 1))
                     place = {"step": at.step + 1, "epoch": at.epoch, "consumed": consumed, "lr": rate}
                     yield {**place, **losses, "seconds": seconds, "data_wait": (arrived - began) / seconds}
                     began = time.perf_counter()
@@ -145,22 +167,19 @@ class Run:
             return self.train_step.step(batch, rate)
         except NotFinite as failure:
             config, view = self.loader.config, self.loader.view
-            raise bad_batch.explain(failure, config, view, self.progress, self.cluster) from None
+            raise _not_finite_error(failure, config, view, self.progress, self.cluster) from None
 
-    def _settled(self, at: Progress) -> Progress:
+    def _settled(self, at: RunProgress) -> RunProgress:
         """The same place, or the next epoch's start if no whole step is left in this one."""
-        return at if self.loader.sampler.steps(at.consumed) else Progress(at.epoch + 1, 0, at.step)
+        return at if self.loader.sampler.steps(at.consumed) else RunProgress(at.epoch + 1, 0, at.step)
 
     def _open_metrics_log(self) -> MetricsLog:
-        if Path(self.config.path).resolve() != (self.folder / folder.CONFIG).resolve():
-            with atomic_write(self.folder / folder.CONFIG) as file:
-                file.write(dump_config(self.config).encode())
-        return MetricsLog(
-            self.folder / folder.METRICS, self.progress.step, lambda name: name.startswith("loss")
-        )
+        if Path(self.config.path).resolve() != (self.folder / CONFIG).resolve():
+            write_config(self.config, CONFIG)
+        return MetricsLog(self.folder / METRICS, self.progress.step, lambda name: name.startswith("loss"))
 
-    def _header(self) -> Header:
-        return Header(
+    def _header(self) -> CheckpointHeader:
+        return CheckpointHeader(
             progress=self.progress,
             loss_scale=(self.train_step.scale.value, self.train_step.scale.good_steps),
             classes=list(self.labels.names),
@@ -171,7 +190,7 @@ class Run:
         )
 
     def _resume(self) -> None:
-        saved = checkpoint.read(self.folder / folder.CHECKPOINT)
+        saved = read_checkpoint(self.folder / CHECKPOINT)
         saved.check_labels(self.labels)
         saved.fill(self.train_step.state())
         check_resumable(saved, self.config, self.loader, warn=self.cluster.leads)
@@ -182,7 +201,40 @@ class Run:
 
 def _resolved(config: Config) -> Config:
     """The config with its paths spelled out, so that its copy works from any directory."""
-    training = dataclasses.replace(config.training, folder=str(folder.run_folder(config)))
+    training = dataclasses.replace(config.training, folder=str(run_folder(config)))
     weights = config.model.weights and str(Path(config.model.weights).expanduser().absolute())
     model = dataclasses.replace(config.model, weights=weights)
     return dataclasses.replace(with_absolute_records(config), model=model, training=training)
+
+
+def _not_finite_error(
+    failure: NotFinite, config: Config, view: View, at: RunProgress, cluster: Cluster
+) -> SharedError:
+    """The error for the step after `at`, with its samples and the command that shows them.
+
+    Every rank calls this, and gets the same error.
+    """
+    # The run's config.yaml would not do: it lacks the --set values if the run was started from it.
+    config_file = run_folder(config) / FAILED_CONFIG
+    if cluster.leads:
+        write_config(config, FAILED_CONFIG)
+    cluster.wait()
+    ranks, step = failure.ranks, at.step + 1
+    where = f"rank {ranks[0]}" if len(ranks) == 1 else f"ranks {', '.join(map(str, ranks))}"
+    lines = [f"at step {step}, on {where}, {failure}. Nothing of this step was saved."]
+    for rank in ranks[:_RANKS_SHOWN]:
+        rows = Sampler(view, config, True, rank, cluster.size).rows(at.epoch, 0, at.consumed)
+        samples = [_sample_name(view, int(row)) for row in rows.flat if row != FILLER]
+        image = config_file.with_name(f"step-{step}-rank-{rank}.png")
+        command = ["segrecord", "preview", image, "--config", config_file, "--step", step]
+        command += ["--rank", rank, "--devices", cluster.size] if cluster.size > 1 else []
+        lines.append(f"The samples of rank {rank} are {', '.join(samples)}. To see them, run:")
+        lines.append(f"  {shlex.join(map(str, command))}")
+    if len(ranks) == cluster.size:
+        lines.append(_DIVERGED)
+    return SharedError("\n".join(lines))
+
+
+def _sample_name(view: View, row: int) -> str:
+    key, window = view.images.record(view.image_row(row)).key, view.window(row)
+    return repr(key) + (f" (the tile at {window[0]}, {window[1]})" if window else "")

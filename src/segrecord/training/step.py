@@ -1,4 +1,4 @@
-"""One training step: gradients, their mean over the ranks, and the update."""
+"""One training step: its learning rate, the gradients, their mean over the ranks, and the update."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from mindspore import Parameter, Tensor, amp, nn, ops
 from segrecord.config import Config
 from segrecord.config.training import TrainingOptions
 from segrecord.core.errors import ConfigError
-from segrecord.training import device
+from segrecord.models import device
 from segrecord.training.cluster import Cluster
 
-_GROW_AFTER = 2000
+_GROW_AFTER = 2000  # steps without an overflow, after which the loss scale doubles
 
 
 class NotFinite(Exception):
@@ -58,16 +58,18 @@ class TrainStep:
         """The model's parameters under their own names, and the optimizer's."""
         own = {parameter.name: parameter for parameter in self._model.get_parameters()}
         slots = {
-            f"optimizer.{each.name}": each
-            for each in self._optimizer.get_parameters()
-            if each.name not in own
+            f"optimizer.{parameter.name}": parameter
+            for parameter in self._optimizer.get_parameters()
+            if parameter.name not in own
         }
         return {**own, **slots}
 
     def synchronise(self) -> None:
-        """Give every rank the leader's weights, in case a model's own start is not seeded."""
+        """Give every rank the leader's weights, in case a user's model draws its own without our seed."""
         if self._cluster.size > 1:
-            weights = [each for each in self._model.get_parameters() if each.dtype == ms.float32]
+            weights = [
+                parameter for parameter in self._model.get_parameters() if parameter.dtype == ms.float32
+            ]
             _scatter(self._cluster.sum(_flatten(weights) * float(self._cluster.leads)), weights)
 
     def step(self, batch: dict[str, Tensor], rate: float) -> dict[str, float]:
@@ -98,7 +100,7 @@ class TrainStep:
 
     def _not_finite(self, message: str, own: Tensor) -> NotFinite:
         """Blames the ranks whose `own` values are not finite, or all if only the sum over them is not."""
-        flags = self._cluster.each(not np.isfinite(own.asnumpy()).all())
+        flags = self._cluster.flags(not np.isfinite(own.asnumpy()).all())
         return NotFinite(message, [rank for rank, flag in enumerate(flags) if flag or not any(flags)])
 
     def _update(self, gradients: Tensor, rate: float) -> None:
@@ -122,7 +124,7 @@ class TrainStep:
         return names
 
 
-def _gradient_function(model: nn.Cell, weights: Sequence[Parameter], config: Config) -> device.OfBatch:
+def _gradient_function(model: nn.Cell, weights: Sequence[Parameter], config: Config) -> device.BatchFunction:
     """From a batch to its losses and their gradient, scaled by the batch's `loss_scale` and flattened.
 
     Compiling the forward pass alone (its backward pass is then a graph too) is several times quicker for a
@@ -145,8 +147,8 @@ def _gradient_function(model: nn.Cell, weights: Sequence[Parameter], config: Con
     differentiate = ms.value_and_grad(objective, None, weights, has_aux=True)
 
     def gradients(batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-        (_, losses), each = differentiate(batch)
-        return losses, _flatten(each)
+        (_, losses), by_weight = differentiate(batch)
+        return losses, _flatten(by_weight)
 
     return device.compiled(gradients, config) if whole else gradients
 
@@ -157,8 +159,8 @@ def _optimizer(model: nn.Cell, options: TrainingOptions) -> nn.Optimizer:
     if not weights:
         raise ConfigError("the model has no trainable parameters", "Create its layers in __init__.")
     groups = [
-        {"params": [each for each in weights if each.ndim > 1], "weight_decay": options.weight_decay},
-        {"params": [each for each in weights if each.ndim <= 1], "weight_decay": 0.0},
+        {"params": [weight for weight in weights if weight.ndim > 1], "weight_decay": options.weight_decay},
+        {"params": [weight for weight in weights if weight.ndim <= 1], "weight_decay": 0.0},
     ]
     groups = [group for group in groups if group["params"]]
     if options.optimizer == "sgd":
@@ -178,14 +180,30 @@ def _squared_norm(flat: Tensor) -> Tensor:
 
 
 def _flatten(tensors: Sequence[Tensor]) -> Tensor:
-    return ops.concat([each.reshape(-1) for each in tensors])
+    return ops.concat([tensor.reshape(-1) for tensor in tensors])
 
 
 def _unflatten(flat: Tensor, like: Sequence[Parameter]) -> tuple[Tensor, ...]:
-    parts = ops.split(flat, [each.size for each in like])
-    return tuple(part.reshape(each.shape) for part, each in zip(parts, like))
+    parts = ops.split(flat, [parameter.size for parameter in like])
+    return tuple(part.reshape(parameter.shape) for part, parameter in zip(parts, like))
 
 
 def _scatter(flat: Tensor, parameters: Sequence[Parameter]) -> None:
     for parameter, value in zip(parameters, _unflatten(flat, parameters)):
         ops.assign(parameter, value)
+
+
+def learning_rate(options: TrainingOptions, step: int, done: float, samples_per_step: int) -> float:
+    """The rate after `step` steps and the share `done` of the run's samples.
+
+    The decay follows samples rather than steps, so that it holds when the number of devices changes.
+    """
+    peak = options.lr * samples_per_step / (options.lr_batch_size or samples_per_step)
+    warmth = min(1.0, (step + 1) / max(options.warmup_steps, 1))
+    decays = {
+        "step": 0.1 ** sum(done >= milestone for milestone in options.milestones),
+        "cosine": (1 + math.cos(math.pi * done)) / 2,
+        "poly": (1 - done) ** 0.9,
+        "constant": 1.0,
+    }
+    return peak * warmth * decays[options.schedule]

@@ -1,93 +1,144 @@
-"""Validating during a run: the scores' log and plot, and the best checkpoint."""
+"""Scoring a model on the evaluation split, on any number of ranks.
+
+`evaluate` scores a checkpoint, for `segrecord eval`. The `Validator` scores a run as it goes: it keeps the
+log and the plot of the scores, and the best checkpoint.
+"""
 
 from __future__ import annotations
 
 import logging
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 import msgspec
 from mindspore import Tensor, nn
 
 from segrecord.config import Config
-from segrecord.core.errors import ConfigError, DataError
+from segrecord.core.errors import ConfigError, DataError, RunError
 from segrecord.core.labels import LabelSpace
-from segrecord.evaluation.evaluating import Evaluation
-from segrecord.evaluation.predictions import output_names
+from segrecord.core.progress import progress
 from segrecord.evaluation.scorers import SCORERS
-from segrecord.models.building import config_for, create_model, seed_weights
+from segrecord.evaluation.scorers.base import Scores
+from segrecord.evaluation.scores import Evaluation
+from segrecord.inference.checkpoint import (
+    CheckpointHeader,
+    RunProgress,
+    ValidationScore,
+    config_changes,
+    read_checkpoint,
+    save_checkpoint,
+    warn_of_trained_holdout,
+)
+from segrecord.inference.runs import BEST, CheckpointChoice, run_folder
+from segrecord.inference.trained_model import canvas_size, load_trained, predictor
+from segrecord.models import device
+from segrecord.models.factory import config_for, create_model, seed_weights
+from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.loader import Loader
-from segrecord.training import checkpoint, evaluate
-from segrecord.training.checkpoint import Header, Progress, Score
 from segrecord.training.cluster import Cluster
-from segrecord.training.config_changes import changes
-from segrecord.training.folder import BEST, SCORE_PLOT, SCORES, run_folder
-from segrecord.training.inference import predictor
-from segrecord.training.loading import canvas
-from segrecord.training.metrics_log import MetricsLog
+from segrecord.training.folder import SCORE_PLOT, SCORES, MetricsLog, set_best_aside
 from segrecord.views.statistics import unlabelled
-from segrecord.views.view import View
+from segrecord.views.view import View, open_view
 
 _log = logging.getLogger("segrecord")
 _SCORE_KEYS = ("eval.", "model.min_score", "model.detections")  # A change makes scores incomparable.
 
 
+def evaluate(config: Config, checkpoint: CheckpointChoice = None) -> Scores | None:
+    """Score a checkpoint. Returns the scores on the leading rank, and None on the others."""
+    target = device.activate(config)
+    cluster = Cluster.join(target)
+    view, folder = open_view(config, "eval"), run_folder(config)
+    trained = load_trained(config, checkpoint, device.uses_half(config, target))
+    trained.checkpoint.check_labels(view.labels)
+    warn_of_trained_holdout(trained.checkpoint, config)
+    if not cluster.agree(trained.step):
+        raise RunError(
+            f"the ranks read different checkpoints from {folder}", "Evaluate when training has stopped."
+        )
+    loader = Loader(trained.config, "eval", cluster.rank, cluster.size, records=view)
+    predict = predictor(trained.config, trained.model, view.labels.task)
+    folder.mkdir(parents=True, exist_ok=True)
+    evaluation = Evaluation(view, folder / f"results-{view.records.split}.json")
+    _predict_all(evaluation, predict, loader, shown=cluster.leads)
+    parts = cluster.gather(evaluation.part(), folder / ".eval")
+    return {**evaluation.finish(parts), "step": trained.step} if cluster.leads else None
+
+
+def _predict_all(
+    evaluation: Evaluation, predict: Callable[[Batch], Batch], loader: Loader, shown: bool
+) -> None:
+    bar = progress("evaluating", len(loader), "steps", shown=shown)
+    with bar, closing(loader.batches()) as batches:
+        for batch in batches:
+            evaluation.add(batch, predict(batch))
+            bar.update()
+
+
+class _OncePerMessage(logging.Filter):
+    """Passes the first warning of each format string, whatever numbers the later ones hold."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[object] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        is_new = record.msg not in self._seen
+        self._seen.add(record.msg)
+        return is_new
+
+
 class Validator:
-    """It scores a copy of the model, on evaluation's canvas, so that the one in training is never touched."""
+    """Scores a copy of the model, on evaluation's canvas, so that the model in training is never touched."""
 
     def __init__(self, config: Config, labels: LabelSpace, cluster: Cluster, half: bool) -> None:
         self._config, self._cluster, self._folder = config, cluster, run_folder(config)
         seed_weights(config)
-        self._copy = create_model(config, labels, canvas(config, "eval"), half)
+        self._copy = create_model(config, labels, canvas_size(config, "eval"), half)
         config = config_for(self._copy, config)
         self._loader = Loader(config, "eval", cluster.rank, cluster.size)
         _check_split(self._loader.view, labels)
-        self._predict = predictor(config, self._copy, output_names(labels.task))
-        self._metric, self._has_warned = SCORERS[labels.task].headline, False
-        self._scores: MetricsLog | None = None  # Only the leading rank keeps these two.
-        self._best: Header | None = None
+        self._predict = predictor(config, self._copy, labels.task)
+        self._metric, self._repeats = SCORERS[labels.task].headline, _OncePerMessage()
+        self._scores_log: MetricsLog | None = None  # Only the leading rank keeps these two.
+        self._best: CheckpointHeader | None = None
 
-    def start(self, at: Progress) -> bool:
+    def start(self, at: RunProgress) -> bool:
         """Take up the folder's scores. Returns whether the run stopped before a validation that was due."""
         missed = False
         if self._cluster.leads:
-            self._scores = MetricsLog(self._folder / SCORES, at.step, lambda name: True)
-            missed = self.is_due(at) and self._scores.last_step < at.step
+            self._scores_log = MetricsLog(self._folder / SCORES, at.step, lambda name: True)
+            missed = self.is_due(at) and self._scores_log.last_step < at.step
             if (self._folder / BEST).exists():
-                self._best = checkpoint.read(self._folder / BEST).header
-        return any(self._cluster.each(missed))
+                self._best = read_checkpoint(self._folder / BEST).header
+        return any(self._cluster.flags(missed))
 
-    def is_due(self, at: Progress) -> bool:
+    def is_due(self, at: RunProgress) -> bool:
         """The last epoch is always validated."""
         options = self._config.training
         ends_period = at.epoch % options.eval_epochs == 0 or at.epoch >= options.epochs
         return at.step > 0 and at.consumed == 0 and ends_period
 
-    def validate(self, model: nn.Cell, header: Header) -> str:
+    def validate(self, model: nn.Cell, header: CheckpointHeader) -> str:
         """Every rank calls this. Returns a line about the result on the leading rank."""
         weights = model.parameters_dict()
         for name, parameter in self._copy.parameters_dict().items():
             parameter.set_data(Tensor(weights[name].asnumpy()))
-        evaluation = Evaluation(self._loader.view, self._predict)
-        found = evaluate.run(
-            evaluation, self._loader, self._cluster, self._folder / ".validation", shown=False
-        )
-        if found is None or self._scores is None:
+        scores = self._score_copy()
+        if scores is None or self._scores_log is None:
             return ""
-        for warning in () if self._has_warned else found.warnings:
-            _log.warning("%s", warning)
-        self._has_warned = True
-        scores, metric, at = found.values, self._metric, header.progress
+        metric, at = self._metric, header.progress
         line = f"after epoch {at.epoch}, {metric} has nothing to score"
         if scores[metric] is not None:
-            score = Score(metric, scores[metric], scores["images"])
+            score = ValidationScore(metric, scores[metric], scores["images"])
             line = f"after epoch {at.epoch}, {metric} is {score.value:.3f}"
             if self._is_best(score):
                 self._best = msgspec.structs.replace(header, score=score)
-                checkpoint.save(self._folder / BEST, self._best, weights)
+                save_checkpoint(self._folder / BEST, self._best, weights)
                 line += ", the best so far"
-        self._scores.add({**scores, "step": at.step, "epoch": at.epoch - 1})
-        self._scores.plot(self._folder / SCORE_PLOT, metric, "validation score", smoothed=False)
+        self._scores_log.add({**scores, "step": at.step, "epoch": at.epoch - 1})
+        self._scores_log.plot(self._folder / SCORE_PLOT, metric, "validation score", smoothed=False)
         return line
 
     def summary(self) -> dict[str, Any]:
@@ -96,11 +147,22 @@ class Validator:
         score = self._best.score
         return {"best": {"metric": score.metric, "score": score.value, "step": self._best.progress.step}}
 
-    def _is_best(self, score: Score) -> bool:
+    def _score_copy(self) -> Scores | None:
+        """The scores on the leading rank. A scorer's warning is given once in a run, not after each epoch."""
+        evaluation = Evaluation(self._loader.view)
+        _predict_all(evaluation, self._predict, self._loader, shown=False)
+        parts = self._cluster.gather(evaluation.part(), self._folder / ".validation")
+        _log.addFilter(self._repeats)
+        try:
+            return evaluation.finish(parts) if self._cluster.leads else None
+        finally:
+            _log.removeFilter(self._repeats)
+
+    def _is_best(self, score: ValidationScore) -> bool:
         """A tie goes to the longer training."""
         if self._best is None or self._best.score is None:
             return True
-        best, changed = self._best.score, changes(self._best.config, self._config)
+        best, changed = self._best.score, config_changes(self._best.config, self._config)
         reasons = [phrase for key, phrase in changed.items() if key.startswith(_SCORE_KEYS)]
         if best.images != score.images:
             reasons.append(f"it was scored on {best.images:,} images, and there are {score.images:,}")
@@ -124,13 +186,3 @@ def _check_split(view: View, labels: LabelSpace) -> None:
             f"evaluation has {list(view.labels.names)}",
             "Convert them together, or set `classes`.",
         )
-
-
-def set_best_aside(folder: Path) -> None:
-    """Keep a best checkpoint that this run must not take for its own, under a name that is free."""
-    if (folder / BEST).exists():
-        number = 1
-        while (kept := folder / f"earlier-{number}-{BEST}").exists():
-            number += 1
-        (folder / BEST).rename(kept)
-        _log.warning("the earlier best checkpoint is kept as %s.", kept)

@@ -1,11 +1,9 @@
-"""A scorer for each task: one module each, and one line in the registry. `base` has their contract."""
+"""A scorer for each task. `base` has their contract, and `SCORERS` is the registry."""
 
 from segrecord.core.tasks import Task
 from segrecord.evaluation.scorers.base import Scorer
 from segrecord.evaluation.scorers.instances import InstanceScorer
-from segrecord.evaluation.scorers.panoptic import PanopticScorer
-from segrecord.evaluation.scorers.semantic import SemanticScorer
-from segrecord.evaluation.scorers.video import VideoScorer
+from segrecord.evaluation.scorers.label_maps import PanopticScorer, SemanticScorer, VideoScorer
 
 SCORERS: dict[Task, type[Scorer]] = {
     Task.INSTANCE: InstanceScorer,

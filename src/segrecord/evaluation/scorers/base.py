@@ -1,24 +1,16 @@
-"""What every scorer provides, and the counting that those of label maps share."""
+"""What every scorer provides."""
 
 from __future__ import annotations
 
-import collections
-from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from segrecord.core.record import Record
-from segrecord.core.regions import shared_areas
 from segrecord.store import codecs
 from segrecord.store.records import Records
 
-_BAND_PIXELS = 2**22  # compared at once, so that a large image needs no large temporary arrays
-
-
-class Scores(NamedTuple):
-    values: dict[str, Any]  # from 0 to 1, and None where there is nothing to score
-    warnings: Sequence[str] = ()
+Scores = dict[str, Any]  # by the keys of `eval --json`: from 0 to 1, or None if there is nothing to score
 
 
 class Scorer(Protocol):
@@ -33,26 +25,13 @@ class Scorer(Protocol):
         """What must be known of one labelled image and its `Prediction`, as a JSON value."""
 
     def summarize(self, compared: dict[int, Any]) -> Scores:
-        """The scores, given what `compare` returned for each labelled row, in the order of the rows."""
+        """The scores, given what `compare` returned for each labelled row, in the order of the rows.
 
-
-def overlaps(record: Record, predicted: np.ndarray) -> list[tuple[int, int, int]]:
-    """Each true value and predicted value that share pixels, and how many they share."""
-    truth = true_labels(record)
-    counts: collections.Counter[tuple[int, int]] = collections.Counter()
-    rows = max(_BAND_PIXELS // record.width, 1)
-    for top in range(0, record.height, rows):
-        counts.update(shared_areas(truth[top : top + rows], predicted[top : top + rows]))
-    return [(true, guess, pixels) for (true, guess), pixels in counts.items()]
+        Warnings are logged here and not in `compare`, so that one rank gives them once.
+        """
 
 
 def true_labels(record: Record) -> np.ndarray:
     label_map = codecs.decode_label_map(record)
     assert label_map is not None, "only labelled images are compared"
     return label_map
-
-
-def mean(scores: Iterable[float | None]) -> float | None:
-    """Of those that there are."""
-    present = [score for score in scores if score is not None]
-    return float(sum(present) / len(present)) if present else None

@@ -1,0 +1,175 @@
+"""A run's checkpoint, and how a config differs from the one that the checkpoint was trained with.
+
+A checkpoint is one safetensors file. Its metadata has the `CheckpointHeader` as JSON, and a checksum. The
+structs' field names are that JSON's keys, so renaming a field makes stored checkpoints unreadable.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Optional
+
+import msgspec
+import numpy as np
+import safetensors.numpy
+import xxhash
+from mindspore import Parameter, Tensor
+
+from segrecord.config import Config
+from segrecord.config.typed import to_plain
+from segrecord.core.errors import ConfigError, DataError
+from segrecord.core.files import atomic_write
+from segrecord.core.labels import LabelSpace
+from segrecord.core.tasks import Task
+from segrecord.models.weights import first_mismatch, read_arrays
+from segrecord.views.view import record_paths
+
+_VERSION = 1
+_USE_ITS_CONFIG = "Use the config that it was trained with, or set training.folder to start a new run."
+
+_log = logging.getLogger("segrecord")
+# With another value, the same weights load without complaint and predict something else.
+_MEANING_KEYS = ("output.mean", "output.std", "output.channels", "model.anchor_size")
+
+
+class RunProgress(msgspec.Struct, frozen=True):
+    """The next sample is at position `consumed` of `epoch`."""
+
+    epoch: int = 0
+    consumed: int = 0
+    step: int = 0
+
+
+class ValidationScore(msgspec.Struct, frozen=True):
+    """The headline score of a validation, and how many images it was taken on."""
+
+    metric: str
+    value: float
+    images: int
+
+
+class CheckpointHeader(msgspec.Struct, frozen=True, kw_only=True):
+    version: int = _VERSION
+    progress: RunProgress
+    loss_scale: tuple[float, int]  # the scale, and the steps since it last changed
+    classes: list[str]
+    epoch_length: int
+    config: dict[str, Any]  # by the keys that `--set` takes
+    task: Optional[Task] = None  # The first release did not record it.
+    samples: str = ""  # the digest of the view of the records that it was trained on
+    score: Optional[ValidationScore] = None  # in the best checkpoint
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    header: CheckpointHeader
+    arrays: dict[str, np.ndarray]
+
+    @property
+    def weights(self) -> dict[str, np.ndarray]:
+        """The model's arrays, without the optimizer's."""
+        return {name: array for name, array in self.arrays.items() if not name.startswith("optimizer.")}
+
+    def check_labels(self, labels: LabelSpace) -> None:
+        task, classes = labels.task, list(labels.names)
+        if self.header.classes != classes:
+            raise ConfigError(
+                f"{self.path} was trained on the classes {self.header.classes}, not {classes}",
+                _USE_ITS_CONFIG,
+            )
+        if self.header.task not in (None, task):
+            raise ConfigError(
+                f"{self.path} was trained on {self.header.task} records, not {task}", _USE_ITS_CONFIG
+            )
+
+    def fill(self, parameters: Mapping[str, Parameter]) -> None:
+        """Set all the model's parameters, and those of the optimizer's that are among `parameters`."""
+        wanted = {name: self.arrays[name] for name in parameters if name in self.arrays}
+        if mismatch := first_mismatch({**self.weights, **wanted}, parameters):
+            raise ConfigError(f"{self.path} is of another model or optimizer: {mismatch}", _USE_ITS_CONFIG)
+        for name, parameter in parameters.items():
+            parameter.set_data(Tensor(self.arrays[name]))
+
+
+def save_checkpoint(path: Path, header: CheckpointHeader, parameters: Mapping[str, Parameter]) -> None:
+    """Replace the checkpoint. A reader, or a run killed meanwhile, sees the old one or the new."""
+    arrays = {
+        name: np.require(parameter.asnumpy(), requirements="C") for name, parameter in parameters.items()
+    }
+    text = msgspec.json.encode(header).decode()
+    with atomic_write(path) as file:
+        file.write(safetensors.numpy.save(arrays, {"segrecord": text, "checksum": _checksum(arrays, text)}))
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    arrays, metadata = read_arrays(path)
+    text = metadata.get("segrecord", "")
+    if metadata.get("checksum") != _checksum(arrays, text):
+        raise DataError(
+            f"{path} is damaged, or segrecord did not write it", "Restore it, or remove it to start anew."
+        )
+    if msgspec.json.decode(text)["version"] > _VERSION:
+        raise DataError(f"{path} was written by a newer segrecord", "Upgrade segrecord to read it.")
+    return Checkpoint(path, msgspec.json.decode(text, type=CheckpointHeader), arrays)
+
+
+def _checksum(arrays: Mapping[str, np.ndarray], text: str) -> str:
+    digest = xxhash.xxh3_64(text.encode())
+    for name in sorted(arrays):
+        digest.update(name.encode() + arrays[name].tobytes())
+    return digest.hexdigest()
+
+
+def flattened(config: Config) -> dict[str, Any]:
+    """Every key as `--set` names it, with its value."""
+    flat = {}
+    for name, value in to_plain(config).items():
+        is_section = dataclasses.is_dataclass(getattr(config, name))
+        flat.update(
+            {f"{name}.{key}": option for key, option in value.items()} if is_section else {name: value}
+        )
+    return flat
+
+
+def config_changes(then: Mapping[str, Any], config: Config) -> dict[str, str]:
+    """A phrase for each key that differs from a header's `config`, such as "seed was 0 and is 1".
+
+    A key that the header lacks, since an earlier release wrote it, had its default.
+    """
+    then = {**flattened(Config()), **then}
+    now = msgspec.json.decode(msgspec.json.encode(flattened(config)))  # as a checkpoint would hold it
+    return {key: f"{key} was {then[key]} and is {value}" for key, value in now.items() if then[key] != value}
+
+
+def warn_of_changed_meaning(saved: Checkpoint, config: Config) -> None:
+    changed = config_changes(saved.header.config, config)
+    if phrases := [changed[key] for key in _MEANING_KEYS if key in changed]:
+        _log.warning(
+            "%s was trained with other settings, so its weights will predict worse with these: %s.",
+            saved.path,
+            "; ".join(phrases),
+        )
+
+
+def warn_of_trained_holdout(saved: Checkpoint, config: Config) -> None:
+    """A holdout that is larger than the checkpoint's takes in samples that the checkpoint has learned."""
+    then = {**flattened(Config()), **saved.header.config}
+    if config.holdout <= then["holdout"] or config.train.split != then["train.split"]:
+        return
+    entries = [then["records"]] if isinstance(then["records"], str) else then["records"] or []
+    trained = {os.path.realpath(entry if isinstance(entry, str) else entry["path"]) for entry in entries}
+    if shared := [entry.path for entry in record_paths(config) if os.path.realpath(entry.path) in trained]:
+        _log.warning(
+            "%s was trained on %s with holdout: %g, so it has seen samples that holdout: %g evaluates on, "
+            "and the scores will be too high. Use the holdout that it was trained with, or other records.",
+            saved.path,
+            shared[0],
+            then["holdout"],
+            config.holdout,
+        )

@@ -1,0 +1,121 @@
+"""A trained model as a MindIR file, with a description of its input and outputs beside it."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import mindspore as ms
+import numpy as np
+from mindspore import Tensor, nn
+
+from segrecord.config import Config
+from segrecord.config.typed import to_plain
+from segrecord.core.errors import ConfigError, RunError
+from segrecord.core.files import atomic_write
+from segrecord.inference.runs import CheckpointChoice
+from segrecord.inference.trained_model import TrainedModel, load_trained
+from segrecord.models import device
+
+_MEANINGS = {
+    "box": "x0, y0, x1, y1 of each detection, in the input's pixels, where pixel i covers [i, i+1)",
+    "label": "each detection's index into classes",
+    "score": "each detection's confidence from 0 to 1, or below 0 in a slot that is not used",
+    "mask": "each detection's probabilities on a grid over its box; resize to the box, and keep 0.5 and up",
+    "label_map": "each input pixel's label",
+}
+
+
+class _ExportedModel(nn.Cell):
+    """`predict`, from an image to a tuple: MindIR knows no dicts."""
+
+    def __init__(self, model: nn.Cell, names: tuple[str, ...]) -> None:
+        super().__init__(auto_prefix=False)
+        self.model, self.names = model, names
+
+    def construct(self, image: Tensor) -> tuple[Tensor, ...]:
+        predicted = self.model.predict({"image": image})
+        outputs: tuple[Tensor, ...] = ()
+        for name in self.names:
+            outputs += (predicted[name],)
+        return outputs
+
+
+def export_model(
+    config: Config, out: Path, checkpoint: CheckpointChoice = None, batch_size: int = 1
+) -> tuple[Path, dict[str, Any]]:
+    """Write `out`, and its description as JSON. Returns the description's path and contents."""
+    device.activate(config)
+    trained = load_trained(dataclasses.replace(config, batch_size=batch_size), checkpoint)
+    frames = (config.clip.frames,) if trained.task.has_tracks else ()
+    image = Tensor(np.zeros((batch_size, *frames, 3, *trained.size), np.float32))
+    outputs = _outputs_of(trained, image)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    _write_graph(_ExportedModel(trained.model, tuple(outputs)).set_train(False), image, out)
+    description, path = _describe(trained, image, outputs), out.with_name(f"{out.name}.json")
+    with atomic_write(path) as file:
+        file.write(json.dumps(description, indent=2, ensure_ascii=False).encode() + b"\n")
+    return path, description
+
+
+def _outputs_of(trained: TrainedModel, image: Tensor) -> dict[str, Tensor]:
+    needs = f"to be exported, {trained.config.model.name} needs a method predict(batch) that"
+    try:
+        outputs = trained.model.predict({"image": image}) if hasattr(trained.model, "predict") else None
+    except KeyError as error:
+        raise ConfigError(f"{needs} reads only batch['image'], and it reads {error}.") from None
+    if not isinstance(outputs, dict) or not outputs:
+        raise ConfigError(f"{needs} returns a dict of tensors.")
+    return outputs
+
+
+def _write_graph(network: nn.Cell, image: Tensor, out: Path) -> None:
+    """Export into a scratch folder and copy from there.
+
+    MindSpore refuses paths with spaces or accents, and makes its files private.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        written = Path(scratch) / "model.mindir"
+        ms.export(network, image, file_name=str(written), file_format="MINDIR")
+        if not written.exists():
+            raise RunError(
+                "the model's weights exceed the 1 GB that MindSpore puts in one MindIR file",
+                "Pass segrecord.load_model(config) to mindspore.export, which writes them beside it.",
+            )
+        with written.open("rb") as source, atomic_write(out) as file:
+            shutil.copyfileobj(source, file)
+
+
+def _describe(trained: TrainedModel, image: Tensor, outputs: dict[str, Tensor]) -> dict[str, Any]:
+    output, evaluation = trained.config.output, to_plain(trained.config.eval)
+    return {
+        "task": trained.task.value,
+        "classes": trained.classes,
+        "input": {
+            "name": "image",
+            "shape": list(image.shape),
+            "dtype": "float32",
+            "layout": "NTCHW" if trained.task.has_tracks else "NCHW",
+            "channels": output.channels,
+            "mean": list(output.mean),
+            "std": list(output.std),
+            "meaning": "(pixel - mean) / std, for pixels from 0 to 255, after the steps and their padding",
+            "steps": evaluation["steps"],
+            "tiles": evaluation.get("tiles"),
+        },
+        "outputs": [
+            {
+                "name": name,
+                "shape": list(tensor.shape),
+                "dtype": tensor.asnumpy().dtype.name,
+                **({"meaning": _MEANINGS[name]} if name in _MEANINGS else {}),
+            }
+            for name, tensor in outputs.items()
+        ],
+        "checkpoint": {"file": trained.path.name, "step": trained.step},
+        "mindspore": ms.__version__,
+    }

@@ -1,0 +1,57 @@
+"""Where a run's folder is, and which checkpoint in it is meant.
+
+    runs/<the config's name>/
+        checkpoint.safetensors    the latest weights, with the optimizer's state
+        best.safetensors          the weights with the best validation score, if the run validates
+
+`training/folder.py` has the other files of a run.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+from pathlib import Path
+from typing import Union
+
+from segrecord.config import Config
+from segrecord.core.errors import RunError, UsageError
+
+_log = logging.getLogger("segrecord")
+
+CHECKPOINT = "checkpoint.safetensors"
+BEST = "best.safetensors"
+
+# "best", "latest", a run's folder or a file. None is the best, or the latest if the run has no best.
+CheckpointChoice = Union[str, os.PathLike[str], None]
+
+
+def run_folder(config: Config) -> Path:
+    """`training.folder`, or else `runs/` and the config file's name."""
+    return (
+        Path(config.training.folder or Path("runs") / Path(config.path or "run").stem).expanduser().absolute()
+    )
+
+
+def find_checkpoint(config: Config, checkpoint: CheckpointChoice) -> Path:
+    """The file that a choice stands for. Only "best" warns if it gets the latest checkpoint instead."""
+    if checkpoint is None or checkpoint in ("best", "latest"):
+        folder = run_folder(config)
+    else:
+        folder = Path(checkpoint).expanduser()
+        if folder.is_file():
+            return folder
+        if not folder.is_dir():
+            raise UsageError(f"there is no checkpoint {folder}", "Name best, latest or a checkpoint's file.")
+    if checkpoint != "latest" and (folder / BEST).is_file():
+        return folder / BEST
+    if not (folder / CHECKPOINT).is_file():
+        raise RunError(
+            f"there is no checkpoint in {folder}", "Run `segrecord train` first, or set training.folder."
+        )
+    if checkpoint == "best":
+        _log.warning(
+            "%s has no best checkpoint, so its latest is used. With training.eval_epochs a run keeps one.",
+            folder,
+        )
+    return folder / CHECKPOINT

@@ -1,0 +1,102 @@
+"""A trained model: loading it from its config and its checkpoint, and running it on NumPy batches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from mindspore import nn
+
+from segrecord.config import Config
+from segrecord.config.models import MODELS
+from segrecord.config.typed import BadOption
+from segrecord.core.errors import ConfigError, UsageError
+from segrecord.core.labels import LabelSpace
+from segrecord.core.tasks import Task
+from segrecord.evaluation.predictions import output_names
+from segrecord.inference.checkpoint import Checkpoint, read_checkpoint, warn_of_changed_meaning
+from segrecord.inference.runs import CheckpointChoice, find_checkpoint
+from segrecord.models import device
+from segrecord.models.factory import ModelInputs, config_for, create_model
+from segrecord.pipeline.columns import Batch
+from segrecord.pipeline.recipe import Mode, Recipe
+from segrecord.views.view import open_view
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    model: nn.Cell
+    config: Config  # with the output options that the model wants
+    task: Task
+    size: tuple[int, int]  # the canvas's height and width
+    checkpoint: Checkpoint
+
+    @property
+    def classes(self) -> list[str]:
+        return self.checkpoint.header.classes
+
+    @property
+    def step(self) -> int:
+        return self.checkpoint.header.progress.step
+
+    @property
+    def path(self) -> Path:
+        return self.checkpoint.path
+
+
+def load_model(config: Config, checkpoint: CheckpointChoice = None) -> nn.Cell:
+    """The config's model with trained weights, in evaluation mode, for the canvas of `eval.steps`.
+
+    `checkpoint` is "best", "latest" or a file. The default is the run's best checkpoint, or its latest if the
+    run never validated. The records are not needed.
+    """
+    if not isinstance(config, Config):
+        raise UsageError(f"expected a config from segrecord.load_config, not {type(config).__name__}.")
+    return load_trained(config, checkpoint).model
+
+
+def load_trained(config: Config, checkpoint: CheckpointChoice = None, half: bool = False) -> TrainedModel:
+    """As `load_model`, with what is known about the model. With `half` it multiplies in float16."""
+    saved = read_checkpoint(find_checkpoint(config, checkpoint))
+    task = saved.header.task or _task_of(config)
+    size = canvas_size(config, "eval" if config.eval.steps or config.eval.tiles else "train")
+    model = create_model(config, LabelSpace.of_names(task, saved.header.classes), size, half)
+    saved.fill(model.parameters_dict())
+    warn_of_changed_meaning(saved, config)
+    return TrainedModel(model.set_train(False), config_for(model, config), task, size, saved)
+
+
+def canvas_size(config: Config, mode: Mode) -> tuple[int, int]:
+    """The height and width that a mode's steps end at."""
+    try:
+        return Recipe.of(config, mode).size
+    except BadOption as error:
+        raise ConfigError(error.cause, error.remedy, file=config.path, item=error.item) from None
+
+
+def _task_of(config: Config) -> Task:
+    """The task of a checkpoint of the first release, whose header has none."""
+    if config.model.name in MODELS:
+        return MODELS[config.model.name].task
+    return open_view(config, "eval").labels.task
+
+
+def predictor(config: Config, model: nn.Cell, task: Task) -> Callable[[Batch], Batch]:
+    """The model's `predict` from a NumPy batch to NumPy outputs. It puts the model in evaluation mode."""
+    outputs = output_names(task)
+    complaint = (
+        f"to predict, {config.model.name} needs a method predict(batch) that returns {', '.join(outputs)}."
+    )
+    if not hasattr(model, "predict"):
+        raise ConfigError(complaint)
+    model.set_train(False)
+    inputs, graph = ModelInputs(config, model), device.compiled(model.predict, config)
+
+    def predict(batch: Batch) -> Batch:
+        predicted = graph(inputs(batch))
+        if not isinstance(predicted, dict) or not set(outputs) <= set(predicted):
+            raise ConfigError(complaint)
+        return {name: predicted[name].asnumpy() for name in outputs}
+
+    return predict

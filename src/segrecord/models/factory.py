@@ -1,0 +1,131 @@
+"""From a config to its model, built in or a user's own, and from a batch to that model's inputs.
+
+This is our side of the protocol in docs/extending.md: the factory, `output_options` and `noise_size`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import inspect
+from collections.abc import Iterable, Mapping
+
+import mindspore as ms
+import numpy as np
+from mindspore import Tensor, nn
+
+from segrecord.config import Config, plugins
+from segrecord.config.models import MODELS, default_model, misfit
+from segrecord.core.errors import ConfigError
+from segrecord.core.labels import LabelSpace
+from segrecord.core.limits import MAX_MODEL_PIXELS
+from segrecord.pipeline.columns import Batch
+
+_NOISE_STREAM = 0x6E6F6973  # keeps the model's random numbers apart from the pipeline's
+
+
+def seed_weights(config: Config) -> None:
+    """Seed the global generators that new weights are drawn from. Only our commands may do that."""
+    seed = config.seed % (2**31 - 1) + 1  # MindSpore takes 0 to mean "no seed".
+    ms.set_seed(seed)
+    np.random.seed(seed)  # Some of its initialisers draw from NumPy's global generator.
+
+
+def create_model(
+    config: Config,
+    labels: LabelSpace,
+    size: tuple[int, int],
+    half: bool = False,
+    class_pixels: Mapping[int, int] | None = None,
+) -> nn.Cell:
+    """The model for a canvas of `size`, with random weights. With `half` it multiplies in float16.
+
+    `class_pixels` counts each label in the training set's label maps. It only weighs the loss, so a model
+    that just predicts does without.
+    """
+    model = _construct(config, labels, size, class_pixels or {})
+    model.init_parameters_data()
+    model.update_parameters_name()
+    if half:
+        for _, cell in model.cells_and_names():
+            if isinstance(cell, (nn.Conv2d, nn.Conv2dTranspose, nn.Dense)):
+                cell.to_float(ms.float16)
+    return model
+
+
+def config_for(model: nn.Cell, config: Config) -> Config:
+    """The config whose batches have the columns that the model declares in `output_options`."""
+    wanted = getattr(model, "output_options", {})
+    try:
+        return dataclasses.replace(config, output=dataclasses.replace(config.output, **wanted))
+    except (TypeError, ValueError) as error:
+        raise ConfigError(
+            f"the output_options of {config.model.name} must be keys of the config's `output`: {error}."
+        ) from None
+
+
+def _construct(
+    config: Config, labels: LabelSpace, size: tuple[int, int], class_pixels: Mapping[int, int]
+) -> nn.Cell:
+    options = config.model
+    if problem := misfit(options.name, labels.task):
+        raise ConfigError(problem, file=config.path)
+    name = options.name or default_model(labels.task) or ""
+    built_in = MODELS.get(name)
+    if options.pretrained and not (built_in and built_in.takes_pretrained):
+        raise ConfigError(
+            "model.pretrained is for the built-in Mask R-CNN only", "Remove it.", file=config.path
+        )
+    if built_in is None:
+        return _plug_in(name, config, labels, size)
+    if options.options:
+        raise ConfigError(
+            f"model.options is for a module:factory model, not {name}", "Remove it.", file=config.path
+        )
+    if config.batch_size * size[0] * size[1] > MAX_MODEL_PIXELS:
+        raise ConfigError(
+            f"batch_size ({config.batch_size:,}) times the canvas that train.steps or eval.steps end "
+            f"at ({size[1]}x{size[0]}) is past the limit of {MAX_MODEL_PIXELS:,} pixels for {name}",
+            "Lower them, or use tiles.",
+            file=config.path,
+        )
+    return importlib.import_module(built_in.module).build(config, labels, size, class_pixels)
+
+
+def _plug_in(name: str, config: Config, labels: LabelSpace, size: tuple[int, int]) -> nn.Cell:
+    factory, arguments = plugins.load(name), (list(labels.names), size)
+    try:
+        inspect.signature(factory).bind(*arguments, **config.model.options)
+    except TypeError as error:
+        raise ConfigError(
+            f"cannot call {name}(classes, size, **model.options): {error}",
+            "Change the factory or model.options.",
+            file=config.path,
+        ) from None
+    model = factory(*arguments, **config.model.options)
+    if not isinstance(model, nn.Cell):
+        raise ConfigError(f"{name} returned {type(model).__name__}", "It must return a mindspore.nn.Cell.")
+    return model
+
+
+class ModelInputs:
+    """Turns batches into tensors, with the image as normalised float32."""
+
+    def __init__(self, config: Config, model: nn.Cell) -> None:
+        self._seed, self._noise_size = config.seed, getattr(model, "noise_size", 0)
+        self._mean, self._std = (
+            Tensor(np.reshape(values, (3, 1, 1)), ms.float32)
+            for values in (config.output.mean, config.output.std)
+        )
+
+    def __call__(self, batch: Batch, epoch: int = 0, positions: Iterable[int] = ()) -> dict[str, Tensor]:
+        """`positions` are the samples' places in a training epoch, from which their noise is drawn."""
+        arrays = dict(batch)
+        if self._noise_size and positions:
+            generators = (np.random.default_rng([_NOISE_STREAM, self._seed, epoch, at]) for at in positions)
+            arrays["noise"] = np.stack([rng.random(self._noise_size, np.float32) for rng in generators])
+        tensors = {name: Tensor.from_numpy(np.ascontiguousarray(array)) for name, array in arrays.items()}
+        tensors["image"] = tensors["image"].astype(ms.float32)
+        if batch["image"].dtype == np.uint8:
+            tensors["image"] = (tensors["image"] - self._mean) / self._std
+        return tensors

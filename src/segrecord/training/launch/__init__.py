@@ -1,1 +1,0 @@
-"""Starting a job on several devices with msrun, and watching over its ranks."""

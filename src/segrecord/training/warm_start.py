@@ -1,0 +1,160 @@
+"""Starting from a checkpoint: whether a run may resume its own, and fine-tuning from another run's.
+
+Resuming needs the same classes and the same order of samples. Fine-tuning takes only the weights, and the
+other run may have known other classes.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+
+import numpy as np
+from mindspore import Tensor, nn
+
+from segrecord.config import Config
+from segrecord.core.errors import ConfigError, Error, listed
+from segrecord.core.labels import LabelSpace
+from segrecord.inference.checkpoint import (
+    Checkpoint,
+    config_changes,
+    read_checkpoint,
+    warn_of_changed_meaning,
+    warn_of_trained_holdout,
+)
+from segrecord.inference.runs import find_checkpoint
+from segrecord.models.factory import create_model
+from segrecord.models.weights import first_mismatch
+from segrecord.pipeline.loader import Loader
+
+_log = logging.getLogger("segrecord")
+# These decide the order of the samples, so a run cannot resume with another value.
+_ORDER_KEYS = (
+    "seed",
+    "classes",
+    "holdout",
+    "train.shuffle",
+    "train.skip_empty",
+    "train.repeat_threshold",
+    "train.tiles",
+)
+# A run resumes without a warning after a change to a key that starts with one of these.
+_FREE_KEYS = (
+    "records",
+    "workers",
+    "engine",
+    "cache_mb",
+    "device",
+    "eval.",
+    "convert.",
+    "training.folder",
+    "training.epochs",
+    "training.eval_epochs",
+)
+
+
+def check_resumable(saved: Checkpoint, config: Config, loader: Loader, warn: bool) -> None:
+    """Refuse a change that would alter the order of the samples, and warn of others that alter the result."""
+    header, folder, epoch_length = saved.header, saved.path.parent, loader.sampler.epoch_length
+    changed = config_changes(header.config, config)
+    fatal = [changed[key] for key in _ORDER_KEYS if key in changed]
+    if header.epoch_length != epoch_length:
+        fatal.append(f"the number of samples in an epoch was {header.epoch_length} and is {epoch_length}")
+    if header.samples != loader.view.digest:
+        fatal.append("`records` holds other samples, in another order or with other repeats")
+    if fatal:
+        raise ConfigError(
+            f"the run in {folder} cannot go on in the same order: {fatal[0]}",
+            "Change it back, or set training.folder to start a new run.",
+        )
+    if config.model.weights and "model.weights" in changed:
+        if not header.config.get("model.weights"):
+            raise ConfigError(
+                f"model.weights starts a new run, but {folder} holds one already",
+                "Set training.folder to another folder, or remove model.weights to go on with that run.",
+            )
+        changed["model.weights"] += ", but only a new run reads it"
+    else:
+        changed.pop("model.weights", None)
+    notable = [phrase for key, phrase in changed.items() if not key.startswith(_FREE_KEYS)]
+    if notable and warn:
+        _log.warning("resuming %s with another config: %s.", folder, "; ".join(notable))
+
+
+def load_weights(model: nn.Cell, config: Config, labels: LabelSpace, size: tuple[int, int]) -> None:
+    """Fill a new model from `model.weights`. Its heads keep their random rows only for new classes."""
+    try:
+        saved = read_checkpoint(find_checkpoint(config, config.model.weights or ""))
+    except Error as error:
+        error.item = "model.weights"
+        raise
+    parameters, arrays = model.parameters_dict(), saved.weights
+    old, new = saved.header.classes, list(labels.names)
+    left_random = []
+    if old != new:
+        for name, growth in _growth_per_class(model, config, labels, size).items():
+            if name in arrays:
+                fresh = parameters[name].asnumpy()
+                merged = _with_rows_by_name(fresh, arrays[name], growth, new, old)
+                if merged is None:
+                    left_random.append(name)
+                arrays[name] = fresh if merged is None else merged
+    if mismatch := first_mismatch(arrays, parameters):
+        raise ConfigError(
+            f"{saved.path} is of another model: {mismatch}",
+            "Give the config the `model` section that it was trained with.",
+            item="model.weights",
+        )
+    for name, parameter in parameters.items():
+        parameter.set_data(Tensor(np.ascontiguousarray(arrays[name])))
+    warn_of_changed_meaning(saved, config)
+    warn_of_trained_holdout(saved, config)
+    if unknown := [name for name in new if name not in old]:
+        _log.warning(
+            "%s does not know %d of the %d classes, so their rows in the heads start at random: %s.",
+            saved.path,
+            len(unknown),
+            len(new),
+            listed(unknown),
+        )
+    if left_random:
+        _log.warning(
+            "these weights have no plain rows for each class, and start at random: %s.", listed(left_random)
+        )
+
+
+def _growth_per_class(
+    model: nn.Cell, config: Config, labels: LabelSpace, size: tuple[int, int]
+) -> Mapping[str, np.ndarray]:
+    """The heads: the parameters that grow with one more class, and by how much along each axis."""
+    more = LabelSpace.of_names(labels.task, [*labels.names, "one more"])
+    larger = create_model(config, more, size).parameters_dict()
+    return {
+        name: np.subtract(larger[name].shape, parameter.shape)
+        for name, parameter in model.parameters_dict().items()
+        if name in larger and larger[name].shape != parameter.shape
+    }
+
+
+def _with_rows_by_name(
+    fresh: np.ndarray, saved: np.ndarray, growth: np.ndarray, new: list[str], old: list[str]
+) -> np.ndarray | None:
+    """`fresh`, with the saved rows of each class that both runs have. None if it is no table of classes.
+
+    In such a table each class has the same number of adjacent rows, such as four for box deltas. A head may
+    leave out the first class, the background.
+    """
+    axis = int(growth.argmax())
+    rows = int(growth[axis])
+    if np.count_nonzero(growth) != 1 or fresh.shape[axis] not in (rows * len(new), rows * (len(new) - 1)):
+        return None
+    if saved.shape != tuple(fresh.shape + growth * (len(old) - len(new))):
+        return saved  # The checkpoint is of another model, which the caller reports.
+    skipped = len(new) - fresh.shape[axis] // rows
+    places = {name: place for place, name in enumerate(old[skipped:])}
+    merged = fresh.copy()
+    target, source = np.moveaxis(merged, axis, 0), np.moveaxis(saved, axis, 0)
+    for place, name in enumerate(new[skipped:]):
+        if name in places:
+            target[place * rows :][:rows] = source[places[name] * rows :][:rows]
+    return merged

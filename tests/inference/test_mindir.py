@@ -1,0 +1,45 @@
+"""The built-in models' files are checked where those are trained, in the tests of learning."""
+
+import numpy as np
+import pytest
+from mindspore import Tensor
+
+import segrecord
+from tests.training.deployed import run_mindir
+from tests.training.runs import tiny
+
+
+@pytest.mark.slow
+def test_a_users_model_is_exported_too(run, shapes, tmp_path):
+    arguments, file = tiny(shapes, tmp_path, "training.epochs=1"), tmp_path / "model.mindir"
+    assert run("train", *arguments).status == 0
+    file.write_text("an older export")
+    result = run("export-model", arguments[0], file, *arguments[1:], "--checkpoint=best")
+    assert result.status == 0 and "its latest is used" in result.err and "[1, 3, 16, 24]" in result.out
+    config = segrecord.load_config(tmp_path / "config.yaml")
+    pixels = np.random.default_rng(0).integers(0, 256, (1, 16, 24, 3), np.uint8)
+    image = ((pixels - config.output.mean) / config.output.std).transpose(0, 3, 1, 2).astype(np.float32)
+    expected = segrecord.load_model(config).predict({"image": Tensor(image.copy())})["label_map"].asnumpy()
+    assert len(np.unique(expected)) > 1 and (run_mindir(file, pixels)[0]["label_map"] == expected).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "options", "out", "message"),
+    [
+        ("Tiny", "{}", "model.onnx", "ends in .mindir"),
+        ("Linear", "{}", "model.mindir", "needs a method predict(batch)"),
+        ("Staged", "{good: []}", "model.mindir", "it reads 'label_map'"),
+    ],
+)
+def test_what_cannot_be_exported_is_refused(run, shapes, tmp_path, model, options, out, message):
+    arguments = tiny(shapes, tmp_path, "training.epochs=1", f"model.options={options}", model=model)
+    assert run("train", *arguments).status == 0
+    result = run("export-model", arguments[0], tmp_path / out, *arguments[1:])
+    assert result.status == 2 and message in result.err and not (tmp_path / out).exists()
+
+
+@pytest.mark.parametrize("size", [0, 10**9])
+def test_a_batch_size_out_of_range_is_refused(run, shapes, tmp_path, size):
+    result = run("export-model", shapes / "config.yaml", tmp_path / "a.mindir", f"--batch-size={size}")
+    assert result.status == 2 and "--batch-size must be from 1 to" in result.err
