@@ -47,7 +47,7 @@ def test_iou_equals_cityscapesscripts_and_predicted_ignore_is_a_miss(run, street
         (np.full((96, 192), 33, np.uint8), "{}.png holds the value 33"),
         (coco_sets.pixels(0, 96, 192), "{}.png holds colors"),
         (coco_sets.encoded(np.zeros((96, 192), np.uint8)), "{}.png is really a JPEG"),
-        (b"", "{}.png: the file is empty"),
+        (b"", "{0}.png: image {0}: its label file cannot be read: the file is empty"),
     ],
     ids=["missing", "size", "value", "colors", "jpeg", "empty"],
 )

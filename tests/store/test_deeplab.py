@@ -127,8 +127,8 @@ def test_gray_labels_survive_an_optimizer_and_a_palette_for_viewing_does_not_cou
 @pytest.mark.parametrize(
     ("label", "cause"),
     [
-        (encoded(pixels(), "PNG"), "holds no class numbers"),
-        (encoded(LABELS["0.jpg"], "JPEG"), "holds no class numbers"),
+        (encoded(pixels(), "PNG"), "holds RGB colors, not numbers"),
+        (encoded(LABELS["0.jpg"], "JPEG"), "is a JPEG"),
         (encoded(LABELS["0.jpg"], "PNG")[:200], "label file cannot be read"),
         (encoded(LABELS["0.jpg"][:9], "PNG"), "label map is"),
     ],

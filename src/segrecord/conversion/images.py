@@ -5,7 +5,7 @@ from __future__ import annotations
 import stat
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import simplejpeg
@@ -27,11 +27,13 @@ _LARGE_PIXELS = 4_000_000  # With more, a gray, palette or alpha image is worth 
 _WORTH_RECODING = 1.15  # A file that tiles would outgrow by more than this is kept as it is.
 _MOST_TILE_BYTES = MAX_ROW_BYTES - 2**24  # The labels need room too.
 _LOSSLESS = ("PNG", "BMP", "TIFF", "PPM")
-_LOST_PIXELS = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")
+_LOST_PIXELS = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")  # libjpeg's words
 
 
 @dataclass(frozen=True)
 class CheckedImage:
+    """An image as it will be stored. Its height and width are those after `orientation` is applied."""
+
     image: Encoded
     height: int
     width: int
@@ -44,11 +46,16 @@ class CheckedImage:
 class _Opened(NamedTuple):
     """A file that decodes."""
 
-    size: tuple[int, int]  # the height and width that it decodes to
-    code: int  # its EXIF orientation
-    upright: bool  # whether decoding applies that, as it does in a TIFF
-    codec: str = ""  # which reads the file as it is; none if it does not give the right pixels
-    pixels: np.ndarray | None = None  # where they may be stored in tiles
+    probe: images.Probe
+    codec: str  # the codec that stores the file's own bytes, or "" if those would read as other pixels
+    pixels: np.ndarray | None = None  # uint8 RGB, if the image may be stored in tiles
+
+
+@runtime_checkable
+class _SizedLabels(Protocol):
+    """A label reader that knows the height and width of its mask without reading the labels."""
+
+    def size(self) -> tuple[int, int] | None: ...
 
 
 def read_image(item: Item, options: ConvertOptions, report: Report) -> CheckedImage:
@@ -62,8 +69,8 @@ def read_image(item: Item, options: ConvertOptions, report: Report) -> CheckedIm
         raise BadItem(Kind.OVER_LIMIT, str(error)) from None
     except ValueError as error:
         raise BadItem(Kind.BAD_IMAGE, str(error)) from None
-    orientation = _orientation(opened, item, options, report)
-    height, width = _turned(opened.size, orientation)
+    orientation = _orientation(opened.probe, item, options, report)
+    height, width = images.turned_size(opened.probe.size, orientation)
     image = Encoded(opened.codec, data)
     if opened.pixels is not None:
         tiled = codecs.encode_image(images.orient(opened.pixels, orientation))
@@ -89,25 +96,36 @@ def read_bytes(item: Item) -> bytes:
 
 
 def _open(data: bytes, options: ConvertOptions, report: Report) -> _Opened:
-    if tiff := channels.read_tiff(data, options, report):
-        pixels, code = tiff
-        return _Opened((pixels.shape[0], pixels.shape[1]), code, upright=True, pixels=pixels)
+    if images.is_tiff(data) and (tiff := channels.reduce_tiff(data, options, report)):
+        if not (tiff.high_bytes_only and _reads_back_as(data, tiff.pixels)):
+            return _Opened(tiff.probe, "", tiff.pixels)
+        recode = not options.keep_bytes and tiff.pixels[..., 0].size > HUGE_PIXELS
+        return _Opened(tiff.probe, codecs.FILE, tiff.pixels if recode else None)
     header = images.open_image(data, load=False)
-    code, deep = images.exif_code(header), channels.is_deep(header)
+    deep = header.format != "TIFF" and images.is_deep(data, header)  # Deep TIFFs were checked above.
     recode = not options.keep_bytes and _suits_tiles(header, deep)
     if images.is_plain_jpeg(header) and _jpeg_decodes(data, report):
-        opened = _Opened((header.height, header.width), code, False, codecs.JPEG)
-        return opened._replace(pixels=simplejpeg.decode_jpeg(data)) if recode else opened
+        pixels = simplejpeg.decode_jpeg(data) if recode else None
+        return _Opened(images.probe(data, header), codecs.JPEG, pixels)
     loaded = images.open_image(data)
-    code = max(code, images.exif_code(loaded))
-    opened = _Opened((loaded.height, loaded.width), code, loaded.format == "TIFF", codecs.FILE)
+    probe = images.probe(data, loaded)
     if deep:
-        values = channels.deep_values(data, loaded)
+        values = np.atleast_3d(images.decode(data, loaded))[..., :3]
+        if loaded.mode == "I":  # Pillow widens the 16 bits of a PGM, and in older versions of a PNG.
+            values = values.astype(np.uint16)
         if options.white_level:
-            return opened._replace(codec="", pixels=channels.to_bytes(values, options.white_level, report))
+            return _Opened(probe, "", channels.to_bytes(values, options.white_level, report))
         channels.check_range(values, report)
     images.to_rgb(loaded.crop((0, 0, 1, 1)))  # Some modes have no way to RGB.
-    return opened._replace(pixels=images.to_rgb(loaded)) if recode else opened
+    return _Opened(probe, codecs.FILE, images.to_rgb(loaded) if recode else None)
+
+
+def _reads_back_as(data: bytes, pixels: np.ndarray) -> bool:
+    """Whether the codec `file` gives these pixels. It uses Pillow, which scrambles some deep TIFFs."""
+    try:
+        return np.array_equal(images.to_rgb(images.open_image(data)), pixels)
+    except ValueError:
+        return False
 
 
 def _suits_tiles(header: Image.Image, deep: bool) -> bool:
@@ -116,29 +134,26 @@ def _suits_tiles(header: Image.Image, deep: bool) -> bool:
     return pixels > HUGE_PIXELS or (lossless and (header.mode == "RGB" or pixels > _LARGE_PIXELS))
 
 
-def _turned(size: tuple[int, int], orientation: int) -> tuple[int, int]:
-    return (size[1], size[0]) if orientation >= 5 else size
-
-
-def _orientation(opened: _Opened, item: Item, options: ConvertOptions, report: Report) -> int:
+def _orientation(probe: images.Probe, item: Item, options: ConvertOptions, report: Report) -> int:
     """The EXIF code to apply: the one under which the image has the size that its labels have."""
-    code, (height, width) = opened.code, opened.size
-    upright, stored = (1, images.UNDONE_BY.get(code, code)) if opened.upright else (code, 1)
-    size = item.size or (_label_size(item, height, width) if code >= 5 else None)
-    fitting = [each for each in {upright, stored} if size in (None, _turned(opened.size, each))]
+    height, width = probe.size
+    size = item.size or (_label_size(item, height, width) if probe.orientation >= 5 else None)
+    codes = {probe.to_upright, probe.to_stored}
+    fitting = [code for code in codes if size in (None, images.turned_size(probe.size, code))]
     if size and not fitting:
         stated = "the video's first frame is" if item.video else "its annotations say"
         raise BadItem(Kind.WRONG_SIZE, f"the image is {width}x{height}, but {stated} {size[1]}x{size[0]}")
     if len(fitting) == 1:
         return fitting[0]
-    report.add(
-        Kind.EXIF_GUESS, f"its size fits with and without EXIF rotation {code}; taken as {options.exif}"
-    )
-    return upright if options.exif == "upright" else stored
+    cause = f"its size fits with and without EXIF rotation {probe.orientation}; taken as {options.exif}"
+    report.add(Kind.EXIF_GUESS, cause)
+    return probe.to_upright if options.exif == "upright" else probe.to_stored
 
 
 def _label_size(item: Item, height: int, width: int) -> tuple[int, int] | None:
     """Where no size is stated, a label map's own size says which way up it was drawn."""
+    if isinstance(item.labels, _SizedLabels):
+        return item.labels.size()
     try:
         label_map = item.labels.read(height, width, Report()).label_map if item.labels else None
     except BadItem:

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from segrecord.core.errors import DataError
+from segrecord.core.problems import BadItem
 from segrecord.core.record import Record
 from segrecord.core.regions import Regions
 from segrecord.evaluation.naming import RowFinder, unknown_class
 from segrecord.evaluation.predictions import unknown_value
 from segrecord.formats.directories import walk
-from segrecord.formats.images import open_image
-from segrecord.formats.label_images import has_colors, pack_colors
+from segrecord.formats.label_images import LabelImage, has_colors, pack_colors
 from segrecord.formats.voc import labelmap_names, read_labelmap
 from segrecord.store.records import Records, videos
 from segrecord.views.statistics import class_pixels
@@ -55,10 +55,11 @@ class LabelFolder:
             return self._labels(self._files[row], record)
         if row in self._optional:  # J&F does not score a video's first and last frame.
             return np.zeros((record.height, record.width), np.uint8)
-        example = f" Files such as {self._unknown[0].name} match no key." if self._unknown else ""
+        example = f". Files such as {self._unknown[0].name} match no key" if self._unknown else ""
         raise DataError(
             f"{self._folder} has no prediction for '{record.key}', and has one for {len(self._files):,} of "
-            f"the {len(self._records):,} images in {self._records.name}.{example} Add {record.key}.png."
+            f"the {len(self._records):,} images in {self._records.name}{example}",
+            f"Add {record.key}.png.",
         )
 
     def warnings(self) -> list[str]:
@@ -71,7 +72,10 @@ class LabelFolder:
         ]
 
     def _rows_of(self, files: list[Path]) -> list[int | None]:
-        """COCO's keys are numbers, so 2.png may be the key of one image and the name of another."""
+        """The row of each file, by key or by the image's file name.
+
+        COCO's keys are numbers, so 2.png may be the key of one image and the name of another.
+        """
         names = [file.relative_to(self._folder).as_posix() for file in files]
         finder = RowFinder(self._records)
         by_key = list(map(finder.of_label_file, names))
@@ -125,20 +129,19 @@ class LabelFolder:
 
 
 def read_predicted_png(file: Path, record: Record, by_color: bool = False) -> np.ndarray:
-    """Numbers [H, W], or colors [H, W, 3]. A palette gives its indices, unless `by_color`."""
+    """Numbers [H, W] or colors [H, W, 3], decoded as `convert` decodes a mask. A set bit is the label 1."""
     try:
-        image = open_image(file.read_bytes())
-    except ValueError as error:
-        raise DataError(f"cannot read {file}: {error}", "Write it again.") from None
-    if image.format != "PNG":
-        raise DataError(f"{file} is really a {image.format} file", "Save the labels as PNG.")
-    if image.size != (record.width, record.height):
+        image = LabelImage.open(file)
+        if image.format != "PNG":
+            raise DataError(f"{file} is really a {image.format} file", "Save the labels as PNG.")
+        pixels = image.pixels(by_color)
+    except BadItem as bad:
+        remedy = bad.remedy or "Write it again."
+        raise DataError(bad.cause, remedy, file=file, item=f"image {record.key}") from None
+    height, width = pixels.shape[:2]
+    if (height, width) != (record.height, record.width):
         raise DataError(
-            f"{file} is {image.width}x{image.height}, but the image '{record.key}' is "
-            f"{record.width}x{record.height}",
+            f"{file} is {width}x{height}, but the image '{record.key}' is {record.width}x{record.height}",
             "Resize the prediction to the image, by nearest neighbor.",
         )
-    if image.mode == "1":
-        return np.asarray(image).astype(np.uint8)
-    pixels = np.asarray(image.convert("RGBA") if by_color and image.mode == "P" else image)
-    return pixels[..., 0] if image.mode == "LA" else pixels[..., :3] if pixels.ndim == 3 else pixels
+    return pixels.astype(np.uint8) if pixels.dtype == bool else pixels

@@ -1,10 +1,19 @@
-"""Opening image files of any format with Pillow, within the stated limit."""
+"""Image files of every supported format: their size and EXIF orientation, and their pixels.
+
+    probe(data)        the size and the orientation, from the header
+    open_image(data)   a Pillow image, which is exact up to 8 bits per sample
+    decode(data)       the exact values at any depth, by tifffile and imagecodecs where Pillow falls short
+
+All three refuse more than `MAX_PIXELS`, and raise ValueError with the cause. Decoding turns a TIFF upright,
+as Pillow insists on doing, and leaves every other format as it is stored.
+"""
 
 from __future__ import annotations
 
 import io
-import struct
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -20,20 +29,25 @@ from PIL import (
 )
 
 from segrecord.core.limits import MAX_PIXELS
+from segrecord.core.problems import BadItem
 
-TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-UNDONE_BY = {6: 8, 8: 6}  # Every other EXIF rotation undoes itself.
+# Pillow's class for each format, by a file's first two bytes. Any other file is tried as a PPM.
+_READERS: dict[bytes, Callable[[io.BytesIO], Image.Image]] = {
+    b"\xff\xd8": JpegImagePlugin.JpegImageFile,
+    b"\x89P": PngImagePlugin.PngImageFile,
+    b"BM": BmpImagePlugin.BmpImageFile,
+    b"II": TiffImagePlugin.TiffImageFile,
+    b"MM": TiffImagePlugin.TiffImageFile,
+    b"RI": WebPImagePlugin.WebPImageFile,
+    b"GI": GifImagePlugin.GifImageFile,
+}
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_PNG_SIGNATURE, _PNG_DEPTH_OFFSET = b"\x89PNG", 24
+_MAX_TIFF_BYTES = 8 * MAX_PIXELS  # of all the bands of one page
+_AS_RGBA = [0, 0, 0, 1]  # the samples of gray and alpha
 
-_READERS = (
-    JpegImagePlugin.JpegImageFile,
-    PngImagePlugin.PngImageFile,
-    BmpImagePlugin.BmpImageFile,
-    TiffImagePlugin.TiffImageFile,
-    WebPImagePlugin.WebPImageFile,
-    GifImagePlugin.GifImageFile,
-    PpmImagePlugin.PpmImageFile,
-)
 _ORIENTATION_TAG = 0x0112
+_UNDONE_BY = {6: 8, 8: 6}  # Every other EXIF orientation undoes itself.
 
 
 class TooLarge(ValueError):
@@ -43,55 +57,52 @@ class TooLarge(ValueError):
         super().__init__(f"it has more pixels than the limit of {MAX_PIXELS:,}")
 
 
-def open_image(data: bytes | memoryview, load: bool = True) -> Image.Image:
-    """The image in a file's bytes; only its header unless `load`. Raises ValueError with the cause."""
-    if not len(data):
-        raise ValueError("the file is empty")
-    try:
-        image = _open(data)
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        if load:
-            if image.format == "TIFF":  # Pillow would apply its own limit in making room for the pixels.
-                image.im = Image.new(image.mode, getattr(image, "_tile_size", image.size)).im
-            image.load()
-    except Image.DecompressionBombError:
-        raise TooLarge from None
-    except Image.UnidentifiedImageError:
-        raise ValueError("it is not a JPEG, PNG, BMP, TIFF or WebP image") from None
-    except MemoryError:
-        raise
-    except Exception as error:  # Pillow's decoders raise many types on damaged files.
-        raise ValueError(f"it is damaged or truncated ({error})") from error
-    return image
+class Probe(NamedTuple):
+    """A file's size and EXIF orientation, and how to turn its decoded pixels either way.
+
+    A portrait photograph that a phone stored on its side has the size (3000, 4000) and the orientation 6.
+    Its upright size is (4000, 3000), and `orient(pixels, probe.to_upright)` has that shape.
+    """
+
+    size: tuple[int, int]  # the height and width that the file decodes to
+    orientation: int = 1  # the EXIF code, 1 to 8
+    decodes_upright: bool = False  # true for a TIFF
+
+    @property
+    def to_upright(self) -> int:
+        """The code that turns the decoded pixels into what a viewer shows."""
+        return 1 if self.decodes_upright else self.orientation
+
+    @property
+    def to_stored(self) -> int:
+        """The code that turns the decoded pixels into what a program shows that ignores EXIF."""
+        return _UNDONE_BY.get(self.orientation, self.orientation) if self.decodes_upright else 1
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        return turned_size(self.size, self.to_upright)
 
 
-def _open(data: bytes | memoryview) -> Image.Image:
-    """As `Image.open`, but without its limit on pixels, which can be lifted only for the whole process."""
-    for reader in _READERS:
-        accepts = Image.OPEN.get(str(reader.format), (None, None))[1]
-        if accepts and accepts(bytes(data[:16])) is True:
-            with suppress(SyntaxError, IndexError, TypeError, struct.error):
-                return reader(io.BytesIO(data))
-    raise Image.UnidentifiedImageError
+def probe(data: bytes | memoryview, opened: Image.Image | None = None) -> Probe:
+    """A file's size and orientation. A caller that has loaded the file passes it as `opened`, to save time.
 
-
-def is_plain_jpeg(header: Image.Image) -> bool:
-    """Whether a file is of the kind that the fast decoder reads."""
-    return header.format == "JPEG" and header.mode != "CMYK"
-
-
-def jpeg_complaint(data: bytes | memoryview) -> str:
-    """What the fast decoder has against a file, or nothing. Decoding it small and grey reads every bit."""
-    try:
-        simplejpeg.decode_jpeg(data, colorspace="GRAY", min_height=1, min_width=1)
-    except ValueError as error:
-        return str(error) or "it cannot be decoded"
-    return ""
+    A JPEG's header serves as `opened` too.
+    """
+    if is_tiff(data):  # `opened` is of no use, because loading a TIFF removes its orientation.
+        header = open_header(data)
+        if header is None:
+            with open_tiff(data) as pages:
+                return probe_page(pages[0])
+        code = exif_code(header)
+        return Probe(turned_size(_stored_tiff_size(header), code), code, decodes_upright=True)
+    if opened is None:
+        # A PNG may hold its EXIF chunk after its pixels, where Pillow finds it only by loading them.
+        opened = open_image(data, load=data[:4] == _PNG_SIGNATURE and b"eXIf" in bytes(data))
+    return Probe((opened.height, opened.width), exif_code(opened))
 
 
 def exif_code(header: Image.Image) -> int:
-    """The EXIF orientation, 1 to 8. Loading a TIFF applies and removes it; a PNG's may show only then."""
+    """The EXIF orientation that Pillow has seen so far, 1 to 8. `probe` knows when it has seen all."""
     if "exif" not in header.info and header.format != "TIFF":
         return 1
     try:
@@ -101,14 +112,9 @@ def exif_code(header: Image.Image) -> int:
     return code if isinstance(code, int) and 1 <= code <= 8 else 1
 
 
-def to_rgb(image: Image.Image) -> np.ndarray:
-    """uint8 [H, W, 3]. Alpha is dropped, and 16-bit values keep their high byte."""
-    if image.mode.startswith("I"):
-        grey = (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
-        return np.repeat(grey[..., None], 3, axis=2)
-    if image.mode == "P":
-        image = image.convert("RGBA")  # Straight to RGB, Pillow warns of palette transparency.
-    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+def turned_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
+    """The height and width after `orient`."""
+    return (size[1], size[0]) if orientation >= 5 else size
 
 
 def orient(pixels: np.ndarray, orientation: int) -> np.ndarray:
@@ -120,3 +126,150 @@ def orient(pixels: np.ndarray, orientation: int) -> np.ndarray:
     if orientation in (3, 4, 7, 8):
         pixels = pixels[::-1]
     return np.ascontiguousarray(pixels)
+
+
+def open_image(data: bytes | memoryview, load: bool = True) -> Image.Image:
+    """The image in a file's bytes; only its header unless `load`.
+
+    `Image.open` warns above 89 megapixels and refuses twice that, and its limit can be lifted only for the
+    whole process, which may be a user's. So the file goes straight to the class of its format.
+    """
+    if not len(data):
+        raise ValueError("the file is empty")
+    with _as_value_error():
+        try:
+            image = _READERS.get(bytes(data[:2]), PpmImagePlugin.PpmImageFile)(io.BytesIO(data))
+        except SyntaxError:  # This is how Pillow's classes refuse a file of another format.
+            raise _Unreadable("it is not a JPEG, PNG, BMP, TIFF or WebP image") from None
+        if image.width * image.height > MAX_PIXELS:
+            raise TooLarge
+        if load:
+            if image.format == "TIFF":
+                # Pillow applies its limit again when it allocates a TIFF's pixels, unless they are
+                # allocated already. Only the undocumented attribute `im` can hand them over.
+                height, width = _stored_tiff_size(image)
+                image.im = Image.new(image.mode, (width, height)).im
+            image.load()
+    return image
+
+
+def open_header(data: bytes | memoryview) -> Image.Image | None:
+    """A file's header. None for a TIFF that Pillow has no mode for, such as one of 64 bits or five bands."""
+    try:
+        return open_image(data, load=False)
+    except ValueError as error:
+        if isinstance(error, TooLarge) or not is_tiff(data):
+            raise
+        return None
+
+
+def _stored_tiff_size(header: Any) -> tuple[int, int]:
+    """Height and width by the tags. Whether `size` is upright before loading depends on Pillow's version."""
+    return header.tag_v2[TiffImagePlugin.IMAGELENGTH], header.tag_v2[TiffImagePlugin.IMAGEWIDTH]
+
+
+def to_rgb(image: Image.Image) -> np.ndarray:
+    """uint8 [H, W, 3]. Alpha is dropped, and 16-bit values keep their high byte."""
+    if image.mode.startswith("I"):
+        gray = (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
+        return np.repeat(gray[..., None], 3, axis=2)
+    if image.mode == "P":
+        image = image.convert("RGBA")  # Straight to RGB, Pillow warns of palette transparency.
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def is_plain_jpeg(header: Image.Image) -> bool:
+    """Whether a file is of the kind that simplejpeg, the fast decoder, reads."""
+    return header.format == "JPEG" and header.mode != "CMYK"
+
+
+def jpeg_complaint(data: bytes | memoryview) -> str:
+    """What simplejpeg has against a file, or nothing. Decoding it small and gray still reads every bit."""
+    try:
+        simplejpeg.decode_jpeg(data, colorspace="GRAY", min_height=1, min_width=1)
+    except ValueError as error:
+        return str(error) or "it cannot be decoded"
+    return ""
+
+
+def is_deep(data: bytes | memoryview, header: Any) -> bool:
+    """Whether a file has more than 8 bits per sample. Pillow's mode does not tell: 16-bit color is "RGB"."""
+    if header.format == "PNG":
+        return data[_PNG_DEPTH_OFFSET] == 16
+    if header.format == "TIFF":
+        return max(header.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, (1,))) > 8
+    return header.mode[0] in "IF"
+
+
+def decode(data: bytes | memoryview, loaded: Image.Image | None = None) -> np.ndarray:
+    """The values that a file holds, in their own type: [H, W], or [H, W, samples].
+
+    Of a TIFF it gives the first page. In a TIFF or a 16-bit PNG, gray with alpha comes as RGBA. A caller that
+    has loaded the file passes it as `loaded`, to save time.
+    """
+    if is_tiff(data):
+        with open_tiff(data) as pages:
+            gray_and_alpha = pages[0].samplesperpixel == 2 and any(pages[0].extrasamples)
+            return page_values(pages[0], _AS_RGBA if gray_and_alpha else None)
+    image = open_image(data) if loaded is None else loaded
+    if image.format != "PNG" or image.mode[0] == "I" or not is_deep(data, image):
+        return np.asarray(image)
+    import imagecodecs  # Of a 16-bit PNG with color or alpha, Pillow keeps only the high bytes.
+
+    with _as_value_error():
+        values = imagecodecs.png_decode(bytes(data))
+    return values[..., _AS_RGBA] if values.shape[2] == 2 else values
+
+
+def is_tiff(data: bytes | memoryview) -> bool:
+    return bytes(data[:4]) in _TIFF_SIGNATURES
+
+
+@contextmanager
+def open_tiff(data: bytes | memoryview) -> Iterator[Sequence[Any]]:
+    """A TIFF's pages, as tifffile has them. Damage that the block meets in them becomes a ValueError."""
+    import tifffile  # It takes a moment to load, and few datasets need it.
+
+    with _as_value_error(), tifffile.TiffFile(io.BytesIO(data)) as file:
+        if not file.pages:
+            raise ValueError("it has no image")
+        pages: Any = file.pages
+        yield pages
+
+
+def probe_page(page: Any) -> Probe:
+    """The size and orientation of one of `open_tiff`'s pages."""
+    tag = int(page.tags.valueof(_ORIENTATION_TAG, 1))
+    code = tag if 1 <= tag <= 8 else 1
+    return Probe(turned_size((page.imagelength, page.imagewidth), code), code, decodes_upright=True)
+
+
+def page_values(page: Any, samples: Sequence[int] | None = None) -> np.ndarray:
+    """One of `open_tiff`'s pages, upright: [H, W], or [H, W, samples] with all samples or those listed."""
+    if page.imagelength * page.imagewidth > MAX_PIXELS or page.nbytes > _MAX_TIFF_BYTES:
+        raise TooLarge
+    values = page.asarray(maxworkers=1)
+    if page.axes not in ("YX", "YXS", "SYX") or values.shape != page.shape or not values.size:
+        raise ValueError(f"its values have the shape {values.shape}")
+    if page.axes == "SYX":
+        values = np.moveaxis(values, 0, -1)
+    if samples is not None:
+        values = values[..., list(samples)]
+    return orient(values, probe_page(page).orientation)
+
+
+class _Unreadable(ValueError):
+    """An error whose cause is already worded for the user."""
+
+
+@contextmanager
+def _as_value_error() -> Iterator[None]:
+    """The decoders raise errors of many types on damaged files."""
+    try:
+        yield
+    except (_Unreadable, TooLarge, BadItem, MemoryError):
+        raise
+    except Image.DecompressionBombError:
+        raise TooLarge from None
+    except Exception as error:
+        raise _Unreadable(f"it is damaged or truncated ({error})") from error

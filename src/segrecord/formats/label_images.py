@@ -1,129 +1,188 @@
-"""Reading label images as the numbers or colors that they hold."""
+"""The one decoder of label files, for converting, for scoring, and for DeepLab's MindRecord files.
+
+It gives the whole numbers or the colors that a file holds, by the rules of "Unusual mask files" in
+docs/label-maps.md. Which class a number or a color stands for is its caller's business.
+"""
 
 from __future__ import annotations
 
-import io
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
 
 import numpy as np
-from PIL import Image
-from tqdm import tqdm
+from PIL import Image, TiffImagePlugin
 
-from segrecord.core.limits import MAX_PIXELS
 from segrecord.core.problems import BadItem, Kind
-from segrecord.formats.images import TIFF_STARTS, TooLarge, open_image
-
-T = TypeVar("T")
+from segrecord.formats import images
 
 WHITES = frozenset({255, 65535})
 
-_LOSSY = "segrecord.lossy"
-_SCAN_THREADS = 4
-_LONGEST_SCAN_STEP = 64
-
-_BITS, _SOFTWARE, _LZW = 258, 305, 5  # two of TIFF's tags, and a compression that tifffile alone lacks
+_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "F", "I")  # Pillow's, short of an ending such as ";16"
 _STRETCH = 257  # An editor makes 16 bits of 8 by multiplying with this.
 
 
-def open_mask(path: Path, load: bool = True) -> Image.Image:
-    """The image in a label file, of any format. Raises `BadItem`."""
-    try:
-        data = path.read_bytes()
-        image = _open(data, load)
-        image.info[_LOSSY] = _is_lossy(image, data)
-        if load and image.format in ("TIFF", "GIF", "PNG") and getattr(image, "is_animated", False):
-            _refuse_pages(data, path)
-        return image
-    except OSError as error:
-        raise BadItem(Kind.MISSING_LABEL, f"its label file cannot be read: {error.strerror}", path) from None
-    except ValueError as error:
-        kind = Kind.OVER_LIMIT if isinstance(error, TooLarge) else Kind.BAD_LABEL
-        raise BadItem(kind, f"its label file cannot be read: {error}", path) from None
+class LabelImage:
+    """A label file of any format. The header is read at once, and the pixels when they are asked for.
+
+    Every method raises `BadItem`, which names `path`.
+    """
+
+    def __init__(self, data: bytes | memoryview, path: Path | str = "") -> None:
+        self._data, self._path = data, path
+        self._loaded: Image.Image | None = None
+        with self._as_bad_item():
+            self._header = images.open_header(data)
+
+    @classmethod
+    def open(cls, path: Path) -> LabelImage:
+        try:
+            return cls(path.read_bytes(), path)
+        except OSError as error:
+            cause = f"its label file cannot be read: {error.strerror}"
+            raise BadItem(Kind.MISSING_LABEL, cause, path) from None
+
+    @property
+    def format(self) -> str:
+        return "TIFF" if self._header is None else str(self._header.format)
+
+    @property
+    def is_lossy(self) -> bool:
+        """Whether the file is a JPEG, or is blurred like one: a lossy WebP, or a TIFF with JPEG inside."""
+        if self.format == "WEBP":
+            return _is_lossy_webp(self._data)
+        compression = None if self._header is None else self._header.info.get("compression")
+        return self.format == "JPEG" or compression in ("jpeg", "tiff_jpeg")
+
+    @property
+    def has_palette(self) -> bool:
+        return self._header is not None and self._header.mode == "P"
+
+    def palette(self) -> bytes:
+        """The palette's RGB triples, or nothing."""
+        if self._header is None or self._header.palette is None or not self.has_palette:
+            return b""
+        # `getpalette` decodes the pixels too, so the triples are taken as stored where they can be.
+        mode, triples = self._header.palette.getdata()
+        return bytes(triples if mode == "RGB" else self._load().getpalette() or b"")
+
+    def probe(self) -> images.Probe:
+        with self._as_bad_item():
+            return images.probe(self._data, self._loaded)
+
+    def pixels(self, by_color: bool = False, allow_lossy: bool = False) -> np.ndarray:
+        """Whole numbers [H, W] or RGB colors [H, W, 3]. A file of one bit gives booleans.
+
+        A palette gives its indices, unless `by_color`. An EXIF orientation is applied only to a TIFF.
+        """
+        if self.is_lossy and not allow_lossy:
+            raise jpeg_error(self._path)
+        with self._as_bad_item():
+            values = self._values(by_color)
+            if self._has_second_page():
+                remedy = "Merge the pages into one mask, or save each in a folder of its class."
+                raise BadItem(Kind.BAD_LABEL, "its label file has several pages", self._path, remedy)
+        if values.ndim == 2 or values.shape[2] == 3:
+            return values
+        paint = _visible(values[..., :-1], values[..., -1:])
+        return paint[..., 0] if paint.shape[2] == 1 else paint
+
+    def _values(self, by_color: bool) -> np.ndarray:
+        """Whole numbers [H, W], or bytes [H, W, samples] that may end in alpha."""
+        header = self._header
+        if header is None:
+            return _narrowed(images.decode(self._data))
+        if header.mode.partition(";")[0] not in _MODES:
+            cause = (
+                f"its label file has the mode {header.mode}, and holds neither whole numbers nor RGB colors"
+            )
+            raise BadItem(Kind.BAD_LABEL, cause, self._path)
+        if images.is_deep(self._data, header) or _is_boolean_array(header):
+            return _narrowed(images.decode(self._data, None if self.format == "TIFF" else self._load()))
+        image = self._load()
+        return np.asarray(image.convert("RGBA") if by_color and self.has_palette else image)
+
+    def _load(self) -> Image.Image:
+        if self._loaded is None:
+            with self._as_bad_item():
+                self._loaded = images.open_image(self._data)
+        return self._loaded
+
+    def _has_second_page(self) -> bool:
+        """A second page of the same size holds more labels. A smaller one is only a preview."""
+        if self._header is None:
+            with images.open_tiff(self._data) as tiff_pages:
+                return any(page.shape == tiff_pages[0].shape for page in tiff_pages[1:2])
+        if self.format in ("TIFF", "GIF", "PNG") and getattr(self._header, "is_animated", False):
+            pages = images.open_image(self._data, load=False)
+            with suppress(EOFError, OSError, SyntaxError, TypeError, ValueError):
+                pages.seek(1)
+                return pages.size == self._header.size
+        return False
+
+    @contextmanager
+    def _as_bad_item(self) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            kind = Kind.OVER_LIMIT if isinstance(error, images.TooLarge) else Kind.BAD_LABEL
+            raise BadItem(kind, f"its label file cannot be read: {error}", self._path) from None
 
 
-def _open(data: bytes, load: bool) -> Image.Image:
-    try:
-        header = open_image(data, load=False)
-    except ValueError as error:
-        if isinstance(error, TooLarge) or not data.startswith(TIFF_STARTS):
-            raise
-        return exact_image(data)  # Pillow has no mode for 64 bits, which is what NumPy's labels have.
-    image = open_image(data) if load else header
-    if not (load and is_misread(data, header)):
-        return image
-    exact = exact_image(data)
-    exact.info = image.info
-    return exact
+def read_label(path: Path, by_color: bool = False) -> np.ndarray:
+    """The `LabelImage.pixels` of a file. Raises `BadItem`."""
+    return LabelImage.open(path).pixels(by_color)
 
 
-def _is_lossy(image: Image.Image, data: bytes) -> bool:
-    if image.format != "WEBP":
-        return image.format in ("JPEG", "MPO") or image.info.get("compression") in ("jpeg", "tiff_jpeg")
-    at = 12  # Pillow does not say which of WebP's two codecs a file has, so its chunks are looked through.
-    while at < len(data) and data[at : at + 4] not in (b"VP8 ", b"VP8L"):
-        at += 8 + (int.from_bytes(data[at + 4 : at + 8], "little") + 1) // 2 * 2
-    return data[at : at + 4] == b"VP8 "
-
-
-def _refuse_pages(data: bytes, path: Path) -> None:
-    """A second page of the same size holds more labels. A smaller one is only a preview."""
-    pages = open_image(data, load=False)
-    size = pages.size
-    with suppress(EOFError, OSError, SyntaxError, TypeError, ValueError):
-        pages.seek(1)
-        if pages.size == size:
-            remedy = "Merge the pages into one mask, or save each in a folder of its class."
-            raise BadItem(Kind.BAD_LABEL, "its label file has several pages", path, remedy)
-
-
-def is_jpeg(image: Image.Image) -> bool:
-    """Whether what `open_mask` gave is a JPEG, or is blurred like one: a lossy WebP or TIFF."""
-    return bool(image.info.get(_LOSSY))
-
-
-def jpeg_error(path: Path) -> BadItem:
+def jpeg_error(path: Path | str) -> BadItem:
     cause = "its label file is a JPEG or is compressed like one, which blurs labels into other values"
     remedy = "Export the labels as PNG. Only masks of one white object on black can be read from JPEG."
     return BadItem(Kind.BAD_LABEL, cause, path, remedy)
 
 
-def read_label(path: Path, by_color: bool = False) -> np.ndarray:
-    """The `label_pixels` of a file, where only exact values will do."""
-    image = open_mask(path)
-    if is_jpeg(image):
-        raise jpeg_error(path)
-    return label_pixels(image, path, by_color)
+def _is_lossy_webp(data: bytes | memoryview) -> bool:
+    """Pillow does not say which of WebP's two codecs a file has, so its chunks are looked through."""
+    at = 12
+    while at < len(data) and data[at : at + 4] not in (b"VP8 ", b"VP8L"):
+        at += 8 + (int.from_bytes(data[at + 4 : at + 8], "little") + 1) // 2 * 2
+    return data[at : at + 4] == b"VP8 "
 
 
-def check_size(pixels: np.ndarray, height: int, width: int, path: Path) -> None:
-    """For maps that may become objects, whose size the conversion cannot see."""
-    if pixels.shape[:2] != (height, width):
-        cause = f"the label map is {pixels.shape[1]}x{pixels.shape[0]}, but the image is {width}x{height}"
-        raise BadItem(Kind.WRONG_SIZE, cause, path)
+def _is_boolean_array(header: Image.Image) -> bool:
+    """Whether tifffile wrote these bits. It marks them so that a viewer, and Pillow, shows True as black."""
+    software = getattr(header, "tag_v2", {}).get(TiffImagePlugin.SOFTWARE)
+    return header.mode == "1" and str(software).startswith("tifffile")
 
 
-def label_pixels(image: Image.Image, path: Path, by_color: bool = False) -> np.ndarray:
-    """Whole numbers [H, W] or RGB colors [H, W, 3]. A palette gives its indices, unless `by_color`."""
-    if by_color and image.mode == "P":
-        image = image.convert("RGBA")
-    pixels = np.asarray(image)
-    if image.mode in ("LA", "RGBA"):
-        paint = _visible(pixels[..., :-1], pixels[..., -1:])
-        return paint[..., 0] if paint.shape[2] == 1 else paint
-    if image.mode == "F" and (np.abs(pixels) < 2**24).all() and (pixels % 1 == 0).all():
-        return pixels.astype(np.int32)
-    if image.mode not in ("1", "L", "P", "RGB") and not image.mode.startswith("I"):
-        cause = f"its label file has the mode {image.mode}, and holds neither whole numbers nor RGB colors"
-        raise BadItem(Kind.BAD_LABEL, cause, path)
-    return pixels
+def _narrowed(values: np.ndarray) -> np.ndarray:
+    """Values of any type as numbers [H, W], or as bytes [H, W, 3 or 4]. Raises ValueError."""
+    if values.ndim == 2:
+        return values if values.dtype in (bool, np.uint16) else _as_int32(values)
+    if values.shape[2] not in (3, 4) or values.dtype.kind not in "iu":
+        raise ValueError(
+            f"it holds {values.dtype} values in the shape {values.shape}, not one for each pixel"
+        )
+    paint, alpha = values[..., :3], values[..., 3:]
+    if alpha.max(initial=0) > 255:
+        alpha = alpha >> 8
+    if paint.min() < 0 or paint.max() > 255:
+        # Grays such as (300, 300, 300) are numbers saved as RGB, unless they are 8-bit grays stretched.
+        if (paint % _STRETCH).any() and (paint == paint[..., :1]).all():
+            return _as_int32(paint[..., 0] * (alpha[..., 0] > 0) if alpha.any() else paint[..., 0])
+        paint = paint >> 8
+    return np.dstack((paint, alpha)).astype(np.uint8)
+
+
+def _as_int32(values: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        numbers = values.astype(np.int32, copy=False)
+    if (numbers != values).any():
+        raise ValueError("its values are not whole numbers of at most 32 bits")
+    return numbers
 
 
 def _visible(paint: np.ndarray, alpha: np.ndarray) -> np.ndarray:
-    """What is transparent is background, whichever color lies under it."""
+    """The paint, with black wherever it is transparent. One flat color is cut out at half of its alpha."""
     if alpha.min() > 0:
         return paint
     if alpha.max() == 0:  # Some programs leave the whole alpha channel at 0.
@@ -134,13 +193,20 @@ def _visible(paint: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     return paint * (alpha > alpha.max() // 2) if (paint == paint[0, 0]).all() else shown
 
 
+def check_size(pixels: np.ndarray, height: int, width: int, path: Path) -> None:
+    """Raise `BadItem` unless a label map has its image's size. Objects made from it would not show that."""
+    if pixels.shape[:2] != (height, width):
+        cause = f"the label map is {pixels.shape[1]}x{pixels.shape[0]}, but the image is {width}x{height}"
+        raise BadItem(Kind.WRONG_SIZE, cause, path)
+
+
 def has_colors(pixels: np.ndarray) -> bool:
-    """Whether `read_label` gave colors, and not all of them grays."""
+    """Whether decoded labels are colors, and not all of them grays."""
     return pixels.ndim == 3 and bool((pixels[..., 1:] != pixels[..., :1]).any())
 
 
-def as_numbers(pixels: np.ndarray, path: Path, remedy: str = "") -> np.ndarray:
-    """[H, W], from what `read_label` gave. Gray saved as RGB counts as numbers."""
+def as_numbers(pixels: np.ndarray, path: Path | str, remedy: str = "") -> np.ndarray:
+    """Decoded labels as [H, W]. Gray saved as RGB counts as numbers."""
     if has_colors(pixels):
         raise BadItem(Kind.BAD_LABEL, "its label file holds RGB colors, not numbers", path, remedy)
     return pixels[..., 0] if pixels.ndim == 3 else pixels
@@ -150,107 +216,6 @@ def pack_colors(pixels: np.ndarray) -> np.ndarray:
     """R + 256 G + 65536 B, which is also how panoptic PNGs hold their ids."""
     red, green, blue = (pixels[..., channel].astype(np.int32) for channel in range(3))
     return red | green << 8 | blue << 16
-
-
-def scan(read: Callable[[Path], T], paths: Sequence[Path]) -> Iterator[tuple[Path, T]]:
-    """What `read` makes of each good file. It reads only a little ahead, so a search can stop."""
-
-    def read_all(some: Sequence[Path]) -> list[tuple[Path, T]]:
-        found = []
-        for path in some:
-            # A bad file is reported when its turn comes to be converted.
-            with suppress(BadItem):
-                found.append((path, read(path)))
-        return found
-
-    progress = tqdm(desc="reading masks", total=len(paths), unit=" masks", delay=2, leave=False, disable=None)
-    with ThreadPoolExecutor(_SCAN_THREADS) as pool, progress:
-        start = 0
-        while start < len(paths):
-            some = paths[start : start + _SCAN_THREADS * min(start // 16 + 1, _LONGEST_SCAN_STEP)]
-            step = -(-len(some) // _SCAN_THREADS)
-            for found in pool.map(read_all, (some[at : at + step] for at in range(0, len(some), step))):
-                yield from found
-            start += len(some)
-            progress.update(len(some))
-
-
-def is_misread(data: bytes, header: Image.Image) -> bool:
-    """Whether Pillow, which has opened this file, may give other values than it holds."""
-    if header.format == "PNG":
-        return data[24] == 16 and header.mode[0] != "I"
-    if header.format != "TIFF":
-        return False
-    tags = getattr(header, "tag_v2", {})
-    if header.mode == "1":  # tifffile marks an array of booleans so that True shows as black.
-        return str(tags.get(_SOFTWARE)).startswith("tifffile")
-    if header.mode in ("I", "F"):
-        return data.startswith(b"MM")
-    return header.mode in ("RGB", "RGBA") and max(tags.get(_BITS, (8,))) > 8
-
-
-def exact_image(data: bytes) -> Image.Image:
-    """The values of a PNG or TIFF file, in a mode that holds them. Raises ValueError with the cause."""
-    values = _tiff_values(data) if data.startswith(TIFF_STARTS) else _opencv_values(data)
-    if values.ndim == 3 and values.shape[2] in (3, 4) and values.dtype.kind in "iu":
-        return _color_image(values)
-    if values.ndim != 2:
-        raise ValueError(
-            f"it holds {values.dtype} values in the shape {values.shape}, not one for each pixel"
-        )
-    return Image.fromarray(values) if values.dtype == bool else _number_image(values)
-
-
-def _number_image(values: np.ndarray) -> Image.Image:
-    with np.errstate(invalid="ignore"):
-        numbers = values.astype(np.int32)
-    if (numbers != values).any():
-        raise ValueError("its values are not whole numbers of at most 32 bits")
-    return Image.fromarray(numbers)
-
-
-def _color_image(values: np.ndarray) -> Image.Image:
-    paint, alpha = values[..., :3], values[..., 3:]
-    if alpha.max(initial=0) > 255:
-        alpha = alpha >> 8
-    if paint.min() < 0 or paint.max() > 255:
-        if (paint % _STRETCH).any() and (paint == paint[..., :1]).all():
-            return _number_image(paint[..., 0] * (alpha[..., 0] > 0) if alpha.any() else paint[..., 0])
-        paint = paint >> 8
-    return Image.fromarray(np.dstack((paint, alpha)).astype(np.uint8))
-
-
-def _opencv_values(data: bytes) -> np.ndarray:
-    import cv2
-
-    values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-    if values is None:
-        raise ValueError("it is damaged, or its values are of a type that cannot be read")
-    return np.dstack((values[..., 2::-1], values[..., 3:])) if values.ndim == 3 else values
-
-
-def _tiff_values(data: bytes) -> np.ndarray:
-    import tifffile
-
-    try:
-        with tifffile.TiffFile(io.BytesIO(data)) as file:
-            page: Any = file.pages[0]
-            if page.imagelength * page.imagewidth > MAX_PIXELS or page.nbytes > 8 * MAX_PIXELS:
-                raise TooLarge
-            if any(other.shape == page.shape for other in file.pages[1:2]):
-                raise ValueError("it has several pages")
-            if page.tags.valueof("Orientation", 1) != 1:
-                raise ValueError(
-                    "it has a rotation tag, which is followed only in TIFFs of 8 bits or plain gray"
-                )
-            if page.compression == _LZW:
-                return _opencv_values(data)
-            values = page.asarray(maxworkers=1)
-            return np.moveaxis(values, 0, -1) if page.axes == "SYX" else values
-    except (ValueError, MemoryError):
-        raise
-    except Exception as error:  # tifffile raises many types on damaged files.
-        raise ValueError(f"it is damaged or truncated ({error})") from error
 
 
 def voc_color(index: int) -> int:

@@ -1,20 +1,27 @@
-"""The files that ModelZoo's Mask R-CNN and DeepLab write, for the store and the source that read them."""
+"""The MindRecord files that ModelZoo's Mask R-CNN and DeepLab write: their columns, rows and sets.
+
+Mask R-CNN's rows hold an image, an annotation for each object, and dense masks. DeepLab's hold an image and
+a label file. Neither holds class names. `store.modelzoo` reads these files as records, and
+`sources.modelzoo` converts them.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
-from PIL import Image
 from tqdm import tqdm
 
 from segrecord.core import rle
 from segrecord.core.errors import DataError
-from segrecord.formats import images
+from segrecord.core.problems import BadItem
+from segrecord.formats.directories import names_in
+from segrecord.formats.label_images import LabelImage, as_numbers
 from segrecord.mindrecord import layout, reader
 from segrecord.mindrecord.handles import Handle
 from segrecord.mindrecord.layout import Span
@@ -58,7 +65,7 @@ class ModelZooRow:
     image: UnreadColumn
     labels: UnreadColumn
     objects: np.ndarray  # see `objects_in`; DeepLab's rows have none
-    size: tuple[int, int] | None
+    size: tuple[int, int] | None  # the height and width of its masks, if it has any
 
 
 class ModelZooFile(reader.MindRecordFile):
@@ -68,6 +75,12 @@ class ModelZooFile(reader.MindRecordFile):
         columns = _columns(_own_header(path))
         self.is_deeplab, self.has_ids = columns == _DEEPLAB, columns == _WITH_IDS
         super().__init__(path, damaged)
+
+    def is_for_evaluation(self) -> bool:
+        """Mask R-CNN's evaluation rows have no masks, and PointRend's have image ids."""
+        with suppress(OSError, ValueError):  # A damaged row is reported when all rows are read.
+            return self.has_ids or (len(self) > 0 and not self.is_deeplab and self.entry(0, 0).size is None)
+        return False
 
     def entry(self, index: int, number: int) -> ModelZooRow:
         """`number` is the row's place in its set. Dense masks are not read. Raises OSError or ValueError."""
@@ -103,6 +116,13 @@ def objects_in(
     return annotation, (shape[1], shape[2])
 
 
+def boxes_in(objects: np.ndarray) -> np.ndarray:
+    """float64 [N, 4]: the x, y, width and height of what `objects_in` gave."""
+    boxes = objects[:, :4].astype(float)
+    boxes[:, 2:] -= boxes[:, :2]
+    return boxes
+
+
 def masks_in(data: bytes | memoryview, count: int) -> list[np.ndarray]:
     """Each object's edges (see `rle`), from a row's `mask`. Raises ValueError."""
     if not count:
@@ -114,36 +134,43 @@ def masks_in(data: bytes | memoryview, count: int) -> list[np.ndarray]:
 
 
 def label_map_in(data: bytes | memoryview) -> np.ndarray:
-    """uint8 [H, W], from the file in DeepLab's `label`. Raises ValueError."""
-    image = open_label_file(data)
-    values = np.asarray(image.convert("LA") if _has_gray_labels(image) else image)
-    if values.ndim > 2 and (values.shape[2] == 2 or (values[..., 1:3] == values[..., :1]).all()):
-        values = values[..., 0]
-    if image.format in ("JPEG", "MPO") or values.ndim > 2 or image.mode == "F":
-        raise ValueError(f"the label file is a {image.mode} {image.format}, and holds no class numbers")
+    """uint8 [H, W], from the file in DeepLab's `label`. A set bit is the label 1. Raises ValueError."""
+    try:
+        image = LabelImage(data)
+        values = as_numbers(image.pixels(), "")
+        grays = _gray_labels(image.palette())
+    except BadItem as bad:
+        raise ValueError(bad.cause) from None
+    if grays is not None:
+        return grays[values]
     if values.dtype != np.uint8 and not 0 <= values.min() <= values.max() <= 255:
-        raise ValueError("the label file has values that are not from 0 to 255")
+        raise ValueError("its label file has values that are not from 0 to 255")
     return np.ascontiguousarray(values, np.uint8)
 
 
-def open_label_file(data: bytes | memoryview, load: bool = True) -> Image.Image:
-    """Raises ValueError."""
+def label_size(data: bytes | memoryview) -> tuple[int, int]:
+    """The height and width of `label_map_in`'s result, from the header. Raises ValueError."""
     try:
-        return images.open_image(data, load)
-    except ValueError as error:
-        raise ValueError(f"the label file cannot be read: {error}") from None
+        return LabelImage(data).probe().size
+    except BadItem as bad:
+        raise ValueError(bad.cause) from None
 
 
-def _has_gray_labels(image: Image.Image) -> bool:
-    """Whether the grays of a palette are the labels, as in a gray PNG that an optimizer has rewritten.
+def _gray_labels(palette: bytes) -> np.ndarray | None:
+    """The label of each index, if the palette's grays are the labels. None if the indices are.
 
-    Colors, and grays that are spread evenly from black to white, are there to show the indices.
+    DeepLab's own loader reads every label file as gray, so a gray PNG keeps its labels when an optimizer
+    gives it a palette. A heuristic tells such a palette from one that only shows its indices: that one has
+    colors, or grays that are spread evenly from black to white.
     """
-    colors = np.reshape(image.getpalette() or [], (-1, 3))
+    if not palette:
+        return None
+    colors = np.frombuffer(palette.ljust(768, b"\0"), np.uint8, 768).reshape(256, 3)
     if not colors.any() or (colors != colors[:, :1]).any():
-        return False
+        return None
     grays = np.trim_zeros(colors[:, 0], "b")  # Palettes are padded with black.
-    return np.abs(grays - np.linspace(0, 255, len(grays))).max() > 1
+    is_even = np.abs(grays - np.linspace(0, 255, len(grays))).max() <= 1
+    return None if is_even else colors[:, 0]
 
 
 def image_name(number: int, data: bytes | memoryview) -> str:
@@ -151,7 +178,17 @@ def image_name(number: int, data: bytes | memoryview) -> str:
     return f"{number:012d}.{_SUFFIXES.get(bytes(data[:2]), 'jpg')}"
 
 
-def is_member(path: Path) -> bool:
+def find_files(path: Path) -> list[Path]:
+    """The ModelZoo files in a folder, or `path` itself if it is one."""
+    if path.is_file():
+        return [path] if _is_member(path) else []
+    names = names_in(path, ("",))
+    indexed = {name.removesuffix(".db") for name in names if name.endswith(".db")}
+    likely = sorted(path / name for name in names if "mindrecord" in name or name in indexed)
+    return [file for file in likely if _is_member(file)]
+
+
+def _is_member(path: Path) -> bool:
     """Whether a file has one of these schemas, whole or not."""
     try:
         _own_header(path)
@@ -177,6 +214,7 @@ def members(path: Path) -> list[Path]:
 
 
 def open_set(paths: Sequence[Path]) -> list[ModelZooFile]:
+    """The files that `members` named, checked to have the same columns and at least one row."""
     files = [ModelZooFile(path.absolute()) for path in paths]
     for file in files:
         if file.header.schema != files[0].header.schema:
@@ -198,7 +236,7 @@ def numbered_classes(highest: int) -> list[str]:
 
 
 def deeplab_classes(count: int) -> list[str]:
-    """The same from 0 up, since a semantic set need not have a background."""
+    """Names for the labels from 0 up, since a semantic set need not have a background."""
     return [f"class_{label}" for label in range(count)]
 
 
@@ -207,6 +245,7 @@ def _columns(header: layout.FileHeader) -> dict[str, Any]:
 
 
 def _own_header(path: Path) -> layout.FileHeader:
+    """The header of a file that has one of ModelZoo's schemas. Raises `DataError` for any other."""
     try:
         header, _ = layout.read_header(Handle(path))
     except FileNotFoundError:

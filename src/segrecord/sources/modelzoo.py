@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,6 @@ from segrecord.core.labels import without_background
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
 from segrecord.formats import modelzoo
-from segrecord.formats.directories import names_in
 from segrecord.formats.modelzoo import DEEPLAB_IGNORE, ModelZooFile, ModelZooRow, UnreadColumn
 from segrecord.sources.base import Category, Draft, Item, Labels, Listing, Request, Split
 from segrecord.sources.split_names import split_kind
@@ -25,10 +24,12 @@ LOOKS_FOR = "MindRecord files of ModelZoo's Mask R-CNN or DeepLab, such as MaskR
 
 
 @dataclass(frozen=True)
-class _Objects:
+class _DenseMasks:
+    """Reads the objects of one of Mask R-CNN's rows."""
+
     masks: UnreadColumn
     annotation: np.ndarray
-    files: Sequence[Path] = ()  # The image's container stands for them.
+    files: Sequence[Path] = ()  # The masks lie in the same file as the image.
 
     def fingerprint(self) -> object:
         return self.masks.span, self.annotation.tolist()
@@ -48,7 +49,9 @@ class _Objects:
 
 
 @dataclass(frozen=True)
-class _LabelFile:
+class _LabelColumn:
+    """Reads the label map of one of DeepLab's rows."""
+
     label: UnreadColumn
     files: Sequence[Path] = ()
 
@@ -63,36 +66,21 @@ class _LabelFile:
 
 
 def detect(path: Path) -> bool:
-    return bool(_candidates(path))
+    return bool(modelzoo.find_files(path))
 
 
 def default_task(path: Path) -> Task:
-    return Task.SEMANTIC if any(map(modelzoo.is_deeplab, _candidates(path))) else Task.INSTANCE
+    return Task.SEMANTIC if any(map(modelzoo.is_deeplab, modelzoo.find_files(path))) else Task.INSTANCE
 
 
 def find_splits(request: Request) -> list[Split]:
-    sets = list(dict.fromkeys(tuple(modelzoo.members(file)) for file in _candidates(request.path)))
+    sets = list(dict.fromkeys(tuple(modelzoo.members(file)) for file in modelzoo.find_files(request.path)))
     return [Split(_split_name(files[0]), files[0], partial(_read_listing, files, request)) for files in sets]
-
-
-def _candidates(path: Path) -> list[Path]:
-    if path.is_file():
-        return [path] if modelzoo.is_member(path) else []
-    names = names_in(path, ("",))
-    indexed = {name.removesuffix(".db") for name in names if name.endswith(".db")}
-    likely = sorted(path / name for name in names if "mindrecord" in name or name in indexed)
-    return [file for file in likely if modelzoo.is_member(file)]
 
 
 def _split_name(first: Path) -> str:
     """By the file's name, as in MaskRcnn_eval.mindrecord, or else by whether it is made for evaluation."""
-    if kind := split_kind(first.name):
-        return kind
-    file = ModelZooFile(first)
-    with suppress(OSError, ValueError):  # Listing it reports the row.
-        if file.has_ids or (len(file) and not file.is_deeplab and file.entry(0, 0).size is None):
-            return "val"
-    return ""
+    return split_kind(first.name) or ("val" if ModelZooFile(first).is_for_evaluation() else "")
 
 
 def _read_listing(paths: Sequence[Path], request: Request, report: Report) -> Listing:
@@ -108,19 +96,19 @@ def _read_listing(paths: Sequence[Path], request: Request, report: Report) -> Li
     names = _class_names(request.options.classes, max(used, default=0), paths[0])
     return Listing(
         [Category(name, label, used=label in used) for label, name in enumerate(names, 1)],
-        [_item(entry, _Objects(entry.labels, entry.objects) if entry.size else None) for entry in entries],
+        [_item(entry, _DenseMasks(entry.labels, entry.objects) if entry.size else None) for entry in entries],
         painted=not request.task.has_objects,
     )
 
 
-def _item(entry: ModelZooRow, labels: _Objects | _LabelFile | None) -> Item:
+def _item(entry: ModelZooRow, labels: _DenseMasks | _LabelColumn | None) -> Item:
     return Item(entry.key, entry.image, entry.file_name, labels, entry.size, key_is_number=True)
 
 
 def _label_maps(entries: Sequence[ModelZooRow], classes: Sequence[str] | None) -> Listing:
-    """The files hold no names, so `classes` names the labels from 0 up. Without it they are counted."""
+    """`classes` names the labels from 0 up. Without it, all label maps are read to count the classes."""
     names = classes or modelzoo.deeplab_classes(max(map(_highest_label, entries), default=0) + 1)
-    items = [_item(entry, _LabelFile(entry.labels)) for entry in entries]
+    items = [_item(entry, _LabelColumn(entry.labels)) for entry in entries]
     return Listing(
         [Category(name, label, thing=False) for label, name in enumerate(names)], items, DEEPLAB_IGNORE
     )
@@ -129,20 +117,20 @@ def _label_maps(entries: Sequence[ModelZooRow], classes: Sequence[str] | None) -
 def _highest_label(entry: ModelZooRow) -> int:
     try:
         values = modelzoo.label_map_in(entry.labels.read_bytes())
-    except (OSError, ValueError):  # Its task reports it.
+    except (OSError, ValueError):  # Converting the row reports the damage.
         return 0
     return int(values.max(initial=0, where=values != DEEPLAB_IGNORE))
 
 
 def _class_names(classes: Sequence[str] | None, highest: int, file: Path) -> Sequence[str]:
-    """For the labels from 1 up."""
+    """The names of Mask R-CNN's labels, from 1 up."""
     if classes is None:
         return modelzoo.numbered_classes(highest)
     names = without_background(classes)
     if highest > len(names):
         raise UsageError(
-            f"{file} has labels up to {highest}, and {len(names)} classes were named. The files hold no "
-            "names, so list all of config.coco_classes, in its order."
+            f"{file} has labels up to {highest}, and {len(names)} classes were named",
+            "The files hold no names, so list all of config.coco_classes, in its order.",
         )
     return names
 

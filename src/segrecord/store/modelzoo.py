@@ -13,8 +13,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from segrecord.core import rle
 from segrecord.core.errors import DataError
 from segrecord.core.record import BACKGROUND, Encoded, Objects, Record
@@ -42,14 +40,17 @@ def open_modelzoo(file: Path, classes: int | None = None) -> ModelZooRecords:
 
 
 class ModelZooRecords(FileRecords):
-    """What the two kinds share."""
+    """What the records of Mask R-CNN's files and of DeepLab's have in common."""
 
     def __init__(self, file: Path) -> None:
         self._files = modelzoo.open_set(modelzoo.members(file))
         self.has_ids = self._files[0].has_ids  # whether keys are the source's ids, and not row numbers
         self._present: list[list[int]] = []
-        self._images: dict[int, tuple[str, int, int, int]] = {}  # by row, what `_image` has proven
-        shards = [Shard(each.path.name, n, len(each), each.bytes, "") for n, each in enumerate(self._files)]
+        self._images: dict[int, tuple[str, images.Probe]] = {}  # each checked image's codec and probe, by row
+        shards = [
+            Shard(shard.path.name, number, len(shard), shard.bytes, "")
+            for number, shard in enumerate(self._files)
+        ]
         super().__init__(file, self._describe(partial(Manifest, source_format="modelzoo", shards=shards)))
 
     def column(self, name: ColumnName) -> list[Any]:
@@ -94,19 +95,19 @@ class ModelZooRecords(FileRecords):
         except ValueError as error:
             raise damaged(str(error)) from None
 
-    def _image(self, data: memoryview, number: int) -> tuple[Encoded, int, int, int]:
-        """An image, its height, width and EXIF code. Its writer did not check it, so its first read does."""
-        proven = self._images.get(number)
-        if proven is None:
+    def _image(self, data: memoryview, number: int) -> tuple[Encoded, images.Probe]:
+        """A row's image. ModelZoo's writer did not check that it decodes, so its first read does."""
+        checked = self._images.get(number)
+        if checked is None:
             header = images.open_image(data, load=False)
-            plain = images.is_plain_jpeg(header) and not images.jpeg_complaint(data)
-            if not plain:
-                header = images.open_image(data)
-            codec = codecs.JPEG if plain else codecs.FILE
-            proven = codec, header.height, header.width, images.exif_code(header)
+            if images.is_plain_jpeg(header) and not images.jpeg_complaint(data):
+                checked = codecs.JPEG, images.probe(data, header)
+            else:
+                checked = codecs.FILE, images.probe(data, images.open_image(data))
             if number != _UNPLACED:
-                self._images[number] = proven
-        return Encoded(proven[0], data), *proven[1:]
+                self._images[number] = checked
+        codec, probe = checked
+        return Encoded(codec, data), probe
 
     @abc.abstractmethod
     def _describe(self, manifest: Callable[..., Manifest]) -> Manifest: ...
@@ -136,13 +137,16 @@ class _MaskRCNNRecords(ModelZooRecords):
         )
 
     def _parse(self, row: dict[str, Any], number: int, damaged: Damaged) -> Record:
-        found, size = modelzoo.objects_in(row["annotation"], row["mask_shape"], len(row["mask"]))
+        objects, size = modelzoo.objects_in(row["annotation"], row["mask_shape"], len(row["mask"]))
         # A copy, or the image would keep the row's dense masks alive. Mask R-CNN's decoder ignores EXIF.
-        image, height, width, code = self._image(memoryview(bytes(row["image"])), number)
-        if size not in (None, (height, width)):
-            hint = "; it has an EXIF rotation, which `segrecord convert` applies" * (code >= 5)
+        image, probe = self._image(memoryview(bytes(row["image"])), number)
+        height, width = probe.size
+        if size not in (None, probe.size):
+            is_turned = probe.upright_size != probe.size
+            hint = "; it has an EXIF rotation, which `segrecord convert` applies" if is_turned else ""
             raise ValueError(f"the image is {width}x{height} and its masks are not{hint}")
-        masks = modelzoo.masks_in(row["mask"], len(found))
+        masks = modelzoo.masks_in(row["mask"], len(objects))
+        labels, crowd = objects[:, 4:].T
         key = row.get("image_id", number)
         return Record(
             key=str(key),
@@ -152,7 +156,7 @@ class _MaskRCNNRecords(ModelZooRecords):
             width=width,
             image=image,
             labelled=size is not None,
-            objects=Objects.of(_boxes(found), found[:, 4], found[:, 5], list(map(rle.area, masks)), masks),
+            objects=Objects.of(modelzoo.boxes_in(objects), labels, crowd, list(map(rle.area, masks)), masks),
         )
 
 
@@ -195,12 +199,12 @@ class _DeepLabRecords(ModelZooRecords):
         return total
 
     def _parse(self, row: dict[str, Any], number: int, damaged: Damaged) -> Record:
-        image, height, width, code = self._image(row["data"], number)
+        image, probe = self._image(row["data"], number)
         # DeepLab's decoder follows EXIF. Only a label map that does not fit the turned image overrules that.
-        if code >= 5 and modelzoo.open_label_file(row["label"], load=False).size == (height, width):
-            height, width = width, height
-        elif code >= 5:
+        code = probe.to_upright
+        if probe.upright_size != probe.size and modelzoo.label_size(row["label"]) != probe.upright_size:
             code = 1
+        height, width = images.turned_size(probe.size, code)
         return Record(
             key=str(number),
             key_is_number=True,
@@ -223,15 +227,9 @@ def _label_file_part(data: bytes, damaged: Damaged, record: Record, _: object) -
     return codecs.ImagePart(values, 0, 0)
 
 
-def _boxes(found: np.ndarray) -> np.ndarray:
-    boxes = found[:, :4].astype(float)
-    boxes[:, 2:] -= boxes[:, :2]
-    return boxes
-
-
 def _count_objects(entry: ModelZooRow) -> Statistics:
-    size = entry.size or images.open_image(entry.image.read_bytes(), load=False).size[::-1]
-    boxes, (labels, crowd) = _boxes(entry.objects), entry.objects[:, 4:].T
+    size = entry.size or images.probe(entry.image.read_bytes()).size
+    boxes, (labels, crowd) = modelzoo.boxes_in(entry.objects), entry.objects[:, 4:].T
     objects = Objects.of(boxes, labels, crowd, boxes[:, 2] * boxes[:, 3])  # The box stands in for the mask.
     record = Record(entry.key, *size, Encoded(codecs.FILE, b""), labelled=bool(entry.size), objects=objects)
     return statistics.of_record(record, Task.INSTANCE, -1, {}, entry.image.size)
@@ -242,4 +240,4 @@ def _damaged_row(file: Path, index: int, cause: str) -> DataError:
 
 
 def _damaged_set(path: Path, cause: str) -> DataError:
-    return DataError(f"a row of the set of {path} is damaged: {cause}. `segrecord verify` names its file.")
+    return DataError(f"a row of the set of {path} is damaged: {cause}", "`segrecord verify` names its file.")

@@ -13,22 +13,19 @@ import numpy as np
 from segrecord.core import rle
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.regions import Regions
-from segrecord.formats.images import exif_code
 from segrecord.formats.label_images import (
     VOC_PALETTE,
     WHITES,
+    LabelImage,
     check_size,
     has_colors,
-    label_pixels,
-    open_mask,
     pack_colors,
-    scan,
 )
 from segrecord.sources.base import Draft, LabelReader, Labels, check_object_count
 from segrecord.sources.folders import voc
 from segrecord.sources.image_search import some_of
 from segrecord.sources.masks.class_tables import GRAY
-from segrecord.sources.masks.reading import Reading, flat_areas
+from segrecord.sources.masks.reading import Reading, flat_areas, scan
 
 _PURITY = 0.9  # the least share of an object's pixels that have its class
 _WHITE_COLOR = 2 * 255 * GRAY  # the id that `_object_ids` gives white among other colors
@@ -127,15 +124,7 @@ class InstanceMask:
         return self.reading.fingerprint(), classes, self.white, self.background, self.ignore, void
 
     def size(self) -> tuple[int, int] | None:
-        """Its height and width, which say which way up an image with an EXIF rotation was labelled."""
-        try:
-            header = open_mask(self.path, load=False)
-            if exif_code(header) == 1:
-                return header.height, header.width
-            height, width = self.reading.pixels(self.path, self.image, Report()).shape[:2]
-        except BadItem:  # It is reported when its turn comes to be converted.
-            return None
-        return height, width
+        return self.reading.size(self.path, self.image)
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         ids = _object_ids(self.reading.pixels(self.path, self.image, report))
@@ -187,7 +176,7 @@ def settle_white(
     """Where the masks disagree on white: the ids that are no object in any of them, and a warning."""
 
     def ids_in(path: Path) -> list[int]:
-        return Regions(_object_ids(label_pixels(open_mask(path), path, by_color))).ids
+        return Regions(_object_ids(LabelImage.open(path).pixels(by_color, allow_lossy=True))).ids
 
     # By 255 or 65535, and by whether it looks like an object there.
     files: dict[tuple[int, bool], list[Path]] = defaultdict(list)

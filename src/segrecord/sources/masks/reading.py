@@ -2,36 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from collections.abc import Set as AbstractSet
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
-from PIL import Image
+from tqdm import tqdm
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.regions import Regions
-from segrecord.formats.images import UNDONE_BY, exif_code, open_image, orient
-from segrecord.formats.label_images import (
-    WHITES,
-    has_colors,
-    is_jpeg,
-    jpeg_error,
-    label_pixels,
-    open_mask,
-    pack_colors,
-    scan,
-)
+from segrecord.formats.images import orient, probe
+from segrecord.formats.label_images import WHITES, LabelImage, has_colors, jpeg_error, pack_colors
 from segrecord.sources.base import Labels
 from segrecord.sources.masks.class_tables import GRAY, ClassTable
+
+T = TypeVar("T")
 
 BLACK_AND_WHITE = frozenset({0, *WHITES})
 DARKEST_VISIBLE = 32
 
-_EXAMPLES = 5
+_EXAMPLES = 5  # files that a warning names
+_SCAN_THREADS = 4
+_LONGEST_SCAN_STEP = 64  # files that one thread reads in a row
 
 _WHITE = 255 * GRAY
 _FEW_COLORS = 32  # in a palette that may have been made from the pixels
@@ -82,6 +80,28 @@ class MaskValues:
         return max(self.values, default=0) == 255 and len(grays.intersection(range(240, 255))) > 3
 
 
+def scan(read: Callable[[Path], T], paths: Sequence[Path]) -> Iterator[tuple[Path, T]]:
+    """What `read` makes of each good file, in order. It reads little ahead at first, so a search can stop."""
+
+    def read_all(batch: Sequence[Path]) -> list[tuple[Path, T]]:
+        results = []
+        for path in batch:
+            with suppress(BadItem):  # A bad file is reported when its turn comes to be converted.
+                results.append((path, read(path)))
+        return results
+
+    progress = tqdm(desc="reading masks", total=len(paths), unit=" masks", delay=2, leave=False, disable=None)
+    with ThreadPoolExecutor(_SCAN_THREADS) as pool, progress:
+        start = 0
+        while start < len(paths):
+            ahead = paths[start : start + _SCAN_THREADS * min(start // 16 + 1, _LONGEST_SCAN_STEP)]
+            step = -(-len(ahead) // _SCAN_THREADS)
+            for results in pool.map(read_all, (ahead[at : at + step] for at in range(0, len(ahead), step))):
+                yield from results
+            start += len(ahead)
+            progress.update(len(ahead))
+
+
 def survey(
     paths: Sequence[Path], by_color: bool, enough: Callable[[MaskValues], bool] = lambda found: False
 ) -> MaskValues:
@@ -106,9 +126,10 @@ def flat_areas(pixels: np.ndarray, side: int = 3, tolerance: int = 0) -> np.ndar
 
 
 def _values(by_color: bool, path: Path) -> MaskValues:
-    if is_jpeg(open_mask(path, load=False)):
+    mask = LabelImage.open(path)
+    if mask.is_lossy:
         return MaskValues({0, 255}, {0, 255}, jpeg=True)
-    pixels = label_pixels(open_mask(path), path, by_color)
+    pixels = mask.pixels(by_color)
     if has_colors(pixels):
         return MaskValues(colored=True)
     pixels = pixels[..., 0] if pixels.ndim == 3 else pixels
@@ -121,7 +142,7 @@ def _values(by_color: bool, path: Path) -> MaskValues:
 
 def has_palette(path: Path) -> bool:
     try:
-        return open_mask(path, load=False).mode == "P"
+        return LabelImage.open(path).has_palette
     except BadItem:  # It is reported when its turn comes to be converted.
         return False
 
@@ -166,19 +187,11 @@ def _warning(cause: str) -> str:
 def _shared_palette(paths: Sequence[Path]) -> list[int] | None:
     """The palette of which every file has all or the start, if there is one."""
     longest = b""
-    for _, palette in scan(lambda path: _palette_bytes(open_mask(path, load=False), path), paths):
+    for _, palette in scan(lambda path: LabelImage.open(path).palette(), paths):
         if not (longest.startswith(palette) or palette.startswith(longest)):
             return None
         longest = max(longest, palette, key=len)
     return _packed(longest)
-
-
-def _palette_bytes(header: Image.Image, path: Path) -> bytes:
-    """RGB triples. Asking Pillow for them decodes the file, so they are taken as stored where they can be."""
-    if header.mode != "P" or header.palette is None:
-        return b""
-    mode, data = header.palette.getdata()
-    return bytes(data if mode == "RGB" else open_mask(path).getpalette() or b"")
 
 
 def _packed(palette: bytes) -> list[int]:
@@ -187,11 +200,12 @@ def _packed(palette: bytes) -> list[int]:
 
 
 def _used_colors(path: Path) -> dict[int, int]:
-    if open_mask(path, load=False).mode != "P":
+    """The packed color of each palette index that the mask uses."""
+    mask = LabelImage.open(path)
+    if not mask.has_palette:
         return {}
-    image = open_mask(path)
-    colors = _packed(bytes(image.getpalette() or b"").ljust(768, b"\0"))
-    return {index: colors[index] for index, count in enumerate(image.histogram()) if count}
+    colors = _packed(mask.palette().ljust(768, b"\0"))
+    return {index: colors[index] for index in Regions(mask.pixels()).ids}
 
 
 def _is_doubtful(palette: list[int], table: ClassTable | None) -> bool:
@@ -254,39 +268,44 @@ class Reading:
 
     def pixels(self, path: Path, image: Path, report: Report) -> np.ndarray:
         """Numbers [H, W] or colors [H, W, 3], the same way round as the image. Raises `BadItem`."""
-        mask = open_mask(path)
-        if is_jpeg(mask) and not self.cut:
-            raise jpeg_error(path)
-        pixels = label_pixels(mask, path, self.by_color)
+        mask = LabelImage.open(path)
+        pixels = mask.pixels(self.by_color, allow_lossy=self.cut)
         if self.cut and pixels.dtype == np.uint8:
-            pixels = _two_tones(pixels, is_jpeg(mask), path, report)
-        # Decoding a TIFF turns it upright and removes its tag.
-        code = exif_code(open_mask(path, load=False) if mask.format == "TIFF" else mask)
-        if code == 1:
+            pixels = _two_tones(pixels, mask.is_lossy, path, report)
+        header = mask.probe()
+        if header.orientation == 1:
             return pixels
-        stored = orient(pixels, UNDONE_BY.get(code, code)) if mask.format == "TIFF" else pixels
-        return self._beside(image, stored, code, path, report)
+        return self._turned_to_fit(image, orient(pixels, header.to_stored), header.orientation, path, report)
 
-    def _beside(self, image: Path, stored: np.ndarray, code: int, path: Path, report: Report) -> np.ndarray:
-        """A mask that has an EXIF tag. The image is then turned to fit its size, or as `exif` says."""
+    def size(self, path: Path, image: Path) -> tuple[int, int] | None:
+        """The height and width of `pixels`, which say which way up an image with EXIF was labelled."""
         try:
-            header = open_image(image.read_bytes(), load=False)
+            header = LabelImage.open(path).probe()
+            if header.orientation == 1:
+                return header.size
+            height, width = self.pixels(path, image, Report()).shape[:2]
+        except BadItem:  # The mask is reported when its turn comes to be converted.
+            return None
+        return height, width
+
+    def _turned_to_fit(
+        self, image: Path, stored: np.ndarray, code: int, path: Path, report: Report
+    ) -> np.ndarray:
+        """A mask that has the EXIF orientation `code`, turned if its image is. `exif` decides in doubt."""
+        try:
+            header = probe(image.read_bytes())
         except (OSError, ValueError):
             return stored  # The image's own check reports it.
-        turned, upright = orient(stored, code), _upright_size(header)
-        if self.exif == "stored" and exif_code(header) == code and turned.shape[:2] == upright:
+        turned = orient(stored, code)
+        fits_upright = turned.shape[:2] == header.upright_size
+        if self.exif == "stored" and header.orientation == code and fits_upright:
             return stored
         if turned.shape != stored.shape:
-            return turned if turned.shape[:2] == upright else stored
-        if exif_code(header) == 1:
+            return turned if fits_upright else stored
+        if header.orientation == 1:
             cause = f"its mask has the EXIF rotation {code} and the image has none; taken as {self.exif}"
             report.add(Kind.EXIF_GUESS, cause, path)
         return turned if self.exif == "upright" else stored
-
-
-def _upright_size(header: Image.Image) -> tuple[int, int]:
-    turned = exif_code(header) >= 5 and header.format != "TIFF"  # Pillow gives a TIFF's size upright.
-    return (header.width, header.height) if turned else (header.height, header.width)
 
 
 def _two_tones(pixels: np.ndarray, jpeg: bool, path: Path, report: Report) -> np.ndarray:
@@ -323,6 +342,9 @@ class MaskLabels:
 
     def fingerprint(self) -> object:
         return self.table.fingerprint, self.reading.fingerprint()
+
+    def size(self) -> tuple[int, int] | None:
+        return self.reading.size(self.files[0], self.image)
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         pixels = self.reading.pixels(self.files[0], self.image, report)
