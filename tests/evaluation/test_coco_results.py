@@ -119,9 +119,11 @@ def right_results():
         ({"bbox": [1, 2, 3]}, "its bbox is"),
         ({"segmentation": None}, "it has no segmentation"),
         ({"segmentation": {"size": [40, 30], "counts": [1200]}}, "its mask is 30x40, but the image is 40x30"),
-        ({"segmentation": {"size": [30, 40], "counts": [5, 5]}}, "do not add up"),
-        ({"segmentation": {"size": [30, 40], "counts": "no RLE"}}, "its mask cannot be read"),
-        ({"segmentation": [[0, 0, 1e9, 0, 5, 5]]}, "far outside the image"),
+        ({"segmentation": {"size": [30, 40], "counts": [5, 5]}}, "its runs add up to 10 pixels, not 1,200"),
+        ({"segmentation": {"size": [30, 40], "counts": "no RLE"}}, "it is not a compressed RLE string"),
+        ({"segmentation": [[0, 0, 1e9, 0, 5, 5]]}, "the coordinate 1e+09, in a 40x30 image"),
+        ({"segmentation": [[0, 0, 9, 9, 0, 9], [1, 1, 5, 5]]}, "part 2 of its polygon has 2 points"),
+        ({"segmentation": [[-300, -300, 300, 300] * 100_000]}, "4,000,000 pixels of outline"),
     ],
 )
 def test_a_bad_prediction_is_named(run, small, tmp_path, change, message):
@@ -129,6 +131,15 @@ def test_a_bad_prediction_is_named(run, small, tmp_path, change, message):
     results[-1].update(change)
     result = run("score", small, coco_sets.put(tmp_path / "results.json", results))
     assert result.status == 1 and message in result.err and "results.json" in result.err
+
+
+def test_polygons_that_convert_would_refuse_score_as_in_pycocotools(run, small, tmp_path):
+    results = right_results()
+    results[0]["segmentation"] = [[*results[0]["segmentation"][0], 7]]  # an odd count of numbers
+    results[1]["segmentation"] = [[20, 10, 32, 10, 32, 22, 390, 22, 20, 22.5]]  # far outside the image
+    file = coco_sets.put(tmp_path / "results.json", results)
+    theirs = official(coco_sets.put(tmp_path / "truth.json", coco_sets.document()), file, ["segm"])
+    assert some(scored(run, small, file)[0], theirs) == theirs
 
 
 def test_images_without_predictions_count_as_missed_aloud(run, small, tmp_path):

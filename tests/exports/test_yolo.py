@@ -13,7 +13,7 @@ from PIL import Image
 import segrecord
 from segrecord.cli.main import main
 from segrecord.core import rle
-from segrecord.exports.polygons import single_polygon
+from segrecord.exports.yolo import single_polygon
 from tests import coco_sets
 from tests.conftest import unavailable
 

@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -12,7 +13,6 @@ from pycocotools import mask as coco_mask
 
 import segrecord
 from segrecord.conversion.run import convert_splits
-from segrecord.formats.text_files import read_json
 from tests.coco_sets import (
     HEIGHT,
     SQUARE,
@@ -81,6 +81,7 @@ SAME = {
     "byte-order mark": TEXT.encode("utf-8-sig"),
     "utf-16": TEXT.encode("utf-16"),
     "utf-16 big-endian, no mark": TEXT.encode("utf-16-be"),
+    "utf-16 with a nan": TEXT.replace('"by"', '"mean": NaN, "by"').encode("utf-16"),
     "crlf and tabs": TEXT.replace("\n ", "\r\n\t").encode(),
     "ids as strings in one table": changed("annotations", image_id=str, category_id=str),
     "ids as floats": changed("images", id=float),
@@ -315,7 +316,10 @@ BAD_FILES = {
     ),
     "cut off": ("\n".join(PRETTY.splitlines()[:7]).encode(), "cut off at line 7"),
     "empty": (b"", "the file is empty"),
-    "trailing comma": (b'{\n"images": [1,\n]}', "line 3, column 1"),
+    "trailing comma": (
+        b'{\n"images": [1,\n]}',
+        "line 2, column 13" if sys.version_info >= (3, 13) else "line 3, column 1",
+    ),
     "latin-1": (b'{\n"a": "\xe9"}', "line 2: the text is not UTF-8"),
     "no images": ({"annotations": [], "categories": []}, "has no 'images' list"),
     "a table twice": (
@@ -335,13 +339,6 @@ def test_a_file_that_cannot_be_used_says_why(tmp_path, run, name):
     assert result.status == 1
     assert "instances_train.json" in result.err
     assert cause in result.err
-
-
-@given(st.lists(st.one_of(st.floats(), st.text('NaIfinty-\\", '), st.just("NaN, Infinity"))))
-def test_only_bare_nan_and_infinity_become_strings(tmp_path_factory, values):
-    values = [*values, math.nan]
-    expected = [json.dumps(v) if isinstance(v, float) and not math.isfinite(v) else v for v in values]
-    assert read_json(put(tmp_path_factory.getbasetemp() / "values.json", values)) == expected
 
 
 @settings(max_examples=30)

@@ -77,7 +77,14 @@ class BadItem(Exception):
 
 @dataclass
 class Report:
-    """The one channel for what reading a split has to tell. It knows which file and item are being read."""
+    """The one channel for what reading a split has to tell. It knows which file and item are being read.
+
+    Blocks nest, and a problem gets the names of all that are open, as in "image 7, annotation 12":
+
+        with report.item(path, "image 7"):
+            with report.item("", "annotation 12"):
+                raise BadItem(Kind.BAD_BOX, "its bbox has 3 numbers")
+    """
 
     problems: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -115,7 +122,7 @@ class Report:
         self.problems.append(Problem(kind.label, kind.severity, *map(storable, texts)))
 
     def warn(self, text: str) -> None:
-        """Note something about the whole split. `convert` logs it, and the manifest keeps it for `info`."""
+        """Note something about the whole split or dataset. `convert` logs it, and the manifest keeps it."""
         if storable(text) not in self.warnings:
             self.warnings.append(storable(text))
 

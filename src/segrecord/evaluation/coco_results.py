@@ -1,48 +1,43 @@
-"""COCO's results file: a list of detections that carry the source's image and category ids."""
+"""Predictions in COCO's results files, of instances or panoptic, with the source's image and category ids."""
 
 from __future__ import annotations
 
 import collections
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Optional, Union
+from typing import Any
 
-import msgspec
 import numpy as np
 from pycocotools import mask as coco_mask
 
 from segrecord.core import rle
 from segrecord.core.errors import DataError
 from segrecord.core.files import atomic_write
+from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import Record
 from segrecord.evaluation.label_results import read_predicted_png
-from segrecord.evaluation.naming import CategoryEntry, CocoIds, Id, ImageEntry
+from segrecord.evaluation.naming import RowFinder, unknown_class
 from segrecord.evaluation.predictions import Detection
-from segrecord.formats.coco import category_ids, image_id
+from segrecord.formats.coco import (
+    CocoResult,
+    ResultCategory,
+    ResultImage,
+    ResultRle,
+    category_ids,
+    image_id,
+    plain_id,
+    read_results,
+    read_segmentation,
+    run_lengths,
+)
+from segrecord.formats.coco_panoptic import PanopticAnnotation, ResultSegment, read_panoptic
 from segrecord.formats.label_images import pack_colors
-from segrecord.formats.text_files import read_json
+from segrecord.formats.text_files import read_entries, read_entry
 from segrecord.store.records import Records
 
-
-class _Rle(msgspec.Struct):
-    size: tuple[int, int]
-    counts: Union[str, list[int]]
-
-
-class _Result(msgspec.Struct, gc=False):
-    image_id: Id
-    category_id: Id
-    score: Optional[float] = None
-    bbox: Optional[list[float]] = None
-    segmentation: Union[_Rle, list[list[float]], None] = None
-
-
-class _Dataset(msgspec.Struct):
-    annotations: list[_Result]
-    images: list[ImageEntry] = []
-    categories: list[CategoryEntry] = []
+_REACH = 10  # A predicted vertex may lie this many of the image's longer sides outside it.
 
 
 def write_results(path: Path, records: Records, detections: Mapping[int, list[Detection]]) -> list[str]:
@@ -50,17 +45,17 @@ def write_results(path: Path, records: Records, detections: Mapping[int, list[De
     ids, entries, without_id = category_ids(records.labels), [], 0
     for row in sorted(detections):
         record = records.record(row)
-        without_id += sum(each.label not in ids for each in detections[row])
+        without_id += sum(detection.label not in ids for detection in detections[row])
         entries += [
             {
                 "image_id": image_id(record),
-                "category_id": ids[each.label],
-                "bbox": each.box,
-                "score": each.score,
-                "segmentation": each.segmentation(record.height, record.width),
+                "category_id": ids[detection.label],
+                "bbox": detection.box,
+                "score": detection.score,
+                "segmentation": detection.segmentation(record.height, record.width),
             }
-            for each in detections[row]
-            if each.label in ids
+            for detection in detections[row]
+            if detection.label in ids
         ]
     with atomic_write(path) as file:
         file.write(json.dumps(entries).encode())
@@ -70,33 +65,85 @@ def write_results(path: Path, records: Records, detections: Mapping[int, list[De
     return [warning] if without_id else []
 
 
+class _CocoIds:
+    """The ids of a COCO file. They are the source's, unless the file has its own lists to explain them."""
+
+    def __init__(
+        self,
+        path: Path,
+        records: Records,
+        images: Sequence[ResultImage],
+        categories: Sequence[ResultCategory],
+    ) -> None:
+        self._path, self._records, self._finder = path, records, RowFinder(records)
+        self.images = {str(image.id): image for image in images}
+        self._labels = {str(id): label for label, id in category_ids(records.labels).items()}
+        self._names = {str(entry.id): entry.name for entry in categories if entry.name is not None}
+        self._label_of_name = {name: label for label, name in enumerate(records.labels.names)}
+        self.listed = {self._label_of_name.get(name) for name in self._names.values()}
+
+    def row(self, image_id: int | str) -> int:
+        name = self.images.get(str(image_id), ResultImage(image_id)).file_name
+        row = self._finder.of_image(name) if name else None
+        # A file that names its images may number them in its own way, so its numbers are no keys.
+        if row is None and not (name and str(image_id).isdecimal()):
+            row = self._finder.of_key(image_id)
+        if row is None:
+            which = f"the image {name!r}" if name else f"the image_id {image_id!r}"
+            raise DataError(
+                f"it has predictions for {which}, which is not one of the images in {self._records.name}",
+                "Name the split that was predicted, or remove them.",
+                file=self._path,
+            )
+        return row
+
+    def label(self, category_id: int | str) -> int:
+        name = self._names.get(str(category_id))
+        label = self._labels.get(str(category_id)) if name is None else self._label_of_name.get(name)
+        if label is not None:
+            return label
+        if name is not None:
+            raise unknown_class(self._path, name, self._records)
+        examples = [
+            f"{id} ({self._records.labels.names[label]})" for id, label in list(self._labels.items())[:3]
+        ]
+        raise DataError(
+            f"it has the category_id {category_id!r}, which no class of {self._records.name} has",
+            f"Use the ids of the source's annotations, such as {', '.join(examples)}.",
+            file=self._path,
+        )
+
+
 class CocoResults:
     """The detections of a results file, or of a COCO dataset such as `predict` writes."""
 
     def __init__(self, path: Path, records: Records) -> None:
-        content = read_json(path, Union[list[_Result], _Dataset])
-        dataset = _Dataset(content) if isinstance(content, list) else content
-        self._path, self._ids = path, CocoIds(path, records, dataset.images, dataset.categories)
+        tables = read_results(path)
+        results = tables.annotations
+        self._path, self._ids = path, _CocoIds(path, records, tables.images, tables.categories)
         self.listed = self._ids.listed
-        self._has_scores = any(each.score is not None for each in dataset.annotations)
-        self._has_masks = any(each.segmentation for each in dataset.annotations)
-        rows = {id: self._ids.row(id) for id in dict.fromkeys(each.image_id for each in dataset.annotations)}
+        self._has_scores = any(result.score is not None for result in results)
+        self._has_masks = any(result.segmentation for result in results)
+        rows = {id: self._ids.row(id) for id in dict.fromkeys(result.image_id for result in results)}
         self._results = collections.defaultdict(list)
-        for number, each in enumerate(dataset.annotations, 1):
-            self._results[rows[each.image_id]].append((number, each))
+        for number, result in enumerate(results, 1):
+            self._results[rows[result.image_id]].append((number, result))
         self._silent: list[str] = []  # the keys of images with objects and without any detection
 
     def read(self, row: int, record: Record) -> list[Detection]:
         if row not in self._results and len(record.objects):
             self._silent.append(record.key)
-        found = []
+        detections = []
         for number, result in self._results.get(row, ()):
             try:
-                found.append(self._detection(result, record))
-            except ValueError as error:
-                where = f"{self._path}: prediction number {number:,}, for image '{record.key}'"
-                raise DataError(f"{where}: {error}") from None
-        return found
+                detections.append(self._detection(result, record))
+            except BadItem as bad:
+                item = f"prediction number {number:,}, for image '{record.key}'"
+                remedy = (
+                    "Encode it with pycocotools." if bad.kind is Kind.BAD_RLE else "Correct or remove it."
+                )
+                raise DataError(bad.cause, bad.remedy or remedy, file=self._path, item=item) from None
+        return detections
 
     def warnings(self) -> list[str]:
         warnings = []
@@ -112,101 +159,95 @@ class CocoResults:
             warnings.append(f"the predictions in {self._path} have no masks, so there is no mask AP.")
         return warnings
 
-    def _detection(self, result: _Result, record: Record) -> Detection:
-        """Raises ValueError with the cause and the remedy."""
+    def _detection(self, result: CocoResult, record: Record) -> Detection:
+        """Raises `BadItem`."""
         score = result.score if self._has_scores else 1.0
         if score is None or not math.isfinite(score):
-            raise ValueError("its score is missing or not a finite number. Give it one.")
+            raise BadItem(
+                Kind.BAD_ENTRY, "its score is missing or not a finite number", remedy="Give it one."
+            )
         stated = self._ids.images.get(str(result.image_id))
         if stated and stated.height and stated.width:
             _check_size("its image is listed as", stated.height, stated.width, record)
         if self._has_masks and result.segmentation is None:
-            raise ValueError("it has no segmentation, as other predictions have. Give it one.")
+            cause = "it has no segmentation, as other predictions have"
+            raise BadItem(Kind.BAD_ENTRY, cause, remedy="Give it one.")
         mask = _mask(result.segmentation or [], record) if self._has_masks else None
         box: Any = result.bbox or ([] if mask is None else coco_mask.toBbox(mask).tolist())
         if len(box) != 4 or not all(map(math.isfinite, box)) or min(box[2:]) < 0:
-            raise ValueError(f"its bbox is {box}. Give x, y, width and height in pixels.")
+            raise BadItem(Kind.BAD_BOX, f"its bbox is {box}", remedy="Give x, y, width and height in pixels.")
         counts = None if mask is None else mask["counts"]
         return Detection(self._ids.label(result.category_id), score, tuple(box), counts)
 
 
-def _mask(segmentation: _Rle | list[list[float]], record: Record) -> Any:
-    """Compressed RLE. pycocotools checks nothing, and would misread or crash."""
+def _mask(segmentation: ResultRle | list[list[float]], record: Record) -> Any:
+    """Compressed RLE, with the pixels that pycocotools gives it. Raises `BadItem`."""
     size = [record.height, record.width]
-    if isinstance(segmentation, _Rle):
+    parts: Any
+    if isinstance(segmentation, ResultRle):
         _check_size("its mask is", *segmentation.size, record)
-        counts = segmentation.counts
-        try:
-            lengths = rle.parse_coco_string(counts.encode()).tolist() if isinstance(counts, str) else counts
-        except ValueError as error:
-            raise ValueError(f"its mask cannot be read: {error}. Encode it with pycocotools.") from None
-        if min(lengths, default=0) < 0 or sum(lengths) != math.prod(size):
-            raise ValueError("its mask's runs do not add up to its size. Encode it with pycocotools.")
-        if isinstance(counts, str):
-            return {"size": size, "counts": counts}
-    elif not segmentation:
-        return rle.to_coco(rle.union(), *size)
-    elif any(len(part) < 6 or not (np.abs(part) < 10 * max(size)).all() for part in segmentation):
-        raise ValueError("a polygon has fewer than three points, or lies far outside the image. Correct it.")
-    parts: Any = [msgspec.to_builtins(segmentation)] if isinstance(segmentation, _Rle) else segmentation
+        parts = [{"size": size, "counts": segmentation.counts}]
+        run_lengths(parts[0], *size)
+        if isinstance(segmentation.counts, str):
+            return parts[0]
+    else:
+        parts = _polygons(segmentation, record)
+        if not parts:
+            return rle.to_coco(rle.union(), *size)
     merged: Any = coco_mask.merge(coco_mask.frPyObjects(parts, *size))
     return {"size": size, "counts": merged["counts"].decode("ascii")}
 
 
+def _polygons(parts: list[list[float]], record: Record) -> Sequence[list[float]] | None:
+    """Checked as `convert` checks them. But what `convert` would repair is an error. Raises `BadItem`."""
+    # pycocotools passes over the last of an odd count of numbers, and the scores are to equal its own.
+    whole_points = [part[:-1] if len(part) > 6 and len(part) % 2 else part for part in parts]
+    report, reach = Report(), _REACH * max(record.height, record.width)
+    checked = read_segmentation(whole_points, record.height, record.width, report, reach=reach)
+    if report.problems:
+        raise BadItem(Kind.BAD_POLYGON, report.problems[0].cause)
+    return checked.polygons
+
+
 def _check_size(what: str, height: int, width: int, record: Record) -> None:
     if (height, width) != (record.height, record.width):
-        raise ValueError(
-            f"{what} {width}x{height}, but the image is {record.width}x{record.height}. Map the predictions "
-            "back to the image's own size."
-        )
-
-
-class _Segment(msgspec.Struct):
-    id: int
-    category_id: Id
-
-
-class _Annotation(msgspec.Struct):
-    image_id: Id
-    file_name: str
-    segments_info: list[_Segment]
-
-
-class _PanopticFile(msgspec.Struct):
-    annotations: list[_Annotation]
-    images: list[ImageEntry] = []
-    categories: list[CategoryEntry] = []
+        cause = f"{what} {width}x{height}, but the image is {record.width}x{record.height}"
+        raise BadItem(Kind.WRONG_SIZE, cause, remedy="Map the predictions back to the image's own size.")
 
 
 class PanopticResults:
     """A JSON file of segments, beside a folder of the same name whose PNGs hold the segments' ids."""
 
     def __init__(self, path: Path, records: Records) -> None:
-        content = read_json(path, _PanopticFile)
+        tables = read_panoptic(path)
+        images = read_entries(path, tables.images, ResultImage, "image")
+        categories = read_entries(path, tables.categories, ResultCategory, "category")
         self._path, self._records = path, records
-        self._ids = CocoIds(path, records, content.images, content.categories)
+        self._ids = _CocoIds(path, records, images, categories)
         self.listed = self._ids.listed
-        self._annotations: dict[int, _Annotation] = {}
-        for each in content.annotations:
-            if self._annotations.setdefault(self._ids.row(each.image_id), each) is not each:
-                raise DataError(f"{path} has two predictions for the image {each.image_id!r}", "Remove one.")
+        self._annotations: dict[int, PanopticAnnotation] = {}
+        for annotation in read_entries(path, tables.annotations, PanopticAnnotation, "annotation"):
+            id = plain_id(annotation.image_id)
+            if self._annotations.setdefault(self._ids.row(id), annotation) is not annotation:
+                raise DataError(f"it has two predictions for the image {id!r}", "Remove one.", file=path)
 
     def read(self, row: int, record: Record) -> np.ndarray:
         if row not in self._annotations:
             raise DataError(
-                f"{self._path} has no prediction for '{record.key}', and has one for "
+                f"it has no prediction for '{record.key}', and has one for "
                 f"{len(self._annotations):,} of the {len(self._records):,} images in {self._records.name}",
                 "Add the missing ones.",
+                file=self._path,
             )
         annotation = self._annotations[row]
         file = self._path.with_suffix("") / annotation.file_name
         pixels = read_predicted_png(file, record)
         ids = pack_colors(pixels) if pixels.ndim == 3 else pixels
         values, present = self._values(annotation), np.unique(ids)
-        odd = (set(present.tolist()) ^ values.keys()) - {0}
-        if odd:
+        unmatched = (set(present.tolist()) ^ values.keys()) - {0}
+        if unmatched:
             raise DataError(
-                f"segment {min(odd)} of '{record.key}' is in only one of {file} and {self._path}",
+                f"segment {min(unmatched)} of '{record.key}' is in only one of {file} and {self._path}",
                 "Write the two together again.",
             )
         table = np.array([values.get(id, self._records.labels.void) for id in present.tolist()], np.int32)
@@ -215,15 +256,20 @@ class PanopticResults:
     def warnings(self) -> list[str]:
         return []
 
-    def _values(self, annotation: _Annotation) -> dict[int, int]:
-        """By id. Each segment stays apart, even of stuff, as in the official evaluator."""
+    def _values(self, annotation: PanopticAnnotation) -> dict[int, int]:
+        """The label map's value for each segment id. Even stuff stays apart, as in the official evaluator."""
+        item = f"image {annotation.image_id!r}"
+        try:
+            segments = read_entry(annotation.segments_info, list[ResultSegment])
+        except BadItem as bad:
+            raise DataError(bad.cause, bad.kind.remedy, file=self._path, item=item) from None
         divisor, values = self._records.labels.divisor or 1, {}
         counts: collections.Counter[int] = collections.Counter()
-        for segment in annotation.segments_info:
+        for segment in segments:
             label = self._ids.label(segment.category_id)
             if counts[label] == divisor:
                 raise DataError(
-                    f"image {annotation.image_id!r} has more than {divisor:,} segments of "
+                    f"{item} has more than {divisor:,} segments of "
                     f"'{self._records.labels.names[label]}', which is the limit",
                     "Remove the least certain.",
                     file=self._path,

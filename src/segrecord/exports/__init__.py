@@ -1,4 +1,4 @@
-"""Records in other tools' formats: one module per format, each with a `FORMAT` (see `base`)."""
+"""Records in other tools' formats: a module for each format, which has a `FORMAT`, and what they share."""
 
 # The name for `--to`, and the module in this package.
 FORMATS = {

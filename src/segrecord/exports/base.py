@@ -1,6 +1,6 @@
 """What every output format is given, and what it must provide.
 
-A format is a module with one `Format` in it, named `FORMAT`, and one line in the registry.
+A format is a module with one `ExportFormat` in it, named `FORMAT`, and one line in the registry.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ class ExportOptions:
 
 
 @dataclass(frozen=True)
-class Job:
+class ExportJob:
     """The export of one split."""
 
     records: Records
@@ -76,8 +76,8 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Format:
-    write: Callable[[Job], None]
+class ExportFormat:
+    write: Callable[[ExportJob], None]
     tasks: tuple[Task, ...]
     options: tuple[str, ...] = ()  # the fields of `ExportOptions` that it reads
     names_hold_split: bool = False  # If not, each of several splits gets a folder of its own.

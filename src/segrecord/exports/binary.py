@@ -15,7 +15,7 @@ from segrecord.core.errors import DataError
 from segrecord.core.limits import MAX_PIXELS
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
-from segrecord.exports.base import Format, Job
+from segrecord.exports.base import ExportFormat, ExportJob
 from segrecord.store import codecs
 
 _SIZE = (480, 480)
@@ -23,7 +23,7 @@ _MEAN = np.array([0.485, 0.456, 0.406], np.float32)[:, None, None]
 _STD = np.array([0.229, 0.224, 0.225], np.float32)[:, None, None]
 
 
-def write(job: Job) -> None:
+def write(job: ExportJob) -> None:
     tensors = partial(_tensors, size=job.options.size or _SIZE, dtype=job.options.dtype or "float32")
     for record, image, labels in job.map(tensors):
         name = f"{PureWindowsPath(record.file_name or record.key).stem}.bin"
@@ -61,4 +61,4 @@ def _fitted(record: Record, pixels: np.ndarray, size: tuple[int, int], how: Imag
     return np.asarray(Image.fromarray(pixels).resize(covering, how))[top : top + height, left : left + width]
 
 
-FORMAT = Format(write, tasks=(Task.SEMANTIC, Task.PANOPTIC), options=("size", "dtype"))
+FORMAT = ExportFormat(write, tasks=(Task.SEMANTIC, Task.PANOPTIC), options=("size", "dtype"))

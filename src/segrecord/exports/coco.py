@@ -3,64 +3,45 @@
 from __future__ import annotations
 
 import itertools
-import json
 import logging
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
-from segrecord.exports.base import Format, Job
-from segrecord.formats.coco import annotations_of, category_ids, image_of
+from segrecord.exports.base import ExportFormat, ExportJob
+from segrecord.formats.coco import CocoWriter, category_entries, category_ids, image_entry, object_entries
 from segrecord.store import codecs
 from segrecord.views.statistics import unlabelled
 
 _log = logging.getLogger("segrecord")
 
 
-def write(job: Job) -> None:
+def write(job: ExportJob) -> None:
     labels = job.records.labels
     ids = category_ids(labels)
-    folder, images, numbers = _ImageFolder(job), [], itertools.count(1)
+    folder = _ImageFolder(job)
     labelled = unlabelled(job.records) < len(job.records)
-    with job.path(f"annotations/instances_{job.split}.json").open("w", encoding="ascii") as file:
-        # Annotations are written as they come, so they stand before the images.
-        file.write('{"info": {}, "licenses": [],\n' + ('"annotations": [' if labelled else ""))
+    with job.path(f"annotations/instances_{job.split}.json").open("wb") as file:
+        writer = CocoWriter(file, category_entries(labels), labelled)
         for record, data in job.map(lambda record: (record, image_bytes.as_in_source(record))):
-            name = folder.add(record, data)
-            images.append(image_of(record, name))
+            image = image_entry(record, folder.add(record, data))
             if labels.federated:
-                images[-1]["neg_category_ids"] = [ids[label] for label in record.negative_labels]
-                images[-1]["not_exhaustive_category_ids"] = [
-                    ids[each] for each in record.non_exhaustive_labels
-                ]
-            for annotation, number in zip(annotations_of(record, ids), numbers):
-                file.write((",\n" if number > 1 else "\n") + json.dumps({"id": number, **annotation}))
-        categories = [{"id": each, "name": labels.names[label]} for label, each in ids.items()]
-        file.write("],\n" if labelled else "")
-        file.write(f'"categories": {json.dumps(categories)},\n"images": {json.dumps(images)}}}\n')
-    if folder.renamed:
-        _log.warning(
-            "%s images of %s have new file names, because theirs were taken or led outside the folder, as "
-            "in %r to %r. The JSON has the new names.",
-            *(f"{len(folder.renamed):,}", job.split, *folder.renamed[0]),
-        )
-    if folder.misnamed:
-        _log.warning(
-            "%s images of %s, such as %r, are written as PNG data under their own names, because the records "
-            "hold their pixels and not their files. To get the files, convert with --keep-bytes.",
-            *(f"{len(folder.misnamed):,}", job.split, folder.misnamed[0]),
-        )
+                image["neg_category_ids"] = [ids[label] for label in record.negative_labels]
+                image["not_exhaustive_category_ids"] = [ids[label] for label in record.non_exhaustive_labels]
+            writer.add_objects(image, object_entries(record, ids))
+        writer.finish()
+    folder.warn_of_changes()
 
 
 class _ImageFolder:
     """Gives each image its source's name, or the nearest that is free and inside the folder."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: ExportJob) -> None:
         self._job = job
         self._written: dict[str, Path] = {}
-        self.renamed: list[tuple[str, str]] = []
-        self.misnamed: list[str] = []
+        self._renamed: list[tuple[str, str]] = []
+        self._misnamed: list[str] = []
 
     def add(self, record: Record, data: bytes) -> str:
         suffix = ".jpg" if record.image.codec == codecs.JPEG else ".png"
@@ -68,19 +49,39 @@ class _ImageFolder:
         outside = stated.anchor or ".." in stated.parts
         wanted = PurePosixPath(stated.name if outside else stated.as_posix())
         others = (f"{wanted.with_suffix('')}-{number}{wanted.suffix}" for number in itertools.count(2))
-        name = next(each for each in itertools.chain([str(wanted)], others) if self._suits(each, data))
+        name = next(name for name in itertools.chain([str(wanted)], others) if self._suits(name, data))
         if name not in self._written:
             self._written[name] = self._job.path(f"{self._job.split}/{name}", record.key)
             self._written[name].write_bytes(data)
         if name != stated.as_posix():
-            self.renamed.append((record.file_name or record.key, name))
+            self._renamed.append((record.file_name or record.key, name))
         if image_bytes.is_misnamed(record):
-            self.misnamed.append(name)
+            self._misnamed.append(name)
         return name
 
+    def warn_of_changes(self) -> None:
+        if self._renamed:
+            stated, written = self._renamed[0]
+            _log.warning(
+                "%s images of %s have new file names, because theirs were taken or led outside the folder, "
+                "as in %r to %r. The JSON has the new names.",
+                f"{len(self._renamed):,}",
+                self._job.split,
+                stated,
+                written,
+            )
+        if self._misnamed:
+            _log.warning(
+                "%s images of %s, such as %r, are written as PNG data under their own names, because the "
+                "records hold their pixels and not their files. To get the files, convert with --keep-bytes.",
+                f"{len(self._misnamed):,}",
+                self._job.split,
+                self._misnamed[0],
+            )
+
     def _suits(self, name: str, data: bytes) -> bool:
-        """Several images may share one file."""
+        """Whether a name is free, or already has these bytes: several images may share one file."""
         return name not in self._written or self._written[name].read_bytes() == data
 
 
-FORMAT = Format(write, tasks=(Task.INSTANCE,), names_hold_split=True)
+FORMAT = ExportFormat(write, tasks=(Task.INSTANCE,), names_hold_split=True)

@@ -12,14 +12,14 @@ from segrecord.core.labels import IGNORE_NAME
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
-from segrecord.exports.base import Format, Job, shared_classes
+from segrecord.exports.base import ExportFormat, ExportJob, shared_classes
 from segrecord.exports.destination import Destination
 from segrecord.exports.names import Stems
 from segrecord.store import codecs
 from segrecord.store.records import Records
 
 
-def write(job: Job) -> None:
+def write(job: ExportJob) -> None:
     stems = Stems()
     dtype = np.uint8 if job.records.labels.ignore < 2**8 else np.uint16
     for key, (data, suffix), mask in job.map(partial(_files, dtype=dtype)):
@@ -44,4 +44,4 @@ def _files(record: Record, dtype: type) -> tuple[str, tuple[bytes, str], bytes |
     return record.key, image_bytes.upright(record), mask
 
 
-FORMAT = Format(write, tasks=(Task.SEMANTIC,), names_hold_split=True, describe=describe)
+FORMAT = ExportFormat(write, tasks=(Task.SEMANTIC,), names_hold_split=True, describe=describe)

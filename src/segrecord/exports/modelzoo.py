@@ -12,7 +12,7 @@ from segrecord.core.errors import DataError, UsageError
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
-from segrecord.exports.base import Format, Job
+from segrecord.exports.base import ExportFormat, ExportJob
 from segrecord.formats import modelzoo
 from segrecord.mindrecord import layout, writer
 from segrecord.store.manifest import Statistics
@@ -25,7 +25,7 @@ _USUAL_MOST_OBJECTS = 128
 _log = logging.getLogger("segrecord")
 
 
-def _write(job: Job) -> None:
+def _write(job: ExportJob) -> None:
     count, statistics = job.options.shards or _FILES, statistics_of(job.records)
     if count > _MOST_FILES:
         raise UsageError(
@@ -79,4 +79,4 @@ def _warn_of_many_objects(split: str, statistics: Statistics) -> None:
         )
 
 
-FORMAT = Format(_write, tasks=(Task.INSTANCE,), options=("shards",))
+FORMAT = ExportFormat(_write, tasks=(Task.INSTANCE,), options=("shards",))

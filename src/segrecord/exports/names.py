@@ -26,7 +26,7 @@ class Stems:
         parts = [stated.name] if stated.anchor or ".." in stated.parts else stated.parts
         safe = "/".join(_UNSAFE.sub("_", part) for part in parts) or "image"
         others = (f"{safe}-{number}" for number in itertools.count(2))
-        stem = next(each for each in itertools.chain([safe], others) if each not in self._taken)
+        stem = next(stem for stem in itertools.chain([safe], others) if stem not in self._taken)
         self._taken.add(stem)
         if stem != stated.as_posix():
             self._changed.append((wanted, stem))
@@ -34,7 +34,11 @@ class Stems:
 
     def warn_of_changes(self, where: str) -> None:
         if self._changed:
+            wanted, stem = self._changed[0]
             _log.warning(
                 "%s images of %s have new names, because theirs were taken or unsafe, as in %r to %r.",
-                *(f"{len(self._changed):,}", where, *self._changed[0]),
+                f"{len(self._changed):,}",
+                where,
+                wanted,
+                stem,
             )

@@ -9,7 +9,7 @@ from pathlib import Path
 from segrecord.core.errors import UsageError
 from segrecord.core.progress import progress
 from segrecord.exports import FORMATS
-from segrecord.exports.base import ExportOptions, Format, Job
+from segrecord.exports.base import ExportFormat, ExportJob, ExportOptions
 from segrecord.exports.destination import staged
 from segrecord.store.file_records import FileRecords
 
@@ -38,10 +38,12 @@ def export(
             subfolder = f"{split}/" if len(splits) > 1 and not chosen.names_hold_split else ""
             with progress(f"exporting {split}", len(records), "images") as bar:
                 chosen.write(
-                    Job(records, split, records.manifest.source_format, options, destination, subfolder, bar)
+                    ExportJob(
+                        records, split, records.manifest.source_format, options, destination, subfolder, bar
+                    )
                 )
         return destination.publish()
 
 
-def _format(name: str) -> Format:
+def _format(name: str) -> ExportFormat:
     return importlib.import_module(f"segrecord.exports.{FORMATS[name]}").FORMAT

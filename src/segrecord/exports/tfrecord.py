@@ -12,7 +12,7 @@ from segrecord.core.errors import DataError
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
-from segrecord.exports.base import Format, Job
+from segrecord.exports.base import ExportFormat, ExportJob
 from segrecord.formats import tfrecord
 from segrecord.formats.tfrecord import Value
 from segrecord.store import codecs
@@ -23,7 +23,7 @@ _COCO, _COCO_DIVISOR = "coco-panoptic", 256
 _ROOM_PER_FRAME = 1024  # for a message's keys and lengths
 
 
-def write(job: Job) -> None:
+def write(job: ExportJob) -> None:
     records = job.records
     if records.labels.task.has_tracks:
         video_rows = videos(records)
@@ -40,7 +40,7 @@ def write(job: Job) -> None:
                 tfrecord.write_record(file, message)
 
 
-def _image(record: Record, job: Job) -> bytes:
+def _image(record: Record, job: ExportJob) -> bytes:
     features: dict[str, Value] = {
         "image/encoded": image_bytes.jpeg_or_png(record),
         "image/filename": record.key,
@@ -57,7 +57,7 @@ def _image(record: Record, job: Job) -> bytes:
     return tfrecord.example(features)
 
 
-def _segments(record: Record, job: Job) -> np.ndarray:
+def _segments(record: Record, job: ExportJob) -> np.ndarray:
     """DeepLab2 numbers COCO's classes from 1, with 0 for void, and has a smaller divisor for them."""
     label_map = np.asarray(codecs.decode_label_map(record))
     if job.source_format != _COCO:
@@ -74,7 +74,7 @@ def _segments(record: Record, job: Job) -> np.ndarray:
     return np.where(labels == space.ignore, 0, (labels + 1) * _COCO_DIVISOR + instances)
 
 
-def _video(job: Job, name: str, rows: range) -> bytes:
+def _video(job: ExportJob, name: str, rows: range) -> bytes:
     frames, labels = zip(*job.map(lambda record: (record, _label_png(record)), rows))
     jpeg = all(map(image_bytes.is_plain_jpeg, frames))  # A video states one format for all its frames.
     images = [bytes(frame.image.data) if jpeg else image_bytes.as_png(frame) for frame in frames]
@@ -113,6 +113,6 @@ def _label_png(record: Record) -> bytes:
     return image_bytes.encode(label_map)
 
 
-FORMAT = Format(
+FORMAT = ExportFormat(
     write, tasks=(Task.SEMANTIC, Task.PANOPTIC, Task.VIDEO), options=("shards",), names_hold_split=True
 )

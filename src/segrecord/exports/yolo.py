@@ -1,31 +1,37 @@
-"""Ultralytics' segmentation format: OUT/images/<split>/, OUT/labels/<split>/ and OUT/data.yaml."""
+"""Ultralytics' segmentation format: OUT/images/<split>/, OUT/labels/<split>/ and OUT/data.yaml.
+
+The format allows an object a single polygon, so the parts and holes of a mask are tied together.
+"""
 
 from __future__ import annotations
 
+import collections
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import PureWindowsPath
 
+import cv2
 import numpy as np
-from ruamel.yaml import YAML
 
+from segrecord.core import rle
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
-from segrecord.exports.base import Format, Job, shared_classes
+from segrecord.exports.base import ExportFormat, ExportJob, shared_classes
 from segrecord.exports.destination import Destination
 from segrecord.exports.names import Stems
-from segrecord.exports.polygons import single_polygon
+from segrecord.formats.yolo import polygon_line, write_description
 from segrecord.store.records import Records
 
 _log = logging.getLogger("segrecord")
 
 # Ultralytics finds an image's labels by replacing the last such folder in its path, so it may have only one.
 _IMAGES_FOLDER = re.compile(r"(?<![^/])images/")
+_MOST_ANCHORS = 256  # points of each contour that are tried as the end of a seam
 
 
-def write(job: Job) -> None:
+def write(job: ExportJob) -> None:
     stems, crowds = Stems(), 0
     for record, (data, suffix), text in job.map(_files):
         name = PureWindowsPath(record.file_name)
@@ -40,12 +46,13 @@ def write(job: Job) -> None:
         _log.warning(
             "%s: YOLO has no crowds, so %s are left out. If they are ordinary objects, convert with "
             "--clear-crowd.",
-            *(job.split, f"{crowds:,}"),
+            job.split,
+            f"{crowds:,}",
         )
 
 
 def describe(splits: Mapping[str, Records], destination: Destination) -> None:
-    """There is no `path`, so that the folder can be moved."""
+    """Write data.yaml."""
     folders = {name: f"images/{name}" for name in splits}
     for needed, stand_in in (("train", "val"), ("val", "train")):
         if needed not in folders:
@@ -53,20 +60,75 @@ def describe(splits: Mapping[str, Records], destination: Destination) -> None:
             _log.warning(
                 "Ultralytics needs a split '%s', so data.yaml names %s for it.", needed, folders[needed]
             )
-    yaml = YAML()
-    yaml.version = (1, 1)  # As Ultralytics reads it, so that a class named "no" or "on" is put in quotes.
-    yaml.dump(
-        {**folders, "names": dict(enumerate(shared_classes(splits)[1:]))}, destination.claim("data.yaml")
-    )
+    write_description(destination.claim("data.yaml"), folders, shared_classes(splits)[1:])
 
 
 def _files(record: Record) -> tuple[Record, tuple[bytes, str], str]:
     objects, lines = record.objects, []
     for index in np.flatnonzero(~objects.crowd & (np.diff(objects.starts) > 0)):
-        # Readers round down, so a pixel's center stays in that pixel.
-        points = (single_polygon(objects.mask(index), record.width) + 0.5) / (record.width, record.height)
-        lines.append(f"{objects.labels[index] - 1} {' '.join(f'{each:.6f}' for each in points.ravel())}\n")
+        points = single_polygon(objects.mask(index), record.width)
+        lines.append(polygon_line(objects.labels[index] - 1, points, record.height, record.width))
     return record, image_bytes.upright(record), "".join(lines)
 
 
-FORMAT = Format(write, tasks=(Task.INSTANCE,), names_hold_split=True, describe=describe)
+def single_polygon(edges: np.ndarray, width: int) -> np.ndarray:
+    """int [N ≥ 3, 2]: the x and y of boundary pixels. Filled with its outline, the polygon gives the mask.
+
+    Holes and separate parts are tied together by seams, each walked there and back so that it encloses
+    nothing. A seam to a hole runs inside the mask. One between parts adds a line of one pixel.
+    """
+    x0, y0, x1, y1 = rle.bounds(edges, width)
+    mask = rle.to_mask(edges - y0 * width, y1 - y0, width)[:, x0:x1].astype(np.uint8)
+    contours = [contour[:, 0] for contour in cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]]
+    ring = _walk(contours, _seams(contours))
+    before, after = ring - np.roll(ring, 1, axis=0), np.roll(ring, -1, axis=0) - ring
+    corners = ring[(before != after).any(axis=1) | (np.abs(after).max(axis=1) != 1)]
+    return np.resize(corners, (max(len(corners), 3), 2)) + np.array([x0, y0])
+
+
+def _seams(contours: Sequence[np.ndarray]) -> dict[int, list[tuple[int, int, int]]]:
+    """The shortest seams that connect all contours to the first, by Prim's algorithm.
+
+    Each contour has a list of: the point at which a seam leaves it, the other contour, and the point there.
+    """
+    anchors = [np.arange(0, len(contour), -(-len(contour) // _MOST_ANCHORS)) for contour in contours]
+    owners = np.arange(len(contours)).repeat(list(map(len, anchors)))
+    places = np.concatenate(anchors)
+    points = np.concatenate([contour[at] for contour, at in zip(contours, anchors)]).astype(np.int64)
+    distances, nearest = np.full(len(points), np.inf), np.zeros(len(points), int)
+    seams, waiting, added = collections.defaultdict(list), np.flatnonzero(owners), 0
+    while len(waiting):
+        own = np.flatnonzero(owners == added)
+        squares = sum((points[waiting, axis, None] - points[own, axis]) ** 2 for axis in (0, 1))
+        shortest = np.min(squares, axis=1)
+        closer = shortest < distances[waiting]
+        distances[waiting[closer]] = shortest[closer]
+        nearest[waiting[closer]] = own[np.argmin(squares, axis=1)[closer]]
+        end = waiting[distances[waiting].argmin()]
+        start, added = nearest[end], int(owners[end])
+        seams[int(owners[start])].append((int(places[start]), added, int(places[end])))
+        waiting = waiting[owners[waiting] != added]
+    return seams
+
+
+def _walk(contours: Sequence[np.ndarray], seams: dict[int, list[tuple[int, int, int]]]) -> np.ndarray:
+    """Around the first contour, with a detour around each other one where its seam leaves."""
+    path = []
+    stack: list[np.ndarray | tuple[int, int]] = [(0, 0)]  # points, or a contour and where it is entered
+    while stack:
+        step = stack.pop()
+        if isinstance(step, np.ndarray):
+            path.append(step)
+            continue
+        number, entry = step
+        count = len(contours[number])
+        loop = contours[number][(np.arange(count + 1) + entry) % count]
+        end = count
+        for at, other, there in sorted(((at - entry) % count, *rest) for at, *rest in seams[number])[::-1]:
+            stack += [loop[at : end + 1], (other, there)]
+            end = at
+        stack.append(loop[: end + 1])
+    return np.concatenate(path)[:-1]
+
+
+FORMAT = ExportFormat(write, tasks=(Task.INSTANCE,), names_hold_split=True, describe=describe)

@@ -1,57 +1,200 @@
-"""COCO's JSON: ids, segmentations, and the entries of its tables."""
+"""COCO's JSON: its tables and ids, the check of a segmentation, and the writer.
+
+    {"images":      [{"id": 7, "file_name": "a.jpg", "height": 480, "width": 640}],
+     "categories":  [{"id": 1, "name": "cat"}],
+     "annotations": [{"image_id": 7, "category_id": 1, "bbox": [x, y, width, height], "segmentation": ...}]}
+
+A segmentation is a list of polygons, each `[x, y, x, y, ...]`, or an RLE, `{"size": [h, w], "counts": ...}`.
+A results file is a bare list of annotations, each with a `score`. pycocotools checks nothing, and misreads or
+crashes on a bad segmentation, so none reaches it before it has been checked here.
+"""
 
 from __future__ import annotations
 
 import itertools
+import json
 import math
 import reprlib
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Union
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO, Literal, NamedTuple, Optional, Union
 
+import msgspec
 import numpy as np
 from pycocotools import mask as coco_mask
 
 from segrecord.core import rle
+from segrecord.core.errors import DataError
 from segrecord.core.labels import LabelSpace
 from segrecord.core.limits import MAX_NUMBERS, MAX_OUTLINE, MAX_PARTS, MAX_VERTICES
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import Record
+from segrecord.formats.text_files import read_entry, read_json
 
 Id = Union[int, float, str]
+JsonObject = dict[str, Any]
 
-Entry = dict[str, Any]
+_TOO_INTRICATE = f"its outline is past the limit of {MAX_OUTLINE:,} pixels"
 
 
-def same_id(value: Id) -> str:
+# Datasets
+
+
+class CocoTables(msgspec.Struct):
+    """A dataset's file. Its entries stay unparsed, so that each can fail alone, and in a worker."""
+
+    images: Optional[list[msgspec.Raw]] = None
+    annotations: Optional[list[msgspec.Raw]] = None
+    categories: Optional[list[msgspec.Raw]] = None
+
+
+class CocoImage(msgspec.Struct):
+    id: Id
+    file_name: Optional[str] = None
+    coco_url: Any = None
+    height: Optional[float] = None
+    width: Optional[float] = None
+    neg_category_ids: Optional[list[Id]] = None  # These two are LVIS's.
+    not_exhaustive_category_ids: Optional[list[Id]] = None
+
+
+class CocoCategory(msgspec.Struct):
+    id: Id
+    name: Union[str, int]
+
+
+class CocoAnnotation(msgspec.Struct):
+    category_id: Id
+    segmentation: Any = None
+    bbox: Union[list[float], Literal[""], None] = None
+    area: Union[float, str, None] = None
+    iscrowd: Union[bool, float, str, None] = None
+    image_id: msgspec.Raw = msgspec.Raw()  # only so that a second one is noticed
+
+
+class _OptionalId(msgspec.Struct):
+    id: Optional[Id] = None
+
+
+def read_instances(path: Path) -> CocoTables:
+    """An instances file, which has images and categories. Raises `DataError` for COCO's other files."""
+    tables = read_json(path, Union[CocoTables, list[msgspec.Raw]], refuse_repeats=True)
+    remedy = "Give the instances file, which has images, annotations and categories."
+    if isinstance(tables, list):
+        raise DataError("it is a list, like a COCO results file, and not a dataset", remedy, file=path)
+    first = bytes(tables.annotations[0]) if tables.annotations else b""
+    if b'"segments_info"' in first:
+        cause = "it holds COCO panoptic annotations, not instances"
+        raise DataError(cause, "Use --format coco-panoptic.", file=path)
+    if b'"caption"' in first and b'"category_id"' not in first:
+        raise DataError("it holds COCO captions, not instances", remedy, file=path)
+    for name in ("images", "categories"):
+        if getattr(tables, name) is None:
+            raise DataError(f"it has no '{name}' list, so it is not a COCO dataset", remedy, file=path)
+    return tables
+
+
+def plain_id(value: Id) -> int | str:
+    """An id without floats: 7.0 becomes 7, and 7.5 becomes "7.5"."""
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else str(value)
+    return value
+
+
+def id_text(value: Id) -> str:
     """One spelling for 7, 7.0 and "7"."""
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+    return str(plain_id(value) if isinstance(value, float) else value)
 
 
-class Shape(NamedTuple):
+def annotation_name(raw: msgspec.Raw) -> str:
+    """What to call an annotation in a message, such as "annotation 17". It is empty if there is no id."""
+    try:
+        id = read_entry(raw, _OptionalId, refuse_repeats=False).id
+    except BadItem:
+        return ""
+    return "" if id is None else f"annotation {id}"
+
+
+# Results
+
+
+class ResultImage(msgspec.Struct):
+    id: Union[int, str]
+    file_name: Optional[str] = None
+    height: Optional[int] = None
+    width: Optional[int] = None
+
+
+class ResultCategory(msgspec.Struct):
+    id: Union[int, str]
+    name: Optional[str] = None
+
+
+class ResultRle(msgspec.Struct):
+    size: tuple[int, int]
+    counts: Union[str, list[int]]
+
+
+class CocoResult(msgspec.Struct, gc=False):
+    image_id: Union[int, str]
+    category_id: Union[int, str]
+    score: Optional[float] = None
+    bbox: Optional[list[float]] = None
+    segmentation: Union[ResultRle, list[list[float]], None] = None
+
+
+class ResultTables(msgspec.Struct):
+    annotations: list[CocoResult]
+    images: list[ResultImage] = []
+    categories: list[ResultCategory] = []
+
+
+def read_results(path: Path) -> ResultTables:
+    """Predictions: a results file, or a dataset, whose images and categories then explain the ids."""
+    content = read_json(path, Union[list[CocoResult], ResultTables])
+    return ResultTables(content) if isinstance(content, list) else content
+
+
+# Segmentations
+
+
+class Segmentation(NamedTuple):
     """A checked segmentation. Polygons are left for `filled`, which is quicker with many at once."""
 
-    edges: np.ndarray | None = None
+    edges: np.ndarray | None = None  # of an RLE; see `core.rle`
     polygons: Sequence[list[float]] | None = None
-    outline: float = 0.0  # about the pixels along it
-    overhangs: bool = False  # it leaves the image
+    outline: float = 0.0  # its rough length in pixels
+    overhangs: bool = False  # It leaves the image.
 
 
-def filled(shapes: Sequence[Shape], height: int, width: int) -> list[np.ndarray | None]:
-    """Each shape's edges, or None where there is no segmentation."""
-    polygons = [polygon for shape in shapes for polygon in shape.polygons or ()]
+def filled(segmentations: Sequence[Segmentation], height: int, width: int) -> list[np.ndarray | None]:
+    """The edges of each mask, or None where the annotation has no segmentation."""
+    polygons = [polygon for checked in segmentations for polygon in checked.polygons or ()]
     rles: Any = coco_mask.frPyObjects(polygons, height, width) if polygons else []
-    parts = iter(rle.from_pycocotools([each["counts"] for each in rles], height, width))
+    parts = iter(rle.from_pycocotools([part["counts"] for part in rles], height, width))
     # Parts are joined here because pycocotools' `merge` takes four bytes for each pixel of the image.
     return [
-        shape.edges if shape.polygons is None else rle.union(*itertools.islice(parts, len(shape.polygons)))
-        for shape in shapes
+        edges if own_polygons is None else rle.union(*itertools.islice(parts, len(own_polygons)))
+        for edges, own_polygons, _, _ in segmentations
     ]
 
 
-def read_shape(segmentation: Any, height: int, width: int, report: Report, fractions: bool = False) -> Shape:
-    """Raises `BadItem`. With `fractions`, polygons are given as fractions of the image's size."""
+def read_segmentation(
+    segmentation: Any,
+    height: int,
+    width: int,
+    report: Report,
+    fractions: bool = False,
+    reach: float | None = None,
+) -> Segmentation:
+    """Check a segmentation in any of the forms that scripts write. Raises `BadItem`.
+
+    A part of under three points is dropped, and noted in `report`. With `fractions`, polygons are given as
+    fractions of the image's size. `reach` is how many pixels outside the image a vertex may lie: by default,
+    about twice the longer side.
+    """
     if segmentation in (None, [], [[]], {}, ""):
-        return Shape()
+        return Segmentation()
     nested = isinstance(segmentation, list) and isinstance(segmentation[0], (list, dict))
     parts = segmentation if nested else [segmentation]
     if len(parts) > MAX_PARTS:
@@ -61,16 +204,16 @@ def read_shape(segmentation: Any, height: int, width: int, report: Report, fract
     if len(parts) > 2 and all(map(_is_point, parts)):
         parts = [parts]  # One polygon, as a list of points.
     if not all(isinstance(part, dict) for part in parts):
-        return _polygons(parts, height, width, report, fractions)
+        return _polygons(parts, height, width, report, fractions, reach or 2 * max(height, width) + 100)
     masks: list[np.ndarray] = []
     room = MAX_OUTLINE
     try:
         for part in parts:
-            masks.append(rle.from_coco_counts(_counts(part, height, width), height, width, room))
+            masks.append(rle.from_coco_counts(run_lengths(part, height, width), height, width, room))
             room -= len(masks[-1])
     except rle.TooIntricate:
-        raise BadItem(Kind.OVER_LIMIT, f"its outline is past the limit of {MAX_OUTLINE:,} pixels") from None
-    return Shape(rle.union(*masks), outline=MAX_OUTLINE - room)
+        raise BadItem(Kind.OVER_LIMIT, _TOO_INTRICATE) from None
+    return Segmentation(rle.union(*masks), outline=MAX_OUTLINE - room)
 
 
 def refuse_fractions(parts: Sequence[Sequence[float]], height: int, width: int) -> None:
@@ -82,22 +225,19 @@ def refuse_fractions(parts: Sequence[Sequence[float]], height: int, width: int) 
         raise BadItem(Kind.BAD_POLYGON, cause, remedy="Give them in pixels, or remove the object.")
 
 
-def check_in_pixels(shape: Shape, height: int, width: int) -> None:
-    """The same for a checked segmentation. One that covers no pixel is dropped later, as empty."""
-    if shape.polygons and max(shape.polygons[0]) < 2:
-        (edges,) = filled([shape], height, width)
+def check_in_pixels(checked: Segmentation, height: int, width: int) -> None:
+    """As `refuse_fractions`, for a segmentation. One that covers no pixel passes, to be dropped as empty."""
+    if checked.polygons and max(checked.polygons[0]) < 2:
+        (edges,) = filled([checked], height, width)
         if edges is not None and len(edges):
-            refuse_fractions(shape.polygons, height, width)
+            refuse_fractions(checked.polygons, height, width)
 
 
-def _is_point(value: Any) -> bool:
-    return isinstance(value, list) and len(value) == 2 and not isinstance(value[0], list)
-
-
-def _counts(encoded: dict[str, Any], height: int, width: int) -> np.ndarray:
+def run_lengths(encoded: JsonObject, height: int, width: int) -> np.ndarray:
+    """The checked counts of one RLE, compressed or not. Raises `BadItem`."""
     counts = encoded.get("counts")
     if isinstance(counts, str) and len(counts) > 2 * MAX_NUMBERS:
-        raise rle.TooIntricate
+        raise BadItem(Kind.OVER_LIMIT, _TOO_INTRICATE)
     try:
         if not isinstance(counts, (str, list)):
             raise ValueError("it has no counts")
@@ -122,12 +262,16 @@ def _counts(encoded: dict[str, Any], height: int, width: int) -> np.ndarray:
     return numbers.astype(np.int64)
 
 
-def _polygons(parts: list[Any], height: int, width: int, report: Report, fractions: bool) -> Shape:
-    """Polygons that will not crash pycocotools."""
+def _is_point(value: Any) -> bool:
+    return isinstance(value, list) and len(value) == 2 and not isinstance(value[0], list)
+
+
+def _polygons(
+    parts: list[Any], height: int, width: int, report: Report, fractions: bool, reach: float
+) -> Segmentation:
     polygons = []
     overhangs = False
     vertices, outline = 0, 0.0
-    reach = 2 * max(height, width) + 100
     for number, part in enumerate(parts):
         points = _points(part)
         if fractions:
@@ -152,7 +296,7 @@ def _polygons(parts: list[Any], height: int, width: int, report: Report, fractio
             limits = f"{MAX_VERTICES:,} vertices or {MAX_OUTLINE:,} pixels of outline"
             raise BadItem(Kind.OVER_LIMIT, f"its polygon is past the limit of {limits}")
         polygons.append(numbers)
-    return Shape(None, polygons, outline, overhangs)
+    return Segmentation(None, polygons, outline, overhangs)
 
 
 def _points(part: Any) -> np.ndarray:
@@ -169,22 +313,65 @@ def _points(part: Any) -> np.ndarray:
     return numbers.reshape(-1, 2)
 
 
+# Writing
+
+
+class CocoWriter:
+    """Writes a dataset's file. Annotations are written as they come, so they stand before the images."""
+
+    def __init__(
+        self, file: BinaryIO, categories: Sequence[JsonObject], labelled: bool = True, **header: Any
+    ) -> None:
+        """Unless `labelled`, the file has no list of annotations. `header` holds further keys for its top."""
+        self._file, self._categories, self._labelled = file, categories, labelled
+        self._images: list[JsonObject] = []
+        self._count = 0  # of annotations
+        self._write(json.dumps({"info": {}, "licenses": [], **header}).removesuffix("}") + ",\n")
+        if labelled:
+            self._write('"annotations": [')
+
+    def add_objects(self, image: JsonObject, objects: Iterable[JsonObject]) -> None:
+        """An image with its instances, which get ids from 1 up."""
+        numbered = enumerate(objects, self._count + 1)
+        self.add(image, ({"id": id, **annotation} for id, annotation in numbered))
+
+    def add(self, image: JsonObject, annotations: Iterable[JsonObject]) -> None:
+        """An image with annotations that are written as they are."""
+        self._images.append(image)
+        for annotation in annotations:
+            self._write((",\n" if self._count else "\n") + json.dumps(annotation))
+            self._count += 1
+
+    def finish(self) -> None:
+        if self._labelled:
+            self._write("],\n")
+        self._write(f'"categories": {json.dumps(self._categories)},\n')
+        self._write(f'"images": {json.dumps(self._images)}}}\n')
+
+    def _write(self, text: str) -> None:
+        self._file.write(text.encode("ascii"))
+
+
 def image_id(record: Record) -> int | str:
     return int(record.key) if record.key_is_number else record.key
 
 
 def category_ids(labels: LabelSpace) -> dict[int, int | str]:
-    """By label, for the classes that this split's source declared; the labels, if it had no ids."""
-    stated = {label: each for label, each in enumerate(labels.source_ids) if each is not None}
+    """The category id of each label that the split's source declared. Without any ids, a label is its id."""
+    stated = {label: id for label, id in enumerate(labels.source_ids) if id is not None}
     first = 1 if labels.task.has_objects else 0
     return stated or {label: label for label in range(first, len(labels.names))}
 
 
-def image_of(record: Record, file_name: str) -> Entry:
+def category_entries(labels: LabelSpace) -> list[JsonObject]:
+    return [{"id": id, "name": labels.names[label]} for label, id in category_ids(labels).items()]
+
+
+def image_entry(record: Record, file_name: str) -> JsonObject:
     return {"id": image_id(record), "file_name": file_name, "height": record.height, "width": record.width}
 
 
-def annotations_of(record: Record, ids: Mapping[int, int | str]) -> Iterator[Entry]:
+def object_entries(record: Record, ids: Mapping[int, int | str]) -> Iterator[JsonObject]:
     """An image's objects, without their own ids. `ids` gives each label's category."""
     objects = record.objects
     for index, label in enumerate(objects.labels.tolist()):

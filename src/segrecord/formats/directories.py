@@ -24,12 +24,12 @@ _LITTER = {
 }
 
 
-class _Entries(NamedTuple):
+class _FolderContent(NamedTuple):
     files: list[str]
     folders: list[str]
 
 
-_LISTED: ContextVar[dict[Path, _Entries] | None] = ContextVar("listed", default=None)
+_LISTED: ContextVar[dict[Path, _FolderContent] | None] = ContextVar("listed", default=None)
 
 
 def natural_key(name: str) -> tuple[list[int | str], str]:
@@ -43,7 +43,7 @@ def files_in(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> list[P
 
 
 def names_in(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> list[str]:
-    """The names of the same files, in plain order. On a large folder this is many times quicker."""
+    """The names that `files_in` gives, in plain order. On a large folder this is many times quicker."""
     return [name for name in _entries(folder).files if name.lower().endswith(suffixes)]
 
 
@@ -87,18 +87,18 @@ def listing_once() -> Iterator[None]:
         _LISTED.reset(token)
 
 
-def _entries(folder: Path) -> _Entries:
+def _entries(folder: Path) -> _FolderContent:
     listed = _LISTED.get()
     if listed is not None and folder in listed:
         return listed[folder]
-    found = _Entries([], [])
+    content = _FolderContent([], [])
     if folder.is_dir():
         with os.scandir(folder) as entries:
-            for each in entries:
-                if each.name[0] != "." and each.name.lower() not in _LITTER:
-                    (found.folders if each.is_dir() else found.files).append(each.name)
-    found.files.sort()
-    found.folders.sort()
+            for entry in entries:
+                if entry.name[0] != "." and entry.name.lower() not in _LITTER:
+                    (content.folders if entry.is_dir() else content.files).append(entry.name)
+    content.files.sort()
+    content.folders.sort()
     if listed is not None:
-        listed[folder] = found
-    return found
+        listed[folder] = content
+    return content

@@ -1,12 +1,21 @@
-"""Reading users' text and JSON files, however they were saved and however large."""
+"""Reading users' text and JSON files, however they were saved and however large.
+
+msgspec reads all JSON. It can leave the entries of a table unparsed, as `msgspec.Raw`, so a COCO file takes
+little more memory than its size, and each entry is parsed by the worker that needs it. The standard library
+takes six times the size, and ten times as long. It is asked only about a file that msgspec has refused.
+"""
 
 from __future__ import annotations
 
 import codecs
 import functools
+import io
 import json
+import os
 import re
-from collections.abc import Sequence
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -16,20 +25,23 @@ from segrecord.core.errors import DataError
 from segrecord.core.files import decode_text
 from segrecord.core.problems import BadItem, Kind
 
-_BLOCK = 2**20
-_NOT_FINITE = re.compile(rb"\\.|NaN|Infinity|-Infinity")  # Escapes are matched only to pass over them.
-
 T = TypeVar("T")
+
+_BLOCK = 2**20
+_SMALL_FILE = 2**18  # bytes of JSON that detection parses whole
+_EXPORT_AGAIN = "Download or export it again."
 
 
 def read_text(path: Path) -> str:
-    """A user's text file."""
+    """A user's text file, in UTF-8, -16 or -32. Raises `DataError`."""
     try:
         return decode_text(path.read_bytes())
     except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror}", "Check the file.") from None
-    except UnicodeError:
-        raise DataError("the text is not UTF-8", "Save the file as UTF-8.", file=path) from None
+        raise DataError(f"it cannot be read: {error.strerror}", "Check the path.", file=path) from error
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        remedy = "Save the file as UTF-8."
+        raise DataError("the text is not UTF-8", remedy, file=path, item=f"line {line}") from None
 
 
 def read_lines(path: Path) -> list[str]:
@@ -37,131 +49,189 @@ def read_lines(path: Path) -> list[str]:
     return [line.strip() for line in read_text(path).splitlines() if line.strip()]
 
 
-def read_json(path: Path, type: Any = Any, tables: Sequence[str] = ()) -> Any:
-    """The file's content as `type`. NaN and Infinity arrive as strings, so that one item fails, not all.
+def read_json(path: Path, type: Any = Any, refuse_repeats: bool = False) -> Any:
+    """The file's content as `type`. Raises `DataError`.
 
-    `tables` names keys at the top that must not be repeated, since all but the last would be lost.
+    Numbers may be strings. NaN and Infinity arrive as strings, so that they fail one entry and not the file.
+    With `refuse_repeats`, no field of the struct that is read may occur twice.
     """
     try:
-        data = _read_as_utf8(path)
-        try:
-            content = msgspec.json.decode(data, type=type, strict=False)
-        except msgspec.DecodeError:
-            if b"NaN" not in data and b"Infinity" not in data:
-                raise
-            data = _quote_not_finite(data)
-            content = msgspec.json.decode(data, type=type, strict=False)
-        refuse_repeats(data, () if isinstance(content, list) else tables)
-    except _RepeatedKey as error:
-        raise DataError(f"line {error.line}: {error}", "Join its lists into one.", file=path) from None
-    except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror}", "Check the path.") from None
+        data, content = _decode_file(path, _decoder(type))
+        key = refuse_repeats and _repeated_field(data, content)
     except RecursionError:
         raise DataError("its nesting is past the limit", "Is it an annotation file?", file=path) from None
-    except msgspec.ValidationError as error:
-        raise DataError(f"{path} does not have the expected form: {error}", "Export it again.") from None
     except msgspec.DecodeError as error:
-        raise DataError(f"{path}: {_where_it_breaks(data, str(error))}") from None
+        cause = f"it does not have the expected form: {error}"
+        raise DataError(cause, "Export it again.", file=path) from None
+    if key:
+        line = read_text(path).rpartition(f'"{key}"')[0].count("\n") + 1
+        remedy = "Join its lists into one."
+        raise DataError(f"the key '{key}' is repeated", remedy, file=path, item=f"line {line}")
     return content
 
 
-def read_item_json(path: Path, type: Any) -> Any:
-    """The same for the file of one image, whose faults are that image's alone. Raises `BadItem`."""
+def read_entry(raw: msgspec.Raw, type: type[T], refuse_repeats: bool = True) -> T:
+    """One entry of a table that `read_json` left unparsed. Numbers may be strings. Raises `BadItem`."""
     try:
-        return read_json(path, type, type.__struct_fields__)
-    except DataError as error:
-        cause, _, remedy = str(error).replace(f"{path}: ", "").replace(str(path), "it").rpartition(". ")
-        raise BadItem(Kind.BAD_LABEL, cause, path, remedy) from None
+        entry = _decoder(cast(Any, type)).decode(raw)
+        key = refuse_repeats and _repeated_field(raw, entry)
+    except (msgspec.DecodeError, RecursionError, ValueError) as error:
+        raise BadItem(Kind.BAD_ENTRY, str(error).replace("`", "'").replace("$.", "")) from None
+    if key:
+        raise BadItem(Kind.BAD_ENTRY, f"the key '{key}' is repeated")
+    return entry
 
 
-def _read_as_utf8(path: Path) -> bytearray:
-    """A block at a time: as one string, a file with a single emoji would take four times its size."""
-    data = bytearray()
-    with path.open("rb") as file:
-        encoding = json.detect_encoding(file.peek(4)[:4])
+def read_entries(path: Path, table: Iterable[msgspec.Raw] | None, type: type[T], noun: str) -> list[T]:
+    """A table in which one bad entry spoils the file. Raises `DataError`, about "`noun` number 3"."""
+    entries = []
+    for number, raw in enumerate(table or (), 1):
         try:
-            for text in codecs.iterdecode(iter(lambda: file.read(_BLOCK), b""), encoding):
-                data += text.encode()
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n") + error.object.count(b"\n", 0, error.start) + 1
-            raise DataError(
-                f"line {line}: the text is not UTF-8", "Save the file as UTF-8.", file=path
-            ) from None
-    return data
+            entries.append(read_entry(raw, type, refuse_repeats=False))
+        except BadItem as bad:
+            raise DataError(bad.cause, bad.kind.remedy, file=path, item=f"{noun} number {number}") from None
+    return entries
 
 
-def _quote_not_finite(data: bytearray) -> bytearray:
-    """Python writes three words that JSON lacks. They are put in quotes, unless within a string."""
-    quoted, view = bytearray(), memoryview(data)
-    copied = counted = quotes = 0
-    for found in _NOT_FINITE.finditer(data):
-        quotes += data.count(b'"', counted, found.start())
-        counted = found.end()
-        if quotes % 2 == 0 and not found[0].startswith(b"\\"):
-            quoted += view[copied : found.start()]
-            quoted += b'"%s"' % found[0]
-            copied = found.end()
-    quoted += view[copied:]
-    return quoted
+def read_item_text(path: Path) -> str:
+    """As `read_text`, for the label file of one image. Raises `BadItem`, which fails that image alone."""
+    with _failing_one_image():
+        return read_text(path)
 
 
-class _RepeatedKey(ValueError):
-    def __init__(self, name: str, line: int) -> None:
-        super().__init__(f"the key '{name}' is repeated")
-        self.line = line
-
-
-def refuse_repeats(data: bytes | bytearray, names: Sequence[str]) -> None:
-    """Raise ValueError if a JSON object has one of these keys twice, since all but the last would be lost."""
-    for name in names:
-        key = f'"{name}"'.encode()
-        count = data.count(key)
-        if count > 1:  # Whether two are at the top shows once all but the last have another name.
-            renamed = data.replace(key, b'"~' + key[1:], count - 1)
-            top = msgspec.json.decode(renamed, type=dict[str, msgspec.Raw])
-            if name in top and f"~{name}" in top:
-                raise _RepeatedKey(name, data.count(b"\n", 0, data.rfind(key)) + 1)
+def read_item_json(path: Path, type: type[T]) -> T:
+    """As `read_json`, for the label file of one image. Raises `BadItem`, which fails that image alone."""
+    with _failing_one_image():
+        return read_json(path, type, refuse_repeats=True)
 
 
 def peek(path: Path, size: int = _BLOCK) -> bytes:
-    """The first and last `size` bytes, with the ASCII letters of any encoding together: enough to detect by.
+    """The first and last `size` bytes of a file that may be huge: enough to detect its format by.
 
-    A file that cannot be read gives nothing.
+    NULs are taken out, so that ASCII words are found in UTF-16 too. A file that cannot be read gives nothing.
     """
     try:
         with path.open("rb") as file:
             head = file.read(size)
-            file.seek(max(file.seek(0, 2) - size, len(head)))
+            file.seek(max(file.seek(0, os.SEEK_END) - size, len(head)))
             return (head + file.read()).replace(b"\0", b"")
     except OSError:
         return b""
 
 
-def _where_it_breaks(data: bytearray, message: str) -> str:
-    if not data or data.isspace():
-        return "the file is empty. Download or export it again."
-    found = re.search(r" \(byte (\d+)\)", message)
-    offset = int(found[1]) if found else len(data)
-    line, column = data.count(b"\n", 0, offset) + 1, offset - data.rfind(b"\n", 0, offset)
-    if not found:
-        return (
-            f"the JSON is cut off at line {line}, column {column}, after {offset:,} bytes. "
-            "Download or export it again."
-        )
-    return f"line {line}, column {column}: {message[: found.start()]}. Correct it, or export the file again."
+def top_level_keys(path: Path) -> set[str]:
+    """The keys of a small JSON file's object, to detect its format by.
+
+    A large or broken file gives the keys near its two ends, at any depth. A file that is cut off must still
+    be detected, or it would be passed over in silence.
+    """
+    with suppress(OSError, DataError):
+        if path.stat().st_size <= _SMALL_FILE:
+            return set(read_json(path, dict[str, msgspec.Raw]))
+    return {key.decode() for key in re.findall(rb'"(\w+)"\s*:', peek(path, 4096))}
 
 
-def entry(raw: msgspec.Raw, type: type[T], repeats: bool = False) -> T:
-    """One entry of a table. Numbers may be strings. A repeated key is refused, unless `repeats`."""
+@contextmanager
+def _failing_one_image() -> Iterator[None]:
     try:
-        parsed = _decoder(cast(Any, type)).decode(raw)
-        if not repeats:
-            refuse_repeats(bytes(raw), getattr(type, "__struct_fields__", ()))
-    except (msgspec.DecodeError, RecursionError, ValueError) as error:
-        raise BadItem(Kind.BAD_ENTRY, str(error).replace("`", "'").replace("$.", "")) from None
-    return parsed
+        yield
+    except DataError as error:
+        if isinstance(error.__cause__, OSError):
+            cause = f"its label file cannot be read: {error.__cause__.strerror}"
+            raise BadItem(Kind.MISSING_LABEL, cause, error.file) from None
+        cause = f"{error.item}: {error.cause}" if error.item else error.cause
+        raise BadItem(Kind.BAD_LABEL, cause, error.file, error.remedy) from None
 
 
 @functools.cache
 def _decoder(type: Any) -> msgspec.json.Decoder:
     return msgspec.json.Decoder(type, strict=False)
+
+
+def _decode_file(path: Path, decoder: msgspec.json.Decoder) -> tuple[bytes, Any]:
+    """The file as strict JSON in UTF-8, and its content."""
+    try:
+        data = _read_as_utf8(path)
+        return data, decoder.decode(data)
+    except msgspec.ValidationError:
+        raise
+    except (OSError, UnicodeError, msgspec.DecodeError):
+        data = b""  # The file may be huge, and is about to be read again.
+    data = _as_strict_json(path)
+    return data, decoder.decode(data)
+
+
+def _read_as_utf8(path: Path) -> bytes:
+    """Not through `read_text`: as one string, a file with a single emoji takes four times its size."""
+    utf8 = io.BytesIO()
+    with path.open("rb") as file:
+        shutil.copyfileobj(codecs.EncodedFile(file, "utf-8", json.detect_encoding(file.peek(4))), utf8)
+    return utf8.getvalue()
+
+
+def _as_strict_json(path: Path) -> bytes:
+    """A file that msgspec refused, written again with Python's NaN and Infinity in quotes.
+
+    Raises `DataError`, with the line, if anything else is wrong with the file. Numbers keep their spelling.
+    """
+    try:
+        content = json.loads(
+            read_text(path),
+            parse_constant=str,
+            parse_float=msgspec.Raw,
+            parse_int=msgspec.Raw,
+            object_pairs_hook=_encode_object,
+        )
+        return msgspec.json.encode(content)
+    except json.JSONDecodeError as error:
+        raise _syntax_error(path, error) from None
+    except UnicodeEncodeError as error:
+        cause = f"it holds {error.object[error.start]!a}, which is half of a character"
+        raise DataError(cause, "Correct it, or export the file again.", file=path) from None
+
+
+def _encode_object(pairs: list[tuple[str, Any]]) -> msgspec.Raw:
+    """Encoding each object as soon as it is parsed bounds the memory, and keeps a repeated key."""
+    members = {_Key(name): value for name, value in pairs}
+    return msgspec.Raw(msgspec.json.encode(members, enc_hook=lambda key: key.name))
+
+
+def _syntax_error(path: Path, error: json.JSONDecodeError) -> DataError:
+    text = error.doc.rstrip()
+    if not text:
+        return DataError("the file is empty", _EXPORT_AGAIN, file=path)
+    # A cut within a string or a number, as in `[{"a": 1}, {"na`, is reported at the start of that token.
+    parsed, brackets = text[: error.pos].rstrip(), ("]", "}")
+    within_token = parsed and not parsed.endswith(brackets) and not text.endswith(brackets)
+    if error.pos >= len(text) or within_token:
+        end = json.JSONDecodeError("", error.doc, len(error.doc))
+        place = f"line {end.lineno}, column {end.colno}, after {path.stat().st_size:,} bytes"
+        return DataError(f"the JSON is cut off at {place}", _EXPORT_AGAIN, file=path)
+    return DataError(
+        f"JSON is malformed: {error.msg.removesuffix(' at')}",
+        "Correct it, or export the file again.",
+        file=path,
+        item=f"line {error.lineno}, column {error.colno}",
+    )
+
+
+class _Key:
+    """A key of a JSON object. No two are equal, so a dict keeps every occurrence of a name."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+_KEY_LISTER = msgspec.json.Decoder(dict[_Key, msgspec.Raw], dec_hook=lambda _, name: _Key(name))
+
+
+def _repeated_field(data: bytes | msgspec.Raw, decoded: object) -> str | None:
+    """A field of the struct `decoded` that its JSON has twice. msgspec keeps the last without a word."""
+    if not isinstance(decoded, msgspec.Struct):
+        return None
+    names = [key.name for key in _KEY_LISTER.decode(data)]
+    if len(set(names)) == len(names):
+        return None
+    return next((field for field in decoded.__struct_fields__ if names.count(field) > 1), None)

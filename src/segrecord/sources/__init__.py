@@ -1,4 +1,4 @@
-"""One module or small package per input format. `base.Source` says what each offers."""
+"""Finding and listing datasets: a source for each kind. `base.Source` says what a source offers."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ if TYPE_CHECKING:
 
 # Each format's name and module. Modules are imported on demand, so that `--help` stays quick.
 FORMATS = {
-    "coco": "coco",
+    "coco": "coco.dataset",
     "coco-panoptic": "coco_panoptic",
-    "yolo": "yolo",
+    "yolo": "yolo.dataset",
     "labelme": "labelme",
     "cvat": "cvat",
     "via": "via",

@@ -1,15 +1,17 @@
-"""Datasets with one annotation file for each split: where those lie, and where their images do."""
+"""Where annotation files lie, and where their images do.
+
+COCO, CVAT and VIA have a file for each split, which `name_files` names. labelme and SA-1B have a *sidecar*,
+a JSON file for each image, and `by_split` groups those.
+"""
 
 from __future__ import annotations
 
-import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from segrecord.core.files import storable
 from segrecord.core.problems import Kind, Report
 from segrecord.formats.directories import (
     IMAGE_SUFFIXES,
@@ -23,16 +25,13 @@ from segrecord.formats.directories import (
 )
 from segrecord.formats.text_files import peek
 from segrecord.sources.base import Item, Request
-from segrecord.sources.image_search import AMONG_COPIES, ImageFinder, among_copies
+from segrecord.sources.image_search import AMONG_COPIES, ImageFinder, in_folders_of_copies
 from segrecord.sources.split_names import is_split, split_kind, split_word, splits_of_folders
 
 MOST_OPENED = 50  # A folder of thousands of other files is not worth opening one by one.
 
 _IMAGE_FOLDERS = ("", "images", "data", "JPEGImages")
 
-Fits = Callable[[bytes], bool]
-
-_PEEKED = 4096
 _MOST_NAMESAKES = 16  # that are compared one by one
 _MOST_FILES, _MOST_FOLDERS = 5, 20  # that detection looks at, in each folder
 
@@ -56,22 +55,25 @@ def files_that(fits: Callable[[bytes], bool], suffix: str, path: Path) -> list[P
 def name_files(request: Request, find: Callable[[Path], list[Path]]) -> list[tuple[str, Path, ImageFinder]]:
     """Each annotation file, with its split's name and the way to its images."""
     root = root_of(request.path)
-    files = [request.path] if request.path.is_file() else _found_aloud(root, find)
+    if request.path.is_file():
+        files = [request.path]
+    else:
+        with listing_once():
+            files = find(root)
+            _warn_of_deeper_files(root, find, request.report)
     names = [split_name(file, root) for file in files]
     if len(files) > 1 and names.count("") == 1 and any(name.lower().startswith("train") for name in names):
         names[names.index("")] = "default"  # Only a set with no other training split is taken for one.
     return [(name, file, image_finder(file, name, request)) for name, file in zip(names, files)]
 
 
-def _found_aloud(root: Path, find: Callable[[Path], list[Path]]) -> list[Path]:
-    """The files of a dataset, with a warning for each that lies in a further folder and is not read."""
-    with listing_once():
-        files = find(root)
-        inner = [file for folder in folders_in(root)[:MOST_OPENED] for file in find(folder)]
-    read = annotation_folders(root)
-    for file in (file for file in inner if file.parent not in read):
-        logging.getLogger("segrecord").warning("%s was not read. To convert it too, give it as SRC.", file)
-    return files
+def _warn_of_deeper_files(root: Path, find: Callable[[Path], list[Path]], report: Report) -> None:
+    """An annotation file outside `annotation_folders`, such as batch2/annotations.xml, is not read."""
+    searched = annotation_folders(root)
+    for folder in folders_in(root)[:MOST_OPENED]:
+        for file in find(folder):
+            if file.parent not in searched:
+                report.warn(f"{file} was not read. To convert it too, give it as SRC.")
 
 
 def root_of(path: Path) -> Path:
@@ -82,6 +84,7 @@ def root_of(path: Path) -> Path:
 
 
 def split_name(file: Path, root: Path) -> str:
+    """As an annotation file's name or folder spells it, such as `train2017`. It is empty if neither does."""
     if file.stem == "instances_default":
         return file.parent.name if _is_in_split_folder(file, root) and file.parent.name != "default" else ""
     if file.stem.startswith("instances_"):
@@ -92,35 +95,31 @@ def split_name(file: Path, root: Path) -> str:
 
 
 def image_finder(file: Path, split: str, request: Request) -> ImageFinder:
-    """Where a split has a folder of its own, a namesake in another split's must not stand in for an image."""
+    """If the split has its own folder, only that is searched: val/1.jpg must not stand in for train/1.jpg."""
     root = root_of(request.path)
     top = request.images or root
-    folder = "default" if split in ("", "..") or "/" in split else split  # It may come from a file's text.
+    folder = "default" if split in ("", "..") or "/" in split else split  # CVAT's XML may name a split.
     own = [top / folder, top / "images" / folder]
     if request.images is None and _is_in_split_folder(file, root):
         own.insert(0, file.parent)
-    own = [each for each in own if os.path.isdir(each)]
+    own = list(filter(os.path.isdir, own))
     kind = split_kind(split)
     beside = [] if own or not kind else [*folders_in(top), *folders_in(top / "images")]
     near = [*own, *(folder for folder in beside if split_kind(folder.name) == kind), top]
-    return ImageFinder(own or [top], [each / inner for each in near for inner in _IMAGE_FOLDERS])
+    return ImageFinder(own or [top], [place / inner for place in near for inner in _IMAGE_FOLDERS])
 
 
 def _is_in_split_folder(file: Path, root: Path) -> bool:
     return file.parent != root and file.parent.name.lower() != "annotations"
 
 
-def holds_sidecars(path: Path, fits: Fits, depth: int = 2) -> bool:
+def holds_sidecars(path: Path, fits: Callable[[Path], bool], depth: int = 2) -> bool:
     """Whether this file, or some of the first JSON files near the top of this folder, fit a format."""
     if path.is_file():
-        return path.suffix.lower() == ".json" and is_sidecar(path, fits)
-    return any(is_sidecar(path / name, fits) for name in names_in(path, (".json",))[:_MOST_FILES]) or (
+        return path.suffix.lower() == ".json" and fits(path)
+    return any(fits(path / name) for name in names_in(path, (".json",))[:_MOST_FILES]) or (
         depth > 0 and any(holds_sidecars(at, fits, depth - 1) for at in folders_in(path)[:_MOST_FOLDERS])
     )
-
-
-def is_sidecar(file: Path, fits: Fits) -> bool:
-    return fits(peek(file, _PEEKED))
 
 
 class Sidecars:
@@ -140,17 +139,17 @@ class Sidecars:
 
     def namesake(self, file: Path) -> Path | None:
         """The one image that has a JSON file's own name, or the one of them in the most similar folder."""
-        found = self._by_stem.get(file.stem, [])
-        if 1 < len(found) <= _MOST_NAMESAKES:
+        images = self._by_stem.get(file.stem, [])
+        if 1 < len(images) <= _MOST_NAMESAKES:
             folders = set(file.parts[len(self._root.parts) : -1])
             shared = [
                 (at.parent == file.parent, len(folders.intersection(at.parts[len(self._top.parts) : -1])))
-                for at in found
+                for at in images
             ]
-            found = [path for path, count in zip(found, shared) if count == max(shared)]
-        elif len(found) > 1:  # Every video may have a 0001.jpg.
-            found = self._by_stem.get(f"{file.parent.name}/{file.stem}", [])
-        return found[0] if len(found) == 1 else None
+            images = [path for path, count in zip(images, shared) if count == max(shared)]
+        elif len(images) > 1:  # Every video may have a 0001.jpg.
+            images = self._by_stem.get(f"{file.parent.name}/{file.stem}", [])
+        return images[0] if len(images) == 1 else None
 
     def named(self, file: Path, name: str) -> Path | None:
         """The image at a path from a JSON file's folder, if it is one of this dataset's."""
@@ -161,10 +160,13 @@ class Sidecars:
         """The image whose path ends most like a stale one. Raises `BadItem`."""
         return self._finder.find(name)
 
-    def without_borrowers(self, items: Sequence[Item], report: Report) -> list[Item]:
-        """When two/1.jpg is missing, one/1.jpg is found. If another file means that image, it is no match."""
+    def reject_false_matches(self, items: Sequence[Item], report: Report) -> list[Item]:
+        """The items whose images are surely their own. The others are reported as missing.
+
+        When two/1.jpg is missing, the search for two/1.json finds one/1.jpg, which belongs to one/1.json.
+        """
         counts = Counter(item.image for item in items)
-        copies = among_copies([(item.key.rpartition("/")[0], item.image) for item in items])
+        copies = in_folders_of_copies([(item.key.rpartition("/")[0], item.image) for item in items])
         kept = []
         for item in items:
             file = self.origin / f"{item.key}.json"
@@ -177,57 +179,54 @@ class Sidecars:
                     report.add(Kind.MISSING_FILE, f"its image is missing, and {item.image} {why}")
         return kept
 
-    def unlabelled(self, items: Sequence[Item]) -> list[str]:
-        """A warning, if any is due, about images that lie among the labelled ones and have no JSON file."""
+    def warn_of_unlabelled(self, items: Sequence[Item], report: Report) -> None:
+        """Warn of images that lie among the labelled ones and have no JSON file."""
         used = {item.image for item in items}
         folders = {image.parent for image in used if isinstance(image, Path)}
         stems = {file.stem for file in self.files}
         rest = [
-            each
-            for each in self._images
-            if each not in used and each.parent in folders and each.stem not in stems
+            path
+            for path in self._images
+            if path not in used and path.parent in folders and path.stem not in stems
         ]
-        if not rest or self.origin.is_file():
-            return []
-        return [
-            f"{len(rest):,} images have no JSON file, such as {storable(str(rest[0]))}, and were left out."
-        ]
+        if rest and not self.origin.is_file():
+            report.warn(f"{len(rest):,} images have no JSON file, such as {rest[0]}, and were left out.")
 
     @cached_property
     def _by_stem(self) -> dict[str, list[Path]]:
-        found: dict[str, list[Path]] = {}
+        by_stem: dict[str, list[Path]] = {}
         for path in self._images:
-            found.setdefault(path.stem, []).append(path)
-        for paths in [paths for paths in found.values() if len(paths) > _MOST_NAMESAKES]:
+            by_stem.setdefault(path.stem, []).append(path)
+        for paths in [paths for paths in by_stem.values() if len(paths) > _MOST_NAMESAKES]:
             for path in paths:
-                found.setdefault(f"{path.parent.name}/{path.stem}", []).append(path)
-        return found
+                by_stem.setdefault(f"{path.parent.name}/{path.stem}", []).append(path)
+        return by_stem
 
     @cached_property
     def _finder(self) -> ImageFinder:
         return ImageFinder([self._top], [], among=self._images)
 
 
-def by_split(request: Request, fits: Fits) -> list[Sidecars]:
+def by_split(request: Request, fits: Callable[[Path], bool]) -> list[Sidecars]:
     """The files below a path, by the first of their folders that has a split's name."""
     root = root_of(request.path)
     below = list(walk(root))
-    found = [request.path] if request.path.is_file() else [at for at in below if at.suffix.lower() == ".json"]
+    sidecars = (
+        [request.path] if request.path.is_file() else [at for at in below if at.suffix.lower() == ".json"]
+    )
     top = request.images or root
     images = [at for at in (below if top == root else walk(top)) if at.suffix.lower() in IMAGE_SUFFIXES]
     stems = {path.stem for path in images}
     # A file that is named after an image is taken even if broken, so that reading it says what is wrong.
-    found = [file for file in found if file.stem in stems or is_sidecar(file, fits)]
+    sidecars = [file for file in sidecars if file.stem in stems or fits(file)]
     files: dict[str, list[Path]] = {}
-    for file, name in zip(found, _splits_of(found, root)):
+    for file, name in zip(sidecars, _splits_of(sidecars, root)):
         files.setdefault(name, []).append(file)
     kinds = list(map(split_kind, _splits_of(images, top)))
     splits = []
     for name, own in files.items():
-        wanted = (
-            "",
-            split_kind(name),
-        )  # A namesake in another split's folder must not stand in for an image.
+        # A namesake in another split's folder must not stand in for an image.
+        wanted = ("", split_kind(name))
         near = [image for image, kind in zip(images, kinds) if not name or kind in wanted]
         splits.append(Sidecars(name, sorted(own, key=lambda file: natural_key(str(file))), near, request))
     return splits

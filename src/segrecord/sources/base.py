@@ -76,7 +76,7 @@ def check_object_count(count: int) -> None:
 
 
 def check_edge_count(count: int) -> None:
-    """The same, for the edges of an image's masks so far."""
+    """Raise `BadItem` once an image's masks have too many edges, as `core.rle` counts them."""
     if count > MAX_EDGES:
         raise BadItem(
             Kind.OVER_LIMIT, f"its masks' outlines are past the limit of {MAX_EDGES:,} pixels in all"
@@ -145,7 +145,9 @@ class Listing:
     ignore: int = 255
     divisor: int | None = None
     warnings: Sequence[str] = field(default=())
-    lost: Sequence[Item] = ()  # Their images were reported as not found. Their labels are still checked.
+    # The items whose image files were reported as not found. They are not converted, and their `image` is
+    # only a file to name in messages. Their labels are still checked, so that one run reports every fault.
+    lost: Sequence[Item] = ()
     federated: bool = False  # As in LVIS, each image is labelled for only some of the classes.
     painted: bool = False  # Its readers give objects, which the conversion paints into label maps.
 

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
-from typing import Optional, Union
-
-import msgspec
 
 from segrecord.core.errors import DataError
 from segrecord.core.problems import Kind, Report
 from segrecord.core.tasks import Task
+from segrecord.formats.coco_panoptic import PanopticImage
 from segrecord.formats.directories import files_in
-from segrecord.formats.text_files import entry, peek
+from segrecord.formats.text_files import peek, read_entry
+from segrecord.sources.annotation_files import MOST_OPENED, root_of
 from segrecord.sources.base import Category, Item, Listing, Request, Split
 from segrecord.sources.image_search import ImageFinder, folder_named
 from segrecord.sources.segments import PanopticFile, Scheme
@@ -21,15 +20,6 @@ from segrecord.sources.split_names import is_split
 TASKS: tuple[Task, ...] = (Task.PANOPTIC, Task.SEMANTIC)
 LOOKS_FOR = "annotations/panoptic_<split>.json beside a folder panoptic_<split>/ of PNG files"
 OUTRANKS = ("folders",)
-
-_MOST_FILES = 50  # A folder of thousands of other JSON files is not worth opening one by one.
-
-
-class _Image(msgspec.Struct):
-    id: Union[int, str]
-    file_name: str
-    height: Optional[int] = None
-    width: Optional[int] = None
 
 
 def detect(path: Path) -> bool:
@@ -51,13 +41,13 @@ def _annotation_files(path: Path) -> list[Path]:
         files = [path] if path.suffix.lower() == ".json" else []
     else:
         folders = filter(None, (path, folder_named(path, "annotations")))
-        files = [file for folder in folders for file in files_in(folder, (".json",))[:_MOST_FILES]]
+        files = [file for folder in folders for file in files_in(folder, (".json",))[:MOST_OPENED]]
     # A file that claims to hold instances is COCO's to refuse.
     return [file for file in files if not file.name.startswith("instances_") and _is_panoptic(file)]
 
 
 def _is_panoptic(file: Path) -> bool:
-    """By its name and folder too, so that reading a broken file says what is wrong with it."""
+    """A file's name and its folder of PNGs count too, so that a broken file is read, and reported."""
     if not file.is_file():
         return False
     text = peek(file)
@@ -65,7 +55,7 @@ def _is_panoptic(file: Path) -> bool:
 
 
 def _finder(file: Path, split: str, images: Path | None) -> ImageFinder:
-    root = images or (file.parent.parent if file.parent.name.lower() == "annotations" else file.parent)
+    root = images or root_of(file)
     own = folder_named(root, split) or folder_named(root / "images", split)
     folder = own or folder_named(root, "images", "input_images") or root
     return ImageFinder([folder], [])
@@ -74,14 +64,16 @@ def _finder(file: Path, split: str, images: Path | None) -> ImageFinder:
 def _read(path: Path, split: str, request: Request, report: Report) -> Listing:
     file = PanopticFile(path, report)
     if file.images is None:
-        raise DataError(f"{path} has no 'images' list", "If it is Cityscapes', give the dataset's folder.")
+        raise DataError(
+            "it has no 'images' list", "If it is Cityscapes', give the dataset's folder.", file=path
+        )
     scheme = Scheme.of(_categories(file), request)
-    label_of = {int(each.source_id or 0): label for label, each in enumerate(scheme.categories)}
+    label_of = {int(category.source_id or 0): label for label, category in enumerate(scheme.categories)}
     finder = _finder(path, split, request.images)
     images = []
     for number, raw in enumerate(file.images):
         with report.item(path, f"image number {number + 1}"):
-            images.append(entry(raw, _Image))
+            images.append(read_entry(raw, PanopticImage))
     items = []
     for image in images:
         key = str(image.id)
@@ -99,15 +91,17 @@ def _read(path: Path, split: str, request: Request, report: Report) -> Listing:
 def _categories(file: PanopticFile) -> list[Category]:
     if not file.categories:
         raise DataError(
-            f"{file.path} has no 'categories' list", "Add it, with id, name and isthing for each."
+            "it has no 'categories' list", "Add it, with id, name and isthing for each.", file=file.path
         )
     by_id: dict[int, Category] = {}
-    for each in file.categories:
-        if each.isthing is None:
+    for entry in file.categories:
+        if entry.isthing is None:
             raise DataError(
-                f"the category '{each.name}' has no 'isthing'", "Set it to 1 or 0.", file=file.path
+                f"the category '{entry.name}' has no 'isthing'", "Set it to 1 or 0.", file=file.path
             )
-        category = Category(each.name, each.id, each.isthing)
-        if by_id.setdefault(each.id, category) != category:
-            raise DataError(f"two categories have the id {each.id}", Kind.DUPLICATE_ID.remedy, file=file.path)
+        category = Category(entry.name, entry.id, entry.isthing)
+        if by_id.setdefault(entry.id, category) != category:
+            raise DataError(
+                f"two categories have the id {entry.id}", Kind.DUPLICATE_ID.remedy, file=file.path
+            )
     return [by_id[id] for id in sorted(by_id)]

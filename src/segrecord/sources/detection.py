@@ -1,17 +1,21 @@
-"""Choosing the format that fits a path."""
+"""Choosing the format that fits a path, or naming the one that it has and that is not read."""
 
 from __future__ import annotations
 
 import logging
+import re
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.core.errors import DataError, UsageError, suggest
 from segrecord.core.tasks import Task
-from segrecord.formats.directories import IMAGE_SUFFIXES, folders_in, listing_once, walk
-from segrecord.sources import FORMATS, load, unsupported
+from segrecord.formats.directories import IMAGE_SUFFIXES, folders_in, listing_once, names_in, walk
+from segrecord.formats.text_files import peek
+from segrecord.sources import FORMATS, load
 from segrecord.sources.base import Source
 from segrecord.sources.split_names import is_split
 
@@ -44,14 +48,14 @@ def choose(path: Path, options: ConvertOptions, images_given: bool = False) -> F
         fits = _nearest(path, sources, "detect")
         if not fits and images_given:
             fits = _nearest(path, sources, "detect_labels")
-        if not images_given and any(map(_yields, fits)):
+        if not images_given and any(map(_yields_to, fits)):
             fits = [fit for fit in fits if not _is_bare_copy(fit)]
     if not fits and options.masks and format == "folders":
         fits = [Fit(format, sources[format], path)]
     if fits:
-        return _only(path, _able(fits, options.task))
-    if foreign := unsupported.recognise(path):
-        raise DataError(foreign)
+        return _best_fit(path, _with_task(fits, options.task))
+    if error := unsupported_format(path):
+        raise error
     looked_for = "\n".join(f"  {name}: {source.LOOKS_FOR}" for name, source in sources.items())
     raise DataError(
         f"{path} holds no dataset of a known layout. Looked for:\n{looked_for}\n"
@@ -60,6 +64,7 @@ def choose(path: Path, options: ConvertOptions, images_given: bool = False) -> F
 
 
 def _levels(path: Path) -> Iterator[list[Path]]:
+    """The path, its subfolders, and theirs."""
     level = [path]
     yield level
     for _ in range(_WRAPPERS):
@@ -68,16 +73,16 @@ def _levels(path: Path) -> Iterator[list[Path]]:
 
 
 def _nearest(path: Path, sources: Mapping[str, Source], method: str) -> list[Fit]:
-    """The fits at the shallowest level that has any, and deeper ones to which all of those yield."""
+    """The fits at the shallowest level that has any, and deeper ones in the `YIELDS_TO` of all those."""
     tests = {name: getattr(source, method) for name, source in sources.items() if hasattr(source, method)}
     fits: list[Fit] = []
     for level in _levels(path):
         fits += [Fit(name, sources[name], at) for at in level for name, test in tests.items() if test(at)]
-        tests = {name: test for name, test in tests.items() if all(name in _yields(fit) for fit in fits)}
+        tests = {name: test for name, test in tests.items() if all(name in _yields_to(fit) for fit in fits)}
     return fits
 
 
-def _yields(fit: Fit) -> Sequence[str]:
+def _yields_to(fit: Fit) -> Sequence[str]:
     return getattr(fit.source, "YIELDS_TO", ())
 
 
@@ -90,39 +95,43 @@ def _is_bare_copy(fit: Fit) -> bool:
     )
 
 
-def _able(fits: list[Fit], task: Task | None) -> list[Fit]:
-    """Those that have the task themselves, or else those whose objects can be painted for it."""
-    able = [fit for fit in fits if task is None or task in fit.source.TASKS]
+def _with_task(fits: list[Fit], task: Task | None) -> list[Fit]:
+    """The fits whose format has this task, or else those whose objects can be painted into label maps."""
+    suitable = [fit for fit in fits if task is None or task in fit.source.TASKS]
     if task and task.has_objects:  # Masks beside a file of objects are masks of classes.
-        able = [fit for fit in able if fit.format != "folders"] or able
-    if not able and task is Task.SEMANTIC:
-        able = [fit for fit in fits if Task.INSTANCE in fit.source.TASKS]
-    if not able:
+        suitable = [fit for fit in suitable if fit.format != "folders"] or suitable
+    if not suitable and task is Task.SEMANTIC:
+        suitable = [fit for fit in fits if Task.INSTANCE in fit.source.TASKS]
+    if not suitable:
         name, source, at, _ = fits[0]
-        tasks = dict.fromkeys([*source.TASKS, *[Task.SEMANTIC] * (Task.INSTANCE in source.TASKS)])
+        painted = [Task.SEMANTIC] if Task.INSTANCE in source.TASKS else []
+        tasks = dict.fromkeys([*source.TASKS, *painted])
         raise UsageError(f"{at} is {name}, which has no task '{task}'", suggest(task, map(str, tasks)))
-    return able
+    return suitable
 
 
-def _only(path: Path, fits: list[Fit]) -> Fit:
+def _best_fit(path: Path, fits: list[Fit]) -> Fit:
     if path.is_file():  # COCO takes any JSON file, so that reading it can say what is wrong.
         fits = [fit for fit in fits if fit.format != "coco"] or fits
     outranked = {(name, fit.path) for fit in fits for name in getattr(fit.source, "OUTRANKS", ())}
     fits = [fit for fit in fits if (fit.format, fit.path) not in outranked]
     formats = {fit.format for fit in fits}
-    yielding = [fit for fit in fits if formats.intersection(_yields(fit))]
+    yielding = [fit for fit in fits if formats.intersection(_yields_to(fit))]
     best = [fit for fit in fits if fit not in yielding]
     if len(best) > 1 and _are_splits(best):
         best = [best[0]._replace(path=best[0].path.parent, parts=[fit.path for fit in best])]
     if len(best) != 1:
-        found = "\n".join(f"  {fit.format} at {fit.path}: {fit.source.LOOKS_FOR}" for fit in fits)
+        choices = "\n".join(f"  {fit.format} at {fit.path}: {fit.source.LOOKS_FOR}" for fit in fits)
         raise DataError(
-            f"{path} fits more than one dataset:\n{found}\nChoose with --format, or give one folder."
+            f"{path} fits more than one dataset:\n{choices}\nChoose with --format, or give one folder."
         )
     for other in dict.fromkeys(fit.format for fit in yielding):
         logging.getLogger("segrecord").warning(
             "%s is read as %s. It also holds %s labels, which --format %s reads.",
-            *(best[0].path, best[0].format, other, other),
+            best[0].path,
+            best[0].format,
+            other,
+            other,
         )
     return best[0]
 
@@ -131,3 +140,110 @@ def _are_splits(fits: Sequence[Fit]) -> bool:
     """Whether these are exports of one kind, unpacked side by side into train/, val/ and the like."""
     alike = len({(fit.format, fit.path.parent) for fit in fits}) == 1
     return alike and fits[0].source.TASKS[0].has_objects and all(is_split(fit.path.name) for fit in fits)
+
+
+# The formats that are not read, so that the error can say what to do about them
+
+_FILES_OF_A_KIND = 3  # from each folder, for each format's endings
+_AS_COCO = "Export the project as COCO, with polygons or masks."
+_TO_COCO = "Convert it to COCO, or to a folder of PNG masks."
+_TO_SLICES = "Save the slices as images/ and their labels as masks/ of PNG files."
+
+
+class _Unsupported(NamedTuple):
+    name: str
+    suffixes: tuple[str, ...]
+    remedy: str
+    marks: tuple[bytes, ...] = ()  # patterns that its files all match
+
+
+_JSON = (".json", ".jsonl", ".ndjson")
+# Those that are known by their content come first, since they say the most.
+_UNSUPPORTED = (
+    _Unsupported(
+        "segrecord's own records", ("manifest.json",), "They need no converting.", (b'"source_digest"',)
+    ),
+    _Unsupported("Supervisely's format", _JSON, _AS_COCO, (b'"classTitle"',)),
+    _Unsupported("Supervisely's format", ("meta.json",), _AS_COCO, (b'"classes"', b'"title"', b'"shape"')),
+    _Unsupported("a Labelbox export", _JSON, _TO_COCO, (b'"data_row"|"Labeled Data"|"DataRow ID"',)),
+    _Unsupported(
+        "Label Studio's own JSON", _JSON, _AS_COCO, (b'"from_name"|"(polygon|brush|rectangle)labels"',)
+    ),
+    _Unsupported("V7 Darwin's JSON", _JSON, _AS_COCO, (b'"schema_ref"|"slot_names"',)),
+    _Unsupported("Datumaro's own JSON", _JSON, _AS_COCO, (b'"items"', b'"label_id"')),
+    _Unsupported("BDD100K's Scalabel JSON", _JSON, _TO_COCO, (b'"poly2d"|"box2d"',)),
+    _Unsupported(
+        "a VIA 3 project", _JSON, "Export it from VIA 2, or convert it to COCO.", (b'"vid"', b'"xy"')
+    ),
+    _Unsupported("VIA's CSV export", (".csv",), "Export it as JSON.", (b"region_shape_attributes",)),
+    _Unsupported(
+        "Cityscapes' polygons", _JSON, "Add the labelIds PNG files.", (b'"imgHeight"', b'"polygon"')
+    ),
+    _Unsupported("GeoJSON", (*_JSON, ".geojson"), "Rasterize it to PNG masks.", (b'"FeatureCollection"',)),
+    _Unsupported("Create ML's boxes", _JSON, _AS_COCO, (b'"annotations"', rb'"coordinates"\s*:\s*\{')),
+    _Unsupported("Open Images' CSV", (".csv",), _TO_COCO, (b"ImageID", b"LabelName")),
+    _Unsupported("the XML of MIT's LabelMe", (".xml",), _TO_COCO, (b"<annotation[ >]", b"<pt>")),
+    _Unsupported(
+        "Pascal VOC's XML, which has only boxes",
+        (".xml",),
+        "Add the masks in SegmentationClass/ or SegmentationObject/.",
+        (b"<annotation[ >]", b"<bndbox>"),
+    ),
+    _Unsupported(
+        "a TFRecord file",
+        (".tfrecord", ".tfrecords", ".record"),
+        "Convert the dataset that it was made from.",
+    ),
+    _Unsupported("a NIfTI volume", (".nii", ".nii.gz"), _TO_SLICES),
+    _Unsupported("a DICOM file", (".dcm", ".dicom"), _TO_SLICES),
+    _Unsupported("an NRRD or MetaImage volume", (".nrrd", ".mha", ".mhd"), _TO_SLICES),
+    _Unsupported("a Parquet or Arrow table", (".parquet", ".arrow"), _TO_COCO),
+    _Unsupported(
+        "a file of HDF5, NumPy or MATLAB arrays", (".h5", ".hdf5", ".npy", ".npz", ".mat"), _TO_COCO
+    ),
+    _Unsupported("a shapefile", (".shp",), "Rasterize it to PNG masks."),
+    _Unsupported(
+        "an archive that is still packed",
+        (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z", ".rar"),
+        "Unpack it, and give the folder.",
+    ),
+    _Unsupported(
+        "a video file", (".mp4", ".avi", ".mov", ".mkv"), "Save its frames as images, beside their labels."
+    ),
+)
+
+
+def unsupported_format(path: Path) -> DataError | None:
+    """An error that names the format of this file, or of files near this folder's top, if it is known."""
+    if path.is_file():
+        listed = [(path.parent, [path.name])]
+    else:
+        listed = [
+            (folder, names_in(folder, ("",))) for folder in islice(_folders_by_depth(path), _MOST_FOLDERS)
+        ]
+    for format in _UNSUPPORTED:
+        for folder, names in listed:
+            fitting = (name for name in names if _without_shard_number(name).endswith(format.suffixes))
+            for file in (folder / name for name in islice(fitting, _FILES_OF_A_KIND)):
+                if not format.marks or _matches(file, format.marks):
+                    cause = f"it looks like {format.name}, and convert does not read that"
+                    return DataError(cause, format.remedy, file=file)
+    return None
+
+
+def _folders_by_depth(top: Path) -> Iterator[Path]:
+    waiting = deque([top])
+    while waiting:
+        yield waiting[0]
+        waiting += folders_in(waiting.popleft())[:_MOST_FOLDERS]
+
+
+def _without_shard_number(name: str) -> str:
+    """train.tfrecord-00000-of-00010 becomes train.tfrecord."""
+    name = name.lower()
+    return name.rsplit("-", 3)[0] if "-of-" in name and name[-1].isdigit() else name
+
+
+def _matches(file: Path, marks: tuple[bytes, ...]) -> bool:
+    text = peek(file)
+    return all(re.search(mark, text) for mark in marks)

@@ -1,4 +1,8 @@
-"""From the file names in annotations to files inside the dataset."""
+"""Finding a dataset's images from the names that annotations give them, and pairing files by name.
+
+Those names are often stale: `C:\\work\\images\\1.jpg` may now be `train/1.jpg`. `ImageFinder` takes the file
+whose path ends most like the name. That can be another image's file, which `reject_false_matches` notices.
+"""
 
 from __future__ import annotations
 
@@ -81,19 +85,22 @@ class ImageFinder:
         best = min(map(rank, paths))
         return [path for path in paths if rank(path) == best]
 
-    def _photos_of(self, found: Path, parts: list[str]) -> list[Path]:
-        """Where images/1.png has become images/1.jpg, a search finds masks/1.png. This finds its rival."""
+    def _photos_of(self, match: Path, parts: list[str]) -> list[Path]:
+        """The photos that make a matched PNG ambiguous, because it may be their mask.
+
+        Where images/1.png has become images/1.jpg, the search finds masks/1.png, and this finds images/1.jpg.
+        """
 
         def holds_images(folder: Path) -> bool:
             return folder.name.lower() in IMAGE_FOLDERS or folder in self._likely
 
         if (
-            found.suffix.lower() != ".png"
-            or parts[-2:-1] == [found.parent.name]
-            or holds_images(found.parent)
+            match.suffix.lower() != ".png"
+            or parts[-2:-1] == [match.parent.name]
+            or holds_images(match.parent)
         ):
             return []
-        namesakes = (at for end in IMAGE_SUFFIXES for at in self._by_name.get(_fold(found.stem) + end, ()))
+        namesakes = (at for end in IMAGE_SUFFIXES for at in self._by_name.get(_fold(match.stem) + end, ()))
         return [at for at in namesakes if at.suffix.lower() != ".png" and holds_images(at.parent)]
 
     def _tails_of(self, name: str) -> dict[tuple[str, ...], list[Path]]:
@@ -129,16 +136,16 @@ def keyed_by_name(items: Sequence[Item]) -> list[Item]:
     ]
 
 
-def without_borrowers(origin: Path, items: list[Item], report: Report) -> tuple[list[Item], list[Item]]:
-    """The items that have their own images, and the rest.
+def reject_false_matches(origin: Path, items: list[Item], report: Report) -> tuple[list[Item], list[Item]]:
+    """The items whose images are surely their own; and the others, which are reported as missing.
 
-    When b/1.jpg is missing, the search finds a/1.jpg. If another entry means that file, it is no match.
+    When b/1.jpg is missing, the search finds a/1.jpg. That match is false if another entry means that file.
     """
     names: dict[object, dict[str, None]] = defaultdict(dict)
     for item in items:
         names[item.image][item.file_name] = None
-    copies = among_copies([(tuple(_parts(item.file_name)[:-1]), item.image) for item in items])
-    kept, borrowers = [], []
+    copies = in_folders_of_copies([(tuple(_parts(item.file_name)[:-1]), item.image) for item in items])
+    kept, rejected = [], []
     for item in items:
         others = (name for name in names[item.image] if name != item.file_name)
         if len(names[item.image]) > 1 and not is_tail(item.file_name, Path(str(item.image))):
@@ -148,28 +155,29 @@ def without_borrowers(origin: Path, items: list[Item], report: Report) -> tuple[
         else:
             kept.append(item)
             continue
-        borrowers.append(item)
+        rejected.append(item)
         with report.item(origin, f"image {item.key}"):
             report.add(Kind.MISSING_FILE, f"the image '{item.file_name}' is missing, and {nearest}")
-    return kept, borrowers
+    return kept, rejected
 
 
-def among_copies(found: Sequence[tuple[Hashable, object]]) -> set[object]:
-    """The files that stand in for missing images, from the folder that each was said to be in and its path.
+def in_folders_of_copies(matches: Sequence[tuple[Hashable, object]]) -> set[object]:
+    """The matched files that lie in a folder of copies, such as previews, and so are not the images.
 
-    Visualization/3.jpg is no match if the entries beside it passed over Visualization/1.jpg for another file.
+    Each match is the folder that an entry states, and the file that was found for it. If 1.jpg was found in
+    JPEGImages/ although Visualization/ has a 1.jpg too, then Visualization/3.jpg is no match for 3.jpg.
     """
     groups: dict[Hashable, dict[Path, list[Path]]] = defaultdict(lambda: defaultdict(list))
-    for stated, path in found:
+    for stated, path in matches:
         if isinstance(path, Path):
             groups[stated][path.parent].append(path)
-    used = {path for _, path in found}
+    used = {path for _, path in matches}
     copies: set[object] = set()
     for folders in groups.values():
         some = [path for paths in list(folders.values())[:_COMPARED] for path in paths[:_COMPARED]]
         for folder, paths in folders.items():
-            namesakes = (folder / (each.stem + paths[0].suffix) for each in some if each.parent != folder)
-            if any(each not in used and os.path.isfile(each) for each in namesakes):
+            namesakes = (folder / (path.stem + paths[0].suffix) for path in some if path.parent != folder)
+            if any(path not in used and os.path.isfile(path) for path in namesakes):
                 copies.update(paths)
     return copies
 
@@ -200,8 +208,8 @@ def images_below(folder: Path | None, suffixes: tuple[str, ...] = IMAGE_SUFFIXES
     if folder is None:
         return {}
     depth = len(folder.parts)
-    found = {path: "/".join(path.parts[depth:]) for path in walk(folder) if path.suffix.lower() in suffixes}
-    return dict(sorted(found.items(), key=lambda pair: natural_key(pair[1])))
+    images = {path: "/".join(path.parts[depth:]) for path in walk(folder) if path.suffix.lower() in suffixes}
+    return dict(sorted(images.items(), key=lambda pair: natural_key(pair[1])))
 
 
 def stem(name: str) -> str:

@@ -11,13 +11,12 @@ from typing import Any, Optional
 
 import msgspec
 
-from segrecord.core.files import storable
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
-from segrecord.formats.text_files import entry, read_item_json
+from segrecord.formats.coco import annotation_name
+from segrecord.formats.text_files import peek, read_entry, read_item_json, top_level_keys
 from segrecord.sources.annotation_files import Sidecars, by_split, holds_sidecars
 from segrecord.sources.base import Category, Item, Labels, Listing, Request, Split, check_object_count
-from segrecord.sources.coco.objects import name_of
 from segrecord.sources.shapes import MASKS_AND_COCO, Drawn, as_coco_fills, lone_class
 
 TASKS: tuple[Task, ...] = (Task.INSTANCE,)
@@ -27,18 +26,18 @@ YIELDS_TO = MASKS_AND_COCO
 _CLASS_KEY = re.compile(rb'"(label|(class|category)(_id|_name)?)"\s*:')
 
 
-class _Image(msgspec.Struct):
+class _Sa1bImage(msgspec.Struct):
     file_name: str = ""
     height: Optional[int] = None
     width: Optional[int] = None
 
 
-class _File(msgspec.Struct):
-    image: _Image
+class _Sa1bFile(msgspec.Struct):
+    image: _Sa1bImage
     annotations: list[msgspec.Raw]
 
 
-class _Annotation(msgspec.Struct):
+class _Sa1bMask(msgspec.Struct):
     segmentation: Any
 
 
@@ -52,13 +51,13 @@ class Sa1bLabels:
         return ()
 
     def read(self, height: int, width: int, report: Report) -> Labels:
-        annotations = read_item_json(self.files[0], _File).annotations
+        annotations = read_item_json(self.files[0], _Sa1bFile).annotations
         check_object_count(len(annotations))
         drawn = Drawn()
         for number, raw in enumerate(annotations, 1):
-            name = name_of(raw) or f"its annotation number {number}"
+            name = annotation_name(raw) or f"its annotation number {number}"
             with report.item("", name):
-                segmentation = entry(raw, _Annotation).segmentation
+                segmentation = read_entry(raw, _Sa1bMask).segmentation
                 drawn.add(as_coco_fills(name, 0, segmentation, (height, width), report))
             drawn.check_limit()
         return Labels(drawn.objects())
@@ -70,34 +69,39 @@ def detect(path: Path) -> bool:
 
 def find_splits(request: Request) -> list[Split]:
     return [
-        Split(each.name, each.origin, partial(_read, each, lone_class(request)))
-        for each in by_split(request, _fits)
+        Split(split.name, split.origin, partial(_read, split, lone_class(request)))
+        for split in by_split(request, _fits)
     ]
 
 
-def _fits(text: bytes) -> bool:
+def _fits(file: Path) -> bool:
+    """V7 Darwin's files and COCO's, cut up by image, have the same two keys, so what they hold counts too."""
+    if not {"image", "annotations"} <= top_level_keys(file):
+        return False
+    text = peek(file, 4096)
     others = b'"images"' in text or b'"categor' in text or b'"segments_info"' in text
-    masks = b'"counts"' in text or b'"image_id"' in text
-    return b'"image"' in text and b'"file_name"' in text and b'"annotations"' in text and masks and not others
+    return b'"file_name"' in text and (b'"counts"' in text or b'"image_id"' in text) and not others
 
 
 def _read(split: Sidecars, class_name: str, report: Report) -> Listing:
-    items, classed = [], []
+    items, with_classes = [], []
     for file in split.files:
         key = split.key(file)
         with report.item(file, f"image {key}"):
-            content = read_item_json(file, _File)
+            content = read_item_json(file, _Sa1bFile)
             stated = content.image
-            classed += [file for raw in content.annotations[:1] if _CLASS_KEY.search(bytes(raw))]
+            if content.annotations and _CLASS_KEY.search(bytes(content.annotations[0])):
+                with_classes.append(file)
             image = _image(file, stated.file_name or file.stem, split)
             size = (stated.height, stated.width) if stated.height and stated.width else None
             items.append(Item(key, image, image.name, Sa1bLabels((file,)), size))
-    warnings = split.unlabelled(items) + [
-        f"the masks of {storable(str(file))} have classes, which SA-1B's format lacks, and all became "
-        f"'{class_name}'. To keep the classes, write the labels as COCO."
-        for file in classed[:1]
-    ]
-    return Listing([Category(class_name)], split.without_borrowers(items, report), warnings=warnings)
+    split.warn_of_unlabelled(items, report)
+    if with_classes:
+        report.warn(
+            f"the masks of {with_classes[0]} have classes, which SA-1B's format lacks, and all became "
+            f"'{class_name}'. To keep the classes, write the labels as COCO."
+        )
+    return Listing([Category(class_name)], split.reject_false_matches(items, report))
 
 
 def _image(file: Path, name: str, split: Sidecars) -> Path:

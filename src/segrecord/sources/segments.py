@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, NamedTuple, Optional
+from typing import ClassVar, NamedTuple
 
 import msgspec
 
@@ -16,9 +16,15 @@ from segrecord.core.labels import ignore_for
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.regions import Regions
 from segrecord.core.tasks import Task
-from segrecord.formats.coco import Id, same_id
+from segrecord.formats.coco import id_text
+from segrecord.formats.coco_panoptic import (
+    DatasetSegment,
+    PanopticAnnotation,
+    PanopticCategory,
+    read_panoptic,
+)
 from segrecord.formats.label_images import as_numbers, check_size, pack_colors, read_label
-from segrecord.formats.text_files import entry, read_json
+from segrecord.formats.text_files import read_entries, read_entry
 from segrecord.sources.base import Category, Draft, Item, Labels, Listing, Request
 from segrecord.sources.image_search import ImageFinder, report_unpaired
 from segrecord.sources.masks.class_tables import ClassTable
@@ -54,7 +60,7 @@ class Scheme:
         return ignore_for(len(self.categories))
 
     def listing(self, items: Sequence[Item], warnings: Sequence[str] = ()) -> Listing:
-        categories = [each for each in self.categories if each.thing or not self.task.has_objects]
+        categories = [category for category in self.categories if category.thing or not self.task.has_objects]
         return Listing(categories, items, self.ignore, DIVISOR if self.task.has_segments else None, warnings)
 
     def labels(self, regions: Regions, segments: Sequence[Segment], path: Path) -> Labels:
@@ -97,7 +103,7 @@ class Scheme:
 
 @dataclass(frozen=True)
 class SegmentMask(abc.ABC):
-    """One such file. Each dataset says how it packs its values."""
+    """A label file whose values each pack a class and an instance. A subclass says how its dataset does."""
 
     files: Sequence[Path]
     table: ClassTable
@@ -117,7 +123,7 @@ class SegmentMask(abc.ABC):
         check_size(pixels, height, width, path)
         regions = Regions(pixels)
         segments = [self.segment(value, path) for value in regions.ids]
-        scored = [each for each in segments if each.label != self.table.ignore]
+        scored = [segment for segment in segments if segment.label != self.table.ignore]
         return self.scheme.labels(regions, scored, path)
 
     @abc.abstractmethod
@@ -125,47 +131,24 @@ class SegmentMask(abc.ABC):
         """What a value stands for. Raises `BadItem`."""
 
 
-class PanopticCategory(msgspec.Struct):
-    id: int
-    name: str
-    isthing: Optional[bool] = None
-    supercategory: object = None
-
-
-class _File(msgspec.Struct):
-    annotations: list[msgspec.Raw]
-    images: Optional[list[msgspec.Raw]] = None
-    categories: Optional[list[PanopticCategory]] = None
-
-
-class _Annotation(msgspec.Struct):
-    image_id: Id
-    file_name: str
-    segments_info: msgspec.Raw
-
-
-class _Segment(msgspec.Struct):
-    id: int
-    category_id: int
-    area: Optional[float] = None
-    iscrowd: Optional[bool] = None
-
-
 class PanopticFile:
-    """One JSON file, with its PNGs in `folder`, or else in the folder of the same name."""
+    """A JSON file of COCO panoptic, with its PNGs in `folder`, or else in the folder of the same name."""
 
     def __init__(self, path: Path, report: Report, folder: Path | None = None) -> None:
-        file = read_json(path, _File)
-        if file.annotations and b'"segments_info"' not in bytes(file.annotations[0]):
-            raise DataError(f"{path} has no 'segments_info', so it is not panoptic", "Try --format coco.")
-        self.path, self.images, self.categories = path, file.images, file.categories
+        tables = read_panoptic(path)
+        if tables.annotations and b'"segments_info"' not in bytes(tables.annotations[0]):
+            raise DataError(
+                "it has no 'segments_info', so it is not panoptic", "Try --format coco.", file=path
+            )
+        self.path, self.images = path, tables.images
+        self.categories = read_entries(path, tables.categories, PanopticCategory, "category")
         self._folder = folder or _png_folder(path)
         self._finder = ImageFinder([self._folder], [])
-        self.annotations: dict[str, list[_Annotation]] = {}  # by image id
-        for number, raw in enumerate(file.annotations):
+        self.annotations: dict[str, list[PanopticAnnotation]] = {}  # by image id
+        for number, raw in enumerate(tables.annotations):
             with report.item(path, f"annotation number {number + 1}"):
-                annotation = entry(raw, _Annotation)
-                self.annotations.setdefault(same_id(annotation.image_id), []).append(annotation)
+                annotation = read_entry(raw, PanopticAnnotation)
+                self.annotations.setdefault(id_text(annotation.image_id), []).append(annotation)
 
     def report_unpaired(self, images: Collection[str], report: Report) -> None:
         """Note each annotation that belongs to none of these image ids."""
@@ -173,26 +156,26 @@ class PanopticFile:
 
     def labels(self, image_id: str, label_of: Mapping[int, int], scheme: Scheme) -> PanopticLabels:
         """The reader for one image. `label_of` is by category id. Raises `BadItem`."""
-        found = self.annotations.get(image_id, [])
-        if not found:
+        annotations = self.annotations.get(image_id, [])
+        if not annotations:
             remedy = "Add its annotation, or remove the image."
             raise BadItem(Kind.MISSING_LABEL, "no annotation has its image_id", self.path, remedy)
-        if len(found) > 1:
-            cause = f"{len(found)} annotations have its image_id"
+        if len(annotations) > 1:
+            cause = f"{len(annotations)} annotations have its image_id"
             raise BadItem(Kind.DUPLICATE_ID, cause, self.path, "Keep one annotation for each image.")
         try:
-            png = self._finder.find(found[0].file_name)
+            png = self._finder.find(annotations[0].file_name)
         except BadItem:
-            cause = f"its label file '{found[0].file_name}' is missing from {self._folder}"
+            cause = f"its label file '{annotations[0].file_name}' is missing from {self._folder}"
             raise BadItem(Kind.MISSING_LABEL, cause, self.path) from None
-        return PanopticLabels([png], self.path, bytes(found[0].segments_info), label_of, scheme)
+        return PanopticLabels([png], self.path, bytes(annotations[0].segments_info), label_of, scheme)
 
 
 def _png_folder(path: Path) -> Path:
     """Beside the JSON, or one folder up, where `panoptic_val2017.zip` is often unpacked."""
-    places = (path.with_suffix(""), path.parent.parent / path.stem)
-    above = path.parent.name.lower() == "annotations" and not places[0].is_dir() and places[1].is_dir()
-    return places[above]
+    beside, above = path.with_suffix(""), path.parent.parent / path.stem
+    is_above = path.parent.name.lower() == "annotations" and not beside.is_dir() and above.is_dir()
+    return above if is_above else beside
 
 
 @dataclass(frozen=True)
@@ -218,8 +201,8 @@ class PanopticLabels:
         regions = Regions(pack_colors(pixels))
         areas = regions.areas()
         segments: dict[int, Segment] = {}
-        for raw in entry(msgspec.Raw(self.segments), list[msgspec.Raw], repeats=True):
-            listed = entry(raw, _Segment)
+        for raw in read_entry(msgspec.Raw(self.segments), list[msgspec.Raw]):
+            listed = read_entry(raw, DatasetSegment)
             if listed.id in segments:
                 raise BadItem(Kind.DUPLICATE_ID, f"two of its segments have the id {listed.id}", self.json)
             segments[listed.id] = self._segment(listed, areas.get(listed.id, 0))
@@ -230,10 +213,14 @@ class PanopticLabels:
             if id and id not in segments:
                 cause = f"{areas[id]:,} pixels have the segment id {id}, which {self.json.name} does not list"
                 raise BadItem(Kind.BAD_LABEL, cause, png, _MISMATCH)
-        scored = [each for each in segments.values() if each.id in areas and each.label != self.scheme.ignore]
+        scored = [
+            segment
+            for segment in segments.values()
+            if segment.id in areas and segment.label != self.scheme.ignore
+        ]
         return self.scheme.labels(regions, scored, png)
 
-    def _segment(self, listed: _Segment, area: int) -> Segment:
+    def _segment(self, listed: DatasetSegment, area: int) -> Segment:
         name = f"segment {listed.id}"
         if listed.area is not None and listed.area != area:
             cause = f"{name} has the area {listed.area:.0f}, but covers {area} pixels of {self.files[0].name}"

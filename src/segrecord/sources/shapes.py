@@ -13,7 +13,7 @@ from segrecord.core import rle
 from segrecord.core.labels import without_background
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import BACKGROUND
-from segrecord.formats.coco import check_in_pixels, filled, read_shape
+from segrecord.formats.coco import check_in_pixels, filled, read_segmentation
 from segrecord.sources.base import Draft, Request, check_edge_count
 
 # The formats that are read instead, with a warning, where a dataset has their labels as well.
@@ -55,9 +55,9 @@ def numbers_of(values: Iterable[Any], height: int, width: int) -> list[float]:
 
 def as_coco_fills(name: str, label: int, segmentation: Any, size: tuple[int, int], report: Report) -> Draft:
     """An object from a polygon or an RLE, with the pixels that pycocotools gives it."""
-    shape = read_shape(segmentation, *size, report)
-    check_in_pixels(shape, *size)
-    return Draft(name, label, filled([shape], *size)[0], overhangs=shape.overhangs)
+    checked = read_segmentation(segmentation, *size, report)
+    check_in_pixels(checked, *size)
+    return Draft(name, label, filled([checked], *size)[0], overhangs=checked.overhangs)
 
 
 def turned(offsets: np.ndarray, center: Sequence[float], radians: float) -> list[list[float]]:
@@ -86,7 +86,7 @@ class Drawn:
         check_edge_count(self._edges)
 
     def objects(self, joined: bool = True) -> list[Draft]:
-        """The shapes of one class and group make one object. Unless `joined`, they keep their places.
+        """The shapes of one class and group make one object. Unless `joined`, every shape stays apart.
 
         A box that is grouped with other shapes is only their bounding box, and adds nothing.
         """
@@ -96,7 +96,7 @@ class Drawn:
             if draft.edges is not None or group is None or (draft.label, group) not in outlined:
                 alone = group is None or draft.edges is None or not joined
                 parts.setdefault(number if alone else (draft.label, group), []).append(draft)
-        return [each[0] if len(each) == 1 else _joined(each) for each in parts.values()]
+        return [drafts[0] if len(drafts) == 1 else _joined(drafts) for drafts in parts.values()]
 
 
 def _joined(parts: list[Draft]) -> Draft:

@@ -20,10 +20,10 @@ from segrecord.core.errors import DataError, UsageError, suggest
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
 from segrecord.formats.directories import natural_key
-from segrecord.formats.text_files import entry, read_json
+from segrecord.formats.text_files import read_entry, read_json
 from segrecord.sources.annotation_files import files_that, name_files
 from segrecord.sources.base import Category, Item, Labels, Listing, Request, Split, check_object_count
-from segrecord.sources.image_search import ImageFinder, keyed_by_name, without_borrowers
+from segrecord.sources.image_search import ImageFinder, keyed_by_name, reject_false_matches
 from segrecord.sources.shapes import (
     ALL_RECTANGLES,
     MASKS_AND_COCO,
@@ -57,20 +57,22 @@ _ANGLES = np.radians(np.arange(0, 360, 5))
 Attributes = dict[str, Any]
 
 
-class _Entry(msgspec.Struct):
+class _ViaImage(msgspec.Struct):
     filename: str
     regions: Union[list[msgspec.Raw], dict[str, msgspec.Raw], None] = None
 
 
-class _Described(msgspec.Struct):
+class _RegionLabel(msgspec.Struct):
+    """All that listing needs of a region."""
+
     region_attributes: Optional[Attributes] = None
 
 
-class _Region(_Described):
+class _ViaRegion(_RegionLabel):
     shape_attributes: Attributes = msgspec.field(default_factory=dict)
 
 
-class _Project(NamedTuple):
+class _ViaProject(NamedTuple):
     entries: dict[str, msgspec.Raw]
     options: dict[str, dict[str, str]]  # for each attribute, the name of each of its choices
 
@@ -93,7 +95,7 @@ class ViaLabels:
         for number, raw in enumerate(self.regions, 1):
             name = f"region {number}"
             with report.item("", name):
-                region = entry(raw, _Region)
+                region = read_entry(raw, _ViaRegion)
                 polygon = _polygon(region.shape_attributes, height, width)
                 values = _values(region, self.attribute)
                 if len(values) > 1:
@@ -109,12 +111,12 @@ def detect(path: Path) -> bool:
 
 
 def find_splits(request: Request) -> list[Split]:
-    found = name_files(request, _files)
+    named = name_files(request, _files)
     project = cache(_read_project)
-    attribute = cache(lambda: _class_attribute([project(file) for _, file, _ in found], request))
+    attribute = cache(lambda: _class_attribute([project(file) for _, file, _ in named], request))
     return [
         Split(name, file, partial(_read, file, finder, project, attribute, lone_class(request)))
-        for name, file, finder in found
+        for name, file, finder in named
     ]
 
 
@@ -126,81 +128,86 @@ def _files(path: Path) -> list[Path]:
     return files_that(fits, ".json", path)
 
 
-def _read_project(path: Path) -> _Project:
+def _read_project(path: Path) -> _ViaProject:
     top = read_json(path, Union[dict[str, msgspec.Raw], list[msgspec.Raw]])
     if isinstance(top, list):
-        return _Project({str(number): raw for number, raw in enumerate(top, 1)}, {})
+        return _ViaProject({str(number): raw for number, raw in enumerate(top, 1)}, {})
     if "_via_img_metadata" not in top:
-        return _Project(top, {})
+        return _ViaProject(top, {})
     try:
-        entries = entry(top["_via_img_metadata"], dict[str, msgspec.Raw])
-        declared = entry(top.get("_via_attributes", msgspec.Raw(b"{}")), dict[str, dict[str, Attributes]])
+        entries = read_entry(top["_via_img_metadata"], dict[str, msgspec.Raw])
+        declared = read_entry(
+            top.get("_via_attributes", msgspec.Raw(b"{}")), dict[str, dict[str, Attributes]]
+        )
     except BadItem as bad:
-        raise DataError(f"{path} is not a whole VIA project: {bad.cause}", "Save it again.") from None
+        raise DataError(f"it is not a whole VIA project: {bad.cause}", "Save it again.", file=path) from None
     options = {
         name: {
             id.strip(): str(text or id).strip() if id.isdigit() else id.strip()
-            for id, text in each["options"].items()
+            for id, text in attribute["options"].items()
         }
-        for name, each in declared.get("region", {}).items()
-        if isinstance(each.get("options"), dict)
+        for name, attribute in declared.get("region", {}).items()
+        if isinstance(attribute.get("options"), dict)
     }
-    return _Project(entries, options)
+    return _ViaProject(entries, options)
 
 
 def _image(raw: msgspec.Raw) -> tuple[str, list[msgspec.Raw]]:
     """An entry's file name and regions. Version 1 numbers the regions, and version 2 lists them."""
-    image = entry(raw, _Entry)
+    image = read_entry(raw, _ViaImage)
     regions = image.regions.values() if isinstance(image.regions, dict) else image.regions or ()
     return image.filename, [region for region in regions if bytes(region) != b"null"]
 
 
-def _described(project: _Project) -> list[_Described]:
-    """The attributes of every region. What is bad is reported when its image is read."""
-    found = []
+def _region_labels(project: _ViaProject) -> list[_RegionLabel]:
+    """The attributes of every region. A bad region is reported when its image is read."""
+    labels = []
     for raw in project.entries.values():
         with suppress(BadItem):
             for region in _image(raw)[1]:
                 with suppress(BadItem):
-                    found.append(entry(region, _Described, repeats=True))
-    return found
+                    labels.append(read_entry(region, _RegionLabel, refuse_repeats=False))
+    return labels
 
 
-def _values(region: _Described, attribute: str | None) -> list[str]:
+def _values(region: _RegionLabel, attribute: str | None) -> list[str]:
     """The text, the choice or the ticked boxes of one attribute."""
     if attribute is None:
         return [UNNAMED]
     value = (region.region_attributes or {}).get(attribute)
     values = [key for key, ticked in value.items() if ticked] if isinstance(value, dict) else [value]
-    return [text for text in (str(each).strip() for each in values if each is not None) if text]
+    return [text for text in (str(choice).strip() for choice in values if choice is not None) if text]
 
 
-def _class_attribute(projects: Sequence[_Project], request: Request) -> tuple[str | None, list[str]]:
-    """VIA's users name their attributes freely. This is the one that holds the class, with any warning."""
-    regions = [region for project in projects for region in _described(project)]
-    filled = sorted({key for each in regions for key in each.region_attributes or () if _values(each, key)})
+def _class_attribute(projects: Sequence[_ViaProject], request: Request) -> str | None:
+    """VIA's users name their attributes freely. This is the one that holds the class."""
+    regions = [region for project in projects for region in _region_labels(project)]
+    filled = sorted(
+        {key for region in regions for key in region.region_attributes or () if _values(region, key)}
+    )
     chosen = request.options.class_attribute
     if chosen is not None and chosen not in filled:
         raise UsageError(f"no region in {request.path} has the attribute '{chosen}'", suggest(chosen, filled))
     if chosen is not None or len(filled) < 2:
-        return chosen or next(iter(filled), None), []
+        return chosen or next(iter(filled), None)
     likely = [key for key in filled if key.lower() in _CLASS_WORDS]
     several = f"the regions in {request.path} have the attributes {', '.join(filled)}"
     if len(likely) != 1:
-        raise DataError(f"{several}", "Say which holds the class with --class-attribute.")
-    return likely[0], [f"{several}, and '{likely[0]}' was taken as the class. --class-attribute chooses."]
+        raise DataError(several, "Say which holds the class with --class-attribute.")
+    request.report.warn(f"{several}, and '{likely[0]}' was taken as the class. --class-attribute chooses.")
+    return likely[0]
 
 
 def _read(
     path: Path,
     finder: ImageFinder,
-    project_of: Callable[[Path], _Project],
-    attribute_of: Callable[[], tuple[str | None, list[str]]],
+    project_of: Callable[[Path], _ViaProject],
+    attribute_of: Callable[[], str | None],
     lone_name: str,
     report: Report,
 ) -> Listing:
-    project, (attribute, warnings) = project_of(path), attribute_of()
-    used = {value for region in _described(project) for value in _values(region, attribute)}
+    project, attribute = project_of(path), attribute_of()
+    used = {value for region in _region_labels(project) for value in _values(region, attribute)}
     names = {UNNAMED: lone_name} if attribute is None else dict(project.options.get(attribute, {}))
     names.update((value, value) for value in sorted(used - names.keys(), key=natural_key))
     labels = {value: label for label, value in enumerate(names)}
@@ -211,9 +218,11 @@ def _read(
             name, regions = _image(raw)
             are_rectangles.update(b'"rect"' in bytes(region) for region in regions)
             items.append(Item(name, finder.find(name), name, ViaLabels(regions, attribute, labels)))
-    items, _ = without_borrowers(path, keyed_by_name(items), report)
+    items, _ = reject_false_matches(path, keyed_by_name(items), report)
     categories = [Category(name, used=value in used) for value, name in names.items()]
-    return Listing(categories, items, warnings=[*warnings, *[ALL_RECTANGLES] * (are_rectangles == {True})])
+    if are_rectangles == {True}:
+        report.warn(ALL_RECTANGLES)
+    return Listing(categories, items)
 
 
 def _polygon(shape: Attributes, height: int, width: int) -> list[list[Any]]:

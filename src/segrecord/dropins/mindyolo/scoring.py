@@ -9,14 +9,14 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 import xxhash
 
 from segrecord.core.files import atomic_write, locked
 from segrecord.dropins.mindyolo.opening import Source
-from segrecord.formats.coco import annotations_of
+from segrecord.formats.coco import CocoWriter, image_entry, object_entries
 from segrecord.formats.text_files import read_json
 from segrecord.store.records import Records
 
@@ -25,13 +25,13 @@ _FILE = "annotations/instances_val2017.json"  # beside val_set, whatever the dat
 _log = logging.getLogger("segrecord")
 
 
-class _Entry(msgspec.Struct):
+class _Identified(msgspec.Struct):
     id: Any = None
 
 
-class _Annotations(msgspec.Struct):
-    images: list[_Entry] = []
-    categories: list[_Entry] = []
+class _ExistingFile(msgspec.Struct):
+    images: list[_Identified] = []
+    categories: list[_Identified] = []
     segrecord_digest: str = ""  # of the records, in a file that was written here
 
 
@@ -60,39 +60,40 @@ def provide_annotations(val_set: str, source: Source, files: Sequence[str], sing
     records = source.whole
     names = ["item"] if single_class else records.labels.names[1:]
     digest = xxhash.xxh3_64_hexdigest(msgspec.json.encode([source.shards, names, files]))
-    found = read_json(path, _Annotations) if path.exists() else None
-    if found and not found.segrecord_digest:
-        _warn_of_other_ids(path, found, val_set, len(names), files)
-    elif not found or found.segrecord_digest != digest:
+    existing = read_json(path, _ExistingFile) if path.exists() else None
+    if existing and not existing.segrecord_digest:
+        _warn_of_other_ids(path, existing, val_set, len(names), files)
+    elif not existing or existing.segrecord_digest != digest:
         try:
             path.parent.mkdir(exist_ok=True)
             with locked(path.with_name(f".{path.name}.lock"), lambda: None), atomic_write(path) as file:
-                file.write(msgspec.json.encode({"segrecord_digest": digest, **_coco(records, files, names)}))
+                _write_coco(file, records, files, names, digest)
         except OSError as error:
             _log.warning("cannot write %s, which test.py scores against: %s.", path, error.strerror)
         else:
             _log.warning("wrote the labels of %s to %s, which test.py scores against.", records.name, path)
 
 
-def _coco(records: Records, files: Sequence[str], names: Sequence[str]) -> dict[str, Any]:
-    categories = {label: min(label, len(names)) - 1 for label in range(1, len(records.labels.names))}
-    images: list[dict[str, Any]] = []
-    annotations: list[dict[str, Any]] = []
-    for row, file in enumerate(files):
-        record, own = records.record(row), image_id(file)
-        images.append({"id": own, "file_name": file, "height": record.height, "width": record.width})
-        for entry in annotations_of(record, categories):
-            annotations.append({**entry, "id": len(annotations) + 1, "image_id": own})
-    listed = [{"id": number, "name": name} for number, name in enumerate(names)]
-    return {"info": {}, "images": images, "annotations": annotations, "categories": listed}
+def _write_coco(
+    file: BinaryIO, records: Records, file_names: Sequence[str], class_names: Sequence[str], digest: str
+) -> None:
+    """Categories are numbered from 0. With a single class name, every object gets that one."""
+    categories = [{"id": id, "name": name} for id, name in enumerate(class_names)]
+    category_ids = {label: min(label, len(class_names)) - 1 for label in range(1, len(records.labels.names))}
+    writer = CocoWriter(file, categories, segrecord_digest=digest)
+    for row, file_name in enumerate(file_names):
+        record, id = records.record(row), image_id(file_name)
+        objects = ({**entry, "image_id": id} for entry in object_entries(record, category_ids))
+        writer.add_objects({**image_entry(record, file_name), "id": id}, objects)
+    writer.finish()
 
 
 def _warn_of_other_ids(
-    path: Path, found: _Annotations, val_set: str, classes: int, files: Sequence[str]
+    path: Path, existing: _ExistingFile, val_set: str, classes: int, files: Sequence[str]
 ) -> None:
-    if not set(range(classes)) <= {each.id for each in found.categories}:
+    if not set(range(classes)) <= {category.id for category in existing.categories}:
         cause = f"its category ids are not 0 to {classes - 1}"
-    elif not set(map(image_id, files)) <= {each.id for each in found.images}:
+    elif not set(map(image_id, files)) <= {image.id for image in existing.images}:
         cause = "it lacks some of their images' ids"
     else:
         return
