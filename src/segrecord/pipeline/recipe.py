@@ -65,15 +65,15 @@ class Recipe:
         if size is None:
             raise BadOption(
                 key,
-                "the steps must end at a fixed size, so that all batches have one shape. End them with "
-                "pad, resize or crop, as in `- pad: {width: 1280, height: 768}`.",
+                "the steps must end at a fixed size, so that all batches have one shape",
+                "End them with pad, resize or crop, as in `- pad: {width: 1280, height: 768}`.",
             )
         stages: list[tuple[float, tuple[Step, ...]]] = [(0, steps)]
         ending = {entry.until_epoch: entry for entry in entries if 0 < entry.until_epoch < math.inf}
         for epoch in sorted(ending):
             steps, reached = _stage(entries, epoch, start)
             if reached != size:
-                raise BadOption((*ending[epoch].key, "until_epoch"), _changed_size(size, reached, epoch))
+                raise _changed_size(ending[epoch], size, reached)
             stages.insert(0, (epoch, steps))
         names, steps = tuple(entry.name for entry in entries), tuple(entry.step for entry in entries)
         return cls(names, steps, size, tuple(stages))
@@ -131,7 +131,7 @@ def _check_images(entries: list[_ListedStep]) -> None:
         if images > MAX_IMAGES:
             raise BadOption(
                 entry.key,
-                f"with this step a sample is made of up to {images} images, past the limit of {MAX_IMAGES}. "
+                f"with this step a sample is made of up to {images} images, past the limit of {MAX_IMAGES}",
                 "Each copy_paste and mixup doubles them, and each mosaic multiplies them by four. Use fewer.",
             )
 
@@ -140,21 +140,24 @@ def _check_for_evaluation(entries: list[_ListedStep]) -> None:
     for entry in entries:
         if entry.until_epoch != math.inf:
             raise BadOption(
-                (*entry.key, "until_epoch"), "evaluation is the same in every epoch. Remove this key."
+                (*entry.key, "until_epoch"), "evaluation is the same in every epoch", "Remove this key."
             )
         if not entry.step.keeps_place():
             raise BadOption(
                 entry.key,
                 "predictions cannot be mapped back to the stored image once it is turned, sheared or "
-                "combined with others. Use this step in train.steps only.",
+                "combined with others",
+                "Use this step in train.steps only.",
             )
 
 
-def _changed_size(before: tuple[int, int], after: Size, epoch: float) -> str:
+def _changed_size(ending: _ListedStep, before: tuple[int, int], after: Size) -> BadOption:
     reached = "no fixed size" if after is None else f"{after[1]}x{after[0]}"
-    return (
-        f"the steps end at {before[1]}x{before[0]}, but from epoch {epoch} on at {reached}, and all batches "
-        "must have one shape. End them with a step that sets the size and has no until_epoch."
+    return BadOption(
+        (*ending.key, "until_epoch"),
+        f"the steps end at {before[1]}x{before[0]}, but from epoch {ending.until_epoch} on at {reached}, and "
+        "all batches must have one shape",
+        "End them with a step that sets the size and has no until_epoch.",
     )
 
 
@@ -177,8 +180,10 @@ def _named_step(name: str, options: Any, key: Key) -> Step:
     if name in STEPS:
         return build(STEPS[name], options, key)
     if ":" not in str(name):
-        raise BadOption(key, f"unknown step '{name}'. {suggest(str(name), STEPS)}")
+        raise BadOption(key, f"unknown step '{name}'", suggest(str(name), STEPS))
     try:
         return UserStep(name, options or {})
-    except (ConfigError, ValueError) as error:
+    except ConfigError as error:
+        raise BadOption(key, error.cause, error.remedy) from None
+    except ValueError as error:
         raise BadOption(key, str(error)) from None

@@ -17,7 +17,7 @@ from typing import Any, Literal, Optional, TypeVar
 import numpy as np
 from ruamel.yaml import YAML, YAMLError
 
-from segrecord.config.typed import BadOption, at_least, build
+from segrecord.config.typed import BadOption, BadValue, at_least, build
 from segrecord.core.errors import ConfigError
 
 T = TypeVar("T")
@@ -41,7 +41,7 @@ class Preprocessing:
         at_least(self, 1, "img_width", "img_height", "max_instance_count")
         for name in ("flip_ratio", "expand_ratio"):
             if not 0 <= getattr(self, name) <= 1:
-                raise ValueError(f"{name} must be from 0 to 1, not {getattr(self, name):g}")
+                raise BadValue(name, f"must be from 0 to 1, not {getattr(self, name):g}")
 
     @property
     def dtype(self) -> Literal["float16", "float32"]:
@@ -64,7 +64,7 @@ class ClassSettings:
     def __post_init__(self) -> None:
         names = self.coco_classes
         if names is not None and (len(names) < 2 or len(set(names)) < len(names)):
-            raise ValueError("coco_classes must list the background and then the classes, each once")
+            raise BadValue("coco_classes", "must list the background and then the classes, each once")
 
 
 @dataclass(frozen=True)
@@ -79,11 +79,11 @@ class CocoSettings(ClassSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.coco_root:
-            raise ValueError("coco_root is not set. Name the dataset's folder there")
+            raise BadValue("coco_root", "is not set. Name the dataset's folder there")
         try:
             self.instance_set.format("")
         except (LookupError, ValueError, AttributeError):
-            raise ValueError("instance_set may hold one {} for the split's name, and no other") from None
+            raise BadValue("instance_set", "may hold one {} for the split's name, and no other") from None
 
 
 @dataclass(frozen=True)

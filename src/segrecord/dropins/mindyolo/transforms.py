@@ -76,7 +76,7 @@ class Translation:
             try:
                 self._add(name, prob, entry)
             except BadOption as error:  # from the options of one of our steps
-                raise _unsupported(name, f"{error} {_REMEDY}", "") from None
+                raise _unsupported(name, f"{error} {_REMEDY}", remedy="") from None
             except (TypeError, ValueError) as error:
                 raise _unsupported(name, str(error)) from None
         return self

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple, Optional
 
 import numpy as np
 
-from segrecord.config.typed import within
+from segrecord.config.typed import BadValue, within
 from segrecord.core.labels import LabelSpace
 from segrecord.core.limits import MAX_PIXELS
 from segrecord.core.tasks import Task
@@ -83,27 +83,27 @@ class SizedStep(Step):
 def check_size(width: float, height: float) -> None:
     for name, side in (("width", width), ("height", height)):
         if not 1 <= side <= MAX_STEP_SIDE or side != int(side):
-            raise ValueError(
-                f"{name} must be a whole number of pixels from 1 to {MAX_STEP_SIDE:,}, not {side:g}"
+            raise BadValue(
+                name, f"must be a whole number of pixels from 1 to {MAX_STEP_SIDE:,}, not {side:g}"
             )
     if width * height > MAX_PIXELS:
-        raise ValueError(f"width × height is past the limit of {MAX_PIXELS:,} pixels")
+        raise BadValue("width", f"× height is past the limit of {MAX_PIXELS:,} pixels")
 
 
 def check_probability(prob: float) -> None:
     if not 0 <= prob <= 1:
-        raise ValueError(f"prob must be from 0 to 1, not {prob:g}")
+        raise BadValue("prob", f"must be from 0 to 1, not {prob:g}")
 
 
 def check_range(step: Step, name: str, least: float, most: float = MAX_RATIO) -> None:
     within(step, least, most, name)
     low, high = getattr(step, name)
     if low > high:
-        raise ValueError(f"{name} must be [low, high], not [{low:g}, {high:g}]")
+        raise BadValue(name, f"must be [low, high], not [{low:g}, {high:g}]")
 
 
 def to_color(color: tuple[float, float, float]) -> Color:
     """Whole RGB values, since a pad is drawn before normalising."""
     if min(color) < 0 or max(color) > 255:
-        raise ValueError(f"color must be red, green and blue from 0 to 255, not {list(color)}")
+        raise BadValue("color", f"must be red, green and blue from 0 to 255, not {list(color)}")
     return round(color[0]), round(color[1]), round(color[2])

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from segrecord.config.typed import within
+from segrecord.config.typed import BadValue, within
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render import color_kernels
 from segrecord.pipeline.render.color_kernels import box_blur
@@ -152,7 +152,7 @@ class Blur(Step):
         check_probability(self.prob)
         check_range(self, "size", 1, _MAX_BLUR_SIZE)
         if not self._sizes():
-            raise ValueError(f"size must include an odd number, and {list(self.size)} has none")
+            raise BadValue("size", f"must include an odd number, and {list(self.size)} has none")
 
     def apply(self, plan: Plan, context: StepContext) -> Plan:
         chance, drawn = context.rng.random(2).tolist()

@@ -8,7 +8,7 @@ from typing import Literal, Optional
 
 import numpy as np
 
-from segrecord.config.typed import at_least, within
+from segrecord.config.typed import BadValue, at_least, within
 from segrecord.pipeline.geometry import is_empty
 from segrecord.pipeline.plan import Interpolation, Layer, Plan
 from segrecord.pipeline.render.label_maps import count_classes
@@ -66,7 +66,7 @@ class ResizeShortSide(Step):
         at_least(self, 1, "max_size")
         within(self, 1, _MAX_SHORT_SIDE, "sizes")
         if not self.sizes or (self.sample == "range" and len(self.sizes) != 2):
-            raise ValueError("sizes must list the sizes to choose from, or be [low, high] for a range")
+            raise BadValue("sizes", "must list the sizes to choose from, or be [low, high] for a range")
         if self.sample == "range":
             check_range(self, "sizes", 1, _MAX_SHORT_SIDE)
 
@@ -133,9 +133,9 @@ class Crop(Step):
         if self.type == "absolute":
             check_size(self.width, self.height)
         elif not (0 < self.width <= 1 and 0 < self.height <= 1):
-            raise ValueError(f"width and height of a {self.type} crop are shares: above 0, and at most 1")
+            raise BadValue("width", f"and height of a {self.type} crop are shares: above 0, and at most 1")
         if not 0 < self.single_category_max_area <= 1:
-            raise ValueError("single_category_max_area must be above 0, and at most 1")
+            raise BadValue("single_category_max_area", "must be above 0, and at most 1")
 
     def apply(self, plan: Plan, context: StepContext) -> Plan:
         width, height = self._size(plan, context.rng)
@@ -281,7 +281,7 @@ class Affine(SizedStep):
         within(self, 0, 1, "translate", "min_area")
         within(self, 0, min(self.width, self.height) - 1, "min_side")
         if self.max_aspect is not None and self.max_aspect <= 1:
-            raise ValueError(f"max_aspect must be above 1, not {self.max_aspect:g}")
+            raise BadValue("max_aspect", f"must be above 1, not {self.max_aspect:g}")
         to_color(self.color)
 
     def apply(self, plan: Plan, context: StepContext) -> Plan:
