@@ -15,7 +15,7 @@ from segrecord.pipeline.render import pixel_kernels
 from segrecord.pipeline.render.label_maps import _end_of_run
 from segrecord.pipeline.steps.color import BoxBlur
 from tests.conftest import ROOT
-from tests.pipeline.render import test_float16
+from tests.pipeline.render import test_pixel_kernels
 from tests.pipeline.sets import make_batches, noise, samples_of
 from tests.pipeline.test_engines import ANY_TASK, COLORS, END, STEPS, random_records, random_steps
 
@@ -63,7 +63,7 @@ if __name__ == "__main__":
     with pytest.raises(IndexError):
         _end_of_run(np.zeros(1, np.uint8), 1)
     assert "f16c" not in pixel_kernels.normalise.targetctx.codegen().magic_tuple()[2]
-    test_float16.test_rounding_equals_numpy_at_every_magnitude()
+    test_pixel_kernels.test_rounding_equals_numpy_at_every_magnitude()
     render_random_samples()
     unused = [each for each in kernels() if not each.signatures]
     assert len(list(kernels())) > 40 and not unused, unused
