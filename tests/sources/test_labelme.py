@@ -197,3 +197,11 @@ def test_a_split_may_have_only_points_and_classes_that_were_not_chosen(tmp_path)
         write(tmp_path / "source" / split, {"a.json": file, "a.jpg": PHOTO})
     converted(tmp_path / "source", tmp_path / "out", classes=["cat"])
     assert objects(tmp_path / "out/val") == []
+
+
+def test_a_cut_off_file_that_holds_its_own_image_is_not_passed_over(tmp_path):
+    whole = labelme_file([labelme_shape("cat", corners(2, 2, 9, 9))], data=PHOTO)
+    source = write(tmp_path / "source", {"a.json": whole, "b.json": json.dumps(whole)[:-200]})
+    (problem,) = problems(converted(source, tmp_path / "out", on_error="skip"))
+    assert (problem["kind"], problem["item"]) == ("bad-label", "image b")
+    assert "cut off" in problem["cause"]

@@ -104,9 +104,11 @@ def test_cvat_tracks_do_not_hide_the_shapes_of_images(tmp_path):
 
 def test_a_second_coco_file_is_left_out_aloud(tmp_path, caplog):
     source = write(write_set(tmp_path / "source"), {"annotations/batch2.json": document(), "info.json": {}})
-    assert len(segrecord.open(converted(source, tmp_path / "out"))) == 3
+    split = converted(source, tmp_path / "out")
+    assert len(segrecord.open(split)) == 3
     (warning,) = [message for message in caplog.messages if "was not read" in message]
     assert "batch2.json" in warning
+    assert "batch2.json holds instances too" in (split / "manifest.json").read_text()
 
 
 @pytest.mark.parametrize("format", ["coco", "labelme"])

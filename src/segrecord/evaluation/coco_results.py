@@ -139,10 +139,8 @@ class CocoResults:
                 detections.append(self._detection(result, record))
             except BadItem as bad:
                 item = f"prediction number {number:,}, for image '{record.key}'"
-                remedy = (
-                    "Encode it with pycocotools." if bad.kind is Kind.BAD_RLE else "Correct or remove it."
-                )
-                raise DataError(bad.cause, bad.remedy or remedy, file=self._path, item=item) from None
+                usual = "Encode it with pycocotools." if bad.kind is Kind.BAD_RLE else "Correct or remove it."
+                raise DataError(bad.cause, bad.remedy or usual, file=self._path, item=item) from None
         return detections
 
     def warnings(self) -> list[str]:
@@ -163,9 +161,8 @@ class CocoResults:
         """Raises `BadItem`."""
         score = result.score if self._has_scores else 1.0
         if score is None or not math.isfinite(score):
-            raise BadItem(
-                Kind.BAD_ENTRY, "its score is missing or not a finite number", remedy="Give it one."
-            )
+            cause = "its score is missing or not a finite number"
+            raise BadItem(Kind.BAD_ENTRY, cause, remedy="Give it one.")
         stated = self._ids.images.get(str(result.image_id))
         if stated and stated.height and stated.width:
             _check_size("its image is listed as", stated.height, stated.width, record)
@@ -199,7 +196,7 @@ def _mask(segmentation: ResultRle | list[list[float]], record: Record) -> Any:
 
 
 def _polygons(parts: list[list[float]], record: Record) -> Sequence[list[float]] | None:
-    """Checked as `convert` checks them. But what `convert` would repair is an error. Raises `BadItem`."""
+    """Checked by the code of `convert`, but a part that it would drop is an error. Raises `BadItem`."""
     # pycocotools passes over the last of an odd count of numbers, and the scores are to equal its own.
     whole_points = [part[:-1] if len(part) > 6 and len(part) % 2 else part for part in parts]
     report, reach = Report(), _REACH * max(record.height, record.width)

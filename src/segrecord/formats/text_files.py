@@ -193,7 +193,7 @@ def _as_strict_json(path: Path) -> bytes:
 def _encode_object(pairs: list[tuple[str, Any]]) -> msgspec.Raw:
     """Encoding each object as soon as it is parsed bounds the memory, and keeps a repeated key."""
     members = {_Key(name): value for name, value in pairs}
-    return msgspec.Raw(msgspec.json.encode(members, enc_hook=lambda key: key.name))
+    return msgspec.Raw(msgspec.json.encode(members, enc_hook=str))
 
 
 def _syntax_error(path: Path, error: json.JSONDecodeError) -> DataError:
@@ -215,23 +215,22 @@ def _syntax_error(path: Path, error: json.JSONDecodeError) -> DataError:
     )
 
 
-class _Key:
-    """A key of a JSON object. No two are equal, so a dict keeps every occurrence of a name."""
+class _Key(str):
+    """A key of a JSON object that equals only itself, so that a dict keeps every occurrence of a name."""
 
-    __slots__ = ("name",)
-
-    def __init__(self, name: str) -> None:
-        self.name = name
+    __slots__ = ()
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
 
-_KEY_LISTER = msgspec.json.Decoder(dict[_Key, msgspec.Raw], dec_hook=lambda _, name: _Key(name))
+# msgspec calls the hook with the type and the name. This one runs for every annotation, and needs no Python.
+_KEY_LISTER = msgspec.json.Decoder(dict[_Key, msgspec.Raw], dec_hook=str.__new__)
 
 
 def _repeated_field(data: bytes | msgspec.Raw, decoded: object) -> str | None:
     """A field of the struct `decoded` that its JSON has twice. msgspec keeps the last without a word."""
     if not isinstance(decoded, msgspec.Struct):
         return None
-    names = [key.name for key in _KEY_LISTER.decode(data)]
+    names = list(map(str, _KEY_LISTER.decode(data)))
     if len(set(names)) == len(names):
         return None
     return next((field for field in decoded.__struct_fields__ if names.count(field) > 1), None)

@@ -47,7 +47,7 @@ TASKS: tuple[Task, ...] = (Task.INSTANCE,)
 LOOKS_FOR = "a JSON file for each image, with `shapes` and `imagePath`"
 YIELDS_TO = MASKS_AND_COCO
 
-_IMAGE_KEYS = {"imagePath", "imageData", "imageHeight", "shape_type", "line_color"}
+_USUAL_KEYS = {"imagePath", "imageData", "imageHeight", "shape_type", "line_color"}
 _NO_OBJECTS = (IGNORE_NAME, "_background_")
 _NULL = msgspec.Raw(b"null")
 _POLYGONS = ("polygon", "rectangle", "oriented_rectangle", "rotation", "quadrilateral")
@@ -107,7 +107,7 @@ def find_splits(request: Request) -> list[Split]:
 def _fits(file: Path) -> bool:
     """Only the ends of a large file are seen, and a long `imageData` may hide `shapes` from them."""
     keys = top_level_keys(file)
-    return ("shapes" in keys or len(keys & _IMAGE_KEYS) >= 2) and "category_id" not in keys
+    return ("shapes" in keys or len(keys & _USUAL_KEYS) >= 2) and "category_id" not in keys
 
 
 def _read(split: Sidecars, request: Request, report: Report) -> Listing:

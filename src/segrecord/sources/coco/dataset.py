@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Optional
 
 import msgspec
-from PIL import ExifTags
 
 from segrecord.core.errors import DataError
 from segrecord.core.problems import BadItem, Kind, Report
@@ -33,7 +32,7 @@ from segrecord.formats.coco import (
     read_instances,
 )
 from segrecord.formats.directories import names_in
-from segrecord.formats.images import open_image
+from segrecord.formats.images import probe
 from segrecord.formats.text_files import peek, read_entry
 from segrecord.sources.annotation_files import MOST_OPENED, annotation_folders, name_files, split_name
 from segrecord.sources.base import Category, Item, Listing, Request, Split
@@ -304,9 +303,8 @@ def _sample(
 
 
 def _upright_size(image: Path) -> Size | None:
+    """None for a bad image, which is reported when it is converted."""
     try:
-        header = open_image(image.read_bytes(), load=False)
-        turned = header.format == "JPEG" and header.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return probe(image.read_bytes()).upright_size
     except (OSError, ValueError):
         return None
-    return (header.width, header.height) if turned else (header.height, header.width)
