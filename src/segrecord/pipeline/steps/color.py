@@ -13,7 +13,6 @@ import numpy as np
 from segrecord.config.typed import BadValue, within
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render import color_kernels
-from segrecord.pipeline.render.color_kernels import box_blur
 from segrecord.pipeline.steps.base import Step, StepContext, check_probability, check_range
 
 _MAX_BLUR_SIZE = 99
@@ -172,4 +171,4 @@ class BoxBlur:
     size: int
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
-        return box_blur(image.reshape(len(image), -1), self.size).reshape(image.shape)
+        return color_kernels.box_blur(image.reshape(len(image), -1), self.size).reshape(image.shape)
