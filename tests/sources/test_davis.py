@@ -53,7 +53,7 @@ def test_no_video_is_dropped_and_lists_are_read_however_saved(tmp_path):
     found = convert(tmp_path, tmp_path, shard_rows=17)
     assert found["train"].videos == {name: range(2 * n, 2 * n + 2) for n, name in enumerate(names)}
     assert maps(found["val"]) == {"last/00000": row(0, 1, 2, 255), "last/00001": row(0, 1, 2, 255)}
-    assert "left out: 1 (unlisted)" in warnings(found["val"])
+    assert "left out: 1 (unlisted)" in warnings(found["train"])
     assert maps(convert(tmp_path, tmp_path, davis_year=2016)["val"])["train/00000"] == row(0, 1, 1, 255)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,8 +20,8 @@ from segrecord.formats.label_images import pack_colors
 from segrecord.formats.text_files import peek, read_json
 from segrecord.sources.base import Category, Item, LabelReader, Listing, Request, Split
 from segrecord.sources.image_search import Named, folder_named, images_below, only
-from segrecord.sources.masks.class_tables import ClassTable, Entry
-from segrecord.sources.masks.reading import MaskLabels, choose_reading
+from segrecord.sources.masks.class_tables import ClassTable, TableEntry
+from segrecord.sources.masks.readers import MaskLabels, choose_decoder
 from segrecord.sources.segments import PanopticFile, Scheme, Segment, SegmentMask
 from segrecord.sources.split_names import is_split, is_test
 
@@ -33,18 +33,18 @@ _CONFIG = re.compile(r"config(?:_(v\d+\.\d+))?\.json")
 _PER_CLASS = 256  # instances/ holds class × 256 + instance
 
 
-class _Label(msgspec.Struct):
+class _ConfigLabel(msgspec.Struct):
     name: str
     instances: bool = False
     evaluate: bool = True
     color: Optional[tuple[int, int, int]] = None
 
 
-class _Config(msgspec.Struct):
-    labels: list[_Label]
+class _ConfigFile(msgspec.Struct):
+    labels: list[_ConfigLabel]
 
 
-class _Classes(NamedTuple):
+class _ConfigClasses(NamedTuple):
     table: ClassTable
     label_of: dict[str, int]  # by name, also for those that are ignored
 
@@ -61,23 +61,23 @@ def find_splits(request: Request) -> list[Split]:
     unversioned = wanted == "v1.2" and "" in configs and wanted not in configs
     version = "" if unversioned else wanted or max(present or configs)
     if version not in configs:
-        found = [each or "v1.2" for each in configs]
-        raise DataError(f"{root} has no config_{wanted}.json", suggest(wanted, found))
-    warnings = []
+        versions = [name or "v1.2" for name in configs]
+        raise DataError(f"{root} has no config_{wanted}.json", suggest(wanted, versions))
     if wanted is None and len(present) > 1:
         other = min(present) or "v1.2"
-        warnings = [f"the labels are those of {version}. --mapillary-version {other} reads the others."]
+        request.report.warn(
+            f"the labels are those of {version}. --mapillary-version {other} reads the others."
+        )
     classes = _classes(configs[version])
     return [
-        Split(folder.name, folder, partial(_read, request, folder, version, classes, warnings))
-        for folder in folders
+        Split(folder.name, folder, partial(_read, request, folder, version, classes)) for folder in folders
     ]
 
 
 def _configs(root: Path) -> dict[str, Path]:
-    """By the name of their version's folder."""
+    """The config files, by the name of their version's folder: "v2.0", or "" for config.json."""
     named = filter(None, map(_CONFIG.fullmatch, names_in(root, (".json",))))
-    files = {found[1] or "": root / found[0] for found in named}
+    files = {match[1] or "": root / match[0] for match in named}
     return {version: file for version, file in files.items() if _lists_labels(peek(file))}
 
 
@@ -89,11 +89,11 @@ def _split_folders(root: Path) -> list[Path]:
     return [folder for folder in folders_in(root) if is_split(folder.name)]
 
 
-def _classes(file: Path) -> _Classes:
+def _classes(file: Path) -> _ConfigClasses:
     """A class's value is its place in the config. Those that Mapillary does not score are ignore."""
-    labels = read_json(file, _Config).labels
+    labels = read_json(file, _ConfigFile).labels
     entries = [
-        Entry(label.name, value, label.color and int(pack_colors(np.array(label.color))))
+        TableEntry(label.name, value, label.color and int(pack_colors(np.array(label.color))))
         for value, label in enumerate(labels)
     ]
     scored = [entry for entry in entries if labels[entry.value].evaluate]
@@ -102,19 +102,16 @@ def _classes(file: Path) -> _Classes:
     table = ClassTable.of(scored, str(file), [entry for entry in entries if entry not in scored])
     categories = [Category(name, value, labels[value].instances) for name, value, _ in scored]
     table = replace(table, categories=categories, remedy="Use the config file of the labels' own version.")
-    return _Classes(table, {name: table.values[value] for name, value, _ in entries})
+    return _ConfigClasses(table, {name: table.values[value] for name, value, _ in entries})
 
 
-def _read(
-    request: Request, folder: Path, version: str, classes: _Classes, warnings: Sequence[str], report: Report
-) -> Listing:
+def _read(request: Request, folder: Path, version: str, classes: _ConfigClasses, report: Report) -> Listing:
     home = (folder_named(request.images, folder.name) or request.images) if request.images else folder
     files = images_below(folder_named(home, "images") or (request.images and home))
     if not files:
         raise DataError(f"{home} has no images in images/", "Say where they are with --images.")
     images, scheme = Named(files), Scheme.of(classes.table.categories, request)
-    warnings = list(warnings)
-    reader = _reader(request, folder / version, classes, images, warnings, report)
+    reader = _reader(request, folder / version, classes, images, report)
     if reader is None and not is_test(folder.name):
         raise DataError(
             f"{folder / version} has no labels for the task '{request.task}'",
@@ -125,13 +122,13 @@ def _read(
         with report.item(paths[0], f"image {name}"):
             image = only(paths)
             items.append(Item(name, image, files[image], reader(name, image) if reader else None))
-    return scheme.listing(items, warnings)
+    return scheme.listing(items)
 
 
 def _reader(
-    request: Request, top: Path, classes: _Classes, images: Named, warnings: list[str], report: Report
+    request: Request, top: Path, classes: _ConfigClasses, images: Named, report: Report
 ) -> Callable[[str, Path], LabelReader] | None:
-    """From the best kind of label that is there. Only the panoptic files say which objects are crowds."""
+    """What gives an image's reader, from the best kind of label there. Only panoptic files mark crowds."""
     table, scheme = classes.table, Scheme.of(classes.table.categories, request)
     only_classes = not (request.task.has_objects or request.task.has_segments)
     for kind in ("labels", "instances", "panoptic") if only_classes else ("panoptic", "instances"):
@@ -142,11 +139,10 @@ def _reader(
             masks = Named(files)
             masks.report_unpaired(images.paths, report)
             if kind == "instances":
-                return lambda name, image: InstanceLabels([_mask(masks, name, top / kind)], table, scheme)
-            reading, noted = choose_reading(list(files), table, request.options)
-            warnings += noted
-            lean = replace(table, categories=())
-            return lambda name, image: MaskLabels([_mask(masks, name, top / kind)], image, lean, reading)
+                return lambda name, image: MapillaryInstances([_mask(masks, name, top / kind)], table, scheme)
+            decoder = choose_decoder(list(files), table, request.options, report)
+            lean = replace(table, categories=())  # Each image's reader is pickled with it.
+            return lambda name, image: MaskLabels([_mask(masks, name, top / kind)], image, lean, decoder)
     return None
 
 
@@ -158,27 +154,29 @@ def _mask(masks: Named, name: str, folder: Path) -> Path:
 
 
 def _panoptic_reader(
-    path: Path, classes: _Classes, scheme: Scheme, images: Named, report: Report
+    path: Path, classes: _ConfigClasses, scheme: Scheme, images: Named, report: Report
 ) -> Callable[[str, Path], LabelReader]:
     """The JSON has category ids of its own, so its classes are matched with the config's by name."""
     file, (table, labels) = PanopticFile(path, report, path.parent), classes
     if not file.categories:
         raise DataError(f"{path} has no 'categories' list", "Restore the dataset's own file.")
     label_of = {}
-    for each in file.categories:
+    for category in file.categories:
         # In the official files, the name is "Bird", and the config's "animal--bird" is the supercategory.
-        name = each.name if "--" in each.name or each.name in labels else str(each.supercategory)
+        name = (
+            category.name if "--" in category.name or category.name in labels else str(category.supercategory)
+        )
         if name not in labels and not name.startswith("void--"):
             raise DataError(
-                f"{path} has the class '{each.name}', which is not among {table.origin}", f"{table.remedy}"
+                f"{path} has the class '{category.name}', which is not among {table.origin}", table.remedy
             )
-        label_of[each.id] = labels.get(name, table.ignore)
+        label_of[category.id] = labels.get(name, table.ignore)
     file.report_unpaired(images.paths, report)
     return lambda name, image: file.labels(name, label_of, scheme)
 
 
-class InstanceLabels(SegmentMask):
-    """One file of instances/."""
+class MapillaryInstances(SegmentMask):
+    """Reads one file of instances/."""
 
     needs_16_bits = True
 

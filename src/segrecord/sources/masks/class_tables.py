@@ -1,4 +1,9 @@
-"""Class tables: which class each number or color of a label file stands for."""
+"""Class tables: which class each number or color of a mask stands for.
+
+`find_table` and `read_table` give the `ClassTable` of a dataset of masks, with a background added and the
+ignore index set apart. `find_names` and `read_names` give a list of names as it stands, for YOLO and labelme.
+`table_rows` parses the text of both.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +20,7 @@ import xxhash
 
 from segrecord.core.errors import DataError
 from segrecord.core.labels import ignore_for
-from segrecord.core.problems import BadItem, Kind
+from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import BACKGROUND
 from segrecord.core.regions import Regions
 from segrecord.formats.directories import names_in
@@ -23,14 +28,25 @@ from segrecord.formats.label_images import WHITES, as_numbers, has_colors, pack_
 from segrecord.formats.text_files import read_json
 from segrecord.sources.base import Category
 from segrecord.sources.image_search import LABEL_SUFFIXES
-from segrecord.sources.masks.table_lines import Row
-from segrecord.sources.masks.table_rows import read_rows
+from segrecord.sources.masks.table_rows import TableRow, read_rows
 
 _TABLE_SUFFIXES = (".txt", ".csv", ".tsv")
 _HUGGING_FACE, _SUPERVISELY = "id2label.json", "obj_class_to_machine_color.json"
-_TABLE_STEMS = (
-    *("labelmap", "label_colors", "label_color", "classes", "class_names", "objectinfo150", "labels"),
-    *("_classes", "label_map", "class_dict", "label_class_dict", "class_list", "label_names", "codes"),
+_TABLE_STEMS = (  # the best first
+    "labelmap",
+    "label_colors",
+    "label_color",
+    "classes",
+    "class_names",
+    "objectinfo150",
+    "labels",
+    "_classes",
+    "label_map",
+    "class_dict",
+    "label_class_dict",
+    "class_list",
+    "label_names",
+    "codes",
 )
 TABLE_FILES = (
     *(stem + suffix for suffix in _TABLE_SUFFIXES for stem in _TABLE_STEMS),
@@ -49,7 +65,7 @@ _IGNORE_NAMES = (
 NAME_FILES = ("classes.txt", "labels.txt", "class_names.txt", "obj.names", "classes.names", "_darknet.labels")
 
 
-class Entry(NamedTuple):
+class TableEntry(NamedTuple):
     """One class: its name, its number in label files, and its color as `pack_colors` gives it."""
 
     name: str
@@ -63,18 +79,18 @@ class ClassTable:
 
     categories: Sequence[Category]
     values: Mapping[int, int]
-    origin: str  # for messages: "the 3 classes of classes.txt"
-    colors: Mapping[int, int] = field(default_factory=dict)
+    origin: str = field(compare=False)  # for messages: "the 3 classes of classes.txt"
+    colors: Mapping[int, int] = field(default_factory=dict)  # The label is -1 where classes share a color.
     ignore: int = 255
-    remedy: str = ""  # for a number that it lacks
-    names_white: bool = False  # It says itself what 255 or 65535 means.
-    numbered: bool = True  # false for a list whose values are its line numbers
-    grays_are_colors: bool = False  # where a gray mask fits both the values and the colors
-    warnings: Sequence[str] = ()
+    remedy: str = ""  # for a number that the table lacks
+    names_white: bool = False  # The table has a line for 255 or 65535.
+    numbered: bool = field(default=True, compare=False)  # false for a list whose lines state no values
+    grays_are_colors: bool = False  # A gray mask that fits both the values and the colors is read by color.
     bit_is_one: bool = False  # White in a 1-bit file is the value 1, and not 255.
+    source: str = field(default="", compare=False)  # for messages: "classes.txt"
 
     @classmethod
-    def of(cls, entries: Sequence[Entry], source: str, void: Sequence[Entry] = ()) -> ClassTable:
+    def of(cls, entries: Sequence[TableEntry], source: str, void: Sequence[TableEntry] = ()) -> ClassTable:
         """255 and 65535 mean "ignore" unless a class has them, and so does everything in `void`."""
         ignore = ignore_for(len(entries))
         values = dict.fromkeys(sorted(WHITES), ignore)
@@ -90,22 +106,22 @@ class ClassTable:
             "background, and a line such as 128,road gives a class its value."
         )
         names_white = any(entry.value in WHITES for entry in (*entries, *void))
-        return cls(categories, values, origin, colors, ignore, remedy, names_white)
+        return cls(categories, values, origin, colors, ignore, remedy, names_white, source=source)
 
     @property
     def names(self) -> list[str]:
-        return [each.name for each in self.categories]
+        return [category.name for category in self.categories]
 
     @cached_property
     def fingerprint(self) -> str:
-        """Covers all that decides which label a pixel gets. Every mask of a split asks for it."""
+        """A digest of all that decides which label a pixel gets. It is cached, as every mask asks for it."""
         meaning = self.values, self.colors, self.ignore, self.grays_are_colors, self.bit_is_one
         return xxhash.xxh3_64_hexdigest(json.dumps(meaning, sort_keys=True).encode())
 
     def with_background(self) -> ClassTable:
         """The same names after a background, for masks that are matched with classes by name."""
         names = [BACKGROUND, *(name for name in self.names if name != BACKGROUND)]
-        return ClassTable.of(numbered(names), self.origin.partition(" of ")[2])
+        return ClassTable.of(numbered(names), self.source)
 
     def label(self, value: int, path: Path, remedy: str = "") -> int:
         """The label of a number in the file at `path`. Raises `BadItem`."""
@@ -123,7 +139,7 @@ class ClassTable:
             pixels = pixels * np.uint8(255)
         regions = Regions(as_numbers(pixels, path, f"{add_colors} {remedy}".strip()))
         grays = [self.colors.get(value * GRAY, -1) for value in regions.ids]
-        # Among masks of colors, one that is all black or white is one too.
+        # Among masks of colors, an RGB mask that is only black and white holds colors too.
         blank = self.grays_are_colors and {0, 255}.issuperset(regions.ids)
         not_numbers = pixels.ndim == 3 and (blank or not all(value in self.values for value in regions.ids))
         if self.colors and (not_numbers or (self.grays_are_colors and min(grays) >= 0)):
@@ -147,9 +163,9 @@ class ClassTable:
         return regions.paint([self.colors[color] for color in regions.ids])
 
 
-def numbered(names: Iterable[str], start: int = 0) -> list[Entry]:
+def numbered(names: Iterable[str], start: int = 0) -> list[TableEntry]:
     """Entries for names that stand for 0, 1, 2 and so on."""
-    return [Entry(name, value) for value, name in enumerate(names, start)]
+    return [TableEntry(name, value) for value, name in enumerate(names, start)]
 
 
 def find_table(*folders: Path, names: Sequence[str] = TABLE_FILES) -> Path | None:
@@ -171,21 +187,22 @@ def _lists_images(path: Path) -> bool:
 
 def read_names(path: Path) -> dict[int, str]:
     """Each line's name by its value, with no background added and nothing ignored."""
-    entries = _entries(read_rows(path)[0])
+    entries = _entries(read_rows(path, Report()))
     _refuse_repeats(path, "number", (entry.value for entry in entries))
     return {entry.value: entry.name for entry in entries}
 
 
-def _entries(rows: Sequence[Row]) -> list[Entry]:
+def _entries(rows: Sequence[TableRow]) -> list[TableEntry]:
     return [
-        Entry(name, number if value is None else value, int(pack_colors(np.array(rgb))) if rgb else None)
+        TableEntry(name, number if value is None else value, int(pack_colors(np.array(rgb))) if rgb else None)
         for number, (name, value, rgb) in enumerate(rows)
     ]
 
 
-def read_table(path: Path) -> ClassTable:
-    """The classes in one of `TABLE_FILES`."""
-    rows, warnings = (_json_rows(path), []) if path.suffix.lower() == ".json" else read_rows(path)
+def read_table(path: Path, report: Report | None = None) -> ClassTable:
+    """The classes in one of `TABLE_FILES`. `report` is warned of lines that could mean something else."""
+    report = report or Report()
+    rows = _json_rows(path) if path.suffix.lower() == ".json" else read_rows(path, report)
     entries, has_values = _entries(rows), rows[0].value is not None
     void = _void(entries, has_values)
     classes = sorted((entry for entry in entries if entry not in void), key=lambda entry: entry.value)
@@ -194,35 +211,35 @@ def read_table(path: Path) -> ClassTable:
     if not classes:
         raise DataError(f"{path} names no class that is not ignored", "Write one name on each line.")
     if path.stem.lower() == "objectinfo150" and classes[0].value == 1:  # ADE20K does not score 0.
-        void.append(Entry("", 0))
+        void.append(TableEntry("", 0))
     elif classes[0].value or not any(entry.name in _IGNORE_NAMES[0] for entry in void):
         classes = _with_class_0(classes, void)
-    warnings += [
-        f"{path}: the value {entry.value} ('{entry.name}') is ignore. Rename it to train on it as a class."
-        for entry in void
-        if entry.name.lower() in _IGNORE_NAMES[-1] and entry.value not in WHITES
-    ]
-    warnings += [
-        f"{path}: '{entry.name}' is a class. Rename it to 'ignore' if it is not to be trained on."
-        for entry in classes
-        if entry.name.lower() in _IGNORE_NAMES[-1] and not void
-    ]
-    return replace(ClassTable.of(classes, str(path), void), numbered=has_values, warnings=warnings)
+    for name, value, _ in void:
+        if name.lower() in _IGNORE_NAMES[-1] and value not in WHITES:
+            report.warn(
+                f"{path}: the value {value} ('{name}') is ignore. Rename it to train on it as a class."
+            )
+    for name, _, _ in classes:
+        if name.lower() in _IGNORE_NAMES[-1] and not void:
+            report.warn(f"{path}: '{name}' is a class. Rename it to 'ignore' if it is not to be trained on.")
+    return replace(ClassTable.of(classes, str(path), void), numbered=has_values)
 
 
-def _json_rows(path: Path) -> list[Row]:
+def _json_rows(path: Path) -> list[TableRow]:
     """Supervisely's masks hold a class's value in each of their three channels."""
     if path.name.lower() == _SUPERVISELY:
-        rows = [Row(name, rgb[0]) for name, rgb in read_json(path, dict[str, tuple[int, int, int]]).items()]
+        rows = [
+            TableRow(name, rgb[0]) for name, rgb in read_json(path, dict[str, tuple[int, int, int]]).items()
+        ]
     else:
-        rows = [Row(name, value) for value, name in read_json(path, dict[int, str]).items()]
+        rows = [TableRow(name, value) for value, name in read_json(path, dict[int, str]).items()]
     if not rows:
         raise DataError(f"{path} names no class", "Export it again.")
     return rows
 
 
-def _void(entries: Sequence[Entry], has_values: bool) -> list[Entry]:
-    """The lines that are not classes."""
+def _void(entries: Sequence[TableEntry], has_values: bool) -> list[TableEntry]:
+    """The lines that mean ignore, and are no classes."""
     groups = [[entry for entry in entries if entry.name.lower() in names] for names in _IGNORE_NAMES]
     white = [entry for group in groups for entry in group if entry.value in WHITES]
     if groups[0]:
@@ -232,22 +249,22 @@ def _void(entries: Sequence[Entry], has_values: bool) -> list[Entry]:
     return list(dict.fromkeys([*named, *white]))
 
 
-def _with_class_0(classes: list[Entry], void: Sequence[Entry]) -> list[Entry]:
+def _with_class_0(classes: list[TableEntry], void: Sequence[TableEntry]) -> list[TableEntry]:
     """Adds class 0 to a table that names only its objects: one alone, or any numbered from 1."""
     if len(classes) == 1 and classes[0].value == 0 and all(entry.value != 1 for entry in void):
         classes = [classes[0]._replace(value=1)]
     if any(entry.value == 0 or entry.name == BACKGROUND for entry in (*classes, *void)):
         return classes
     colors = {entry.color for entry in (*classes, *void)}
-    return [Entry(BACKGROUND, 0, 0 if any(colors) and 0 not in colors else None), *classes]
+    return [TableEntry(BACKGROUND, 0, 0 if any(colors) and 0 not in colors else None), *classes]
 
 
-def _refuse_repeats(path: Path, what: str, found: Iterable[object]) -> None:
+def _refuse_repeats(path: Path, what: str, values: Iterable[object]) -> None:
     seen = set()
-    for each in found:
-        if each in seen:
-            raise DataError(f"{path} lists the {what} '{each}' twice", "List each once.")
-        seen.add(each)
+    for value in values:
+        if value in seen:
+            raise DataError(f"{path} lists the {what} '{value}' twice", "List each once.")
+        seen.add(value)
 
 
 def find_names(*folders: Path) -> dict[int, str]:
@@ -260,7 +277,7 @@ def find_name_file(*folders: Path) -> Path | None:
     """The list in the first of these folders to have one."""
     for folder in folders:
         present = {name.lower(): name for name in names_in(folder, (*NAME_FILES, ".names"))}
-        for name in (*NAME_FILES, *(each for each in present if each.endswith(".names"))):
+        for name in (*NAME_FILES, *(other for other in present if other.endswith(".names"))):
             if name in present:
                 return folder / present[name]
     return None

@@ -1,140 +1,161 @@
-"""The text of a class table. The rule: each line is a name with the same numbers around it as the others.
+"""Parsing the text of a class table into rows.
 
-One number is the class's value in the masks, and three are its color. A heading says which column is which.
+The rule is that each line is a name with the same numbers around it as the other lines have. One number is
+the class's value in the masks, and three are its color. A heading says which column is which.
+
+    road            7 road          road:128,64,128         id,name,r,g,b
+    car             26 car          car:0,0,142             7,road,128,64,128
+
+`_form` chooses one parser for the whole table. A line that this parser refuses is an error, and never a name.
 """
 
 from __future__ import annotations
 
+import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Optional
+from typing import NamedTuple, Optional
 
 from segrecord.core.errors import DataError
 from segrecord.core.labels import is_background
+from segrecord.core.problems import Report
 from segrecord.formats.text_files import read_text
-from segrecord.sources.masks.table_lines import (
-    SEPARATORS,
-    Row,
-    by_columns,
-    by_form,
-    cells_of,
-    numbers_in,
-    unquoted,
+
+_SEPARATORS = "\t;,:=|\uff1b\uff0c\uff1a"  # The last three are ; , and : as Chinese and Japanese have them.
+
+_NUMBER = re.compile(r"-?\d{1,9}(\.0*)?", re.ASCII)
+_HEX = re.compile(r"#([0-9a-f]{2})([0-9a-f]{2})([0-9a-f]{2})", re.I)
+# Numbers that are columns, not a part of a name: set off by a separator, several in a row, or a color.
+_STRAY_NUMBERS = re.compile(
+    rf"^-?\d+( *[{_SEPARATORS}]| +\d+\b)|([{_SEPARATORS}] *|\b\d+ +)-?\d+(\.\d+)?[)\]]?$|{_HEX.pattern}",
+    re.I,
 )
 
 _LONGEST_LINE = 500
-_TITLE_LINES = 3
+_TITLE_LINES = 3  # that may stand above a heading
 # How many numbers stand before and after the name.
 _FORMS = ((4, 0), (1, 3), (0, 4), (3, 1), (3, 0), (0, 3), (1, 0), (0, 1))
+# For a form of so many numbers, the forms that are left if its value is really a part of the name.
+_WITHOUT_VALUE = {1: ((0, 0),), 4: ((3, 0), (0, 3))}
 # Headings, in lower case and without spaces, the most telling first.
 _NAME = ("name", "classname", "labelname", "categoryname", "class", "label", "category")
-_NAME_LIST = (
-    *(*_NAME, "names", "classnames", "labelnames", "classes", "labels", "categories"),
-    *("classlist", "labellist", "klasse", "klassen", "classe", "clase", "clases", "类别", "类名", "名称"),
-)
+_PLURALS = ("names", "classnames", "labelnames", "classes", "labels", "categories", "classlist", "labellist")
+_TRANSLATIONS = ("klasse", "klassen", "classe", "clase", "clases", "类别", "类名", "名称")
+_NAME_LIST = _NAME + _PLURALS + _TRANSLATIONS
 _VALUE = ("pixelvalue", "value", "pixel", "id", "idx", "index", "classid", "labelid", "categoryid", "trainid")
 _COLOR = ("color", "colour", "rgb", "colorrgb", "hex")
 _CHANNELS = (("r", "red"), ("g", "green"), ("b", "blue"))
 _HEADINGS = {*_NAME_LIST, *_VALUE, *_COLOR, *(word for channel in _CHANNELS for word in channel)}
 
+# From # or // to the end of the line. "crack #2", "#804080" and text in quotes are no comments.
 _COMMENT = re.compile(r"(?:^#|^//|\s#(?!\d+\b)|\s//)(?![0-9a-fA-F]{6}\b)(?=[^\"]*(?:\"[^\"]*\"[^\"]*)*$).*")
 # A list or a dict, copied from a program.
 _LITERAL = re.compile(r"\s*(?:\w+ *= *)?(?:\[([^][]*)\]|\{([^{}]*)\})\s*")
-# CVAT's label:color:parts:actions, whose heading is a comment. People leave out the last two columns.
-_RGB = r" *\d+[, ]+\d+[, ]+\d+ *"
-_CVAT_LINE = re.compile(rf"[^:]+:({_RGB}| *):.*|(?!\d+[ ,]+\D)[^:]+:{_RGB}")
+# CVAT's label:color:parts:actions, whose heading is a comment.
+_CVAT_LINE = re.compile(r"[^:]+: *(\d+[, ]+\d+[, ]+\d+ *)?:.*")
 
 
-_Parser = Callable[[str], Optional[Row]]  # None: the line does not have this form
+class TableRow(NamedTuple):
+    """One line of a table: "7,road,128,64,128" is TableRow("road", 7, (128, 64, 128))."""
+
+    name: str
+    value: Optional[int] = None
+    rgb: tuple[int, ...] = ()
 
 
-def read_rows(path: Path) -> tuple[list[Row], list[str]]:
-    """The table's rows, and a warning for each thing that could be read in another way."""
+_Parser = Callable[[str], Optional[TableRow]]  # It gives None for a line that has another form.
+
+
+def read_rows(path: Path, report: Report) -> list[TableRow]:
+    """The table's rows. Whatever could also be read in another way gets a warning."""
     numbered_lines = _lines(path)
     lines = list(numbered_lines.values())
     if len(lines) == 1:
-        if len(_HEADINGS.intersection(map(_word, re.split(f"[{SEPARATORS}]", lines[0])))) > 1:
+        if len(_HEADINGS.intersection(map(_word, re.split(f"[{_SEPARATORS}]", lines[0])))) > 1:
             raise DataError(f"{path} has a heading and no classes", "Write one class on each line below it.")
         if names := _names_in_one_line(lines[0]):
-            return [Row(name) for name in names], []
-    start, parse, warnings = _form(lines)
+            return [TableRow(name) for name in names]
+    start, parse = _form(lines, lambda doubt: report.warn(f"{path}: {doubt}"))
     rows = []
     for number, line in list(numbered_lines.items())[start:]:
         row = parse(line)
         if row is None:
-            example = next((each for each in lines[start:] if parse(each)), "1,road")
+            example = next(filter(parse, lines[start:]), "1,road")
             raise DataError(
-                f"line {number}: '{line}' does not have the form of the other lines, such as '{example}'",
+                f"'{line}' does not have the form of the other lines, such as '{example}'",
                 "Correct it, put a name that has numbers in quotes, or name the columns in a heading such "
                 "as value,name,r,g,b.",
                 file=path,
+                item=f"line {number}",
             )
         if not all(0 <= channel <= 255 for channel in row.rgb):
-            raise DataError(f"line {number}: '{line}' has a color value above 255", "Correct it.", file=path)
+            cause = f"'{line}' has a color value above 255"
+            raise DataError(cause, "Correct it.", file=path, item=f"line {number}")
         rows.append(row)
-    return rows, [f"{path}: {warning}" for warning in warnings]
+    return rows
 
 
 def as_plain_list(path: Path) -> list[str]:
-    """The lines, if each may just as well be a name: "label" is also a class, and "Boeing 737" a name."""
+    """The lines as they stand, where `read_rows` took one for a heading, or their numbers for values.
+
+    A first line "label" may be a class too, and "Boeing 737" a name. The caller lets the labels in use
+    decide. The list is empty where there is no such doubt.
+    """
     lines = list(_lines(path).values())
-    plain = [row.name for line in lines if (row := by_form(0, 0, line))]
-    if len(set(plain)) < len(lines) or len(lines) < 2:
+    plain = [row.name for line in lines if (row := _by_form(0, 0, line))]
+    if len(set(plain)) < len(lines):
         return []
-    if lines[0].isalpha() and _word(lines[0]) in _NAME_LIST:
+    if len(lines) > 1 and lines[0].isalpha() and _word(lines[0]) in _NAME_LIST:
         return [] if is_background(lines[1]) or _has_numbers(lines[1:]) else plain
-    values = [(by_form(0, 1, line) or Row("")).value or 0 for line in lines]
+    values = [(_by_form(0, 1, line) or TableRow("")).value or 0 for line in lines]
     return plain if min(values) >= len(lines) and 255 not in values else []
 
 
 def _lines(path: Path) -> dict[int, str]:
-    """By line number, without comments and empty rows. labelme's `__ignore__` takes no place in a list."""
+    """Lines by number, without comments and empty rows. labelme's `__ignore__` takes no place in a list."""
     text = re.sub("(?<=\\d)[\xa0\u3000]|[\xa0\u3000](?=\\d)", " ", read_text(path))
     if (literal := _LITERAL.fullmatch(text)) and re.search("['\"]", text):
         text = re.sub(r""", *(?=['"]|\d+:)""", "\n", literal[1] or literal[2])
     lines = text.splitlines()
-    found = {}
+    kept = {}
     if all(len(line) <= _LONGEST_LINE and "\0" not in line for line in lines):
         for number, line in enumerate(lines, 1):
             line = _COMMENT.sub("", line.strip()).strip()
-            if line.strip(f'{SEPARATORS} "-') not in ("", "__ignore__") and not re.fullmatch("sep=.", line):
-                found[number] = line
-    if not found:
+            if line.strip(f'{_SEPARATORS} "-') not in ("", "__ignore__") and not re.fullmatch("sep=.", line):
+                kept[number] = line
+    if not kept:
         raise DataError(f"{path} is not a list of classes", "Write one name on each line.")
-    return found
+    return kept
 
 
-def _form(lines: Sequence[str]) -> tuple[int, _Parser, list[str]]:
-    """The index of the first line that is a class, the parser for the lines from there, and warnings."""
+def _form(lines: Sequence[str], warn: Callable[[str], None]) -> tuple[int, _Parser]:
+    """The index of the first line that is a class, and the parser for the lines from there."""
     if all(map(_CVAT_LINE.fullmatch, lines)):
-        return 0, partial(by_columns, ":", 4, 0, None, [1]), []
+        return 0, partial(_by_columns, ":", 4, 0, None, [1])
     if len(lines) > 1 and _word(lines[0]) in _NAME_LIST and not re.search(r"\d", lines[0]):
         parse = _shared_form(lines[1:])
-        numbered = (parse(lines[1]) or Row("")).value is not None
-        return 1, parse, [] if numbered else [f"'{lines[0]}' was taken as a heading, not as the class 0."]
+        if (parse(lines[1]) or TableRow("")).value is None:
+            warn(f"'{lines[0]}' was taken as a heading, not as the class 0.")
+        return 1, parse
     for start in range(1, min(len(lines), _TITLE_LINES + 2)):
-        separator = next((each for each in SEPARATORS if each in lines[start - 1]), " ")
-        words = [_word(cell) for cell in cells_of(lines[start - 1], separator)]
+        separator = next((mark for mark in _SEPARATORS if mark in lines[start - 1]), " ")
+        words = [_word(cell) for cell in _cells_of(lines[start - 1], separator)]
         columns = start == 1 and separator != " " and all(separator in line for line in lines)
         named = columns and bool(set(_NAME_LIST).intersection(words)) and not re.search(r"\d", lines[0])
         heading = named or _is_heading(words, separator, lines[start:])
         if heading and (start == 1 or _HEADINGS.intersection(words)):
-            headed, warnings = _headed_form(words, separator, lines[start:])
-            return start, headed or _shared_form(lines[start:]), warnings
+            return start, _headed_form(words, separator, lines[start:], warn) or _shared_form(lines[start:])
     parse = _shared_form(lines)
-    if len(lines) > 2 and is_background(lines[1]) and parse(lines[1]) == Row(lines[1]):
-        return (
-            0,
-            parse,
-            [f"'{lines[0]}' is the class 0, and '{lines[1]}' is 1. Remove it if it is a heading."],
-        )
-    return 0, parse, []
+    if len(lines) > 2 and is_background(lines[1]) and parse(lines[1]) == TableRow(lines[1]):
+        warn(f"'{lines[0]}' is the class 0, and '{lines[1]}' is 1. Remove it if it is a heading.")
+    return 0, parse
 
 
 def _is_heading(words: Sequence[str], separator: str, below: Sequence[str]) -> bool:
+    """A heuristic: whether these words name the columns of the lines below them."""
     if len(words) < 2 or any(word.isdigit() for word in words):
         return False
     telling = {*_NAME_LIST, *_VALUE}.intersection(words)
@@ -143,84 +164,158 @@ def _is_heading(words: Sequence[str], separator: str, below: Sequence[str]) -> b
         return bool(telling) and known and _has_numbers(below)
     if telling and (len(_HEADINGS.intersection(words)) > 1 or _has_numbers(below)):
         return True
-    # In any language: words above columns of numbers. Beside a class 0, no class can be shifted by it.
+    # A heading in any language is words above columns of numbers. Leaving it out is safe where the rows state
+    # the value 0, or have colors, because it then shifts no label.
     rows = filter(None, map(_shared_form(below), below))
-    columns = len(words) == len(cells_of(below[0], separator)) and all(words)
+    columns = len(words) == len(_cells_of(below[0], separator)) and all(words)
     return columns and any(row.value == 0 or (row.value is None and row.rgb) for row in rows)
 
 
 def _has_numbers(lines: Sequence[str]) -> bool:
-    spaced = (re.split(rf"[{SEPARATORS} ]", line) for line in lines)
-    return 2 * sum(any(map(numbers_in, cells)) for cells in spaced) > len(lines)
+    """Whether most of the lines hold a number or a color."""
+    spaced = (re.split(rf"[{_SEPARATORS} ]", line) for line in lines)
+    return 2 * sum(any(map(_numbers_in, cells)) for cells in spaced) > len(lines)
 
 
 def _headed_form(
-    words: Sequence[str], separator: str, below: Sequence[str]
-) -> tuple[_Parser | None, list[str]]:
-    """None, if the heading does not account for the rows."""
-    rows = [cells_of(line, separator) for line in below]
+    words: Sequence[str], separator: str, below: Sequence[str], warn: Callable[[str], None]
+) -> _Parser | None:
+    """The parser for the columns that a heading names. None if the heading does not fit the lines."""
+    rows = [_cells_of(line, separator) for line in below]
     counts = Counter(
-        index for cells in rows for index, cell in enumerate(cells) if len(numbers_in(cell)) == 1
+        index for cells in rows for index, cell in enumerate(cells) if len(_numbers_in(cell)) == 1
     )
-    whole = {index for index, count in counts.items() if 2 * count >= len(rows)}
+    numeric = {index for index, count in counts.items() if 2 * count >= len(rows)}
 
     def columns(headings: Sequence[str]) -> list[int]:
         return [words.index(heading) for heading in headings if heading in words]
 
-    names = [index for index in columns(_NAME_LIST) if "name" in words[index] or index not in whole]
-    values = [index for index in columns((*_VALUE, *_NAME)) if index in whole and index not in names]
+    names = [index for index in columns(_NAME_LIST) if "name" in words[index] or index not in numeric]
+    values = [index for index in columns((*_VALUE, *_NAME)) if index in numeric and index not in names]
     color = columns(_COLOR)[:1] or [index for channel in _CHANNELS for index in columns(channel)[:1]]
-    if not names or (not values and not color and whole):
-        return None, []
-    parse = partial(by_columns, separator, len(words), names[0], values[0] if values else None, color)
+    if not names or (not values and not color and numeric):
+        return None
+    parse = partial(_by_columns, separator, len(words), names[0], values[0] if values else None, color)
     if not (all if separator == " " else any)(map(parse, below)):  # Spaces also stand within headings.
-        return None, []
-    if len(values) < 2:
-        return parse, []
-    used, other = (words[index] for index in values[:2])
-    return parse, [f"the masks' values were taken from '{used}'. If they are '{other}', remove that column."]
+        return None
+    if len(values) > 1:
+        used, other = (words[index] for index in values[:2])
+        warn(f"the masks' values were taken from '{used}'. If they are '{other}', remove that column.")
+    return parse
 
 
 def _shared_form(lines: Sequence[str]) -> _Parser:
     """The form of most lines. Numbers that are not a column belong to the names: "3 seater", "zone 2"."""
-    fitting = {form: [row for line in lines if (row := by_form(form[0], form[1], line))] for form in _FORMS}
+    fitting = {form: [row for line in lines if (row := _by_form(form[0], form[1], line))] for form in _FORMS}
     form, rows = max(fitting.items(), key=lambda pair: len(pair[1]))
     if 2 * len(rows) < len(lines):
-        return partial(by_form, 0, 0)
-    for simpler in {1: [(0, 0)], 4: [(3, 0), (0, 3)]}.get(sum(form), []):
-        parse = partial(by_form, *simpler)
-        if all(map(parse, lines)) and _are_in_names(rows, lines, form):
+        return partial(_by_form, 0, 0)
+    for without_value in _WITHOUT_VALUE.get(sum(form), ()):
+        parse = partial(_by_form, *without_value)
+        if all(map(parse, lines)) and _are_in_names(rows, len(lines), form):
             return parse
     if form == (0, 4):  # The value may also follow the color.
         last = sorted(row.rgb[-1] for row in rows)
         if last == list(range(last[0], last[0] + len(last))):
-            return partial(by_form, *form, value_last=True)
-    return partial(by_form, *form, value_last=form == (3, 1))
+            return partial(_by_form, *form, value_last=True)
+    return partial(_by_form, *form, value_last=form == (3, 1))
 
 
-def _are_in_names(rows: Sequence[Row], texts: Sequence[str], form: tuple[int, int]) -> bool:
-    """Whether values that only a space sets off are more likely a part of the names."""
-    lines = len(texts)
+def _are_in_names(rows: Sequence[TableRow], line_count: int, form: tuple[int, int]) -> bool:
+    """A heuristic: whether numbers that only a space sets off are a part of the names, and not values.
+
+    1. They are if names would repeat without them, as in "type 1", "type 2". But a number at the start of
+       every line is a column.
+    2. They are if only half of the lines have one, and it ends the line or is too high to be a line's place,
+       as in "background", "3 seater".
+    3. They are in a table of one line with a color, as in "zone 2 #804080".
+    """
     if len({row.name for row in rows}) < len(rows):
-        return form != (1, 0) or len(rows) < lines
-    if lines == 1:
-        return form != (1, 0)
-    values = [row.value or 0 for row in rows]
-    # Beside a bare name, numbers that are too high to count the lines, and are not white, are no column.
-    highest = lines if texts[0].isalpha() else 255
-    too_high = min(values) > 0 and max(values) > highest and max(values) not in (255, 65535)
-    if len(rows) < lines and sum(form) == 1 and too_high:
-        return True
-    return 2 * len(rows) == lines and (form == (0, 1) or max(values) >= lines)
+        return form != (1, 0) or len(rows) < line_count
+    if line_count == 1:
+        return bool(rows[0].rgb)
+    highest = max(row.value or 0 for row in rows)
+    return 2 * len(rows) == line_count and (form == (0, 1) or highest >= line_count)
 
 
 def _names_in_one_line(line: str) -> list[str]:
-    """Two words with a comma may be one name, as in "building, edifice"."""
-    cells = max((cells_of(line, separator) for separator in "\t;,|"), key=len)
-    names = [unquoted(cell) for cell in cells if cell.strip()]
+    """The names of a table such as "sky,road,car". Two words are one name, as in "building, edifice".
+
+    After a background, as in "background,crack", they are two.
+    """
+    cells = max((_cells_of(line, separator) for separator in "\t;,|"), key=len)
+    names = [_unquoted(cell) for cell in cells if cell.strip()]
     several = len(names) > 2 or (len(names) == 2 and is_background(names[0]))
     return names if several and not re.search(r"\b\d", line) else []
 
 
 def _word(cell: str) -> str:
     return re.sub(r"[\W_]", "", cell).lower()
+
+
+def _by_columns(
+    separator: str, count: int, name: int, value: int | None, color: Sequence[int], line: str
+) -> TableRow | None:
+    """The line as `count` columns, of which `name`, `value` and `color` give the places; or None."""
+    cells = _cells_of(line, separator)
+    while len(cells) > count and not cells[-1].strip():
+        cells.pop()
+    surplus = len(cells) - count
+    if surplus > 0:  # A color, or else the name, holds the separator without quotes.
+        wide = color[0] if len(color) == 1 and surplus == 2 else name
+        cells[wide : wide + surplus + 1] = [separator.join(cells[wide : wide + surplus + 1])]
+        if wide == name and _STRAY_NUMBERS.search(cells[name].strip()):
+            return None
+    cells += [""] * -surplus
+    number = [] if value is None else _numbers_in(cells[value])
+    painted = " ".join(cells[index] for index in color).strip()
+    rgb = _numbers_in(painted)
+    if not cells[name].strip() or len(number) != (value is not None) or len(rgb) != (3 if painted else 0):
+        return None
+    return TableRow(_unquoted(cells[name]), number[0] if number else None, tuple(rgb))
+
+
+def _by_form(before: int, after: int, line: str, value_last: bool = False) -> TableRow | None:
+    """The line as a name with so many numbers before and after it, by any separator. None if it is not."""
+    for separator in f"{_SEPARATORS} " if before or after else "\t":
+        cells = _cells_of(line, separator)
+        leading, trailing = _take(cells, before, 0), _take(cells, after, -1)
+        name = re.sub(r"^(->?|=>) | (->?|=>)$", "", separator.join(cells).strip(f"{_SEPARATORS} "))
+        if leading is None or trailing is None or not name:
+            continue
+        if f'"{name}"' in line or not _STRAY_NUMBERS.search(name):
+            numbers = [*leading, *trailing]
+            value = numbers.pop(-1 if value_last else 0) if len(numbers) % 3 else None
+            return TableRow(_unquoted(name), value, tuple(numbers))
+    return None
+
+
+def _take(cells: list[str], count: int, end: int) -> list[int] | None:
+    """Remove exactly `count` numbers from the start (`end` is 0) or the end (-1) of the cells."""
+    numbers: list[int] = []
+    while len(numbers) < count and cells:
+        cell = cells.pop(end)
+        in_cell = _numbers_in(cell)
+        if not in_cell and cell.strip(f"{_SEPARATORS} "):
+            return None
+        numbers = [*in_cell, *numbers] if end else [*numbers, *in_cell]
+    return numbers if len(numbers) == count else None
+
+
+def _cells_of(line: str, separator: str) -> list[str]:
+    spaced = separator == " "
+    text = line.replace("\t", " ") if spaced else line
+    return next(csv.reader([text], delimiter=separator, skipinitialspace=spaced or '"' in line))
+
+
+def _numbers_in(cell: str) -> list[int]:
+    """The numbers of a cell that holds nothing else: 7, (0, 64, 128) or #004080."""
+    text = cell.strip(f"{_SEPARATORS} ").removeprefix("rgb").strip("()[] ")
+    if color := _HEX.fullmatch(text):
+        return [int(channel, 16) for channel in color.groups()]
+    parts = re.split(r"[\s,]+", text)
+    return [int(part.partition(".")[0]) for part in parts] if all(map(_NUMBER.fullmatch, parts)) else []
+
+
+def _unquoted(name: str) -> str:
+    return re.sub(r"^'(.+)'$", r"\1", name.strip())

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from segrecord.core.errors import DataError
+from segrecord.core.problems import Report
 from segrecord.sources.masks.class_tables import find_table, read_table
 from tests.sources.label_sets import convert, maps, row, stripes, warnings, write
 
@@ -106,9 +107,7 @@ def test_ways_to_write_colors(tmp_path, text):
         ["red car", "3 seater"],
         ["red label", "blue label", "cap"],
         ["0", "1", "2"],
-        ["background", "10 cent", "1 euro", "5 dollar"],
         ["sofa", "2 seater", "3 seater"],
-        ["background", "Boeing 737", "Airbus 320"],
         ["Void", "road", "car"],
     ],
 )
@@ -123,7 +122,10 @@ def test_plain_names_may_hold_numbers_and_separators(tmp_path, lines):
         ("0 type 1\n1 type 2", {0: "type 1", 1: "type 2"}),
         ("sky:0,0,0\nzone 1:9,0,0", {0: "sky", 1: "zone 1"}),
         ("zone 1:9,0,0\nzone 2:0,9,0", {0: "zone 1", 1: "zone 2"}),
-        ("speed 30", {0: "background", 1: "speed 30"}),
+        ("zone 2 #804080", {0: "background", 1: "zone 2"}),
+        ("crack 30", {0: "background", 30: "crack"}),
+        ('"speed 30"', {0: "background", 1: "speed 30"}),
+        ('background\n"10 cent"\n"1 euro"', {0: "background", 1: "10 cent", 2: "1 euro"}),
         ("0: wall\n5: building, edifice", {0: "wall", 5: "building, edifice"}),
         ('0,wall\n1,"scale 1:100"', {0: "wall", 1: "scale 1:100"}),
         ("0 obstacle\n1 water\n4 ignore", {0: "obstacle", 1: "water", 4: None}),
@@ -146,6 +148,8 @@ def test_names_beside_values_and_ignored_values(tmp_path, text, expected):
     [
         ("0 background\n1 cat\ndog", 3),
         ("background\n1 cat\n2 dog", 1),
+        ("background\n10 cent\n1 euro\n5 dollar", 1),
+        ("background\nBoeing 737\nAirbus 320", 1),
         ("# comment\n0 background\ncat", 3),
         ("background\ncat\n2,dog", 3),
         ("background\ncat\ndog\t2", 3),
@@ -163,8 +167,10 @@ def test_names_beside_values_and_ignored_values(tmp_path, text, expected):
     ],
 )
 def test_a_line_of_another_form_is_an_error_and_never_a_name(tmp_path, text, line):
-    with pytest.raises(DataError, match=rf"classes.txt: line {line}: '.*' does not "):
+    with pytest.raises(DataError) as caught:
         table(tmp_path, text)
+    assert (caught.value.file, caught.value.item) == (str(tmp_path / "classes.txt"), f"line {line}")
+    assert "does not have the form" in caught.value.cause
 
 
 @pytest.mark.parametrize(
@@ -178,7 +184,14 @@ def test_a_line_of_another_form_is_an_error_and_never_a_name(tmp_path, text, lin
     ],
 )
 def test_a_second_reading_is_named(tmp_path, text, warning):
-    assert warning in "".join(table(tmp_path, text).warnings)
+    report = Report()
+    read_table(write(tmp_path, {"classes.txt": text}) / "classes.txt", report)
+    assert warning in "".join(report.warnings)
+
+
+def test_a_lone_line_that_ends_in_a_number_may_be_a_name(tmp_path):
+    write(tmp_path, {"images/a.jpg": 1, "labels/a.txt": "0 0.1 0.1 0.9 0.1 0.9 0.9", "classes.txt": "zone 1"})
+    assert list(convert(tmp_path, tmp_path)["train"].classes) == ["background", "zone 1"]
 
 
 NAME = st.text('ab 1,;:#"é-/', min_size=1, max_size=8).map(str.strip).filter(bool)

@@ -1,4 +1,9 @@
-"""Masks that number each image's objects, as VOC's SegmentationObject/ does."""
+"""Masks that number each image's objects, as VOC's SegmentationObject/ does.
+
+`InstanceMask` reads the objects. Their classes come from a second mask (`FromClassMask`), from VOC's XML
+(`FromXml`), or are all one. White may be an object or the outline of objects, which `settle_white` decides
+for the whole dataset.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +18,7 @@ import numpy as np
 from segrecord.core import rle
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.regions import Regions
+from segrecord.formats import voc_xml
 from segrecord.formats.label_images import (
     VOC_PALETTE,
     WHITES,
@@ -22,12 +28,12 @@ from segrecord.formats.label_images import (
     pack_colors,
 )
 from segrecord.sources.base import Draft, LabelReader, Labels, check_object_count
-from segrecord.sources.folders import voc
 from segrecord.sources.image_search import some_of
 from segrecord.sources.masks.class_tables import GRAY
-from segrecord.sources.masks.reading import Reading, flat_areas, scan
+from segrecord.sources.masks.readers import MaskDecoder
+from segrecord.sources.masks.survey import flat_areas, scan
 
-_PURITY = 0.9  # the least share of an object's pixels that have its class
+_PURITY = 0.9  # A heuristic for masks that disagree: this share of an object's pixels must have one class.
 _WHITE_COLOR = 2 * 255 * GRAY  # the id that `_object_ids` gives white among other colors
 _DISAGREE = "The two files disagree: export both again."
 
@@ -76,7 +82,7 @@ class FromXml:
         return self.label_of
 
     def labels(self, ids: np.ndarray, objects: Sequence[int], report: Report) -> list[int]:
-        listed, edges = voc.read_objects(self.file), Regions(ids).edges()
+        listed, edges = voc_xml.read_objects(self.file), Regions(ids).edges()
         labels = []
         for id in objects:
             if not 0 < id <= len(listed):
@@ -93,7 +99,7 @@ class FromXml:
 
 
 def _lies_in(inner: Sequence[float], outer: Sequence[float]) -> bool:
-    """Whether at least half of each side is inside. VOC's boxes count from 1, and were drawn apart."""
+    """Whether at least half of each side is inside. VOC's boxes count from 1, and fit the masks loosely."""
     return all(
         2 * (min(inner[axis + 2], outer[axis + 2] + 1) - max(inner[axis], outer[axis] - 1))
         >= inner[axis + 2] - inner[axis]
@@ -103,16 +109,16 @@ def _lies_in(inner: Sequence[float], outer: Sequence[float]) -> bool:
 
 @dataclass(frozen=True)
 class InstanceMask:
-    """One image's objects, or with `ignore` its map of classes. Labels count from the table's first class."""
+    """Reads one image's objects, or paints their classes into a label map."""
 
     path: Path
     image: Path
-    reading: Reading
+    decoder: MaskDecoder
     classes: FromClassMask | FromXml | None  # None: all objects are of the class 1
     white: Optional[str]  # the option `mask_white`
-    background: Optional[int]  # the label that objects leave out of their numbering
-    ignore: Optional[int] = None
-    void: Optional[frozenset[int]] = None  # from `settle_white`
+    background: Optional[int]  # the table's label for it. Objects' labels count the other classes from 0.
+    ignore: Optional[int] = None  # the ignore index if a label map is wanted, and None for objects
+    void: Optional[frozenset[int]] = None  # the ids that are no object, where `settle_white` had to decide
 
     @property
     def files(self) -> Sequence[Path]:
@@ -121,13 +127,13 @@ class InstanceMask:
     def fingerprint(self) -> object:
         classes = self.classes.fingerprint() if self.classes else None
         void = None if self.void is None else sorted(self.void)
-        return self.reading.fingerprint(), classes, self.white, self.background, self.ignore, void
+        return self.decoder.fingerprint(), classes, self.white, self.background, self.ignore, void
 
     def size(self) -> tuple[int, int] | None:
-        return self.reading.size(self.path, self.image)
+        return self.decoder.size(self.path, self.image)
 
     def read(self, height: int, width: int, report: Report) -> Labels:
-        ids = _object_ids(self.reading.pixels(self.path, self.image, report))
+        ids = _object_ids(self.decoder.pixels(self.path, self.image, report))
         check_size(ids, height, width, self.path)
         regions = Regions(ids)
         if regions.ids[0] < 0:
@@ -161,7 +167,11 @@ class InstanceMask:
 
 
 def _whites_left_out(ids: Sequence[int], has_classes: bool) -> frozenset[int]:
-    """White is an outline that belongs to no object, unless the objects' numbers lead up to it."""
+    """A heuristic for the white ids that are no object in one mask, given its ids in order.
+
+    Beside low numbers, as in 0, 1, 2, 255, white is an outline. It is an object where the other ids are grays
+    chosen to be seen, as in 0, 85, 170, 255, or count up to it.
+    """
     if ids[0] and _WHITE_COLOR in ids and not has_classes:  # With no black, white is the background.
         return frozenset({_WHITE_COLOR})
     others = [id for id in ids if id and id not in WHITES]
@@ -171,37 +181,37 @@ def _whites_left_out(ids: Sequence[int], has_classes: bool) -> frozenset[int]:
 
 
 def settle_white(
-    masks: Sequence[Path], by_color: bool, has_classes: bool
-) -> tuple[frozenset[int] | None, list[str]]:
-    """Where the masks disagree on white: the ids that are no object in any of them, and a warning."""
+    masks: Sequence[Path], by_color: bool, has_classes: bool, report: Report
+) -> frozenset[int] | None:
+    """The white ids that are no object in any mask, by a vote of the masks. None if the masks all agree."""
 
     def ids_in(path: Path) -> list[int]:
         return Regions(_object_ids(LabelImage.open(path).pixels(by_color, allow_lossy=True))).ids
 
-    # By 255 or 65535, and by whether it looks like an object there.
+    # The masks by their white (255 or 65535), and by whether it looks like an object in them.
     files: dict[tuple[int, bool], list[Path]] = defaultdict(list)
     votes: Counter[int] = Counter()
     for path, ids in scan(ids_in, masks):
         for id in (WHITES | {_WHITE_COLOR}).intersection(ids):
             white, kept = 255 if id == _WHITE_COLOR else id, id not in _whites_left_out(ids, has_classes)
             files[white, kept].append(path)
-            # A mask that holds nothing else says less.
+            # A mask that holds other objects too is better evidence, and has two votes.
             votes[white] += (1 if kept else -1) * (2 if set(ids) - {0, id} else 1)
     disputed = [white for white in votes if files[white, True] and files[white, False]]
     if not disputed:
-        return None, []
+        return None
     void = {white for white, vote in votes.items() if vote < 0}
     kept = disputed[0] not in void
-    taken, other = ("an object", "ignore") if kept else ("no object", "object")
-    warning = (
-        f"white was taken as {taken} in all masks, though some suggest otherwise: "
-        f"{some_of(files[disputed[0], not kept])}. --mask-white {other} reads it the other way."
+    taken, seen, option = ("an object", "an outline", "ignore") if kept else ("ignore", "an object", "object")
+    report.warn(
+        f"white ({disputed[0]}) is treated as {taken} in all masks, but it looks like {seen} in some: "
+        f"{some_of(files[disputed[0], not kept])}. --mask-white {option} reads it the other way."
     )
-    return frozenset(void | {_WHITE_COLOR} if 255 in void else void), [warning]
+    return frozenset(void | {_WHITE_COLOR} if 255 in void else void)
 
 
 def _is_smoothed(pixels: np.ndarray, ids: Sequence[int]) -> bool:
-    """Whether a white object fades out through many grays that fill no area."""
+    """A heuristic for smoothed edges: a white object fades out through many grays that fill no area."""
     if not 240 <= ids[-1] <= 255 or len(ids) < 5 or ids[-2] < 128 or min(pixels.shape) < 3:
         return False
     solid = np.unique(pixels[flat_areas(pixels)])
@@ -210,10 +220,10 @@ def _is_smoothed(pixels: np.ndarray, ids: Sequence[int]) -> bool:
 
 
 def _object_ids(pixels: np.ndarray) -> np.ndarray:
-    """Colors of VOC's palette stand for their indices, and any others for themselves."""
+    """An id for each pixel. Colors of VOC's palette stand for their indices, and others for themselves."""
     if not has_colors(pixels):
         return pixels[..., 0] if pixels.ndim == 3 else pixels
     regions = Regions(packed := pack_colors(pixels))
     if all(color in VOC_PALETTE for color in regions.ids):
         return regions.paint([VOC_PALETTE[color] for color in regions.ids])
-    return packed + 255 * GRAY * (packed > 0)  # past the numbers that mean void
+    return packed + 255 * GRAY * (packed > 0)  # Shifted, so that no color is taken for 255 or 65535.

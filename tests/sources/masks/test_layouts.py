@@ -179,7 +179,7 @@ def test_a_stray_image_does_not_merge_the_splits(tmp_path, images, masks):
     for split in ("train", "val"):
         files |= pairs(f"{images}{split}/{{}}.jpg", f"{masks}{split}/{{}}_mask.png")
     found = convert(write(tmp_path, files), tmp_path)
-    assert list(found) == ["train", "val"] and "1 (sample.jpg)" in warnings(found["val"])
+    assert list(found) == ["train", "val"] and "1 (sample.jpg)" in warnings(found["train"])
 
 
 def test_a_wrapper_inside_a_splits_folder_keeps_its_table(tmp_path):

@@ -1,34 +1,78 @@
-"""Cityscapes as downloaded or as its scripts prepare it, and CVAT's export of the same name."""
+"""Cityscapes as downloaded or as its scripts prepare it, and CVAT's export of the same name.
+
+    leftImg8bit/<split>/<city>/<key>_leftImg8bit.png
+    gtFine/<split>/<city>/<key>_gtFine_labelIds.png, ..._instanceIds.png, ..._labelTrainIds.png
+    gtFine/cityscapes_panoptic_<split>[_trainId].json
+
+CVAT's export has imgsFine/, and classes of its own in label_colors.txt.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+
+import numpy as np
 
 from segrecord.core.errors import DataError
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
 from segrecord.formats.directories import files_in, folders_in
-from segrecord.sources.base import Item, LabelReader, Listing, Request, Split
-from segrecord.sources.cityscapes.labels import (
-    CLASSES,
-    LABEL_IDS,
-    TRAIN_IDS,
-    BackgroundLabels,
-    InstanceLabels,
-    own_classes,
-)
+from segrecord.sources.base import Category, Item, LabelReader, Labels, Listing, Request, Split
 from segrecord.sources.image_search import Named, folder_named, images_below, only, stem
 from segrecord.sources.masks.class_tables import ClassTable, find_table, read_table
-from segrecord.sources.masks.reading import MaskLabels, Reading, choose_reading, survey
-from segrecord.sources.segments import PanopticFile, Scheme
+from segrecord.sources.masks.readers import MaskDecoder, MaskLabels, choose_decoder
+from segrecord.sources.masks.survey import survey
+from segrecord.sources.segments import PanopticFile, Scheme, Segment, SegmentMask
 from segrecord.sources.split_names import is_split, is_test
 
 TASKS: tuple[Task, ...] = (Task.SEMANTIC, Task.PANOPTIC, Task.INSTANCE)
 LOOKS_FOR = "leftImg8bit/ or imgsFine/ beside gtFine/ or gtCoarse/"
 OUTRANKS = ("folders", "coco-panoptic")
+
+# The scored classes by label id, in the order of their train ids.
+_SCORED = {
+    7: "road",
+    8: "sidewalk",
+    11: "building",
+    12: "wall",
+    13: "fence",
+    17: "pole",
+    19: "traffic light",
+    20: "traffic sign",
+    21: "vegetation",
+    22: "terrain",
+    23: "sky",
+    24: "person",
+    25: "rider",
+    26: "car",
+    27: "truck",
+    28: "bus",
+    31: "train",
+    32: "motorcycle",
+    33: "bicycle",
+}
+_FIRST_THING, _LABEL_ID_COUNT, _IGNORE = 24, 34, 255
+_PER_CLASS = 1000  # instanceIds hold id × 1000 + instance, or the bare id for stuff and crowds
+_CLIPPED = 65535  # what a 16-bit PNG makes of a larger number
+
+CLASSES = [Category(name, id, thing=id >= _FIRST_THING) for id, name in _SCORED.items()]
+LABEL_IDS = ClassTable(
+    CLASSES,
+    {**dict.fromkeys(range(_LABEL_ID_COUNT), _IGNORE), **{id: label for label, id in enumerate(_SCORED)}},
+    "Cityscapes' label ids (0 to 33), as its name says",
+    remedy="Name a file of train ids *_labelTrainIds.png. List classes of your own in label_colors.txt.",
+)
+TRAIN_IDS = ClassTable(
+    CLASSES,
+    {label: label for label in (*range(len(CLASSES)), _IGNORE)},
+    "Cityscapes' train ids (0 to 18, and 255), as its name says",
+    remedy="Name a file of label ids *_labelIds.png.",
+)
+
 
 _IMAGES, _CVAT_IMAGES = "leftImg8bit", "imgsFine"
 _LABELS = {"fine": "gtFine", "coarse": "gtCoarse"}
@@ -36,6 +80,44 @@ _OFFICIAL_SIZES = {"train": 2975, "val": 500, "test": 1525, "train_extra": 19998
 _ENDING = re.compile(r"_leftImg8bit$|(_gt(Fine|Coarse))?_(labelIds|instanceIds|labelTrainIds)$")
 # The best first: labelTrainIds are redrawn from the polygons, and differ a little from the official labels.
 _FILE_KINDS = ("labelIds", "instanceIds", "labelTrainIds")
+
+
+def _cvat_classes(table: ClassTable) -> ClassTable:
+    """In CVAT's export, every class but the background, 0, has instances."""
+    return replace(
+        table, categories=[replace(category, thing=category.source_id != 0) for category in table.categories]
+    )
+
+
+class CityscapesInstances(SegmentMask):
+    """Reads one `instanceIds` file."""
+
+    def segment(self, value: int, path: Path) -> Segment:
+        single = value >= _PER_CLASS
+        label = self.table.values.get(value // _PER_CLASS if single else value)
+        scored = label is not None and label != self.table.ignore
+        thing = label is not None and scored and self.table.categories[label].thing
+        if label is None or value == _CLIPPED or (single and scored and not thing):
+            cause = (
+                f"its label file has the value {value}, which is neither a class's id nor id x 1000 + "
+                f"instance for a class with instances, among {self.table.origin}"
+            )
+            raise BadItem(Kind.UNKNOWN_CLASS, cause, path, "Export it again as a 16-bit PNG of label ids.")
+        return Segment(value, label, crowd=thing and not single)
+
+
+@dataclass(frozen=True)
+class BackgroundLabels:
+    """An image with nothing drawn on it, for which CVAT writes no label files."""
+
+    scheme: Scheme
+    files: Sequence[Path] = ()
+
+    def fingerprint(self) -> object:
+        return self.scheme.fingerprint()
+
+    def read(self, height: int, width: int, report: Report) -> Labels:
+        return Labels() if self.scheme.task.has_objects else Labels(label_map=np.zeros((height, width), "u1"))
 
 
 def detect(path: Path) -> bool:
@@ -63,8 +145,8 @@ def _unpacked(root: Path, name: str) -> list[Path]:
     archives = [folder for folder in folders_in(root) if folder.name.lower().startswith(f"{name.lower()}_")]
     direct = folder_named(root, name)
     outer = [direct, *archives] if direct else archives
-    found = [folder_named(folder, name) or (folder if folder == direct else None) for folder in outer]
-    return [folder for folder in found if folder]
+    inner = [folder_named(folder, name) or (folder if folder == direct else None) for folder in outer]
+    return [folder for folder in inner if folder]
 
 
 def _image_folders(root: Path) -> list[Path]:
@@ -77,6 +159,7 @@ def _is_city(folder: Path) -> bool:
 
 
 def _own_table(root: Path) -> ClassTable | None:
+    """The classes of CVAT's export. None for Cityscapes itself."""
     file = find_table(root, names=("label_colors.txt", "label_color.txt"))
     if file is None and folder_named(root, _CVAT_IMAGES):
         raise DataError(
@@ -84,12 +167,12 @@ def _own_table(root: Path) -> ClassTable | None:
             "Cityscapes'",
             "Restore the export's label_colors.txt, which names them.",
         )
-    return own_classes(read_table(file)) if file else None
+    return _cvat_classes(read_table(file)) if file else None
 
 
 def _read(request: Request, split: str, folder: Path, report: Report) -> Listing:
     files = images_below(folder)
-    # A name is the file's own, unless folders tell apart files that are named alike.
+    # An image's key is its file's name. It includes the folders only if they tell equal names apart.
     nested = len({path.stem for path in files}) < len({stem(relative) for relative in files.values()})
     images = Named(files, partial(_name, nested))
     labels = _SplitLabels(request, split, nested, report)
@@ -102,27 +185,29 @@ def _read(request: Request, split: str, folder: Path, report: Report) -> Listing
         with report.item(paths[0], f"image {name}"):
             image = only(paths)
             items.append(Item(name, image, files[image], None if held_back else labels.reader(name, image)))
-    warnings = labels.warnings
     if not labels.own and _OFFICIAL_SIZES.get(split, len(files)) != len(files):
         official = f"Cityscapes' official split '{split}' has {_OFFICIAL_SIZES[split]:,}"
-        warnings.append(f"{official} images, and this one has {len(files):,}.")
-    return labels.scheme.listing(items, warnings)
+        report.warn(f"{official} images, and this one has {len(files):,}.")
+    return labels.scheme.listing(items)
 
 
 def _name(nested: bool, relative: str) -> str:
+    """The name that an image shares with its label files."""
     return _ENDING.sub("", stem(relative if nested else relative.rpartition("/")[2]))
 
 
-def _doubts_of_label_ids(paths: Sequence[Path], reading: Reading) -> list[str]:
-    """Low numbers are label ids too, but any real street has higher ones: sky, trees, people or cars."""
+def _warn_of_train_ids(paths: Sequence[Path], decoder: MaskDecoder, report: Report) -> None:
+    """A heuristic for labelIds files that hold train ids: any real street has label ids above 18.
+
+    Sky, trees, people and cars all do.
+    """
     low = set(range(len(CLASSES)))
-    found = survey(paths, reading.by_color, lambda found: found.exceed(low))
-    if found.exceed(low) or not any(found.values):
-        return []
-    return [
-        f"the labelIds files hold no value above {max(found.values)}, so they may not hold Cityscapes' label "
-        f"ids, as which they were read. {LABEL_IDS.remedy}"
-    ]
+    surveyed = survey(paths, decoder.by_color, lambda surveyed: surveyed.exceed(low))
+    if not surveyed.exceed(low) and any(surveyed.values):
+        report.warn(
+            f"the labelIds files hold no value above {max(surveyed.values)}, so they may not hold "
+            f"Cityscapes' label ids, as which they were read. {LABEL_IDS.remedy}"
+        )
 
 
 class _SplitLabels:
@@ -130,18 +215,17 @@ class _SplitLabels:
 
     def __init__(self, request: Request, split: str, nested: bool, report: Report) -> None:
         self._request, self._split, self._report = request, split, report
-        self.warnings: list[str] = []
-        self._readings: dict[str, Reading] = {}
+        self._decoders: dict[str, MaskDecoder] = {}
         self.own = _own_table(request.path)
         self.scheme = Scheme.of(self.own.categories if self.own else CLASSES, request)
         wanted = request.options.cityscapes_labels
         self._names = [_LABELS[wanted]] if wanted else list(_LABELS.values())
         tops = [top for name in self._names for top in _unpacked(request.path, name)]
         self.top = next((top for top in tops if (top / split).is_dir() or self._prepared_in(top)), None)
-        found = images_below(self.top and self.top / split)
+        label_files = images_below(self.top and self.top / split)
         self._files = {
             kind: Named(
-                {path: relative for path, relative in found.items() if path.stem.endswith(f"_{kind}")},
+                {path: relative for path, relative in label_files.items() if path.stem.endswith(f"_{kind}")},
                 partial(_name, nested),
             )
             for kind in (_FILE_KINDS if request.task is Task.SEMANTIC else ("instanceIds",))
@@ -167,8 +251,8 @@ class _SplitLabels:
         for kind, files in self._files.items():
             if path := files.get(name):
                 if kind == "instanceIds":
-                    return InstanceLabels([path], self.own or LABEL_IDS, self.scheme)
-                return MaskLabels([path], image, self._table(kind), self._reading(kind))
+                    return CityscapesInstances([path], self.own or LABEL_IDS, self.scheme)
+                return MaskLabels([path], image, self._table(kind), self._decoder(kind))
         if self._prepared:
             file, label_of = self._prepared
             return file.labels(name, label_of, self.scheme)
@@ -180,15 +264,16 @@ class _SplitLabels:
     def _table(self, kind: str) -> ClassTable:
         return self.own or (LABEL_IDS if kind == "labelIds" else TRAIN_IDS)
 
-    def _reading(self, kind: str) -> Reading:
-        """A PNG optimizer may have turned gray files into palette files."""
-        if kind not in self._readings:
+    def _decoder(self, kind: str) -> MaskDecoder:
+        """The decoder for one kind of file. A PNG optimizer may have given gray files a palette."""
+        if kind not in self._decoders:
             paths = [path for paths in self._files[kind].paths.values() for path in paths]
-            self._readings[kind], warnings = choose_reading(paths, self._table(kind), self._request.options)
-            self.warnings += warnings
+            self._decoders[kind] = choose_decoder(
+                paths, self._table(kind), self._request.options, self._report
+            )
             if kind == "labelIds" and not self.own:
-                self.warnings += _doubts_of_label_ids(paths, self._readings[kind])
-        return self._readings[kind]
+                _warn_of_train_ids(paths, self._decoders[kind], self._report)
+        return self._decoders[kind]
 
     def _has_any_file(self, name: str) -> bool:
         return f"{name.rpartition('/')[2]}_gtFine" in self._drawn
@@ -201,6 +286,7 @@ class _SplitLabels:
         return f"{', '.join(f'*_{kind}.png' for kind in self._files)} or panoptic files"
 
     def _prepared_in(self, top: Path) -> Path | None:
+        """The split's panoptic JSON that Cityscapes' scripts prepare, by preference that of train ids."""
         pattern = rf"cityscapes_panoptic_{re.escape(self._split) or '.+?'}(_trainId)?"
         files = [file for file in files_in(top, (".json",)) if re.fullmatch(pattern, file.stem)]
         return max(files, key=lambda file: file.stem.endswith("_trainId"), default=None)
@@ -214,10 +300,10 @@ class _SplitLabels:
         file = PanopticFile(path, self._report)
         table = TRAIN_IDS if path.stem.endswith("_trainId") else LABEL_IDS
         label_of = {id: label for id, label in table.values.items() if label != table.ignore}
-        for each in file.categories or ():
-            if each.id not in label_of or CLASSES[label_of[each.id]].name != each.name:
+        for category in file.categories or ():
+            if category.id not in label_of or CLASSES[label_of[category.id]].name != category.name:
                 raise DataError(
-                    f"{path} gives '{each.name}' the id {each.id}, which does not fit {table.origin}. Only "
-                    "the name of a file of train ids ends in _trainId: rename the file and its folder."
+                    f"{path} gives '{category.name}' the id {category.id}, which does not fit {table.origin}",
+                    "Only the name of a file of train ids ends in _trainId: rename the file and its folder.",
                 )
         return file, label_of

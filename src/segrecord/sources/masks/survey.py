@@ -1,4 +1,8 @@
-"""Which values a whole set of masks holds, where their meaning depends on it."""
+"""What a whole set of masks holds, where the meaning of each one depends on that.
+
+White is the object if no mask holds anything else, for example, and ignore otherwise. `survey` gathers the
+values that such decisions need. `colors_are_labels` compares the masks' palettes.
+"""
 
 from __future__ import annotations
 
@@ -14,42 +18,37 @@ from typing import TypeVar
 import numpy as np
 from tqdm import tqdm
 
-from segrecord.config.conversion import ConvertOptions
-from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.core.problems import BadItem, Report
 from segrecord.core.regions import Regions
-from segrecord.formats.images import orient, probe
-from segrecord.formats.label_images import WHITES, LabelImage, has_colors, jpeg_error, pack_colors
-from segrecord.sources.base import Labels
+from segrecord.formats.label_images import WHITES, LabelImage, has_colors, pack_colors
 from segrecord.sources.masks.class_tables import GRAY, ClassTable
 
 T = TypeVar("T")
 
 BLACK_AND_WHITE = frozenset({0, *WHITES})
-DARKEST_VISIBLE = 32
+DARKEST_VISIBLE = 32  # A heuristic: lower values are ids, and higher ones may be grays chosen to be seen.
 
 _EXAMPLES = 5  # files that a warning names
 _SCAN_THREADS = 4
 _LONGEST_SCAN_STEP = 64  # files that one thread reads in a row
 
 _WHITE = 255 * GRAY
-_FEW_COLORS = 32  # in a palette that may have been made from the pixels
-_VISIBLE_STEP = 16  # between grays that were chosen to be told apart
-
-_NOISE = 16  # how far JPEG moves a flat black or white
-_TINT = 48  # how far it moves the channels of a gray apart
+# Heuristics for telling whether the indices or the colors of a palette are the labels.
+_FEW_COLORS = 32  # A palette with no more may have been made from the pixels.
+_VISIBLE_STEP = 16  # Grays this far apart were chosen to be told apart.
 
 
 @dataclass
 class MaskValues:
-    """What some masks hold. A JPEG counts as black and white, and is checked when it is converted."""
+    """The values that some masks hold. A JPEG counts as black and white, and is checked when converted."""
 
     values: set[int] = field(default_factory=set)
-    solid: set[int] = field(default_factory=set)  # those that fill an area, and not only an edge
+    solid: set[int] = field(default_factory=set)  # the values that fill an area, and not only an edge
     colored: bool = False
     jpeg: bool = False
-    one_bit: bool = False  # Its values count as 0 and 255.
+    one_bit: bool = False  # Some file has one bit. Its values count as 0 and 255.
     white_files: list[Path] = field(default_factory=list)  # the first few that hold only black and white
-    white_count: int = 0
+    white_count: int = 0  # of all such files
 
     def add(self, path: Path, other: MaskValues) -> None:
         self.values |= other.values
@@ -67,12 +66,12 @@ class MaskValues:
         return not self.exceed() and bool(self.values & WHITES)
 
     def exceed(self, values: AbstractSet[int] = BLACK_AND_WHITE) -> bool:
-        """Whether there is anything but these values."""
+        """Whether the masks hold colors, or any value but these."""
         return self.colored or not self.values <= values
 
     @property
     def is_smoothed(self) -> bool:
-        """Whether most grays lie only along edges, or many lie close to white."""
+        """A heuristic for smoothed edges: most grays fill no area, or over three lie just below white."""
         grays = self.values - BLACK_AND_WHITE
         thin = grays - self.solid
         if self.solid and len(thin) > max(1, len(grays) / 2) and max(thin) >= DARKEST_VISIBLE:
@@ -103,19 +102,19 @@ def scan(read: Callable[[Path], T], paths: Sequence[Path]) -> Iterator[tuple[Pat
 
 
 def survey(
-    paths: Sequence[Path], by_color: bool, enough: Callable[[MaskValues], bool] = lambda found: False
+    paths: Sequence[Path], by_color: bool, enough: Callable[[MaskValues], bool] = lambda total: False
 ) -> MaskValues:
     """The values of all these files, or of as many as are `enough`."""
-    found = MaskValues()
+    total = MaskValues()
     for path, values in scan(partial(_values, by_color), paths):
-        found.add(path, values)
-        if enough(found):
+        total.add(path, values)
+        if enough(total):
             break
-    return found
+    return total
 
 
 def flat_areas(pixels: np.ndarray, side: int = 3, tolerance: int = 0) -> np.ndarray:
-    """Where the square around a pixel holds one value."""
+    """True for each pixel whose surrounding square holds one value, give or take `tolerance`."""
     import cv2  # It takes a moment to load, and few conversions need it.
 
     if min(pixels.shape) < side:
@@ -143,45 +142,43 @@ def _values(by_color: bool, path: Path) -> MaskValues:
 def has_palette(path: Path) -> bool:
     try:
         return LabelImage.open(path).has_palette
-    except BadItem:  # It is reported when its turn comes to be converted.
+    except BadItem:  # The mask is reported when its turn comes to be converted.
         return False
 
 
-def choose_reading(
-    paths: Sequence[Path], table: ClassTable | None, options: ConvertOptions
-) -> tuple[Reading, list[str]]:
-    """How to read these masks, and warnings."""
-    option = options.mask_palette
-    by_color, warnings = (option == "colors", []) if option else _colors_decide(paths, table)
-    return Reading(by_color, exif=options.exif), warnings
+def colors_are_labels(paths: Sequence[Path], table: ClassTable | None, report: Report) -> bool:
+    """A heuristic: whether the colors of palette files are their labels, and not the indices. They are if
 
+    1. the files give one index different colors, as after a PNG optimizer;
+    2. every color in use means a class, and not the class of its index; or
+    3. the table has no colors, the masks have two, and black is not the index 0.
 
-def _colors_decide(paths: Sequence[Path], table: ClassTable | None) -> tuple[bool, list[str]]:
-    """Every file's header is read, and its pixels only in doubt."""
+    Every file's header is read, and the pixels only where the palettes leave a doubt.
+    """
     palette = _shared_palette(paths)
     if palette is not None and not _is_doubtful(palette, table):
-        return False, []
+        return False
+    outcome = "so the colors were read. --mask-palette indices reads the indices."
     color_of: dict[int, int] = {}
     index_of: dict[int, int] = {}
     for path, used in scan(_used_colors, paths):
         for index, color in used.items():
             same = color_of.setdefault(index, color) == color and index_of.setdefault(color, index) == index
             if not same and palette is None:
-                return True, [_warning(f"the masks do not share one palette ({path} differs)")]
+                report.warn(f"the masks do not share one palette ({path} differs), {outcome}")
+                return True
     if color_of and _colors_fit_better(color_of, table):
-        return True, [_warning("the colors of the masks' palette name other classes than its indices")]
+        report.warn(f"the colors of the masks' palette name other classes than its indices, {outcome}")
+        return True
     black = index_of.get(0, 0)
     if 0 < black < 255 and not (table and table.colors) and any(color % GRAY for color in index_of):
         # Pillow's adaptive palettes are alike in files of the same colors, and put black last.
         if len(color_of) == 2:
-            return True, [_warning("black is not the first color of the masks' palette")]
+            report.warn(f"black is not the first color of the masks' palette, {outcome}")
+            return True
         advice = "If the colors are the labels, give them in a labelmap.txt and pass --mask-palette colors."
-        return False, [f"the masks' indices were read, by which black is {black} and not 0. {advice}"]
-    return False, []
-
-
-def _warning(cause: str) -> str:
-    return f"{cause}, so the colors were read. --mask-palette indices reads the indices."
+        report.warn(f"the masks' indices were read, by which black is {black} and not 0. {advice}")
+    return False
 
 
 def _shared_palette(paths: Sequence[Path]) -> list[int] | None:
@@ -230,7 +227,7 @@ def _contradicts(table: ClassTable, entries: Iterable[tuple[int, int]]) -> bool:
 
 
 def _colors_fit_better(color_of: dict[int, int], table: ClassTable | None) -> bool:
-    """For files that agree: only if every color in use means a class, and not the class of its index."""
+    """For masks that share a palette: whether every color in use means a class, and not that of its index."""
     by_index = [table.values.get(index) if table else index for index in color_of]
     if table and all(color in table.colors for color in color_of.values()):
         return _contradicts(table, color_of.items())
@@ -248,108 +245,3 @@ def _colors_fit_better(color_of: dict[int, int], table: ClassTable | None) -> bo
     if black_and_white and None not in by_index:
         return not rising and len(table.categories) <= 2
     return all(gray in table.values for gray in grays) and (grays != [255] or None in by_index)
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What was decided for all masks of a dataset."""
-
-    by_color: bool = False  # A palette's colors are the labels, and not its indices.
-    cut: bool = False  # The masks are black and white, so blurred ones can be restored.
-    exif: str = "upright"
-
-    def fingerprint(self) -> object:
-        return self.by_color, self.cut, self.exif
-
-    @property
-    def remedy(self) -> str:
-        """What to add to the remedy for a color or a value that no class has."""
-        return "To read a palette's indices and not its colors, pass --mask-palette indices." * self.by_color
-
-    def pixels(self, path: Path, image: Path, report: Report) -> np.ndarray:
-        """Numbers [H, W] or colors [H, W, 3], the same way round as the image. Raises `BadItem`."""
-        mask = LabelImage.open(path)
-        pixels = mask.pixels(self.by_color, allow_lossy=self.cut)
-        if self.cut and pixels.dtype == np.uint8:
-            pixels = _two_tones(pixels, mask.is_lossy, path, report)
-        header = mask.probe()
-        if header.orientation == 1:
-            return pixels
-        return self._turned_to_fit(image, orient(pixels, header.to_stored), header.orientation, path, report)
-
-    def size(self, path: Path, image: Path) -> tuple[int, int] | None:
-        """The height and width of `pixels`, which say which way up an image with EXIF was labelled."""
-        try:
-            header = LabelImage.open(path).probe()
-            if header.orientation == 1:
-                return header.size
-            height, width = self.pixels(path, image, Report()).shape[:2]
-        except BadItem:  # The mask is reported when its turn comes to be converted.
-            return None
-        return height, width
-
-    def _turned_to_fit(
-        self, image: Path, stored: np.ndarray, code: int, path: Path, report: Report
-    ) -> np.ndarray:
-        """A mask that has the EXIF orientation `code`, turned if its image is. `exif` decides in doubt."""
-        try:
-            header = probe(image.read_bytes())
-        except (OSError, ValueError):
-            return stored  # The image's own check reports it.
-        turned = orient(stored, code)
-        fits_upright = turned.shape[:2] == header.upright_size
-        if self.exif == "stored" and header.orientation == code and fits_upright:
-            return stored
-        if turned.shape != stored.shape:
-            return turned if fits_upright else stored
-        if header.orientation == 1:
-            cause = f"its mask has the EXIF rotation {code} and the image has none; taken as {self.exif}"
-            report.add(Kind.EXIF_GUESS, cause, path)
-        return turned if self.exif == "upright" else stored
-
-
-def _two_tones(pixels: np.ndarray, jpeg: bool, path: Path, report: Report) -> np.ndarray:
-    """0 and 255 from a black and white mask that was blurred. Any other mask is returned as it is."""
-    if pixels.ndim == 3:
-        if jpeg and (np.ptp(pixels, axis=2) > _TINT).any():
-            raise jpeg_error(path)
-        if not jpeg and has_colors(pixels):
-            return pixels
-    gray = pixels[..., 1] if pixels.ndim == 3 else pixels
-    between = (gray > 1) & (gray < 255)
-    if not jpeg and not between.any():
-        return pixels
-    # A third class shows as an area of one gray. Blur leaves grays only along edges.
-    noisy = jpeg or len(np.unique(gray[between])) > _NOISE
-    third = between & (gray >= _NOISE) & (gray <= 255 - _NOISE) if noisy else between
-    flat = flat_areas(gray, 5, 4) if noisy else flat_areas(gray)
-    if (third & flat).any() or 0 < gray.max() < 128:
-        if jpeg:
-            raise jpeg_error(path)
-        return pixels
-    report.add(Kind.BLURRED_MASK, "its mask is a JPEG" if jpeg else "its mask has smoothed edges", path)
-    return (gray >= 128) * np.uint8(255)
-
-
-@dataclass(frozen=True)
-class MaskLabels:
-    """One mask of class numbers or colors."""
-
-    files: Sequence[Path]
-    image: Path
-    table: ClassTable
-    reading: Reading
-
-    def fingerprint(self) -> object:
-        return self.table.fingerprint, self.reading.fingerprint()
-
-    def size(self) -> tuple[int, int] | None:
-        return self.reading.size(self.files[0], self.image)
-
-    def read(self, height: int, width: int, report: Report) -> Labels:
-        pixels = self.reading.pixels(self.files[0], self.image, report)
-        label_map = self.table.paint(pixels, self.files[0], self.reading.remedy)
-        if pixels.dtype == bool and (label_map == self.table.ignore).any():
-            remedy = "If it is a class, save the mask with 8 bits and that class's value."
-            report.add(Kind.NOT_AN_OBJECT, "white in its 1-bit mask was taken as ignore", remedy=remedy)
-        return Labels(label_map=label_map)

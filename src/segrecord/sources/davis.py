@@ -1,0 +1,284 @@
+"""Videos as folders of frames: DAVIS 2017 and 2016, and YouTube-VOS.
+
+    JPEGImages/480p/<video>/00000.jpg          <split>/JPEGImages/<video>/00000.jpg
+    Annotations/480p/<video>/00000.png         <split>/Annotations/<video>/00000.png
+    ImageSets/2017/<split>.txt
+
+A mask holds object ids, and 255 for void. In DAVIS 2016 it is black and white, and white is the one object.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from segrecord.config.conversion import ConvertOptions
+from segrecord.core.errors import DataError, UsageError, suggest
+from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.core.tasks import Task
+from segrecord.formats.directories import IMAGE_SUFFIXES, files_in, folders_in
+from segrecord.formats.label_images import VOC_PALETTE, WHITES, as_numbers, has_colors
+from segrecord.sources.base import Item, Labels, Listing, Request, Split
+from segrecord.sources.image_search import (
+    LABEL_SUFFIXES,
+    Named,
+    folder_named,
+    only,
+    some_of,
+    split_lists,
+)
+from segrecord.sources.masks.class_tables import ClassTable
+from segrecord.sources.masks.readers import MaskDecoder, choose_decoder
+from segrecord.sources.masks.survey import BLACK_AND_WHITE, DARKEST_VISIBLE, MaskValues, has_palette, survey
+from segrecord.sources.split_names import is_split, is_test
+
+TASKS: tuple[Task, ...] = (Task.VIDEO,)
+LOOKS_FOR = "JPEGImages/[480p/]<video>/ beside Annotations/[480p/]<video>/, at the top or in split folders"
+OUTRANKS = ("folders",)
+
+_FRAMES, _LABELS = "JPEGImages", ("Annotations", "Annotations_unsupervised")
+_RESOLUTION = re.compile(r"\d+p|full-resolution", re.I)
+_LISTS = {2017: ("2017",), 2016: ("2016", "480p", "1080p")}  # the folders in ImageSets/
+
+_VOID = 255
+_PALETTE = ClassTable((), {id: id for id in range(256)}, "the colors of DAVIS' palette", VOC_PALETTE)
+
+
+@dataclass(frozen=True)
+class _Videos:
+    """The folders that hold a folder for each video."""
+
+    frames: Path
+    labels: Path | None
+    options: ConvertOptions
+
+
+def detect(path: Path) -> bool:
+    return any(
+        _holds_videos(root) and folder_named(root, *_LABELS, "ImageSets")
+        for root in (path, *_split_roots(path))
+    )
+
+
+def find_splits(request: Request) -> list[Split]:
+    if request.options.classes:
+        raise UsageError("videos have object ids and no classes", "Remove the option 'classes'.")
+    if _holds_videos(request.path):
+        return _splits_in(request.path, request.images, request)
+    given = request.images
+    return [
+        split
+        for root in _split_roots(request.path)
+        for split in _splits_in(root, given and (folder_named(given, root.name) or given), request)
+    ]
+
+
+def _split_roots(path: Path) -> list[Path]:
+    return [folder for folder in folders_in(path) if is_split(folder.name) and _holds_videos(folder)]
+
+
+def _holds_videos(root: Path) -> bool:
+    """Whether JPEGImages/ has a folder for each video. In VOC's layout it has images, or split folders."""
+    if folder_named(root, "SegmentationClass"):
+        return False
+    frames = folder_named(root, _FRAMES)
+    if frames is None:  # The frames may be elsewhere, for --images to name.
+        labels = folder_named(root, *_LABELS)
+        return labels is not None and any(_RESOLUTION.fullmatch(inner.name) for inner in folders_in(labels))
+    return not all(is_split(inner.name) for inner in folders_in(frames))
+
+
+def _splits_in(root: Path, given: Path | None, request: Request) -> list[Split]:
+    videos = _videos(root, given, request)
+    present = [folder.name for folder in folders_in(videos.frames)]
+    lists = _lists(root, request.options.davis_year)
+    if not lists:
+        name = root.name if is_split(root.name) else ""
+        return [Split(name, root, partial(_read, videos, root, present))]
+    listed = {name for names in lists.values() for name in names}
+    if unlisted := [name for name in present if name not in listed]:
+        folder = next(iter(lists)).parent
+        request.report.warn(f"videos that no list in {folder} names were left out: {some_of(unlisted)}.")
+    return [Split(file.stem, file, partial(_read, videos, file, lists[file])) for file in lists]
+
+
+def _videos(root: Path, given: Path | None, request: Request) -> _Videos:
+    frames = folder_named(given or root, _FRAMES) or given
+    if frames is None:
+        raise DataError(f"{root} has no {_FRAMES}/ folder", "Say where the frames are with --images.")
+    labels = folder_named(root, *_LABELS)
+    wanted = request.options.davis_resolution
+    frames = _at_resolution(frames, wanted)
+    if labels:
+        labels = _at_resolution(labels, frames.name if _RESOLUTION.fullmatch(frames.name) else wanted)
+    return _Videos(frames, labels, request.options)
+
+
+def _at_resolution(folder: Path, wanted: str | None) -> Path:
+    """DAVIS has a folder for each resolution; YouTube-VOS has the videos themselves."""
+    names = [inner.name for inner in folders_in(folder) if _RESOLUTION.fullmatch(inner.name)]
+    if not names:
+        return folder
+    if wanted is None:
+        return folder_named(folder, "480p") or folder / names[0]
+    chosen = folder_named(folder, *(("Full-Resolution", "1080p") if wanted == "full" else (wanted,)))
+    if chosen is None:
+        raise DataError(f"{folder} has no resolution '{wanted}'", suggest(wanted, names))
+    return chosen
+
+
+def _lists(root: Path, year: int | None) -> dict[Path, list[str]]:
+    """The videos that each list names. The 2016 release has lists of frames, by resolution."""
+    sets = folder_named(root, "ImageSets")
+    if sets is None:
+        return {}
+    for name in _LISTS[year] if year else (*_LISTS[2017], *_LISTS[2016], ""):
+        if lists := split_lists(files_in(sets / name, (".txt",))):
+            return {file: list(dict.fromkeys(map(_video_in, lines))) for file, lines in lists.items()}
+    if year:
+        raise DataError(f"{sets} has no lists for {year}", "Leave out the option 'davis_year'.")
+    return {}
+
+
+def _video_in(line: str) -> str:
+    """The line itself, or the folder in "/JPEGImages/480p/bear/00000.jpg /Annotations/..."."""
+    parts = line.replace("\\", "/").rstrip("/").split("/")
+    return parts[-2] if len(parts) > 1 and line.lower().endswith(IMAGE_SUFFIXES) else parts[-1]
+
+
+def _read(videos: _Videos, origin: Path, names: list[str], report: Report) -> Listing:
+    present = {folder.name for folder in folders_in(videos.frames)}
+    masks = {
+        name: files_in(videos.labels / name, LABEL_SUFFIXES) if videos.labels and name in present else []
+        for name in names
+    }
+    held_back = is_test(origin.stem) or not any(masks.values())
+    items: list[Item] = []
+    doubts = Report()
+    for name in names:
+        with report.item(origin, f"video {name}"):
+            frames = files_in(videos.frames / name) if name in present else []
+            if not frames:
+                cause = f"its frames are missing from {videos.frames / name}"
+                raise BadItem(Kind.MISSING_FILE, cause, remedy="Restore them, or remove the video.")
+            if not masks[name] and videos.labels and folders_in(videos.labels / name):
+                cause = f"its labels in {videos.labels / name} lie in further folders"
+                raise BadItem(Kind.BAD_LABEL, cause, remedy="Merge them into one mask of object ids a frame.")
+            if not masks[name] and not held_back:
+                cause = f"none of its frames has a label in {videos.labels}"
+                raise BadItem(Kind.MISSING_LABEL, cause, remedy="Restore its labels, or remove the video.")
+            items += _frame_items(name, frames, masks[name], videos.options, report, doubts)
+    if doubts.warnings:  # The videos of a dataset are alike, so the first warning stands for all.
+        report.warn(doubts.warnings[0])
+    shaded = {
+        item.video: None for item in items if isinstance(item.labels, FrameLabels) and item.labels.grays
+    }
+    if shaded and not videos.options.mask_white:
+        report.warn(
+            "each gray and white is an object, numbered from 1, in the videos whose masks hold spread-out "
+            f"grays: {some_of(list(shaded))}. --mask-white ignore keeps the values, and reads white as void."
+        )
+    unlabelled = sum(item.labels is None for item in items)
+    if unlabelled:
+        report.warn(f"{unlabelled:,} of {len(items):,} frames have no label, and are all ignore.")
+    return Listing((), items, _VOID)
+
+
+@dataclass(frozen=True)
+class FrameLabels:
+    """Reads one frame's object ids."""
+
+    files: Sequence[Path]
+    image: Path
+    decoder: MaskDecoder
+    white_is_object: bool
+    merge_objects: bool
+    grays: Sequence[int] = ()  # Where white is one of several objects: the values of objects 1, 2 and so on.
+
+    def fingerprint(self) -> object:
+        return self.decoder.fingerprint(), self.white_is_object, self.merge_objects, self.grays
+
+    def read(self, height: int, width: int, report: Report) -> Labels:
+        path = self.files[0]
+        pixels = self.decoder.pixels(path, self.image, report)
+        if has_colors(pixels):
+            ids = _PALETTE.paint_colors(pixels, path, self.decoder.remedy)
+        else:
+            ids = as_numbers(pixels, path)
+        if ids.min() < 0:
+            raise BadItem(Kind.BAD_LABEL, f"its label file has the negative object id {ids.min()}", path)
+        if self.grays:
+            ids = np.searchsorted(self.grays, ids * self.grays[-1] if ids.dtype == bool else ids, "right")
+        elif self.white_is_object or ids.dtype == bool:
+            ids = (ids > 0).astype(np.uint8)
+        elif ids.itemsize == 2:
+            ids = np.where(ids == 65535, _VOID, ids)
+        if self.merge_objects:
+            ids = np.where(ids == _VOID, ids, ids > 0)
+        return Labels(label_map=ids)
+
+
+def _frame_items(
+    video: str,
+    frames: list[Path],
+    masks: list[Path],
+    options: ConvertOptions,
+    report: Report,
+    doubts: Report,
+) -> list[Item]:
+    """One video's frames. `doubts` is warned of what had to be guessed about its masks. Raises `BadItem`."""
+    images, labels = (Named({path: path.name for path in paths}) for paths in (frames, masks))
+    labels.report_unpaired(images.paths, report)
+    decoder = choose_decoder(masks, _PALETTE, options, doubts)
+    grays = _objects_with_white(masks, decoder.by_color, options.mask_white, doubts)
+    one_object, merge = len(grays) == 1, options.davis_year == 2016
+    decoder, grays = replace(decoder, cut=one_object), () if one_object else grays
+    items = []
+    for number, (name, paths) in enumerate(images.paths.items()):
+        image, mask = only(paths), labels.get(name)
+        reader = FrameLabels([mask], image, decoder, one_object, merge, grays) if mask else None
+        items.append(
+            Item(f"{video}/{name}", image, f"{video}/{image.name}", reader, video=video, frame=number)
+        )
+    return items
+
+
+def _objects_with_white(
+    masks: list[Path], by_color: bool, white: str | None, report: Report
+) -> tuple[int, ...]:
+    """The values of a video's objects if white is one of them, and nothing if it is void. Raises `BadItem`.
+
+    This heuristic judges the video as a whole, because one frame that holds only void would look like the
+    black and white of DAVIS 2016.
+    """
+    if not masks or white == "ignore" or (has_palette(masks[0]) and not (by_color or white)):
+        return ()
+
+    def holds_ids(surveyed: MaskValues) -> bool:
+        return surveyed.colored or (
+            not white and any(1 < value < DARKEST_VISIBLE for value in surveyed.solid)
+        )
+
+    surveyed = survey(masks, by_color, holds_ids)
+    if holds_ids(surveyed):
+        return ()
+    if surveyed.is_black_and_white or (surveyed.is_smoothed and surveyed.solid <= BLACK_AND_WHITE):
+        return (255,)
+    if not surveyed.exceed({1, *BLACK_AND_WHITE}):
+        if surveyed.white_count and not white:
+            report.warn(
+                "other frames mark the object with 1, so white was taken as void in the masks of only 0 and "
+                f"255: {some_of(surveyed.white_files, surveyed.white_count)}. If it is the object, pass "
+                "--mask-white object."
+            )
+        return (255,) if white else ()
+    grays = tuple(sorted(surveyed.values - {0}))
+    if surveyed.is_smoothed:
+        cause = f"its masks hold {len(surveyed.values)} shades of gray, like masks with smoothed edges"
+        raise BadItem(Kind.BAD_LABEL, cause, masks[0].parent, "Export them without smoothing.")
+    return grays if grays and grays[-1] in WHITES and (white or grays[0] >= DARKEST_VISIBLE) else ()
