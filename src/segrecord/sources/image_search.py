@@ -261,13 +261,6 @@ def split_lists(files: Iterable[Path]) -> dict[Path, list[str]]:
     }
 
 
-def left_out(names: Sequence[str], what: str, lists: Path) -> list[str]:
-    """A warning, if there are any, about the things that no split list names."""
-    if not names:
-        return []
-    return [f"{what} that no list in {lists} names were left out: {some_of(names)}."]
-
-
 def some_of(names: Sequence[object], count: int | None = None) -> str:
     """How many there are, and the first few: "7 (a, b, c, d, e, ...)"."""
     count = len(names) if count is None else count

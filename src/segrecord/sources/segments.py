@@ -59,9 +59,9 @@ class Scheme:
     def ignore(self) -> int:
         return ignore_for(len(self.categories))
 
-    def listing(self, items: Sequence[Item], warnings: Sequence[str] = ()) -> Listing:
+    def listing(self, items: Sequence[Item]) -> Listing:
         categories = [category for category in self.categories if category.thing or not self.task.has_objects]
-        return Listing(categories, items, self.ignore, DIVISOR if self.task.has_segments else None, warnings)
+        return Listing(categories, items, self.ignore, DIVISOR if self.task.has_segments else None)
 
     def labels(self, regions: Regions, segments: Sequence[Segment], path: Path) -> Labels:
         """Regions that are in no segment are ignored."""
