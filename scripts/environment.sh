@@ -10,7 +10,7 @@ for candidate in python python3 "$checkout/.venv/bin/python"; do
     fi
 done
 if [ -z "$PYTHON" ]; then
-    echo "segrecord is not installed in the active Python. Run: pip install '$checkout'" >&2
+    echo "segrecord is not installed in the active Python. Run: pip install '${checkout}[mindspore]'" >&2
     exit 2
 fi
 export PATH="$(dirname "$PYTHON"):$PATH"

@@ -1,5 +1,6 @@
-"""The reading path needs no MindSpore and no writable folder, and leaves its process as it found it."""
+"""What segrecord asks of its host: no MindSpore but to train, no writable folder, and no changed setting."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -7,10 +8,16 @@ import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import segrecord
 from segrecord.demo import project
 from tests.conftest import ROOT, unavailable
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib  # pytest brings it.
 
 READ = """
 import os, resource, signal, sys, warnings
@@ -19,8 +26,8 @@ from PIL import Image
 
 def settings():
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    handlers = [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)]
-    ours = [each for each in warnings.filters if each[2].__module__.startswith("PIL")]
+    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    ours = [entry for entry in warnings.filters if entry[2].__module__.startswith("PIL")]
     return limits, handlers, ours, Image.MAX_IMAGE_PIXELS, list(sys.path), *sorted(os.environ.items())
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
@@ -58,19 +65,93 @@ def test_reading_imports_no_mindspore_and_changes_no_setting(folder):
     succeeds([sys.executable, "-c", READ], cwd=folder)
 
 
-def test_reading_with_numpy_2_and_no_mindspore_installed(folder):
-    python = os.environ.get("SEGRECORD_LOADER_PYTHON") or unavailable("SEGRECORD_LOADER_PYTHON; see .ci/run")
-    check = "import importlib.util, numpy; print(numpy.__version__[0], importlib.util.find_spec('mindspore'))"
-    assert succeeds([python, "-c", check]).split() == ["2", "None"]
-    succeeds([python, "-c", READ], cwd=folder)
+@pytest.fixture(scope="module")
+def plain():
+    """The Python of a plain install, as a path."""
+    return os.environ.get("SEGRECORD_PLAIN_PYTHON") or unavailable("SEGRECORD_PLAIN_PYTHON; see .ci/run")
+
+
+@pytest.mark.slow
+def test_a_plain_install_has_numpy_2_and_neither_mindspore_nor_libgl(plain):
+    script = """
+import importlib.util, sys, cv2, numpy
+assert sys.version_info[:2] == (3, 13) and numpy.__version__.startswith("2.")
+assert not any(map(importlib.util.find_spec, ["mindspore", "mmcv", "distributed"]))
+assert "libGL" not in open("/proc/self/maps").read()
+"""
+    succeeds([plain, "-c", script])
+
+
+@pytest.mark.slow
+def test_a_plain_install_gives_the_batches_of_the_full_one(plain, folder):
+    succeeds([plain, "-c", READ], cwd=folder)
     digest = (
         "import hashlib, segrecord, sys\n"
         "for batch in segrecord.create_loader(segrecord.load_config(sys.argv[1]), epoch=3):\n"
         "    print(hashlib.sha1(b''.join(column.tobytes() for column in batch.values())).hexdigest())"
     )
-    for config in ("config.yaml", "semantic/config.yaml"):
-        theirs, ours = (succeeds([each, "-c", digest, folder / config]) for each in (python, sys.executable))
+    for config in (folder / "config.yaml", folder / "semantic/config.yaml"):
+        theirs, ours = (succeeds([python, "-c", digest, config]) for python in (plain, sys.executable))
         assert ours and theirs == ours
+
+
+@pytest.mark.slow
+def test_a_plain_install_converts_inspects_exports_and_scores(plain, tmp_path):
+    def command(words):
+        return succeeds([plain, "-m", "segrecord", *words.split()], cwd=tmp_path)
+
+    command("demo demo --no-train")
+    command("convert demo/source records --workers 2 --shard-rows 8")
+    command("init records config.yaml")
+    command("preview records/val sheet.png")
+    command("bench demo/config.yaml --seconds 0.1")
+    for format in ("coco", "yolo", "modelzoo"):
+        command(f"export records/val {format} --to {format}")
+    for format in ("folders", "tfrecord"):
+        command(f"export demo/semantic/records/val {format} --to {format}")
+    command("convert yolo from-yolo")
+    with Image.open(tmp_path / "sheet.png") as sheet:
+        assert sheet.getcolors() is None  # It has more than 256.
+    truth = json.loads((tmp_path / "coco/annotations/instances_val.json").read_text())
+    assert len(segrecord.open(tmp_path / "from-yolo/val")) == len(truth["images"]) > 0
+    assert json.loads(command("score records/val coco/annotations/instances_val.json --json"))["mask_ap"] == 1
+    assert json.loads(command("score demo/semantic/records/val folders/masks/val --json"))["miou"] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("call", "extra"),
+    [
+        ("segrecord.create_dataset(config)", "mindspore"),
+        ("segrecord.load_model(config)", "mindspore"),
+        ("segrecord.open('records/train').to_minddataset()", "mindspore"),
+        ("list(segrecord.create_loader(segrecord.load_config('config.yaml', 'engine=plain')))", "mindspore"),
+        ("deeplab.SegDataset([0] * 3, [1] * 3, 'semantic/records/train').get_dataset()", "mindspore"),
+        ("maskrcnn.rescale_with_tuple(numpy.zeros((4, 4, 3), 'uint8'), (8, 8))", "mindspore"),
+        ("segrecord.convert('source', 'elsewhere', scheduler='nonsense://')", "dask"),
+    ],
+)
+def test_a_call_that_a_plain_install_cannot_serve_names_the_extra(plain, folder, call, extra):
+    script = f"""
+import numpy, segrecord
+from segrecord import deeplab, maskrcnn, mindyolo
+
+config = segrecord.load_config("config.yaml")
+try:
+    {call}
+except segrecord.Error as error:
+    print(isinstance(error, ImportError), error)
+"""
+    (line,) = succeeds([plain, "-c", script], cwd=folder).splitlines()
+    assert line.startswith("True ") and line.endswith(f"pip install '.[{extra}]'")
+
+
+@pytest.mark.slow
+def test_a_command_that_a_plain_install_cannot_serve_names_the_extra(plain, folder):
+    command = [plain, "-m", "segrecord", "train", "config.yaml", "--devices", "2"]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    (line,) = result.stderr.splitlines()
+    assert result.returncode == 1 and line.endswith("pip install '.[mindspore]'")
 
 
 @pytest.mark.slow
@@ -79,8 +160,8 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     package = shutil.copytree(
         Path(segrecord.__file__).parent, tmp_path / "segrecord", ignore=shutil.ignore_patterns("__pycache__")
     )
-    for each in [package, *filter(Path.is_dir, package.rglob("*"))]:
-        (each / "__pycache__").touch()
+    for folder in [package, *filter(Path.is_dir, package.rglob("*"))]:
+        (folder / "__pycache__").touch()
     (tmp_path / "home").touch()
     code = (
         "import segrecord.pipeline.loader\n"
@@ -91,8 +172,8 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     assert succeeds([sys.executable, "-c", code], env=environment, cwd=tmp_path) == "[0 0 1 1] None\n"
 
 
-def test_the_loader_s_requirements_are_among_the_package_s():
-    def listed(name):
-        return {line.split("#")[0].strip() for line in (ROOT / name).read_text().splitlines()} - {""}
-
-    assert listed("requirements-loader.txt") - listed("requirements.txt") == {"numpy>=1.22"}
+def test_requirements_txt_is_the_plain_install_with_the_mindspore_extra():
+    package = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    lines = (ROOT / "requirements.txt").read_text().splitlines()
+    listed = [line for line in lines if line and not line.startswith("#")]
+    assert listed == package["dependencies"] + package["optional-dependencies"]["mindspore"]
