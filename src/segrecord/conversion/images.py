@@ -55,7 +55,7 @@ class _Opened(NamedTuple):
 class _SizedLabels(Protocol):
     """A label reader that knows the height and width of its mask without reading the labels."""
 
-    def size(self) -> tuple[int, int] | None: ...
+    def mask_size(self) -> tuple[int, int] | None: ...
 
 
 def read_image(item: Item, options: ConvertOptions, report: Report) -> CheckedImage:
@@ -153,7 +153,7 @@ def _orientation(probe: images.Probe, item: Item, options: ConvertOptions, repor
 def _label_size(item: Item, height: int, width: int) -> tuple[int, int] | None:
     """Where no size is stated, a label map's own size says which way up it was drawn."""
     if isinstance(item.labels, _SizedLabels):
-        return item.labels.size()
+        return item.labels.mask_size()
     try:
         label_map = item.labels.read(height, width, Report()).label_map if item.labels else None
     except BadItem:

@@ -209,7 +209,7 @@ def _items(part: FolderSplit, readers: SplitReaders, report: Report) -> list[Ite
                 where = part.masks or "a mask folder for this split"
                 raise BadItem(Kind.MISSING_LABEL, f"there is no mask of this name in {where}", image)
             labels = readers.of(part, pair, image) if pair.masks else None
-            size = labels.size() if isinstance(labels, InstanceMask) else None
+            size = labels.mask_size() if isinstance(labels, InstanceMask) else None
             items.append(Item(pair.key, image, pair.file_name, labels, size))
     return items
 

@@ -129,7 +129,7 @@ class InstanceMask:
         void = None if self.void is None else sorted(self.void)
         return self.decoder.fingerprint(), classes, self.white, self.background, self.ignore, void
 
-    def size(self) -> tuple[int, int] | None:
+    def mask_size(self) -> tuple[int, int] | None:
         return self.decoder.size(self.path, self.image)
 
     def read(self, height: int, width: int, report: Report) -> Labels:

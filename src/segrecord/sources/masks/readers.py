@@ -130,7 +130,7 @@ class MaskLabels:
     def fingerprint(self) -> object:
         return self.table.fingerprint, self.decoder.fingerprint()
 
-    def size(self) -> tuple[int, int] | None:
+    def mask_size(self) -> tuple[int, int] | None:
         return self.decoder.size(self.files[0], self.image)
 
     def read(self, height: int, width: int, report: Report) -> Labels:
