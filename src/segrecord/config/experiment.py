@@ -124,11 +124,6 @@ class Config:
         if self.classes is not None:
             _check_classes(self.class_members())
 
-    @property
-    def where(self) -> str:
-        """How a message about this config starts."""
-        return f"{self.path}: " if self.path else ""
-
     def class_members(self) -> dict[str, tuple[str, ...]]:
         """`classes`, with every value as a list."""
         return {
