@@ -19,7 +19,8 @@ from typing import Any
 
 from segrecord.conversion.shards import Outcome, ShardTask, run_task
 from segrecord.core import parallel
-from segrecord.core.errors import RunError, UsageError
+from segrecord.core.errors import RunError
+from segrecord.core.extras import require
 
 _MOST_WORKERS = 16  # by default
 _POLL = 5  # seconds
@@ -126,10 +127,9 @@ def _prepare(parent: int) -> None:
 
 
 def _on_cluster(tasks: Sequence[ShardTask], address: str) -> Finished:
-    try:
-        import distributed
-    except ImportError:
-        raise UsageError("--scheduler needs Dask", "In the checkout, run: pip install '.[dask]'") from None
+    require("distributed", "--scheduler")
+    import distributed
+
     try:
         client: Any = distributed.Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from segrecord.core.errors import DataError, UsageError
+from segrecord.core.extras import require
 from segrecord.store.opening import open_split
 from segrecord.store.records import Records
 from segrecord.views.statistics import class_pixels
@@ -48,6 +49,7 @@ class SegDataset:
 
     def get_dataset(self, repeat: int = 1) -> Any:
         """One device's batches of `repeat` epochs. The seed is MindSpore's, as `set_seed` leaves it."""
+        require("mindspore", "this drop-in")
         from segrecord.dropins import adapter
 
         if (self.shard_id is None) != (self.shard_num is None):

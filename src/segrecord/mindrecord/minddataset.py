@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from segrecord.core.errors import UsageError
+from segrecord.core.extras import require
 from segrecord.mindrecord import handles, layout
 from segrecord.mindrecord.reader import MindRecordFile
 
@@ -25,6 +26,7 @@ def open_dataset(paths: Sequence[Path], columns: Sequence[str], **options: Any) 
     for path in paths:
         if fault := layout.path_fault(path):
             raise UsageError(f"MindDataset cannot open {path}: {fault}", "Move or rename its folder.")
+    require("mindspore", "reading through MindDataset")
     from mindspore.dataset import MindDataset
 
     return MindDataset([str(path) for path in paths], columns_list=list(columns), **options)

@@ -12,6 +12,7 @@ import safetensors
 from mindspore import Tensor, nn
 
 from segrecord.core.errors import ConfigError, DataError, RunError
+from segrecord.core.extras import require
 
 _FILE = "model.safetensors"
 _TIMM_NAMES = {
@@ -77,6 +78,7 @@ def _locate(source: str) -> Path:
             f"Give a folder that holds {_FILE}, or a hub name such as timm/resnet50.a1_in1k.",
             item="model.pretrained",
         )
+    require("huggingface_hub", f"model.pretrained: fetching {source}")
     from huggingface_hub import hf_hub_download
 
     try:

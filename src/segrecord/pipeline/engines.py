@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from segrecord.core.errors import ConfigError
+from segrecord.core.extras import require
 from segrecord.core.stages import stage
 from segrecord.pipeline.columns import Batch, BatchSpec, Contents, writers_for
 from segrecord.pipeline.plan import Plan
@@ -70,12 +70,9 @@ class FusedEngine:
 
 
 def _plain_engine(spec: BatchSpec) -> Engine:
-    try:
-        from segrecord.pipeline.plain import PlainEngine
-    except ImportError as error:
-        raise ConfigError(
-            f"engine: plain needs mmcv and OpenCV ({error})", "Install mmcv-lite, or use engine: fused."
-        ) from None
+    require("mmcv", "engine: plain")
+    from segrecord.pipeline.plain import PlainEngine
+
     return PlainEngine(spec)
 
 

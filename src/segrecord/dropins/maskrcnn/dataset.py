@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from segrecord.core.errors import ConfigError, DataError, UsageError, listed
+from segrecord.core.extras import require
 from segrecord.core.labels import DROPPED, LabelSpace, Relabelling
 from segrecord.dropins.maskrcnn import settings
 from segrecord.dropins.maskrcnn.converter import wait_for
@@ -50,6 +51,7 @@ def create_maskrcnn_dataset(
     `mindrecord_file` is the first file of a set, ours or ModelZoo's, or a folder of records. With
     `image_id`, evaluation has that column first, as PointRend's has.
     """
+    require("mindspore", "this drop-in")
     from segrecord.dropins import adapter
 
     options = settings.read(Preprocessing, config)

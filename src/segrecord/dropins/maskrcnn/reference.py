@@ -24,6 +24,7 @@ from segrecord.conversion.images import read_image
 from segrecord.conversion.labels import check_objects
 from segrecord.core import rle
 from segrecord.core.errors import DataError, UsageError
+from segrecord.core.extras import require
 from segrecord.core.problems import Report, describe, errors_in
 from segrecord.dropins.maskrcnn import converter, settings
 from segrecord.dropins.maskrcnn.settings import Preprocessing
@@ -127,6 +128,7 @@ class PhotoMetricDistortion:
         self, img: Array, boxes: Array, labels: Array, *, rng: np.random.Generator | None = None
     ) -> tuple[Array, Array, Array]:
         """The image comes back as float32, not clipped."""
+        require("mmcv", "this drop-in function")
         import mmcv
 
         random = np.random.default_rng(rng)
@@ -275,6 +277,7 @@ def impad_to_multiple_column(
 
 
 def _resized(img: Array, height: int, width: int) -> Array:
+    require("mmcv", "this drop-in function")
     import mmcv
 
     return mmcv.imresize(img, (width, height))
@@ -294,6 +297,7 @@ def _centres(old: tuple[int, ...], new: tuple[int, ...]) -> list[Array]:
 
 
 def _padded(img: Array, options: Preprocessing) -> Array:
+    require("mmcv", "this drop-in function")
     import mmcv
 
     return mmcv.impad(img, shape=(options.img_height, options.img_width))
@@ -316,6 +320,7 @@ def imnormalize_column(
     img: Array, img_shape: Any, gt_bboxes: Array, gt_label: Array, gt_num: Array, gt_mask: Array
 ) -> Columns:
     """From BGR to float32 RGB, normalised by ImageNet's mean and deviation."""
+    require("mmcv", "this drop-in function")
     import mmcv
 
     img = mmcv.imnormalize(img, np.array(OutputOptions.mean), np.array(OutputOptions.std), to_rgb=True)

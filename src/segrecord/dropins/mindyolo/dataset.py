@@ -13,6 +13,7 @@ import numpy as np
 import xxhash
 
 from segrecord.core.errors import ConfigError, DataError, UsageError
+from segrecord.core.extras import require
 from segrecord.dropins.mindyolo import opening, scoring
 from segrecord.dropins.mindyolo.transforms import SampleForm, Transforms, Translation
 from segrecord.pipeline.columns import Batch
@@ -141,6 +142,7 @@ def create_loader(
     Training gives only full batches. Evaluation gives every image once and in order, so `shuffle` and
     `drop_remainder` have no effect on it. The workers are always threads.
     """
+    require("mindspore", "this drop-in")
     from segrecord.dropins import adapter
 
     if not isinstance(dataset, COCODataset):
