@@ -165,7 +165,7 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     (tmp_path / "home").touch()
     code = (
         "import segrecord.pipeline.loader\n"
-        "from segrecord.pipeline.render.label_kernels import nearest\n"
+        "from segrecord.pipeline.render.label_maps import nearest_sources as nearest\n"
         "print(nearest((2.0, -0.5, 0.0, 4.0), 2), nearest.stats.cache_path)"
     )
     environment = {"HOME": str(tmp_path / "home"), "PYTHONPATH": str(tmp_path)}

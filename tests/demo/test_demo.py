@@ -10,7 +10,7 @@ from pycocotools.cocoeval import COCOeval
 import segrecord
 from segrecord.cli import process
 from segrecord.demo import project
-from segrecord.inspection.preview.colors import color_of
+from segrecord.inspection.preview.pictures import color_of
 
 process.set_environment()
 

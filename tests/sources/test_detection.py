@@ -7,6 +7,7 @@ import pytest
 import segrecord
 from segrecord import sources
 from segrecord.config.conversion import ConvertOptions
+from segrecord.core.problems import Report
 from segrecord.core.tasks import Task
 from segrecord.sources.base import Source
 from segrecord.sources.detection import choose
@@ -25,17 +26,18 @@ def test_every_format_is_a_source_and_is_in_the_help(run, name):
 
 
 @pytest.mark.parametrize("folder", ["", "export/"])
-def test_coco_is_read_where_other_labels_are_there_too(tmp_path, caplog, folder):
+def test_coco_is_read_where_other_labels_are_there_too(tmp_path, folder):
     write(tmp_path, {**YOLO, f"{folder}annotations.json": document(1), f"{folder}images/1.jpg": PHOTO})
-    assert choose(tmp_path, ConvertOptions()).format == "coco"
-    assert "It also holds yolo labels, which --format yolo reads" in caplog.text
-    assert choose(tmp_path, ConvertOptions(format="yolo")).format == "yolo"
+    report = Report()
+    assert choose(tmp_path, ConvertOptions(), report).format == "coco"
+    assert "It also holds yolo labels, which --format yolo reads" in report.warnings[0]
+    assert choose(tmp_path, ConvertOptions(format="yolo"), Report()).format == "yolo"
 
 
 def test_masks_beside_yolo_labels_are_read_unless_objects_are_asked_for(tmp_path):
     write(tmp_path, {**YOLO, "masks/1.png": encoded(pixels()[..., 0] % 2, "PNG")})
     tasks = (None, Task.SEMANTIC, Task.INSTANCE)
-    assert [choose(tmp_path, ConvertOptions(task=task)).format for task in tasks] == [
+    assert [choose(tmp_path, ConvertOptions(task=task), Report()).format for task in tasks] == [
         "folders",
         "folders",
         "yolo",
@@ -50,7 +52,7 @@ def test_two_formats_that_fit_equally_are_an_error(tmp_path):
     with pytest.raises(
         segrecord.Error, match=r"(?s)more than one dataset.*yolo at.*labelme at.*via at.*--format"
     ):
-        choose(tmp_path, ConvertOptions())
+        choose(tmp_path, ConvertOptions(), Report())
 
 
 def test_a_json_file_is_cocos_unless_another_format_knows_it(tmp_path):
@@ -62,14 +64,16 @@ def test_a_json_file_is_cocos_unless_another_format_knows_it(tmp_path):
         "via": via_file(a=[]),
     }
     write(tmp_path, {f"{name}.json": content for name, content in files.items()})
-    assert [choose(tmp_path / f"{name}.json", ConvertOptions()).format for name in files] == list(files)
+    assert [choose(tmp_path / f"{name}.json", ConvertOptions(), Report()).format for name in files] == list(
+        files
+    )
 
 
 def test_each_folder_is_listed_once(tmp_path, monkeypatch):
     write(tmp_path, YOLO)
     listed, scandir = [], os.scandir
     monkeypatch.setattr(os, "scandir", lambda folder: listed.append(folder) or scandir(folder))
-    choose(tmp_path, ConvertOptions())
+    choose(tmp_path, ConvertOptions(), Report())
     assert len(listed) == len(set(listed)) >= 3
 
 

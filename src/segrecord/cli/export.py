@@ -21,8 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from segrecord.exports.base import ExportOptions
-    from segrecord.exports.run import export
+    from segrecord.exports.job import ExportOptions, export
     from segrecord.inspection.summary import counts, megabytes, plural
     from segrecord.store.opening import open_splits
 

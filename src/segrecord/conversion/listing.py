@@ -33,10 +33,11 @@ def list_splits(
     """The wanted splits, or all, with `train` first because it leads the class table."""
     if images is not None and not images.is_dir():
         raise UsageError(f"--images {images} is not a folder", "Give the folder that holds the images.")
-    format, source, root, _ = fit = choose(path, options, images is not None)
+    dataset_report = Report()
+    format, source, root, _ = fit = choose(path, options, dataset_report, images is not None)
     task = options.task or fit.default_task()
     painted = task not in source.TASKS
-    request = Request(root, Task.INSTANCE if painted else task, images, options)
+    request = Request(root, Task.INSTANCE if painted else task, images, options, dataset_report)
     for flag in options.given_for_other_formats(format):  # No error: one config may serve several datasets.
         request.report.warn(f"{flag.name} is only for {flag.format}, and {root} is {format}.")
     by_name: dict[str, Split] = {}

@@ -24,7 +24,7 @@ from segrecord.store.manifest import VERSION
 _SHARD_BYTES = 32 * 2**20, 128 * 2**20  # of source files: small enough to share out and to redo
 _MOST_SHARD_ROWS = 4096
 _ROW_BYTES = 1024  # that a row counts for beside its files
-_LOST_PER_TASK = 1024
+_IMAGELESS_PER_TASK = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ def plan_split(
 def checking_tasks(plan: SplitPlan) -> list[ShardTask]:
     """The tasks of a dry run."""
     tasks = [_task(plan, plan.items[rows], number) for number, rows in enumerate(_slices(_cuts(plan)))]
-    return [dataclasses.replace(task, dry_run=True) for task in (*tasks, *_lost_tasks(plan, len(tasks)))]
+    return [dataclasses.replace(task, dry_run=True) for task in (*tasks, *_imageless_tasks(plan, len(tasks)))]
 
 
 def writing_tasks(plan: SplitPlan) -> list[ShardTask]:
@@ -76,7 +76,7 @@ def writing_tasks(plan: SplitPlan) -> list[ShardTask]:
     ]
     if not plan.items:  # With no image at all, the run should say so at once.
         return tasks
-    return tasks + _lost_tasks(plan, len(tasks))
+    return tasks + _imageless_tasks(plan, len(tasks))
 
 
 def even_cuts(sizes: np.ndarray) -> list[int]:
@@ -129,20 +129,22 @@ def _task(plan: SplitPlan, items: Sequence[Item], number: int) -> ShardTask:
     return ShardTask(number, items, plan.split.origin, plan.classes, plan.options)
 
 
-def _lost_tasks(plan: SplitPlan, first_number: int) -> list[ShardTask]:
+def _imageless_tasks(plan: SplitPlan, first_number: int) -> list[ShardTask]:
     """Tasks that check the labels of the items whose images were not found."""
-    lost = plan.split.listing.lost
+    imageless = plan.split.listing.imageless
     return [
-        dataclasses.replace(_task(plan, lost[start : start + _LOST_PER_TASK], number), lost=True)
-        for number, start in enumerate(range(0, len(lost), _LOST_PER_TASK), first_number)
+        dataclasses.replace(
+            _task(plan, imageless[start : start + _IMAGELESS_PER_TASK], number), imageless=True
+        )
+        for number, start in enumerate(range(0, len(imageless), _IMAGELESS_PER_TASK), first_number)
     ]
 
 
 def _with_unique_keys(split: ListedSplit, report: Report) -> list[Item]:
     """Without any item whose key another has too: there is no telling whose labels are whose."""
     listing = split.listing
-    counts = Counter(item.key for item in (*listing.items, *listing.lost))
-    for item in (*listing.items, *listing.lost):
+    counts = Counter(item.key for item in (*listing.items, *listing.imageless))
+    for item in (*listing.items, *listing.imageless):
         if counts[item.key] > 1:
             with report.item(split.origin, f"image {item.key}"):
                 report.add(Kind.DUPLICATE_ID, f"'{item.file_name}' is one of {counts[item.key]} with this id")

@@ -41,7 +41,7 @@ class ShardTask:
     digest: str = ""  # of all the above, and of the state of the items' files
     target: Path | None = None  # The shard is written in a new folder beside this path. None only checks.
     dry_run: bool = False
-    lost: bool = False  # The items have no images, and only their labels are checked.
+    imageless: bool = False  # The items have no images, and only their labels are checked.
 
 
 class Outcome(msgspec.Struct):
@@ -84,7 +84,7 @@ def _fill(task: ShardTask, outcome: Outcome, writer: ShardWriter | None) -> None
     for item in task.items:
         report, checked, row = Report(), None, None
         with report.item(item.image_file, f"image {item.key}"):
-            checked = None if task.lost else images.read_image(item, task.options, report)
+            checked = None if task.imageless else images.read_image(item, task.options, report)
         with report.item(item.image_file, f"image {item.key}"):
             if checked is None:
                 _check_labels_alone(item, task, outcome, report)

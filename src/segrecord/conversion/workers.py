@@ -43,7 +43,7 @@ def run_tasks(tasks: Sequence[ShardTask], workers: int | None, scheduler: str | 
     """Each task's index and outcome, as they finish. Closing the iterator stops the work."""
     if scheduler is not None:
         return _on_cluster(tasks, scheduler)
-    worth_a_worker = sum(not task.lost or len(task.items) > 256 for task in tasks)
+    worth_a_worker = sum(not task.imageless or len(task.items) > 256 for task in tasks)
     count = min(workers or min(parallel.usable_cpus(), _MOST_WORKERS), worth_a_worker)
     if count > 1:
         return _in_workers(tasks, count)

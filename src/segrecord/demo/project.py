@@ -16,9 +16,9 @@ from segrecord.core.errors import UsageError
 from segrecord.core.files import atomic_write
 from segrecord.core.record import Objects
 from segrecord.demo.shapes import SPLITS, write_sources
-from segrecord.inspection.preview.regions import Card
+from segrecord.inspection.preview.cards import frame_of
+from segrecord.inspection.preview.pictures import Card
 from segrecord.inspection.preview.sheet import contact_sheet
-from segrecord.inspection.preview.stored import frame_of
 from segrecord.inspection.summary import plural
 from segrecord.pipeline.recipe import load_config
 from segrecord.store.opening import open_split

@@ -18,7 +18,7 @@ from segrecord.core.files import atomic_write
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import Record
 from segrecord.evaluation.label_results import read_predicted_png
-from segrecord.evaluation.naming import RowFinder, unknown_class
+from segrecord.evaluation.lookup import RowFinder, unknown_class
 from segrecord.evaluation.predictions import Detection
 from segrecord.formats.coco import (
     CocoResult,

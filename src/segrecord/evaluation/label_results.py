@@ -10,7 +10,7 @@ from segrecord.core.errors import DataError
 from segrecord.core.problems import BadItem
 from segrecord.core.record import Record
 from segrecord.core.regions import Regions
-from segrecord.evaluation.naming import RowFinder, unknown_class
+from segrecord.evaluation.lookup import RowFinder, unknown_class
 from segrecord.evaluation.predictions import unknown_value
 from segrecord.formats.directories import walk
 from segrecord.formats.label_images import LabelImage, has_colors, pack_colors

@@ -21,7 +21,7 @@ from segrecord.core.tasks import LabelKind
 from segrecord.evaluation.canvas import ImageAssembler
 from segrecord.evaluation.coco_results import CocoResults, PanopticResults, write_results
 from segrecord.evaluation.label_results import LabelFolder
-from segrecord.evaluation.naming import OTHER_CLASSES
+from segrecord.evaluation.lookup import OTHER_CLASSES
 from segrecord.evaluation.predictions import Detection, Prediction
 from segrecord.evaluation.scorers import SCORERS
 from segrecord.evaluation.scorers.base import Scores

@@ -15,7 +15,7 @@ from segrecord.core.errors import DataError
 from segrecord.core.limits import MAX_PIXELS
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
-from segrecord.exports.base import ExportFormat, ExportJob
+from segrecord.exports.job import ExportFormat, ExportJob
 from segrecord.store import codecs
 
 _SIZE = (480, 480)

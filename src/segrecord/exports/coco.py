@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
-from segrecord.exports.base import ExportFormat, ExportJob
+from segrecord.exports.job import ExportFormat, ExportJob
 from segrecord.formats.coco import CocoWriter, category_entries, category_ids, image_entry, object_entries
 from segrecord.store import codecs
 from segrecord.views.statistics import unlabelled

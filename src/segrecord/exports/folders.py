@@ -12,9 +12,8 @@ from segrecord.core.labels import IGNORE_NAME
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
-from segrecord.exports.base import ExportFormat, ExportJob, shared_classes
-from segrecord.exports.destination import Destination
-from segrecord.exports.names import Stems
+from segrecord.exports.destination import Destination, Stems
+from segrecord.exports.job import ExportFormat, ExportJob, shared_classes
 from segrecord.store import codecs
 from segrecord.store.records import Records
 

@@ -12,7 +12,7 @@ from segrecord.core.errors import DataError, UsageError
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
-from segrecord.exports.base import ExportFormat, ExportJob
+from segrecord.exports.job import ExportFormat, ExportJob
 from segrecord.formats import modelzoo
 from segrecord.mindrecord import layout, writer
 from segrecord.store.manifest import Statistics

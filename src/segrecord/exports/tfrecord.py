@@ -12,7 +12,7 @@ from segrecord.core.errors import DataError
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
-from segrecord.exports.base import ExportFormat, ExportJob
+from segrecord.exports.job import ExportFormat, ExportJob
 from segrecord.formats import tfrecord
 from segrecord.formats.tfrecord import Value
 from segrecord.store import codecs

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 from typing import NamedTuple
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from defusedxml import ElementTree
 
 from segrecord.core.problems import BadItem, Kind
 
@@ -40,7 +42,7 @@ def is_unsegmented(path: Path) -> bool:
         return False
 
 
-def _parse(path: Path) -> ElementTree.Element:
+def _parse(path: Path) -> Element:
     try:
         return ElementTree.parse(path).getroot()
     except OSError as error:

@@ -29,13 +29,12 @@ from segrecord.core.record import Encoded, Objects, Record
 from segrecord.evaluation.canvas import ImageAssembler
 from segrecord.evaluation.predictions import UNSEEN, Detection
 from segrecord.exports import image_bytes
-from segrecord.exports.destination import staged
-from segrecord.exports.names import Stems
+from segrecord.exports.destination import Stems, staged
 from segrecord.formats.directories import IMAGE_SUFFIXES, natural_key, walk
 from segrecord.inference.datasets import DATASETS
 from segrecord.inference.runs import CheckpointChoice
-from segrecord.inspection.preview.fonts import Fonts
-from segrecord.inspection.preview.stored import annotated
+from segrecord.inspection.preview.cards import annotated
+from segrecord.inspection.preview.sheet import Fonts
 from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.loader import Loader
 from segrecord.store import codecs

@@ -10,9 +10,9 @@ if TYPE_CHECKING:
 
 # Each format's name and module. Modules are imported on demand, so that `--help` stays quick.
 FORMATS = {
-    "coco": "coco.dataset",
+    "coco": "coco",
     "coco-panoptic": "coco_panoptic",
-    "yolo": "yolo.dataset",
+    "yolo": "yolo",
     "labelme": "labelme",
     "cvat": "cvat",
     "via": "via",

@@ -147,7 +147,7 @@ class Listing:
     warnings: Sequence[str] = field(default=())
     # The items whose image files were reported as not found. They are not converted, and their `image` is
     # only a file to name in messages. Their labels are still checked, so that one run reports every fault.
-    lost: Sequence[Item] = ()
+    imageless: Sequence[Item] = ()
     federated: bool = False  # As in LVIS, each image is labelled for only some of the classes.
     painted: bool = False  # Its readers give objects, which the conversion paints into label maps.
 

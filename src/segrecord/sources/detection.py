@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +11,7 @@ from typing import NamedTuple
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.core.errors import DataError, UsageError, suggest
+from segrecord.core.problems import Report
 from segrecord.core.tasks import Task
 from segrecord.formats.directories import IMAGE_SUFFIXES, folders_in, listing_once, names_in, walk
 from segrecord.formats.text_files import peek
@@ -36,7 +36,7 @@ class Fit(NamedTuple):
         return of_path(self.parts[0] if self.parts else self.path) if of_path else self.source.TASKS[0]
 
 
-def choose(path: Path, options: ConvertOptions, images_given: bool = False) -> Fit:
+def choose(path: Path, options: ConvertOptions, report: Report, images_given: bool = False) -> Fit:
     """The one format that fits at `path`, or in a folder that it wraps."""
     format = "folders" if options.masks and options.format == "auto" else options.format
     if format != "auto" and format not in FORMATS:
@@ -53,7 +53,7 @@ def choose(path: Path, options: ConvertOptions, images_given: bool = False) -> F
     if not fits and options.masks and format == "folders":
         fits = [Fit(format, sources[format], path)]
     if fits:
-        return _best_fit(path, _with_task(fits, options.task))
+        return _best_fit(path, _with_task(fits, options.task), report)
     if error := unsupported_format(path):
         raise error
     looked_for = "\n".join(f"  {name}: {source.LOOKS_FOR}" for name, source in sources.items())
@@ -110,7 +110,7 @@ def _with_task(fits: list[Fit], task: Task | None) -> list[Fit]:
     return suitable
 
 
-def _best_fit(path: Path, fits: list[Fit]) -> Fit:
+def _best_fit(path: Path, fits: list[Fit], report: Report) -> Fit:
     if path.is_file():  # COCO takes any JSON file, so that reading it can say what is wrong.
         fits = [fit for fit in fits if fit.format != "coco"] or fits
     outranked = {(name, fit.path) for fit in fits for name in getattr(fit.source, "OUTRANKS", ())}
@@ -126,12 +126,9 @@ def _best_fit(path: Path, fits: list[Fit]) -> Fit:
             f"{path} fits more than one dataset:\n{choices}\nChoose with --format, or give one folder."
         )
     for other in dict.fromkeys(fit.format for fit in yielding):
-        logging.getLogger("segrecord").warning(
-            "%s is read as %s. It also holds %s labels, which --format %s reads.",
-            best[0].path,
-            best[0].format,
-            other,
-            other,
+        report.warn(
+            f"{best[0].path} is read as {best[0].format}. It also holds {other} labels, "
+            f"which --format {other} reads."
         )
     return best[0]
 

@@ -13,7 +13,6 @@ from pycocotools.coco import COCO
 import segrecord
 from segrecord import mindyolo
 from segrecord.core.errors import DataError, UsageError
-from segrecord.dropins.mindyolo import opening
 from segrecord.store import codecs
 from tests.dropins.clients import client_folder
 from tests.dropins.maskrcnn.oracle import batches_of, samples_of
@@ -240,7 +239,7 @@ def test_several_paths_are_joined(listed, records, tmp_path):
 
 @pytest.mark.parametrize("classes", [None, ["cat", "dog"]])
 def test_records_that_number_their_classes_differently_are_named(tmp_path, caplog, monkeypatch, classes):
-    monkeypatch.setattr(opening, "_open", {})
+    monkeypatch.setattr("segrecord.dropins.mindyolo.data._open", {})
     for split, names in {"train": ["cat", "dog"], "val": ["dog", "cat"]}.items():
         one_image(tmp_path / split, ["0 0.1 0.1 0.9 0.1 0.5 0.9", "1 0.1 0.1 0.4 0.1 0.2 0.4"])
         (tmp_path / split / "data.yaml").write_text(json.dumps({"train": "images", "names": names}))

@@ -9,10 +9,10 @@ from PIL import Image
 import segrecord
 from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
-from segrecord.inspection.preview import batched, regions, stored
-from segrecord.inspection.preview.fonts import Fonts
+from segrecord.inspection.preview import pictures
+from segrecord.inspection.preview.cards import annotated, pipeline_cards, stored_cards
 from segrecord.inspection.preview.run import wanted_rows
-from segrecord.inspection.preview.sheet import contact_sheet
+from segrecord.inspection.preview.sheet import Fonts, contact_sheet
 from segrecord.pipeline.loader import Loader
 from tests.inspection.preview.conftest import (
     BACKDROP,
@@ -43,7 +43,7 @@ def names(frame):
 
 def test_stored_objects(instances):
     records = segrecord.open(instances / "train")
-    cards = list(stored.stored_cards(records, wanted_rows(records, [], []), 9))
+    cards = list(stored_cards(records, wanted_rows(records, [], []), 9))
     assert [(card.title, card.note) for card in cards] == [
         ("1", "64×32, 2 objects"),
         ("2", "64×32, 2 objects"),
@@ -71,7 +71,7 @@ def test_batches_turn_back_into_images(instances, tmp_path, masks, dtype, channe
     output = {"masks": masks, "dtype": dtype, "channels": channels, "roi_size": 24, "mean": [10, 100, 200]}
     config = segrecord.load_config(write_config(tmp_path / "c.yaml", output=output))
     records = segrecord.open(instances / "train")
-    (card,) = batched.pipeline_cards(records, wanted_rows(records, [], ["1"]), 9, config, "train")
+    (card,) = pipeline_cards(records, wanted_rows(records, [], ["1"]), 9, config, "train")
     (frame,) = card.frames
     assert card.note == "128×64, 2 objects, flipped"
     expected = np.pad(first_image()[:, ::-1], ((0, 32), (0, 64)), constant_values=-1)
@@ -86,7 +86,7 @@ def test_cards_hold_the_bytes_that_training_gets_in_its_order(instances, tmp_pat
     path = write_config(tmp_path / "c.yaml", steps, seed=5, output={"dtype": "uint8", "max_instances": 1})
     config, records = segrecord.load_config(path), segrecord.open(instances / "train")
     images = [image.copy() for batch in Loader(config, "train", records=records) for image in batch["image"]]
-    cards = list(batched.pipeline_cards(records, np.ones(4, bool), 9, config, "train"))
+    cards = list(pipeline_cards(records, np.ones(4, bool), 9, config, "train"))
     assert np.array_equal([np.array(card.frames[0].image).transpose(2, 0, 1) for card in cards], images)
     assert sum("1 object (1 more did not fit)" in card.note for card in cards) == 3
 
@@ -94,7 +94,7 @@ def test_cards_hold_the_bytes_that_training_gets_in_its_order(instances, tmp_pat
 def test_one_image_on_its_own_keeps_its_shape_and_takes_notes(instances):
     records = segrecord.open(instances / "train")
     plain, noted = (
-        stored.annotated(records.record(0), records.labels, Fonts(), notes) for notes in ((), ("", "0.87"))
+        annotated(records.record(0), records.labels, Fonts(), notes) for notes in ((), ("", "0.87"))
     )
     assert (plain.size, plain.getpixel((500, 250))) == ((512, 256), BACKDROP)
     assert plain.getpixel((60, 150)) != BACKDROP  # inside the L
@@ -109,13 +109,13 @@ def test_videos_and_clips(videos, tmp_path):
         )
 
     records = segrecord.open(videos)
-    long, short = stored.stored_cards(records, np.ones(9, bool), 9)
+    long, short = stored_cards(records, np.ones(9, bool), 9)
     assert [frame.key for frame in long.frames] == [f"long/0000{n}" for n in (0, 2, 4, 6)]
     assert (short.title, short.note) == ("short", "64×32, 2 of 2 frames")
     assert np.array_equal(names(long.frames[3]), expected(6))
 
     path = write_config(tmp_path / "c.yaml", [{"pad": {"width": 64, "height": 32}}], clip={"frames": 3})
-    (clip,) = batched.pipeline_cards(
+    (clip,) = pipeline_cards(
         records, wanted_rows(records, [], ["short"]), 9, segrecord.load_config(path), "train"
     )
     assert [frame.key for frame in clip.frames] == ["short/00000", "short/00001", "filler"]
@@ -128,7 +128,7 @@ def test_panoptic_regions_are_named_on_themselves():
     label_map = np.zeros((32, 64), np.int32)  # A ring of road, whose centre is not road.
     label_map[4:28, 4:30], label_map[4:28, 30:50], label_map[4:28, 50:60] = 1001, 1002, 1000
     label_map[0, :3] = 255_000
-    frame = regions.of_label_map("k", np.zeros((32, 64, 3), np.uint8), label_map, labels)
+    frame = pictures.of_label_map("k", np.zeros((32, 64, 3), np.uint8), label_map, labels)
     under = [label_map[int(region.at[1] * 32), int(region.at[0] * 64)] for region in frame.regions]
     assert list(zip(under, (region.text for region in frame.regions))) == [
         (0, "road"),
@@ -142,12 +142,12 @@ def test_panoptic_regions_are_named_on_themselves():
 def test_a_label_map_with_very_many_values_names_only_the_largest():
     labels = LabelSpace.of_names(Task.VIDEO, [])
     label_map = enlarged(np.arange(1000, 21_000).reshape(100, 200), 2)
-    frame = regions.of_label_map("k", np.zeros((200, 400, 3), np.uint8), label_map, labels)
+    frame = pictures.of_label_map("k", np.zeros((200, 400, 3), np.uint8), label_map, labels)
     under = [
         label_map[int(region.at[1] * 200 + 0.2), int(region.at[0] * 400 + 0.2)] for region in frame.regions
     ]
     assert under == [region.label for region in frame.regions] and len(set(under)) == 20_000
-    sheet = Image.open(io.BytesIO(contact_sheet([regions.Card("k", "", [frame])], "")))
+    sheet = Image.open(io.BytesIO(contact_sheet([pictures.Card("k", "", [frame])], "")))
     assert sheet.height < 2000
 
 

@@ -10,11 +10,8 @@ import pytest
 from PIL import Image
 
 import segrecord
-from segrecord.inspection.preview import fonts
-from segrecord.inspection.preview.colors import color_of
-from segrecord.inspection.preview.fonts import Fonts
-from segrecord.inspection.preview.regions import IGNORE, Card, Picture, Region
-from segrecord.inspection.preview.sheet import contact_sheet, drawn
+from segrecord.inspection.preview.pictures import IGNORE, Card, Picture, Region, color_of
+from segrecord.inspection.preview.sheet import _FONT_FILES, Fonts, contact_sheet, drawn
 from tests import coco_sets
 from tests.conftest import unavailable
 from tests.inspection.preview.conftest import BACKDROP, CHINESE, write_config
@@ -67,7 +64,7 @@ def test_a_name_is_drawn_three_times_at_most_and_keeps_its_note_without_a_font(m
 
     column = [Region(1, "cat", False, (0, n / 5), True) for n in range(1, 6)]
     assert tags(*column)[:, 0].nonzero()[0][::16].tolist() == [40 - 16, 80 - 16, 120 - 16]
-    monkeypatch.setattr(fonts, "_FONT_FILES", fonts._FONT_FILES[:1])
+    monkeypatch.setattr("segrecord.inspection.preview.sheet._FONT_FILES", _FONT_FILES[:1])
     named, numbered = (Region(1, name, False, (0, 0), True, note="0.87") for name in (CHINESE, "class 1"))
     assert np.array_equal(tags(named), tags(numbered))
 
@@ -88,7 +85,9 @@ def test_chinese_is_drawn_with_a_font_that_has_it():
 
 
 def test_without_such_a_font_names_become_numbers(run, instances, tmp_path, monkeypatch):
-    monkeypatch.setattr(fonts, "_FONT_FILES", (fonts._FONT_FILES[0], "not installed.ttf"))
+    monkeypatch.setattr(
+        "segrecord.inspection.preview.sheet._FONT_FILES", (_FONT_FILES[0], "not installed.ttf")
+    )
     result = run("preview", instances, tmp_path / "sheet.png", "--count", "2")
     assert result.status == 0 and result.err.count("fonts-noto-cjk") == 1
     texts = [Fonts().text(CHINESE, 16, "class 2"), Fonts().text("图1", 16), Fonts().text("Straße\n", 16)]

@@ -30,7 +30,7 @@ from segrecord.dropins.maskrcnn import converter, settings
 from segrecord.dropins.maskrcnn.settings import Preprocessing
 from segrecord.formats.modelzoo import PLACEHOLDER
 from segrecord.sources.base import Item
-from segrecord.sources.coco.objects import CocoLabels
+from segrecord.sources.coco_objects import CocoLabels
 
 _EXAMPLES = 20
 

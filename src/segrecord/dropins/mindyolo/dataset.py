@@ -14,7 +14,7 @@ import xxhash
 
 from segrecord.core.errors import ConfigError, DataError, UsageError
 from segrecord.core.extras import require
-from segrecord.dropins.mindyolo import opening, scoring
+from segrecord.dropins.mindyolo import data, scoring
 from segrecord.dropins.mindyolo.transforms import SampleForm, Transforms, Translation
 from segrecord.pipeline.columns import Batch
 
@@ -36,7 +36,7 @@ class COCODataset:
 
     def __init__(
         self,
-        dataset_path: opening.Paths = "",
+        dataset_path: data.Paths = "",
         img_size: int = 640,
         transforms_dict: Transforms | None = None,
         is_training: bool = False,
@@ -65,7 +65,7 @@ class COCODataset:
         # Checking the images takes minutes, so a mistake in the transforms is looked for first.
         self._check(Translation(img_size, augment, has_masks=True).follow(transforms_dict or ()))
 
-        self._data = opening.open_source(dataset_path, is_training)
+        self._data = data.open_data(dataset_path, is_training)
         if self._masks and self._data.boxes_only:
             raise DataError(
                 f"{self._data.boxes_only} has a box without a polygon, and the task is to segment",

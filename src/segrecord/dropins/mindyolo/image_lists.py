@@ -22,7 +22,8 @@ from segrecord.core.record import BACKGROUND, Objects
 from segrecord.core.tasks import Task
 from segrecord.formats.directories import IMAGE_SUFFIXES, walk
 from segrecord.formats.text_files import read_lines
-from segrecord.sources.yolo.labels import YoloLine, drafts_of, read_rows
+from segrecord.formats.yolo import YoloLine, read_rows
+from segrecord.sources.yolo_objects import drafts_of
 from segrecord.views.image_files import ImageFile, ImageFiles
 
 _SUFFIXES = (*IMAGE_SUFFIXES, ".mpo", ".dng")

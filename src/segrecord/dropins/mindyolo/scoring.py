@@ -15,7 +15,7 @@ import msgspec
 import xxhash
 
 from segrecord.core.files import atomic_write, locked
-from segrecord.dropins.mindyolo.opening import Source
+from segrecord.dropins.mindyolo.data import YoloData
 from segrecord.formats.coco import CocoWriter, image_entry, object_entries
 from segrecord.formats.text_files import read_json
 from segrecord.store.records import Records
@@ -51,7 +51,7 @@ def file_names(records: Records) -> list[str]:
     return [f"{row}-{PurePath(name).name}" for row, name in enumerate(names)]
 
 
-def provide_annotations(val_set: str, source: Source, files: Sequence[str], single_class: bool) -> None:
+def provide_annotations(val_set: str, source: YoloData, files: Sequence[str], single_class: bool) -> None:
     """Write the annotations where test.py looks for them. A file of the user's stays, and is checked."""
     if "coco" in val_set and val_set.endswith(("/val2017.txt", "/test-dev2017.txt")):
         return  # The script takes this for COCO itself, with COCO's own file.

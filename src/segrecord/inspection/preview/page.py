@@ -17,8 +17,7 @@ from segrecord.core.errors import DataError
 from segrecord.core.labels import LabelSpace
 from segrecord.core.problems import Problem
 from segrecord.inspection import summary
-from segrecord.inspection.preview.colors import color_of, overlay
-from segrecord.inspection.preview.regions import IGNORE, MOST_NAMES, Card
+from segrecord.inspection.preview.pictures import IGNORE, MOST_NAMES, Card, color_of, overlay
 from segrecord.inspection.summary import plural
 from segrecord.store.file_records import FileRecords
 from segrecord.store.manifest import Statistics

@@ -19,9 +19,9 @@ from tqdm import tqdm
 from segrecord.config import Config
 from segrecord.core.errors import Error, UsageError, suggest
 from segrecord.core.files import atomic_write
-from segrecord.inspection.preview import batched, stored
+from segrecord.inspection.preview.cards import cards_at, pipeline_cards, stored_cards
 from segrecord.inspection.preview.page import html_page
-from segrecord.inspection.preview.regions import Card
+from segrecord.inspection.preview.pictures import Card
 from segrecord.inspection.preview.sheet import contact_sheet
 from segrecord.inspection.starter import training_split
 from segrecord.pipeline.loader import Loader
@@ -109,14 +109,12 @@ def _chosen(path: str | None, options: PreviewOptions, counts: tuple[int, int]) 
         records = splits[training_split(splits)]
         wanted = wanted_rows(records, options.classes, options.keys)
         count = options.count or counts[records.labels.task.has_tracks]
-        return _Shown(records, [records], stored.stored_cards(records, wanted, count), "as stored")
+        return _Shown(records, [records], stored_cards(records, wanted, count), "as stored")
     config = dataclasses.replace(options.config, records=path or options.config.records)
     mode = options.mode or _usual_mode(config)
     view = open_view(config, mode)
     wanted = wanted_rows(view.records, options.classes, options.keys)
-    cards = batched.pipeline_cards(
-        view, wanted, options.count or counts[view.labels.task.has_tracks], config, mode
-    )
+    cards = pipeline_cards(view, wanted, options.count or counts[view.labels.task.has_tracks], config, mode)
     return _Shown(view.records, view.stored, cards, f"after the {mode} steps of {Path(config.path).name}")
 
 
@@ -136,7 +134,7 @@ def _of_step(path: str | None, config: Config, step: TrainingStep) -> _Shown:
     loader = Loader(config, "train", step.rank, step.devices)
     epoch, consumed = _position_of_step(step.number, loader.sampler, step.metrics_log)
     how = f"of step {step.number:,} of {Path(config.path).name}, on rank {step.rank} of {step.devices}"
-    cards = batched.cards_at(loader, epoch, loader.sampler.positions(0, consumed))
+    cards = cards_at(loader, epoch, loader.sampler.positions(0, consumed))
     return _Shown(loader.records, loader.view.stored, cards, how)
 
 

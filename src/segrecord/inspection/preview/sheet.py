@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import io
+import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image, ImageDraw
+import matplotlib
+from matplotlib.ft2font import FT2Font
+from PIL import Image, ImageDraw, ImageFont
 
-from segrecord.inspection.preview.colors import color_of, overlay
-from segrecord.inspection.preview.fonts import Fonts, Lettering
-from segrecord.inspection.preview.regions import MOST_NAMES, Card, Picture, Region
+from segrecord.core.errors import printable
+from segrecord.inspection.preview.pictures import MOST_NAMES, Card, Picture, Region, color_of, overlay
 
 _WIDTH, _GAP = 1600, 12
 _LOWEST, _TALLEST = 215, 512  # of a row
@@ -21,6 +26,65 @@ _TAG = 16  # the height of a name on an image
 _REPEATS = 3  # of one name on an image; more would hide the objects
 _DASH = 6
 _PAPER, _INK, _FAINT = (22, 24, 29), (232, 234, 238), (150, 156, 168)
+
+_MOST_LETTERS = 60
+_FONT_FILES = (  # Pillow looks for a bare name among the system's fonts.
+    str(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")),
+    "NotoSansCJK-Regular.ttc",
+    "NotoSansCJK-VF.ttc",
+    "SourceHanSansCN-Regular.otf",
+    "wqy-microhei.ttc",
+    "wqy-zenhei.ttc",
+    "DroidSansFallbackFull.ttf",
+    "DroidSansFallback.ttf",
+    "Arial Unicode.ttf",
+    "msyh.ttc",
+    "simhei.ttf",
+)
+_log = logging.getLogger("segrecord")
+
+
+class Lettering(NamedTuple):
+    """A text with the font that it is drawn in."""
+
+    letters: str
+    font: ImageFont.FreeTypeFont
+
+    @property
+    def width(self) -> int:
+        return round(self.font.getlength(self.letters))
+
+    def within(self, width: float) -> Lettering:
+        """Cut short, if need be."""
+        text = self
+        for kept in range(len(self.letters) - 1, 0, -1):
+            if text.width <= width:
+                break
+            text = self._replace(letters=f"{self.letters[:kept]}…")
+        return text
+
+
+class Fonts:
+    """Chooses a font that has a text's letters. DejaVu, which comes with Matplotlib, has no Chinese."""
+
+    def __init__(self) -> None:
+        self._warned = False
+
+    def text(self, wanted: str, size: int, otherwise: str = "") -> Lettering:
+        """Where no font has its letters, the text is `otherwise`, or else their escapes."""
+        letters = printable(wanted if len(wanted) <= _MOST_LETTERS else f"{wanted[:_MOST_LETTERS]}…")
+        codes = set(map(ord, letters))
+        for file in _FONT_FILES:
+            if codes <= _codes(file):
+                return Lettering(letters, _font(file, size))
+        if not self._warned:
+            self._warned = True
+            _log.warning(
+                "no font here has the letters of '%s', so such names are drawn as numbers. Preview to an "
+                ".html file, or, for Chinese, Japanese and Korean, install fonts-noto-cjk.",
+                letters,
+            )
+        return self.text(otherwise or ascii(letters)[1:-1], size)
 
 
 class _Thumbnail(NamedTuple):
@@ -164,3 +228,16 @@ def _paper(height: int) -> Image.Image:
 def _write(image: Image.Image, at: tuple[float, float], text: Lettering, color: tuple[int, int, int]) -> None:
     baseline = round(at[1] + 0.35 * text.font.size)
     ImageDraw.Draw(image).text((at[0], baseline), text.letters, color, text.font, anchor="ls")
+
+
+@cache
+def _font(file: str, size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(file, size)
+
+
+@cache
+def _codes(file: str) -> frozenset[int]:
+    """The letters that a font has. One that is not installed has none."""
+    with suppress(OSError):
+        return frozenset(FT2Font(str(_font(file, 12).path)).get_charmap())
+    return frozenset()

@@ -19,7 +19,7 @@ from segrecord.core.kernels import kernel
 from segrecord.core.record import Record
 from segrecord.pipeline import frames
 from segrecord.pipeline.plan import Axis, Interpolation
-from segrecord.pipeline.render import label_kernels, pixel_kernels
+from segrecord.pipeline.render import label_maps, pixel_kernels
 from segrecord.store import codecs
 
 _Chosen = tuple[np.ndarray, int, int]  # pixels of a resized axis, its length in the source, and resized
@@ -32,8 +32,8 @@ _f = np.float32
 def visible_pixels(record: Record, x: Axis, y: Axis, interpolation: Interpolation) -> np.ndarray:
     """uint8 [H, W, 3]: the pixels of the resized image that the canvas shows."""
     if interpolation == "nearest":
-        columns = label_kernels.nearest(x.borders(), record.width)
-        rows = label_kernels.nearest(y.borders(), record.height)
+        columns = label_maps.nearest_sources(x.borders(), record.width)
+        rows = label_maps.nearest_sources(y.borders(), record.height)
         pixels, left, top = _source_part(record, columns, rows)
         return pixels[(rows - top)[:, None], columns - left]
     across, down = _chosen(x, record.width), _chosen(y, record.height)
@@ -57,7 +57,7 @@ def visible_pixels(record: Record, x: Axis, y: Axis, interpolation: Interpolatio
 def _chosen(axis: Axis, length: int) -> _Chosen:
     resized = max(round(length * abs(axis.scale)), 1)
     borders = axis._replace(scale=axis.scale * length / resized).borders()
-    return label_kernels.nearest(borders, resized), length, resized
+    return label_maps.nearest_sources(borders, resized), length, resized
 
 
 def _growing_area(record: Record, across: _Chosen, down: _Chosen) -> np.ndarray:

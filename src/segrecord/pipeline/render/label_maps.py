@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from segrecord.core.kernels import kernel
 from segrecord.pipeline import geometry
 from segrecord.pipeline.plan import Layer, Plan
-from segrecord.pipeline.render import label_kernels, pixel_kernels, warp_kernels
+from segrecord.pipeline.render import pixel_kernels, warp_kernels
 from segrecord.pipeline.render.pixel_kernels import gather_labels
 
 _COMPARED = 16  # values that are compared at once
@@ -58,7 +60,7 @@ def _sampled(layer: Layer, frame: int) -> tuple[np.ndarray, np.ndarray, np.ndarr
     if geometry.is_empty(layer.rect()):
         return None
     width, height = source.record.width, source.record.height
-    columns, rows = label_kernels.nearest(x.borders(), width), label_kernels.nearest(y.borders(), height)
+    columns, rows = nearest_sources(x.borders(), width), nearest_sources(y.borders(), height)
     (x0, x1), (y0, y1) = (sorted((int(indices[0]), int(indices[-1]))) for indices in (columns, rows))
     part = source.label_map_part((x0, y0, x1 + 1, y1 + 1))
     if part is None:
@@ -79,6 +81,16 @@ def _draw_warped(layer: Layer, frame: int, out: np.ndarray) -> None:
     if part is not None:
         forms[:2, 2] -= part.left, part.top
         warp_kernels.nearest(part.pixels, forms, runs, out)
+
+
+@kernel
+def nearest_sources(borders: tuple[float, float, float, float], length: int) -> np.ndarray:
+    """The source pixel that each visible canvas pixel reads. See `Axis.borders`."""
+    scale, shift, low, high = borders
+    sources = np.empty(int(high - low), np.uint32)
+    for n in range(len(sources)):
+        sources[n] = min(max(math.floor((low + n - shift) / scale), 0), length - 1)
+    return sources
 
 
 @kernel

@@ -24,13 +24,13 @@ from segrecord.views.wrappers import Relabel, without_objects
 Paths = Union[str, os.PathLike, Sequence[Union[str, os.PathLike]]]
 
 # The stages of a run share one source, so that labels are checked once and one cache serves them all.
-_open: weakref.WeakValueDictionary[Hashable, Source] = weakref.WeakValueDictionary()
+_open: weakref.WeakValueDictionary[Hashable, YoloData] = weakref.WeakValueDictionary()
 
 _log = logging.getLogger("segrecord")
 
 
 @dataclass
-class Source:
+class YoloData:
     """What one `dataset_path` holds. The stages of a run share it."""
 
     whole: Records
@@ -40,7 +40,7 @@ class Source:
     boxes_only: Path | None  # the first label file with an object that has no polygon
 
 
-def open_source(dataset_path: Paths, training: bool) -> Source:
+def open_data(dataset_path: Paths, training: bool) -> YoloData:
     listed = [dataset_path] if isinstance(dataset_path, (str, os.PathLike)) else dataset_path
     if not listed or not all(listed):
         raise UsageError("dataset_path is empty", "Name records, a list of images or a folder of images.")
@@ -79,7 +79,7 @@ def open_source(dataset_path: Paths, training: bool) -> Source:
     view = View([Member(_without_crowds(whole) if training else without_objects(whole))], Config(), mode)
     if converted[0]:
         _warn_of_other_classes(whole)
-    _open[key] = source = Source(whole, view, converted[0], shards, boxes_only)
+    _open[key] = source = YoloData(whole, view, converted[0], shards, boxes_only)
     return source
 
 

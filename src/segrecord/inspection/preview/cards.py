@@ -1,4 +1,4 @@
-"""Cards of what the model is given: the pipeline's own arrays, turned back into images."""
+"""The cards of a preview: samples as they are stored, or the pipeline's arrays turned back into images."""
 
 from __future__ import annotations
 
@@ -8,20 +8,90 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
+from PIL import Image
 
 from segrecord.config import Config
 from segrecord.config.experiment import OutputOptions
+from segrecord.core import rle
 from segrecord.core.errors import ConfigError, UsageError
-from segrecord.inspection.preview import regions
-from segrecord.inspection.preview.regions import Card, DrawnObject, MaskSampler, Picture
+from segrecord.core.labels import LabelSpace
+from segrecord.core.record import Record
+from segrecord.inspection.preview import pictures
+from segrecord.inspection.preview.pictures import Bounds, Card, DrawnObject, MaskSampler, Picture
+from segrecord.inspection.preview.sheet import Fonts, drawn
 from segrecord.inspection.summary import plural
 from segrecord.pipeline.columns import Batch, BatchSpec, check_batch_size
 from segrecord.pipeline.loader import Loader
 from segrecord.pipeline.recipe import Mode
 from segrecord.pipeline.sampler import FILLER
+from segrecord.store import codecs
+from segrecord.store.records import Records, videos
 from segrecord.views.view import View
 
+_FRAMES_PER_VIDEO = 4
+_SHORTEST, _LONGEST = 512, 2048  # the long side of an image that stands alone
+
 _MOST_PIXELS = 2**26  # of a sample, whose image is copied several times as float32
+
+
+def stored_cards(records: Records, wanted: np.ndarray, count: int) -> Iterator[Card]:
+    """Up to `count` images or videos, spread evenly over the rows that are `wanted`."""
+    video_rows = videos(records)
+    if not video_rows:
+        for row in _spread(np.flatnonzero(wanted), count):
+            record = records.record(row)
+            yield Card(record.key, _stored_note(record, records.labels), [frame_of(record, records.labels)])
+        return
+    chosen = [(name, rows) for name, rows in video_rows.items() if wanted[rows].any()]
+    for name, rows in (chosen[index] for index in _spread(np.arange(len(chosen)), count)):
+        shown = [records.record(rows[at]) for at in _spread(np.flatnonzero(wanted[rows]), _FRAMES_PER_VIDEO)]
+        note = f"{shown[0].width}×{shown[0].height}, {len(shown)} of {plural(len(rows), 'frame')}"
+        yield Card(name, note, [frame_of(record, records.labels) for record in shown])
+
+
+def annotated(record: Record, labels: LabelSpace, fonts: Fonts, notes: Sequence[str] = ()) -> Image.Image:
+    """A record's image with its labels drawn on, near its own size. Object n's name is followed by note n."""
+    side = min(max(record.width, record.height, _SHORTEST), _LONGEST)
+    return drawn(frame_of(record, labels, (side, side), notes), fonts)
+
+
+def _spread(values: np.ndarray, count: int) -> list[int]:
+    return values[np.linspace(0, len(values) - 1, min(count, len(values))).round().astype(int)].tolist()
+
+
+def _stored_note(record: Record, labels: LabelSpace) -> str:
+    size = f"{record.width}×{record.height}"
+    if not record.labelled:
+        return f"{size}, unlabelled"
+    return f"{size}, {plural(len(record.objects), 'object')}" if labels.task.has_objects else size
+
+
+def frame_of(
+    record: Record, labels: LabelSpace, bounds: Bounds = pictures.BOUNDS, notes: Sequence[str] = ()
+) -> Picture:
+    """A stored record's picture. Object n's name is followed by note n."""
+    image, label_map, objects = codecs.decode_image(record), codecs.decode_label_map(record), record.objects
+    if label_map is not None:
+        return pictures.of_label_map(record.key, image, label_map, labels, bounds)
+    described = zip(objects.labels.tolist(), objects.crowd.tolist(), objects.corners().tolist())
+    shapes = [
+        DrawnObject(
+            *fields, partial(_runs_cover, objects.mask(index), record.width), notes[index] if notes else ""
+        )
+        for index, fields in enumerate(described)
+    ]
+    return pictures.of_objects(record.key, image, shapes, labels, bounds)
+
+
+def _runs_cover(edges: np.ndarray, width: int, ys: np.ndarray, xs: np.ndarray) -> np.ndarray:
+    """A `MaskSampler` on run lengths, so that a huge image never needs a dense mask for each object."""
+    covered = np.zeros((len(ys), len(xs)), bool)
+    if len(edges):
+        x0, y0, x1, y1 = rle.bounds(edges, width)
+        rows, columns = slice(*np.searchsorted(ys, (y0, y1))), slice(*np.searchsorted(xs, (x0, x1)))
+        positions = ys[rows, None].astype(np.int32) * width + xs[columns].astype(np.int32)
+        covered[rows, columns] = np.searchsorted(edges, positions, side="right") % 2
+    return covered
 
 
 def pipeline_cards(view: View, wanted: np.ndarray, count: int, config: Config, mode: Mode) -> Iterator[Card]:
@@ -64,10 +134,10 @@ def _pipeline_card(sample: Batch, rows: list[int], dropped: int, loader: Loader)
     frames: list[Picture]
     if "label_map" in sample:
         label_maps = sample["label_map"].reshape(-1, height, width)
-        frames = [regions.of_label_map(*frame, view.labels) for frame in zip(keys, images, label_maps)]
+        frames = [pictures.of_label_map(*frame, view.labels) for frame in zip(keys, images, label_maps)]
     else:
         shapes = _drawn_objects(sample, output)
-        frames = [regions.of_objects(keys[0], images[0], shapes, view.labels)]
+        frames = [pictures.of_objects(keys[0], images[0], shapes, view.labels)]
         notes.append(plural(len(shapes), "object") + (f" ({dropped:,} more did not fit)" if dropped else ""))
     if min(sample["image_shape"][2:4]) < 0:
         notes.append("flipped")

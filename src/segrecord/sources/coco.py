@@ -36,7 +36,7 @@ from segrecord.formats.images import probe
 from segrecord.formats.text_files import peek, read_entry
 from segrecord.sources.annotation_files import MOST_OPENED, annotation_folders, name_files, split_name
 from segrecord.sources.base import Category, Item, Listing, Request, Split
-from segrecord.sources.coco.objects import SAMPLE, CocoLabels, Size, find_notation
+from segrecord.sources.coco_objects import SAMPLE, CocoLabels, Size, find_notation
 from segrecord.sources.detection import unsupported_format
 from segrecord.sources.image_search import ImageFinder, reject_false_matches
 from segrecord.sources.split_names import split_kind
@@ -171,7 +171,7 @@ def _read(path: Path, finder: ImageFinder, box_form: str | None, report: Report)
     return Listing(
         [Category(str(entry.name), plain_id(entry.id), used=id in used) for id, entry in categories.items()],
         items,
-        lost=[item_of(image) for image in images if not image.file] + mismatched,
+        imageless=[item_of(image) for image in images if not image.file] + mismatched,
         federated=any(image.federated for image in images),
     )
 

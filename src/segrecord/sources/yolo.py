@@ -46,7 +46,7 @@ from segrecord.sources.masks.class_tables import NAME_FILES, find_name_file, fin
 from segrecord.sources.masks.table_rows import as_plain_list
 from segrecord.sources.shapes import MASKS_AND_COCO
 from segrecord.sources.split_names import is_split, is_test, split_kind, split_word, splits_of_folders
-from segrecord.sources.yolo.labels import YoloLabels
+from segrecord.sources.yolo_objects import YoloLabels
 
 TASKS: tuple[Task, ...] = (Task.INSTANCE,)
 LOOKS_FOR = "images/ beside labels/ of text files, with split folders inside or around them or none"

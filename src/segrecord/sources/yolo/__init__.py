@@ -1,1 +1,0 @@
-"""YOLO segmentation: `dataset` pairs the files and names the classes, and `labels` draws the objects."""
