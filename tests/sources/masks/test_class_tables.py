@@ -107,7 +107,9 @@ def test_ways_to_write_colors(tmp_path, text):
         ["red car", "3 seater"],
         ["red label", "blue label", "cap"],
         ["0", "1", "2"],
+        ["background", "10 cent", "1 euro", "5 dollar"],
         ["sofa", "2 seater", "3 seater"],
+        ["background", "Boeing 737", "Airbus 320"],
         ["Void", "road", "car"],
     ],
 )
@@ -123,7 +125,7 @@ def test_plain_names_may_hold_numbers_and_separators(tmp_path, lines):
         ("sky:0,0,0\nzone 1:9,0,0", {0: "sky", 1: "zone 1"}),
         ("zone 1:9,0,0\nzone 2:0,9,0", {0: "zone 1", 1: "zone 2"}),
         ("zone 2 #804080", {0: "background", 1: "zone 2"}),
-        ("crack 30", {0: "background", 30: "crack"}),
+        ("speed 30", {0: "background", 1: "speed 30"}),
         ('"speed 30"', {0: "background", 1: "speed 30"}),
         ('background\n"10 cent"\n"1 euro"', {0: "background", 1: "10 cent", 2: "1 euro"}),
         ("0: wall\n5: building, edifice", {0: "wall", 5: "building, edifice"}),
@@ -148,8 +150,6 @@ def test_names_beside_values_and_ignored_values(tmp_path, text, expected):
     [
         ("0 background\n1 cat\ndog", 3),
         ("background\n1 cat\n2 dog", 1),
-        ("background\n10 cent\n1 euro\n5 dollar", 1),
-        ("background\nBoeing 737\nAirbus 320", 1),
         ("# comment\n0 background\ncat", 3),
         ("background\ncat\n2,dog", 3),
         ("background\ncat\ndog\t2", 3),

@@ -54,8 +54,9 @@ _HEADINGS = {*_NAME_LIST, *_VALUE, *_COLOR, *(word for channel in _CHANNELS for 
 _COMMENT = re.compile(r"(?:^#|^//|\s#(?!\d+\b)|\s//)(?![0-9a-fA-F]{6}\b)(?=[^\"]*(?:\"[^\"]*\"[^\"]*)*$).*")
 # A list or a dict, copied from a program.
 _LITERAL = re.compile(r"\s*(?:\w+ *= *)?(?:\[([^][]*)\]|\{([^{}]*)\})\s*")
-# CVAT's label:color:parts:actions, whose heading is a comment.
-_CVAT_LINE = re.compile(r"[^:]+: *(\d+[, ]+\d+[, ]+\d+ *)?:.*")
+# CVAT's label:color:parts:actions, whose heading is a comment. People leave out the last two columns.
+_RGB = r" *\d+[, ]+\d+[, ]+\d+ *"
+_CVAT_LINE = re.compile(rf"[^:]+:({_RGB}| *):.*|(?!\d+[ ,]+\D)[^:]+:{_RGB}")
 
 
 class TableRow(NamedTuple):
@@ -212,7 +213,7 @@ def _shared_form(lines: Sequence[str]) -> _Parser:
         return partial(_by_form, 0, 0)
     for without_value in _WITHOUT_VALUE.get(sum(form), ()):
         parse = partial(_by_form, *without_value)
-        if all(map(parse, lines)) and _are_in_names(rows, len(lines), form):
+        if all(map(parse, lines)) and _are_in_names(rows, lines, form):
             return parse
     if form == (0, 4):  # The value may also follow the color.
         last = sorted(row.rgb[-1] for row in rows)
@@ -221,21 +222,27 @@ def _shared_form(lines: Sequence[str]) -> _Parser:
     return partial(_by_form, *form, value_last=form == (3, 1))
 
 
-def _are_in_names(rows: Sequence[TableRow], line_count: int, form: tuple[int, int]) -> bool:
+def _are_in_names(rows: Sequence[TableRow], lines: Sequence[str], form: tuple[int, int]) -> bool:
     """A heuristic: whether numbers that only a space sets off are a part of the names, and not values.
 
     1. They are if names would repeat without them, as in "type 1", "type 2". But a number at the start of
        every line is a column.
     2. They are if only half of the lines have one, and it ends the line or is too high to be a line's place,
        as in "background", "3 seater".
-    3. They are in a table of one line with a color, as in "zone 2 #804080".
+    3. They are if some lines have none, and the numbers are too high to count the lines and are not white, as
+       in "background", "10 cent", "1 euro".
+    4. They are in a table of one line, as in "speed 30", unless the number starts it.
     """
     if len({row.name for row in rows}) < len(rows):
-        return form != (1, 0) or len(rows) < line_count
-    if line_count == 1:
-        return bool(rows[0].rgb)
-    highest = max(row.value or 0 for row in rows)
-    return 2 * len(rows) == line_count and (form == (0, 1) or highest >= line_count)
+        return form != (1, 0) or len(rows) < len(lines)
+    if len(lines) == 1:
+        return form != (1, 0)
+    values = [row.value or 0 for row in rows]
+    highest_value = len(lines) if lines[0].isalpha() else 255
+    too_high = min(values) > 0 and max(values) > highest_value and max(values) not in (255, 65535)
+    if len(rows) < len(lines) and sum(form) == 1 and too_high:
+        return True
+    return 2 * len(rows) == len(lines) and (form == (0, 1) or max(values) >= len(lines))
 
 
 def _names_in_one_line(line: str) -> list[str]:
