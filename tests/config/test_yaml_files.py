@@ -11,7 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import segrecord
-from segrecord.config import Config, dump_config, plugins, read_config
+from segrecord.config import Config, dump_config, models, read_config
 from segrecord.config.typed import build
 from segrecord.core.errors import ConfigError
 
@@ -237,7 +237,7 @@ def test_loading_a_users_module_leaves_the_path_as_it_was(tmp_path, monkeypatch)
     (tmp_path / "beside_the_config.py").write_text("answer = 42")
     monkeypatch.chdir(tmp_path)
     before = list(sys.path)
-    assert (plugins.load("beside_the_config:answer"), sys.path) == (42, before)
+    assert (models.load_reference("beside_the_config:answer"), sys.path) == (42, before)
 
 
 PIECES = [

@@ -117,16 +117,3 @@ def test_an_image_that_could_not_be_read_is_tried_again(tmp_path, monkeypatch):
         patch.setattr(Path, "read_bytes", forbidding)
         converted(source, tmp_path / "out")
     assert len(segrecord.open(converted(source, tmp_path / "out"))) == 3
-
-
-def test_an_image_that_lacked_its_decoder_is_tried_again(tmp_path, monkeypatch):
-    def lacking(*_, **__):
-        raise ValueError("<COMPRESSION.LZW: 5> requires the 'imagecodecs' package")
-
-    source = write_set(tmp_path / "source")
-    put(source / "train/2.jpg", encoded(pixels(), "TIFF"))
-    with monkeypatch.context() as patch, pytest.raises(segrecord.Error, match="pip install imagecodecs"):
-        patch.setattr("tifffile.TiffPage.asarray", lacking)
-        converted(source, tmp_path / "out", bands=[3, 2, 1])
-    records = segrecord.open(converted(source, tmp_path / "out", bands=[3, 2, 1]))
-    assert (records[1].image == pixels()[..., ::-1]).all()

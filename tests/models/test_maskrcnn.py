@@ -6,7 +6,7 @@ import pytest
 from mindspore import Tensor
 from pycocotools import mask as coco_mask
 
-from segrecord.config.training import ModelOptions
+from segrecord.config.experiment import ModelOptions
 from segrecord.models import boxes
 from segrecord.models.boxes import draw, mask_targets, overlaps
 from segrecord.models.maskrcnn import ProposalNetwork, RoIAlign, level_sizes

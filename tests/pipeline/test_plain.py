@@ -7,7 +7,7 @@ import pytest
 from numba.core.dispatcher import Dispatcher
 
 import segrecord
-from segrecord.core.errors import ConfigError
+from segrecord.core.extras import MissingExtra
 from tests.conftest import ROOT
 from tests.pipeline.sets import first_sample, make_batches, numbered, pad
 
@@ -54,5 +54,5 @@ def test_it_calls_no_kernel(monkeypatch):
 def test_without_mmcv_it_says_what_to_install(monkeypatch):
     monkeypatch.delitem(sys.modules, "segrecord.pipeline.plain", raising=False)
     monkeypatch.setitem(sys.modules, "mmcv", None)
-    with pytest.raises(ConfigError, match="Install mmcv-lite, or use engine: fused"):
+    with pytest.raises(MissingExtra, match=r"engine: plain needs mmcv.*\[mindspore\]"):
         make_batches(numbered(1), [pad(8, 6)], engine="plain")

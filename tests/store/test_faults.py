@@ -139,7 +139,7 @@ for format in ("PNG", "TIFF", "GIF", "BMP"):
     Image.new("RGB", (40, 30)).save(files[-1], format)
 state = lambda: (Image.MAX_IMAGE_PIXELS, list(warnings.filters), resource.getrlimit(resource.RLIMIT_NOFILE))
 before = state()
-from segrecord.core.image_files import open_image
+from segrecord.formats.images import open_image
 print({open_image(file.getvalue()).size for file in files}, segrecord.open(sys.argv[1])[0].image.shape)
 assert state() == before
 """

@@ -8,7 +8,7 @@ from mindspore import Tensor
 from PIL import Image
 
 import segrecord
-from segrecord.config.training import TrainingOptions
+from segrecord.config.experiment import TrainingOptions
 from segrecord.core.errors import RunError
 from segrecord.models import device
 from segrecord.training.cluster import Cluster

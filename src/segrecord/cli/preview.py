@@ -38,9 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from segrecord.inference.runs import run_folder
     from segrecord.inspection.preview.run import PreviewOptions, TrainingStep, preview
     from segrecord.inspection.summary import plural
-    from segrecord.training.folder import run_folder
 
     path, out = (None, args.records) if args.out is None else (args.records, args.out)
     if not (path or args.config):

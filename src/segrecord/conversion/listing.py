@@ -70,7 +70,7 @@ def list_splits(
     for (name, report), listing in zip(reports.items(), listings):
         if name not in left_out:
             of_dataset = [] if listed else request.report.warnings  # The first split carries those.
-            warnings = [*of_dataset, *report.warnings, *listing.warnings]
+            warnings = [*of_dataset, *report.warnings]
             listed.append(
                 ListedSplit(name, by_name[name].origin, format, task, listing, report.problems, warnings)
             )

@@ -6,6 +6,7 @@ import dataclasses
 import math
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -160,9 +161,6 @@ def _sized_by_video(items: list[Item]) -> list[Item]:
         if item.video in sizes:
             items[index] = dataclasses.replace(item, size=sizes[item.video])
             continue
-        try:
-            header = images.open_image(item.image_file.read_bytes(), load=False)
-        except (OSError, ValueError):
-            continue  # The frame's task reports the file.
-        sizes[item.video] = header.height, header.width
+        with suppress(OSError, ValueError):  # The frame's task reports the file.
+            sizes[item.video] = images.probe(item.image_file.read_bytes()).size
     return items

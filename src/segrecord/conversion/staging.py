@@ -17,7 +17,6 @@ from pathlib import Path
 
 import msgspec
 
-from segrecord.conversion.channels import INSTALL_CODECS
 from segrecord.conversion.shards import Outcome, ShardTask
 from segrecord.core.errors import DataError
 from segrecord.core.files import atomic_write, sync
@@ -27,6 +26,9 @@ from segrecord.store import manifest
 from segrecord.store.manifest import Manifest
 from segrecord.store.opening import STAGING
 from segrecord.store.records import problems_path
+
+# A file can become readable with no change that a task's digest sees, so a shard with these is done again.
+_PASSING = (Kind.MISSING_FILE.label, Kind.MISSING_LABEL.label)
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ class Staging:
             return None
         try:
             outcome = msgspec.json.decode(_note_path(task.target).read_bytes(), type=Outcome)
-            if outcome.digest != task.digest or any(map(_may_pass, outcome.problems)):
+            if outcome.digest != task.digest or any(each.kind in _PASSING for each in outcome.problems):
                 return None
             if not task.target.exists():  # A run that was killed while publishing has moved it out.
                 (self.place.folder / task.target.name).rename(task.target)
@@ -187,12 +189,6 @@ class Staging:
             return [shard.name for shard in manifest.read(self.place.manifest_path).shards]
         except DataError:
             return []
-
-
-def _may_pass(problem: Problem) -> bool:
-    """A file can become readable, or a decoder be installed, with no change that a task's digest sees."""
-    missing = problem.kind in (Kind.MISSING_FILE.label, Kind.MISSING_LABEL.label)
-    return missing or problem.remedy == INSTALL_CODECS
 
 
 def _note_path(shard: Path) -> Path:

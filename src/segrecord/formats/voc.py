@@ -1,4 +1,4 @@
-"""Pascal VOC's masks as CVAT exchanges them: a PNG for each image, and labelmap.txt, which names the colors.
+"""Pascal VOC: a mask and an XML file for each image, and CVAT's labelmap.txt, which names the colors.
 
     # label:color_rgb:parts:actions
     background:0,0,0::
@@ -14,15 +14,21 @@ import functools
 import io
 import re
 from pathlib import Path
+from typing import NamedTuple
+from xml.etree.ElementTree import Element
 
 import numpy as np
+from defusedxml import ElementTree
 from PIL import Image
 
 from segrecord.core.labels import IGNORE_NAME, LabelSpace
+from segrecord.core.problems import BadItem, Kind
 from segrecord.formats.label_images import pack_colors, voc_color
 from segrecord.formats.text_files import read_text
 
 _LINE = re.compile(r"^(?!#)([^:\n]*):(\d{1,3}),(\d{1,3}),(\d{1,3}):", re.MULTILINE)
+
+XML_FOLDER = "Annotations"
 
 
 def read_labelmap(path: Path) -> dict[int, str]:
@@ -63,3 +69,41 @@ def _colors(highest: int) -> np.ndarray:
     pages = (divmod(label, 256) for label in range(highest + 1))
     packed = (voc_color(index) | page % 16 | page // 16 << 8 for page, index in pages)
     return np.array([tuple(color.to_bytes(3, "little")) for color in packed], np.uint8)
+
+
+class VocObject(NamedTuple):
+    name: str
+    corners: tuple[float, ...]  # x0, y0, x1, y1, or nothing
+
+
+def read_objects(path: Path) -> list[VocObject]:
+    """In the file's order, which is that of their numbers in SegmentationObject/. Raises `BadItem`."""
+    objects: list[VocObject] = []
+    for element in _parse(path).findall("object"):
+        name = element.findtext("name", "").strip()
+        if not name:
+            raise BadItem(Kind.BAD_ENTRY, f"its object number {len(objects) + 1} has no name", path)
+        try:
+            sides = ("xmin", "ymin", "xmax", "ymax")
+            corners = tuple(float(element.findtext(f"bndbox/{side}", "")) for side in sides)
+        except ValueError:
+            corners = ()
+        objects.append(VocObject(name, corners))
+    return objects
+
+
+def is_unsegmented(path: Path) -> bool:
+    """Whether the file says that its image has no masks. A missing or damaged file does not."""
+    try:
+        return _parse(path).findtext("segmented", "").strip() != "1"
+    except BadItem:
+        return False
+
+
+def _parse(path: Path) -> Element:
+    try:
+        return ElementTree.parse(path).getroot()
+    except OSError as error:
+        raise BadItem(Kind.MISSING_LABEL, f"its XML file cannot be read: {error.strerror}", path) from None
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise BadItem(Kind.BAD_LABEL, f"its XML file cannot be read: {error}", path) from None

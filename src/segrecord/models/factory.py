@@ -14,7 +14,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn
 
-from segrecord.config import Config, plugins
+from segrecord.config import Config, models
 from segrecord.config.models import MODELS, default_model, misfit
 from segrecord.core.errors import ConfigError
 from segrecord.core.labels import LabelSpace
@@ -93,7 +93,7 @@ def _construct(
 
 
 def _plug_in(name: str, config: Config, labels: LabelSpace, size: tuple[int, int]) -> nn.Cell:
-    factory, arguments = plugins.load(name), (list(labels.names), size)
+    factory, arguments = models.load_reference(name), (list(labels.names), size)
     try:
         inspect.signature(factory).bind(*arguments, **config.model.options)
     except TypeError as error:

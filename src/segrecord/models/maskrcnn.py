@@ -16,7 +16,7 @@ from mindspore import Tensor, nn, ops
 from mindspore.common.initializer import Normal
 
 from segrecord.config import Config
-from segrecord.config.training import ModelOptions
+from segrecord.config.experiment import ModelOptions
 from segrecord.core.errors import ConfigError
 from segrecord.core.labels import LabelSpace
 from segrecord.models.boxes import (

@@ -144,7 +144,6 @@ class Listing:
     items: Sequence[Item]
     ignore: int = 255
     divisor: int | None = None
-    warnings: Sequence[str] = field(default=())
     # The items whose image files were reported as not found. They are not converted, and their `image` is
     # only a file to name in messages. Their labels are still checked, so that one run reports every fault.
     imageless: Sequence[Item] = ()

@@ -22,7 +22,7 @@ from segrecord.core.labels import is_background
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import BACKGROUND
 from segrecord.core.tasks import Task
-from segrecord.formats import voc_xml
+from segrecord.formats import voc
 from segrecord.sources.base import Category, Item, LabelReader, Listing, Request, Split
 from segrecord.sources.image_search import folder_named, only, report_unpaired
 from segrecord.sources.masks.class_tables import TABLE_FILES, ClassTable, find_table, numbered, read_table
@@ -260,7 +260,7 @@ def _instance_readers(
     """For masks that number objects. Their classes come from `class_parts`, from VOC's XML, or are one."""
     masks, options, as_objects = _masks(parts), request.options, request.task.has_objects
     decoder = choose_decoder(masks, None, options, report)
-    xml = folder_named(request.path, voc_xml.FOLDER)
+    xml = folder_named(request.path, voc.XML_FOLDER)
     xml_files = {
         pair.key: xml / f"{pair.key}.xml"
         for part in parts
@@ -331,7 +331,7 @@ def _from_xml(
         names: set[str] = set()
         for path in files.values():
             with suppress(BadItem):  # The file is reported when its turn comes to be converted.
-                names.update(name for name, _ in voc_xml.read_objects(path))
+                names.update(name for name, _ in voc.read_objects(path))
         own = [BACKGROUND, *sorted(names - {BACKGROUND})]
         table = ClassTable.of(numbered(VOC_CLASSES if names <= set(VOC_CLASSES) else own), "the XML files")
     label_of = {name: label for label, name in enumerate(table.names)}

@@ -11,7 +11,7 @@ import numpy as np
 from mindspore import Parameter, Tensor, amp, nn, ops
 
 from segrecord.config import Config
-from segrecord.config.training import TrainingOptions
+from segrecord.config.experiment import TrainingOptions
 from segrecord.core.errors import ConfigError
 from segrecord.models import device
 from segrecord.training.cluster import Cluster

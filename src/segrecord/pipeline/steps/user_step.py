@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from segrecord.config import plugins
+from segrecord.config import models
 from segrecord.core import rle
 from segrecord.core.errors import RunError
 from segrecord.core.labels import LabelSpace
@@ -27,7 +27,7 @@ class UserStep(Step):
 
     def __init__(self, reference: str, options: Mapping[str, Any]) -> None:
         self._reference, self._options = reference, options
-        self._function = plugins.load(reference)
+        self._function = models.load_reference(reference)
         try:
             inspect.signature(self._function).bind("sample", "rng", **options)
         except TypeError as error:

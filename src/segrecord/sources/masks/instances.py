@@ -18,7 +18,7 @@ import numpy as np
 from segrecord.core import rle
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.regions import Regions
-from segrecord.formats import voc_xml
+from segrecord.formats import voc
 from segrecord.formats.label_images import (
     VOC_PALETTE,
     WHITES,
@@ -82,7 +82,7 @@ class FromXml:
         return self.label_of
 
     def labels(self, ids: np.ndarray, objects: Sequence[int], report: Report) -> list[int]:
-        listed, edges = voc_xml.read_objects(self.file), Regions(ids).edges()
+        listed, edges = voc.read_objects(self.file), Regions(ids).edges()
         labels = []
         for id in objects:
             if not 0 < id <= len(listed):

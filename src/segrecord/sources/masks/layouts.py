@@ -19,7 +19,7 @@ from pathlib import Path
 
 from segrecord.core.errors import DataError
 from segrecord.core.problems import Report
-from segrecord.formats import voc_xml
+from segrecord.formats import voc
 from segrecord.formats.directories import files_in, folders_in, names_in
 from segrecord.sources.image_search import LABEL_SUFFIXES, folder_named, images_below, some_of
 from segrecord.sources.masks.folder_names import (
@@ -167,11 +167,11 @@ def _with_masks(part: FolderSplit, parts: Sequence[FolderSplit]) -> Pairing:
 
 def _without_unsegmented(part: FolderSplit, root: Path) -> Pairing:
     """Most of VOC's images have boxes and no masks. Their XML says so, and they are left out."""
-    paired, xml = part.pairs(), folder_named(root, voc_xml.FOLDER)
+    paired, xml = part.pairs(), folder_named(root, voc.XML_FOLDER)
     if xml is None or not any(pair.masks for pair in paired.pairs):
         return paired
     bare = (pair.key for pair in paired.pairs if not pair.masks)
-    keys = [key for key in bare if voc_xml.is_unsegmented(xml / f"{key}.xml")]
+    keys = [key for key in bare if voc.is_unsegmented(xml / f"{key}.xml")]
     if keys:
         part.report.warn(
             f"images that have no mask, and no <segmented>1 in their XML, were left out: {some_of(keys)}."
