@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFilter
 
+import segrecord
 from tests.sources.label_sets import convert, maps, palette, pixels, refusal, row, stripes, warnings, write
 
 
@@ -153,3 +154,17 @@ def test_white_means_the_same_in_every_mask(tmp_path, masks, counts, option):
     records = convert(tmp_path, tmp_path)["train"]
     assert [len(sample.labels) for sample in records] == counts
     assert f"instances/{len(masks) - 1}.png). --mask-white {option}" in warnings(records)
+
+
+def test_an_edit_to_any_mask_of_the_objects_classes_is_noticed(tmp_path):
+    masks = {"masks/cat/a.png": stripes(0, 255, 0, 0), "masks/dog/a.png": stripes(0, 0, 255, 0)}
+    files = {"images/a.jpg": 0, "instances/a.png": stripes(0, 1, 2, 0), **masks}
+    source = write(tmp_path / "source", files)
+    segrecord.convert(source, tmp_path / "out", task="instance", workers=1)
+    assert objects(segrecord.open(tmp_path / "out/train")) == [
+        ("cat", row(0, 1, 0, 0)),
+        ("dog", row(0, 0, 1, 0)),
+    ]
+    write(source, {"masks/dog/a.png": stripes(0, 0, 255, 255)})
+    with pytest.raises(segrecord.Error, match="--overwrite"):
+        segrecord.convert(source, tmp_path / "out", task="instance", workers=1)

@@ -47,8 +47,9 @@ class FromClassMask:
     ignore: int
 
     @property
-    def file(self) -> Path:
-        return self.mask.files[0]
+    def files(self) -> Sequence[Path]:
+        """One mask, or several where each class has a folder."""
+        return self.mask.files
 
     def fingerprint(self) -> object:
         return self.mask.fingerprint(), self.background, self.ignore
@@ -56,7 +57,7 @@ class FromClassMask:
     def labels(self, ids: np.ndarray, objects: Sequence[int], report: Report) -> list[int]:
         classes = self.mask.read(ids.shape[0], ids.shape[1], report).label_map
         assert classes is not None
-        check_size(classes, ids.shape[0], ids.shape[1], self.file)
+        check_size(classes, ids.shape[0], ids.shape[1], self.files[0])
         counts: dict[int, dict[int, int]] = {id: {} for id in objects}
         for both, area in Regions(ids.astype(np.int64) << 16 | classes).areas().items():
             id, label = divmod(both, 1 << 16)
@@ -66,7 +67,7 @@ class FromClassMask:
         for id, areas in counts.items():
             if not areas or max(areas.values()) < _PURITY * sum(areas.values()):
                 cause = f"object {id} has {'several classes' if areas else 'no class'} in this mask"
-                raise BadItem(Kind.BAD_LABEL, cause, self.file, _DISAGREE)
+                raise BadItem(Kind.BAD_LABEL, cause, self.files[0], _DISAGREE)
             labels.append(max(areas, key=areas.__getitem__))
         return labels
 
@@ -77,6 +78,10 @@ class FromXml:
 
     file: Path
     label_of: Mapping[str, int]
+
+    @property
+    def files(self) -> Sequence[Path]:
+        return [self.file]
 
     def fingerprint(self) -> object:
         return self.label_of
@@ -122,7 +127,7 @@ class InstanceMask:
 
     @property
     def files(self) -> Sequence[Path]:
-        return [self.path, self.classes.file] if self.classes else [self.path]
+        return [self.path, *self.classes.files] if self.classes else [self.path]
 
     def fingerprint(self) -> object:
         classes = self.classes.fingerprint() if self.classes else None
