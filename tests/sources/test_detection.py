@@ -1,5 +1,6 @@
 """Choosing among the formats, and naming those that are not read."""
 
+import json
 import os
 
 import pytest
@@ -53,6 +54,18 @@ def test_two_formats_that_fit_equally_are_an_error(tmp_path):
         segrecord.Error, match=r"(?s)more than one dataset.*yolo at.*labelme at.*via at.*--format"
     ):
         choose(tmp_path, ConvertOptions(), Report())
+
+
+@pytest.mark.parametrize("content", [{"shapes": [[1, 3, 640, 640]]}, [{"version": 0, "shapes": []}]])
+def test_another_programs_shapes_are_not_labelmes(tmp_path, content):
+    write(tmp_path, {**YOLO, "model.json": json.dumps(content)})
+    assert choose(tmp_path, ConvertOptions(), Report()).format == "yolo"
+
+
+def test_shapes_with_a_type_are_labelmes_without_its_other_keys(tmp_path):
+    shape = {"label": "cat", "shape_type": "polygon", "points": corners(1, 1, 5, 5)}
+    write(tmp_path, {"1.jpg": PHOTO, "1.json": {"shapes": [shape]}})
+    assert choose(tmp_path, ConvertOptions(), Report()).format == "labelme"
 
 
 def test_a_json_file_is_cocos_unless_another_format_knows_it(tmp_path):

@@ -26,7 +26,7 @@ from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
 from segrecord.formats.coco import id_text, read_segmentation, refuse_fractions
 from segrecord.formats.images import open_image
-from segrecord.formats.text_files import read_entry, read_item_json, top_level_keys
+from segrecord.formats.text_files import peek, read_entry, read_item_json, top_level_keys
 from segrecord.sources.annotation_files import Sidecars, by_split, holds_sidecars, root_of
 from segrecord.sources.base import (
     Category,
@@ -47,7 +47,7 @@ TASKS: tuple[Task, ...] = (Task.INSTANCE,)
 LOOKS_FOR = "a JSON file for each image, with `shapes` and `imagePath`"
 YIELDS_TO = MASKS_AND_COCO
 
-_USUAL_KEYS = {"imagePath", "imageData", "imageHeight", "shape_type", "line_color"}
+_USUAL_KEYS = {"shapes", "imagePath", "imageData", "imageHeight", "shape_type", "line_color"}
 _NO_OBJECTS = (IGNORE_NAME, "_background_")
 _NULL = msgspec.Raw(b"null")
 _POLYGONS = ("polygon", "rectangle", "oriented_rectangle", "rotation", "quadrilateral")
@@ -107,7 +107,9 @@ def find_splits(request: Request) -> list[Split]:
 def _fits(file: Path) -> bool:
     """Only the ends of a large file are seen, and a long `imageData` may hide `shapes` from them."""
     keys = top_level_keys(file)
-    return ("shapes" in keys or len(keys & _USUAL_KEYS) >= 2) and "category_id" not in keys
+    if keys & _USUAL_KEYS == {"shapes"}:  # Other programs use that word too, as for the shapes of tensors.
+        return b'"shape_type"' in peek(file, 4096)
+    return len(keys & _USUAL_KEYS) >= 2 and "category_id" not in keys
 
 
 def _read(split: Sidecars, request: Request, report: Report) -> Listing:
