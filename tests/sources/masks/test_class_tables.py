@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from segrecord.core.errors import DataError
 from segrecord.core.problems import Report
 from segrecord.sources.masks.class_tables import find_table, read_table
+from segrecord.sources.masks.table_rows import as_plain_list
 from tests.sources.label_sets import convert, maps, row, stripes, warnings, write
 
 PETS = {0: "background", 1: "tabby cat", 2: "dog"}
@@ -225,6 +226,10 @@ def test_the_json_tables_of_hugging_face_and_supervisely(tmp_path, name, text):
     assert names(found, found.values) == PETS
     with pytest.raises(DataError, match=name):
         table(tmp_path, '{"cat": [1, 2]}', name)
+
+
+def test_a_lone_line_has_no_second_reading(tmp_path):
+    assert as_plain_list(write(tmp_path, {"classes.txt": "1 zone 2"}) / "classes.txt") == []
 
 
 def test_a_heading_alone_is_not_a_list_of_classes(tmp_path):

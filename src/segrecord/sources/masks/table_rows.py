@@ -107,9 +107,9 @@ def as_plain_list(path: Path) -> list[str]:
     """
     lines = list(_lines(path).values())
     plain = [row.name for line in lines if (row := _by_form(0, 0, line))]
-    if len(set(plain)) < len(lines):
+    if len(set(plain)) < len(lines) or len(lines) < 2:
         return []
-    if len(lines) > 1 and lines[0].isalpha() and _word(lines[0]) in _NAME_LIST:
+    if lines[0].isalpha() and _word(lines[0]) in _NAME_LIST:
         return [] if is_background(lines[1]) or _has_numbers(lines[1:]) else plain
     values = [(_by_form(0, 1, line) or TableRow("")).value or 0 for line in lines]
     return plain if min(values) >= len(lines) and 255 not in values else []
