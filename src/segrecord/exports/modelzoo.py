@@ -15,8 +15,7 @@ from segrecord.exports import image_bytes
 from segrecord.exports.job import ExportFormat, ExportJob
 from segrecord.formats import modelzoo
 from segrecord.mindrecord import layout, writer
-from segrecord.store.manifest import Statistics
-from segrecord.views.statistics import statistics as statistics_of
+from segrecord.views.statistics import statistics
 
 _PREFIX = "maskrcnn.mindrecord"
 _FILES, _MOST_FILES = 8, 1000  # ModelZoo's default, and MindSpore's limit
@@ -26,13 +25,13 @@ _log = logging.getLogger("segrecord")
 
 
 def _write(job: ExportJob) -> None:
-    count, statistics = job.options.shards or _FILES, statistics_of(job.records)
+    count = job.options.shards or _FILES
     if count > _MOST_FILES:
         raise UsageError(
             f"--to modelzoo writes at most {_MOST_FILES:,} files, not {count:,}", "Lower --shards."
         )
     files = [job.path(name) for name in writer.file_names(_PREFIX, count)]
-    _warn_of_many_objects(job.split, statistics)
+    _warn_of_many_objects(job)
     schema, names = layout.FileSchema.of(modelzoo.SCHEMA, "maskrcnn_json"), [file.name for file in files]
     cuts = [-(-len(job.records) * number // count) for number in range(count + 1)]
     for file, start, end in zip(files, cuts, cuts[1:]):
@@ -69,12 +68,12 @@ def _row(record: Record) -> dict[str, Any]:
     }
 
 
-def _warn_of_many_objects(split: str, statistics: Statistics) -> None:
-    most = max(statistics.objects_per_image, default=0)
+def _warn_of_many_objects(job: ExportJob) -> None:
+    most = max(statistics(job.records).objects_per_image, default=0)
     if most > _USUAL_MOST_OBJECTS:
         _log.warning(
             "%s: an image has %d objects. Set max_instance_count to that, or ModelZoo's reader will crash.",
-            split,
+            job.split,
             most,
         )
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -216,10 +216,14 @@ def _read_images(
 ) -> list[_ListedImage]:
     """Every entry that has an id. A bad one is reported and stays listed, since annotations refer to it."""
     images = []
-    for id, raw in _identified(path, raws, report):
-        image = _ListedImage(id)
+    for number, raw in enumerate(raws, 1):
+        image = None
+        with report.item(path, f"image number {number}"):
+            image = _ListedImage(plain_id(read_entry(raw, _ImageId).id))
+        if image is None:
+            continue
         images.append(image)
-        with report.item(path, f"image {id}"):
+        with report.item(path, f"image {image.id}"):
             entry = read_entry(raw, CocoImage)
             names = _file_names(entry)
             image.federated = (
@@ -230,17 +234,6 @@ def _read_images(
             image.non_exhaustive_labels = _labels_of(entry.not_exhaustive_category_ids, labels)
             image.file = finder.find(*names)
     return images
-
-
-def _identified(
-    path: Path, raws: Sequence[msgspec.Raw], report: Report
-) -> Iterator[tuple[int | str, msgspec.Raw]]:
-    for number, raw in enumerate(raws):
-        named = None
-        with report.item(path, f"image number {number + 1}"):
-            named = read_entry(raw, _ImageId)
-        if named is not None:
-            yield plain_id(named.id), raw
 
 
 def _file_names(image: CocoImage) -> list[str]:

@@ -33,6 +33,7 @@ from segrecord.sources.image_search import (
     split_lists,
 )
 from segrecord.sources.masks.class_tables import ClassTable
+from segrecord.sources.masks.folder_names import split_folders
 from segrecord.sources.masks.readers import MaskDecoder, choose_decoder
 from segrecord.sources.masks.survey import BLACK_AND_WHITE, DARKEST_VISIBLE, MaskValues, has_palette, survey
 from segrecord.sources.split_names import is_split, is_test
@@ -79,7 +80,7 @@ def find_splits(request: Request) -> list[Split]:
 
 
 def _split_roots(path: Path) -> list[Path]:
-    return [folder for folder in folders_in(path) if is_split(folder.name) and _holds_videos(folder)]
+    return list(filter(_holds_videos, split_folders(path)))
 
 
 def _holds_videos(root: Path) -> bool:

@@ -15,15 +15,16 @@ import numpy as np
 from segrecord.core.errors import DataError, suggest
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
-from segrecord.formats.directories import files_in, folders_in, names_in
+from segrecord.formats.directories import files_in, names_in
 from segrecord.formats.label_images import pack_colors
 from segrecord.formats.text_files import peek, read_json
 from segrecord.sources.base import Category, Item, LabelReader, Listing, Request, Split
 from segrecord.sources.image_search import Named, folder_named, images_below, only
 from segrecord.sources.masks.class_tables import ClassTable, TableEntry
+from segrecord.sources.masks.folder_names import split_folders
 from segrecord.sources.masks.readers import MaskLabels, choose_decoder
 from segrecord.sources.segments import PanopticFile, Scheme, Segment, SegmentMask
-from segrecord.sources.split_names import is_split, is_test
+from segrecord.sources.split_names import is_test
 
 TASKS: tuple[Task, ...] = (Task.SEMANTIC, Task.PANOPTIC, Task.INSTANCE)
 LOOKS_FOR = "config*.json beside <split>/images/ and <split>/[v2.0/]labels/, instances/ or panoptic/"
@@ -50,12 +51,12 @@ class _ConfigClasses(NamedTuple):
 
 
 def detect(path: Path) -> bool:
-    return bool(_configs(path) and _split_folders(path))
+    return bool(_configs(path) and split_folders(path))
 
 
 def find_splits(request: Request) -> list[Split]:
     root, configs, wanted = request.path, _configs(request.path), request.options.mapillary_version
-    folders = _split_folders(root)
+    folders = split_folders(root)
     present = [version for version in configs if any((folder / version).is_dir() for folder in folders)]
     # Before 2.0 there was one config.json, and the labels had no folder for their version.
     unversioned = wanted == "v1.2" and "" in configs and wanted not in configs
@@ -83,10 +84,6 @@ def _configs(root: Path) -> dict[str, Path]:
 
 def _lists_labels(text: bytes) -> bool:
     return b'"labels"' in text and b'"instances"' in text and b'"name"' in text
-
-
-def _split_folders(root: Path) -> list[Path]:
-    return [folder for folder in folders_in(root) if is_split(folder.name)]
 
 
 def _classes(file: Path) -> _ConfigClasses:

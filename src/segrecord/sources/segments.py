@@ -109,10 +109,10 @@ class SegmentMask(abc.ABC):
     table: ClassTable
     scheme: Scheme
 
+    needs_16_bits: ClassVar[bool] = False  # Cut to 8 bits, its values would pass for others.
+
     def fingerprint(self) -> object:
         return self.table.fingerprint, self.scheme.fingerprint()
-
-    needs_16_bits: ClassVar[bool] = False  # Cut to 8 bits, its values would pass for others.
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         path = self.files[0]

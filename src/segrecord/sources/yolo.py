@@ -297,7 +297,7 @@ class _YoloLayout:
         return [_YoloPart(name, _outermost(places)) for name, places in parts.items()]
 
     def pairs(self, part: _YoloPart) -> tuple[dict[Path, Path | None], list[Problem]]:
-        """A split's images, each with its label file; and the problems of those that were not image."""
+        """A split's images, each with its label file; and the problems of listed images that are missing."""
         if part.name not in self._pairs:
             report = Report()
             pairs = {image: self._label_of(image) for image in self._images_of(part, report)}

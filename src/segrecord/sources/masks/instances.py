@@ -157,13 +157,9 @@ class InstanceMask:
             label_of = {0: self.background or 0, **dict(zip(objects, labels))}
             return Labels(label_map=regions.paint([label_of.get(id, self.ignore) for id in regions.ids]))
         edges = regions.edges()
-        skipped = [self.background is not None and label > self.background for label in labels]
-        return Labels(
-            objects=[
-                Draft(f"object {id}", label - skip, edges[id])
-                for id, label, skip in zip(objects, labels, skipped)
-            ]
-        )
+        if self.background is not None:
+            labels = [label - 1 if label > self.background else label for label in labels]
+        return Labels([Draft(f"object {id}", label, edges[id]) for id, label in zip(objects, labels)])
 
     def _void(self, ids: Sequence[int]) -> frozenset[int]:
         if self.white:
