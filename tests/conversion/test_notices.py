@@ -1,8 +1,9 @@
-"""An image that is in a split for training and in one for evaluation."""
+"""Warnings: of an image in a split for training and in one for evaluation, and of the whole dataset."""
 
 import pytest
 
 import segrecord
+from segrecord.core.errors import UsageError
 from tests.coco_sets import document, encoded, pixels, put
 
 
@@ -47,3 +48,17 @@ def test_minival_is_for_evaluation(source, tmp_path, caplog):
     segrecord.convert(source, tmp_path / "out", workers=1, dry_run=True)
     (warning,) = told(caplog)
     assert warning.startswith("minival: 1 of its images is also in the split 'train'")
+
+
+def test_a_warning_about_the_dataset_is_logged_once_whatever_comes_of_the_run(source, tmp_path, caplog):
+    def count_warnings(**options):
+        caplog.clear()
+        segrecord.convert(source, tmp_path / "out", workers=1, davis_year=2016, **options)
+        return caplog.text.count("--davis-year is only for davis")
+
+    assert count_warnings(splits=["train"]) == 1
+    assert "--davis-year" in segrecord.open(tmp_path / "out/train").manifest.warnings[0]
+    assert count_warnings() == 1  # The first split is already there.
+    with pytest.raises(UsageError):
+        count_warnings(splits=["nothing"])
+    assert "--davis-year is only for davis" in caplog.text

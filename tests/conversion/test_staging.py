@@ -4,6 +4,7 @@ import errno
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,10 @@ import pytest
 import segrecord
 from segrecord.conversion import workers
 from segrecord.conversion.shards import run_task
+from segrecord.core import progress
+from segrecord.core.errors import RunError
+from segrecord.maskrcnn import data_to_mindrecord_byte_image
+from segrecord.mindrecord import checksums, writer
 from tests.coco_sets import contents, converted, document, encoded, pixels, put, write_set
 
 
@@ -117,3 +122,41 @@ def test_an_image_that_could_not_be_read_is_tried_again(tmp_path, monkeypatch):
         patch.setattr(Path, "read_bytes", forbidding)
         converted(source, tmp_path / "out")
     assert len(segrecord.open(converted(source, tmp_path / "out"))) == 3
+
+
+@pytest.mark.parametrize("deleted", ["set0", "set0.db"])
+def test_a_deleted_mark_is_not_replaced_by_an_unfinished_file(tmp_path, monkeypatch, deleted):
+    """Users of ModelZoo delete a set's first file to have it converted again."""
+    source, out = write_set(tmp_path / "source"), tmp_path / "out"
+    config = {
+        "coco_root": str(source),
+        "train_data_type": "train",
+        "instance_set": "annotations/instances_{}.json",
+        "mindrecord_dir": str(out),
+    }
+    data_to_mindrecord_byte_image(prefix="set", file_num=2, config=config)
+    expected = contents(out / "set0")
+    (out / deleted).unlink()
+
+    def fill_the_disk(path, geometry):
+        path.with_name(f"{path.name}.db").touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(RunError):
+        patch.setattr(writer, "finish", fill_the_disk)
+        data_to_mindrecord_byte_image(prefix="set", file_num=2, config=config)
+    data_to_mindrecord_byte_image(prefix="set", file_num=2, config=config)
+    assert contents(out / "set0") == expected
+
+
+def test_finishing_is_shown_only_while_it_takes_long(tmp_path, monkeypatch, capsys):
+    source, file_hash = write_set(tmp_path / "source"), checksums.file_hash
+    monkeypatch.setattr(progress, "_LOG_SECONDS", 0)
+    monkeypatch.setattr(progress, "_SHORT_WAIT", 60)
+    converted(source, tmp_path / "quick")
+    assert "shards" not in capsys.readouterr().err
+    monkeypatch.setattr(progress, "_SHORT_WAIT", 0.1)
+    monkeypatch.setattr(checksums, "file_hash", lambda path: time.sleep(1.5) or file_hash(path))
+    converted(source, tmp_path / "slow")
+    shown = [line.split(" [")[0] for line in capsys.readouterr().err.splitlines() if "finishing" in line]
+    assert shown == ["finishing: 0/1 shards", "finishing: 1/1 shards"]

@@ -165,6 +165,14 @@ def test_little_room_is_wasted_and_even_files_are_not_copied(tmp_path, counts, m
     assert (paths[0].stat().st_ino != inode) == moved
 
 
+@pytest.mark.parametrize(("megabytes", "copied"), [(2430, False), (300, True)])
+def test_files_of_many_full_pages_are_not_copied_to_save_one(megabytes, copied):
+    """COCO in ModelZoo's 8 files has just over 9 pages in each."""
+    rows = megabytes * 10**6 // 160_000
+    files = [pages.RowSizes.of([160_000] * rows, [400] * rows)] * 8
+    assert (pages.shared_page_size(files) < layout.MAX_PAGE) == copied
+
+
 def test_finishing_again_gives_the_bytes_of_finishing_once(tmp_path):
     files = [draw_rows(MIXED, 50)]
     (path,) = stream(tmp_path, MIXED, files)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +16,8 @@ from segrecord.sources.base import Listing, Request, Split
 from segrecord.sources.detection import Fit, choose
 from segrecord.sources.split_names import standard_name
 
+_log = logging.getLogger("segrecord")
+
 
 @dataclass(frozen=True)
 class ListedSplit:
@@ -25,15 +28,32 @@ class ListedSplit:
     listing: Listing
     problems: Sequence[Problem]  # that listing it has found
     warnings: Sequence[str]
+    dataset_warnings: Sequence[
+        str
+    ]  # These have been logged. Only the first split has them, for its manifest.
 
 
 def list_splits(
     path: Path, images: Path | None, wanted: Sequence[str], options: ConvertOptions
 ) -> list[ListedSplit]:
-    """The wanted splits, or all, with `train` first because it leads the class table."""
+    """The wanted splits, or all, with `train` first because it leads the class table.
+
+    Warnings about the whole dataset are logged at once, since one such as "this fits two formats" may explain
+    an error, or be a reason to stop a long conversion.
+    """
     if images is not None and not images.is_dir():
         raise UsageError(f"--images {images} is not a folder", "Give the folder that holds the images.")
     dataset_report = Report()
+    try:
+        return _list(path, images, wanted, options, dataset_report)
+    finally:
+        for warning in dataset_report.warnings:
+            _log.warning("%s", warning)
+
+
+def _list(
+    path: Path, images: Path | None, wanted: Sequence[str], options: ConvertOptions, dataset_report: Report
+) -> list[ListedSplit]:
     format, source, root, _ = fit = choose(path, options, dataset_report, images is not None)
     task = options.task or fit.default_task()
     painted = task not in source.TASKS
@@ -69,10 +89,9 @@ def list_splits(
     listed: list[ListedSplit] = []
     for (name, report), listing in zip(reports.items(), listings):
         if name not in left_out:
-            of_dataset = [] if listed else request.report.warnings  # The first split carries those.
-            warnings = [*of_dataset, *report.warnings]
+            origin, of_dataset = by_name[name].origin, [] if listed else dataset_report.warnings
             listed.append(
-                ListedSplit(name, by_name[name].origin, format, task, listing, report.problems, warnings)
+                ListedSplit(name, origin, format, task, listing, report.problems, report.warnings, of_dataset)
             )
     return listed
 
@@ -81,26 +100,26 @@ def _find(fit: Fit, request: Request) -> list[Split]:
     """Where each split has a folder with a whole export in it, the folder names the split."""
     if not fit.parts:
         return fit.source.find_splits(request)
-    found = []
+    all_splits = []
     for part in fit.parts:
         own = request.images / part.name if request.images else None
         images = own if own and own.is_dir() else request.images
         splits = fit.source.find_splits(replace(request, path=part, images=images))
-        found += [replace(splits[0], name=part.name)] if len(splits) == 1 else splits
-    return found
+        all_splits += [replace(splits[0], name=part.name)] if len(splits) == 1 else splits
+    return all_splits
 
 
-def _select(found: Sequence[Split], wanted: Sequence[str], root: Path) -> list[Split]:
-    if not found:
+def _select(splits: Sequence[Split], wanted: Sequence[str], root: Path) -> list[Split]:
+    if not splits:
         raise DataError(f"{root} holds no split with images", "Check that the download is complete.")
     chosen: list[Split] = []
     for name in wanted:
-        exact = [split for split in found if split.name == name]
-        matches = exact or [split for split in found if standard_name(split.name) == standard_name(name)]
-        if not matches and len(found) == len(wanted) == 1 and not found[0].name:
-            matches = [replace(found[0], name=name)]  # A lone unnamed set takes any name.
+        exact = [split for split in splits if split.name == name]
+        matches = exact or [split for split in splits if standard_name(split.name) == standard_name(name)]
+        if not matches and len(splits) == len(wanted) == 1 and not splits[0].name:
+            matches = [replace(splits[0], name=name)]  # A lone unnamed set takes any name.
         if not matches:
-            names = [standard_name(split.name) for split in found]
+            names = [standard_name(split.name) for split in splits]
             raise UsageError(f"{root} has no split '{name}', only {', '.join(names)}", suggest(name, names))
         chosen += [split for split in matches if split not in chosen]
-    return chosen if wanted else list(found)
+    return chosen if wanted else list(splits)

@@ -78,7 +78,7 @@ def refuse_misread(result: SplitResult) -> None:
     if len(empty) > kept:
         cause = f"{len(empty):,} of its {len(empty) + kept:,} objects cover no pixel, so it has been misread"
         remedy = "Check that its coordinates are pixels of these images, or export it again."
-        raise DataError(f"{cause}", f"{remedy}\n{describe(empty, 3)}", file=origin)
+        raise DataError(cause, f"{remedy}\n{describe(empty, 3)}", file=origin)
     if flat and not kept and not result.objects_of_other_classes:
         remedy = "Draw the objects as polygons or masks."
         raise DataError("none of its shapes covers an area", f"{remedy}\n{describe(flat, 3)}", file=origin)
@@ -119,6 +119,7 @@ def manifest_of(result: SplitResult, shards: Sequence[Shard], whole_run: Sequenc
         statistics=statistics,
         problems=dict(sorted(problems.items())),
         warnings=[
+            *split.dataset_warnings,
             *split.warnings,
             *result.plan.classes.warnings,
             *_warnings(result, problems),

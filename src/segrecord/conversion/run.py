@@ -87,8 +87,8 @@ def convert_splits(
 def _options(config: StrPath | Config | None, flags: dict[str, Any]) -> tuple[ConvertOptions, RunOptions]:
     if config is not None and not isinstance(config, Config):
         config = read_config(config)
-    of_run = [each.name for each in option_fields(RunOptions)]
-    known = ["splits", "images", "config", *of_run, *(each.name for each in option_fields(ConvertOptions))]
+    of_run = [field.name for field in option_fields(RunOptions)]
+    known = ["splits", "images", "config", *of_run, *(field.name for field in option_fields(ConvertOptions))]
     for name in flags:
         if name not in known:
             raise UsageError(f"convert has no option '{name}'", suggest(name, known))
@@ -136,8 +136,8 @@ def _check_splits(planned: Sequence[SplitPlan], run: RunOptions) -> list[Convert
         for result in checked:
             results.refuse_empty(result)
     converted = [_converted(result, [], checked) for result in checked]
-    for split in converted:
-        _log_warnings(split)
+    for result, split in zip(checked, converted):
+        _log_warnings(result, split.manifest)
     return converted
 
 
@@ -159,7 +159,7 @@ def _execute(
 ) -> list[SplitResult]:
     """Run each plan's tasks, but for those that an earlier run has done."""
     stagings = [Staging(plan.place) for plan in planned]
-    outcomes = [list(map(staging.done, own)) for staging, own in zip(stagings, tasks)]
+    outcomes = [_earlier_outcomes(staging, own) for staging, own in zip(stagings, tasks)]
     todo = [(at, task) for at, own in enumerate(tasks) for task in own if outcomes[at][task.number] is None]
     if todo:
         total = sum(len(task.items) for own in tasks for task in own)
@@ -180,6 +180,16 @@ def _execute(
     return executed
 
 
+def _earlier_outcomes(staging: Staging, tasks: Sequence[ShardTask]) -> list[Outcome | None]:
+    """Every byte of the shards that an earlier run left is read for this."""
+    outcomes = []
+    with progress("checking earlier work", len(tasks), "shards", only_if_slow=True) as bar:
+        for task in tasks:
+            outcomes.append(staging.done(task))
+            bar.update()
+    return outcomes
+
+
 def _publish(written: Sequence[SplitResult], tasks: Sequence[Sequence[ShardTask]]) -> list[Converted]:
     converted = []
     for result, own in zip(written, tasks):
@@ -192,8 +202,8 @@ def _publish(written: Sequence[SplitResult], tasks: Sequence[Sequence[ShardTask]
         converted.append(_converted(result, finish_shards(paths), written))
     for result, split in zip(written, converted):
         Staging(result.plan.place).publish(split.manifest, split.problems)
-    for split in converted:
-        _log_warnings(split)
+    for result, split in zip(written, converted):
+        _log_warnings(result, split.manifest)
         if skipped := len(errors_in(split.problems)):
             message = "%s: %d bad items were left out; see problems.jsonl in %s"
             _log.warning(message, split.manifest.split, skipped, split.folder)
@@ -205,6 +215,7 @@ def _converted(result: SplitResult, shards: Sequence[Shard], whole_run: Sequence
     return Converted(result.plan.place.folder, description, result.rows, result.problems)
 
 
-def _log_warnings(split: Converted) -> None:
-    for warning in split.manifest.warnings:
-        _log.warning("%s: %s", split.manifest.split, warning)
+def _log_warnings(result: SplitResult, description: Manifest) -> None:
+    for warning in description.warnings:
+        if warning not in result.plan.split.dataset_warnings:
+            _log.warning("%s: %s", description.split, warning)

@@ -100,7 +100,8 @@ class Staging:
             return None
         try:
             outcome = msgspec.json.decode(_note_path(task.target).read_bytes(), type=Outcome)
-            if outcome.digest != task.digest or any(each.kind in _PASSING for each in outcome.problems):
+            may_pass = any(problem.kind in _PASSING for problem in outcome.problems)
+            if outcome.digest != task.digest or may_pass:
                 return None
             if not task.target.exists():  # A run that was killed while publishing has moved it out.
                 (self.place.folder / task.target.name).rename(task.target)
@@ -142,13 +143,17 @@ class Staging:
         self.tidy()
 
     def finish_publishing(self) -> None:
-        """Complete a set whose run was killed between its two marks, which cannot appear in one step."""
-        missing = [file for file in self.place.marks() if not file.exists()]
-        if len(missing) == 1 and self.place.manifest_path.exists():
-            staged = self.place.staging / missing[0].name
-            if staged.exists():
-                staged.replace(missing[0])
-                self.tidy()
+        """Complete a set whose run was killed between its two marks, which cannot appear in one step.
+
+        A missing mark alone proves nothing: a user may have deleted it to convert again, and then its staged
+        namesake is not finished.
+        """
+        shard, index = self.place.marks()
+        staged_shard, staged_index = _with_index(self.place.staging / shard.name)
+        shard_moved = shard.exists() and not staged_shard.exists()
+        if shard_moved and staged_index.exists() and self.place.manifest_path.exists():
+            staged_index.replace(index)
+            self.tidy()
 
     def tidy(self) -> None:
         """If the staged records were published, remove the staging folder and the shards they replace."""

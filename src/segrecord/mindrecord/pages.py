@@ -17,6 +17,8 @@ _MIN_PAGE = 2**15  # MindSpore's own least
 _BLOCK = 4096
 _PAGES_PER_FILE = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)  # that are tried for the largest file
 _WORTH_A_COPY = 0.95  # Moving rows into smaller pages must bring the files below this share of their size.
+# The same for files past `MAX_PAGE`. Each wastes at most about a page, and copying COCO's would take minutes.
+_WORTH_A_LARGE_COPY = 0.85
 
 
 class Geometry(NamedTuple):
@@ -65,12 +67,12 @@ def shared_page_size(files: Sequence[RowSizes]) -> int:
     1. A page that holds the largest file leaves every row where it lies. It suits files of even sizes.
     2. Where the files are uneven, a fraction of that size wastes less, and is taken if it is worth a copy.
     """
-    totals = [totals for sizes in files for totals in sizes]
-    largest_file = max(int(each[-1]) for each in totals)
-    largest_row = max(int(np.diff(each).max(initial=0)) for each in totals)
+    parts = [totals for sizes in files for totals in sizes]  # each file's blobs, and its scalars
+    largest_file = max(int(totals[-1]) for totals in parts)
+    largest_row = max(int(np.diff(totals).max(initial=0)) for totals in parts)
     in_place = _valid_size(largest_file)
-    worthwhile = _WORTH_A_COPY * _room(files, in_place)
-    if sum(int(each[-1]) for each in totals) > worthwhile:
+    worthwhile = _room(files, in_place) * (_WORTH_A_COPY if largest_file <= MAX_PAGE else _WORTH_A_LARGE_COPY)
+    if sum(int(totals[-1]) for totals in parts) > worthwhile:
         return in_place
     smaller = {_valid_size(largest_file // pages + largest_row) for pages in _PAGES_PER_FILE}
     room, page_size = min((_room(files, size), size) for size in smaller | {_valid_size(largest_row)})
@@ -97,11 +99,12 @@ def _room(files: Sequence[RowSizes], page_size: int) -> int:
     return room
 
 
-def _cut(totals: Sequence[np.ndarray], page_size: int) -> list[int]:
+def _cut(parts: Sequence[np.ndarray], page_size: int) -> list[int]:
     """The indices at which pages start, and the end, so that no page holds too much of any running total."""
     cuts = [0]
-    while cuts[-1] < len(totals[0]) - 1:
-        cuts.append(min(int(each.searchsorted(each[cuts[-1]] + page_size, "right")) - 1 for each in totals))
+    while cuts[-1] < len(parts[0]) - 1:
+        overflows = [totals.searchsorted(totals[cuts[-1]] + page_size, "right") for totals in parts]
+        cuts.append(int(min(overflows)) - 1)
         if cuts[-1] <= cuts[-2]:
             raise ValueError(f"a row is larger than a page of {page_size:,} bytes")
     return cuts

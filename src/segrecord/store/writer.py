@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from pathlib import Path
 from typing import Any
 
 from segrecord.core import parallel
 from segrecord.core.files import sync
+from segrecord.core.progress import progress
 from segrecord.mindrecord import checksums, layout, writer
 from segrecord.store import codecs, schema
 from segrecord.store.codecs import tiles
@@ -33,17 +35,26 @@ class ShardWriter(writer.Writer):
 def finish_shards(paths: Mapping[int, Path]) -> list[Shard]:
     """Finish and sync a split's written shards, given by number. Returns their entries for the manifest."""
     geometry = writer.shared_geometry(list(paths.values()))
+    one_at_a_time = threading.Lock()  # Finishing may copy a shard, and the disk needs room for each copy.
 
     def finish(number: int) -> Shard:
         path = paths[number]
-        rows = writer.finish(path, geometry)
+        with one_at_a_time:
+            rows = writer.finish(path, geometry)
         size, hashes = path.stat().st_size, (checksums.digest(path), checksums.file_hash(path))
         sync(path)
         sync(layout.index_path(path))
         return Shard(path.name, number, rows, size, *hashes)
 
-    with ThreadPoolExecutor(min(parallel.usable_cpus(), _MOST_THREADS)) as pool:  # Hashing releases the GIL.
-        return list(pool.map(finish, paths))
+    shards, threads = [], min(parallel.usable_cpus(), _MOST_THREADS)  # Hashing releases the GIL.
+    bar = progress("finishing", len(paths), "shards", only_if_slow=True)
+    with bar, futures.ThreadPoolExecutor(threads) as pool:
+        for finishing in parallel.prefetch((pool.submit(finish, number) for number in paths), threads):
+            while futures.wait([finishing], timeout=1).not_done:  # A shard may have gigabytes.
+                bar.update(0)
+            shards.append(finishing.result())
+            bar.update()
+    return shards
 
 
 def _tile_tables(row: dict[str, Any]) -> dict[str, int]:
