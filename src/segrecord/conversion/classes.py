@@ -64,9 +64,9 @@ def as_label_maps(listings: Sequence[Listing], chosen: Sequence[str] | None) -> 
 
 def refuse_typos(chosen: Sequence[str], listings: Sequence[Listing]) -> None:
     """A chosen name that the source lacks adds a class, unless it is nearly that of one that is dropped."""
-    categories = [each for listing in listings for each in listing.categories]
-    known = {BACKGROUND, *(each.name for each in categories)}
-    dropped = sorted({each.name for each in categories if each.used}.difference(chosen))
+    categories = [category for listing in listings for category in listing.categories]
+    known = {BACKGROUND, *(category.name for category in categories)}
+    dropped = sorted({category.name for category in categories if category.used}.difference(chosen))
     for name in [name for name in chosen if dropped and name not in known]:
         likeness, nearest = max((_likeness(name, other), other) for other in dropped)
         if likeness >= _ALIKE:
@@ -81,7 +81,8 @@ def _likeness(first: str, second: str) -> float:
     """From 0 to 1, whatever the case and the separators. One slip in a short word counts as alike."""
     a, b = ("".join(filter(str.isalnum, name.casefold())) or name for name in (first, second))
     slip = len(a) == len(b) > 2 and (sum(map(str.__ne__, a, b)) == 1 or sorted(a) == sorted(b))
-    return max(SequenceMatcher(None, a, b).ratio(), _ALIKE * slip)
+    ratio = SequenceMatcher(None, a, b).ratio()
+    return max(ratio, _ALIKE) if slip else ratio
 
 
 def class_table(
@@ -92,7 +93,12 @@ def class_table(
     in_source = list(dict.fromkeys(name for listing in listings for name in _by_name(listing, task)))
     if chosen is None:
         return [*lead, *in_source] if existing is None else list(existing)
-    used = {name for listing in listings for name, each in _by_name(listing, task).items() if each.used}
+    used = {
+        category.name
+        for listing in listings
+        for category in _by_name(listing, task).values()
+        if category.used
+    }
     names = without_background(chosen, used) if lead else list(chosen)
     if existing is not None and [*lead, *names] != list(existing):
         raise UsageError(
@@ -116,11 +122,14 @@ def match(task: Task, listing: Listing, table: list[str], chosen: bool) -> Split
     own = _by_name(listing, task)
     names = [category.name for category in listing.categories]
     categories = [own.get(name) if label >= first else None for label, name in enumerate(table)]
+    things = [
+        category.thing if category else bool(first and label) for label, category in enumerate(categories)
+    ]
     target = LabelSpace(
         task,
         tuple(table),
-        tuple(each.thing if each else bool(first and label) for label, each in enumerate(categories)),
-        tuple(each.source_id if each else None for each in categories),
+        tuple(things),
+        tuple(category.source_id if category else None for category in categories),
         listing.ignore,
         listing.divisor,
         listing.federated and task.has_objects,
@@ -149,12 +158,12 @@ def match(task: Task, listing: Listing, table: list[str], chosen: bool) -> Split
 
 def _by_name(listing: Listing, task: Task) -> dict[str, Category]:
     """One category for each name. An unused one gives way to a used namesake, or to the background."""
-    taken = {each.name for each in listing.categories if each.used}
+    taken = {category.name for category in listing.categories if category.used}
     if task.has_objects:
         taken.add(BACKGROUND)
     table: dict[str, Category] = {}
     reserved = (*BACKGROUND_NAMES, IGNORE_NAME) if listing.painted else ()
-    for each in listing.categories:
-        if each.name not in reserved and (each.used or each.name not in taken):
-            table.setdefault(each.name, each)
+    for category in listing.categories:
+        if category.name not in reserved and (category.used or category.name not in taken):
+            table.setdefault(category.name, category)
     return table

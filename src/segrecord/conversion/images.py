@@ -28,7 +28,6 @@ _MOST_TILE_BYTES = MAX_ROW_BYTES - 2**24  # The labels need room too.
 _LOSSLESS = ("PNG", "BMP", "TIFF", "PPM")
 _LOST_PIXELS = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")  # libjpeg's words
 
-
 _INVERTED, _GRAY, _RGB, _CMYK = 0, 1, 2, 5  # TIFF's photometric interpretations
 _INTERLEAVED, _PREMULTIPLIED = 1, 1  # its planar configuration, and its kind of alpha
 _BLOCK_ROWS = 256  # that are scaled at a time, to bound memory

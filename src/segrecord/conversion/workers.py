@@ -186,9 +186,9 @@ def _check_versions(client: Any) -> None:
     ours = metadata.version("segrecord")
     for worker, theirs in client.run(metadata.version, "segrecord", on_error="return").items():
         if theirs != ours and not isinstance(theirs, OSError):  # Dask deals with a worker that has just gone.
-            found = f"version {theirs}" if isinstance(theirs, str) else "none"
+            installed = f"version {theirs}" if isinstance(theirs, str) else "none"
             raise RunError(
-                f"the Dask worker {worker} needs segrecord {ours}, and has {found}", "Install it there."
+                f"the Dask worker {worker} needs segrecord {ours}, and has {installed}", "Install it there."
             )
 
 

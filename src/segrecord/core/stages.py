@@ -50,4 +50,4 @@ def timing() -> Iterator[Counter[str]]:
         yield spent
     finally:
         with _lock:
-            _timings[:] = [each for each in _timings if each is not spent]
+            _timings[:] = [other for other in _timings if other is not spent]

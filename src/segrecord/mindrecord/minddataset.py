@@ -33,7 +33,7 @@ def open_dataset(paths: Sequence[Path], columns: Sequence[str], **options: Any) 
 
 
 def plain(value: np.ndarray) -> Any:
-    """One of MindDataset's values, as `File.row` gives it."""
+    """One of MindDataset's values, as `MindRecordFile.row` gives it."""
     if value.dtype.kind == "S":  # `.item()` would strip trailing zeros.
         return value.reshape(-1).view(np.uint8).data
     return value if value.ndim else value.item()
@@ -61,13 +61,11 @@ class _OpenDatasets:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self._datasets: WeakKeyDictionary[MindRecordFile, Any] = (
-            WeakKeyDictionary()
-        )  # the one used last, last
+        self._datasets: WeakKeyDictionary[MindRecordFile, Any] = WeakKeyDictionary()  # in order of last use
         self._inherited: list[Any] = []
 
     def after_fork(self) -> None:
-        """One that the parent opened returns wrong bytes here. It is not ours to close either."""
+        """A dataset that the parent opened returns wrong bytes in a child, which must not close it either."""
         self.lock = threading.Lock()
         self._inherited += self._datasets.values()
         self._datasets.clear()

@@ -134,7 +134,7 @@ def finish(path: Path, geometry: Geometry) -> int:
     The caller syncs both to the disk. After a kill the blobs are still whole, and this can be called again.
     """
     ledger = _read_ledger(path)
-    now, wanted = (_blob_starts(ledger.sizes, each) for each in (_present_geometry(path), geometry))
+    now, wanted = _blob_starts(ledger.sizes, _present_geometry(path)), _blob_starts(ledger.sizes, geometry)
     if np.array_equal(now, wanted):
         with path.open("r+b") as file:
             _write_around_blobs(file, path, ledger, geometry)

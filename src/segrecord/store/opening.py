@@ -106,7 +106,7 @@ def _split_folders(path: Path) -> list[Path]:
     """The splits within a folder that is not itself one."""
     if not path.is_dir() or _is_split(path):
         return []
-    folders = sorted(each for each in path.iterdir() if each.is_dir())
+    folders = sorted(child for child in path.iterdir() if child.is_dir())
     return [folder for folder in folders if os.access(folder, os.R_OK | os.X_OK) and _is_split(folder)]
 
 

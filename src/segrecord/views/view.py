@@ -150,8 +150,8 @@ def record_paths(config: Config) -> list[RecordsEntry]:
             "the key 'records' is not set", "Name the converted folder there.", file=config.path
         )
     entries: dict[str, tuple[RecordsEntry, bool]] = {}
-    for each in [config.records] if isinstance(config.records, str) else config.records:
-        entry = RecordsEntry(each) if isinstance(each, str) else each
+    for written in [config.records] if isinstance(config.records, str) else config.records:
+        entry = RecordsEntry(written) if isinstance(written, str) else written
         if "\0" in entry.path:
             raise ConfigError(
                 f"records holds {entry.path!r}, which is not a path", "Correct it.", file=config.path
@@ -174,8 +174,8 @@ def with_absolute_records(config: Config) -> Config:
     """The config with `records` spelled out, so that its copy names the same sets from any directory."""
     if config.records is None:
         return config
-    entries = [RecordsEntry(str(Path(each.path).absolute()), each.repeat) for each in record_paths(config)]
-    short = tuple(each.path if each.repeat == 1 else each for each in entries)
+    entries = [RecordsEntry(str(Path(entry.path).absolute()), entry.repeat) for entry in record_paths(config)]
+    short = tuple(entry.path if entry.repeat == 1 else entry for entry in entries)
     return dataclasses.replace(config, records=entries[0].path if short == (entries[0].path,) else short)
 
 
@@ -194,7 +194,7 @@ def _matches(pattern: str, config: Config) -> list[str]:
 def _names(paths: list[str]) -> list[str]:
     """The shortest endings of the paths that tell them apart."""
     parts = [Path(path).resolve().parts[1:] for path in paths]
-    endings = (["/".join(each[-length:]) for each in parts] for length in range(1, max(map(len, parts)) + 2))
+    endings = (["/".join(own[-length:]) for own in parts] for length in range(1, max(map(len, parts)) + 2))
     return next(names for names in endings if len(set(names)) == len(names))
 
 

@@ -82,7 +82,7 @@ def decode_label_map(record: Record) -> np.ndarray | None:
 
 def decode_reduced(record: Record, shrink: float) -> tuple[np.ndarray, int]:
     """A JPEG image at 1/2, 1/4 or 1/8 of its size, no smaller than 1/`shrink`; and that divisor."""
-    divisor = next((each for each in (8, 4, 2) if each <= shrink), 1)
+    divisor = next((factor for factor in (8, 4, 2) if factor <= shrink), 1)
     if divisor == 1 or record.image.codec != JPEG or record.orientation != 1:
         return decode_image(record), 1
     height, width = -(-record.height // divisor), -(-record.width // divisor)
