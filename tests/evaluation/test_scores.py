@@ -147,11 +147,12 @@ def test_objects_of_no_class_are_left_out_aloud(coco128, tmp_path, caplog):
     assert caplog.text.count("none of the 81 classes") == 1
 
 
-def test_the_package_does_not_import_mindspore():
+def test_the_package_imports_neither_mindspore_nor_numba():
     code = (
         "import importlib, pkgutil, sys, segrecord.evaluation as package\n"
-        "for each in pkgutil.walk_packages(package.__path__, 'segrecord.evaluation.'):\n"
-        "    importlib.import_module(each.name)\n"
-        "assert 'segrecord.evaluation.scorers.label_maps' in sys.modules and 'mindspore' not in sys.modules"
+        "for module in pkgutil.walk_packages(package.__path__, 'segrecord.evaluation.'):\n"
+        "    importlib.import_module(module.name)\n"
+        "assert 'segrecord.evaluation.scorers.label_maps' in sys.modules\n"
+        "assert not {'mindspore', 'numba'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -10,7 +10,7 @@ import collections
 import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -20,9 +20,11 @@ from segrecord.core.errors import RunError
 from segrecord.core.labels import LabelSpace
 from segrecord.evaluation.predictions import UNSEEN, Detection, Prediction, unknown_value
 from segrecord.evaluation.stitching import TilePrediction, stitch
-from segrecord.pipeline.columns import Batch
 from segrecord.views.tiles import Window
 from segrecord.views.view import View
+
+if TYPE_CHECKING:  # Importing the pipeline loads Numba, which `segrecord score` does not need.
+    from segrecord.pipeline.columns import Batch
 
 _log = logging.getLogger("segrecord")
 _BAND = 1024  # rows of a mask that are interpolated at once
@@ -44,7 +46,8 @@ class ImageAssembler:
 
     def add(self, batch: Batch, outputs: Batch) -> Iterator[tuple[int, Prediction]]:
         """The row and the prediction of each image that the model's `outputs` for this batch complete."""
-        (_check_objects if self._view.labels.task.has_objects else _check_label_map)(outputs, batch)
+        check = _check_objects if self._view.labels.task.has_objects else _check_label_map
+        check(outputs, batch)
         for place in zip(*np.nonzero(batch["index"] >= 0)):  # A clip has a row for each frame.
             index, image_shape = int(batch["index"][place]), batch["image_shape"][place[0]]
             row = self._view.image_row(index)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import json
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -37,11 +38,12 @@ from segrecord.formats.label_images import pack_colors
 from segrecord.formats.text_files import read_entries, read_entry
 from segrecord.store.records import Records
 
+_log = logging.getLogger("segrecord")
 _REACH = 10  # A predicted vertex may lie this many of the image's longer sides outside it.
 
 
-def write_results(path: Path, records: Records, detections: Mapping[int, list[Detection]]) -> list[str]:
-    """Write each row's detections, and return warnings."""
+def write_results(path: Path, records: Records, detections: Mapping[int, list[Detection]]) -> None:
+    """Write each row's detections as a COCO results file."""
     ids, entries, without_id = category_ids(records.labels), [], 0
     for row in sorted(detections):
         record = records.record(row)
@@ -59,10 +61,12 @@ def write_results(path: Path, records: Records, detections: Mapping[int, list[De
         ]
     with atomic_write(path) as file:
         file.write(json.dumps(entries).encode())
-    warning = (
-        f"{path} leaves out {without_id:,} detections of classes that have no id in this split's source."
-    )
-    return [warning] if without_id else []
+    if without_id:
+        _log.warning(
+            "%s leaves out %s detections of classes that have no id in this split's source.",
+            path,
+            f"{without_id:,}",
+        )
 
 
 class _CocoIds:
@@ -128,11 +132,12 @@ class CocoResults:
         self._results = collections.defaultdict(list)
         for number, result in enumerate(results, 1):
             self._results[rows[result.image_id]].append((number, result))
-        self._silent: list[str] = []  # the keys of images with objects and without any detection
+        if results and not self._has_scores:
+            _log.warning("the predictions in %s have no scores, so all count as equally sure.", path)
+        if results and not self._has_masks:
+            _log.warning("the predictions in %s have no masks, so there is no mask AP.", path)
 
     def read(self, row: int, record: Record) -> list[Detection]:
-        if row not in self._results and len(record.objects):
-            self._silent.append(record.key)
         detections = []
         for number, result in self._results.get(row, ()):
             try:
@@ -142,20 +147,6 @@ class CocoResults:
                 usual = "Encode it with pycocotools." if bad.kind is Kind.BAD_RLE else "Correct or remove it."
                 raise DataError(bad.cause, bad.remedy or usual, file=self._path, item=item) from None
         return detections
-
-    def warnings(self) -> list[str]:
-        warnings = []
-        if self._silent:
-            warnings.append(
-                f"{self._path} has no prediction for {len(self._silent):,} images with objects, such as "
-                f"'{self._silent[0]}'. Their objects count as missed. To score a holdout, use "
-                "`segrecord eval`."
-            )
-        if self._results and not self._has_scores:
-            warnings.append(f"the predictions in {self._path} have no scores, so all count as equally sure.")
-        if self._results and not self._has_masks:
-            warnings.append(f"the predictions in {self._path} have no masks, so there is no mask AP.")
-        return warnings
 
     def _detection(self, result: CocoResult, record: Record) -> Detection:
         """Raises `BadItem`."""
@@ -249,9 +240,6 @@ class PanopticResults:
             )
         table = np.array([values.get(id, self._records.labels.void) for id in present.tolist()], np.int32)
         return table[present.searchsorted(ids)]
-
-    def warnings(self) -> list[str]:
-        return []
 
     def _values(self, annotation: PanopticAnnotation) -> dict[int, int]:
         """The label map's value for each segment id. Even stuff stays apart, as in the official evaluator."""

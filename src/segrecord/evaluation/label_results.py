@@ -1,7 +1,8 @@
-"""Predicted label maps in files: a folder of PNGs, or COCO's panoptic results."""
+"""Predicted label maps in a folder of PNGs. `coco_results.py` reads COCO's panoptic results."""
 
 from __future__ import annotations
 
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from segrecord.formats.voc import labelmap_names, read_labelmap
 from segrecord.store.records import Records, videos
 from segrecord.views.statistics import class_pixels
 
+_log = logging.getLogger("segrecord")
 _WHITE = 255
 
 
@@ -34,7 +36,6 @@ class LabelFolder:
         self.listed = {self._label_of_name.get(name) for name in self._names.values()}
         self._files: dict[int, Path] = {}
         self._unknown: list[Path] = []
-        self._warnings: list[str] = []
         files = [file for file in walk(folder) if file.suffix.lower() == ".png"]
         for file, row in zip(files, self._rows_of(files)):
             if row is None:
@@ -44,6 +45,13 @@ class LabelFolder:
                     f"{self._files[row]} and {file} are both predictions for '{records.record(row).key}'",
                     "Remove one, or name a folder further down.",
                 )
+        if self._unknown:
+            _log.warning(
+                "%s PNG files, such as %s, belong to no image in %s, and are not scored.",
+                f"{len(self._unknown):,}",
+                self._unknown[0],
+                records.name,
+            )
         self._optional = {rows[end] for rows in videos(records).values() for end in (0, -1)}
         labelled = class_pixels(records)
         self._is_binary = (
@@ -62,15 +70,6 @@ class LabelFolder:
             f"Add {record.key}.png.",
         )
 
-    def warnings(self) -> list[str]:
-        if not self._unknown:
-            return self._warnings
-        return [
-            *self._warnings,
-            f"{len(self._unknown):,} PNG files, such as {self._unknown[0]}, belong to no image in "
-            f"{self._records.name}, and are not scored.",
-        ]
-
     def _rows_of(self, files: list[Path]) -> list[int | None]:
         """The row of each file, by key or by the image's file name.
 
@@ -86,9 +85,11 @@ class LabelFolder:
         if clashes and (lead > 0 or (lead == 0 and self._names)):
             return by_name
         if clashes and lead == 0:
-            self._warnings.append(
-                f"the PNGs in {self._folder} are taken to be named by key, though {clashes[0]} fits another "
-                "image's file name too. If they are named after the files, keep the ending, as in 2.jpg.png."
+            _log.warning(
+                "the PNGs in %s are taken to be named by key, though %s fits another image's file name too. "
+                "If they are named after the files, keep the ending, as in 2.jpg.png.",
+                self._folder,
+                clashes[0],
             )
         return by_key
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -26,10 +26,12 @@ from segrecord.evaluation.predictions import Detection, Prediction
 from segrecord.evaluation.scorers import SCORERS
 from segrecord.evaluation.scorers.base import Scores
 from segrecord.evaluation.scorers.instances import official_limit
-from segrecord.pipeline.columns import Batch
 from segrecord.store.records import Records
 from segrecord.views.statistics import statistics, unlabelled
 from segrecord.views.view import View
+
+if TYPE_CHECKING:  # Importing the pipeline loads Numba, which `segrecord score` does not need.
+    from segrecord.pipeline.columns import Batch
 
 _log = logging.getLogger("segrecord")
 
@@ -101,8 +103,7 @@ class Evaluation:
             return scores
         for part in parts:
             self._detections.update(msgspec.convert(part["detections"], list[tuple[int, list[Detection]]]))
-        for warning in write_results(self._results, self._view.images, self._detections):
-            _log.warning("%s", warning)
+        write_results(self._results, self._view.images, self._detections)
         return {**scores, "results": str(self._results)}
 
     def _take(self, predictions: Iterable[tuple[int, Prediction]]) -> None:
@@ -110,16 +111,6 @@ class Evaluation:
             self._tally.add(row, self._view.images.record(row), prediction)
             if self._results is not None:
                 self._detections[row] = prediction
-
-
-class _PredictionFiles(Protocol):
-    listed: set[int | None]  # the labels of the classes that the files name, if they name any
-
-    def read(self, row: int, record: Record) -> Prediction:
-        """Raises `DataError` if the prediction is missing or does not fit the image."""
-
-    def warnings(self) -> list[str]:
-        """What the files have to report, once every labelled row has been read."""
 
 
 def score_files(records: Records, predictions: Path, max_detections: int | None = None) -> Scores:
@@ -132,6 +123,7 @@ def score_files(records: Records, predictions: Path, max_detections: int | None 
         raise DataError(f"{records.name} has no labels to score against", "Name another split.")
     files, tally = _open(predictions, records), _Tally(records, max_detections)
     predicted: set[int] = set()
+    missed = []  # the keys of images with objects and without any detection
     with progress("scoring", len(records), "images") as bar:
         for row in range(len(records)):
             record = records.record(row)
@@ -139,9 +131,17 @@ def score_files(records: Records, predictions: Path, max_detections: int | None 
                 prediction = files.read(row, record)
                 predicted |= _labels_in(prediction, records.labels)
                 tally.add(row, record, prediction)
+                if isinstance(prediction, list) and not prediction and len(record.objects):
+                    missed.append(record.key)
             bar.update()
-    for warning in files.warnings():
-        _log.warning("%s", warning)
+    if missed:
+        _log.warning(
+            "%s has no prediction for %s images with objects, such as '%s'. Their objects count as missed. "
+            "To score a holdout, use `segrecord eval`.",
+            predictions,
+            f"{len(missed):,}",
+            missed[0],
+        )
     _warn_of_unpredicted_classes(predictions, records, files.listed, predicted)
     return tally.scores()
 
@@ -180,7 +180,12 @@ def _warn_of_unpredicted_classes(
         )
 
 
-def _open(path: Path, records: Records) -> _PredictionFiles:
+def _open(path: Path, records: Records) -> CocoResults | PanopticResults | LabelFolder:
+    """The reader of the predictions at `path`.
+
+    Its `read` raises `DataError` for a prediction that is missing or does not fit the image. Its `listed` has
+    the labels of the classes that the files name, if they name any.
+    """
     task = records.labels.task
     if not path.exists():
         raise DataError(f"{path} does not exist", "Check the path.")

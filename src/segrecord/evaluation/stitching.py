@@ -208,7 +208,9 @@ class PieceJoiner:
             own = _shared(edges, strip)
             for second in self._near(other, self._bounds[first] + shift, self._labels[first]):
                 both = _shared(edges, self._pieces[second].edges)
-                iou = both and both / (own + _shared(self._pieces[second].edges, strip) - both)
+                if not both:
+                    continue
+                iou = both / (own + _shared(self._pieces[second].edges, strip) - both)
                 if iou >= least:
                     yield iou, first, second
 
