@@ -10,7 +10,6 @@ from mindspore import nn
 
 from segrecord.config import Config
 from segrecord.config.models import MODELS
-from segrecord.config.typed import BadOption
 from segrecord.core.errors import ConfigError, UsageError
 from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
@@ -20,7 +19,7 @@ from segrecord.inference.runs import CheckpointChoice, find_checkpoint
 from segrecord.models import device
 from segrecord.models.factory import ModelInputs, config_for, create_model
 from segrecord.pipeline.columns import Batch
-from segrecord.pipeline.recipe import Mode, Recipe
+from segrecord.pipeline.recipe import build_recipe
 from segrecord.views.view import open_view
 
 
@@ -60,19 +59,11 @@ def load_trained(config: Config, checkpoint: CheckpointChoice = None, half: bool
     """As `load_model`, with what is known about the model. With `half` it multiplies in float16."""
     saved = read_checkpoint(find_checkpoint(config, checkpoint))
     task = saved.header.task or _task_of(config)
-    size = canvas_size(config, "eval" if config.eval.steps or config.eval.tiles else "train")
+    size = build_recipe(config, "eval" if config.eval.steps or config.eval.tiles else "train").size
     model = create_model(config, LabelSpace.of_names(task, saved.header.classes), size, half)
     saved.fill(model.parameters_dict())
     warn_of_changed_meaning(saved, config)
     return TrainedModel(model.set_train(False), config_for(model, config), task, size, saved)
-
-
-def canvas_size(config: Config, mode: Mode) -> tuple[int, int]:
-    """The height and width that a mode's steps end at."""
-    try:
-        return Recipe.of(config, mode).size
-    except BadOption as error:
-        raise ConfigError(error.cause, error.remedy, file=config.path, item=error.item) from None
 
 
 def _task_of(config: Config) -> Task:

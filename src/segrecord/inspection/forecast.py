@@ -6,7 +6,7 @@ import itertools
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -47,17 +47,6 @@ class Forecast:
     losses_estimated: bool = False
     classes_without_examples: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-
-
-class _LostObjects(NamedTuple):
-    """The objects of the first epoch that do not fit `output.max_instances`, after crops and pastes."""
-
-    objects: int = 0  # crowds included
-    crowds: int = 0
-    samples: int = 0
-    most: int = 0  # objects in one sample
-    estimated: bool = False
-    crowded: int = 0  # stored images that are over the limit before any step
 
 
 def forecasts(config: Config, devices: int) -> dict[str, Forecast]:
@@ -146,31 +135,40 @@ def _add_bytes(forecast: Forecast, loader: Loader) -> None:
 
 
 def _add_lost_objects(forecast: Forecast, loader: Loader) -> None:
-    lost = _count_lost_objects(loader)
-    forecast.objects_lost, forecast.crowds_lost = lost.objects, lost.crowds
-    forecast.images_over_limit, forecast.losses_estimated = lost.samples, lost.estimated
-    if lost.objects:
-        about, kept = ("about ", "all in the samples tried") if lost.estimated else ("", "all")
-        forecast.warnings.append(
-            f"output.max_instances={loader.config.output.max_instances} loses {about}"
-            f"{plural(lost.objects, 'object')} ({plural(lost.crowds, 'crowd')}) of "
-            f"{plural(lost.samples, 'sample')} in the first epoch. A limit of {lost.most:,} keeps {kept}."
-        )
-    elif lost.estimated and lost.crowded:
-        forecast.warnings.append(
-            f"output.max_instances={loader.config.output.max_instances} is below the number of objects in "
-            f"{plural(lost.crowded, 'stored image')}, so a sample that was not tried may lose some."
-        )
-
-
-def _count_lost_objects(loader: Loader) -> _LostObjects:
-    """Takes samples through the steps, but draws no pixels unless a user's step needs them."""
+    """The objects of the first epoch that do not fit `output.max_instances`, after crops and pastes."""
     limit, length = loader.config.output.max_instances, loader.sampler.epoch_length
     stored = [statistics(member.records).objects_per_image for member in loader.view.members]
+    over_as_stored = sum(images for counts in stored for objects, images in counts.items() if objects > limit)
     adds = any(isinstance(step, UserStep) or step.images_after(1) > 1 for step in loader.recipe.steps)
-    crowded = sum(images for counts in stored for objects, images in counts.items() if objects > limit)
-    if not loader.records.labels.task.has_objects or not (adds or crowded):
-        return _LostObjects()
+    if not loader.records.labels.task.has_objects or not (adds or over_as_stored):
+        return
+    objects, crowds = _count_objects(loader)
+    lost = np.maximum(objects - limit, 0)
+
+    def in_epoch(counts: np.ndarray) -> int:
+        return round(counts.sum() * length / len(counts))
+
+    forecast.objects_lost, forecast.crowds_lost = in_epoch(lost), in_epoch(np.minimum(lost, crowds))
+    forecast.images_over_limit, forecast.losses_estimated = in_epoch(lost > 0), len(objects) < length
+    if forecast.objects_lost:
+        about, kept = ("about ", "all in the samples tried") if forecast.losses_estimated else ("", "all")
+        forecast.warnings.append(
+            f"output.max_instances={limit} loses {about}{plural(forecast.objects_lost, 'object')} "
+            f"({plural(forecast.crowds_lost, 'crowd')}) of {plural(forecast.images_over_limit, 'sample')} in "
+            f"the first epoch. A limit of {objects.max():,} keeps {kept}."
+        )
+    elif forecast.losses_estimated and over_as_stored:
+        forecast.warnings.append(
+            f"output.max_instances={limit} is below the number of objects in "
+            f"{plural(over_as_stored, 'stored image')}, so a sample that was not tried may lose some."
+        )
+
+
+def _count_objects(loader: Loader) -> np.ndarray:
+    """[2, samples]: the objects, and the crowds among them, in samples spread evenly over the first epoch.
+
+    The samples go through the steps, but no pixels are drawn unless a user's step needs them.
+    """
     order = loader.sampler.order.epoch(0)
 
     def count(position: int) -> tuple[int, int]:
@@ -178,22 +176,9 @@ def _count_lost_objects(loader: Loader) -> _LostObjects:
         crowd = VisibleObjects(plan).column("crowd")
         return len(crowd), int(crowd.sum())
 
-    positions = np.linspace(0, length - 1, min(length, _MOST_SAMPLES)).round().astype(int).tolist()
+    positions = np.linspace(0, len(order) - 1, min(len(order), _MOST_SAMPLES)).round().astype(int).tolist()
     with ThreadPoolExecutor(loader.workers) as pool:
-        objects, crowds = np.array(list(pool.map(count, positions))).T
-    lost = np.maximum(objects - limit, 0)
-
-    def in_epoch(counts: np.ndarray) -> int:
-        return round(counts.sum() * length / len(positions))
-
-    return _LostObjects(
-        objects=in_epoch(lost),
-        crowds=in_epoch(np.minimum(lost, crowds)),
-        samples=in_epoch(lost > 0),
-        most=int(objects.max()),
-        estimated=len(positions) < length,
-        crowded=crowded,
-    )
+        return np.array(list(pool.map(count, positions))).T
 
 
 def _add_missing_classes(forecast: Forecast, view: View, config: Config, mode: Mode) -> None:

@@ -116,9 +116,8 @@ def _class_table(manifest: Manifest) -> list[str]:
         return []
     instance, pixels = manifest.task.has_objects, sum(statistics.class_pixels.values())
     lines = ["", f"  label    images {'objects' if instance else 'pixels':>9}  class"]
-    for label, name in list(enumerate(manifest.classes))[
-        1 if instance else 0 :
-    ]:  # Objects have no background.
+    first = 1 if instance else 0  # The background has no objects.
+    for label, name in enumerate(manifest.classes[first:], first):
         if instance:
             amount = f"{statistics.class_objects.get(label, 0):,}"
         else:

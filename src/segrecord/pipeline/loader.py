@@ -11,13 +11,12 @@ from functools import partial
 from typing import Any
 
 from segrecord.config import Config
-from segrecord.config.typed import BadOption
 from segrecord.core.errors import ConfigError, DataError, UsageError
 from segrecord.core.limits import MAX_BATCH_BYTES
 from segrecord.core.parallel import prefetch
 from segrecord.pipeline import ranks
 from segrecord.pipeline.columns import Batch, BatchSpec, check_batch_size
-from segrecord.pipeline.recipe import Mode, Recipe
+from segrecord.pipeline.recipe import Mode, Recipe, build_recipe
 from segrecord.pipeline.sampler import Sampler
 from segrecord.pipeline.samples import PlannedSample, SampleMaker
 from segrecord.pipeline.steps.user_step import UserStep
@@ -183,10 +182,7 @@ class Loader:
         }
 
     def _checked_recipe(self) -> Recipe:
-        try:
-            recipe = Recipe.of(self.config, self.mode)
-        except BadOption as error:
-            raise ConfigError(error.cause, error.remedy, file=self.config.path, item=error.item) from None
+        recipe = build_recipe(self.config, self.mode)
         for name, step in zip(recipe.names, recipe.steps):
             if self.records.labels.task not in step.TASKS:
                 raise ConfigError(

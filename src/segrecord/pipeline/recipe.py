@@ -85,6 +85,14 @@ class Recipe:
         raise ValueError(f"epochs count from 0, not from {epoch}")
 
 
+def build_recipe(config: Config, mode: Mode) -> Recipe:
+    """`Recipe.of` for a config that is already loaded: an error names its file, but no longer a line."""
+    try:
+        return Recipe.of(config, mode)
+    except BadOption as error:
+        raise ConfigError(error.cause, error.remedy, file=config.path, item=error.item) from None
+
+
 def load_config(path: str | os.PathLike[str] | Mapping[str, Any], overrides: Iterable[str] = ()) -> Config:
     """The checked config in a file or a mapping. Each override is `key=value`, as for `--set`."""
     config = read_config(path, overrides, _check_steps)

@@ -159,7 +159,7 @@ class RowReader:
 
     @stage("read")
     def __call__(self, row: int) -> Record:
-        image = row if self._view.tiles is None else self._view.tiles.image_row(row)
+        image = self._view.image_row(row)
         if not self._limit:
             return self._fetch(image)
         with _lock:  # Loaders of the same view share its cache, and so do the tiles of an image.

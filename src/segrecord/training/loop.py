@@ -24,11 +24,11 @@ from segrecord.inference.checkpoint import (
     save_checkpoint,
 )
 from segrecord.inference.runs import CHECKPOINT, run_folder
-from segrecord.inference.trained_model import canvas_size
 from segrecord.models import device
 from segrecord.models.factory import ModelInputs, config_for, create_model, seed_weights
 from segrecord.models.weights import load_backbone
 from segrecord.pipeline.loader import Loader
+from segrecord.pipeline.recipe import build_recipe
 from segrecord.pipeline.sampler import FILLER, Sampler
 from segrecord.training.cluster import Cluster, SharedError
 from segrecord.training.folder import (
@@ -78,7 +78,7 @@ class Run:
         )
         seed_weights(config)
         self.model = create_model(
-            config, self.labels, canvas_size(config, "train"), half, class_pixels(view.records)
+            config, self.labels, build_recipe(config, "train").size, half, class_pixels(view.records)
         )
         self.loader = Loader(
             config_for(self.model, config), "train", cluster.rank, cluster.size, records=view

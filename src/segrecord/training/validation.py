@@ -31,11 +31,12 @@ from segrecord.inference.checkpoint import (
     warn_of_trained_holdout,
 )
 from segrecord.inference.runs import BEST, CheckpointChoice, run_folder
-from segrecord.inference.trained_model import canvas_size, load_trained, predictor
+from segrecord.inference.trained_model import load_trained, predictor
 from segrecord.models import device
 from segrecord.models.factory import config_for, create_model, seed_weights
 from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.loader import Loader
+from segrecord.pipeline.recipe import build_recipe
 from segrecord.training.cluster import Cluster
 from segrecord.training.folder import SCORE_PLOT, SCORES, MetricsLog, set_best_aside
 from segrecord.views.statistics import unlabelled
@@ -95,7 +96,7 @@ class Validator:
     def __init__(self, config: Config, labels: LabelSpace, cluster: Cluster, half: bool) -> None:
         self._config, self._cluster, self._folder = config, cluster, run_folder(config)
         seed_weights(config)
-        self._copy = create_model(config, labels, canvas_size(config, "eval"), half)
+        self._copy = create_model(config, labels, build_recipe(config, "eval").size, half)
         config = config_for(self._copy, config)
         self._loader = Loader(config, "eval", cluster.rank, cluster.size)
         _check_split(self._loader.view, labels)

@@ -128,10 +128,7 @@ class PhotoMetricDistortion:
         self, img: Array, boxes: Array, labels: Array, *, rng: np.random.Generator | None = None
     ) -> tuple[Array, Array, Array]:
         """The image comes back as float32, not clipped."""
-        require("mmcv", "this drop-in function")
-        import mmcv
-
-        random = np.random.default_rng(rng)
+        mmcv, random = _mmcv(), np.random.default_rng(rng)
 
         def half_the_time(low: float, high: float, otherwise: float) -> float:
             return random.uniform(low, high) if random.random() < 0.5 else otherwise
@@ -276,11 +273,15 @@ def impad_to_multiple_column(
     return img, img_shape, gt_bboxes, gt_label, gt_num, gt_mask
 
 
-def _resized(img: Array, height: int, width: int) -> Array:
+def _mmcv() -> Any:
     require("mmcv", "this drop-in function")
     import mmcv
 
-    return mmcv.imresize(img, (width, height))
+    return mmcv
+
+
+def _resized(img: Array, height: int, width: int) -> Array:
+    return _mmcv().imresize(img, (width, height))
 
 
 def _fitted(img: Array, options: Preprocessing) -> Array:
@@ -297,10 +298,7 @@ def _centres(old: tuple[int, ...], new: tuple[int, ...]) -> list[Array]:
 
 
 def _padded(img: Array, options: Preprocessing) -> Array:
-    require("mmcv", "this drop-in function")
-    import mmcv
-
-    return mmcv.impad(img, shape=(options.img_height, options.img_width))
+    return _mmcv().impad(img, shape=(options.img_height, options.img_width))
 
 
 def _resized_objects(
@@ -320,10 +318,7 @@ def imnormalize_column(
     img: Array, img_shape: Any, gt_bboxes: Array, gt_label: Array, gt_num: Array, gt_mask: Array
 ) -> Columns:
     """From BGR to float32 RGB, normalised by ImageNet's mean and deviation."""
-    require("mmcv", "this drop-in function")
-    import mmcv
-
-    img = mmcv.imnormalize(img, np.array(OutputOptions.mean), np.array(OutputOptions.std), to_rgb=True)
+    img = _mmcv().imnormalize(img, np.array(OutputOptions.mean), np.array(OutputOptions.std), to_rgb=True)
     return img, img_shape, gt_bboxes, gt_label, gt_num, gt_mask
 
 

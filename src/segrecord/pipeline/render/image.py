@@ -169,8 +169,7 @@ def prepare_layer(layer: Layer, frame: int, normalization: Normalization, reduce
     def draw(out: np.ndarray) -> None:
         planes = np.empty((3, y1 - y0, x1 - x0), np.uint8)
         resample(planes)
-        for recolor in layer.recolors:
-            recolor(planes.reshape(3, -1))
+        _recolor(layer, planes)
         pixel_kernels.place_planes(planes, rect, *normalization, out)
 
     return draw
