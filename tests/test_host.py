@@ -134,6 +134,7 @@ def test_a_plain_install_converts_inspects_exports_and_scores(plain, tmp_path):
 def test_a_call_that_a_plain_install_cannot_serve_names_the_extra(plain, folder, call, extra):
     script = f"""
 import numpy, segrecord
+from segrecord import *
 from segrecord import deeplab, maskrcnn, mindyolo
 
 config = segrecord.load_config("config.yaml")

@@ -6,7 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from segrecord.core.errors import Error
-from segrecord.core.extras import require
+from segrecord.core.extras import MissingExtra, require
 
 if TYPE_CHECKING:  # for editors and type checkers, which cannot follow `__getattr__`
     from segrecord.conversion.run import convert
@@ -33,7 +33,10 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'segrecord' has no attribute {name!r}")
     if name in ("create_dataset", "load_model"):
-        require("mindspore", f"segrecord.{name}")
+        try:
+            require("mindspore", f"segrecord.{name}")
+        except MissingExtra:  # Only a call fails, so that `help(segrecord)` and `import *` work.
+            return lambda *arguments, **options: require("mindspore", f"segrecord.{name}")
     module, attribute = _HOMES[name]
     return getattr(importlib.import_module(module), attribute)
 

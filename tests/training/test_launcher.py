@@ -124,7 +124,7 @@ def test_a_failed_rank_stops_all_and_the_same_command_goes_on(run, shapes, tmp_p
 
 
 def test_two_ranks_validate_on_each_image_once(run, shapes, two_ranks):
-    alone = json.loads(run("eval", *watched(shapes, two_ranks), "--json").out)
+    alone = json.loads(run("eval", *watched(shapes, two_ranks), "--checkpoint", "latest", "--json").out)
     first, last = metrics(two_ranks, "validation.jsonl")
     assert first["step"] == 6 and last == {**alone, "epoch": 1}
 

@@ -79,10 +79,11 @@ def dying_on_interrupt() -> Iterator[None]:
 
 @contextmanager
 def ending_promptly(even_if_ignored: bool = False) -> Iterator[None]:
-    """For the main thread of a process that is ours. Ctrl-C ends it once the block unwinds, or after _GRACE.
+    """For the main thread of a process that is ours. After Ctrl-C the block has _GRACE to unwind.
 
-    An orderly exit would wait for every thread, though one may have seconds of compiling left. And MindSpore,
-    if interrupted while it loads, may swallow the interrupt or turn it into another error, after which its
+    Python's orderly exit then has as long again: it removes the semaphores of worker pools, but waits for
+    every thread, though one may have seconds of compiling left. With MindSpore there is no orderly exit. If
+    interrupted while it loads, it may swallow the interrupt or turn it into another error, after which its
     exit hooks abort the interpreter.
 
     A shell starts its background jobs with SIGINT ignored. `even_if_ignored` overrules that.
@@ -103,6 +104,13 @@ def ending_promptly(even_if_ignored: bool = False) -> Iterator[None]:
     signal.signal(signal.SIGINT, interrupt)
     try:
         yield
+    except KeyboardInterrupt:
+        if not any(name.startswith("mindspore") for name in list(sys.modules)):
+            interrupted = False  # The caller announces it.
+            signal.signal(signal.SIGALRM, lambda number, frame: os._exit(STATUS))
+            signal.signal(signal.SIGINT, lambda number, frame: os._exit(STATUS))
+            signal.setitimer(signal.ITIMER_REAL, _GRACE)
+        raise
     finally:
         if interrupted:
             _end()

@@ -28,9 +28,8 @@ class ListedSplit:
     listing: Listing
     problems: Sequence[Problem]  # that listing it has found
     warnings: Sequence[str]
-    dataset_warnings: Sequence[
-        str
-    ]  # These have been logged. Only the first split has them, for its manifest.
+    # These have been logged already. Only the first split has them, for its manifest.
+    dataset_warnings: Sequence[str]
 
 
 def list_splits(
