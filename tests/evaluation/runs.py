@@ -40,7 +40,7 @@ def evaluated(records, folder, function, *settings, ranks=1):
     for rank in range(ranks):
         loader = Loader(config, "eval", rank, ranks)
         model = as_model(function, loader.view.labels.task)
-        evaluations.append(Evaluation(loader.view, folder / "results.json"))
+        evaluations.append(Evaluation(loader.view, results=folder / "results.json"))
         for batch in loader:
             evaluations[-1].add(batch, model(batch))
         parts.append(json.loads(json.dumps(evaluations[-1].part())))

@@ -36,7 +36,7 @@ def test_a_resumed_loader_keeps_its_place_and_goes_on_with_whole_epochs(config, 
 
 def test_many_workers_do_not_start_more_batches_than_the_limit_holds(config, epochs, monkeypatch):
     loader = segrecord.create_loader(dataclasses.replace(config, workers=1024))
-    monkeypatch.setattr("segrecord.pipeline.loader.MAX_BATCH_BYTES", 3 * loader.spec.bytes)
+    monkeypatch.setattr("segrecord.pipeline.batcher.MAX_BATCH_BYTES", 3 * loader.spec.bytes)
     with mock.patch.object(loader.maker, "allocate", wraps=loader.maker.allocate) as allocate:
         batches = iter(loader)
         first = next(batches)

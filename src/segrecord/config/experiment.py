@@ -70,10 +70,12 @@ class TrainingOptions:
     compile: bool = True
     cpu_threads: int = 1
     checkpoint_steps: int = 1000
+    checkpoint_minutes: float = 30.0
     eval_epochs: int = 0  # 0 never validates
 
     def __post_init__(self) -> None:
-        above_zero(self, "epochs", "lr", "lr_batch_size", "clip_norm", "cpu_threads", "checkpoint_steps")
+        above_zero(self, "epochs", "lr", "lr_batch_size", "clip_norm", "cpu_threads")
+        above_zero(self, "checkpoint_steps", "checkpoint_minutes")
         at_least(self, 0, "weight_decay", "warmup_steps", "eval_epochs")
         at_most(self, _MOST_EPOCHS, "epochs")
         at_most(self, limits.MAX_WORKERS, "cpu_threads")
@@ -89,6 +91,7 @@ class RecordsEntry:
 
     path: str
     repeat: float = 1.0  # how often each of its samples occurs in an epoch
+    complete: bool = False  # Its images show nothing of the classes that it does not label.
 
     def __post_init__(self) -> None:
         within(self, 0, limits.MAX_REPEAT, "repeat")
@@ -109,9 +112,13 @@ class TileOptions:
 
 @dataclass(frozen=True)
 class EvalOptions:
-    split: str = "val"
+    split: Optional[str] = "val"  # None: nothing is evaluated on, so training leaves nothing out
     steps: tuple[Any, ...] = ()  # pipeline/recipe.py checks them
     tiles: Optional[TileOptions] = None
+    max_detections: Optional[int] = None  # in place of the official limit
+
+    def __post_init__(self) -> None:
+        above_zero(self, "max_detections")
 
 
 @dataclass(frozen=True)
@@ -166,6 +173,7 @@ class OutputOptions:
 class Config:
     records: Union[str, tuple[Union[str, RecordsEntry], ...], None] = None
     classes: Optional[dict[str, Union[str, tuple[str, ...]]]] = None  # name: the stored classes in it
+    exclude: Union[str, tuple[Union[str, int], ...], None] = None  # a file of keys, or keys and patterns
     holdout: float = 0.0
     seed: int = 0
     batch_size: int = 2

@@ -6,7 +6,8 @@ Both compare one image at a time with the task's scorer. The result has the keys
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +32,7 @@ from segrecord.views.statistics import statistics, unlabelled
 from segrecord.views.view import View
 
 if TYPE_CHECKING:  # Importing the pipeline loads Numba, which `segrecord score` does not need.
+    from segrecord.pipeline.batcher import Batcher
     from segrecord.pipeline.columns import Batch
 
 _log = logging.getLogger("segrecord")
@@ -72,13 +74,21 @@ class Evaluation:
     Objects are also written to the COCO results file `results`, if that is given.
     """
 
-    def __init__(self, view: View, results: Path | None = None) -> None:
+    def __init__(self, view: View, max_detections: int | None = None, results: Path | None = None) -> None:
         self._view, self._results = view, results if view.labels.task.has_objects else None
         self._assembler = ImageAssembler(view)
         # Each tile is an image to the model, and may contribute as many detections as one.
         most_tiles = max(self._assembler.tile_counts.values(), default=1)
-        self._tally = _Tally(view.images, official_limit(view.labels) * most_tiles)
+        self._tally = _Tally(view.images, (max_detections or official_limit(view.labels)) * most_tiles)
         self._detections: dict[int, Any] = {}
+
+    def run(self, batcher: Batcher, predict: Callable[[Batch], Batch], shown: bool) -> None:
+        """Add the predictions for all of this rank's batches, with a progress bar if it is `shown`."""
+        bar = progress("evaluating", batcher.sampler.steps(), "steps", shown=shown)
+        with bar, closing(batcher.batches()) as batches:
+            for batch in batches:
+                self.add(batch, predict(batch))
+                bar.update()
 
     def add(self, batch: Batch, outputs: Batch) -> None:
         self._take(self._assembler.add(batch, outputs))

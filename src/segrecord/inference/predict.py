@@ -35,8 +35,8 @@ from segrecord.inference.datasets import DATASETS
 from segrecord.inference.runs import CheckpointChoice
 from segrecord.inspection.preview.cards import annotated
 from segrecord.inspection.preview.sheet import Fonts
+from segrecord.pipeline.batcher import Batcher
 from segrecord.pipeline.columns import Batch
-from segrecord.pipeline.loader import Loader
 from segrecord.store import codecs
 from segrecord.store.records import ColumnName
 from segrecord.views.image_files import ImageFile, ImageFiles
@@ -171,12 +171,12 @@ def label_images(
 
     Of the config, only what makes a batch for evaluation is used.
     """
-    loader = Loader(dataclasses.replace(config, classes=None, holdout=0.0), "eval", records=images)
-    assembler, labels = ImageAssembler(loader.view), images.labels
+    batcher = Batcher(dataclasses.replace(config, classes=None, holdout=0.0), "eval", records=images)
+    assembler, labels = ImageAssembler(batcher.view), images.labels
     stems, fonts = Stems(), Fonts()
     objects, best_score = 0, 0.0
-    bar = progress("predicting", len(loader), "steps")
-    with staged(out, overwrite) as destination, bar, closing(loader.batches()) as batches:
+    bar = progress("predicting", batcher.sampler.steps(), "steps")
+    with staged(out, overwrite) as destination, bar, closing(batcher.batches()) as batches:
         dataset = DATASETS[labels.task](destination, labels)
         for batch in batches:
             for row, prediction in assembler.add(batch, model(batch)):

@@ -14,8 +14,8 @@ import numpy as np
 
 from segrecord.config import Config
 from segrecord.core import stages
+from segrecord.pipeline.batcher import Batcher
 from segrecord.pipeline.columns import Batch
-from segrecord.pipeline.loader import Loader
 from segrecord.store import codecs
 
 STAGES = {
@@ -46,30 +46,30 @@ class Measurement:
 
 def measure(config: Config, seconds: float) -> Measurement:
     """Spends about `seconds` on each figure."""
-    loader = Loader(config, "train")
-    stream = itertools.chain.from_iterable(itertools.repeat(loader))
-    for _ in range(len(loader) if config.cache_mb else 0):
+    batcher = Batcher(config, "train")
+    stream = itertools.chain.from_iterable(map(batcher.batches, itertools.count()))
+    for _ in range(batcher.sampler.steps() if config.cache_mb else 0):
         next(stream)  # The cache fills during the first epoch.
     plain = _rate(stream, config.batch_size, seconds, lambda batch: None)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     milliseconds = _stages(stream, config.batch_size, seconds / 2)
-    copies = {name: np.ones(column.shape, column.dtype) for name, column in loader.spec.columns.items()}
+    copies = {name: np.ones(column.shape, column.dtype) for name, column in batcher.spec.columns.items()}
 
     def copy(batch: Batch) -> None:
         for name, target in copies.items():
             np.copyto(target, batch[name])
 
     copied = _rate(stream, config.batch_size, seconds, copy)
-    floor = decode_rate(loader, seconds / 2, write=True)
+    floor = decode_rate(batcher, seconds / 2, write=True)
     return Measurement(
         samples_per_second=round(plain, 1),
         samples_per_second_copied=round(copied, 1),
-        decode_samples_per_second=round(decode_rate(loader, seconds / 2, write=False), 1),
+        decode_samples_per_second=round(decode_rate(batcher, seconds / 2, write=False), 1),
         floor_samples_per_second=round(floor, 1),
         share_of_floor=round(plain / floor, 3),
         peak_memory_mb=round(peak / 1e6),
-        batch_mb=round(loader.spec.bytes / 1e6, 1),
-        workers=loader.workers,
+        batch_mb=round(batcher.spec.bytes / 1e6, 1),
+        workers=batcher.workers,
         milliseconds=milliseconds,
     )
 
@@ -97,16 +97,16 @@ def _stages(stream: Iterator[Batch], batch_size: int, seconds: float) -> dict[st
     return {name: round(spent[name] / count / 1e6, 2) for name in STAGES}
 
 
-def decode_rate(loader: Loader, seconds: float, write: bool) -> float:
+def decode_rate(batcher: Batcher, seconds: float, write: bool) -> float:
     """Samples a second, if the loader's threads only decoded whole images, and perhaps wrote the output."""
-    view, column = loader.view, loader.spec.columns["image"]
+    view, column = batcher.view, batcher.spec.columns["image"]
     first = view.images.record(0)
     most = max(min(_HELD_ROWS, _HELD_PIXELS // (first.height * first.width)), 1)
     rows = range(0, len(view.records), -(-len(view.records) // most))
     held = [view.images.record(view.image_row(row)) for row in rows]
     # As in a loader, the output goes into several batches in turn, and so does not stay in the cache.
-    shape = (4, column.bytes // column.shape[0] // loader.sampler.samples.shape[1])
-    outputs = [np.ones(shape, np.uint8) for _ in range(loader.workers if write else 0)]
+    shape = (4, column.bytes // column.shape[0] // batcher.sampler.samples.shape[1])
+    outputs = [np.ones(shape, np.uint8) for _ in range(batcher.workers if write else 0)]
     start = time.perf_counter()
 
     def work(thread: int) -> int:
@@ -118,6 +118,6 @@ def decode_rate(loader: Loader, seconds: float, write: bool) -> float:
             count += 1
         return count
 
-    with ThreadPoolExecutor(loader.workers) as pool:
-        images = sum(pool.map(work, range(loader.workers)))
-    return images / loader.sampler.samples.shape[1] / (time.perf_counter() - start)
+    with ThreadPoolExecutor(batcher.workers) as pool:
+        images = sum(pool.map(work, range(batcher.workers)))
+    return images / batcher.sampler.samples.shape[1] / (time.perf_counter() - start)

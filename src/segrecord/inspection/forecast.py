@@ -14,7 +14,7 @@ from segrecord.config import Config
 from segrecord.config.models import misfit
 from segrecord.core.errors import ConfigError, DataError, UsageError, listed, printable
 from segrecord.inspection.summary import plural
-from segrecord.pipeline.loader import Loader
+from segrecord.pipeline.batcher import Batcher
 from segrecord.pipeline.recipe import Mode
 from segrecord.pipeline.render.objects import VisibleObjects
 from segrecord.pipeline.steps.user_step import UserStep
@@ -97,17 +97,20 @@ def _forecast(config: Config, mode: Mode, devices: int) -> Forecast:
         forecast.warnings += view.warnings
         if mode == "train":
             _add_misfit(forecast, view, config)
-        loader = Loader(config, mode, 0, devices, records=view)
+        batcher = Batcher(config, mode, 0, devices, records=view)
     except ConfigError:
         raise
     except (DataError, UsageError) as error:  # No such split, or too few samples: the other mode may work.
         forecast.warnings.append(f"it cannot run: {error}")
         return forecast
-    forecast.samples_per_epoch, forecast.steps_per_epoch = loader.sampler.epoch_length, len(loader)
+    forecast.samples_per_epoch, forecast.steps_per_epoch = (
+        batcher.sampler.epoch_length,
+        batcher.sampler.steps(),
+    )
     # Some faults of the steps show only on a sample.
-    loader.maker.after_steps(loader.sampler.rows(0, 0)[0].tolist(), 0, 0)
-    _add_bytes(forecast, loader)
-    _add_lost_objects(forecast, loader)
+    batcher.maker.after_steps(batcher.sampler.rows(0, 0)[0].tolist(), 0, 0)
+    _add_bytes(forecast, batcher)
+    _add_lost_objects(forecast, batcher)
     _add_missing_classes(forecast, view, config, mode)
     _add_uneven_sets(forecast, view)
     return forecast
@@ -120,12 +123,12 @@ def _add_misfit(forecast: Forecast, view: View, config: Config) -> None:
         forecast.warnings.append(cause)
 
 
-def _add_bytes(forecast: Forecast, loader: Loader) -> None:
-    config, columns = loader.config, loader.spec.columns
+def _add_bytes(forecast: Forecast, batcher: Batcher) -> None:
+    config, columns = batcher.config, batcher.spec.columns
     forecast.columns = {
         name: {"shape": list(column.shape), "dtype": column.dtype.name} for name, column in columns.items()
     }
-    forecast.batch_bytes = loader.spec.bytes
+    forecast.batch_bytes = batcher.spec.bytes
     if forecast.batch_bytes > _SINK_LIMIT:
         fitting = _SINK_LIMIT * config.batch_size // forecast.batch_bytes
         remedy = f"Lower batch_size to {fitting}" if fitting else "Make the samples smaller"
@@ -134,15 +137,15 @@ def _add_bytes(forecast: Forecast, loader: Loader) -> None:
         forecast.warnings.append(f"a batch is too large for data sinking. {remedy}.")
 
 
-def _add_lost_objects(forecast: Forecast, loader: Loader) -> None:
+def _add_lost_objects(forecast: Forecast, batcher: Batcher) -> None:
     """The objects of the first epoch that do not fit `output.max_instances`, after crops and pastes."""
-    limit, length = loader.config.output.max_instances, loader.sampler.epoch_length
-    stored = [statistics(member.records).objects_per_image for member in loader.view.members]
+    limit, length = batcher.config.output.max_instances, batcher.sampler.epoch_length
+    stored = [statistics(member.records).objects_per_image for member in batcher.view.members]
     over_as_stored = sum(images for counts in stored for objects, images in counts.items() if objects > limit)
-    adds = any(isinstance(step, UserStep) or step.images_after(1) > 1 for step in loader.recipe.steps)
-    if not loader.records.labels.task.has_objects or not (adds or over_as_stored):
+    adds = any(isinstance(step, UserStep) or step.images_after(1) > 1 for step in batcher.recipe.steps)
+    if not batcher.records.labels.task.has_objects or not (adds or over_as_stored):
         return
-    objects, crowds = _count_objects(loader)
+    objects, crowds = _count_objects(batcher)
     lost = np.maximum(objects - limit, 0)
 
     def in_epoch(counts: np.ndarray) -> int:
@@ -164,20 +167,20 @@ def _add_lost_objects(forecast: Forecast, loader: Loader) -> None:
         )
 
 
-def _count_objects(loader: Loader) -> np.ndarray:
+def _count_objects(batcher: Batcher) -> np.ndarray:
     """[2, samples]: the objects, and the crowds among them, in samples spread evenly over the first epoch.
 
     The samples go through the steps, but no pixels are drawn unless a user's step needs them.
     """
-    order = loader.sampler.order.epoch(0)
+    order = batcher.sampler.order.epoch(0)
 
     def count(position: int) -> tuple[int, int]:
-        plan = loader.maker.after_steps(loader.sampler.samples[order[position]].tolist(), 0, position)
+        plan = batcher.maker.after_steps(batcher.sampler.samples[order[position]].tolist(), 0, position)
         crowd = VisibleObjects(plan).column("crowd")
         return len(crowd), int(crowd.sum())
 
     positions = np.linspace(0, len(order) - 1, min(len(order), _MOST_SAMPLES)).round().astype(int).tolist()
-    with ThreadPoolExecutor(loader.workers) as pool:
+    with ThreadPoolExecutor(batcher.workers) as pool:
         return np.array(list(pool.map(count, positions))).T
 
 

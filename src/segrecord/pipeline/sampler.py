@@ -107,11 +107,10 @@ def _clips(starts: np.ndarray, steps: np.ndarray, end: int) -> np.ndarray:
 def _repeats(view: View, samples: np.ndarray, options: TrainOptions) -> np.ndarray:
     """How often each sample occurs in a training epoch. A clip is empty if all its frames are."""
     per_row = np.array(view.repeats, np.float64)
-    if options.skip_empty or options.repeat_threshold:
-        present = view.records.column("present")
-        per_row *= repeat_factors(present, options.repeat_threshold)
-        if options.skip_empty:
-            per_row *= [bool(labels) for labels in present]
+    if options.repeat_threshold:
+        per_row *= repeat_factors(view.records.column("present"), options.repeat_threshold)
+    if options.skip_empty:
+        per_row[view.empty()] = 0
     return np.append(per_row, 0.0)[samples].max(axis=1)  # Filler indexes the appended zero.
 
 

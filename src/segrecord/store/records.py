@@ -19,6 +19,7 @@ ColumnName = Literal[
     "image_hash",  # 16 hexadecimal digits that are equal where the images are, byte for byte
     "size",  # (height, width)
     "present",  # the labels that the row has examples of, as a rising list; a crowd is no example
+    "objects",  # how many it has at most, crowds included; exact unless classes or parts are left out
     "video",  # the name of the video that the row is a frame of, or ""
     "labelled",
     "bytes",  # about how many are read for the row
@@ -47,6 +48,7 @@ _VALUES: dict[ColumnName, Callable[[Record], Any]] = {
     "image_hash": lambda record: image_hash(bytes(record.image.data)),
     "size": lambda record: (record.height, record.width),
     "present": lambda record: sorted(set(record.objects.labels[~record.objects.crowd].tolist())),
+    "objects": lambda record: len(record.objects),
     "video": lambda record: record.video,
     "labelled": lambda record: record.labelled,
     "bytes": lambda record: len(record.image.data),

@@ -30,6 +30,8 @@ class StoredRecords(FileRecords):
             return list(zip(self._scalars("height"), self._scalars("width")))
         if name == "present":
             return [list(schema.labels_in(text)) for text in self._scalars("present")]
+        if name == "objects":
+            return self._scalars("object_count")
         if name == "labelled":
             return list(map(bool, self._scalars("labelled")))
         if name in ("key", "file_name", "image_hash") and name in self._schema.columns:

@@ -30,7 +30,7 @@ from segrecord.core import progress
 from segrecord.core.errors import RunError, UsageError
 from segrecord.core.files import atomic_write
 from segrecord.inference.runs import run_folder
-from segrecord.pipeline.loader import Loader
+from segrecord.pipeline.batcher import Batcher
 from segrecord.training.folder import claimed
 
 RankCommand = Literal["train", "eval"]
@@ -111,7 +111,7 @@ def launch(
     """Run a command on this host's devices. Returns its result if the leading rank is among them."""
     if os.environ.get("MS_ROLE"):
         raise UsageError("msrun has started this process already", "Leave out --devices and --nodes.")
-    Loader(config, command, 0, layout.size)  # Most mistakes show here, before any rank has started.
+    Batcher(config, command, 0, layout.size)  # Most mistakes show here, before any rank has started.
     logs = run_folder(config) / "logs" / f"{command}-node{layout.node_rank or 0}"
     with claimed(logs):
         for rank in layout.local_ranks:

@@ -27,7 +27,7 @@ from segrecord.inference.runs import CHECKPOINT, run_folder
 from segrecord.models import device
 from segrecord.models.factory import ModelInputs, config_for, create_model, seed_weights
 from segrecord.models.weights import load_backbone
-from segrecord.pipeline.loader import Loader
+from segrecord.pipeline.batcher import Batcher
 from segrecord.pipeline.recipe import build_recipe
 from segrecord.pipeline.sampler import FILLER, Sampler
 from segrecord.training.cluster import Cluster, SharedError
@@ -80,7 +80,7 @@ class Run:
         self.model = create_model(
             config, self.labels, build_recipe(config, "train").size, half, class_pixels(view.records)
         )
-        self.loader = Loader(
+        self.batcher = Batcher(
             config_for(self.model, config), "train", cluster.rank, cluster.size, records=view
         )
         self.train_step = TrainStep(config, self.model, cluster, half)
@@ -91,7 +91,7 @@ class Run:
         if (self.folder / CHECKPOINT).exists():
             self._resume()
         elif config.model.weights:
-            load_weights(self.model, config, self.labels, self.loader.spec.size)
+            load_weights(self.model, config, self.labels, self.batcher.spec.size)
         elif config.model.pretrained:
             load_backbone(self.model.backbone, config.model.pretrained, config.output.channels == "bgr")
         if not self.cluster.agree(self.progress.step):
@@ -107,7 +107,7 @@ class Run:
 
     def finish(self) -> dict[str, Any]:
         """Take the remaining steps."""
-        sampler, at, epochs = self.loader.sampler, self.progress, self.config.training.epochs
+        sampler, at, epochs = self.batcher.sampler, self.progress, self.config.training.epochs
         steps = (
             sampler.steps(at.consumed) + sampler.steps() * (epochs - at.epoch - 1) if at.epoch < epochs else 0
         )
@@ -146,11 +146,11 @@ class Run:
 
     def _steps(self) -> Iterator[dict[str, Any]]:
         """Take a step, and yield its line of the metrics."""
-        options, sampler = self.config.training, self.loader.sampler
-        inputs = ModelInputs(self.loader.config, self.model)
+        options, sampler = self.config.training, self.batcher.sampler
+        inputs = ModelInputs(self.batcher.config, self.model)
         began = time.perf_counter()
         while self.progress.epoch < options.epochs:
-            with closing(self.loader.batches(self.progress.epoch, self.progress.consumed)) as batches:
+            with closing(self.batcher.batches(self.progress.epoch, self.progress.consumed)) as batches:
                 for batch in batches:
                     arrived, at = time.perf_counter(), self.progress
                     done = (at.epoch + at.consumed / sampler.epoch_length) / options.epochs
@@ -166,12 +166,12 @@ class Run:
         try:
             return self.train_step.step(batch, rate)
         except NotFinite as failure:
-            config, view = self.loader.config, self.loader.view
+            config, view = self.batcher.config, self.batcher.view
             raise _not_finite_error(failure, config, view, self.progress, self.cluster) from None
 
     def _settled(self, at: RunProgress) -> RunProgress:
         """The same place, or the next epoch's start if no whole step is left in this one."""
-        return at if self.loader.sampler.steps(at.consumed) else RunProgress(at.epoch + 1, 0, at.step)
+        return at if self.batcher.sampler.steps(at.consumed) else RunProgress(at.epoch + 1, 0, at.step)
 
     def _open_metrics_log(self) -> MetricsLog:
         if Path(self.config.path).resolve() != (self.folder / CONFIG).resolve():
@@ -183,17 +183,17 @@ class Run:
             progress=self.progress,
             loss_scale=(self.train_step.scale.value, self.train_step.scale.good_steps),
             classes=list(self.labels.names),
-            epoch_length=self.loader.sampler.epoch_length,
+            epoch_length=self.batcher.sampler.epoch_length,
             config=flattened(self.config),
             task=self.labels.task,
-            samples=self.loader.view.digest,
+            samples=self.batcher.view.digest,
         )
 
     def _resume(self) -> None:
         saved = read_checkpoint(self.folder / CHECKPOINT)
         saved.check_labels(self.labels)
         saved.fill(self.train_step.state())
-        check_resumable(saved, self.config, self.loader, warn=self.cluster.leads)
+        check_resumable(saved, self.config, self.batcher, warn=self.cluster.leads)
         self.progress = self._settled(saved.header.progress)
         if self._half and saved.header.loss_scale[0] > 1:
             self.train_step.scale = LossScale(*saved.header.loss_scale)

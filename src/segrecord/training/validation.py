@@ -7,8 +7,6 @@ log and the plot of the scores, and the best checkpoint.
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
-from contextlib import closing
 from typing import Any
 
 import msgspec
@@ -17,7 +15,6 @@ from mindspore import Tensor, nn
 from segrecord.config import Config
 from segrecord.core.errors import ConfigError, DataError, RunError
 from segrecord.core.labels import LabelSpace
-from segrecord.core.progress import progress
 from segrecord.evaluation.scorers import SCORERS
 from segrecord.evaluation.scorers.base import Scores
 from segrecord.evaluation.scores import Evaluation
@@ -34,8 +31,7 @@ from segrecord.inference.runs import BEST, CheckpointChoice, run_folder
 from segrecord.inference.trained_model import load_trained, predictor
 from segrecord.models import device
 from segrecord.models.factory import config_for, create_model, seed_weights
-from segrecord.pipeline.columns import Batch
-from segrecord.pipeline.loader import Loader
+from segrecord.pipeline.batcher import Batcher
 from segrecord.pipeline.recipe import build_recipe
 from segrecord.training.cluster import Cluster
 from segrecord.training.folder import SCORE_PLOT, SCORES, MetricsLog, set_best_aside
@@ -58,23 +54,13 @@ def evaluate(config: Config, checkpoint: CheckpointChoice = None) -> Scores | No
         raise RunError(
             f"the ranks read different checkpoints from {folder}", "Evaluate when training has stopped."
         )
-    loader = Loader(trained.config, "eval", cluster.rank, cluster.size, records=view)
+    batcher = Batcher(trained.config, "eval", cluster.rank, cluster.size, records=view)
     predict = predictor(trained.config, trained.model, view.labels.task)
     folder.mkdir(parents=True, exist_ok=True)
-    evaluation = Evaluation(view, folder / f"results-{view.records.split}.json")
-    _predict_all(evaluation, predict, loader, shown=cluster.leads)
+    evaluation = Evaluation(view, config.eval.max_detections, folder / f"results-{view.records.split}.json")
+    evaluation.run(batcher, predict, shown=cluster.leads)
     parts = cluster.gather(evaluation.part(), folder / ".eval")
     return {**evaluation.finish(parts), "step": trained.step} if cluster.leads else None
-
-
-def _predict_all(
-    evaluation: Evaluation, predict: Callable[[Batch], Batch], loader: Loader, shown: bool
-) -> None:
-    bar = progress("evaluating", len(loader), "steps", shown=shown)
-    with bar, closing(loader.batches()) as batches:
-        for batch in batches:
-            evaluation.add(batch, predict(batch))
-            bar.update()
 
 
 class _OncePerMessage(logging.Filter):
@@ -98,8 +84,8 @@ class Validator:
         seed_weights(config)
         self._copy = create_model(config, labels, build_recipe(config, "eval").size, half)
         config = config_for(self._copy, config)
-        self._loader = Loader(config, "eval", cluster.rank, cluster.size)
-        _check_split(self._loader.view, labels)
+        self._batcher = Batcher(config, "eval", cluster.rank, cluster.size)
+        _check_split(self._batcher.view, labels)
         self._predict = predictor(config, self._copy, labels.task)
         self._metric, self._repeats = SCORERS[labels.task].headline, _OncePerMessage()
         self._scores_log: MetricsLog | None = None  # Only the leading rank keeps these two.
@@ -150,8 +136,8 @@ class Validator:
 
     def _score_copy(self) -> Scores | None:
         """The scores on the leading rank. A scorer's warning is given once in a run, not after each epoch."""
-        evaluation = Evaluation(self._loader.view)
-        _predict_all(evaluation, self._predict, self._loader, shown=False)
+        evaluation = Evaluation(self._batcher.view, self._config.eval.max_detections)
+        evaluation.run(self._batcher, self._predict, shown=False)
         parts = self._cluster.gather(evaluation.part(), self._folder / ".validation")
         _log.addFilter(self._repeats)
         try:

@@ -25,7 +25,7 @@ from segrecord.inference.checkpoint import (
 from segrecord.inference.runs import find_checkpoint
 from segrecord.models.factory import create_model
 from segrecord.models.weights import first_mismatch
-from segrecord.pipeline.loader import Loader
+from segrecord.pipeline.batcher import Batcher
 
 _log = logging.getLogger("segrecord")
 # These decide the order of the samples, so a run cannot resume with another value.
@@ -53,14 +53,14 @@ _FREE_KEYS = (
 )
 
 
-def check_resumable(saved: Checkpoint, config: Config, loader: Loader, warn: bool) -> None:
+def check_resumable(saved: Checkpoint, config: Config, batcher: Batcher, warn: bool) -> None:
     """Refuse a change that would alter the order of the samples, and warn of others that alter the result."""
-    header, folder, epoch_length = saved.header, saved.path.parent, loader.sampler.epoch_length
+    header, folder, epoch_length = saved.header, saved.path.parent, batcher.sampler.epoch_length
     changed = config_changes(header.config, config)
     fatal = [changed[key] for key in _ORDER_KEYS if key in changed]
     if header.epoch_length != epoch_length:
         fatal.append(f"the number of samples in an epoch was {header.epoch_length} and is {epoch_length}")
-    if header.samples != loader.view.digest:
+    if header.samples != batcher.view.digest:
         fatal.append("`records` holds other samples, in another order or with other repeats")
     if fatal:
         raise ConfigError(

@@ -103,6 +103,16 @@ class View:
         return None if self.tiles is None else self.tiles.window(row)
 
     @cached_property
+    def fingerprint(self) -> str:
+        """Equal for views with the same images in the same order and the same classes, wherever they lie."""
+        parts = self.images.column("image_hash"), self.labels.names, self.digest
+        return xxhash.xxh3_64_hexdigest(ascii(parts).encode())
+
+    def empty(self) -> list[bool]:
+        """For each row of `records`, whether `train.skip_empty` leaves it out."""
+        return [not labels for labels in self.records.column("present")]
+
+    @cached_property
     def digest(self) -> str:
         """Differs between views whose rows differ in kind, order or weight. Empty for one set as stored.
 
@@ -121,7 +131,7 @@ def open_view(config: Config, mode: str, warn: bool = True) -> View:
     """The records that `config` names for 'train' or 'eval'. With `warn`, the view's warnings are logged."""
     entries, training = record_paths(config), mode == "train"
     paths = [entry.path for entry in entries]
-    split = config.train.split if training or config.holdout else config.eval.split
+    split = config.train.split if training or config.holdout else config.eval.split or ""
     left_out = {}
     if len(entries) > 1 and not (training or config.holdout):
         # Extra training data often has no split to evaluate on. Its classes still count.

@@ -1,24 +1,20 @@
-"""The scorers of label maps: mean IoU, panoptic quality, and J&F for videos."""
+"""The scorers of label maps: mean IoU, and J&F for videos."""
 
 from __future__ import annotations
 
-import collections
 import logging
 import math
-from collections.abc import Iterable
 from typing import Any, ClassVar, NamedTuple
 
 import cv2
 import numpy as np
 
 from segrecord.core.record import Record
-from segrecord.core.regions import shared_areas
 from segrecord.evaluation.predictions import UNSEEN
-from segrecord.evaluation.scorers.base import Scores, true_labels
+from segrecord.evaluation.scorers.base import Scores, mean_of, overlaps, true_labels
 from segrecord.store.records import Records, videos
 
 _log = logging.getLogger("segrecord")
-_BAND_PIXELS = 2**22  # compared at once, so that a large image needs no large temporary arrays
 _BOUNDARY_TOLERANCE = 0.008  # of the frame's diagonal: how far apart two boundaries may lie and still match
 
 
@@ -34,7 +30,7 @@ class SemanticScorer:
         self._classes, self._ignore = records.labels.names, records.labels.ignore
 
     def compare(self, record: Record, prediction: np.ndarray) -> Any:
-        return [overlap for overlap in _overlaps(record, prediction) if self._is_class(overlap[0])]
+        return [overlap for overlap in overlaps(record, prediction) if self._is_class(overlap[0])]
 
     def summarize(self, compared: dict[int, Any]) -> Scores:
         """A class that is neither present nor predicted has no score."""
@@ -64,84 +60,10 @@ class SemanticScorer:
                 f"{declined:,}",
                 self._ignore,
             )
-        return {"miou": _mean(ious), "iou": dict(zip(self._classes, ious))}
+        return {"miou": mean_of(ious), "iou": dict(zip(self._classes, ious))}
 
     def _is_class(self, label: int) -> bool:
         return label < len(self._classes) and label != self._ignore
-
-
-class PanopticScorer:
-    """Panoptic quality, as COCO's and Cityscapes' evaluators compute it.
-
-    Each value of a label map is one segment. A thing's instance 0 is a crowd in the ground truth.
-    """
-
-    headline: ClassVar[str] = "pq"
-
-    def __init__(self, records: Records, max_detections: int | None = None) -> None:
-        self._classes, self._things = records.labels.names, records.labels.things
-        self._divisor, self._void = records.labels.divisor or 1, records.labels.void
-
-    def compare(self, record: Record, prediction: np.ndarray) -> Any:
-        return _overlaps(record, prediction)
-
-    def summarize(self, compared: dict[int, Any]) -> Scores:
-        """A class that is neither present nor predicted has no score."""
-        sums = np.zeros((len(self._classes), 3))  # of matched IoUs, of matches, and of unmatched segments
-        has_crowds = is_on_void = False
-        for pairs in compared.values():
-            self._add(pairs, sums)
-            has_crowds |= any(self._is_crowd(true) for true, _, _ in pairs)
-            is_on_void |= any(true == self._void and self._is_segment(guess) for true, guess, _ in pairs)
-        pq, sq, rq = {}, {}, {}
-        for label in np.flatnonzero(sums.any(axis=1)).tolist():
-            iou, matches, unmatched = sums[label].tolist()
-            sq[label], rq[label] = iou / max(matches, 1), matches / (matches + unmatched / 2)
-            pq[label] = sq[label] * rq[label]
-        if is_on_void and not has_crowds:
-            _log.warning(
-                "some predictions lie on ignored pixels, and these records hold no crowds. If the source has "
-                "crowds, the official evaluator counts a prediction of another class there as wrong, and "
-                "gives a lower PQ. Set convert.panoptic_crowd to zero and convert again to score exactly as "
-                "it does."
-            )
-        return {
-            "pq": _mean(pq.values()),
-            "sq": _mean(sq.values()),
-            "rq": _mean(rq.values()),
-            "pq_things": _mean(score for label, score in pq.items() if self._things[label]),
-            "pq_stuff": _mean(score for label, score in pq.items() if not self._things[label]),
-            "class_pq": {name: pq.get(label) for label, name in enumerate(self._classes)},
-        }
-
-    def _add(self, pairs: list[tuple[int, int, int]], sums: np.ndarray) -> None:
-        shared = collections.Counter({(true, guess): pixels for true, guess, pixels in pairs})
-        true_areas: collections.Counter[int] = collections.Counter()
-        guess_areas: collections.Counter[int] = collections.Counter()
-        for true, guess, pixels in pairs:
-            true_areas[true] += pixels
-            guess_areas[guess] += pixels
-        missed = {true for true in true_areas if self._is_segment(true) and not self._is_crowd(true)}
-        wrong = set(filter(self._is_segment, guess_areas))
-        for true, guess, pixels in pairs:
-            if true in missed and true // self._divisor == guess // self._divisor:
-                iou = pixels / (true_areas[true] + guess_areas[guess] - pixels - shared[self._void, guess])
-                if iou > 0.5:
-                    sums[true // self._divisor] += iou, 1, 0
-                    missed.remove(true)
-                    wrong.remove(guess)
-        for true in missed:
-            sums[true // self._divisor, 2] += 1
-        for guess in wrong:
-            crowd = guess - guess % self._divisor
-            excused = shared[self._void, guess] + (shared[crowd, guess] if self._is_crowd(crowd) else 0)
-            sums[guess // self._divisor, 2] += excused <= guess_areas[guess] / 2
-
-    def _is_segment(self, value: int) -> bool:
-        return value not in (self._void, UNSEEN)
-
-    def _is_crowd(self, value: int) -> bool:
-        return value != self._void and not value % self._divisor and self._things[value // self._divisor]
 
 
 class _ObjectScore(NamedTuple):
@@ -191,8 +113,8 @@ class VideoScorer:
                     introduced.setdefault(id, number)
             for id, number in introduced.items():
                 scored = [frame.get(id, _ObjectScore(id, False, 1, 1)) for frame in frames[number + 1 : -1]]
-                js.append(_mean(score.j for score in scored))
-                fs.append(_mean(score.f for score in scored))
+                js.append(mean_of(score.j for score in scored))
+                fs.append(mean_of(score.f for score in scored))
             if len(frames) < 3:
                 short.append(name)
             strays += [(id, name) for id in sorted(set().union(*frames) - introduced.keys())]
@@ -211,8 +133,8 @@ class VideoScorer:
                 f"{len(strays):,}",
                 *strays[0],
             )
-        j, f = _mean(js), _mean(fs)
-        return {"j_and_f": _mean([j, f]), "j": j, "f": f}
+        j, f = mean_of(js), mean_of(fs)
+        return {"j_and_f": mean_of([j, f]), "j": j, "f": f}
 
 
 def _f_measure(true: np.ndarray, guess: np.ndarray, radius: int) -> float:
@@ -232,19 +154,3 @@ def _boundary(mask: np.ndarray) -> np.ndarray:
     """uint8: the pixels that differ from their neighbor to the right, below, or both."""
     around = np.pad(mask, ((0, 1), (0, 1)), "edge")
     return ((mask != around[:-1, 1:]) | (mask != around[1:, :-1]) | (mask != around[1:, 1:])).view(np.uint8)
-
-
-def _overlaps(record: Record, predicted: np.ndarray) -> list[tuple[int, int, int]]:
-    """Each true value and predicted value that share pixels, and how many they share."""
-    truth = true_labels(record)
-    counts: collections.Counter[tuple[int, int]] = collections.Counter()
-    rows = max(_BAND_PIXELS // record.width, 1)
-    for top in range(0, record.height, rows):
-        counts.update(shared_areas(truth[top : top + rows], predicted[top : top + rows]))
-    return [(true, guess, pixels) for (true, guess), pixels in counts.items()]
-
-
-def _mean(scores: Iterable[float | None]) -> float | None:
-    """The mean of the scores that are not None, or None if all are."""
-    present = [score for score in scores if score is not None]
-    return float(sum(present) / len(present)) if present else None

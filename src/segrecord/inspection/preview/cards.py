@@ -20,8 +20,8 @@ from segrecord.inspection.preview import pictures
 from segrecord.inspection.preview.pictures import Bounds, Card, DrawnObject, MaskSampler, Picture
 from segrecord.inspection.preview.sheet import Fonts, drawn
 from segrecord.inspection.summary import plural
+from segrecord.pipeline.batcher import Batcher
 from segrecord.pipeline.columns import Batch, BatchSpec, check_batch_size
-from segrecord.pipeline.loader import Loader
 from segrecord.pipeline.recipe import Mode
 from segrecord.pipeline.sampler import FILLER
 from segrecord.store import codecs
@@ -96,35 +96,35 @@ def _runs_cover(edges: np.ndarray, width: int, ys: np.ndarray, xs: np.ndarray) -
 
 def pipeline_cards(view: View, wanted: np.ndarray, count: int, config: Config, mode: Mode) -> Iterator[Card]:
     """The first `count` samples of epoch 0 that have a `wanted` row."""
-    loader = Loader(dataclasses.replace(config, batch_size=1), mode, records=view)
-    check_batch_size(BatchSpec.of(loader.records.labels, config, mode, loader.spec.size), config, mode)
-    rows = loader.sampler.samples[loader.sampler.order.epoch(0)]
+    batcher = Batcher(dataclasses.replace(config, batch_size=1), mode, records=view)
+    check_batch_size(BatchSpec.of(batcher.records.labels, config, mode, batcher.spec.size), config, mode)
+    rows = batcher.sampler.samples[batcher.sampler.order.epoch(0)]
     positions = np.flatnonzero((wanted[rows] & (rows != FILLER)).any(axis=1))[:count]
     if not len(positions):
         raise UsageError("the first epoch has none of the chosen samples", "Preview them without --config.")
-    return cards_at(loader, 0, positions.tolist())
+    return cards_at(batcher, 0, positions.tolist())
 
 
-def cards_at(loader: Loader, epoch: int, positions: Sequence[int]) -> Iterator[Card]:
+def cards_at(batcher: Batcher, epoch: int, positions: Sequence[int]) -> Iterator[Card]:
     """The samples at these positions. Each is rendered alone, which gives the bytes of any batch size."""
-    if math.prod(loader.spec.columns["image"].shape[1:]) > 3 * _MOST_PIXELS:
-        height, width = loader.spec.size
+    if math.prod(batcher.spec.columns["image"].shape[1:]) > 3 * _MOST_PIXELS:
+        height, width = batcher.spec.size
         raise ConfigError(
-            f"{loader.mode}.steps end at {width}x{height}, and preview draws samples of up to "
+            f"{batcher.mode}.steps end at {width}x{height}, and preview draws samples of up to "
             f"{_MOST_PIXELS:,} pixels, in all frames together",
             "Lower that size.",
-            file=loader.config.path,
+            file=batcher.config.path,
         )
-    order = loader.sampler.order.epoch(epoch)
+    order = batcher.sampler.order.epoch(epoch)
     for position in positions:
-        batch, planned = loader.maker.allocate(), loader.maker.plan(order, epoch, position)
-        dropped = loader.maker.write(planned, batch, 0)
+        batch, planned = batcher.maker.allocate(), batcher.maker.plan(order, epoch, position)
+        dropped = batcher.maker.write(planned, batch, 0)
         sample = {name: column[0] for name, column in batch.items()}
-        yield _pipeline_card(sample, loader.sampler.samples[order[position]].tolist(), dropped, loader)
+        yield _pipeline_card(sample, batcher.sampler.samples[order[position]].tolist(), dropped, batcher)
 
 
-def _pipeline_card(sample: Batch, rows: list[int], dropped: int, loader: Loader) -> Card:
-    view, output = loader.view, loader.config.output
+def _pipeline_card(sample: Batch, rows: list[int], dropped: int, batcher: Batcher) -> Card:
+    view, output = batcher.view, batcher.config.output
     keys = ["filler" if row == FILLER else view.images.record(view.image_row(row)).key for row in rows]
     height, width = sample["image"].shape[-2:]
     images = [_to_pixels(image, output) for image in sample["image"].reshape(-1, 3, height, width)]

@@ -24,7 +24,7 @@ from segrecord.inspection.preview.page import html_page
 from segrecord.inspection.preview.pictures import Card
 from segrecord.inspection.preview.sheet import contact_sheet
 from segrecord.inspection.starter import training_split
-from segrecord.pipeline.loader import Loader
+from segrecord.pipeline.batcher import Batcher
 from segrecord.pipeline.recipe import Mode
 from segrecord.pipeline.sampler import Sampler
 from segrecord.store.file_records import FileRecords
@@ -131,11 +131,11 @@ def _usual_mode(config: Config) -> Mode:
 def _of_step(path: str | None, config: Config, step: TrainingStep) -> _Shown:
     if path and not _is_listed(path, config):
         config = dataclasses.replace(config, records=path)
-    loader = Loader(config, "train", step.rank, step.devices)
-    epoch, consumed = _position_of_step(step.number, loader.sampler, step.metrics_log)
+    batcher = Batcher(config, "train", step.rank, step.devices)
+    epoch, consumed = _position_of_step(step.number, batcher.sampler, step.metrics_log)
     how = f"of step {step.number:,} of {Path(config.path).name}, on rank {step.rank} of {step.devices}"
-    cards = cards_at(loader, epoch, loader.sampler.positions(0, consumed))
-    return _Shown(loader.records, loader.view.stored, cards, how)
+    cards = cards_at(batcher, epoch, batcher.sampler.positions(0, consumed))
+    return _Shown(batcher.records, batcher.view.stored, cards, how)
 
 
 def _is_listed(path: str, config: Config) -> bool:

@@ -1,0 +1,128 @@
+"""One rank's batches at any position, as NumPy arrays, made on a pool of threads."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+
+from segrecord.config import Config
+from segrecord.core.errors import ConfigError, DataError, UsageError
+from segrecord.core.limits import MAX_BATCH_BYTES
+from segrecord.core.parallel import prefetch
+from segrecord.pipeline import ranks
+from segrecord.pipeline.columns import Batch, BatchSpec, check_batch_size
+from segrecord.pipeline.recipe import Mode, Recipe, build_recipe
+from segrecord.pipeline.sampler import Sampler
+from segrecord.pipeline.samples import PlannedSample, SampleMaker
+from segrecord.pipeline.steps.user_step import UserStep
+from segrecord.store.records import Records
+from segrecord.views.statistics import unlabelled
+from segrecord.views.view import Member, View, open_view
+
+_log = logging.getLogger("segrecord")
+_GROUP_BYTES, _GROUP_SAMPLES = 3 * 2**19, 8  # the most stored bytes and samples that one task plans
+_RUN_SAMPLES = 2  # the most samples that one task renders
+
+
+class Batcher:
+    """Makes the batches of any epoch. Unlike a `Loader`, it has no position: its caller says where to start.
+
+    `records` stands in for the config's, if given: a `View` as it is, and other records with the config's
+    classes, holdout and tiles.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        mode: Mode,
+        rank: int = 0,
+        world_size: int = 1,
+        records: Records | View | None = None,
+    ) -> None:
+        if not isinstance(config, Config):
+            raise UsageError(f"expected a config from segrecord.load_config, not {type(config).__name__}.")
+        if mode not in ("train", "eval"):
+            raise UsageError(f"the mode must be 'train' or 'eval', not {mode!r}.")
+        self.config, self.mode = config, mode
+        if records is None:
+            records = open_view(config, mode)
+        self.view = records if isinstance(records, View) else View([Member(records)], config, mode)
+        self.records = self.view.records
+        self.recipe = self._checked_recipe()
+        self.spec = BatchSpec.of(self.records.labels, config, mode, self.recipe.size)
+        check_batch_size(self.spec, config, mode)
+        self.sampler = Sampler(self.view, config, mode == "train", rank, world_size)
+        if mode == "train" and unlabelled(self.view.images) == len(self.view.images):
+            raise DataError(
+                f"{self.records.name} has no labels to train on", "Set train.split to another split."
+            )
+        self.maker = SampleMaker(config, mode, self.view, self.recipe, self.sampler, self.spec)
+        self.workers = ranks.auto_workers() if config.workers == "auto" else config.workers
+
+    def batches(self, epoch: int = 0, consumed: int = 0) -> Generator[Batch, None, None]:
+        """One epoch's batches, from position `consumed` on."""
+        sampler, maker, size, group = self.sampler, self.maker, self.config.batch_size, self._group_size()
+        plan, steps = partial(maker.plan, sampler.order.epoch(epoch), epoch), range(sampler.steps(consumed))
+        run = min(size, group, _RUN_SAMPLES)
+        pool = ThreadPoolExecutor(self.workers, thread_name_prefix="segrecord")
+
+        positions = (at for step in steps for at in sampler.positions(step, consumed))
+        groups = iter(lambda: list(itertools.islice(positions, group)), [])
+        planning = (pool.submit(list, map(plan, together)) for together in groups)
+        depth = min(1 + _RUN_SAMPLES * self.workers // size, max(MAX_BATCH_BYTES // self.spec.bytes, 2))
+        ahead = 1 + (size + min(self.workers, depth * size)) // group
+        planned = (sample for task in prefetch(planning, ahead) for sample in task.result())
+
+        def start(_: int) -> tuple[Batch, list[Future[int]]]:
+            batch, samples = maker.allocate(), list(itertools.islice(planned, size))
+            return batch, [
+                pool.submit(write, samples[at : at + run], batch, at) for at in range(0, size, run)
+            ]
+
+        def write(samples: list[PlannedSample | None], batch: Batch, first: int) -> int:
+            return sum([maker.write(sample, batch, slot) for slot, sample in enumerate(samples, first)])
+
+        dropped = 0
+        try:
+            for batch, tasks in prefetch(map(start, steps), depth):
+                # The last task first, so that this thread is mostly woken once.
+                before, dropped = dropped, dropped + sum(task.result() for task in reversed(tasks))
+                if dropped and not before:
+                    self._warn_of_dropped(f"{dropped:,} objects in a batch")
+                yield batch
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        if dropped:
+            self._warn_of_dropped(f"{dropped:,} objects in all of epoch {epoch}")
+
+    def _checked_recipe(self) -> Recipe:
+        recipe = build_recipe(self.config, self.mode)
+        for name, step in zip(recipe.names, recipe.steps):
+            if self.records.labels.task not in step.TASKS:
+                raise ConfigError(
+                    f"the step {name} does not work on {self.records.labels.task} records, which "
+                    f"{self.records.name} holds",
+                    "Remove it.",
+                    file=self.config.path,
+                )
+        return recipe
+
+    def _group_size(self) -> int:
+        """How many samples one task plans.
+
+        Python is slower once rendering has emptied the processor's caches. So small rows are read and planned
+        several in a row. A user's step is heavy itself, and gains nothing.
+        """
+        if any(isinstance(step, UserStep) for step in self.recipe.steps):
+            return 1
+        row_bytes = sum(self.view.images.column("bytes")) // len(self.records) + 1
+        return min(max(_GROUP_BYTES // (row_bytes * self.sampler.samples.shape[1]), 1), _GROUP_SAMPLES)
+
+    def _warn_of_dropped(self, what: str) -> None:
+        most = self.config.output.max_instances
+        _log.warning(
+            "dropped %s, crowds first, to fit output.max_instances=%d. Raise it to keep them.", what, most
+        )
