@@ -7,6 +7,8 @@ import os
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from segrecord.core.files import local_path
+
 if TYPE_CHECKING:
     from segrecord.config import Config
 
@@ -15,14 +17,14 @@ _RECORDS = "a converted folder, or one of its splits"
 
 def records_path(path: str, remedy: str = "Name a folder that `segrecord convert` wrote.") -> str:
     """The argparse type of RECORDS. It refuses a config that was given in their place."""
-    if path.lower().endswith((".yaml", ".yml")) and not os.path.isdir(path):
+    if not os.path.isdir(local_path(path)) and path.lower().endswith((".yaml", ".yml")):
         raise argparse.ArgumentTypeError(f"{path} looks like a config. {remedy}")
     return path
 
 
 def config_path(path: str) -> str:
     """The argparse type of CONFIG. It refuses a folder, such as that of the records or of a run."""
-    if not os.path.isdir(path):
+    if not os.path.isdir(local_path(path)):
         return path
     inside = os.path.join(path, "config.yaml")
     if os.path.isfile(inside):

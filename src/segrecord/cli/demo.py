@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 import shlex
-from pathlib import Path
 
 from segrecord.cli import process, score, train
+from segrecord.core.files import local_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +18,7 @@ def run(args: argparse.Namespace) -> None:
     process.set_environment()
     from segrecord.demo import project
 
-    folder = Path(args.folder).absolute()
+    folder = local_path(args.folder).absolute()
     config, semantic_config = project.create(folder)
     print(f"Drew shapes in {folder / 'source'} and converted them to {folder / 'records'}", flush=True)
     if not args.no_train:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import argparse
 import re
-from pathlib import Path
 
 from segrecord.cli.common import add_records_argument
+from segrecord.core.files import local_path
 from segrecord.exports import FORMATS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_records_argument(parser)
-    parser.add_argument("out", metavar="OUT", type=Path, help="the folder for the files")
+    parser.add_argument("out", metavar="OUT", type=local_path, help="the folder for the files")
     parser.add_argument("--to", required=True, choices=list(FORMATS), help="the format")
     parser.add_argument("--overwrite", action="store_true", help="replace files of the same names in OUT")
     parser.add_argument("--shards", type=int, metavar="N", help="files per split (tfrecord, modelzoo)")

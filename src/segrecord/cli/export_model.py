@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 
 from segrecord.cli.common import add_config_arguments, config_from
 from segrecord.cli.train import add_checkpoint_argument, running_a_model
 from segrecord.core.errors import UsageError
+from segrecord.core.files import local_path
 from segrecord.core.limits import MAX_BATCH_SIZE
 
 
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    out = Path(args.out)
+    out = local_path(args.out)
     if out.suffix != ".mindir" or out.is_dir():
         raise UsageError(f"{out} is not the name of a MindIR file", "Give one that ends in .mindir.")
     if not 1 <= args.batch_size <= MAX_BATCH_SIZE:

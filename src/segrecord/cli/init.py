@@ -9,17 +9,17 @@ from pathlib import Path
 
 from segrecord.cli.common import add_records_argument
 from segrecord.core.errors import UsageError
+from segrecord.core.files import atomic_write, local_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_records_argument(parser)
-    parser.add_argument("config", metavar="CONFIG", type=Path, help="the YAML file to write")
+    parser.add_argument("config", metavar="CONFIG", type=local_path, help="the YAML file to write")
     parser.add_argument("--overwrite", action="store_true", help="replace CONFIG if it exists")
 
 
 def run(args: argparse.Namespace) -> None:
     from segrecord.config import read_config
-    from segrecord.core.files import atomic_write
     from segrecord.inspection.starter import starter_config
 
     file: Path = args.config

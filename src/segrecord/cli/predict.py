@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 
 from segrecord.cli.common import add_config_arguments, config_from
 from segrecord.cli.train import add_checkpoint_argument, running_a_model
 from segrecord.core.errors import UsageError
+from segrecord.core.files import local_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
-    parser.add_argument("images", metavar="IMAGES", type=Path, help="a folder of images, or one image")
-    parser.add_argument("out", metavar="OUT", type=Path, help="the folder for the dataset and its overlays")
+    parser.add_argument("images", metavar="IMAGES", type=local_path, help="a folder of images, or one image")
+    parser.add_argument(
+        "out", metavar="OUT", type=local_path, help="the folder for the dataset and its overlays"
+    )
     add_checkpoint_argument(parser)
     parser.add_argument(
         "--min-score", type=float, default=0.3, metavar="S", help="leave out less sure objects (default: 0.3)"

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 
 from segrecord.cli.common import add_records_or_config, config_from
 from segrecord.core.errors import UsageError, printable
+from segrecord.core.files import local_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
         devices = 1 if args.devices is None else args.devices
         step = TrainingStep(args.step, args.rank or 0, devices, run_folder(config) / "metrics.jsonl")
     options = PreviewOptions(args.count, args.classes, args.keys, config, args.mode, step)
-    records, keys = preview(path, Path(out), options)
+    records, keys = preview(path, local_path(out), options)
     print(f"{records.split}: {plural(len(keys), 'sample')} in {out}")
     if step:
         print(f"keys: {', '.join(map(printable, keys))}")

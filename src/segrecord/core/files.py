@@ -1,15 +1,36 @@
-"""Files: decoding users' text, writing whole or not at all, and locking."""
+"""Files: users' paths, decoding their text, writing whole or not at all, and locking."""
 
 from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 import filelock
+
+from segrecord.core.errors import UsageError
+
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+:)(//?)")
+
+
+def local_path(value: str | os.PathLike[str]) -> Path:
+    """A path that a user gave. It refuses a URL, which would pass for a folder named `obs:` or `s3:`.
+
+    `Path` turns `obs://bucket` into `obs:/bucket`, so that is a URL too, unless the folder `obs:` exists.
+    It also serves as an argparse type.
+    """
+    text = os.fspath(value)
+    url = _URL.match(text)
+    if url and (url[2] == "//" or not os.path.isdir(url[1])):
+        raise UsageError(
+            f"{text} is a URL, and segrecord reads and writes only local files",
+            "Name a local path, and copy the files to or from it with the storage's own tool.",
+        )
+    return Path(text)
 
 
 def decode_text(data: bytes) -> str:
