@@ -22,6 +22,7 @@ from segrecord.conversion.shards import Outcome, ShardTask
 from segrecord.conversion.staging import Placement, Staging
 from segrecord.conversion.workers import run_tasks
 from segrecord.core.errors import RunError, UsageError, suggest
+from segrecord.core.files import local_path
 from segrecord.core.problems import Problem, errors_in
 from segrecord.core.progress import progress
 from segrecord.store import manifest
@@ -70,11 +71,11 @@ def convert_splits(
 ) -> list[Converted]:
     """`convert`, with its results. A dry run returns its errors among them and does not raise."""
     options, run = _options(config, flags)
-    folder = Path(out).absolute()
+    source, folder = Path(os.path.abspath(local_path(src))), local_path(out).absolute()
     wanted = [splits] if isinstance(splits, str) else splits
-    image_folder = None if images is None else Path(os.path.abspath(images))
+    image_folder = None if images is None else Path(os.path.abspath(local_path(images)))
     with _explaining_os_errors():
-        listed = list_splits(Path(os.path.abspath(src)), image_folder, wanted, options)
+        listed = list_splits(source, image_folder, wanted, options)
         if run.dry_run:
             return _check_splits(_plan(listed, folder, options, replacing=True), run)
         with destination.locked(folder):
