@@ -148,7 +148,7 @@ def read_description(path: Path, is_split: Callable[[str], bool]) -> YoloDescrip
     )
 
 
-def write_description(path: Path, splits: Mapping[str, str], names: Sequence[str]) -> None:
+def write_description(path: Path, splits: Mapping[str, str | None], names: Sequence[str]) -> None:
     """`splits` has each one's folder of images. There is no `path`, so that the dataset can be moved."""
     yaml = YAML()
     yaml.version = (1, 1)  # As Ultralytics reads it, so that a class named "no" or "on" is put in quotes.
@@ -164,7 +164,14 @@ def _load(path: Path) -> dict[Any, Any]:
         content = YAML(typ="base").load(read_text(path))
     except RecursionError:
         raise DataError("its nesting is past the limit", doubt, file=path) from None
-    except YAMLError as error:
+    except TypeError:  # The parser makes a key of a list, and fails to hash one that holds another.
+        raise DataError("one of its keys is a list", "Correct the YAML.", file=path) from None
+    except (
+        YAMLError,
+        ValueError,
+        OverflowError,
+        AssertionError,
+    ) as error:  # as for `\UFFFFFFFF`, `%YAML 1.9`
         mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", None) or str(error)
         line = f"line {mark.line + 1}" if mark else ""
         raise DataError(cause, "Correct the YAML.", file=path, item=line) from None
