@@ -14,6 +14,8 @@ from segrecord.core.labels import (
     LabelSpace,
     Relabelling,
     ignore_for,
+    is_background,
+    with_background,
     without_background,
 )
 from segrecord.core.problems import BadItem, Kind
@@ -66,7 +68,8 @@ def refuse_typos(chosen: Sequence[str], listings: Sequence[Listing]) -> None:
     """A chosen name that the source lacks adds a class, unless it is nearly that of one that is dropped."""
     categories = [category for listing in listings for category in listing.categories]
     known = {BACKGROUND, *(category.name for category in categories)}
-    dropped = sorted({category.name for category in categories if category.used}.difference(chosen))
+    used = {category.name for category in categories if category.used and not is_background(category.name)}
+    dropped = sorted(used.difference(chosen))
     for name in [name for name in chosen if dropped and name not in known]:
         likeness, nearest = max((_likeness(name, other), other) for other in dropped)
         if likeness >= _ALIKE:
@@ -99,14 +102,15 @@ def class_table(
         for category in _by_name(listing, task).values()
         if category.used
     }
-    names = without_background(chosen, used) if lead else list(chosen)
+    names = without_background(chosen, used) if lead else with_background(chosen, in_source)
     if existing is not None and [*lead, *names] != list(existing):
         raise UsageError(
             "the chosen classes are not those of the splits converted before, and all splits share one table",
             "Convert all splits together with --overwrite, or into a new folder.",
         )
-    if not set(names) & set(in_source):
-        name = names[0] if names else BACKGROUND
+    named = names if lead else chosen
+    if not set(named) & set(in_source):
+        name = named[0] if named else BACKGROUND
         raise UsageError(f"the source has no class '{name}'", suggest(name, in_source))
     return [*lead, *names]
 
@@ -121,10 +125,15 @@ def match(task: Task, listing: Listing, table: list[str], chosen: bool) -> Split
         label_of.update({**dict.fromkeys(BACKGROUND_NAMES, 0), IGNORE_NAME: listing.ignore})
     own = _by_name(listing, task)
     names = [category.name for category in listing.categories]
+    if not first and (background := next(filter(is_background, table), None)):
+        for name in [name for name in own if is_background(name) and name not in label_of]:
+            label_of[name] = label_of[background]
+            own.setdefault(background, own[name])
     categories = [own.get(name) if label >= first else None for label, name in enumerate(table)]
     things = [
         category.thing if category else bool(first and label) for label, category in enumerate(categories)
     ]
+    frequencies = tuple(category.frequency if category else None for category in categories)
     target = LabelSpace(
         task,
         tuple(table),
@@ -133,6 +142,7 @@ def match(task: Task, listing: Listing, table: list[str], chosen: bool) -> Split
         listing.ignore,
         listing.divisor,
         listing.federated and task.has_objects,
+        frequencies if any(frequencies) else (),
     )
     source = replace(LabelSpace.of_names(task, names, listing.ignore), divisor=listing.divisor)
     relabelling = Relabelling(source, target, [label_of.get(name, DROPPED) for name in names])

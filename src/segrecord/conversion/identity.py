@@ -22,7 +22,7 @@ from segrecord.sources.base import Item, Listing
 
 # Raise this whenever the same files and options would give other rows: when a reader or a check is corrected,
 # or a default changes. `convert` then asks for --overwrite, where it would have said "already converted".
-READERS_REVISION = 1
+READERS_REVISION = 2
 
 
 class Stamp(NamedTuple):
@@ -55,7 +55,10 @@ def rules_digest(
         for option in dataclasses.fields(chosen)
         if getattr(chosen, option.name) != option.default
     }
-    categories = [(category.name, category.source_id, category.thing) for category in listing.categories]
+    categories = [
+        (category.name, category.source_id, category.thing, category.frequency)
+        for category in listing.categories
+    ]
     values = listing.ignore, listing.divisor, listing.federated, listing.painted
     return _digest([sorted(changed.items()), categories, values, class_names])
 

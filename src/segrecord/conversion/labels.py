@@ -10,7 +10,7 @@ import numpy as np
 from segrecord.conversion.classes import SplitClasses
 from segrecord.core import rle
 from segrecord.core.errors import DataError
-from segrecord.core.labels import DROPPED, class_areas
+from segrecord.core.labels import DROPPED, class_areas, crowds_of
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import Objects
 from segrecord.core.regions import Regions
@@ -89,6 +89,14 @@ def _is_stray(stated: Box, box: Box, tight: Box, doubtful: bool) -> bool:
         return True
     as_corners = max(abs(a - b) for a, b in zip(stated, (left, top, right, bottom))) <= 1
     return max(margins) > _SLACK and (doubtful or as_corners)
+
+
+def check_crowds(crowds: Sequence[tuple[int, np.ndarray]], width: int, classes: SplitClasses) -> Objects:
+    """A panoptic map's crowds, in the records' labels. Raises `BadItem`."""
+    check_object_count(len(crowds))
+    check_edge_count(sum(len(edges) for _, edges in crowds))
+    kept = [(category, edges) for category, edges in crowds if classes.label_of(category) != DROPPED]
+    return classes.relabelling.crowds(crowds_of(kept, width), width)
 
 
 def paint(

@@ -13,7 +13,9 @@ from segrecord.conversion.images import HUGE_PIXELS
 from segrecord.conversion.plans import SplitPlan
 from segrecord.conversion.shards import Outcome
 from segrecord.core.errors import DataError
+from segrecord.core.labels import LabelSpace
 from segrecord.core.problems import Kind, Problem, describe, errors_in
+from segrecord.sources.base import Listing
 from segrecord.sources.split_names import split_kind
 from segrecord.store import manifest
 from segrecord.store.manifest import Manifest, Shard, Statistics, Video
@@ -114,6 +116,8 @@ def manifest_of(result: SplitResult, shards: Sequence[Shard], whole_run: Sequenc
         ignore=labels.ignore,
         divisor=labels.divisor,
         federated=labels.federated,
+        frequencies=list(labels.frequencies),
+        rules=_rules(labels, split.listing),
         shards=list(shards),
         videos=[Video(name, frames) for name, frames in videos.items()],
         statistics=statistics,
@@ -126,6 +130,13 @@ def manifest_of(result: SplitResult, shards: Sequence[Shard], whole_run: Sequenc
             *_leak_warnings(result, whole_run),
         ],
     )
+
+
+def _rules(labels: LabelSpace, listing: Listing) -> str:
+    """See `Manifest.rules`. Cityscapes and Mapillary took their panoptic quality from COCO."""
+    if labels.task.has_objects:
+        return "cityscapes" if listing.has_void else "lvis" if labels.federated else "coco"
+    return "coco" if labels.task.has_segments else ""
 
 
 def _warnings(result: SplitResult, problems: Mapping[str, int]) -> Iterator[str]:

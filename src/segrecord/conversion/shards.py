@@ -157,6 +157,8 @@ def _row(
         objects=objects,
         negative_labels=tuple(relabelling.kept(item.negative_labels)),
         non_exhaustive_labels=tuple(relabelling.kept(item.non_exhaustive_labels)),
+        crowds=labels.check_crowds(read.crowds, checked.width, task.classes) if read.crowds else NO_OBJECTS,
+        void=read.void,
     )
     counts = statistics.of_record(record, space.task, space.ignore, pixels, checked.source_bytes)
     row = schema.to_row(record, sorted(counts.class_images), checked.source_hash)

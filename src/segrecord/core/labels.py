@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from segrecord.core import rle
 from segrecord.core.errors import DataError
 from segrecord.core.limits import MAX_CLASSES
 from segrecord.core.record import BACKGROUND, Objects, Record
@@ -31,6 +32,7 @@ class LabelSpace:
     ignore: int = 255  # the ignore index
     divisor: int | None = None  # A panoptic pixel is label × divisor + instance.
     federated: bool = False  # As in LVIS, an image says nothing of a class that it does not list.
+    frequencies: tuple[str | None, ...] = ()  # LVIS's "r", "c" or "f" for each class; empty if none has one
 
     @classmethod
     def of_names(cls, task: Task, names: Sequence[str], ignore: int = 255) -> LabelSpace:
@@ -51,6 +53,15 @@ def class_areas(label_map: np.ndarray, labels: LabelSpace) -> dict[int, int]:
         label = value // (labels.divisor or 1)
         areas[label] = areas.get(label, 0) + area
     return areas
+
+
+def crowds_of(regions: Sequence[tuple[int, np.ndarray]], width: int) -> Objects:
+    """A crowd for each label and mask, in an image of this width."""
+    entries = []
+    for label, edges in regions:
+        left, top, right, bottom = rle.bounds(edges, width)
+        entries.append(((left, top, right - left, bottom - top), label, True, rle.area(edges), edges))
+    return Objects.of(*zip(*entries))
 
 
 class Relabelling:
@@ -84,6 +95,16 @@ class Relabelling:
         if not keep_crowds:
             labels[objects.crowd] = DROPPED
         return objects.relabelled(labels)
+
+    def crowds(self, crowds: Objects, width: int) -> Objects:
+        """As `objects`, for the crowds of a panoptic map of this width. A merged class's become one."""
+        crowds = self.objects(crowds)
+        if not self.merged:
+            return crowds
+        groups: dict[tuple[int, int], list[np.ndarray]] = {}
+        for index, label in enumerate(crowds.labels.tolist()):
+            groups.setdefault((label, -1 if label in self.merged else index), []).append(crowds.mask(index))
+        return crowds_of([(label, rle.union(*masks)) for (label, _), masks in groups.items()], width)
 
     def federated_lists(self, record: Record) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The new `negative_labels` and `non_exhaustive_labels` of a record that still has its old labels.
@@ -159,6 +180,17 @@ def ignore_for(classes: int) -> int:
 def is_background(name: str) -> bool:
     """Whether this is any tool's spelling of it, such as `_background_` or `BG`."""
     return "".join(filter(str.isalnum, name)).lower() in (BACKGROUND, "bg", "背景")
+
+
+def with_background(chosen: Sequence[str], stored: Sequence[str]) -> list[str]:
+    """A user's classes of a label map. A `stored` background that they leave out comes before them.
+
+    Were it ignored like other classes that are left out, a model that paints over all of it would score 1.
+    The user may spell it otherwise: `["bg", "cat"]` needs no `"_background_"`.
+    """
+    left_out = [name for name in stored if is_background(name) and name not in chosen]
+    is_respelled = any(is_background(name) and name not in stored for name in chosen)
+    return [*([] if is_respelled else left_out[:1]), *chosen]
 
 
 def without_background(chosen: Sequence[str], used: Container[str] = ()) -> list[str]:

@@ -75,6 +75,7 @@ class Objects:
 
 
 NO_OBJECTS = Objects.of()
+NO_PIXELS = NO_OBJECTS.edges  # an empty mask
 
 
 @dataclass(frozen=True)
@@ -95,3 +96,6 @@ class Record:
     objects: Objects = field(default=NO_OBJECTS)
     negative_labels: tuple[int, ...] = ()  # classes that are known to be absent; see `LabelSpace.federated`
     non_exhaustive_labels: tuple[int, ...] = ()  # classes of which only some objects are labelled
+    # No model is taught these two. The official scores need them.
+    crowds: Objects = field(default=NO_OBJECTS)  # of a panoptic map, in the source's order
+    void: np.ndarray = field(default_factory=lambda: NO_PIXELS)  # the mask of what Cityscapes' AP ignores

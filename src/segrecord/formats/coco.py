@@ -14,6 +14,7 @@ from __future__ import annotations
 import itertools
 import json
 import math
+import re
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ from typing import Any, BinaryIO, Literal, NamedTuple, Optional, Union
 
 import msgspec
 import numpy as np
+import xxhash
 from pycocotools import mask as coco_mask
 
 from segrecord.core import rle
@@ -61,6 +63,7 @@ class CocoImage(msgspec.Struct):
 class CocoCategory(msgspec.Struct):
     id: Id
     name: Union[str, int]
+    frequency: Any = None  # LVIS's "r", "c" or "f". Other tools have a count here.
 
 
 class CocoAnnotation(msgspec.Struct):
@@ -141,6 +144,7 @@ class CocoResult(msgspec.Struct, gc=False):
     score: Optional[float] = None
     bbox: Optional[list[float]] = None
     segmentation: Union[ResultRle, list[list[float]], None] = None
+    file_name: Optional[str] = None  # no part of COCO's format, but Ultralytics writes it
 
 
 class ResultTables(msgspec.Struct):
@@ -352,6 +356,16 @@ class CocoWriter:
         self._file.write(text.encode("ascii"))
 
 
+def numeric_id(key: str) -> int:
+    """An integer for any key, since pycocotools' `getAnnIds` takes a string for a list of ids.
+
+    It is the key's own number, or else a hash that a float holds exactly. So it is the same in any subset.
+    """
+    if re.fullmatch(r"0|-?[1-9][0-9]{0,14}", key):
+        return int(key)
+    return xxhash.xxh3_64_intdigest(key.encode(errors="surrogatepass")) >> 11
+
+
 def image_id(record: Record) -> int | str:
     return int(record.key) if record.key_is_number else record.key
 
@@ -364,7 +378,9 @@ def category_ids(labels: LabelSpace) -> dict[int, int | str]:
 
 
 def category_entries(labels: LabelSpace) -> list[JsonObject]:
-    return [{"id": id, "name": labels.names[label]} for label, id in category_ids(labels).items()]
+    extras = {label: {"frequency": group} for label, group in enumerate(labels.frequencies) if group}
+    numbered = category_ids(labels).items()
+    return [{"id": id, "name": labels.names[label], **extras.get(label, {})} for label, id in numbered]
 
 
 def image_entry(record: Record, file_name: str) -> JsonObject:

@@ -15,6 +15,7 @@ import numpy as np
 from segrecord.config.conversion import ConvertOptions
 from segrecord.core.limits import MAX_EDGES, MAX_OBJECTS
 from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.core.record import NO_PIXELS
 from segrecord.core.tasks import Task
 
 
@@ -40,6 +41,7 @@ class Category:
     source_id: int | str | None = None
     thing: bool = True
     used: bool = True  # false where the source knows that no object has it
+    frequency: str | None = None  # see `LabelSpace.frequencies`
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class Labels:
     objects: Sequence[Draft] = ()
     label_map: np.ndarray | None = None
     layered: bool = False  # The objects are in drawing order: in a label map, each covers those before it.
+    crowds: Sequence[tuple[int, np.ndarray]] = ()  # each one's class and mask; see `Record.crowds`
+    void: np.ndarray = field(default_factory=lambda: NO_PIXELS)  # see `Record.void`
 
 
 def check_object_count(count: int) -> None:
@@ -149,6 +153,7 @@ class Listing:
     imageless: Sequence[Item] = ()
     federated: bool = False  # As in LVIS, each image is labelled for only some of the classes.
     painted: bool = False  # Its readers give objects, which the conversion paints into label maps.
+    has_void: bool = False  # Its objects are Cityscapes', and its readers give `Labels.void`.
 
 
 @dataclass(frozen=True)

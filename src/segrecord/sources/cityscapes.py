@@ -217,7 +217,9 @@ class _SplitLabels:
         self._request, self._split, self._report = request, split, report
         self._decoders: dict[str, MaskDecoder] = {}
         self.own = _own_table(request.path)
-        self.scheme = Scheme.of(self.own.categories if self.own else CLASSES, request)
+        self.scheme = Scheme.of(
+            self.own.categories if self.own else CLASSES, request, is_cityscapes=not self.own
+        )
         wanted = request.options.cityscapes_labels
         self._names = [_LABELS[wanted]] if wanted else list(_LABELS.values())
         tops = [top for name in self._names for top in _unpacked(request.path, name)]

@@ -169,11 +169,16 @@ def _read(path: Path, finder: ImageFinder, box_form: str | None, report: Report)
     items, mismatched = reject_false_matches(path, [item_of(image) for image in images if image.file], report)
     _warn_of_shared_files(items, report)
     return Listing(
-        [Category(str(entry.name), plain_id(entry.id), used=id in used) for id, entry in categories.items()],
+        [_category(entry, id in used) for id, entry in categories.items()],
         items,
         imageless=[item_of(image) for image in images if not image.file] + mismatched,
         federated=any(image.federated for image in images),
     )
+
+
+def _category(entry: CocoCategory, used: bool) -> Category:
+    frequency = entry.frequency if entry.frequency in ("r", "c", "f") else None
+    return Category(str(entry.name), plain_id(entry.id), used=used, frequency=frequency)
 
 
 def _read_categories(path: Path, raws: list[msgspec.Raw], report: Report) -> dict[str, CocoCategory]:

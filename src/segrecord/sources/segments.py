@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 import msgspec
+import numpy as np
 
+from segrecord.core import rle
 from segrecord.core.errors import DataError
 from segrecord.core.labels import ignore_for
 from segrecord.core.problems import BadItem, Kind, Report
@@ -47,13 +49,16 @@ class Scheme:
     categories: Sequence[Category]
     task: Task
     crowd_as_ignore: bool
+    has_void: bool  # see `Listing.has_void`
 
     @classmethod
-    def of(cls, categories: Sequence[Category], request: Request) -> Scheme:
-        return cls(categories, request.task, request.options.panoptic_crowd == "ignore")
+    def of(cls, categories: Sequence[Category], request: Request, is_cityscapes: bool = False) -> Scheme:
+        crowd_as_ignore = request.options.panoptic_crowd == "ignore"
+        return cls(categories, request.task, crowd_as_ignore, is_cityscapes and request.task.has_objects)
 
     def fingerprint(self) -> object:
-        return [category.thing for category in self.categories], self.task, self.crowd_as_ignore
+        things = [category.thing for category in self.categories]
+        return things, self.task, self.crowd_as_ignore, self.has_void
 
     @property
     def ignore(self) -> int:
@@ -61,21 +66,30 @@ class Scheme:
 
     def listing(self, items: Sequence[Item]) -> Listing:
         categories = [category for category in self.categories if category.thing or not self.task.has_objects]
-        return Listing(categories, items, self.ignore, DIVISOR if self.task.has_segments else None)
+        divisor = DIVISOR if self.task.has_segments else None
+        return Listing(categories, items, self.ignore, divisor, has_void=self.has_void)
 
     def labels(self, regions: Regions, segments: Sequence[Segment], path: Path) -> Labels:
-        """Regions that are in no segment are ignored."""
+        """A region is ignored if it is in no segment, or in one whose label is the ignore index."""
+        scored = [segment for segment in segments if segment.label != self.ignore]
         if self.task.has_objects:
-            return Labels(objects=self._objects(regions, segments))
+            edges = regions.edges()
+            # Cityscapes' evaluator overlooks a numbered caravan or trailer when it looks for void.
+            not_void = {id for id, label, _ in segments if label != self.ignore or id >= DIVISOR}
+            void = [edges[id] for id in regions.ids if self.has_void and id not in not_void]
+            return Labels(objects=self._objects(edges, scored), void=rle.union(*void))
         if self.task is Task.SEMANTIC:
-            values, void = {segment.id: segment.label for segment in segments}, self.ignore
-        else:
-            values, void = self._panoptic(segments, path), self.ignore * DIVISOR
-        return Labels(label_map=regions.paint([values.get(id, void) for id in regions.ids]))
+            classes = {segment.id: segment.label for segment in scored}
+            return Labels(label_map=regions.paint([classes.get(id, self.ignore) for id in regions.ids]))
+        values = self._panoptic(scored, path)
+        edges = regions.edges() if any(segment.crowd for segment in scored) else {}
+        return Labels(
+            label_map=regions.paint([values.get(id, self.ignore * DIVISOR) for id in regions.ids]),
+            crowds=[(label, edges[id]) for id, label, crowd in scored if crowd],
+        )
 
-    def _objects(self, regions: Regions, segments: Sequence[Segment]) -> list[Draft]:
+    def _objects(self, edges: Mapping[int, np.ndarray], segments: Sequence[Segment]) -> list[Draft]:
         things = [label for label, category in enumerate(self.categories) if category.thing]
-        edges = regions.edges()
         return [
             Draft(
                 f"segment {segment.id}", things.index(segment.label), edges[segment.id], crowd=segment.crowd
@@ -122,9 +136,7 @@ class SegmentMask(abc.ABC):
             raise BadItem(Kind.BAD_LABEL, cause, path, "Use the dataset's own 16-bit file.")
         check_size(pixels, height, width, path)
         regions = Regions(pixels)
-        segments = [self.segment(value, path) for value in regions.ids]
-        scored = [segment for segment in segments if segment.label != self.table.ignore]
-        return self.scheme.labels(regions, scored, path)
+        return self.scheme.labels(regions, [self.segment(value, path) for value in regions.ids], path)
 
     @abc.abstractmethod
     def segment(self, value: int, path: Path) -> Segment:
@@ -213,12 +225,7 @@ class PanopticLabels:
             if id and id not in segments:
                 cause = f"{areas[id]:,} pixels have the segment id {id}, which {self.json.name} does not list"
                 raise BadItem(Kind.BAD_LABEL, cause, png, _MISMATCH)
-        scored = [
-            segment
-            for segment in segments.values()
-            if segment.id in areas and segment.label != self.scheme.ignore
-        ]
-        return self.scheme.labels(regions, scored, png)
+        return self.scheme.labels(regions, [segments[id] for id in segments if id in areas], png)
 
     def _segment(self, listed: DatasetSegment, area: int) -> Segment:
         name = f"segment {listed.id}"

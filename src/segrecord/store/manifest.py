@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
+import re
 from pathlib import Path
-from typing import Optional, Union
+from typing import Any, Optional, Union
 
 import msgspec
 import xxhash
@@ -17,6 +19,7 @@ from segrecord.mindrecord.reader import unreadable
 NAME = "manifest.json"
 FORMAT = "segrecord"
 VERSION = 2
+REMEDY = "Restore it from a copy, or convert again with --overwrite."
 
 
 class Shard(msgspec.Struct, frozen=True):
@@ -71,12 +74,17 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     ignore: int = 255
     divisor: Optional[int] = None
     federated: bool = False  # As in LVIS, an image says nothing of a class that it does not list.
+    frequencies: list[Optional[str]] = []
+    # Whose rules the rows hold all the labels for: "coco", "lvis" or "cityscapes", or "" if the task has only
+    # one score. It is None in records that were written without `Record.crowds` and `Record.void`.
+    rules: Optional[str] = None
     shards: list[Shard]
     videos: list[Video] = []
     statistics: Statistics = msgspec.field(default_factory=Statistics)
     problems: dict[str, int] = {}  # kind: count
     warnings: list[str] = []
     checksum: str = ""
+    full_checksum: str = ""  # Records without `rules` lack it too.
 
     @property
     def rows(self) -> int:
@@ -92,6 +100,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
             self.ignore,
             self.divisor,
             self.federated,
+            tuple(self.frequencies),
         )
 
 
@@ -107,12 +116,13 @@ def is_ours(path: Path) -> bool:
 
 def write(manifest: Manifest, path: Path) -> None:
     checked = msgspec.structs.replace(manifest, checksum=_checksum(manifest))
+    full_checksum = _full_checksum(msgspec.json.decode(msgspec.json.encode(checked)))
+    checked = msgspec.structs.replace(checked, full_checksum=full_checksum)
     with atomic_write(path) as file:
         file.write(msgspec.json.format(msgspec.json.encode(checked), indent=1) + b"\n")
 
 
 def read(path: Path) -> Manifest:
-    remedy = "Restore it from a copy, or convert again into a new folder."
     try:
         data = path.read_bytes()
         stamp = msgspec.json.decode(data, type=_Stamp)
@@ -128,13 +138,44 @@ def read(path: Path) -> Manifest:
         if stamp.version < 1:
             raise ValueError(f"its version is {stamp.version}")
         manifest = msgspec.json.decode(data, type=Manifest)
+        has_full_checksum = manifest.full_checksum or manifest.rules is not None
+        full_checksum = _full_checksum(msgspec.json.decode(data)) if has_full_checksum else ""
     except OSError as error:
         raise unreadable(path, error) from None
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        raise DataError(f"{path} is damaged, or not a segrecord manifest: {error}", remedy) from None
-    if manifest.checksum != _checksum(manifest):
-        raise DataError(f"{path} was edited or damaged: its checksum does not match", remedy)
+        raise DataError(f"{path} is damaged, or not a segrecord manifest: {error}", REMEDY) from None
+    if (manifest.checksum, manifest.full_checksum) != (_checksum(manifest), full_checksum):
+        raise DataError(f"{path} was edited or damaged: its checksum does not match", REMEDY)
+    if not has_full_checksum and not _has_possible_statistics(manifest):
+        raise DataError(f"{path} was edited or damaged: its statistics are impossible", REMEDY)
     return manifest
+
+
+def _has_possible_statistics(manifest: Manifest) -> bool:
+    """Whether counts that no checksum covers are safe to compute with. `verify` holds them to the rows."""
+    statistics = manifest.statistics
+    values = msgspec.structs.astuple(statistics)
+    counts = [count for value in values if isinstance(value, dict) for count in value.values()]
+    totals = [value for value in values if isinstance(value, int)]
+    labels = {*statistics.class_images, *statistics.class_objects, *statistics.class_pixels}
+    return (
+        all(0 < count < 2**63 for count in counts)
+        and all(0 <= number < 2**63 for number in [*totals, *statistics.objects_per_image])
+        and all(0 < side < 2**1000 for side in statistics.object_sides)
+        and all(re.fullmatch(r"[1-9][0-9]{0,9}x[1-9][0-9]{0,9}", size) for size in statistics.image_sizes)
+        and sum(statistics.image_sizes.values()) == manifest.rows >= statistics.unlabelled + statistics.empty
+        and (manifest.task.has_tracks or labels <= {*range(len(manifest.classes)), manifest.ignore})
+        and statistics.class_images.keys() <= {*statistics.class_objects, *statistics.class_pixels}
+        and manifest.task.has_label_map >= bool(statistics.class_pixels)
+        and manifest.task.has_objects >= bool(statistics.class_objects)
+    )
+
+
+def _full_checksum(content: dict[str, Any]) -> str:
+    """Covers every other key that this format version has, in any order and layout."""
+    covered = content.keys() & set(Manifest.__struct_fields__) - {"full_checksum"}
+    text = json.dumps({key: content[key] for key in covered}, sort_keys=True)
+    return xxhash.xxh3_64_hexdigest(text.encode())
 
 
 def _checksum(manifest: Manifest) -> str:

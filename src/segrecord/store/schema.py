@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from segrecord.core.record import NO_OBJECTS, Encoded, Objects, Record
+from segrecord.core.record import NO_OBJECTS, NO_PIXELS, Encoded, Objects, Record
 from segrecord.store.codecs import zstd
 from segrecord.store.manifest import VERSION
 
@@ -69,8 +69,13 @@ _NOTHING = b"\0"
 
 
 def to_row(record: Record, present: list[int], image_hash: str) -> dict[str, Any]:
-    """A row without its checksum. `present` lists the classes that the record has examples of."""
-    objects = record.objects
+    """A row without its checksum. `present` lists the classes that the record has examples of.
+
+    Crowds and void lie in the columns that the task leaves free: crowds in those of objects, and void in
+    `label_map`. They count in neither `object_count` nor `label_codec`, so a reader can overlook them.
+    """
+    objects = record.crowds if record.label_map else record.objects
+    void = _pack_edges(record.void) if len(record.void) else _NOTHING
 
     def padded(values: np.ndarray, dtype: type) -> np.ndarray:
         return values.astype(dtype) if len(objects) else np.zeros((1, *values.shape[1:]), dtype)
@@ -89,11 +94,11 @@ def to_row(record: Record, present: list[int], image_hash: str) -> dict[str, Any
         "image_hash": image_hash,
         "negative_labels": _text_of(record.negative_labels),
         "non_exhaustive_labels": _text_of(record.non_exhaustive_labels),
-        "object_count": len(objects),
+        "object_count": len(record.objects),
         "image_codec": record.image.codec,
         "label_codec": record.label_map.codec if record.label_map else "",
         "image": bytes(record.image.data),
-        "label_map": bytes(record.label_map.data) if record.label_map else _NOTHING,
+        "label_map": bytes(record.label_map.data) if record.label_map else void,
         "masks": _pack_edges(objects.edges) if len(objects) else _NOTHING,
         "boxes": padded(objects.boxes, np.float64),
         "areas": padded(objects.areas, np.float64),
@@ -105,12 +110,7 @@ def to_row(record: Record, present: list[int], image_hash: str) -> dict[str, Any
 
 def from_row(row: Mapping[str, Any]) -> Record:
     """The record in a checked row of any version."""
-    objects = NO_OBJECTS
-    if row["object_count"]:
-        starts = np.zeros(row["object_count"] + 1, np.int64)
-        np.add.accumulate(row["edge_counts"], out=starts[1:], dtype=np.int64)
-        edges = _unpack_edges(row["masks"], int(starts[-1]))
-        objects = Objects(row["boxes"], row["labels"], row["crowd"] != 0, row["areas"], edges, starts)
+    has_void = not row["label_codec"] and len(row["label_map"]) > len(_NOTHING)
     return Record(
         key=row["key"],
         height=row["height"],
@@ -123,10 +123,19 @@ def from_row(row: Mapping[str, Any]) -> Record:
         frame=row["frame"],
         labelled=bool(row["labelled"]),
         label_map=Encoded(row["label_codec"], row["label_map"]) if row["label_codec"] else None,
-        objects=objects,
+        objects=_objects(row) if row["object_count"] else NO_OBJECTS,
         negative_labels=labels_in(row.get("negative_labels", "")),
         non_exhaustive_labels=labels_in(row.get("non_exhaustive_labels", "")),
+        crowds=_objects(row) if row["label_codec"] and row["crowd"][0] else NO_OBJECTS,
+        void=_unpack_edges(row["label_map"], zstd.size_of(row["label_map"]) // 4) if has_void else NO_PIXELS,
     )
+
+
+def _objects(row: Mapping[str, Any]) -> Objects:
+    starts = np.zeros(len(row["edge_counts"]) + 1, np.int64)
+    np.add.accumulate(row["edge_counts"], out=starts[1:], dtype=np.int64)
+    edges = _unpack_edges(row["masks"], int(starts[-1]))
+    return Objects(row["boxes"], row["labels"], row["crowd"] != 0, row["areas"], edges, starts)
 
 
 def labels_in(text: str) -> tuple[int, ...]:

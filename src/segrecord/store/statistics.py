@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -52,7 +52,7 @@ def of_decoded(record: Record, label_map: np.ndarray | None, labels: LabelSpace)
     return of_record(record, labels.task, labels.ignore, pixels, 0)
 
 
-def count_rows(count: Callable[[int], T], rows: int) -> Iterator[T]:
+def count_rows(count: Callable[[int], T], rows: int) -> Generator[T, None, None]:
     """`count(row)` for each row in order, on several threads."""
     threads = min(parallel.usable_cpus(), _MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:

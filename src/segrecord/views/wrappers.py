@@ -14,6 +14,7 @@ import numpy as np
 from segrecord.core.labels import DROPPED, LabelSpace, Relabelling
 from segrecord.core.record import Encoded, Record
 from segrecord.store import codecs
+from segrecord.store.file_records import FileRecords
 from segrecord.store.records import ColumnName, Records
 
 
@@ -67,18 +68,18 @@ class Subset:
     """
 
     def __init__(self, parent: Records, rows: np.ndarray, split: str | None = None) -> None:
-        self.parent, self._rows = parent, rows
+        self.parent, self.rows = parent, rows
         self.name, self.split, self.labels = parent.name, split or parent.split, parent.labels
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self.rows)
 
     def record(self, row: int) -> Record:
-        return self.parent.record(self._rows[row])
+        return self.parent.record(self.rows[row])
 
     def column(self, name: ColumnName) -> list[Any]:
         values = self.parent.column(name)
-        return [values[row] for row in self._rows.tolist()]
+        return [values[row] for row in self.rows.tolist()]
 
 
 class Relabel:
@@ -108,6 +109,8 @@ class Relabel:
             )
         if record.label_map is None:
             return record
+        if len(record.crowds):
+            record = dataclasses.replace(record, crowds=relabelling.crowds(record.crowds, record.width))
         if task.has_segments and relabelling.merged:  # All parts of an image must number the instances alike.
             whole = relabelling.renumbered_segments(np.asarray(codecs.decode_label_map(record)), record.key)
             return dataclasses.replace(
@@ -119,6 +122,14 @@ class Relabel:
     def column(self, name: ColumnName) -> list[Any]:
         values = self.parent.column(name)
         return list(map(self.relabelling.kept, values)) if name == "present" else values
+
+
+def stored_sets(records: Records) -> list[FileRecords]:
+    """The sets of MindRecord files that a view takes any rows from."""
+    if isinstance(records, FileRecords):
+        return [records]
+    inner = records.parts if isinstance(records, Concat) else [getattr(records, "parent", ())]
+    return [stored for part in inner if len(part) for stored in stored_sets(part)]
 
 
 def without_objects(records: Records) -> Relabel:

@@ -36,6 +36,11 @@ def compress_noise(planes: np.ndarray) -> bytes:
     return b"".join([*blocks, stream.flush()])
 
 
+def size_of(frame: bytes | memoryview) -> int:
+    """How many bytes a frame says that it holds. It is for frames that have passed a checksum."""
+    return zstandard.frame_content_size(frame)
+
+
 def decompress(data: bytes | memoryview, size: int) -> np.ndarray:
     """Exactly `size` bytes from one frame, read-only. Raises ValueError for anything else."""
     try:
