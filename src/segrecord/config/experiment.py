@@ -64,7 +64,7 @@ class TrainingOptions:
     weight_decay: float = 0.0001
     schedule: Literal["step", "cosine", "poly", "constant"] = "step"
     milestones: tuple[float, ...] = (2 / 3, 11 / 12)
-    warmup_steps: int = 500
+    warmup_steps: Union[Literal["auto"], int] = 500
     clip_norm: Optional[float] = 35.0
     precision: Literal["auto", "float16", "float32"] = "auto"
     compile: bool = True
@@ -83,6 +83,10 @@ class TrainingOptions:
             raise BadValue(
                 "milestones", f"are shares of the run, between 0 and 1, not {list(self.milestones)}"
             )
+
+    def warmup_in(self, steps: int) -> int:
+        """How many steps warm up, in a run of this many."""
+        return min(steps // 10, 500) if self.warmup_steps == "auto" else self.warmup_steps
 
 
 @dataclass(frozen=True)
@@ -111,11 +115,23 @@ class TileOptions:
 
 
 @dataclass(frozen=True)
+class EvalTileOptions:
+    width: int
+    height: int
+    overlap: Optional[int] = None  # None: the view chooses it, by the task
+
+    def __post_init__(self) -> None:
+        TileOptions(self.width, self.height, self.overlap or 0)
+
+
+@dataclass(frozen=True)
 class EvalOptions:
     split: Optional[str] = "val"  # None: nothing is evaluated on, so training leaves nothing out
     steps: tuple[Any, ...] = ()  # pipeline/recipe.py checks them
-    tiles: Optional[TileOptions] = None
+    tiles: Optional[EvalTileOptions] = None
     max_detections: Optional[int] = None  # in place of the official limit
+    trained_images: Literal["error", "skip", "score"] = "error"  # what to do with images the weights know
+    trust_steps: bool = False  # The user's own steps are not checked for moving pixels.
 
     def __post_init__(self) -> None:
         above_zero(self, "max_detections")
@@ -150,7 +166,10 @@ class OutputOptions:
     std: tuple[float, float, float] = (58.395, 57.12, 57.375)
     dtype: Literal["float16", "float32", "uint8"] = "float16"
     channels: Literal["rgb", "bgr"] = "rgb"
+    allow_small_mean_std: bool = False  # They are meant for pixels from 0 to 255, though they look too small.
     max_instances: int = 128
+    drop_extra_objects: bool = False  # Objects past `max_instances` may lose their labels.
+    keep_empty_masks: bool = False  # An object whose mask has no pixel left keeps its box and its label.
     masks: Literal["dense", "packed", "roi", "index"] = "dense"
     mask_stride: int = 4
     roi_size: int = 112

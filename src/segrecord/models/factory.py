@@ -113,6 +113,7 @@ class ModelInputs:
 
     def __init__(self, config: Config, model: nn.Cell) -> None:
         self._seed, self._noise_size = config.seed, getattr(model, "noise_size", 0)
+        self._noise_per_object = getattr(model, "noise_per_object", 0)
         self._mean, self._std = (
             Tensor(np.reshape(values, (3, 1, 1)), ms.float32)
             for values in (config.output.mean, config.output.std)
@@ -121,9 +122,10 @@ class ModelInputs:
     def __call__(self, batch: Batch, epoch: int = 0, positions: Iterable[int] = ()) -> dict[str, Tensor]:
         """`positions` are the samples' places in a training epoch, from which their noise is drawn."""
         arrays = dict(batch)
-        if self._noise_size and positions:
+        size = self._noise_size + self._noise_per_object * (batch["box"].shape[1] if "box" in batch else 0)
+        if size and positions:
             generators = (np.random.default_rng([_NOISE_STREAM, self._seed, epoch, at]) for at in positions)
-            arrays["noise"] = np.stack([rng.random(self._noise_size, np.float32) for rng in generators])
+            arrays["noise"] = np.stack([rng.random(size, np.float32) for rng in generators])
         tensors = {name: Tensor.from_numpy(np.ascontiguousarray(array)) for name, array in arrays.items()}
         tensors["image"] = tensors["image"].astype(ms.float32)
         if batch["image"].dtype == np.uint8:

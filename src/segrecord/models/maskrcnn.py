@@ -7,6 +7,7 @@ Every tensor has a fixed shape, so that a step compiles to one graph. Flags mark
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from types import MappingProxyType
 
@@ -49,7 +50,9 @@ def build(
 ) -> MaskRCNN:
     if len(labels.names) < 2:
         raise ConfigError("the records have no class but the background, so there is nothing to detect.")
-    return MaskRCNN(config.model, len(labels.names), size, config.output.max_instances)
+    # A higher limit on the detections that count is of use only if the model gives as many.
+    detections = max(config.model.detections, config.eval.max_detections or 0)
+    return MaskRCNN(dataclasses.replace(config.model, detections=detections), len(labels.names), size)
 
 
 class MaskRCNN(nn.Cell):
@@ -57,9 +60,10 @@ class MaskRCNN(nn.Cell):
 
     loss_names = ("rpn_class", "rpn_box", "class", "box", "mask")
     output_options = MappingProxyType({"masks": "roi"})
+    noise_per_object = 1
     compile_gradients = True
 
-    def __init__(self, options: ModelOptions, classes: int, size: tuple[int, int], objects: int) -> None:
+    def __init__(self, options: ModelOptions, classes: int, size: tuple[int, int]) -> None:
         super().__init__()
         self.height, self.width = size
         self.backbone = ResNet(options.depth, options.width)
@@ -75,7 +79,7 @@ class MaskRCNN(nn.Cell):
         self.positives = self.rois // 4
         self.detections = min(options.detections, self.rpn.proposals)
         self.min_score = options.min_score
-        self.noise_size = self.rpn.anchor_count + self.rpn.proposals + objects
+        self.noise_size = self.rpn.anchor_count + self.rpn.proposals
 
     def construct(self, batch: dict[str, Tensor]) -> tuple[Tensor, ...]:
         boxes, labels, valid = batch["box"], batch["label"], batch["valid_num"]
