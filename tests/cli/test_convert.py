@@ -3,6 +3,7 @@
 import pytest
 
 from segrecord.conversion import run as conversion
+from tests.coco_sets import write_set
 
 
 @pytest.fixture
@@ -38,3 +39,14 @@ def test_each_kind_of_option_is_read_as_its_type(keywords):
 
 def test_flags_that_are_left_out_do_not_override_the_config(keywords):
     assert keywords() == {}
+
+
+@pytest.mark.parametrize("place", ["SRC", "OUT", "--images", "--config"])
+def test_a_url_is_no_path(run, tmp_path, monkeypatch, place):
+    monkeypatch.chdir(tmp_path)
+    paths = {"SRC": write_set(tmp_path / "source"), "OUT": "out", place: "obs://bucket/folder"}
+    result = run(
+        "convert", paths.pop("SRC"), paths.pop("OUT"), *(word for pair in paths.items() for word in pair)
+    )
+    assert result.status == 2 and "obs://bucket/folder is a URL" in result.err
+    assert [path.name for path in tmp_path.iterdir()] == ["source"]

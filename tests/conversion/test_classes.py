@@ -4,6 +4,7 @@ import pytest
 
 import segrecord
 from tests.coco_sets import converted, document, put, write_set
+from tests.sources.label_sets import stripes, write
 from tests.store import golden_sources
 
 
@@ -127,3 +128,29 @@ def test_panoptic_categories_of_one_name_keep_their_objects_apart(tmp_path):
     records = segrecord.open(converted(tmp_path / "source", tmp_path / "out"))
     assert records.classes == ["cat", "grass"]
     assert records[0].label_map[0, ::10].tolist() == [255_000, 1, 2, 1000]
+
+
+@pytest.mark.parametrize(
+    ("stored", "chosen", "classes", "values"),
+    [
+        ("background cat dog", "dog", "background dog", [0, 255, 1]),
+        ("cat _background_ dog", "dog cat", "_background_ dog cat", [2, 0, 1]),
+        ("background cat dog", "dog background", "dog background", [1, 255, 0]),
+        ("_background_ cat dog", "background dog", "background dog", [0, 255, 1]),
+        ("BG cat dog", "bag cat", "BG bag cat", [0, 2, 255]),
+        ("road cat dog", "dog", "dog", [255, 255, 0]),
+    ],
+)
+def test_the_background_of_label_maps_stays(tmp_path, stored, chosen, classes, values):
+    files = {"images/a.png": 0, "masks/a.png": stripes(0, 1, 2), "classes.txt": stored.replace(" ", "\n")}
+    records = segrecord.open(
+        converted(write(tmp_path / "source", files), tmp_path / "out", classes=chosen.split())
+    )
+    assert (records.classes, records[0].label_map[0, :3].tolist()) == (classes.split(), values)
+    assert not any("no class 'background'" in warning for warning in records.manifest.warnings)
+
+
+def test_a_background_alone_does_not_make_up_for_classes_that_match_nothing(tmp_path):
+    files = {"images/a.png": 0, "masks/a.png": stripes(0, 1), "classes.txt": "background\ncat"}
+    with pytest.raises(segrecord.Error, match="no class 'horse'"):
+        converted(write(tmp_path / "source", files), tmp_path / "out", classes=["horse"])

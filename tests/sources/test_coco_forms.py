@@ -93,3 +93,13 @@ def test_lvis_keeps_its_lists_of_classes(convert):
     record = segrecord.open(split).record(0)
     assert (record.negative_labels, record.non_exhaustive_labels) == ((1,), (2,))
     assert json.loads((split / "manifest.json").read_text())["federated"]
+
+
+def test_lvis_keeps_the_frequency_of_its_classes(convert):
+    data = document(1)
+    data["categories"][0]["frequency"], data["categories"][1]["frequency"] = (
+        "r",
+        17,
+    )  # a count is another tool's
+    split = convert([{"segmentation": MASKS["polygons"](BOXES[0])}], data, classes=["dog", "cat"])
+    assert segrecord.open(split).labels.frequencies == (None, None, "r")

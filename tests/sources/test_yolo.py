@@ -137,6 +137,10 @@ def test_a_bad_line_is_named(convert, line, cause):
         ("names:\n  0: cat\n  0: dog", "line 3: found duplicate key"),
         ("names: [cat, dog\ntrain: x", "line 2"),
         ("names: cat", "names is not a list"),
+        (f"{NAMES}\n[[a]]: 1", "one of its keys is a list"),
+        ("names: {[a]: cat}", "names is not a list of names"),
+        ('names: ["\\U00110000"]', "Correct the YAML"),
+        (f"%YAML 1.9\n---\n{NAMES}", "Correct the YAML"),
     ],
 )
 def test_a_bad_yaml_file_says_why(convert, text, cause):

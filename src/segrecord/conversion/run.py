@@ -87,7 +87,7 @@ def convert_splits(
 
 def _options(config: StrPath | Config | None, flags: dict[str, Any]) -> tuple[ConvertOptions, RunOptions]:
     if config is not None and not isinstance(config, Config):
-        config = read_config(config)
+        config = read_config(local_path(config))
     of_run = [field.name for field in option_fields(RunOptions)]
     known = ["splits", "images", "config", *of_run, *(field.name for field in option_fields(ConvertOptions))]
     for name in flags:

@@ -1,14 +1,15 @@
-"""Box and mask average precision (AP), by COCO's rules, or by LVIS's for federated records.
+"""Box and mask average precision (AP), by the rules of COCO, LVIS or Cityscapes. `rules` chooses.
 
 Images are matched one at a time, so that ranks share the work and no masks are kept. A detection's outcome at
 the ten IoU thresholds is one integer with a bit for each: 0b0000000111 is a hit at 0.5, 0.55 and 0.6 only.
-The tests hold the result to pycocotools and to LVIS's evaluator.
+The tests hold the result to each one's own evaluator.
 """
 
 from __future__ import annotations
 
 import collections
 import logging
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,7 +19,9 @@ from segrecord.core import rle
 from segrecord.core.labels import LabelSpace
 from segrecord.core.record import Record
 from segrecord.evaluation.predictions import Detection
+from segrecord.evaluation.scorers import cityscapes
 from segrecord.evaluation.scorers.base import Scores
+from segrecord.evaluation.scorers.rules import CITYSCAPES, COCO, LVIS, instance_rules
 from segrecord.formats.coco import image_id
 from segrecord.store.records import Records
 
@@ -29,6 +32,7 @@ _THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _EVERY_THRESHOLD = 2 ** len(_THRESHOLDS) - 1
 _RECALLS = np.linspace(0, 1, 101)
 _EPSILON = np.spacing(1)  # as in pycocotools, so that scores equal its own to the last digit
+_Bits = tuple[list[int], list[int]]  # for each detection, where it is a hit and where it is ignored
 
 
 def official_limit(labels: LabelSpace) -> int:
@@ -40,92 +44,111 @@ class InstanceScorer:
 
     In federated records, an image counts only for the classes that it is known to have or to lack. Where not
     all objects of a class are labelled, a detection that matches none is not held against the model.
+
+    Cityscapes has no box AP, so its boxes are scored by COCO's rules. Its masks have no limit.
     """
 
     headline: ClassVar[str] = "mask_ap"
 
     def __init__(self, records: Records, max_detections: int | None = None) -> None:
-        self._federated = records.labels.federated
+        self._rules = instance_rules(records)
         self._limit = max_detections or official_limit(records.labels)
 
     def compare(self, record: Record, prediction: list[Detection]) -> Any:
         objects = record.objects
         ranked = sorted(prediction, key=lambda detection: -detection.score)
-        counts = collections.Counter(objects.labels[~objects.crowd].tolist())
-        if self._federated:
+        if self._rules == LVIS:
             known = {*objects.labels.tolist(), *record.negative_labels}
             ranked = [detection for detection in ranked[: self._limit] if detection.label in known]
         by_label = collections.defaultdict(list)
         for detection in ranked:
             by_label[detection.label].append(detection)
-        most = sum(counts.values()) if self._federated else max(counts.values(), default=0)
-        return {
-            "id": image_id(record),
-            "objects": list(counts.items()),
-            "is_over_limit": min(most, len(prediction)) > self._limit,
-            "has_masks": all(detection.counts is not None for detection in prediction),
-            "classes": [
-                (label, self._outcomes(record, detections[: self._limit]))
-                for label, detections in by_label.items()
-            ],
-        }
+        box = _outcomes(record, ~objects.crowd, by_label, self._match_boxes)
+        if any(detection.counts is None for detection in prediction):
+            mask = None
+        elif self._rules == CITYSCAPES:
+            mask = _outcomes(record, cityscapes.to_find(objects), by_label, cityscapes.match)
+        else:
+            mask = _outcomes(record, ~objects.crowd, by_label, self._match_masks)
+        is_over_limit = any(min(count, len(by_label[label])) > self._limit for label, count in box["objects"])
+        return {"id": image_id(record), "is_over_limit": is_over_limit, "box": box, "mask": mask}
 
     def summarize(self, compared: dict[int, Any]) -> Scores:
         """A class counts if it has objects to find."""
         # Equal scores are ranked by their images' ids, as the official evaluators rank them.
         images = sorted(compared.values(), key=lambda image: (isinstance(image["id"], str), image["id"]))
-        counts: collections.Counter[int] = collections.Counter()
-        matches: dict[int, list[Any]] = collections.defaultdict(list)
-        for image in images:
-            counts.update(dict(image["objects"]))
-            for label, rows in image["classes"]:
-                matches[label] += rows
-        box, mask = [], []
-        for label, count in sorted(counts.items()):
-            table = np.array(matches[label]).reshape(-1, 5).T
-            scores, bits = table[0], table[1:].astype(np.int64)
-            box.append(_precisions(scores, bits[0], bits[1], count))
-            mask.append(_precisions(scores, bits[2], bits[3], count))
-        if not all(image["has_masks"] for image in images):
-            mask = []
-        values = {}
-        for name, classes in (("box", box), ("mask", mask)):
+        of_masks = cityscapes.average_precisions if self._rules == CITYSCAPES else _precisions
+        values: Scores = {}
+        for name, precisions in (("box", _precisions), ("mask", of_masks)):
+            outcomes = [image[name] for image in images]
+            classes = [] if None in outcomes else [precisions(*columns) for columns in _by_class(outcomes)]
             values[f"{name}_ap"] = float(np.dstack(classes).ravel().mean()) if classes else None
             values[f"{name}_ap50"] = float(np.dstack(classes)[0].ravel().mean()) if classes else None
-        if over_limit := sum(image["is_over_limit"] for image in images):
+        over_limit = sum(image["is_over_limit"] for image in images)
+        if over_limit and self._rules == COCO:
             _log.warning(
-                "%s images have more objects%s than the %s detections that count, so no model can reach an "
-                "AP of 1. Pass --max-detections to `segrecord score` to raise the limit.",
+                "%s images have more objects of one class than the %s detections that count, so no model can "
+                "reach an AP of 1. To raise the limit, set eval.max_detections, or pass --max-detections to "
+                "`segrecord score`.",
                 f"{over_limit:,}",
-                "" if self._federated else " of one class",
                 f"{self._limit:,}",
             )
-        return values
+        return {**values, "rules": self._rules}
 
-    def _outcomes(self, record: Record, detections: list[Detection]) -> list[tuple[float, ...]]:
-        """For each detection of one class: its score, and its hit and ignore bits as a box and as a mask."""
-        objects, size, label = record.objects, (record.height, record.width), detections[0].label
-        indices = np.flatnonzero(objects.labels == label)
-        crowd = objects.crowd[indices]
-        box_ious = mask_ious = np.zeros((len(detections), len(indices)))
-        iou: Any = coco_mask.iou
-        if len(indices):
-            box_ious = iou(
-                np.array([detection.box for detection in detections], float), objects.boxes[indices], crowd
-            )
-        if len(indices) and all(detection.counts is not None for detection in detections):
-            true = [rle.to_coco(objects.mask(index), *size) for index in indices]
-            mask_ious = iou([detection.segmentation(*size) for detection in detections], true, crowd)
-        columns: list[Any] = [[detection.score for detection in detections]]
-        for ious in (box_ious, mask_ious):
-            hits, ignored = _match(ious, crowd)
-            if self._federated and label in record.non_exhaustive_labels:
-                ignored = [_EVERY_THRESHOLD & ~bits for bits in hits]
-            columns += [hits, ignored]
-        return list(zip(*columns))
+    def _match_boxes(self, record: Record, detections: list[Detection]) -> _Bits:
+        boxes = np.array([detection.box for detection in detections[: self._limit]], float)
+        own = record.objects.labels == detections[0].label
+        return self._match_shapes(record, detections[0].label, boxes, record.objects.boxes[own])
+
+    def _match_masks(self, record: Record, detections: list[Detection]) -> _Bits:
+        size, own = (record.height, record.width), record.objects.labels == detections[0].label
+        masks = [detection.segmentation(*size) for detection in detections[: self._limit]]
+        true = [rle.to_coco(record.objects.mask(index), *size) for index in np.flatnonzero(own).tolist()]
+        return self._match_shapes(record, detections[0].label, masks, true)
+
+    def _match_shapes(self, record: Record, label: int, predicted: Any, true: Any) -> _Bits:
+        """Boxes or masks of one class, in the forms that pycocotools takes."""
+        crowd: Any = record.objects.crowd[record.objects.labels == label]
+        ious = coco_mask.iou(predicted, true, crowd) if len(true) else np.zeros((len(predicted), 0))
+        hits, ignored = _match(np.asarray(ious), crowd)
+        if self._rules == LVIS and label in record.non_exhaustive_labels:
+            ignored = [_EVERY_THRESHOLD & ~bits for bits in hits]
+        return hits, ignored
 
 
-def _match(ious: np.ndarray, crowd: np.ndarray) -> tuple[list[int], list[int]]:
+def _outcomes(
+    record: Record,
+    to_find: np.ndarray,
+    by_label: dict[int, list[Detection]],
+    match: Callable[[Record, list[Detection]], _Bits],
+) -> dict[str, Any]:
+    """For each class of an image: how many objects it has, and the score and bits of each detection.
+
+    `match` leaves out the detections that are past its limit.
+    """
+    return {
+        "objects": list(collections.Counter(record.objects.labels[to_find].tolist()).items()),
+        "classes": [
+            (label, list(zip([detection.score for detection in detections], *match(record, detections))))
+            for label, detections in by_label.items()
+        ],
+    }
+
+
+def _by_class(images: list[Any]) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, int]]:
+    """From all images' `_outcomes`, the arguments of `_precisions` for each class that has objects."""
+    counts: collections.Counter[int] = collections.Counter()
+    matches: dict[int, list[Any]] = collections.defaultdict(list)
+    for image in images:
+        counts.update(dict(image["objects"]))
+        for label, rows in image["classes"]:
+            matches[label] += rows
+    for label, count in sorted(counts.items()):
+        scores, hits, ignored = np.array(matches[label]).reshape(-1, 3).T
+        yield scores, hits.astype(np.int64), ignored.astype(np.int64), count
+
+
+def _match(ious: np.ndarray, crowd: np.ndarray) -> _Bits:
     """For each detection, the thresholds at which it hits an object, and those at which it hits a crowd.
 
     `ious` is [detections, objects], with the detections from the highest score down. Each takes the free
