@@ -22,8 +22,8 @@ def stored(rows, classes, task="instance", videos=(), **fields):
     return records
 
 
-def view_of(*sets, mode="train", **keys):
-    members = [Member(records, f"set{n}") for n, records in enumerate(sets)]
+def view_of(*sets, mode="train", complete=True, **keys):
+    members = [Member(records, f"set{n}", complete=complete) for n, records in enumerate(sets)]
     return View(members, segrecord.load_config(keys), mode)
 
 
@@ -31,9 +31,14 @@ def samples_in(records):
     return [Sample(records.record(row)) for row in range(len(records))]
 
 
+def _image_of(key, size):
+    """Rows with one image would correct each other."""
+    return np.full((*size, 3), sum(key.encode()) % 256, np.uint8)
+
+
 def mapped(values, key="image"):
     values = np.array(values, np.int32, ndmin=2)
-    return make_record(np.zeros((*values.shape, 3), np.uint8), label_map=values, key=key)
+    return make_record(_image_of(key, values.shape), label_map=values, key=key)
 
 
 def label_map(view, row=0):
@@ -43,4 +48,4 @@ def label_map(view, row=0):
 def with_objects(*labels, key="image"):
     """Object n is pixel n of one row."""
     masks = list(np.eye(len(labels), dtype=bool)[:, None])
-    return make_record(np.zeros((1, len(labels) or 1, 3), np.uint8), masks, labels, key=key)
+    return make_record(_image_of(key, (1, len(labels) or 1)), masks, labels, key=key)

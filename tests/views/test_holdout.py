@@ -23,7 +23,8 @@ def held(*sets, share=0.3, **keys):
     train, test = (
         view_of(*sets, mode=mode, holdout=share, **keys).records.column("key") for mode in ("train", "eval")
     )
-    assert len({*train, *test}) == len(train) + len(test) == sum(map(len, sets))
+    images = {value for records in sets for value in records.column("image_hash")}
+    assert len({*train, *test}) == len(train) + len(test) >= len(images)
     return set(test)
 
 
@@ -46,9 +47,9 @@ def test_the_hash_is_pinned():
     assert held(records) == expected
 
 
-def test_identical_images_stay_together_across_sets():
-    test = held(*(cats(image(n, f"{name}{n}") for n in range(50)) for name in "ab"))
-    assert {key[1:] for key in test if key[0] == "a"} == {key[1:] for key in test if key[0] == "b"}
+def test_identical_images_stay_together():
+    test = held(cats(image(n, f"{name}{n}") for n in range(50) for name in "ab"))
+    assert {key[1:] for key in test if key[0] == "a"} == {key[1:] for key in test if key[0] == "b"} != set()
 
 
 def test_copies_of_a_roboflow_photo_stay_together_with_what_equals_one_of_them():
@@ -88,3 +89,10 @@ def test_an_empty_side_names_the_shares_that_work():
         assert 0 < len(held(records, share=float(share))) < 3
     with pytest.raises(DataError, match="stay together"):
         held(cats([image(1, "a"), image(1, "b")]))
+
+
+def test_the_order_of_the_sets_moves_nothing_where_one_has_roboflow_names_for_the_others_files():
+    plain = cats(image(n, f"a{n}", file_name=f"{n}.jpg") for n in range(40))
+    renamed = cats(image(n, f"b{n}", file_name=f"{n}_jpg.rf.{n:032x}.jpg") for n in range(40))
+    expected = {str(n) for n in range(40) if xxhash.xxh3_64_intdigest(b"photo %d_jpg" % n) < 0.3 * 2**64}
+    assert {key[1:] for key in held(plain, renamed)} == {key[1:] for key in held(renamed, plain)} == expected

@@ -1,6 +1,5 @@
 """Several converted sets as one, and all that shapes the data at once."""
 
-import dataclasses
 from collections import Counter
 from unittest import mock
 
@@ -14,7 +13,7 @@ from segrecord.store.records import videos
 from segrecord.views.statistics import statistics
 from segrecord.views.view import open_view, with_absolute_records
 from tests.coco_sets import HEIGHT, WIDTH, document, put, put_images
-from tests.views.sets import mapped, samples_in, stored, view_of, with_objects
+from tests.views.sets import mapped, samples_in, stored, view_of
 
 STEPS = [{"resize": {"width": WIDTH, "height": HEIGHT}}, "flip"]
 
@@ -42,7 +41,10 @@ def data(tmp_path_factory):
 
 def load(data, *overrides, **keys):
     defaults = {
-        "records": [data / "week-*", {"path": data / "public", "repeat": 0.25}],
+        "records": [
+            {"path": data / "week-*", "complete": True},
+            {"path": data / "public", "repeat": 0.25, "complete": True},
+        ],
         "workers": 1,
         "train": {"steps": STEPS},
         "eval": {"steps": STEPS[:1]},
@@ -51,7 +53,7 @@ def load(data, *overrides, **keys):
     return segrecord.load_config({**defaults, **keys}, overrides)
 
 
-def test_classes_match_by_name_and_keys_are_told_apart(data, caplog):
+def test_classes_match_by_name_and_keys_are_told_apart(data):
     view = open_view(load(data), "train")
     named = {
         sample.key: [view.labels.names[label] for label in sample.labels]
@@ -64,8 +66,6 @@ def test_classes_match_by_name_and_keys_are_told_apart(data, caplog):
         ["fox", "cat"],
     ]
     assert statistics(view.records).class_objects == {1: 24, 2: 16, 3: 8}
-    assert "week-1/train does not label 'fox'" in caplog.text
-    assert "public/train does not label 'dog'" in caplog.text
 
 
 def test_a_set_with_no_split_to_evaluate_on_is_left_out_but_its_classes_count(data):
@@ -73,15 +73,6 @@ def test_a_set_with_no_split_to_evaluate_on_is_left_out_but_its_classes_count(da
     assert (len(view.records), view.labels.names) == (16, ("background", "cat", "dog", "fox"))
     assert "public has no split 'val'" in view.warnings[0]
     assert len(open_view(load(data, records=[data / "week-1", data / "public/train"]), "eval").records) == 8
-
-
-def test_images_without_labels_are_not_taught_as_background_in_silence():
-    labelled = stored([with_objects(1, key="a")], ["cat"])
-    bare = stored([dataclasses.replace(with_objects(key="b"), labelled=False)], ["cat"])
-    (warning,) = view_of(labelled, bare).warnings
-    assert "no labels for 1 of its 1 images" in warning
-    assert not view_of(labelled, bare, train={"skip_empty": True}).warnings
-    assert not view_of(labelled, bare, mode="eval").warnings
 
 
 def test_repeat_is_how_often_a_sample_occurs(data):

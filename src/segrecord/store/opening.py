@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from segrecord.core.errors import DataError, UsageError, suggest
+from segrecord.core.files import local_path
 from segrecord.mindrecord.layout import index_path
 from segrecord.mindrecord.reader import unreadable
 from segrecord.store import manifest
@@ -19,7 +20,7 @@ STAGING = ".unfinished"  # beside the manifest to come, while a conversion is un
 
 def open_records(path: str | os.PathLike[str]) -> FileRecords:
     """The records of one split: its folder, a folder with no other split, or a file of a ModelZoo set."""
-    return _open_one(Path(path), None)
+    return _open_one(local_path(path), None)
 
 
 def open_splits(path: str | os.PathLike[str], skip_unfinished: bool = False) -> dict[str, FileRecords]:
@@ -27,7 +28,7 @@ def open_splits(path: str | os.PathLike[str], skip_unfinished: bool = False) -> 
 
     An unfinished split is an error, unless it is to be skipped and another is finished.
     """
-    path = Path(path)
+    path = local_path(path)
     with _explaining(path):
         folders = _split_folders(path)
         finished = [folder for folder in folders if _is_finished(folder)]
@@ -44,14 +45,18 @@ def unfinished_splits(path: str | os.PathLike[str]) -> list[str]:
         return [folder.name for folder in _split_folders(Path(path)) if not _is_finished(folder)]
 
 
+def split_names(path: str | os.PathLike[str]) -> list[str]:
+    """The splits in a converted folder, finished or not. A path that is itself a split has none."""
+    with _explaining(local_path(path)):
+        return [folder.name for folder in _split_folders(Path(path))]
+
+
 def open_split(path: str | os.PathLike[str], split: str, classes: int | None = None) -> FileRecords:
     """One split of a converted folder. A path that is itself a split stands for any.
 
     For `classes`, see `open_modelzoo`.
     """
-    path = Path(path)
-    with _explaining(path):
-        names = [folder.name for folder in _split_folders(path)]
+    path, names = local_path(path), split_names(path)
     if names and split not in names:
         raise UsageError(
             f"{path} has no split '{split}', only {', '.join(names)}. Convert that split, set train.split "
@@ -63,7 +68,7 @@ def open_split(path: str | os.PathLike[str], split: str, classes: int | None = N
 
 def holds_records(path: str | os.PathLike[str]) -> bool:
     """Whether a path is one that `open_splits` is meant for, though what is there may be unfinished."""
-    path = Path(path)
+    path = local_path(path)
     with _explaining(path):
         if path.is_file():
             ours = path.name.endswith(manifest.NAME) and manifest.is_ours(path)

@@ -17,6 +17,7 @@ ColumnName = Literal[
     "key",
     "file_name",  # as the source gives it
     "image_hash",  # 16 hexadecimal digits that are equal where the images are, byte for byte
+    "codec",  # of the image
     "size",  # (height, width)
     "present",  # the labels that the row has examples of, as a rising list; a crowd is no example
     "objects",  # how many it has at most, crowds included; exact unless classes or parts are left out
@@ -46,6 +47,7 @@ _VALUES: dict[ColumnName, Callable[[Record], Any]] = {
     "key": lambda record: record.key,
     "file_name": lambda record: record.file_name,
     "image_hash": lambda record: image_hash(bytes(record.image.data)),
+    "codec": lambda record: record.image.codec,
     "size": lambda record: (record.height, record.width),
     "present": lambda record: sorted(set(record.objects.labels[~record.objects.crowd].tolist())),
     "objects": lambda record: len(record.objects),

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from segrecord.config import Config
-from segrecord.core.errors import ConfigError, listed, suggest
-from segrecord.core.labels import DROPPED, LabelSpace, Relabelling
+from segrecord.core.errors import ConfigError, suggest
+from segrecord.core.labels import DROPPED, IGNORE_NAME, LabelSpace, Relabelling, is_background
 from segrecord.core.record import BACKGROUND
 from segrecord.store.records import Records
 from segrecord.views.statistics import statistics
@@ -18,10 +18,12 @@ class JointClasses:
     """The label space of a view, and each set's way into it.
 
     Every mode is given all of the config's `sets`, so that all modes number the classes alike. The source ids
-    come from the sets that the mode does `read`.
+    come from the sets that the mode does `read`. For `legacy`, see `View`.
     """
 
-    def __init__(self, sets: Sequence[Records], read: Sequence[Records], config: Config) -> None:
+    def __init__(
+        self, sets: Sequence[Records], read: Sequence[Records], config: Config, legacy: bool
+    ) -> None:
         self._config_file, self._sets = config.path, sets
         self._task = task = sets[0].labels.task
         for records in sets:
@@ -48,6 +50,8 @@ class JointClasses:
         self._members = (
             self._checked(config, stored) if config.classes else {name: (name,) for name in stored}
         )
+        if self._chosen and task.has_label_map:
+            self._members = _with_background(self._members, [] if legacy else stored)
         self.labels = self._joint_labels(read) if self._chosen or len(sets) > 1 else sets[0].labels
 
     def relabelling(self, records: Records) -> Relabelling | None:
@@ -62,21 +66,18 @@ class JointClasses:
             table[self._stored_labels(name, records)] = label
         return Relabelling(own, joint, table)
 
-    def warning(self, records: Records) -> str | None:
-        """Names the classes that one of several sets does not know at all."""
+    def lacked(self, records: Records) -> list[str]:
+        """The classes that one of several sets does not know at all. No set need name its background."""
         if len(self._sets) == 1 or self._task.has_tracks:
-            return None
+            return []
         source_ids, examples = records.labels.source_ids, statistics(records).class_images
         labels = self._label_of_name[records].items()
         known = {name for name, label in labels if source_ids[label] is not None or label in examples}
-        names = [name for name, members in self._members.items() if known.isdisjoint(members)]
-        if not names:
-            return None
-        taken = "background" if self._task.has_objects else "another class"
-        return (
-            f"{records.name} does not label {listed(names)}. Whatever its images show of that counts as "
-            f"{taken}. If it has another name there, merge the two with the key classes."
-        )
+        return [
+            name
+            for name, members in self._members.items()
+            if known.isdisjoint(members) and not is_background(name)
+        ]
 
     def _joint_labels(self, read: Sequence[Records]) -> LabelSpace:
         names = tuple(self._members)
@@ -98,6 +99,12 @@ class JointClasses:
             raise ConfigError(
                 f"classes.{BACKGROUND}: the background has no objects, and is always class 0",
                 "To drop a class, leave it out of classes.",
+                file=self._config_file,
+            )
+        if list(members) == [IGNORE_NAME] or (IGNORE_NAME in members and self._task.has_objects):
+            raise ConfigError(
+                f"classes.{IGNORE_NAME} only drops the background of a label map, beside other entries",
+                "List the classes to keep, and leave out those to drop.",
                 file=self._config_file,
             )
         for name, taken in members.items():
@@ -146,6 +153,21 @@ class JointClasses:
         """The labels of one set that a class of the view takes."""
         labels = self._label_of_name[records]
         return [labels[member] for member in self._members[name] if member in labels]
+
+
+def _with_background(members: dict[str, tuple[str, ...]], stored: list[str]) -> dict[str, tuple[str, ...]]:
+    """The classes of a label map, with any stored background that `classes` does not list.
+
+    A model is not faulted for what it paints over ignored pixels, so only `__ignore__` drops the background.
+    """
+    taken = {name for names in members.values() for name in names}
+    members = {name: names for name, names in members.items() if name != IGNORE_NAME}
+    unlisted = tuple(name for name in stored if is_background(name) and name not in taken)
+    if not unlisted:
+        return members
+    if own := next(filter(is_background, members), None):
+        return {**members, own: members[own] + unlisted}
+    return {unlisted[0]: unlisted, **members}
 
 
 def _numbering(labels: LabelSpace) -> tuple[object, ...]:

@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import xxhash
 
 from segrecord.store.records import Records
-
-# Roboflow names each augmented copy of photo.jpg photo_jpg.rf.<hash>.jpg.
-_ROBOFLOW = re.compile(r"([^/\\]+?)\.rf\.[0-9A-Za-z]+[^/\\]*$")
+from segrecord.views import identity
 
 
-def scores(sets: Sequence[Records]) -> list[np.ndarray]:
+def scores(sets: Sequence[Records], legacy: bool = False) -> list[np.ndarray]:
     """For each row of each set, a number in [0, 1). Those below the config's `holdout` are evaluated on.
 
-    Rows that share a video, an image or a Roboflow photo form a group, which is scored by the first mark of
-    its first row. So data that is added later moves no sample, unless it joins two groups into one.
+    Rows that share a video, an image or a Roboflow photo form a group, which is scored by a name. Each set
+    offers the first name of its first row in the group, and the widest of those wins, whatever the order of
+    the sets. Under the `legacy` rules of `View`, the first set's does.
     """
-    marks = [own for records in sets for own in _marks(records)]
-    parents = list(range(len(marks)))
+    names = [own for records in sets for own in _names(records)]
+    parents = list(range(len(names)))
 
     def root(row: int) -> int:
         while parents[row] != row:
@@ -30,13 +27,18 @@ def scores(sets: Sequence[Records]) -> list[np.ndarray]:
         return row
 
     first_rows: dict[str, int] = {}
-    for row, own in enumerate(marks):
-        for mark in own:
-            earlier, later = sorted((root(first_rows.setdefault(mark, row)), root(row)))
-            parents[later] = earlier
-    names = (marks[root(row)][0].encode(errors="surrogatepass") for row in range(len(marks)))
-    values = np.array([xxhash.xxh3_64_intdigest(name) >> 11 for name in names], np.float64) / 2**53
-    return np.split(values, np.cumsum([len(records) for records in sets])[:-1])
+    for row, own in enumerate(names):
+        for name in own:
+            if (first := first_rows.setdefault(name, row)) != row:
+                earlier, later = sorted((root(first), root(row)))
+                parents[later] = earlier
+    groups, ends = list(map(root, range(len(names)))), np.cumsum(list(map(len, sets)))
+    chosen = {group: names[group][0] for group in groups}
+    for start, end in () if legacy else zip(ends, ends[1:]):
+        for group, row in {groups[row]: row for row in reversed(range(start, end))}.items():
+            chosen[group] = max(chosen[group], names[row][0])  # "video ..." > "photo ..." > "image ..."
+    values = np.array([identity.name_mark(chosen[group]) >> 11 for group in groups], np.float64) / 2**53
+    return np.split(values, ends[:-1])
 
 
 def remedy(values: np.ndarray) -> str:
@@ -50,12 +52,8 @@ def remedy(values: np.ndarray) -> str:
     return f"Any value from {low:g} to {high:g} leaves some on both sides."
 
 
-def _marks(records: Records) -> Iterator[list[str]]:
-    """For each row, what it may share with others, the widest first."""
-    columns = records.column("video"), records.column("file_name"), records.column("image_hash")
-    for video, file_name, image in zip(*columns):
-        photo = ".rf." in file_name and _ROBOFLOW.search(file_name)
-        marks = [f"video {video}"] if video else []
-        if photo:
-            marks.append(f"photo {photo[1]}")
-        yield [*marks, f"image {image}"]
+def _names(records: Records) -> Iterator[list[str]]:
+    """For each row, the names of what it may share with others, the widest first."""
+    columns = identity.video_names(records), identity.photo_names(records), records.column("image_hash")
+    for video, photo, image in zip(*columns):
+        yield [*filter(None, (video, photo)), f"image {image}"]

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from functools import partial
 
+import numpy as np
+
 from segrecord.store import codecs
 from segrecord.store.file_records import FileRecords
 from segrecord.store.manifest import Statistics
@@ -46,12 +48,20 @@ def unlabelled(records: Records) -> int:
     return records.column("labelled").count(False)
 
 
+def labelled_rows(records: Records) -> np.ndarray:
+    """For each row, whether it has labels."""
+    return np.array(records.column("labelled")) if unlabelled(records) else np.ones(len(records), bool)
+
+
 def class_pixels(records: Records) -> dict[int, int]:
     """How many pixels each label, and the ignore index, has in the label maps."""
     if not records.labels.task.has_label_map:
         return {}
     if isinstance(records, Relabel):
         return records.relabelling.class_pixels(class_pixels(records.parent))
+    if isinstance(records, Subset) and 2 * len(records) > len(records.parent):  # Fewer rows are left to read.
+        rest = Subset(records.parent, np.delete(np.arange(len(records.parent)), records.rows))
+        return dict(Counter(class_pixels(records.parent)) - Counter(class_pixels(rest)))
     if isinstance(records, Concat):
         return dict(sum((Counter(class_pixels(part)) for part in records.parts), Counter()))
     return statistics(records).class_pixels
