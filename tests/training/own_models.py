@@ -48,7 +48,29 @@ class Watched(Tiny):
             raise ZeroDivisionError("the model's own fault")
         if "hang" in faults:
             time.sleep(600)
+        if "term" in faults:
+            os.kill(os.getpid(), signal.SIGTERM)
+        while (self.log / f"hold-{rank}-{self.calls}").exists():
+            (self.log / "held").touch()
+            time.sleep(0.05)
         return super().construct(batch)
+
+    def predict(self, batch):
+        if (fault := self.log / f"term-{os.environ.get('RANK_ID', '0')}-validating").exists():
+            fault.unlink()
+            os.kill(os.getpid(), signal.SIGTERM)
+        return super().predict(batch)
+
+
+class Busy(Tiny):
+    """Compiled, it spends nearly all of a step inside its graph."""
+
+    def __init__(self, classes, size):
+        super().__init__(classes, size)
+        self.ballast = Parameter(Tensor(np.eye(1500, dtype=np.float32)), requires_grad=False)
+
+    def construct(self, batch):
+        return super().construct(batch) + 0 * ops.matmul(self.ballast, self.ballast).mean()
 
 
 class Linear(nn.Cell):

@@ -13,23 +13,22 @@ import psutil
 import pytest
 
 import segrecord
+from segrecord.inference.checkpoint import read_checkpoint
+from segrecord.training.launcher import _MSRUN, Hosts
 from tests.conftest import ROOT
 from tests.training.runs import PLAIN_SGD, metrics, seen, shown, tiny, watched, weights
 
 pytestmark = pytest.mark.slow
 
 PATIENCE = 300
+ENVIRONMENT = {**os.environ, "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}
 
 
 @contextmanager
 def script(arguments, devices):
-    environment = {
-        **os.environ,
-        "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]),
-    }
     command = [ROOT / "scripts/run_train.sh", arguments[0], str(devices), *arguments[1:]]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=ROOT, env=environment, **pipes) as process:
+    with subprocess.Popen(command, cwd=ROOT, env=ENVIRONMENT, start_new_session=True, **pipes) as process:
         try:
             yield process
         finally:
@@ -147,7 +146,7 @@ def test_two_ranks_average_their_gradients_until_a_bad_sample_which_is_traced(ru
 
 
 @pytest.mark.parametrize(("devices", "how"), [(1, signal.SIGINT), (2, signal.SIGINT), (2, signal.SIGKILL)])
-def test_a_signal_leaves_no_process_behind(shapes, tmp_path, devices, how):
+def test_a_signal_before_the_first_step_ends_every_process_at_once(shapes, tmp_path, devices, how):
     arguments = watched(shapes, tmp_path)
     (tmp_path / "hang-0-1").touch()
     started = "rank-0" if devices == 1 else "logs/train-node0/.rank-1.json"
@@ -157,6 +156,80 @@ def test_a_signal_leaves_no_process_behind(shapes, tmp_path, devices, how):
         _, err = process.communicate(timeout=PATIENCE)
     assert process.returncode in (-how, 128 + how) and "Traceback" not in err
     wait_until(lambda: not processes_of(tmp_path))
+
+
+def release(folder, process, send):
+    """Call `send` while a `Watched` model holds its step, and then let the step go on."""
+    wait_until(lambda: (folder / "held").exists() or process.poll() is not None)
+    send()
+    time.sleep(1)  # The launcher polls.
+    next(folder.glob("hold-*")).unlink()
+    _, err = process.communicate(timeout=PATIENCE)
+    (folder / "held").unlink()
+    return err
+
+
+def test_two_ranks_save_together_however_they_are_stopped(shapes, tmp_path, two_ranks):
+    arguments = watched(shapes, tmp_path, "batch_size=2", "training.eval_epochs=1")
+
+    (tmp_path / "hold-1-3").touch()
+    with script(arguments, 2) as process:  # Ctrl-C in a terminal
+        err = release(tmp_path, process, lambda: os.killpg(process.pid, signal.SIGINT))
+    assert process.returncode == 130 and f"stopped. Step 3 is saved in {tmp_path}" in err, err
+    assert not processes_of(tmp_path) and "error" not in err
+
+    (tmp_path / "hold-0-2").touch()
+    with script(arguments, 2) as process:  # Slurm signals the launcher, msrun, its scheduler and the ranks.
+        err = release(tmp_path, process, lambda: [each.terminate() for each in processes_of(tmp_path)])
+    assert process.returncode == 143 and "going on from step 3 of 12" in err and "Step 5 is" in err, err
+
+    (tmp_path / "term-1-validating").touch()
+    status, _, err = finish(arguments, 2)
+    assert status == 143 and "Step 6 is saved" in err and "after epoch" not in err, err
+
+    # Under the user's own msrun, one rank alone is signalled, in the run's last step.
+    (tmp_path / "term-1-6").touch()
+    command = [
+        sys.executable,
+        "-c",
+        _MSRUN,
+        *Hosts(2).flags(),
+        "--join=True",
+        f"--log_dir={tmp_path / 'own'}",
+    ]
+    command += ["python3", "-m", "segrecord", "train", *arguments]
+    subprocess.run(command, cwd=ROOT, env=ENVIRONMENT, capture_output=True, timeout=PATIENCE)
+    log = (tmp_path / "own/worker_0.log").read_text()
+    assert "after epoch 1, miou" in log and "Step 12 is saved" in log, log
+    assert weights(tmp_path) == weights(two_ranks) and losses(tmp_path) == losses(two_ranks)
+    assert seen(tmp_path, 1) == seen(two_ranks, 1) and not processes_of(tmp_path)
+
+
+def test_ctrl_c_inside_a_compiled_graph_saves_though_it_comes_twice(shapes, tmp_path):
+    """MindSpore has its own SIGINT handler there. `timeout` signals the process and then its group."""
+    arguments = tiny(shapes, tmp_path, "training.compile=true", "training.epochs=999", model="Busy")
+    log = tmp_path / "metrics.jsonl"
+    with script([*arguments, "--set=training.checkpoint_steps=9999"], 1) as process:
+        wait_until(lambda: (log.exists() and log.read_text().count("\n") > 2) or process.poll() is not None)
+        process.send_signal(signal.SIGINT)
+        time.sleep(0.01)
+        os.killpg(process.pid, signal.SIGINT)
+        err = process.stderr.read()
+        assert process.wait(PATIENCE) == 130 and f"Step {len(metrics(tmp_path))} is saved" in err, err
+    assert read_checkpoint(tmp_path / "checkpoint.safetensors").header.progress.step == len(metrics(tmp_path))
+
+
+def test_a_second_ctrl_c_ends_a_step_that_hangs(shapes, tmp_path):
+    arguments = watched(shapes, tmp_path)
+    (tmp_path / "hold-0-2").touch()
+    with script(arguments, 1) as process:
+        wait_until(lambda: (tmp_path / "held").exists() or process.poll() is not None)
+        process.send_signal(signal.SIGINT)
+        assert any("Another Ctrl-C" in line for line in process.stderr)
+        time.sleep(0.5)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(PATIENCE) == 130
+    assert not (tmp_path / "checkpoint.safetensors").exists()
 
 
 def test_a_rank_that_is_killed_is_named(shapes, tmp_path):

@@ -14,6 +14,7 @@ from segrecord.models import device
 from segrecord.training.cluster import Cluster
 from segrecord.training.folder import MetricsLog, claimed
 from segrecord.training.step import LossScale, TrainStep, learning_rate
+from segrecord.training.stopping import StopRequest
 from tests.training.own_models import Linear
 from tests.training.runs import PLAIN_SGD, metrics, seen, tiny, watched, weights
 
@@ -83,7 +84,14 @@ def test_the_loss_scale_doubles_after_a_long_calm():
     ],
 )
 def test_the_rate_warms_up_decays_and_follows_the_batch(schedule, step, done, expected):
-    assert learning_rate(TrainingOptions(schedule=schedule), step, done, 32) == pytest.approx(expected)
+    assert learning_rate(TrainingOptions(schedule=schedule), step, 999, done, 32) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("epochs", "rates"), [(1, [1, 1, 1, 1]), (5, [1 / 3, 2 / 3, 1, 1])])
+def test_an_automatic_warm_up_takes_a_tenth_of_the_run(run, shapes, tmp_path, epochs, rates):
+    settings = (*PLAIN_SGD, "training.warmup_steps=auto", f"training.epochs={epochs}")
+    assert run("train", *tiny(shapes, tmp_path, *settings, model="Linear")).status == 0
+    assert [100 * line["lr"] for line in metrics(tmp_path)[:4]] == pytest.approx(rates)
 
 
 def test_another_batch_size_goes_on_at_the_next_unseen_sample(run, shapes, tmp_path, monkeypatch):
@@ -152,7 +160,7 @@ def test_a_damaged_checkpoint_is_refused(run, shapes, tmp_path, saved, command, 
 @pytest.mark.parametrize("precision", ["float16", "float32"])
 def test_the_host_waits_for_the_device_once_a_step(precision, monkeypatch):
     config = segrecord.load_config({"training": {"compile": False}})
-    step = TrainStep(config, Linear([], ()), Cluster(), precision == "float16")
+    step = TrainStep(config, Linear([], ()), Cluster(), precision == "float16", StopRequest())
     batch, waits = {"index": Tensor([1, 2])}, []
     step.step(batch, 0.1)
     for name in ("asnumpy", "numpy", "item", "tolist", "__bool__", "__float__", "__int__"):

@@ -13,6 +13,7 @@ from segrecord.cli.parser import CommandParser, ProgramParser
 from segrecord.core.errors import Error, RunError
 from segrecord.core.extras import require
 from segrecord.core.version import VERSION
+from segrecord.training.stopping import Stopped
 
 _COMMANDS = {
     "convert": "convert",
@@ -52,6 +53,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         process.announce()
         return process.STATUS
+    except Stopped as stopped:
+        print(f"segrecord: {stopped}", file=sys.stderr)
+        return stopped.exit_status
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

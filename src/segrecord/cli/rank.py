@@ -16,6 +16,7 @@ from segrecord.cli.train import running_a_model
 from segrecord.core.errors import Error
 from segrecord.pipeline.recipe import load_config
 from segrecord.training.launcher import RankReport, die_with_parent, run_here, write_report
+from segrecord.training.stopping import Stopped, StopRequest
 
 
 def main(launcher: str, logs: str, request: str) -> None:
@@ -30,15 +31,17 @@ def main(launcher: str, logs: str, request: str) -> None:
 
     report()
     process.tune()
+    stop = StopRequest()
     try:
-        with output.shown_safely(), running_a_model():
-            result = run_here(command, load_config(config, overrides), checkpoint)
+        with output.shown_safely(), running_a_model(), stop.listening():
+            result = run_here(command, load_config(config, overrides), checkpoint, stop)
         report(result=result, status=0)
     except Exception as error:
         report(
             status=getattr(error, "exit_status", 1),
             error=str(error) if isinstance(error, (Error, OSError)) else traceback.format_exc(),
             shared=getattr(error, "on_every_rank", False),
+            stopped=isinstance(error, Stopped),
         )
         os._exit(1)  # An orderly exit would wait for the other ranks.
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from segrecord.cli import process
 from segrecord.cli.common import add_config_arguments, config_from
 from segrecord.core.errors import RunError
+from segrecord.training.stopping import StopRequest
 
 if TYPE_CHECKING:
     from segrecord.training.launcher import RankCommand
@@ -17,6 +18,11 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
+    parser.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="replace files in the run's folder that segrecord did not write (checkpoints are kept)",
+    )
     group = parser.add_argument_group("several devices, started with msrun")
     group.add_argument(
         "--devices", type=int, default=1, metavar="N", help="devices on each host (default: 1)"
@@ -50,15 +56,18 @@ def run_on_devices(
     command: RankCommand, args: argparse.Namespace, checkpoint: str | None = None
 ) -> dict[str, Any] | None:
     """Run `train` or `eval` on the devices that the arguments name. Only the leading rank has a result."""
-    process.set_environment()
-    from segrecord.training.launcher import Hosts, launch, run_here
+    stop = StopRequest()
+    with running_a_model(), stop.listening():
+        from segrecord.training.folder import check_outputs
+        from segrecord.training.launcher import Hosts, launch, run_here
 
-    layout = Hosts(args.devices, args.nodes, args.node_rank, args.master_addr, args.master_port)
-    config = config_from(args)
-    if layout.size == 1:
-        with running_a_model():
-            return run_here(command, config, checkpoint)
-    return launch(command, config, args.set, layout, checkpoint)
+        layout = Hosts(args.devices, args.nodes, args.node_rank, args.master_addr, args.master_port)
+        config = config_from(args)
+        if not args.overwrite:
+            check_outputs(command, config)
+        if layout.size == 1:
+            return run_here(command, config, checkpoint, stop)
+        return launch(command, config, args.set, layout, checkpoint, stop)
 
 
 @contextmanager

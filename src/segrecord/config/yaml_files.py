@@ -270,6 +270,17 @@ def dump_config(config: Config) -> str:
     return _dumped(to_plain(config), None)
 
 
+def is_dump(path: Path) -> bool:
+    """Whether a file is as `dump_config` of any release writes it: every section, its layout, no comment."""
+    try:
+        text = _read_text(path, ())
+        data, _ = _parse(text, _Origin())
+    except ConfigError:
+        return False
+    sections = {"convert", "train", "eval", "clip", "output", "model", "training"}
+    return isinstance(data, dict) and sections <= data.keys() and _dumped(data, None).split() == text.split()
+
+
 def inline(value: Any) -> str:
     """A value as YAML on one line."""
     if isinstance(value, dict):  # Inside a list, a single pair would lose its braces.

@@ -72,16 +72,17 @@ class Cluster:
 
     def flags(self, flag: bool) -> list[bool]:
         """Every rank's `flag`, in the order of the ranks."""
-        flags = np.zeros(self.size, np.float32)
-        flags[self.rank] = flag
-        return (self.sum(Tensor(flags)).asnumpy() > 0).tolist()
+        return list(map(bool, self.numbers(int(flag))))
+
+    def numbers(self, number: int) -> list[int]:
+        """Every rank's `number`, in the order of the ranks. It travels as a float for each byte."""
+        table = np.zeros((self.size, 8), np.float32)
+        table[self.rank] = list(number.to_bytes(8, "little"))
+        return self.sum(Tensor(table)).asnumpy().astype(np.uint8).view("<u8").ravel().tolist()
 
     def agree(self, number: int) -> bool:
         """Whether every rank has the same number."""
-        digits = np.frombuffer(number.to_bytes(8, "little"), np.uint8)
-        table = np.zeros((self.size, len(digits)), np.float32)
-        table[self.rank] = digits
-        return bool((self.sum(Tensor(table)).asnumpy() == digits).all())
+        return set(self.numbers(number)) == {number}
 
     def gather(self, part: Any, stem: Path) -> list[Any]:
         """Every rank's JSON value, for the leading rank. The other ranks get an empty list.

@@ -5,24 +5,32 @@ failed-config.yaml                  the same at a step whose loss was not finite
 metrics.jsonl, loss.png             a line for each step, and their plot
 validation.jsonl, validation.png    a line for each validation, and their plot
 earlier-<n>-best.safetensors        a best checkpoint whose score no longer compares
+results-<split>.json                the detections of `eval`
 .lock                               held by the run that uses the folder
+
+The folder may be one of the user's own, and these names are common. So `check_outputs` tells our files from
+others by their contents, which holds for the folders of earlier releases too, and after any move or copy.
 """
 
 from __future__ import annotations
 
 import json
 import logging
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
+from PIL import Image
 
-from segrecord.config import Config, dump_config
-from segrecord.core.errors import RunError
-from segrecord.core.files import atomic_write, locked
-from segrecord.inference.runs import BEST, run_folder
+from segrecord.config import Config, dump_config, is_dump
+from segrecord.core.errors import RunError, UsageError, listed
+from segrecord.core.files import atomic_write, local_path, locked
+from segrecord.inference.runs import BEST, CHECKPOINT, run_folder
+from segrecord.views.view import View, open_view
 
 CONFIG, FAILED_CONFIG = "config.yaml", "failed-config.yaml"
 METRICS, LOSS_PLOT = "metrics.jsonl", "loss.png"
@@ -30,6 +38,84 @@ SCORES, SCORE_PLOT = "validation.jsonl", "validation.png"
 
 _log = logging.getLogger("segrecord")
 _PLOTTED_POINTS = 500
+_PLOT_INCHES = (8, 4.5)
+_LINE_KEYS = {
+    METRICS: {"step", "epoch", "consumed", "lr", "loss", "data_wait"},
+    SCORES: {"step", "epoch", "images"},
+}
+_FIRST_RESULT = re.compile(
+    rb'\[(\]$|\{"image_id": .*?"category_id": .*?"bbox": .*?"score": .*?"segmentation": \{)'
+)
+
+
+def check_outputs(command: str, config: Config) -> None:
+    """Refuse to let `train` or `eval` replace a file that it did not write."""
+    local_path(config.training.folder or "")
+    folder = run_folder(config)
+    if command == "eval":
+        foreign = [path for path in folder.glob("results-*.json") if not _is_results(path)]
+        if foreign:
+            view = open_view(config, "eval")
+            foreign = [
+                path
+                for path in foreign
+                if view.labels.task.has_objects and path == results_file(folder, view)
+            ]
+    else:
+        names = [CONFIG, FAILED_CONFIG, METRICS, LOSS_PLOT] + [SCORES, SCORE_PLOT] * bool(
+            config.training.eval_epochs
+        )
+        if is_source(config, CONFIG):
+            names.remove(CONFIG)
+        foreign = [path for name in names if (path := folder / name).exists() and not _is_ours(path)]
+    if foreign:
+        raise UsageError(
+            f"`segrecord {command}` would replace {listed([path.name for path in foreign])}, which it did "
+            "not write, or which was edited since",
+            "Set training.folder to another folder, or add --overwrite.",
+            file=folder,
+        )
+
+
+def _is_ours(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    if path.name in _LINE_KEYS:
+        lines = path.read_bytes().rstrip(b"\0").splitlines(keepends=True)  # A power cut may leave zeros.
+        if lines and lines[-1].startswith(b'{"') and not lines[-1].endswith((b"\n", b"}")):
+            lines.pop()  # A kill has cut it short.
+        return all(_entry(path, line) for line in lines)
+    if path.suffix == ".yaml":
+        first_line, _, rest = path.read_bytes().partition(b"\n")
+        # Releases without the first line left every key spelled out, beside their other files.
+        return first_line == _stamp(rest) or (_holds_a_run(path.parent) and is_dump(path))
+    try:
+        with Image.open(path) as image:
+            is_shaped = abs(image.width * _PLOT_INCHES[1] / _PLOT_INCHES[0] - image.height) < 2
+            return is_shaped and "Matplotlib" in image.info.get("Software", "") and _holds_a_run(path.parent)
+    except (OSError, Image.DecompressionBombError):
+        return False
+
+
+def _holds_a_run(folder: Path) -> bool:
+    return (folder / CHECKPOINT).exists() or _is_ours(folder / METRICS)
+
+
+def _is_results(path: Path) -> bool:
+    """COCO's format has no room for a mark, so this goes by the order and the spacing of the keys."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(_FIRST_RESULT.match(file.read(4096)))
+
+
+def results_file(folder: Path, view: View) -> Path:
+    return folder / f"results-{view.records.split}.json"
+
+
+def is_source(config: Config, name: str) -> bool:
+    """Whether the config was read from this file of its own run's folder."""
+    return Path(config.path).resolve() == (run_folder(config) / name).resolve()
 
 
 @contextmanager
@@ -46,8 +132,14 @@ def claimed(folder: Path) -> Iterator[None]:
 
 def write_config(config: Config, name: str) -> None:
     """Write the config into its own run's folder."""
+    text = dump_config(config).encode()
     with atomic_write(run_folder(config) / name) as file:
-        file.write(dump_config(config).encode())
+        file.write(_stamp(text) + b"\n" + text)
+
+
+def _stamp(text: bytes) -> bytes:
+    """The first line of a config that a run wrote. Its checksum shows any later edit."""
+    return f"# Written by `segrecord train`. Checksum: {xxhash.xxh3_64_hexdigest(text)}".encode()
 
 
 def set_best_aside(folder: Path) -> None:
@@ -63,24 +155,23 @@ def set_best_aside(folder: Path) -> None:
 class MetricsLog:
     """A file with a JSON line for each step or each validation, and its plot.
 
-    Opening the log drops the lines after `step`: those steps were lost, and will be taken again.
+    Opening the log drops the lines after `step`: those steps were `lost`, and will be taken again.
     `plotted` picks the keys to draw against the step.
     """
 
     def __init__(self, path: Path, step: int, plotted: Callable[[str], bool]) -> None:
         self._path, self._plotted = path, plotted
         self._curves: dict[str, list[tuple[int, float]]] = {}
-        self.last_step = 0
+        self.last_step = self.lost = 0
         lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
         with atomic_write(path) as file:
             for line in lines:
-                try:
-                    entry = json.loads(line)
-                except ValueError:  # cut short by a kill
-                    continue
-                if entry["step"] <= step:
+                entry = _entry(path, line)
+                if entry and entry["step"] <= step:
                     self._remember(entry)
                     file.write(line)
+                elif entry:
+                    self.lost += 1
 
     def add(self, entry: dict[str, Any]) -> None:
         self._remember(entry)
@@ -91,15 +182,18 @@ class MetricsLog:
         """Draw the curves, with `main` in black. A smoothed curve averages over runs of steps."""
         from matplotlib.figure import Figure
 
-        figure = Figure(figsize=(8, 4.5))
+        figure = Figure(figsize=_PLOT_INCHES)
         axes = figure.add_axes((0.1, 0.11, 0.87, 0.84))  # A layout engine would draw everything twice.
         for name, curve in self._curves.items():
+            if smoothed and name != main and curve == self._curves.get(main):
+                continue  # A model's only loss is also its total.
             points = (
                 min(_PLOTTED_POINTS, max(len(curve) // 5, min(len(curve), 20))) if smoothed else len(curve)
             )
             steps, values = np.array([run.mean(0) for run in np.array_split(np.array(curve), points)]).T
             style: dict[str, Any] = {"color": "black", "linewidth": 2} if name == main else {"linewidth": 1}
-            axes.plot(steps, values, marker="" if smoothed else ".", label=name.replace("$", r"\$"), **style)
+            marker = "" if smoothed and points > 1 else "."
+            axes.plot(steps, values, marker=marker, label=name.replace("$", r"\$"), **style)
         axes.set(xlabel="step", ylabel=title)
         axes.grid(alpha=0.3)
         if self._curves:
@@ -112,3 +206,12 @@ class MetricsLog:
         for name, value in entry.items():
             if isinstance(value, float) and self._plotted(name):
                 self._curves.setdefault(name, []).append((entry["step"], value))
+
+
+def _entry(log: Path, line: bytes) -> dict[str, Any] | None:
+    """None for a line that a kill cut short, or that another program wrote."""
+    try:
+        entry = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return entry if isinstance(entry, dict) and _LINE_KEYS[log.name] <= entry.keys() else None

@@ -2,7 +2,7 @@
 
 Left to itself, msrun exits 0 on Ctrl-C, leaves a failed rank's error in a log file, and then waits minutes
 for its scheduler. So each rank (`cli/rank.py`) keeps a `RankReport` in the log folder, which the launching
-process polls. That process never imports MindSpore.
+process polls. That process never imports MindSpore. It passes a request to stop on to the ranks.
 """
 
 from __future__ import annotations
@@ -27,11 +27,12 @@ import psutil
 
 from segrecord.config import Config
 from segrecord.core import progress
-from segrecord.core.errors import RunError, UsageError
+from segrecord.core.errors import Error, RunError, UsageError
 from segrecord.core.files import atomic_write
 from segrecord.inference.runs import run_folder
 from segrecord.pipeline.batcher import Batcher
 from segrecord.training.folder import claimed
+from segrecord.training.stopping import SIGNALS, Stopped, StopRequest
 
 RankCommand = Literal["train", "eval"]
 
@@ -94,19 +95,27 @@ class RankReport(msgspec.Struct, frozen=True):
     status: Optional[int] = None  # the exit status; None while the rank runs
     error: str = ""
     shared: bool = False  # Every rank has this error, so it is not this rank's fault.
+    stopped: bool = False  # `error` is the message of `Stopped`.
     result: Optional[dict[str, Any]] = None
 
 
-def run_here(command: RankCommand, config: Config, checkpoint: str | None = None) -> dict[str, Any] | None:
+def run_here(
+    command: RankCommand, config: Config, checkpoint: str | None, stop: StopRequest
+) -> dict[str, Any] | None:
     """Run a command as one rank, which may be the only one. Only the leading rank gets a result."""
     from segrecord.training.loop import train
     from segrecord.training.validation import evaluate
 
-    return train(config) if command == "train" else evaluate(config, checkpoint)
+    return train(config, stop) if command == "train" else evaluate(config, checkpoint)
 
 
 def launch(
-    command: RankCommand, config: Config, overrides: Sequence[str], layout: Hosts, checkpoint: str | None
+    command: RankCommand,
+    config: Config,
+    overrides: Sequence[str],
+    layout: Hosts,
+    checkpoint: str | None,
+    stop: StopRequest,
 ) -> dict[str, Any] | None:
     """Run a command on this host's devices. Returns its result if the leading rank is among them."""
     if os.environ.get("MS_ROLE"):
@@ -122,9 +131,10 @@ def launch(
             file=sys.stderr,
         )
         request = json.dumps([command, config.path, list(overrides), checkpoint])
+        stop.defer()
         msrun = _start(layout, logs, [str(os.getpid()), str(logs), request])
         try:
-            result = _watch(msrun, logs, layout.local_ranks)
+            result = _watch(msrun, logs, layout.local_ranks, stop)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 msrun.wait(_EXIT_SECONDS)
             return result
@@ -160,21 +170,41 @@ def _start(layout: Hosts, logs: Path, arguments: list[str]) -> subprocess.Popen[
             stdout=log,
             stderr=log,
             start_new_session=True,
-            preexec_fn=die_with_parent,
+            preexec_fn=_shield,
         )
 
 
-def _watch(msrun: subprocess.Popen[bytes], logs: Path, ranks: range) -> dict[str, Any] | None:
-    """Relay the first local rank's output until all have finished. Raises as soon as one fails."""
+def _shield() -> None:
+    """Slurm and systemd signal every process of a job, and msrun would take the ranks with it, unsaved.
+
+    The scheduler and the ranks inherit the mask. A rank lifts it in `StopRequest.listening`.
+    """
+    die_with_parent()
+    signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+
+
+def _watch(
+    msrun: subprocess.Popen[bytes], logs: Path, ranks: range, stop: StopRequest
+) -> dict[str, Any] | None:
+    """Relay the first local rank's output until all have finished. Raises as soon as one fails or stops."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    passed_on = False
     with _log_of(logs, ranks[0]).open("rb") as log:
         while True:
             gave_up = msrun.poll() is not None or b"exit with exception" in (logs / "msrun.log").read_bytes()
             states = {rank: _state(logs, rank) for rank in ranks}
-            print(decoder.decode(log.read()), end="", file=sys.stderr, flush=True)
+            with contextlib.suppress(BrokenPipeError):  # Ctrl-C also ends a `tee` that reads this.
+                print(decoder.decode(log.read()), end="", file=sys.stderr, flush=True)
             failed = {rank: state for rank, state in states.items() if state and state.status}
             if failed:
-                raise _failure(logs, failed)
+                raise _failure(logs, failed, stop)
+            if stop.signal and not passed_on:
+                if None in states.values():  # No step can have been taken.
+                    raise Stopped.by(stop.signal)
+                for state in filter(None, states.values()):
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(state.pid, signal.SIGTERM)  # A second SIGINT would end a rank unsaved.
+                passed_on = True
             finished = [state for state in states.values() if state and state.status == 0]
             if len(finished) == len(ranks):
                 return finished[0].result
@@ -195,8 +225,13 @@ def _state(logs: Path, rank: int) -> RankReport | None:
     return last if last and last.status is not None else RankReport(report.pid, -1)
 
 
-def _failure(logs: Path, failed: dict[int, RankReport]) -> RunError:
+def _failure(logs: Path, failed: dict[int, RankReport], stop: StopRequest) -> Error:
     """The error of the rank that failed first: its peers then fail too, for want of it."""
+    for report in failed.values():
+        if report.stopped:
+            return Stopped(report.error, 128 + stop.signal if stop.signal else report.status or 1)
+    if stop.signal and not all(report.error for report in failed.values()):
+        return Stopped.by(stop.signal)  # The signal has ended a rank that had nothing to save.
     rank = min(failed, key=lambda rank: _report_of(logs, rank).stat().st_mtime_ns)
     print(file=sys.stderr)
     if not failed[rank].error:

@@ -8,13 +8,13 @@ from __future__ import annotations
 import dataclasses
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import closing, nullcontext
-from pathlib import Path
 from typing import Any
 
 from segrecord.config import Config
 from segrecord.core.errors import RunError
+from segrecord.core.files import local_path
 from segrecord.core.progress import announce, progress
 from segrecord.inference.checkpoint import (
     CheckpointHeader,
@@ -38,10 +38,12 @@ from segrecord.training.folder import (
     METRICS,
     MetricsLog,
     claimed,
+    is_source,
     set_best_aside,
     write_config,
 )
 from segrecord.training.step import LossScale, NotFinite, TrainStep, learning_rate
+from segrecord.training.stopping import Stopped, StopRequest
 from segrecord.training.validation import Validator
 from segrecord.training.warm_start import check_resumable, load_weights
 from segrecord.views.statistics import class_pixels
@@ -51,11 +53,14 @@ _RANKS_SHOWN = 4
 _DIVERGED = "If they look right, training diverged: lower training.lr, or raise training.warmup_steps."
 
 
-def train(config: Config) -> dict[str, Any] | None:
-    """Train to the end. Returns a summary on the leading rank, and None on the others."""
+def train(config: Config, stop: StopRequest | None = None) -> dict[str, Any] | None:
+    """Train to the end. Returns a summary on the leading rank, and None on the others.
+
+    If any rank is asked to `stop`, all raise `Stopped` after the same step, once that step is saved.
+    """
     target = device.activate(config)
     cluster = Cluster.join(target)
-    run = Run(_resolved(config), cluster, target)
+    run = Run(_resolved(config), cluster, target, stop or StopRequest())
     with claimed(run.folder) if cluster.leads else nullcontext():
         run.start()
         summary = run.finish()
@@ -66,8 +71,8 @@ def train(config: Config) -> dict[str, Any] | None:
 class Run:
     """One rank's model, loader and optimizer. Call `start`, and then `finish`."""
 
-    def __init__(self, config: Config, cluster: Cluster, target: str) -> None:
-        self.config, self.cluster, self.target = config, cluster, target
+    def __init__(self, config: Config, cluster: Cluster, target: str, stop: StopRequest) -> None:
+        self.config, self.cluster, self.target, self._stop = config, cluster, target, stop
         self.folder, self.progress = run_folder(config), RunProgress()
         self._half = half = device.uses_half(config, target)
         view = open_view(config, "train")
@@ -83,7 +88,7 @@ class Run:
         self.batcher = Batcher(
             config_for(self.model, config), "train", cluster.rank, cluster.size, records=view
         )
-        self.train_step = TrainStep(config, self.model, cluster, half)
+        self.train_step = TrainStep(config, self.model, cluster, half, stop)
 
     def start(self) -> None:
         """Take up the checkpoint if there is one, and otherwise the starting weights."""
@@ -103,7 +108,7 @@ class Run:
             if self.cluster.leads:
                 set_best_aside(self.folder)
         if self.validator and self.validator.start(self.progress):
-            announce(self.validator.validate(self.model, self._header()))
+            self._validate(self.validator)
 
     def finish(self) -> dict[str, Any]:
         """Take the remaining steps."""
@@ -125,26 +130,48 @@ class Run:
 
     def _train_until(self, last_step: int) -> dict[str, Any]:
         options = self.config.training
-        log = self._open_metrics_log() if self.cluster.leads else None
+        log = self._open_metrics_log(last_step) if self.cluster.leads else None
         waited = spent = 0.0
+        first_step, saved_at = self.progress.step + 1, time.monotonic()
         verb = f"train on {self.cluster.size} x {self.target}"
-        with progress(verb, last_step, "steps", self.progress.step, shown=self.cluster.leads) as bar:
-            for entry in self._steps():
+        bar = progress(verb, last_step, "steps", self.progress.step, shown=self.cluster.leads)
+        with bar, closing(self._steps()) as entries:
+            for entry in entries:
+                step, is_due = entry["step"], self.validator and self.validator.is_due(self.progress)
+                if step == first_step:  # The compiling is over, and there is something to lose.
+                    self._stop.defer()
+                    self.cluster.wait()
+                if log:
+                    log.add(entry)
+                stops = self.train_step.should_stop
+                is_late = time.monotonic() - saved_at >= 60 * options.checkpoint_minutes
+                if log and (
+                    stops or is_due or is_late or step % options.checkpoint_steps == 0 or step == last_step
+                ):
+                    self.save()
+                    log.plot(self.folder / LOSS_PLOT, "loss", "loss", smoothed=True)
+                    saved_at = time.monotonic()
                 waited, spent = waited + entry["data_wait"] * entry["seconds"], spent + entry["seconds"]
                 status = f"epoch {entry['epoch'] + 1}/{options.epochs}, loss {entry['loss']:.3f}"
                 bar.set_postfix_str(f"{status}, waiting for data {waited / spent:.0%}", refresh=False)
                 bar.update()
-                step, is_due = entry["step"], self.validator and self.validator.is_due(self.progress)
-                if log:
-                    log.add(entry)
-                    if is_due or step % options.checkpoint_steps == 0 or step == last_step:
-                        self.save()
-                        log.plot(self.folder / LOSS_PLOT, "loss", "loss", smoothed=True)
+                if stops:
+                    break
                 if self.validator and is_due:
-                    announce(self.validator.validate(self.model, self._header()))
+                    self._validate(self.validator)
+        self._stop_if_asked()
         return {"loss": entry["loss"], "seconds": spent, "data_wait": waited / spent}
 
-    def _steps(self) -> Iterator[dict[str, Any]]:
+    def _validate(self, validator: Validator) -> None:
+        announce(validator.validate(self.model, self._header(), self._stop_if_asked))
+
+    def _stop_if_asked(self) -> None:
+        """Every rank calls this where the checkpoint is up to date, so none leaves while the leader saves."""
+        if number := max(self.cluster.numbers(self._stop.signal)):
+            saved = f"Step {self.progress.step:,} is saved in {self.folder}"
+            raise Stopped.by(number, f"{saved}, and the same command goes on from there.")
+
+    def _steps(self) -> Generator[dict[str, Any], None, None]:
         """Take a step, and yield its line of the metrics."""
         options, sampler = self.config.training, self.batcher.sampler
         inputs = ModelInputs(self.batcher.config, self.model)
@@ -154,7 +181,9 @@ class Run:
                 for batch in batches:
                     arrived, at = time.perf_counter(), self.progress
                     done = (at.epoch + at.consumed / sampler.epoch_length) / options.epochs
-                    rate = learning_rate(options, at.step, done, sampler.stride)
+                    rate = learning_rate(
+                        options, at.step, options.epochs * sampler.steps(), done, sampler.stride
+                    )
                     losses = self._step(inputs(batch, at.epoch, sampler.positions(0, at.consumed)), rate)
                     consumed, seconds = at.consumed + sampler.stride, time.perf_counter() - began
                     self.progress = self._settled(RunProgress(at.epoch, consumed, at.step + 1))
@@ -173,10 +202,17 @@ class Run:
         """The same place, or the next epoch's start if no whole step is left in this one."""
         return at if self.batcher.sampler.steps(at.consumed) else RunProgress(at.epoch + 1, 0, at.step)
 
-    def _open_metrics_log(self) -> MetricsLog:
-        if Path(self.config.path).resolve() != (self.folder / CONFIG).resolve():
+    def _open_metrics_log(self, last_step: int) -> MetricsLog:
+        """Also records the config, and says where the run goes on."""
+        if not is_source(self.config, CONFIG):
             write_config(self.config, CONFIG)
-        return MetricsLog(self.folder / METRICS, self.progress.step, lambda name: name.startswith("loss"))
+        step = self.progress.step
+        log = MetricsLog(self.folder / METRICS, step, lambda name: name.startswith("loss"))
+        if step:
+            announce(f"going on from step {step:,} of {last_step:,}, which is saved in {self.folder}")
+        elif log.lost:
+            announce(f"starting again, since the earlier run in {self.folder} left no checkpoint")
+        return log
 
     def _header(self) -> CheckpointHeader:
         return CheckpointHeader(
@@ -202,7 +238,7 @@ class Run:
 def _resolved(config: Config) -> Config:
     """The config with its paths spelled out, so that its copy works from any directory."""
     training = dataclasses.replace(config.training, folder=str(run_folder(config)))
-    weights = config.model.weights and str(Path(config.model.weights).expanduser().absolute())
+    weights = config.model.weights and str(local_path(config.model.weights).expanduser().absolute())
     model = dataclasses.replace(config.model, weights=weights)
     return dataclasses.replace(with_absolute_records(config), model=model, training=training)
 

@@ -15,6 +15,7 @@ from segrecord.config.experiment import TrainingOptions
 from segrecord.core.errors import ConfigError
 from segrecord.models import device
 from segrecord.training.cluster import Cluster
+from segrecord.training.stopping import StopRequest
 
 _GROW_AFTER = 2000  # steps without an overflow, after which the loss scale doubles
 
@@ -45,13 +46,16 @@ class LossScale:
 class TrainStep:
     """Trains a model batch by batch. Every rank applies the same update, so their weights stay equal."""
 
-    def __init__(self, config: Config, model: nn.Cell, cluster: Cluster, half: bool) -> None:
-        self._model, self._cluster, self._half = model.set_train(True), cluster, half
+    def __init__(
+        self, config: Config, model: nn.Cell, cluster: Cluster, half: bool, stop: StopRequest
+    ) -> None:
+        self._model, self._cluster, self._half, self._stop = model.set_train(True), cluster, half, stop
+        self._stopping_ranks = 0.0
         self._clip_norm = config.training.clip_norm or math.inf
         self._optimizer = _optimizer(model, config.training)
         self._statistics = _running_statistics(model) if cluster.size > 1 else []
         self.scale = LossScale(1024.0 if half else 1.0)
-        self._one = Tensor([1], ms.float32)
+        self._zero, self._one = Tensor([0], ms.float32), Tensor([1], ms.float32)
         self._gradients = _gradient_function(model, self._optimizer.parameters, config)
 
     def state(self) -> dict[str, Parameter]:
@@ -63,6 +67,11 @@ class TrainStep:
             if parameter.name not in own
         }
         return {**own, **slots}
+
+    @property
+    def should_stop(self) -> bool:
+        """Whether any rank was asked to stop. The ranks learn it in the step's all-reduce, so they agree."""
+        return bool(self._stopping_ranks if self._cluster.size > 1 else self._stop.signal)
 
     def synchronise(self) -> None:
         """Give every rank the leader's weights, in case a user's model draws its own without our seed."""
@@ -78,11 +87,12 @@ class TrainStep:
         losses, own = self._gradients({**batch, "loss_scale": Tensor(scale, ms.float32)})
         # Some Ascend chips saturate where others give infinity; only `all_finite` sees that.
         finite = amp.all_finite((own,)).astype(ms.float32).reshape(1) if self._half else self._one
-        report, flat = ops.concat((losses, finite)), own
+        report, flat = ops.concat((losses, finite, self._one if self._stop.signal else self._zero)), own
         if ranks > 1:
             report, flat = self._exchange(report, own)
         # This is the one time in a step that the host waits for the device.
-        *sums, finite_ranks, square = ops.concat((report, _squared_norm(flat))).asnumpy().tolist()
+        totals = ops.concat((report, _squared_norm(flat))).asnumpy().tolist()
+        *sums, finite_ranks, self._stopping_ranks, square = totals
         norm = math.sqrt(square) / (scale * ranks)
         overflowed = finite_ranks < ranks or not math.isfinite(norm)
         named = dict(zip(self._loss_names(len(sums)), (value / ranks for value in sums)))
@@ -193,13 +203,15 @@ def _scatter(flat: Tensor, parameters: Sequence[Parameter]) -> None:
         ops.assign(parameter, value)
 
 
-def learning_rate(options: TrainingOptions, step: int, done: float, samples_per_step: int) -> float:
-    """The rate after `step` steps and the share `done` of the run's samples.
+def learning_rate(
+    options: TrainingOptions, step: int, steps: int, done: float, samples_per_step: int
+) -> float:
+    """The rate after `step` of the run's `steps`, and the share `done` of its samples.
 
     The decay follows samples rather than steps, so that it holds when the number of devices changes.
     """
     peak = options.lr * samples_per_step / (options.lr_batch_size or samples_per_step)
-    warmth = min(1.0, (step + 1) / max(options.warmup_steps, 1))
+    warmth = min(1.0, (step + 1) / max(options.warmup_in(steps), 1))
     decays = {
         "step": 0.1 ** sum(done >= milestone for milestone in options.milestones),
         "cosine": (1 + math.cos(math.pi * done)) / 2,

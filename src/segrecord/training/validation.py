@@ -7,6 +7,7 @@ log and the plot of the scores, and the best checkpoint.
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -32,9 +33,10 @@ from segrecord.inference.trained_model import load_trained, predictor
 from segrecord.models import device
 from segrecord.models.factory import config_for, create_model, seed_weights
 from segrecord.pipeline.batcher import Batcher
+from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.recipe import build_recipe
 from segrecord.training.cluster import Cluster
-from segrecord.training.folder import SCORE_PLOT, SCORES, MetricsLog, set_best_aside
+from segrecord.training.folder import SCORE_PLOT, SCORES, MetricsLog, results_file, set_best_aside
 from segrecord.views.statistics import unlabelled
 from segrecord.views.view import View, open_view
 
@@ -57,7 +59,7 @@ def evaluate(config: Config, checkpoint: CheckpointChoice = None) -> Scores | No
     batcher = Batcher(trained.config, "eval", cluster.rank, cluster.size, records=view)
     predict = predictor(trained.config, trained.model, view.labels.task)
     folder.mkdir(parents=True, exist_ok=True)
-    evaluation = Evaluation(view, config.eval.max_detections, folder / f"results-{view.records.split}.json")
+    evaluation = Evaluation(view, config.eval.max_detections, results_file(folder, view))
     evaluation.run(batcher, predict, shown=cluster.leads)
     parts = cluster.gather(evaluation.part(), folder / ".eval")
     return {**evaluation.finish(parts), "step": trained.step} if cluster.leads else None
@@ -107,12 +109,15 @@ class Validator:
         ends_period = at.epoch % options.eval_epochs == 0 or at.epoch >= options.epochs
         return at.step > 0 and at.consumed == 0 and ends_period
 
-    def validate(self, model: nn.Cell, header: CheckpointHeader) -> str:
-        """Every rank calls this. Returns a line about the result on the leading rank."""
+    def validate(self, model: nn.Cell, header: CheckpointHeader, before_batch: Callable[[], None]) -> str:
+        """Every rank calls this. Returns a line about the result on the leading rank.
+
+        `before_batch` may raise to give the validation up. All ranks call it equally often.
+        """
         weights = model.parameters_dict()
         for name, parameter in self._copy.parameters_dict().items():
             parameter.set_data(Tensor(weights[name].asnumpy()))
-        scores = self._score_copy()
+        scores = self._score_copy(before_batch)
         if scores is None or self._scores_log is None:
             return ""
         metric, at = self._metric, header.progress
@@ -134,10 +139,15 @@ class Validator:
         score = self._best.score
         return {"best": {"metric": score.metric, "score": score.value, "step": self._best.progress.step}}
 
-    def _score_copy(self) -> Scores | None:
+    def _score_copy(self, before_batch: Callable[[], None]) -> Scores | None:
         """The scores on the leading rank. A scorer's warning is given once in a run, not after each epoch."""
+
+        def predict(batch: Batch) -> Batch:
+            before_batch()
+            return self._predict(batch)
+
         evaluation = Evaluation(self._batcher.view, self._config.eval.max_detections)
-        evaluation.run(self._batcher, self._predict, shown=False)
+        evaluation.run(self._batcher, predict, shown=False)
         parts = self._cluster.gather(evaluation.part(), self._folder / ".validation")
         _log.addFilter(self._repeats)
         try:
