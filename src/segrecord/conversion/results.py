@@ -60,15 +60,23 @@ class SplitResult:
         return sum(outcome.other_classes for outcome in self.outcomes)
 
 
+class BadItems(DataError):
+    """Items that cannot be converted. `account` is the message without its remedy."""
+
+    def __init__(self, account: str) -> None:
+        remedy = "Correct them and run the same command again, or pass --on-error skip to leave them out."
+        super().__init__(f"{account}\n{remedy}")
+        self.account = account
+
+
 def refuse_errors(problems: Sequence[Problem], on_error: str | None, lists: Sequence[Path] = ()) -> None:
     """Raise one error that tells of all the problems that are errors, unless those are to be skipped."""
     errors = errors_in(problems)
     if errors and on_error != "skip":
         listed = "".join(f"\nAll are listed in {path}" for path in lists)
-        raise DataError(
+        raise BadItems(
             f"{len(errors):,} {'item' if len(errors) == 1 else 'items'} cannot be converted.\n"
-            f"{describe(errors, _EXAMPLES)}{listed}\n"
-            "Correct them and run the same command again, or pass --on-error skip to leave them out."
+            f"{describe(errors, _EXAMPLES)}{listed}"
         )
 
 

@@ -8,7 +8,7 @@ writer put each row into a file at random, and left no trace of the order.
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,7 @@ class ModelZooRecords(FileRecords):
         self._files = modelzoo.open_set(modelzoo.members(file))
         self.has_ids = self._files[0].has_ids  # whether keys are the source's ids, and not row numbers
         self._present: list[list[int]] = []
+        self._object_counts: list[int] = []
         self._images: dict[int, tuple[str, images.Probe]] = {}  # each checked image's codec and probe, by row
         shards = [
             Shard(shard.path.name, number, len(shard), shard.bytes, "")
@@ -59,10 +60,19 @@ class ModelZooRecords(FileRecords):
         if name == "file_name":
             return [entry.file_name for _, _, entry in self._entries()]
         if name == "image_hash":
-            return [image_hash(file.read(*entry.image.span)) for file, _, entry in self._entries()]
+            return self.image_hashes()
         if name == "present":
             return self._present
+        if name == "objects" and self._object_counts:
+            return self._object_counts
         return super().column(name)
+
+    def image_hashes(self, lengths: Collection[int] | None = None) -> list[str]:
+        """The column `image_hash`. Images of other `lengths` in bytes are not read, and get an empty one."""
+        return [
+            image_hash(file.read(*entry.image.span)) if lengths is None or entry.image.size in lengths else ""
+            for file, _, entry in self._entries()
+        ]
 
     def check_shard(self, shard: int) -> None:
         ModelZooFile(self._files[shard].path)
@@ -126,6 +136,7 @@ class _MaskRCNNRecords(ModelZooRecords):
                 counts = _count_objects(entry)
             total.add(counts)
             self._present.append(sorted(counts.class_images))
+            self._object_counts.append(counts.objects)
             highest = max([highest, *entry.objects[:, 4].tolist()])
         return manifest(
             task=Task.INSTANCE,
