@@ -43,7 +43,7 @@ class ConvertOptions:
     )
     clear_crowd: bool = _option(False, "treat objects flagged as crowds as ordinary ones")
     panoptic_crowd: Literal["ignore", "zero"] = _option(
-        "ignore", "in panoptic labels, crowds are ignored (default) or instance 0 of their class"
+        "ignore", "in panoptic label maps, crowds are ignored (default) or instance 0 of their class"
     )
     masks: Optional[str] = _option(None, "the masks' folder name or file suffix, where several fit", "NAME")
     mask_white: Optional[Literal["object", "ignore"]] = _option(
