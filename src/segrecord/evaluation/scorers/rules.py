@@ -20,16 +20,7 @@ from segrecord.views.wrappers import stored_sets
 
 COCO, LVIS, CITYSCAPES = "coco", "lvis", "cityscapes"
 
-_CITYSCAPES_THINGS = {
-    24: "person",
-    25: "rider",
-    26: "car",
-    27: "truck",
-    28: "bus",
-    31: "train",
-    32: "motorcycle",
-    33: "bicycle",
-}
+_CITYSCAPES_THINGS = {24, 25, 26, 27, 28, 31, 32, 33}  # their label ids
 _NAMES_OF_LVIS = {"aerosol_can", "air_conditioner", "alarm_clock"}
 
 
@@ -63,11 +54,10 @@ def _labelled_sets(records: Records) -> list[FileRecords]:
 
 
 def _is_cityscapes(manifest: Manifest) -> bool:
-    """Without `rules`, the classes tell it from CVAT's export of the same format, which has its own."""
+    """Without `rules`, the classes' ids tell it from CVAT's export of the same format, which has its own."""
     if manifest.rules is not None:
         return manifest.rules == CITYSCAPES
-    classes = {id: name for id, name in zip(manifest.source_ids, manifest.classes) if id is not None}
-    return manifest.source_format == "cityscapes" and classes.items() <= _CITYSCAPES_THINGS.items()
+    return manifest.source_format == "cityscapes" and set(manifest.source_ids) <= {None, *_CITYSCAPES_THINGS}
 
 
 def _is_lvis_without_lists(manifest: Manifest) -> bool:
