@@ -98,3 +98,16 @@ def test_a_users_own_files_are_not_overwritten(run, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["config.yaml"]
     result = run("demo", tmp_path / "config.yaml")
     assert result.status == 2 and "config.yaml is a file" in result.err
+
+
+@pytest.mark.parametrize(
+    "name", ["source/annotations/instances_val.json", "semantic/records/val/manifest.json"]
+)
+def test_a_second_demo_does_not_undo_the_users_changes_unasked(run, tmp_path, name):
+    assert run("demo", tmp_path, "--no-train").status == 0
+    edited = (tmp_path / name).read_text().replace("circle", "disc")
+    (tmp_path / name).write_text(edited)
+    result = run("demo", tmp_path, "--no-train")
+    assert result.status == 2 and f"{name} exists" in result.err and (tmp_path / name).read_text() == edited
+    assert run("demo", tmp_path, "--no-train", "--overwrite").status == 0
+    assert "circle" in (tmp_path / name).read_text()

@@ -5,6 +5,7 @@ import pytest
 from mindspore import Tensor
 
 import segrecord
+from segrecord.inference.model_files import write_description
 from tests.training.deployed import run_mindir
 from tests.training.runs import tiny
 
@@ -13,7 +14,10 @@ from tests.training.runs import tiny
 def test_a_users_model_is_exported_too(run, shapes, tmp_path):
     arguments, file = tiny(shapes, tmp_path, "training.epochs=1"), tmp_path / "model.mindir"
     assert run("train", *arguments).status == 0
-    file.write_text("an older export")
+    file.write_text("another program's model")
+    assert (
+        run("export-model", arguments[0], file, *arguments[1:], "--batch-size=2", "--overwrite").status == 0
+    )
     result = run("export-model", arguments[0], file, *arguments[1:], "--checkpoint=best")
     assert result.status == 0 and "its latest is used" in result.err and "[1, 3, 16, 24]" in result.out
     config = segrecord.load_config(tmp_path / "config.yaml")
@@ -37,6 +41,20 @@ def test_what_cannot_be_exported_is_refused(run, shapes, tmp_path, model, option
     assert run("train", *arguments).status == 0
     result = run("export-model", arguments[0], tmp_path / out, *arguments[1:])
     assert result.status == 2 and message in result.err and not (tmp_path / out).exists()
+
+
+@pytest.mark.parametrize("name", ["a.mindir", "a.mindir.json"])
+@pytest.mark.parametrize("exported", [False, True])
+def test_a_users_file_or_edit_is_not_replaced(run, shapes, tmp_path, name, exported):
+    model, file = tmp_path / "a.mindir", tmp_path / name
+    if exported:
+        model.write_text("graph of cat")
+        write_description(model, {"classes": ["cat"]})
+    mine = file.read_text().replace("cat", "dog") if exported else "[1]"
+    file.write_text(mine)
+    result = run("export-model", shapes / "config.yaml", model)
+    assert result.status == 2 and " exists" in result.err and "--overwrite" in result.err
+    assert file.read_text() == mine
 
 
 @pytest.mark.parametrize("size", [0, 10**9])

@@ -12,6 +12,9 @@ from segrecord.core.files import local_path
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", help="where to put everything")
     parser.add_argument("--no-train", action="store_true", help="stop after converting")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace the demo's files that you have changed"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -19,12 +22,12 @@ def run(args: argparse.Namespace) -> None:
     from segrecord.demo import project
 
     folder = local_path(args.folder).absolute()
-    config, semantic_config = project.create(folder)
+    config, semantic_config = project.create(folder, overwrite=args.overwrite)
     print(f"Drew shapes in {folder / 'source'} and converted them to {folder / 'records'}", flush=True)
     if not args.no_train:
         print("Training a small Mask R-CNN on them, which takes a few minutes on a CPU.", flush=True)
         with train.running_a_model():
-            summary, scores, image = project.train_briefly(config)
+            summary, scores, image = project.train_briefly(config, args.overwrite)
         if summary["steps"]:
             print(train.describe(summary))
         print(score.describe(scores))

@@ -18,21 +18,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--batch-size", type=int, default=1, metavar="N", help="images in the model's input (default: 1)"
     )
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace files that are not an earlier export"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
+    from segrecord.inference.model_files import check_destination, description_path
+
     out = local_path(args.out)
     if out.suffix != ".mindir" or out.is_dir():
         raise UsageError(f"{out} is not the name of a MindIR file", "Give one that ends in .mindir.")
     if not 1 <= args.batch_size <= MAX_BATCH_SIZE:
         raise UsageError(f"--batch-size must be from 1 to {MAX_BATCH_SIZE:,}, not {args.batch_size}.")
+    check_destination(out, args.overwrite)
     config = config_from(args)
     with running_a_model():
         from segrecord.inference.mindir import export_model
 
-        path, description = export_model(config, out, args.checkpoint, args.batch_size)
+        description = export_model(config, out, args.checkpoint, args.batch_size)
     saved = description["checkpoint"]
     outputs = ", ".join(output["name"] for output in description["outputs"])
     print(f"Wrote {args.out} from {saved['file']}, of step {saved['step']:,}.")
     print(f"It takes a float32 image of shape {description['input']['shape']} and gives {outputs}.")
-    print(f"The input's format and the class names are in {path}")
+    print(f"The input's format and the class names are in {description_path(out)}")

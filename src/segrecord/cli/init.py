@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import os
 import shlex
 from pathlib import Path
 
 from segrecord.cli.common import add_records_argument
 from segrecord.core.errors import UsageError
-from segrecord.core.files import atomic_write, local_path
+from segrecord.core.files import atomic_write, check_replaceable, local_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,8 +24,7 @@ def run(args: argparse.Namespace) -> None:
     file: Path = args.config
     if file.is_dir():
         raise UsageError(f"{file} is a folder", f"Name the file to write, as in {file / 'config.yaml'}.")
-    if os.path.lexists(file) and not args.overwrite:
-        raise UsageError(f"{file} exists", "Name another file, or add --overwrite to replace it.")
+    check_replaceable(file, args.overwrite)
     text = starter_config(args.records, file.parent / "runs" / file.stem)
     file.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(file) as out:

@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="only this key, video or pattern with * (repeatable)",
     )
     parser.add_argument("--mode", choices=["train", "eval"], help="whose steps (default: by the split)")
+    parser.add_argument("--overwrite", action="store_true", help="replace OUT even if it is not a preview")
     group = parser.add_argument_group("one training batch, with --config")
     group.add_argument("--step", type=int, metavar="N", help="its step, from 1, as in metrics.jsonl")
     group.add_argument("--rank", type=int, metavar="R", help="the device that got it, from 0 (default: 0)")
@@ -55,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
     if config and args.step is not None:
         devices = 1 if args.devices is None else args.devices
         step = TrainingStep(args.step, args.rank or 0, devices, run_folder(config) / "metrics.jsonl")
-    options = PreviewOptions(args.count, args.classes, args.keys, config, args.mode, step)
+    options = PreviewOptions(args.count, args.classes, args.keys, config, args.mode, step, args.overwrite)
     records, keys = preview(path, local_path(out), options)
     print(f"{records.split}: {plural(len(keys), 'sample')} in {out}")
     if step:

@@ -1,4 +1,4 @@
-"""Files: users' paths, decoding their text, writing whole or not at all, and locking."""
+"""Files: users' paths and text, writing whole or not at all and never over theirs, and locking."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import filelock
+import xxhash
 
 from segrecord.core.errors import UsageError
 
@@ -52,10 +53,31 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def checksum(content: Path | bytes) -> str:
+    """By this a command knows a file as one that it wrote, and that nobody has changed since."""
+    if isinstance(content, bytes):
+        return xxhash.xxh3_64_hexdigest(content)
+    state = xxhash.xxh3_64()
+    with content.open("rb") as file:
+        while block := file.read(2**20):
+            state.update(block)
+    return state.hexdigest()
+
+
+def check_replaceable(path: Path, overwrite: bool, is_own: Callable[[Path], bool] = lambda _: False) -> None:
+    """Refuse to write over anything but a file that `is_own` knows, unless the user passed `--overwrite`."""
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder, where a file must go", "Choose another name.")
+    if overwrite or not os.path.lexists(path):
+        return
+    if path.is_symlink() or not path.is_file() or not is_own(path):
+        raise UsageError(f"{path} exists", "Choose another name, or pass --overwrite to replace it.")
+
+
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` only when the block ends well."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{path.name}.segrecord.partial")
     try:
         with partial.open("wb") as file:
             yield file

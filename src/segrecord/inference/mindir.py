@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import shutil
 import tempfile
 from pathlib import Path
@@ -17,6 +16,7 @@ from segrecord.config import Config
 from segrecord.config.typed import to_plain
 from segrecord.core.errors import ConfigError, RunError
 from segrecord.core.files import atomic_write
+from segrecord.inference.model_files import write_description
 from segrecord.inference.runs import CheckpointChoice
 from segrecord.inference.trained_model import TrainedModel, load_trained
 from segrecord.models import device
@@ -47,8 +47,8 @@ class _ExportedModel(nn.Cell):
 
 def export_model(
     config: Config, out: Path, checkpoint: CheckpointChoice = None, batch_size: int = 1
-) -> tuple[Path, dict[str, Any]]:
-    """Write `out`, and its description as JSON. Returns the description's path and contents."""
+) -> dict[str, Any]:
+    """Write `out` and its description, and return that."""
     device.activate(config)
     trained = load_trained(dataclasses.replace(config, batch_size=batch_size), checkpoint)
     frames = (config.clip.frames,) if trained.task.has_tracks else ()
@@ -56,10 +56,9 @@ def export_model(
     outputs = _outputs_of(trained, image)
     out.parent.mkdir(parents=True, exist_ok=True)
     _write_graph(_ExportedModel(trained.model, tuple(outputs)).set_train(False), image, out)
-    description, path = _describe(trained, image, outputs), out.with_name(f"{out.name}.json")
-    with atomic_write(path) as file:
-        file.write(json.dumps(description, indent=2, ensure_ascii=False).encode() + b"\n")
-    return path, description
+    description = _describe(trained, image, outputs)
+    write_description(out, description)
+    return description
 
 
 def _outputs_of(trained: TrainedModel, image: Tensor) -> dict[str, Tensor]:

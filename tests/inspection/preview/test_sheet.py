@@ -10,7 +10,9 @@ import pytest
 from PIL import Image
 
 import segrecord
-from segrecord.inspection.preview.pictures import IGNORE, Card, Picture, Region, color_of
+from segrecord.core.labels import LabelSpace
+from segrecord.core.tasks import Task
+from segrecord.inspection.preview.pictures import IGNORE, Card, Picture, Region, color_of, of_label_map
 from segrecord.inspection.preview.sheet import _FONT_FILES, Fonts, contact_sheet, drawn
 from tests import coco_sets
 from tests.conftest import unavailable
@@ -145,3 +147,32 @@ def test_samples_that_training_skips_are_not_shown(run, instances, tmp_path):
     flags = ["--config", write_config(tmp_path / "c.yaml"), "--set", "train.skip_empty=true", "--key", "4"]
     result = run("preview", instances, tmp_path / "a.png", *flags)
     assert result.status == 2 and "none of the chosen samples" in result.err
+
+
+@pytest.mark.parametrize("name", ["a.PNG", "a.html"])
+def test_only_an_unchanged_preview_is_replaced_unasked(run, instances, tmp_path, name):
+    out, beside = tmp_path / name, tmp_path / f".{name}.partial"
+    arguments = ["preview", instances, out, "--count=1"]
+    for file in (out, beside):
+        file.write_text("mine")
+    result = run(*arguments)
+    assert result.status == 2 and "--overwrite" in result.err and out.read_text() == "mine"
+    assert run(*arguments, "--overwrite").status == run(*arguments).status == 0
+    assert beside.read_text() == "mine"
+    if name == "a.PNG":
+        Image.open(out).verify()  # every chunk's CRC
+    edited = out.read_bytes()[:99] + b"note" + out.read_bytes()[99:]
+    out.write_bytes(edited)
+    assert run(*arguments).status == 2 and out.read_bytes() == edited
+
+
+@pytest.mark.parametrize("side", [20, 150])
+def test_a_name_stands_at_the_largest_part_of_its_class(side):
+    label_map = np.zeros((512, 1024), np.uint8)
+    label_map[300 : 300 + side, 800 : 800 + side] = 1
+    label_map[201, 301] = label_map[2:5, 2:5] = label_map[100, :700] = 1
+    labels = LabelSpace.of_names(Task.SEMANTIC, ["background", "cat"])
+    (region,) = of_label_map("a", np.zeros((512, 1024, 3), np.uint8), label_map, labels).regions
+    expected = (800, 300) if region.above else (800 + side / 2, 300 + side / 2)
+    assert region.above == (side == 20)
+    assert (region.at[0] * 1024, region.at[1] * 512) == pytest.approx(expected, abs=2)

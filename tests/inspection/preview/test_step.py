@@ -66,9 +66,11 @@ def test_a_run_that_went_on_with_more_devices(config, shown, step, devices, epoc
     assert np.array_equal(images, batch["image"]) and not result.err
 
 
-def test_other_devices_than_the_runs_are_warned_of(config, shown):
+def test_other_devices_than_the_runs_are_refused(run, config, shown):
     config.with_name("metrics.jsonl").write_text('{"step": 1, "epoch": 0, "consumed": 2}\n')
-    assert "this is not that run's batch" in shown("--step", 1)[1].err
+    result = run("preview", config.with_suffix(".png"), "--config", config, "--step", 1)
+    assert result.status == 2 and "this is not that run's batch" in result.err
+    assert len(shown("--step", 1, "--devices", 2)[0]) == 1
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -19,7 +20,6 @@ NOTHING = -1  # in `Picture.owners`
 MOST_NAMES = 300  # on one image, or in a legend; more could not be read
 
 BOUNDS = 1024, 512  # the width and height that a preview fills
-_DEPTH_STRIDE = 4
 _SMALL = 0.015  # of the image: a region that its name would hide
 
 Bounds = tuple[int, int]
@@ -107,12 +107,7 @@ def of_label_map(
         label_map[np.ix_(ys.astype(int), xs.astype(int))], return_inverse=True, return_counts=True
     )
     which = which.reshape(len(ys), len(xs))
-    small = areas < _SMALL * which.size
-    # Each value's deepest pixel, or the first of a small one, for all values in one pass.
-    ranks = np.where(small[which], 0, _depths(which)).astype(np.int64).ravel() * which.size
-    best = np.zeros(len(values), np.int64)
-    np.maximum.at(best, which.ravel(), ranks + np.arange(which.size)[::-1])
-    rows, columns = np.divmod(which.size - 1 - best % which.size, len(xs))
+    rows, columns, small = _name_places(which, len(values))
     indices = np.full(len(values), NOTHING, np.int32)
     regions: list[Region] = []
     for place in np.argsort(-areas, kind="stable"):
@@ -158,16 +153,27 @@ def _area(shape: DrawnObject) -> float:
     return (x1 - x0) * (y1 - y0)
 
 
-def _depths(which: np.ndarray) -> np.ndarray:
-    """Roughly how far each pixel is from its region's outline, from 1."""
-    coarse = np.pad(which[::_DEPTH_STRIDE, ::_DEPTH_STRIDE], 1, constant_values=NOTHING)
-    depths = np.ones(coarse.shape, np.int32)
-    while (coarse != NOTHING).any():
-        rolled = [np.roll(coarse, shift, axis) for shift in (1, -1) for axis in (0, 1)]
-        coarse = np.where((np.array(rolled) == coarse).all(axis=0), coarse, NOTHING)
-        depths += coarse != NOTHING
-    rows, columns = (np.arange(length) // _DEPTH_STRIDE + 1 for length in which.shape)
-    return depths[np.ix_(rows, columns)]
+def _name_places(which: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each value from 0, a row and a column in its largest part, and whether that part is small.
+
+    The pixel is the one furthest from the outline, or the first of a small part.
+    """
+    # Pixels that equal their neighbours to the right and below touch only others of their own value. So one
+    # pass finds the parts of all values.
+    around = np.pad(which, (0, 1), constant_values=NOTHING)
+    inner = ((which == around[1:, :-1]) & (which == around[:-1, 1:])).astype(np.uint8)
+    _, parts = cv2.connectedComponents(inner, connectivity=4)
+    sizes = np.bincount(parts.ravel())
+    sizes[0] = 0  # the outlines, and lines of one pixel
+    areas, largest = sizes[parts], np.zeros(count, np.int64)
+    np.maximum.at(largest, which.ravel(), areas.ravel())
+    small = largest < _SMALL * which.size
+    depths = cv2.distanceTransform(np.pad(inner, 1), cv2.DIST_L2, 3)[1:-1, 1:-1].astype(np.int64)
+    ranks = np.where(areas == largest[which], np.where(small[which], 0, depths) + 1, 0)
+    best = np.zeros(count, np.int64)
+    np.maximum.at(best, which.ravel(), ranks.ravel() * which.size + np.arange(which.size)[::-1])
+    rows, columns = np.divmod(which.size - 1 - best % which.size, which.shape[1])
+    return rows, columns, small
 
 
 def color_of(label: int) -> Rgb:

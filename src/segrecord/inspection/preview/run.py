@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -18,7 +17,8 @@ from tqdm import tqdm
 
 from segrecord.config import Config
 from segrecord.core.errors import Error, UsageError, suggest
-from segrecord.core.files import atomic_write
+from segrecord.core.files import check_replaceable
+from segrecord.inspection.preview import seal
 from segrecord.inspection.preview.cards import cards_at, pipeline_cards, stored_cards
 from segrecord.inspection.preview.page import html_page
 from segrecord.inspection.preview.pictures import Card
@@ -34,8 +34,6 @@ from segrecord.views.view import open_view, record_paths
 
 _COUNTS = {".png": (12, 4), ".html": (48, 12)}  # of images and of clips, by default
 _MOST = 500
-
-_log = logging.getLogger("segrecord")
 
 
 class TrainingStep(NamedTuple):
@@ -68,6 +66,7 @@ class PreviewOptions:
     config: Config | None = None
     mode: Mode | None = None
     step: TrainingStep | None = None
+    overwrite: bool = False
 
     def __post_init__(self) -> None:
         if self.count is not None and not 1 <= self.count <= _MOST:
@@ -89,6 +88,7 @@ def preview(path: str | None, out: Path, options: PreviewOptions) -> tuple[Recor
     suffix = out.suffix.lower()
     if suffix not in _COUNTS or out.is_dir():
         raise UsageError(f"{out} must be a file that ends in .png, for a contact sheet, or in .html.")
+    check_replaceable(out, options.overwrite, seal.is_intact)
     if options.config and options.step:
         records, sets, cards, how = _of_step(path, options.config, options.step)
     else:
@@ -98,8 +98,7 @@ def preview(path: str | None, out: Path, options: PreviewOptions) -> tuple[Recor
     drawing = _with_progress(cards, titles)
     data = contact_sheet(drawing, heading) if suffix == ".png" else html_page(drawing, records, sets, heading)
     out.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(out) as file:
-        file.write(data)
+    seal.write(out, data)
     return records, titles
 
 
@@ -203,17 +202,13 @@ def _position_of_step(step: int, sampler: Sampler, metrics_log: Path) -> tuple[i
     before, own = _lines_around(step, metrics_log)
     if own:
         size = own.consumed - (before.consumed if before.epoch == own.epoch else 0)
-        if size == sampler.stride:
-            return own.epoch, own.consumed - size
-        _log.warning(
-            "step %d of %s had %d samples on all devices together, and here it has %d, so this is not that "
-            "run's batch. To see it, give the run's --devices and batch_size.",
-            step,
-            metrics_log.parent,
-            size,
-            sampler.stride,
-        )
-        before = _MetricsLine()
+        if size != sampler.stride:
+            raise UsageError(
+                f"step {step:,} of {metrics_log.parent} had {size:,} samples on all devices together, and "
+                f"here it has {sampler.stride:,}, so this is not that run's batch",
+                "Give the run's --devices and batch_size. For another run, set training.folder.",
+            )
+        return own.epoch, own.consumed - size
     ahead, left = step - 1 - before.step, sampler.steps(before.consumed)
     if ahead < left:
         return before.epoch, before.consumed + ahead * sampler.stride
