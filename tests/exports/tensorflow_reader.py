@@ -22,10 +22,8 @@ def read_image(serialized):
     wanted = {key: tf.io.FixedLenFeature((), tf.string) for key in ("image/encoded", LABEL) if key in record}
     parsed = tf.io.parse_single_example(serialized, wanted)
     record["pixels"] = tf.io.decode_image(parsed["image/encoded"], channels=3).numpy()
-    if record.get("image/segmentation/class/format") == "raw":
+    if LABEL in record:  # `create_dataset` in deeplab2/trainer/runner_utils.py reads no other format.
         record[LABEL] = tf.io.decode_raw(parsed[LABEL], tf.int32).numpy().reshape(record["pixels"].shape[:2])
-    elif LABEL in record:
-        record[LABEL] = tf.io.decode_image(parsed[LABEL], channels=1).numpy()[..., 0]
     return record
 
 

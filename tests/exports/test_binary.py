@@ -49,7 +49,7 @@ def test_files_equal_enets_byte_for_byte(run, original_transform, tmp_path, size
     assert run("export", tmp_path / "records", tmp_path / "out", "--to", "bin").status == 0
     (image,), (labels,) = source.rglob("*leftImg8bit.png"), source.rglob("*labelIds.png")
     pixels, label_ids = original_transform(Image.open(image).convert("RGB"), Image.open(labels))
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [f"{image.stem}.bin", "labels"]
+    assert sorted(path.name for path in tmp_path.glob("out/[!.]*")) == [f"{image.stem}.bin", "labels"]
     assert (tmp_path / "out" / f"{image.stem}.bin").read_bytes() == normalised(pixels).tobytes()
     assert (tmp_path / "out/labels" / f"{image.stem}.bin").read_bytes() == train_ids(label_ids).tobytes()
 

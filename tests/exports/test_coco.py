@@ -1,4 +1,7 @@
+import collections
+import importlib.util
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +11,8 @@ from pycocotools.cocoeval import COCOeval
 
 import segrecord
 from tests import coco_sets
+from tests.conftest import unavailable
+from tests.sources import label_sets
 
 
 def round_trip(run, tmp_path):
@@ -124,6 +129,70 @@ def test_a_jpeg_that_comes_out_as_png_is_reported(run, tmp_path, monkeypatch):
     with Image.open(tmp_path / "out/train" / name) as opened:
         assert name.endswith(".jpg") and opened.format == "PNG"
     assert f"3 images of train, such as '{name}', are written as PNG data" in said
+
+
+def labelme_set(root, names):
+    shapes = [{"label": "cat", "shape_type": "polygon", "points": [[2, 2], [20, 2], [20, 12]]}]
+    files = {f"{name}.png": coco_sets.pixels(seed) for seed, name in enumerate(names)}
+    for name in names:
+        files[f"{name}.json"] = json.dumps({"imagePath": f"{name}.png", "imageData": None, "shapes": shapes})
+    return label_sets.write(root, files)
+
+
+def test_images_of_other_formats_get_ids_that_pycocotools_finds_and_score_reads(run, tmp_path):
+    labelme_set(tmp_path / "source", ["cat", "猫", "7", "007", "1"])
+    exported, _ = round_trip(run, tmp_path)
+    file = tmp_path / "out/annotations/instances_train.json"
+    coco = COCO(file)
+    assert len(coco.imgs) == 5 and all(len(coco.getAnnIds(imgIds=id)) == 1 for id in coco.getImgIds())
+    assert all(type(id) is int and float(id) == id for id in coco.imgs)
+    assert coco.imgs[7]["file_name"] == "7.png"
+
+    (tmp_path / "results.json").write_text(json.dumps([{**e, "score": 1} for e in exported["annotations"]]))
+    again = coco_sets.converted(tmp_path / "out", tmp_path / "again")
+    for records in (tmp_path / "records", again):
+        for predictions in (file, tmp_path / "results.json"):
+            result = run("score", records, predictions, "--json")
+            assert json.loads(result.out)["mask_ap"] == pytest.approx(1), result.err
+
+
+def test_images_that_share_a_file_name_are_not_read_back(run, tmp_path, monkeypatch):
+    """Comparing each with the earlier ones of its name takes quadratic time."""
+    data, reads = coco_sets.document(12), collections.Counter()
+    for seed, image in enumerate(data["images"]):
+        image["file_name"] = f"C:\\{seed}\\x.jpg"
+        coco_sets.put(tmp_path / f"source/train/{seed}/x.jpg", coco_sets.encoded(coco_sets.pixels(seed % 10)))
+    coco_sets.write_set(tmp_path / "source", data, count=0)
+    segrecord.convert(tmp_path / "source", tmp_path / "records", workers=1)
+    opened = Path.open
+    monkeypatch.setattr(
+        Path, "open", lambda path, *a, **k: reads.update([path.name]) or opened(path, *a, **k)
+    )
+    assert run("export", tmp_path / "records", tmp_path / "out", "--to", "coco").status == 0
+    exported = json.loads((tmp_path / "out/annotations/instances_train.json").read_bytes())
+    expected = ["x.jpg", *(f"x-{n}.jpg" for n in range(2, 11)), "x.jpg", "x-2.jpg"]
+    assert [image["file_name"] for image in exported["images"]] == expected and reads["x.jpg"] <= 1
+
+
+def test_lvis_api_evaluates_the_export(run, tmp_path, monkeypatch):
+    if not importlib.util.find_spec("lvis"):
+        unavailable("the package lvis")
+    from lvis import LVIS, LVISEval
+
+    monkeypatch.setattr(np, "float", float, raising=False)  # lvis 0.5.3 uses it.
+    data = coco_sets.document()
+    for category, frequency in zip(data["categories"], "rf"):
+        category["frequency"] = frequency
+    for image in data["images"]:
+        image.update(neg_category_ids=[], not_exhaustive_category_ids=[])
+    coco_sets.write_set(tmp_path / "source", data)
+    exported, said = round_trip(run, tmp_path)
+    rare = [{**each, "score": 1.0} for each in exported["annotations"] if each["category_id"] == 1]
+    scoring = LVISEval(LVIS(tmp_path / "out/annotations/instances_train.json"), rare, "segm")
+    scoring.run()
+    assert (scoring.results["APr"], scoring.results["APf"]) == pytest.approx(
+        (1, 0)
+    ) and "lvis-api" not in said
 
 
 def test_the_lists_of_lvis_are_kept(run, tmp_path):

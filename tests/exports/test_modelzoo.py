@@ -1,5 +1,4 @@
 import json
-import os
 
 import mindspore.dataset as ds
 import numpy as np
@@ -40,10 +39,10 @@ def test_the_export_holds_the_originals_rows_and_the_original_reads_it(coco, old
     segrecord.convert(coco.root, tmp_path / "records", splits=["train"], workers=1)
     out = tmp_path / "out"
     assert run("export", tmp_path / "records", out, "--to", "modelzoo").status == 0
-    assert sorted(os.listdir(out)) == [
+    assert sorted(file.name for file in out.glob("[!.]*")) == [
         f"maskrcnn.mindrecord{n}{end}" for n in range(8) for end in ("", ".db")
     ]
-    assert {file.stat().st_mode & 0o777 for file in out.iterdir()} == {out.stat().st_mode & 0o666}
+    assert {file.stat().st_mode & 0o777 for file in out.glob("[!.]*")} == {out.stat().st_mode & 0o666}
     assert sorted(rows_of(out / "maskrcnn.mindrecord0")) == sorted(rows_of(old / f"{TRAIN}0"))
 
     original, usual = tool(coco.shared), ds.config.get_prefetch_size()

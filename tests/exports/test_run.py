@@ -1,9 +1,13 @@
 """What holds for every format: the output folder, and the arguments."""
 
+import itertools
+import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -30,7 +34,13 @@ sys.exit(main(sys.argv[1:]))
 
 
 def files(folder):
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+    """All but the list of an export's files."""
+    paths = (path for path in folder.rglob("*") if path.is_file() and path.parent.name != ".segrecord.db")
+    return sorted(str(path.relative_to(folder)) for path in paths)
+
+
+def contents(folder):
+    return {name: (folder / name).read_bytes() for name in files(folder)}
 
 
 def test_results_go_to_stdout_and_progress_to_stderr(run, small, tmp_path):
@@ -54,6 +64,98 @@ def test_users_files_are_replaced_only_on_request_and_never_deleted(run, small, 
     assert run("export", small / "train", tmp_path, "--to", "coco", "--overwrite").status == 0
     assert files(tmp_path) == sorted([*TRAIN, "notes.txt"])
     assert (tmp_path / "train/3.jpg").read_bytes() == (small.parent / "source/train/3.jpg").read_bytes()
+
+
+@pytest.mark.parametrize("first", [["--to=coco"], ["--to=modelzoo", "--shards=2"]])
+def test_overwriting_removes_the_earlier_export_and_nothing_else(run, small, tmp_path, first):
+    assert run("export", small, tmp_path / "made", *first).status == 0
+    out = shutil.copytree(tmp_path / "made", tmp_path / "out", copy_function=shutil.copyfile)
+    for name in ("notes.txt", "train/mine.jpg"):
+        (out / name).write_text("mine")
+    before = contents(out)
+    refused = run("export", small / "train", out, "--to=coco")
+    assert refused.status == 2 and "--overwrite" in refused.err and "exporting" not in refused.err
+    assert contents(out) == before
+
+    assert run("export", small / "train", out, "--to=coco", "--overwrite").status == 0
+    assert files(out) == sorted([*TRAIN, "notes.txt", "train/mine.jpg"]) and not (out / "val").exists()
+
+
+def test_fewer_shards_leave_none_of_the_earlier_ones(run, small, tmp_path):
+    arguments = ["export", small / "train", tmp_path, "--to=modelzoo"]
+    assert run(*arguments, "--shards=3").status == 0
+    assert run(*arguments, "--shards=1").status == 2
+    assert run(*arguments, "--shards=1", "--overwrite").status == 0
+    assert files(tmp_path) == ["maskrcnn.mindrecord", "maskrcnn.mindrecord.db"]
+
+
+def test_splits_are_exported_into_one_folder_one_by_one(run, small, tmp_path):
+    for split, *flags in (["train"], ["val"], ["val", "--overwrite"]):
+        assert run("export", small / split, tmp_path, "--to=coco", *flags).status == 0
+    assert files(tmp_path) == sorted([*TRAIN, *(name.replace("train", "val") for name in TRAIN)])
+
+
+def test_a_changed_file_is_not_removed(run, small, tmp_path):
+    assert run("export", small, tmp_path, "--to=coco").status == 0
+    (tmp_path / "annotations/instances_val.json").write_text("corrected")
+    before = contents(tmp_path)
+    result = run("export", small / "train", tmp_path, "--to=coco", "--overwrite")
+    assert result.status == 2 and "were changed" in result.err and "instances_val.json" in result.err
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("to", ["coco", "modelzoo"])
+def test_an_export_without_a_list_is_replaced_only_if_nothing_of_it_would_be_left(run, small, tmp_path, to):
+    assert run("export", small, tmp_path, "--to", to).status == 0
+    shutil.rmtree(tmp_path / ".segrecord.db")
+    before = contents(tmp_path)
+    result = run("export", small / "train", tmp_path, "--to", to, "--overwrite")
+    assert result.status == 2 and "left over from an earlier export" in result.err
+    assert contents(tmp_path) == before
+    assert run("export", small, tmp_path, "--to", to, "--overwrite").status == 0
+
+
+@pytest.mark.parametrize("how", ["../val/1.jpg", "{tmp}/val/1.jpg", "link"])
+def test_the_list_is_not_followed_out_of_the_folder(run, small, tmp_path, how):
+    out = tmp_path / "out"
+    assert run("export", small, out, "--to=coco").status == 0
+    (out / "val").rename(tmp_path / "val")
+    if how == "link":
+        (out / "val").symlink_to(tmp_path / "val")
+    else:
+        listing = out / ".segrecord.db/exports.json"
+        listing.write_text(listing.read_text().replace('"val/1.jpg"', json.dumps(how.format(tmp=tmp_path))))
+    assert run("export", small / "train", out, "--to=coco", "--overwrite").status == 2
+    assert files(tmp_path / "val") == ["1.jpg", "2.jpg", "3.jpg"]
+
+
+@pytest.mark.parametrize("earlier", [False, True])
+def test_an_export_that_dies_at_any_file_goes_on(run, small, tmp_path, monkeypatch, earlier):
+    """The second run needs no --overwrite once the first has begun to change the folder."""
+
+    def dying(act):
+        def call(path, *arguments, **options):
+            if next(calls) >= last:
+                raise KeyboardInterrupt
+            return act(path, *arguments, **options)
+
+        return call
+
+    for last in itertools.count(1):
+        out, calls = tmp_path / str(last), itertools.count()
+        out.mkdir()
+        if earlier:
+            assert run("export", small, out, "--to=coco").status == 0
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "replace", dying(os.replace))
+            patch.setattr(Path, "replace", lambda path, target: os.replace(path, target))
+            patch.setattr(Path, "unlink", dying(Path.unlink))
+            run("export", small / "train", out, "--to=coco", "--overwrite")
+        if all(entry["finished"] for entry in json.loads((out / ".segrecord.db/exports.json").read_bytes())):
+            break
+        assert run("export", small / "train", out, "--to=coco").status == 0
+        assert files(out) == TRAIN
+    assert files(out) == TRAIN and last > len(TRAIN)
 
 
 def test_a_file_that_appears_meanwhile_is_not_replaced(tmp_path):
@@ -141,6 +243,8 @@ def test_a_missing_shard_stops_it_before_any_work(run, small, tmp_path):
         (["--to", "tfrecord"], "holds instance records. Use --to coco or yolo or modelzoo"),
         (["--to", "coco", "--size", "64"], "--to coco has no use for --size"),
         (["--to", "tfrecord", "--shards", "0"], "--shards must be from 1"),
+        (["--to", "yolo", "--holdout", "20"], "--holdout must be between 0 and 1"),
+        (["--to", "yolo", "--holdout", "0.5"], "for records that have no val"),
         (["--to", "bin", "--size", "0"], "--size must be from 1"),
         (["--to", "bin", "--size", "big"], "WIDTHxHEIGHT"),
     ],

@@ -71,6 +71,12 @@ def root(shared, tmp_path_factory):
     coco = shutil.copytree(shared / "data/coco-panoptic/sample_data", root / "coco")
     export(coco / "panoptic_examples.json", out / "coco", "--shards", "1")
     export(write_odd_images(root / "odd"), out / "odd", "--shards", "1")
+    wide = {
+        "classes.txt": "\n".join(f"class{n}" for n in range(300)),
+        "images/a.png": coco_sets.pixels(0, *label_sets.SHAPE),
+        "masks/a.png": label_sets.stripes(0, 255, 299, 65535, dtype=np.uint16),
+    }
+    export(label_sets.write(root / "wide", wide), out / "wide", "--shards", "1")
     export(shutil.copytree(shared / "data/davis2017", root / "davis"), out / "video-davis")
     export(write_videos(root / "many", 25), out / "video-many")
     export(write_videos(root / "mixed", 1, "PNG"), out / "video-mixed", "--shards", "1")
@@ -134,8 +140,18 @@ def test_semantic_examples_equal_the_source(root, split):
         assert np.array_equal(example["pixels"], Image.open(image))
         if split != "test":
             ids = read_png(root, f"city/gtFine/{split}/*/{example['image/filename']}_gtFine_labelIds.png")
-            assert example["image/segmentation/class/format"] == "png"
-            assert np.array_equal(example[LABEL], np.vectorize(lambda each: id2label[each].trainId)(ids))
+            assert example["image/segmentation/class/format"] == "raw"
+            expected = np.vectorize(lambda each: id2label[each].trainId)(ids)
+            assert np.array_equal(
+                example[LABEL], expected * 1000
+            )  # CITYSCAPES_PANOPTIC_INFORMATION's divisor
+
+
+@pytest.mark.slow
+def test_the_ignore_index_of_many_classes_is_below_the_divisor(root):
+    """`get_semantic_and_panoptic_label` in deeplab2/data/dataset_utils.py refuses any other."""
+    (example,) = examples(root, "wide")
+    assert np.unique(example[LABEL]).tolist() == [0, 255_000, 299_000, 300_000]
 
 
 @pytest.mark.slow
@@ -240,7 +256,7 @@ def test_validation_videos_take_one_shard(tmp_path):
     source = write_videos(tmp_path / "source", 2)
     coco_sets.put(source / "ImageSets/2017/val.txt", b"v00\nv01\n")
     export(source, tmp_path / "out")
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["val-00000-of-00001.tfrecord"]
+    assert [path.name for path in tmp_path.glob("out/[!.]*")] == ["val-00000-of-00001.tfrecord"]
 
 
 def test_a_video_too_large_for_one_message_is_an_error(run, tmp_path, monkeypatch):

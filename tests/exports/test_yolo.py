@@ -8,6 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+import yaml
 from PIL import Image
 
 import segrecord
@@ -95,13 +96,17 @@ def odd(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def by_ultralytics(exported, odd, tmp_path_factory):
-    """What its loader makes of both exports. It takes seconds to start, so one process reads them."""
+def by_ultralytics(exported, odd, coco128, tmp_path_factory):
+    """What its loader makes of the exports. It takes seconds to start, so one process reads them."""
     if not importlib.util.find_spec("ultralytics"):
         unavailable("the package ultralytics")
     folder = tmp_path_factory.mktemp("ultralytics")
     assert main(["export", str(odd), str(folder / "odd"), "--to", "yolo"]) == 0
-    files = {"real": exported / "data.yaml", "odd": folder / "odd/data.yaml"}
+    assert main(["export", str(coco128), str(folder / "held"), "--to", "yolo", "--holdout", "0.2"]) == 0
+    files = {
+        "real": exported / "data.yaml",
+        **{name: folder / name / "data.yaml" for name in ("odd", "held")},
+    }
     own = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_CONFIG_DIR": str(folder)}
     reader = Path(__file__).with_name("ultralytics_reader.py")
     subprocess.run([sys.executable, reader, *files.values()], env={**os.environ, **own}, check=True)
@@ -121,7 +126,56 @@ def test_ultralytics_loads_real_coco(coco128, by_ultralytics):
 
 def test_what_changes_is_reported(run, odd, tmp_path):
     said = run("export", odd, tmp_path, "--to", "yolo").err
-    assert "no crowds, so 1 are left out" in said and "'a' to 'a-2'" in said and "needs a split 'val'" in said
+    assert "no crowds, so 1 are left out" in said and "'a' to 'a-2'" in said and "--holdout 0.2" in said
+
+
+@pytest.mark.slow
+def test_ultralytics_validates_on_the_configs_holdout_or_not_at_all(coco128, by_ultralytics):
+    assert by_ultralytics["real"]["val"] == []
+    steps = {"steps": [{"resize": {"width": 8, "height": 8}}]}
+    config = segrecord.load_config({"records": str(coco128), "holdout": 0.2, "eval": steps, "workers": 1})
+    held = sorted(segrecord.create_loader(config, "eval").records.column("file_name"))
+    seen = by_ultralytics["held"]
+    assert seen["val"] == held and len({*held, *seen["images"]}) == len(held) + len(seen["images"]) == 128
+
+
+def split_set(root, **splits):
+    """Each split has the images of these file names, by their seeds."""
+    for split, seeds in splits.items():
+        document = coco_sets.document(len(seeds))
+        for image, (name, seed) in zip(document["images"], seeds.items()):
+            image["file_name"] = name
+            coco_sets.put(root / "source" / split / name, coco_sets.encoded(coco_sets.pixels(seed)))
+        coco_sets.write_set(root / "source", document, 0, split=split)
+    segrecord.convert(root / "source", root / "records", workers=1)
+    return root / "records"
+
+
+@pytest.mark.parametrize(
+    ("splits", "roles"),
+    [
+        (["train"], ("images/train", None)),
+        (["val"], (None, "images/val")),
+        (["photos"], ("images/photos", None)),
+        (["train", "test"], ("images/train", "images/test")),
+        (["train", "eval", "test"], ("images/train", "images/eval")),
+    ],
+)
+def test_no_split_is_both_trained_and_validated_on(run, tmp_path, splits, roles):
+    records = split_set(tmp_path, **{split: {"a.jpg": seed} for seed, split in enumerate(splits)})
+    assert run("export", records, tmp_path / "out", "--to", "yolo").status == 0
+    description = yaml.safe_load((tmp_path / "out/data.yaml").read_text())
+    assert (description["train"], description["val"]) == roles
+
+
+def test_copies_of_validation_images_are_not_trained_on(run, small, tmp_path):
+    train = {"own.jpg": 0, "copy.jpg": 1, "a_jpg.rf.0a1b.jpg": 2}
+    records = split_set(tmp_path, train=train, val={"b.jpg": 1, "a_jpg.rf.2c3d.jpg": 3})
+    assert "2 images are left out" in run("export", records, tmp_path / "out", "--to", "yolo").err
+    assert os.listdir(tmp_path / "out/images/train") == ["own.jpg"]
+    assert len(os.listdir(tmp_path / "out/images/val")) == 2
+    result = run("export", small, tmp_path / "same", "--to", "yolo")
+    assert result.status == 1 and "is also in val" in result.err
 
 
 @pytest.mark.slow

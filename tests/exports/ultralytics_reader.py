@@ -30,5 +30,7 @@ for file in sys.argv[1:]:
             for each in label["segments"]
         ]
         images[Path(label["im_file"]).name] = label["cls"].ravel().astype(int).tolist(), masks
+    validated = data["val"] and YOLODataset(data["val"], data=data, task="segment", augment=False).im_files
     read = {"names": list(data["names"].values()), "images": images, "columns": list(dataset[0])}
+    read["val"] = sorted(Path(name).name for name in validated or ())
     Path(file).with_suffix(".pickle").write_bytes(pickle.dumps(read))

@@ -8,10 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from PIL import Image
 
 import segrecord
-from segrecord.core.errors import DataError, UsageError
+from segrecord.config.conversion import ConvertOptions
+from segrecord.core.errors import ConfigError, DataError, UsageError
 from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
 from segrecord.inference.predict import ImageFolder, check_destination, find_images, label_images
@@ -52,7 +54,9 @@ def labelled(source, out, task, min_score=0.3, overwrite=False, classes=CLASSES,
         divisor=1000 if task == "panoptic" else None,
     )
     check_destination(source, out, overwrite)
-    images = ImageFolder(source, find_images(source, config.convert, out), labels, config.convert)
+    images = ImageFolder(
+        source, find_images(source, config.convert, out, skip_bad=True), labels, config.convert
+    )
     return label_images(images, config, as_model(model, Task(task)), out, min_score, overwrite)
 
 
@@ -78,7 +82,7 @@ def photos(tmp_path):
 def test_predictions_convert_and_sit_on_their_images(run, photos, tmp_path, caplog, task, keys):
     done = labelled(photos, tmp_path / "out", task, **keys)
     assert done == (5, 5 if task == "instance" else None)
-    for said in ("cut.jpg: it is damaged", "1 files are not images", "2 images of"):
+    for said in ("cut.jpg: it is damaged", "2 images of"):
         assert said in caplog.text
     overlays = tmp_path / "out/overlays"
     assert {each.relative_to(overlays) for each in overlays.rglob("*.*")} == {Path(f"{s}.jpg") for s in STEMS}
@@ -149,11 +153,21 @@ def test_what_a_crop_cuts_off_is_ignore(photos, tmp_path, caplog, count):
     assert "marked as ignore" in caplog.text
 
 
-def test_a_crop_is_pointed_out_for_objects_too(photos, tmp_path, caplog):
-    labelled(photos, tmp_path / "whole", "instance")
-    assert "cut off" not in caplog.text
-    labelled(photos, tmp_path / "cut", "instance", steps=[{"center_crop": {"width": 64, "height": 47}}])
-    assert "cut off parts of 5 images" in caplog.text
+def test_a_crop_that_would_lose_objects_stops_and_names_steps_that_go_on(photos, tmp_path):
+    with pytest.raises(ConfigError, match="cut off a part of") as raised:
+        labelled(photos, tmp_path / "out", "instance", steps=[{"center_crop": {"width": 64, "height": 47}}])
+    assert not (tmp_path / "out").exists()
+    steps = yaml.safe_load(raised.value.remedy.split("'")[1].removeprefix("eval.steps="))
+    assert labelled(photos, tmp_path / "out", "instance", steps=steps).objects == 5
+
+
+def test_every_image_that_cannot_be_read_is_named(photos, tmp_path):
+    label_sets.write(photos, {"phone.HEIC": b"\0\0\0\x18ftypheic", "sub folder/empty.png": b""})
+    with pytest.raises(DataError, match=r"3 of the 8 images .* --on-error skip") as raised:
+        find_images(photos, ConvertOptions(), tmp_path / "out")
+    assert all(
+        str(photos / name) in str(raised.value) for name in ("cut.jpg", "phone.HEIC", "sub folder/empty")
+    )
 
 
 def test_the_score_threshold(photos, tmp_path, caplog):
@@ -172,6 +186,19 @@ def test_corrections_are_not_overwritten_unasked_and_predictions_are_not_predict
         labelled(out / "images", out, "instance", overwrite=True)
 
 
+def test_overwriting_removes_earlier_predictions_but_no_correction_that_has_no_successor(photos, tmp_path):
+    out = tmp_path / "out"
+    labelled(photos, out, "semantic")
+    corrected = out / "SegmentationClass/turned.png"
+    corrected.write_bytes(b"corrected")
+    with pytest.raises(UsageError, match=r"were changed since.*SegmentationClass/turned.png"):
+        labelled(photos / "a.png", out, "semantic", overwrite=True)
+    corrected.rename(out / "mine.png")
+    labelled(photos / "a.png", out, "semantic", overwrite=True)
+    left = sorted(str(path.relative_to(out)) for path in out.rglob("*.[jp][pn]g"))
+    assert left == ["JPEGImages/a.png", "SegmentationClass/a.png", "mine.png", "overlays/a.jpg"]
+
+
 def test_a_folder_without_images_leaves_nothing(tmp_path):
     with pytest.raises(DataError, match="holds no image that can be read"):
         labelled(label_sets.write(tmp_path / "photos", {"a.jpg": b""}), tmp_path / "out", "semantic")
@@ -185,8 +212,12 @@ def test_predictions_score_as_the_checkpoint_does_and_need_no_records(run, shape
     expected = json.loads(run("eval", config, *settings, "--json").out)
     shutil.rmtree(records)
 
-    arguments = ["predict", config, shapes / "semantic/source/images/val", tmp_path / "out", *settings]
+    photos = shutil.copytree(shapes / "semantic/source/images/val", tmp_path / "photos")
+    (photos / "cut.jpg").write_bytes(coco_sets.encoded(coco_sets.pixels())[:700])
+    arguments = ["predict", config, photos, tmp_path / "out", *settings]
     result = run(*arguments)
+    assert result.status == 1 and "cut.jpg: it is damaged" in result.err and "predicting" not in result.err
+    result = run(*arguments, "--on-error", "skip")
     assert result.status == 0 and "Labelled 7 images, with step 12" in result.out
     assert len(list((tmp_path / "out/overlays").iterdir())) == 7
     scores = json.loads(run("score", shapes / "semantic/records/val", tmp_path / "out", "--json").out)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 import re
+import sys
 
 from segrecord.cli.common import add_records_argument
+from segrecord.core.errors import printable
 from segrecord.core.files import local_path
 from segrecord.exports import FORMATS
 
@@ -14,7 +16,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_records_argument(parser)
     parser.add_argument("out", metavar="OUT", type=local_path, help="the folder for the files")
     parser.add_argument("--to", required=True, choices=list(FORMATS), help="the format")
-    parser.add_argument("--overwrite", action="store_true", help="replace files of the same names in OUT")
+    parser.add_argument("--overwrite", action="store_true", help="replace the earlier export in OUT")
+    parser.add_argument(
+        "--holdout", type=float, metavar="SHARE", help="yolo: make val from this share of train"
+    )
     parser.add_argument("--shards", type=int, metavar="N", help="files per split (tfrecord, modelzoo)")
     parser.add_argument("--size", type=_size, metavar="N|WxH", help="bin: the crop (default: 480)")
     parser.add_argument("--dtype", choices=["float32", "float16", "uint8"], help="bin (default: float32)")
@@ -25,11 +30,15 @@ def run(args: argparse.Namespace) -> None:
     from segrecord.inspection.summary import counts, megabytes, plural
     from segrecord.store.opening import open_splits
 
-    options = ExportOptions(args.size, args.dtype, args.shards)
-    splits = open_splits(args.records)
-    files = export(splits, args.out, args.to, options, args.overwrite)
+    options = ExportOptions(args.size, args.dtype, args.shards, args.holdout)
+    stored = open_splits(args.records)
+    splits, files, notes = export(stored, args.out, args.to, options, args.overwrite)
+    for note in notes:
+        print(printable(note), file=sys.stderr)
     for name, records in splits.items():
-        print(f"{name}: {counts(records.manifest, len(records))}")
+        count = len(records)
+        is_whole = records is stored.get(name)
+        print(f"{name}: {counts(stored[name].manifest, count) if is_whole else plural(count, 'image')}")
     size = sum(file.stat().st_size for file in files)
     print(f"{plural(len(files), 'file')}, {megabytes(size)} in {args.out}")
 

@@ -20,7 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--min-score", type=float, default=0.3, metavar="S", help="leave out less sure objects (default: 0.3)"
     )
-    parser.add_argument("--overwrite", action="store_true", help="replace files of the same names in OUT")
+    parser.add_argument(
+        "--on-error", choices=["fail", "skip"], help="skip leaves out images that cannot be read"
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace the earlier predictions in OUT")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -33,7 +36,13 @@ def run(args: argparse.Namespace) -> None:
     with running_a_model():
         config = config_from(args)
         trained, counts = predict(
-            config, args.images, args.out, args.checkpoint, args.min_score, args.overwrite
+            config,
+            args.images,
+            args.out,
+            args.checkpoint,
+            args.min_score,
+            args.overwrite,
+            args.on_error == "skip",
         )
     objects = "" if counts.objects is None else f" and found {plural(counts.objects, 'object')}"
     print(f"Labelled {plural(counts.images, 'image')}{objects}, with step {trained.step:,} of {trained.path}")

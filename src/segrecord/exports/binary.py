@@ -27,9 +27,9 @@ def write(job: ExportJob) -> None:
     tensors = partial(_tensors, size=job.options.size or _SIZE, dtype=job.options.dtype or "float32")
     for record, image, labels in job.map(tensors):
         name = f"{PureWindowsPath(record.file_name or record.key).stem}.bin"
-        job.path(name, record.key).write_bytes(image.tobytes())
+        job.write(name, image.tobytes(), record.key)
         if labels is not None:
-            job.path(f"labels/{name}", record.key).write_bytes(labels.tobytes())
+            job.write(f"labels/{name}", labels.tobytes(), record.key)
 
 
 def _tensors(
@@ -61,4 +61,9 @@ def _fitted(record: Record, pixels: np.ndarray, size: tuple[int, int], how: Imag
     return np.asarray(Image.fromarray(pixels).resize(covering, how))[top : top + height, left : left + width]
 
 
-FORMAT = ExportFormat(write, tasks=(Task.SEMANTIC, Task.PANOPTIC), options=("size", "dtype"))
+FORMAT = ExportFormat(
+    write,
+    tasks=(Task.SEMANTIC, Task.PANOPTIC),
+    patterns=("*.bin", "labels/*.bin", "{split}/**/*.bin"),
+    options=("size", "dtype"),
+)

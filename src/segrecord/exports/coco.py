@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+import collections
+import dataclasses
 import itertools
 import logging
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from collections.abc import Iterator
+from pathlib import PurePosixPath, PureWindowsPath
 
+from segrecord.core.files import checksum
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
 from segrecord.exports.job import ExportFormat, ExportJob
-from segrecord.formats.coco import CocoWriter, category_entries, category_ids, image_entry, object_entries
+from segrecord.formats.coco import (
+    CocoWriter,
+    category_entries,
+    category_ids,
+    image_entry,
+    numeric_id,
+    object_entries,
+)
 from segrecord.store import codecs
 from segrecord.views.statistics import unlabelled
 
@@ -25,13 +36,21 @@ def write(job: ExportJob) -> None:
     with job.path(f"annotations/instances_{job.split}.json").open("wb") as file:
         writer = CocoWriter(file, category_entries(labels), labelled)
         for record, data in job.map(lambda record: (record, image_bytes.as_in_source(record))):
-            image = image_entry(record, folder.add(record, data))
+            file_name = folder.add(record, data)
+            if not job.source_format.startswith("coco"):  # COCO's own ids stay, even strings.
+                record = dataclasses.replace(record, key=str(numeric_id(record.key)), key_is_number=True)
+            image = image_entry(record, file_name)
             if labels.federated:
                 image["neg_category_ids"] = [ids[label] for label in record.negative_labels]
                 image["not_exhaustive_category_ids"] = [ids[label] for label in record.non_exhaustive_labels]
             writer.add_objects(image, object_entries(record, ids))
         writer.finish()
     folder.warn_of_changes()
+    if labels.federated and not any(labels.frequencies):
+        job.notes.append(
+            f"{job.split}: the records have no frequency for LVIS's classes, without which lvis-api does not "
+            "evaluate. If the source has it, convert again with --overwrite."
+        )
 
 
 class _ImageFolder:
@@ -39,7 +58,11 @@ class _ImageFolder:
 
     def __init__(self, job: ExportJob) -> None:
         self._job = job
-        self._written: dict[str, Path] = {}
+        self._taken: set[str] = set()
+        self._names: dict[tuple[PurePosixPath, str], str] = {}  # Several images may share one file.
+        self._numbers: dict[PurePosixPath, Iterator[int]] = collections.defaultdict(
+            lambda: itertools.count(2)
+        )
         self._renamed: list[tuple[str, str]] = []
         self._misnamed: list[str] = []
 
@@ -48,11 +71,14 @@ class _ImageFolder:
         stated = PureWindowsPath(record.file_name or record.key + suffix)  # Reads both kinds of slash.
         outside = stated.anchor or ".." in stated.parts
         wanted = PurePosixPath(stated.name if outside else stated.as_posix())
-        others = (f"{wanted.with_suffix('')}-{number}{wanted.suffix}" for number in itertools.count(2))
-        name = next(name for name in itertools.chain([str(wanted)], others) if self._suits(name, data))
-        if name not in self._written:
-            self._written[name] = self._job.path(f"{self._job.split}/{name}", record.key)
-            self._written[name].write_bytes(data)
+        file = wanted, checksum(data)
+        if file not in self._names:
+            others = (f"{wanted.with_suffix('')}-{number}{wanted.suffix}" for number in self._numbers[wanted])
+            free = next(name for name in itertools.chain([str(wanted)], others) if name not in self._taken)
+            self._job.write(f"{self._job.split}/{free}", data, record.key)
+            self._taken.add(free)
+            self._names[file] = free
+        name = self._names[file]
         if name != stated.as_posix():
             self._renamed.append((record.file_name or record.key, name))
         if image_bytes.is_misnamed(record):
@@ -79,9 +105,10 @@ class _ImageFolder:
                 self._misnamed[0],
             )
 
-    def _suits(self, name: str, data: bytes) -> bool:
-        """Whether a name is free, or already has these bytes: several images may share one file."""
-        return name not in self._written or self._written[name].read_bytes() == data
 
-
-FORMAT = ExportFormat(write, tasks=(Task.INSTANCE,), names_hold_split=True)
+FORMAT = ExportFormat(
+    write,
+    tasks=(Task.INSTANCE,),
+    patterns=("annotations/instances_*.json", "{split}/**/*"),
+    names_hold_split=True,
+)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
@@ -13,9 +12,9 @@ from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
 from segrecord.exports.destination import Destination, Stems
-from segrecord.exports.job import ExportFormat, ExportJob, shared_classes
+from segrecord.exports.job import ExportFormat, ExportJob, Splits, shared_classes
+from segrecord.sources.masks.table_rows import as_text_cell
 from segrecord.store import codecs
-from segrecord.store.records import Records
 
 
 def write(job: ExportJob) -> None:
@@ -23,17 +22,21 @@ def write(job: ExportJob) -> None:
     dtype = np.uint8 if job.records.labels.ignore < 2**8 else np.uint16
     for key, (data, suffix), mask in job.map(partial(_files, dtype=dtype)):
         stem = f"{job.split}/{stems.take(key)}"
-        job.path(f"images/{stem}{suffix}", key).write_bytes(data)
+        job.write(f"images/{stem}{suffix}", data, key)
         if mask is not None:
-            job.path(f"masks/{stem}.png", key).write_bytes(mask)
+            job.write(f"masks/{stem}.png", mask, key)
     stems.warn_of_changes(job.split)
 
 
-def describe(splits: Mapping[str, Records], destination: Destination) -> None:
+def describe(splits: Splits, destination: Destination) -> None:
     """The last row keeps masks that hold only 0 and 255 from being taken for black and white ones."""
     ignore = next(iter(splits.values())).labels.ignore
     with destination.claim("classes.csv").open("w", encoding="utf-8", newline="") as file:
-        rows = [("value", "name"), *enumerate(shared_classes(splits)), (ignore, IGNORE_NAME)]
+        rows = [
+            ("value", "name"),
+            *enumerate(map(as_text_cell, shared_classes(splits))),
+            (ignore, IGNORE_NAME),
+        ]
         csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
 
 
@@ -43,4 +46,10 @@ def _files(record: Record, dtype: type) -> tuple[str, tuple[bytes, str], bytes |
     return record.key, image_bytes.upright(record), mask
 
 
-FORMAT = ExportFormat(write, tasks=(Task.SEMANTIC,), names_hold_split=True, describe=describe)
+FORMAT = ExportFormat(
+    write,
+    tasks=(Task.SEMANTIC,),
+    patterns=("images/**/*", "masks/**/*"),
+    names_hold_split=True,
+    describe=describe,
+)

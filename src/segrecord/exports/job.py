@@ -5,12 +5,13 @@ A format is a module with one `ExportFormat` in it, named `FORMAT`, and one line
 
 from __future__ import annotations
 
+import glob
 import importlib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Callable, TypeVar
+from typing import Callable, NamedTuple, TypeVar
 
 from tqdm import tqdm
 
@@ -37,8 +38,11 @@ class ExportOptions:
     size: tuple[int, int] | None = None  # width, height
     dtype: str | None = None
     shards: int | None = None
+    holdout: float | None = None
 
     def __post_init__(self) -> None:
+        if self.holdout is not None and not 0 < self.holdout < 1:
+            raise UsageError(f"--holdout must be between 0 and 1, not {self.holdout:g}.")
         if self.shards is not None and not 1 <= self.shards <= 99_999:
             raise UsageError(f"--shards must be from 1 to 99,999, not {self.shards}.")
         if self.size is not None and not all(1 <= side <= 16_384 for side in self.size):
@@ -56,6 +60,7 @@ class ExportJob:
     destination: Destination
     subfolder: str
     progress: tqdm
+    notes: list[str]  # sentences for the user
 
     def read(self, rows: range | None = None) -> Iterator[Record]:
         """These rows, or all, one at a time. Moves the progress bar."""
@@ -70,25 +75,40 @@ class ExportJob:
             for future in prefetch((pool.submit(work, record) for record in self.read(rows)), threads):
                 yield future.result()
 
-    def path(self, name: str, owner: str = "") -> Path:
-        """Where to write what will be OUT/`name`. Ask once for each file, as early as you can.
+    def write(self, name: str, data: bytes, owner: str) -> None:
+        """Write what will be OUT/`name`. `owner` is the key that the name came from."""
+        self.destination.write(f"{self.subfolder}{name}", data, owner)
 
-        `owner` is the key that the name came from. Files that a library adds beside this one, such as
-        an index, are published with it.
+    def path(self, name: str) -> Path:
+        """Where to stream what will be OUT/`name`. Ask once for each file, as early as you can.
+
+        Files that a library adds beside this one, such as an index, are published with it.
         """
-        return self.destination.claim(f"{self.subfolder}{name}", owner)
+        return self.destination.claim(f"{self.subfolder}{name}")
+
+
+Splits = Mapping[str, Records]
 
 
 @dataclass(frozen=True)
 class ExportFormat:
     write: Callable[[ExportJob], None]
     tasks: tuple[Task, ...]
+    patterns: tuple[str, ...]  # globs for the files that its readers take; they may hold {split}
     options: tuple[str, ...] = ()  # the fields of `ExportOptions` that it reads
     names_hold_split: bool = False  # If not, each of several splits gets a folder of its own.
-    describe: Callable[[Mapping[str, Records], Destination], None] | None = None  # writes what splits share
+    # Chooses the rows of each split, and may add notes.
+    arrange: Callable[[Splits, ExportOptions, list[str]], Splits] | None = None
+    describe: Callable[[Splits, Destination], None] | None = None  # writes what the splits share
 
 
-def shared_classes(splits: Mapping[str, Records]) -> list[str]:
+class Exported(NamedTuple):
+    splits: Splits  # as they were written
+    files: list[Path]
+    notes: list[str]
+
+
+def shared_classes(splits: Splits) -> list[str]:
     """For a format with one class table for all its splits."""
     first, *others = splits.values()
     for records in others:
@@ -103,8 +123,8 @@ def shared_classes(splits: Mapping[str, Records]) -> list[str]:
 
 def export(
     splits: Mapping[str, FileRecords], out: Path, to: str, options: ExportOptions, overwrite: bool = False
-) -> list[Path]:
-    """Write every split in the format `to`, and return the files."""
+) -> Exported:
+    """Write every split in the format `to`."""
     chosen = _format(to)
     for name, value in vars(options).items():
         if value is not None and name not in chosen.options:
@@ -118,18 +138,19 @@ def export(
                 f"Use --to {fitting}, or convert with another --task.",
             )
         records.check_files()
-    with staged(out, overwrite) as destination:
+    notes: list[str] = []
+    written = chosen.arrange(splits, options, notes) if chosen.arrange else splits
+    patterns = {pattern.format(split=glob.escape(split)) for pattern in chosen.patterns for split in written}
+    named = list(written) if chosen.names_hold_split else []
+    with staged(out, overwrite, to, named, sorted(patterns)) as destination:
         if chosen.describe:
-            chosen.describe(splits, destination)
-        for split, records in splits.items():
-            subfolder = f"{split}/" if len(splits) > 1 and not chosen.names_hold_split else ""
+            chosen.describe(written, destination)
+        for split, records in written.items():
+            source = splits[split].manifest.source_format if split in splits else ""
+            subfolder = f"{split}/" if len(written) > 1 and not named else ""
             with progress(f"exporting {split}", len(records), "images") as bar:
-                chosen.write(
-                    ExportJob(
-                        records, split, records.manifest.source_format, options, destination, subfolder, bar
-                    )
-                )
-        return destination.publish()
+                chosen.write(ExportJob(records, split, source, options, destination, subfolder, bar, notes))
+        return Exported(written, destination.publish(), notes)
 
 
 def _format(name: str) -> ExportFormat:

@@ -78,4 +78,6 @@ def _warn_of_many_objects(job: ExportJob) -> None:
         )
 
 
-FORMAT = ExportFormat(_write, tasks=(Task.INSTANCE,), options=("shards",))
+FORMAT = ExportFormat(
+    _write, tasks=(Task.INSTANCE,), patterns=(f"{_PREFIX}*", f"{{split}}/{_PREFIX}*"), options=("shards",)
+)

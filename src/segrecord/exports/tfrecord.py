@@ -5,10 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from segrecord.core.errors import DataError
+from segrecord.core.labels import LabelSpace
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
@@ -20,7 +22,16 @@ from segrecord.store.records import videos
 
 _SHARDS = 10
 _COCO, _COCO_DIVISOR = "coco-panoptic", 256
+_DIVISOR = 1000  # of DeepLab2's Cityscapes
 _ROOM_PER_FRAME = 1024  # for a message's keys and lengths
+
+
+class _Numbering(NamedTuple):
+    """A pixel is (label + `first`) × `divisor` + instance."""
+
+    first: int
+    ignore: int
+    divisor: int
 
 
 def write(job: ExportJob) -> None:
@@ -31,7 +42,14 @@ def write(job: ExportJob) -> None:
         messages: Iterator[bytes] = (_video(job, name, rows) for name, rows in video_rows.items())
     else:
         count, shards = len(records), _SHARDS
-        messages = job.map(partial(_image, job=job))
+        numbering = _numbering(job)
+        messages = job.map(partial(_image, labels=records.labels, numbering=numbering))
+        note = (
+            f"DeepLab2's dataset needs num_classes={numbering.first + len(records.labels.names)}, "
+            f"ignore_label={numbering.ignore} and panoptic_label_divisor={numbering.divisor}."
+        )
+        if note not in job.notes:
+            job.notes.append(note)
     shards = job.options.shards or shards
     paths = [job.path(f"{job.split}-{shard:05d}-of-{shards:05d}.tfrecord") for shard in range(shards)]
     for path in paths:
@@ -40,7 +58,22 @@ def write(job: ExportJob) -> None:
                 tfrecord.write_record(file, message)
 
 
-def _image(record: Record, job: ExportJob) -> bytes:
+def _numbering(job: ExportJob) -> _Numbering:
+    """DeepLab2's trainer reads every label as panoptic, and needs an ignore index below the divisor."""
+    labels = job.records.labels
+    if job.source_format == _COCO and labels.task.has_segments:
+        return _Numbering(1, 0, _COCO_DIVISOR)
+    ignore = max(len(labels.names), 255)
+    divisor = max(labels.divisor or _DIVISOR, ignore + 1)
+    if (ignore + 1) * divisor > 2**31:
+        raise DataError(
+            f"{job.records.name} has {len(labels.names):,} classes, too many for DeepLab2's int32 labels",
+            "Convert again with fewer classes.",
+        )
+    return _Numbering(0, ignore, divisor)
+
+
+def _image(record: Record, labels: LabelSpace, numbering: _Numbering) -> bytes:
     features: dict[str, Value] = {
         "image/encoded": image_bytes.jpeg_or_png(record),
         "image/filename": record.key,
@@ -50,28 +83,23 @@ def _image(record: Record, job: ExportJob) -> bytes:
         "image/channels": 3,
     }
     if record.label_map is not None:
-        panoptic = job.records.labels.task.has_segments
-        encoded = _segments(record, job).astype("<i4").tobytes() if panoptic else _label_png(record)
-        features["image/segmentation/class/encoded"] = encoded
-        features["image/segmentation/class/format"] = "raw" if panoptic else "png"
+        features["image/segmentation/class/encoded"] = _segments(record, labels, numbering).tobytes()
+        features["image/segmentation/class/format"] = "raw"
     return tfrecord.example(features)
 
 
-def _segments(record: Record, job: ExportJob) -> np.ndarray:
-    """DeepLab2 numbers COCO's classes from 1, with 0 for void, and has a smaller divisor for them."""
-    label_map = np.asarray(codecs.decode_label_map(record))
-    if job.source_format != _COCO:
-        return label_map
-    space = job.records.labels
-    labels, instances = np.divmod(label_map.astype(np.int32), space.divisor or 1)
-    if instances.max() >= _COCO_DIVISOR:
+def _segments(record: Record, space: LabelSpace, numbering: _Numbering) -> np.ndarray:
+    label_map = np.asarray(codecs.decode_label_map(record), np.int32)
+    labels, instances = np.divmod(label_map, space.divisor or 1)
+    if instances.max() >= numbering.divisor:
         name = space.names[labels.flat[instances.argmax()]]
         raise DataError(
             f"sample '{record.key}' has {instances.max()} instances of '{name}', and DeepLab2's numbering "
-            f"of COCO holds {_COCO_DIVISOR - 1}",
+            f"of COCO holds {numbering.divisor - 1}",
             "Cut the image into parts, and convert again.",
         )
-    return np.where(labels == space.ignore, 0, (labels + 1) * _COCO_DIVISOR + instances)
+    classes = np.where(labels == space.ignore, numbering.ignore, labels + numbering.first)
+    return (classes * numbering.divisor + instances).astype("<i4")
 
 
 def _video(job: ExportJob, name: str, rows: range) -> bytes:
@@ -114,5 +142,9 @@ def _label_png(record: Record) -> bytes:
 
 
 FORMAT = ExportFormat(
-    write, tasks=(Task.SEMANTIC, Task.PANOPTIC, Task.VIDEO), options=("shards",), names_hold_split=True
+    write,
+    tasks=(Task.SEMANTIC, Task.PANOPTIC, Task.VIDEO),
+    patterns=("*-of-*.tfrecord",),
+    options=("shards",),
+    names_hold_split=True,
 )

@@ -6,24 +6,25 @@ The format allows an object a single polygon, so the parts and holes of a mask a
 from __future__ import annotations
 
 import collections
-import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import PureWindowsPath
 
 import cv2
 import numpy as np
 
 from segrecord.core import rle
+from segrecord.core.errors import DataError, UsageError
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
 from segrecord.exports.destination import Destination, Stems
-from segrecord.exports.job import ExportFormat, ExportJob, shared_classes
+from segrecord.exports.job import ExportFormat, ExportJob, ExportOptions, Splits, shared_classes
 from segrecord.formats.yolo import polygon_line, write_description
-from segrecord.store.records import Records
-
-_log = logging.getLogger("segrecord")
+from segrecord.sources.split_names import split_kind
+from segrecord.views import holdout, identity
+from segrecord.views.statistics import unlabelled
+from segrecord.views.wrappers import Subset
 
 # Ultralytics finds an image's labels by replacing the last such folder in its path, so it may have only one.
 _IMAGES_FOLDER = re.compile(r"(?<![^/])images/")
@@ -36,30 +37,70 @@ def write(job: ExportJob) -> None:
         name = PureWindowsPath(record.file_name)
         wanted = name.with_suffix("").as_posix() if name.name else record.key
         stem = f"{job.split}/{stems.take(_IMAGES_FOLDER.sub('', wanted))}"
-        job.path(f"images/{stem}{suffix}", record.key).write_bytes(data)
+        job.write(f"images/{stem}{suffix}", data, record.key)
         if record.labelled:
-            job.path(f"labels/{stem}.txt", record.key).write_text(text, "ascii")
+            job.write(f"labels/{stem}.txt", text.encode("ascii"), record.key)
         crowds += int(record.objects.crowd.sum())
     stems.warn_of_changes(job.split)
     if crowds:
-        _log.warning(
-            "%s: YOLO has no crowds, so %s are left out. If they are ordinary objects, convert with "
-            "--clear-crowd.",
-            job.split,
-            f"{crowds:,}",
+        job.notes.append(
+            f"{job.split}: YOLO has no crowds, so {crowds:,} are left out. If they are ordinary objects, "
+            "convert with --clear-crowd."
         )
 
 
-def describe(splits: Mapping[str, Records], destination: Destination) -> None:
-    """Write data.yaml."""
-    folders = {name: f"images/{name}" for name in splits}
-    for needed, stand_in in (("train", "val"), ("val", "train")):
-        if needed not in folders:
-            folders[needed] = folders.get(stand_in) or next(iter(folders.values()))
-            _log.warning(
-                "Ultralytics needs a split '%s', so data.yaml names %s for it.", needed, folders[needed]
+def arrange(splits: Splits, options: ExportOptions, notes: list[str]) -> Splits:
+    """The splits, such that Ultralytics validates on no image that it trains on, and on no copy of one."""
+    train, val = _roles(splits)
+    if options.holdout is not None:
+        if not train or "val" in splits:
+            raise UsageError(
+                "--holdout makes val from a labelled training split, for records that have no val",
+                "Leave it out, or name only the training split's folder.",
             )
+        (scores,) = holdout.scores([splits[train]])
+        held = scores < options.holdout
+        if held.all() or not held.any():
+            raise UsageError(f"--holdout {options.holdout:g} leaves one side empty", holdout.remedy(scores))
+        sides = {train: np.flatnonzero(~held), "val": np.flatnonzero(held)}
+        return {**splits, **{name: Subset(splits[train], rows) for name, rows in sides.items()}}
+    if not train:
+        return splits
+    if not val:
+        notes.append(
+            "data.yaml names no val, and Ultralytics trains only with one. To set some training images aside "
+            "for it, export with --holdout 0.2."
+        )
+        return splits
+    marks, validated = identity.comparable_marks([splits[train], splits[val]])
+    shared, _ = identity.relatives([marks, validated], identity.distinct([validated]))
+    if shared.all():
+        raise DataError(
+            f"every image of {splits[train].name} is also in {val}, or is a copy of one there",
+            "Export the training split's folder alone, with --holdout 0.2.",
+        )
+    if not shared.any():
+        return splits
+    notes.append(f"{train}: {shared.sum():,} images are left out, since they or their copies are in {val}.")
+    return {**splits, train: Subset(splits[train], np.flatnonzero(~shared))}
+
+
+def describe(splits: Splits, destination: Destination) -> None:
+    """Write data.yaml. Ultralytics needs the keys train and val, which are empty where no split suits."""
+    roles = {**{name: name for name in splits}, **dict(zip(("train", "val"), _roles(splits)))}
+    folders = {role: name and f"images/{name}" for role, name in roles.items()}
     write_description(destination.claim("data.yaml"), folders, shared_classes(splits)[1:])
+
+
+def _roles(splits: Splits) -> tuple[str | None, str | None]:
+    """The splits to train on and to validate on. Ultralytics would take an unlabelled one for background."""
+    labelled = [name for name, records in splits.items() if not unlabelled(records)]
+    labelled.sort(key=lambda name: name not in ("train", "val"))
+
+    def first(*kinds: str) -> str | None:
+        return next((name for kind in kinds for name in labelled if split_kind(name) == kind), None)
+
+    return first("train", ""), first("val", "test")
 
 
 def _files(record: Record) -> tuple[Record, tuple[bytes, str], str]:
@@ -130,4 +171,12 @@ def _walk(contours: Sequence[np.ndarray], seams: dict[int, list[tuple[int, int, 
     return np.concatenate(path)[:-1]
 
 
-FORMAT = ExportFormat(write, tasks=(Task.INSTANCE,), names_hold_split=True, describe=describe)
+FORMAT = ExportFormat(
+    write,
+    tasks=(Task.INSTANCE,),
+    patterns=("images/**/*", "labels/**/*.txt"),
+    options=("holdout",),
+    names_hold_split=True,
+    arrange=arrange,
+    describe=describe,
+)

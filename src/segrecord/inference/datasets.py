@@ -61,8 +61,7 @@ class CocoPanoptic:
 
     def add(self, record: Record, stem: str, scores: Sequence[float]) -> None:
         pixels, segments = coco_panoptic.encode_segments(true_labels(record), self._labels)
-        png = self._destination.claim(f"annotations/panoptic_{_SPLIT}/{stem}.png")
-        png.write_bytes(image_bytes.encode(pixels))
+        self._destination.write(f"annotations/panoptic_{_SPLIT}/{stem}.png", image_bytes.encode(pixels))
         annotation = {
             "image_id": coco.image_id(record),
             "file_name": f"{stem}.png",
@@ -72,7 +71,7 @@ class CocoPanoptic:
 
     def close(self) -> None:
         self._writer.finish()
-        self._destination.claim(f"annotations/panoptic_{_SPLIT}.json").write_bytes(self._json.getvalue())
+        self._destination.write(f"annotations/panoptic_{_SPLIT}.json", self._json.getvalue())
 
 
 class VocMasks:
@@ -86,7 +85,7 @@ class VocMasks:
 
     def add(self, record: Record, stem: str, scores: Sequence[float]) -> None:
         mask = voc.encode_mask(true_labels(record), self._labels)
-        self._destination.claim(f"SegmentationClass/{stem}.png").write_bytes(mask)
+        self._destination.write(f"SegmentationClass/{stem}.png", mask)
         self._stems.append(stem)
 
     def close(self) -> None:
@@ -97,6 +96,9 @@ class VocMasks:
         listed = "".join(f"{stem}\n" for stem in self._stems)
         self._destination.claim(f"ImageSets/Segmentation/{_SPLIT}.txt").write_text(listed, "utf-8")
 
+
+# The files that a reader takes as a part of any of these datasets.
+PATTERNS = ("images/**/*", "annotations/**/*", "JPEGImages/**/*", "SegmentationClass/**/*")
 
 DATASETS: dict[Task, Callable[[Destination, LabelSpace], DatasetWriter]] = {
     Task.INSTANCE: CocoInstances,

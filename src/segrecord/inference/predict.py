@@ -23,15 +23,15 @@ from segrecord.config.conversion import ConvertOptions
 from segrecord.core import parallel, rle
 from segrecord.core.errors import ConfigError, DataError, UsageError
 from segrecord.core.labels import LabelSpace, ignore_for
-from segrecord.core.problems import BadItem, Report
+from segrecord.core.problems import Problem, Report, errors_in
 from segrecord.core.progress import progress
 from segrecord.core.record import Encoded, Objects, Record
 from segrecord.evaluation.canvas import ImageAssembler
 from segrecord.evaluation.predictions import UNSEEN, Detection
 from segrecord.exports import image_bytes
-from segrecord.exports.destination import Stems, staged
+from segrecord.exports.destination import Export, Stems, earlier_exports, staged
 from segrecord.formats.directories import IMAGE_SUFFIXES, natural_key, walk
-from segrecord.inference.datasets import DATASETS
+from segrecord.inference.datasets import DATASETS, PATTERNS
 from segrecord.inference.runs import CheckpointChoice
 from segrecord.inspection.preview.cards import annotated
 from segrecord.inspection.preview.sheet import Fonts
@@ -47,6 +47,9 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger("segrecord")
 _MOST_THREADS = 4  # for checking the files. Each thread may hold a huge image.
+_FORMAT = "predict"
+# Images that `convert` does not look for. Left out in silence, they would pass for labelled.
+_OTHER_IMAGES = (".gif", ".heic", ".heif", ".avif", ".jfif", ".jp2", ".jxl", ".ppm", ".pgm", ".dng", ".dcm")
 
 
 class LabelCounts(NamedTuple):
@@ -55,7 +58,13 @@ class LabelCounts(NamedTuple):
 
 
 def predict(
-    config: Config, source: Path, out: Path, checkpoint: CheckpointChoice, min_score: float, overwrite: bool
+    config: Config,
+    source: Path,
+    out: Path,
+    checkpoint: CheckpointChoice,
+    min_score: float,
+    overwrite: bool,
+    skip_bad: bool,
 ) -> tuple[TrainedModel, LabelCounts]:
     """Label the images in `source`, and write the dataset and its overlays to `out`."""
     # These import MindSpore, which takes seconds. `check_destination` must be able to refuse before that.
@@ -69,7 +78,8 @@ def predict(
             "To score videos, convert them and use `segrecord eval`.",
         )
     model = predictor(trained.config, trained.model, trained.task)
-    images = ImageFolder(source, find_images(source, config.convert, out), _labels(trained), config.convert)
+    files = find_images(source, config.convert, out, skip_bad)
+    images = ImageFolder(source, files, _labels(trained), config.convert)
     return trained, label_images(images, trained.config, model, out, min_score, overwrite)
 
 
@@ -79,7 +89,8 @@ def check_destination(source: Path, out: Path, overwrite: bool) -> None:
         raise DataError(f"{source} does not exist", "Name a folder of images, or one image.")
     if source.resolve().is_relative_to(out.resolve()):
         raise UsageError(f"the images are inside {out}", "Choose another folder for the predictions.")
-    if out.is_dir() and not overwrite and any(not path.name.startswith(".") for path in out.iterdir()):
+    _, earlier = earlier_exports(out, Export(_FORMAT), overwrite)
+    if not (overwrite or earlier) and out.is_dir() and any(path.name[0] != "." for path in out.iterdir()):
         raise UsageError(
             f"{out} is not empty", "Choose another folder, or pass --overwrite to replace its predictions."
         )
@@ -95,37 +106,45 @@ def _labels(trained: TrainedModel) -> LabelSpace:
     return dataclasses.replace(labels, things=known.things, ignore=known.ignore, divisor=known.divisor)
 
 
-def find_images(source: Path, options: ConvertOptions, without: Path) -> list[ImageFile]:
-    """The images below a folder that can be read, but not those in `without`. Warns of other files."""
-    root, images, others = source.parent, [source], []
+def find_images(
+    source: Path, options: ConvertOptions, without: Path, skip_bad: bool = False
+) -> list[ImageFile]:
+    """The images below a folder, but not those in `without`. All are checked before any is predicted."""
+    root, paths = source.parent, [source]
     if source.is_dir():
         root, excluded = source, without.resolve()
-        files = [file for file in walk(source) if not file.parent.resolve().is_relative_to(excluded)]
-        files.sort(key=lambda file: natural_key(file.as_posix()))
-        images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
-        others = [file for file in files if file.suffix.lower() not in IMAGE_SUFFIXES]
-    if others:
-        _log.warning("%s files are not images, such as %s, and are skipped.", f"{len(others):,}", others[0])
+        paths = [file for file in walk(source) if file.suffix.lower() in (*IMAGE_SUFFIXES, *_OTHER_IMAGES)]
+        paths = [file for file in paths if not file.parent.resolve().is_relative_to(excluded)]
+        paths.sort(key=lambda file: natural_key(file.as_posix()))
 
-    def checked(path: Path) -> ImageFile | None:
-        image = ImageFile(path, path.relative_to(root).as_posix())
-        try:
-            image.read(options, Report())
-        except BadItem as error:
-            _log.warning("%s", DataError(error.cause, "It is skipped.", file=path))
-            return None
-        return image
+    def errors_of(image: ImageFile) -> list[Problem]:
+        report = Report()
+        with report.item(image.path, image.name):
+            image.read(options, report)
+        return errors_in(report.problems)
 
-    readable = []
+    images, readable, bad = [ImageFile(path, path.relative_to(root).as_posix()) for path in paths], [], []
     pool = ThreadPoolExecutor(min(parallel.usable_cpus(), _MOST_THREADS))
     with pool, progress("checking", len(images), "images") as bar:
-        for image in pool.map(checked, images):
-            if image:
+        for image, errors in zip(images, pool.map(errors_of, images)):
+            if errors:
+                bad.append(f"{errors[0].file}: {errors[0].cause}.")
+            else:
                 readable.append(image)
             bar.update()
+    lines = "".join(f"\n  {line}" for line in bad)
     if not readable:
         endings = ", ".join(IMAGE_SUFFIXES)
-        raise DataError(f"{source} holds no image that can be read", f"Name a folder of {endings} files.")
+        raise DataError(
+            f"{source} holds no image that can be read", f"Name a folder of {endings} files.{lines}"
+        )
+    if bad and not skip_bad:
+        raise DataError(
+            f"{len(bad):,} of the {len(images):,} images in {source} cannot be read",
+            f"Replace them, or pass --on-error skip to label the others.{lines}",
+        )
+    for line in bad:
+        _log.warning("%s It is skipped.", line)
     return readable
 
 
@@ -176,11 +195,14 @@ def label_images(
     stems, fonts = Stems(), Fonts()
     objects, best_score = 0, 0.0
     bar = progress("predicting", batcher.sampler.steps(), "steps")
-    with staged(out, overwrite) as destination, bar, closing(batcher.batches()) as batches:
+    destined = staged(out, overwrite, _FORMAT, patterns=PATTERNS)
+    with destined as destination, bar, closing(batcher.batches()) as batches:
         dataset = DATASETS[labels.task](destination, labels)
         for batch in batches:
             for row, prediction in assembler.add(batch, model(batch)):
                 record = images.as_file(row)
+                if labels.task.has_objects and row in assembler.cropped_rows:
+                    raise _cropping_error(config, record.file_name, batcher.spec.size)
                 scores: list[float] = []
                 data, suffix = image_bytes.upright(record)
                 stem = stems.take(str(PurePosixPath(record.file_name).with_suffix("")))
@@ -191,7 +213,7 @@ def label_images(
                     record, scores = _with_objects(record, confident)
                 else:
                     record = _with_label_map(record, prediction, labels.void)
-                destination.claim(f"{dataset.images}/{record.file_name}").write_bytes(data)
+                destination.write(f"{dataset.images}/{record.file_name}", data)
                 dataset.add(record, stem, scores)
                 overlay = annotated(record, labels, fonts, [f"{score:.2f}" for score in scores])
                 overlay.save(destination.claim(f"overlays/{stem}.jpg"), quality=90, subsampling=0)
@@ -201,8 +223,7 @@ def label_images(
         destination.publish()
     stems.warn_of_changes(images.name)
     if cropped := len(assembler.cropped_rows):
-        fate = "have no objects" if labels.task.has_objects else "are marked as ignore"
-        _log.warning("eval.steps cut off parts of %s images, which %s.", f"{cropped:,}", fate)
+        _log.warning("eval.steps cut off parts of %s images, which are marked as ignore.", f"{cropped:,}")
     if best_score and not objects:
         _log.warning(
             "no object scores %g or more, and the best scores %.2f. Train longer, or lower --min-score.",
@@ -210,6 +231,16 @@ def label_images(
             best_score,
         )
     return LabelCounts(len(images), objects if labels.task.has_objects else None)
+
+
+def _cropping_error(config: Config, name: str, size: tuple[int, int]) -> ConfigError:
+    """A label map marks what the model did not see. A list of objects cannot."""
+    canvas = f"{{width: {size[1]}, height: {size[0]}}}"
+    return ConfigError(
+        f"eval.steps cut off a part of {name}, whose objects would be missing from the dataset",
+        f"Show it whole, as with --set 'eval.steps=[{{rescale: {canvas}}}, {{pad: {canvas}}}]'.",
+        file=config.path,
+    )
 
 
 def _with_objects(record: Record, detections: list[Detection]) -> tuple[Record, list[float]]:

@@ -57,6 +57,8 @@ _LITERAL = re.compile(r"\s*(?:\w+ *= *)?(?:\[([^][]*)\]|\{([^{}]*)\})\s*")
 # CVAT's label:color:parts:actions, whose heading is a comment. People leave out the last two columns.
 _RGB = r" *\d+[, ]+\d+[, ]+\d+ *"
 _CVAT_LINE = re.compile(rf"[^:]+:({_RGB}| *):.*|(?!\d+[ ,]+\D)[^:]+:{_RGB}")
+# What a spreadsheet takes for a formula. An apostrophe in front keeps it text.
+_FORMULA = re.compile(r"'*[=+@\t\r-]")
 
 
 class TableRow(NamedTuple):
@@ -279,7 +281,7 @@ def _by_columns(
     rgb = _numbers_in(painted)
     if not cells[name].strip() or len(number) != (value is not None) or len(rgb) != (3 if painted else 0):
         return None
-    return TableRow(_unquoted(cells[name]), number[0] if number else None, tuple(rgb))
+    return TableRow(_name_in(cells[name].strip(), line), number[0] if number else None, tuple(rgb))
 
 
 def _by_form(before: int, after: int, line: str, value_last: bool = False) -> TableRow | None:
@@ -322,6 +324,17 @@ def _numbers_in(cell: str) -> list[int]:
         return [int(channel, 16) for channel in color.groups()]
     parts = re.split(r"[\s,]+", text)
     return [int(part.partition(".")[0]) for part in parts] if all(map(_NUMBER.fullmatch, parts)) else []
+
+
+def as_text_cell(name: str) -> str:
+    """A name for a CSV file, which a spreadsheet shows as text and `_name_in` reads back."""
+    return f"'{name}" if _FORMULA.match(name) else name
+
+
+def _name_in(cell: str, line: str) -> str:
+    """Single quotes around a cell are not a part of the name, unless double ones stand around them."""
+    name = cell if '"{}"'.format(cell.replace('"', '""')) in line else _unquoted(cell)
+    return name[1:] if name.startswith("'") and _FORMULA.match(name) else name
 
 
 def _unquoted(name: str) -> str:
