@@ -198,8 +198,8 @@ def _leak_warnings(result: SplitResult, whole_run: Sequence[SplitResult]) -> Ite
             pairs = ", ".join(f"{result.images[hashed]} is {theirs[hashed]}" for hashed in shared[:3])
             yield (
                 f"{len(shared):,} of its images {'is' if len(shared) == 1 else 'are'} also in the split "
-                f"'{other}', byte for byte, which makes scores look better than they are ({pairs}"
-                f"{', ...' if len(shared) > 3 else ''}). Check that each split has its own images."
+                f"'{other}', byte for byte ({pairs}"
+                f"{', ...' if len(shared) > 3 else ''}). Training leaves out the images that it evaluates on."
             )
 
 
