@@ -44,6 +44,7 @@ class _Origin(NamedTuple):
 
 
 _Origins = dict[Key, _Origin]  # where each key was last set
+_LISTS: dict[Key, str] = {("records",): r"\[.*[,/{*].*\]", ("exclude",): r"\[.*\]"}  # in a --set value
 
 
 def read_config(
@@ -243,9 +244,9 @@ def _override(data: dict[str, Any], override: str, origins: _Origins) -> None:
         node, key = node[part], (*key, part)
     part = _index_in(node, last, key, origin)
     key = (*key, part)
-    # A name or a path is text, whatever characters it holds, unless it is plainly a list of records.
+    # A name or a path is text, whatever characters it holds, unless it is plainly a list.
     verbatim = takes_text(Config, key) and text not in ("", "null") and text[0] not in "'\""
-    listed = key == ("records",) and re.fullmatch(r"\[.*[,/{*].*\]", text) and not os.path.exists(text)
+    listed = key in _LISTS and re.fullmatch(_LISTS[key], text) and not os.path.exists(text)
     value = text if verbatim and not listed else _parse(text, origin)[0]
     node[part] = _merge(node.get(part), value) if isinstance(node, dict) and key != ("classes",) else value
     for replaced in [known for known in origins if known[: len(key)] == key]:
