@@ -1,12 +1,19 @@
 """Tiles, against slices of the whole image."""
 
+import dataclasses
+from collections import Counter
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from segrecord.config.experiment import TileOptions
 from segrecord.core.errors import ConfigError
+from segrecord.views import tiles as tiles_module
 from segrecord.views.statistics import class_pixels, statistics
+from segrecord.views.tiles import Tiles
+from segrecord.views.wrappers import Subset
 from tests.pipeline.sets import blobs, hwc, make_batches, make_record, noise, pad, samples_of, tight_box
 from tests.views.sets import mapped, samples_in, stored, view_of
 
@@ -52,6 +59,45 @@ def test_each_tile_is_a_sample_with_the_objects_that_it_shows():
     assert view.records.column("present") == shown
     assert statistics(view.records).objects == sum(map(len, shown))
     assert statistics(view.records).image_sizes == {"16x12": 16, "16x9": 2}
+
+
+@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize(
+    ("task", "ignore", "divisor"),
+    [("instance", 255, None), ("semantic", 255, None), ("semantic", 65535, None), ("panoptic", 255, 1000)],
+)
+def test_the_counts_of_tiles_are_those_of_slices(monkeypatch, seed, task, ignore, divisor):
+    monkeypatch.setattr(tiles_module, "_TILES_AT_ONCE", 20)
+    rng = np.random.default_rng(seed)
+    wide, tall = rng.integers(3, 14, 2).tolist()
+    overlap = int(rng.integers(min(wide, tall) - 1))
+    rows, present, objects, pixels = [], [], [], Counter()
+    for height, width in rng.integers(1, 20, (4, 2)).tolist():
+        image, labelled = noise(rng, height, width), rng.random() < 0.8
+        masks, classes, crowd, label_map = [], [], [], None
+        if labelled and task == "instance":  # Dense masks have runs that span several rows.
+            masks = [
+                rng.random((height, width)) < share for share in (0.01, 0.05, 0.97, 1)[: rng.integers(5)]
+            ]
+            masks = [mask for mask in masks if mask.any()]
+            classes, crowd = rng.integers(1, 4, len(masks)), rng.random(len(masks)) < 0.3
+        elif labelled:
+            blocks = rng.choice([0, 1, 2, ignore, ignore], (4, 4)).repeat(5, 0).repeat(5, 1)[:height, :width]
+            label_map = blocks * (divisor or 1) + (rng.integers(3, size=blocks.shape) if divisor else 0)
+        record = make_record(image, masks, classes, crowd, label_map=label_map)
+        rows.append(dataclasses.replace(record, labelled=labelled))
+        for y in [*range(0, height - tall, tall - overlap), max(height - tall, 0)]:
+            for x in [*range(0, width - wide, wide - overlap), max(width - wide, 0)]:
+                shown = [n for n, mask in enumerate(masks) if mask[y : y + tall, x : x + wide].any()]
+                values = [] if label_map is None else blocks[y : y + tall, x : x + wide].ravel().tolist()
+                present.append(sorted({*values, *(classes[n] for n in shown if not crowd[n])} - {ignore}))
+                objects.append(len(shown))
+                pixels.update(values)
+    records = stored(rows, "abc", task, ignore=ignore, divisor=divisor)
+    tiles = Tiles(records, TileOptions(wide, tall, overlap))
+    assert (tiles.column("present"), tiles.column("objects")) == (present, objects)
+    assert class_pixels(tiles) == pixels and sorted(records.reads) == [0, 1, 2, 3]
+    assert statistics(tiles) == statistics(Subset(tiles, np.arange(len(tiles))))  # This cuts each tile out.
 
 
 def test_the_record_of_a_tile_is_that_part_of_its_image():
