@@ -14,6 +14,8 @@ eval:
   steps:
     - rescale: {width: 2048, height: 1024}
     - pad: {width: 2048, height: 1024}
+output:
+  max_instances: auto
 training:
   epochs: 64
   lr: 0.01

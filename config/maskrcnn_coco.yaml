@@ -21,7 +21,7 @@ output:
   std: [58.395, 57.12, 57.375]
   dtype: float16
   channels: rgb
-  max_instances: 128
+  max_instances: 128  # as in ModelZoo. `auto` suits any records.
   masks: roi  # all that the built-in model needs. `dense` is ModelZoo's form, and 80 times as large.
 model:
   name: maskrcnn

@@ -13,6 +13,8 @@ eval:
   steps:
     - rescale: {width: 1024, height: 1024}
     - pad: {width: 1024, height: 1024, color: [128, 128, 128]}
+output:
+  max_instances: auto
 training:
   epochs: 100
   lr: 0.1

@@ -124,7 +124,8 @@ def first_sample(records, steps, **options):
 def render(plan, task="instance", **output):
     """The fused engine's columns for a plan that was made without steps."""
     records = InMemory([plan.first.frames[0].record], task)
-    loader = make_batches(records, [pad(plan.width, plan.height)], output={"max_instances": 6, **output})
+    steps = [{"resize": {"width": plan.width, "height": plan.height}}]
+    loader = make_batches(records, steps, output={"max_instances": 6, **output})
     batch = loader.maker.allocate()
     loader.maker.write(loader.maker.prepare(plan, [0]), batch, 0)
     return {name: column[0] for name, column in batch.items()}

@@ -85,17 +85,22 @@ def test_bad_steps_are_refused_by_key(steps, message):
         load(steps)
 
 
-@pytest.mark.parametrize("step", [MOSAIC, "mixup", "rot90", affine(degrees=1), affine(shear=1)])
+@pytest.mark.parametrize("step", [MOSAIC, "mixup", "copy_paste", "rot90", affine(degrees=1), affine(shear=1)])
 def test_evaluation_refuses_what_image_shape_cannot_describe(step):
     with pytest.raises(ConfigError, match=r"eval.steps.0.\w+: predictions cannot be mapped back"):
         load([step, pad(8, 8)], "eval")
 
 
-def test_a_std_for_pixels_from_0_to_1_gets_a_warning(caplog):
-    segrecord.load_config({"output": {"mean": [0, 0, 0], "std": [1, 1, 1]}})
-    assert not caplog.text
-    segrecord.load_config({"output": {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}})
-    assert "multiply output.mean and output.std by 255" in caplog.text
+@pytest.mark.parametrize(
+    ("output", "key"),
+    [({"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}, "std"), ({"mean": [0.5] * 3}, "mean")],
+)
+def test_a_mean_or_std_for_pixels_from_0_to_1_is_refused_unless_it_is_meant(output, key):
+    with pytest.raises(ConfigError, match=rf"output.{key} is below 1.* by 255.*output.allow_small_mean_std"):
+        segrecord.load_config({"output": output})
+    output = {"std": [2, 2, 2], **output, "dtype": "float32", "allow_small_mean_std": True}
+    assert segrecord.load_config({"output": output}).output.mean == tuple(output["mean"])
+    assert segrecord.load_config({"output": {"mean": [0, 0, 0], "std": [1, 1, 1]}}).output.std == (1, 1, 1)
 
 
 def test_evaluation_has_no_epochs():
@@ -124,9 +129,3 @@ def test_a_canvas_that_grows_step_by_step_is_cropped_or_refused(engine):
         first_sample(numbered(1), [grow, crop] * 20, engine=engine)
     with pytest.raises(RunError, match=r"darken would get an image of 80000x60000.* Crop before it"):
         first_sample(numbered(1), [grow, grow, {f"{__name__}:darken": {"by": 1}}, crop], engine=engine)
-
-
-@pytest.mark.parametrize("mode", ["train", "eval"])
-def test_copy_paste_is_warned_of_in_evaluation(mode, caplog):
-    load(["copy_paste", {"pad": {"width": 8, "height": 6}}], mode)
-    assert ("eval.steps has copy_paste" in caplog.text) == (mode == "eval")

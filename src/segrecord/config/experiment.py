@@ -7,7 +7,7 @@ from typing import Any, Literal, Optional, Union
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.config.models import MODELS
-from segrecord.config.typed import BadValue, above_zero, at_least, at_most, within
+from segrecord.config.typed import BadOption, BadValue, above_zero, at_least, at_most, within
 from segrecord.core import limits
 
 _MOST_SUPPRESSED = 2864  # the limit of MindSpore's operator for non-maximum suppression
@@ -131,6 +131,7 @@ class EvalOptions:
     tiles: Optional[EvalTileOptions] = None
     max_detections: Optional[int] = None  # in place of the official limit
     trained_images: Literal["error", "skip", "score"] = "error"  # what to do with images the weights know
+    cropped: Literal["error", "miss"] = "error"  # what to do where the steps cut off part of an image
     trust_steps: bool = False  # The user's own steps are not checked for moving pixels.
 
     def __post_init__(self) -> None:
@@ -167,7 +168,7 @@ class OutputOptions:
     dtype: Literal["float16", "float32", "uint8"] = "float16"
     channels: Literal["rgb", "bgr"] = "rgb"
     allow_small_mean_std: bool = False  # They are meant for pixels from 0 to 255, though they look too small.
-    max_instances: int = 128
+    max_instances: Union[Literal["auto"], int] = "auto"
     drop_extra_objects: bool = False  # Objects past `max_instances` may lose their labels.
     keep_empty_masks: bool = False  # An object whose mask has no pixel left keeps its box and its label.
     masks: Literal["dense", "packed", "roi", "index"] = "dense"
@@ -186,6 +187,17 @@ class OutputOptions:
         if largest > _LARGEST[self.dtype] or given > _LARGEST["float32"]:
             cause = "is too small" if given < 1e4 else "and mean are out of range"
             raise BadValue("std", f"{cause} for {self.dtype}. Give mean and std for pixels from 0 to 255")
+
+    def check_scale(self) -> None:
+        """For whoever normalises: refuse a mean and a std that are meant for pixels from 0 to 1."""
+        if (max(self.std) < 1 or 0 < max(self.mean) < 1) and not self.allow_small_mean_std:
+            name = "std" if max(self.std) < 1 else "mean"
+            raise BadOption(
+                ("output", name),
+                f"output.{name} is below 1, as for pixels from 0 to 1, but they run from 0 to 255",
+                "Multiply output.mean and output.std by 255. If these values are meant, as for weights that "
+                "were trained with them, set output.allow_small_mean_std to true.",
+            )
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from segrecord.config import Config
+from segrecord.config.models import as_trained
 from segrecord.core import stages
 from segrecord.pipeline.batcher import Batcher
 from segrecord.pipeline.columns import Batch
+from segrecord.pipeline.recipe import build_recipe
 from segrecord.store import codecs
+from segrecord.views.view import open_view
 
 STAGES = {
     "read": "reading and checking rows",
@@ -46,7 +49,9 @@ class Measurement:
 
 def measure(config: Config, seconds: float) -> Measurement:
     """Spends about `seconds` on each figure."""
-    batcher = Batcher(config, "train")
+    view = open_view(config, "train")
+    config = as_trained(config, view.labels, build_recipe(config, "train").size)
+    batcher = Batcher(config, "train", records=view)
     stream = itertools.chain.from_iterable(map(batcher.batches, itertools.count()))
     for _ in range(batcher.sampler.steps() if config.cache_mb else 0):
         next(stream)  # The cache fills during the first epoch.

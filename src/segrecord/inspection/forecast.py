@@ -5,19 +5,20 @@ from __future__ import annotations
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from segrecord.config import Config
-from segrecord.config.models import misfit
+from segrecord.config.experiment import TrainingOptions
+from segrecord.config.models import as_trained
 from segrecord.core.errors import ConfigError, DataError, UsageError, listed, printable
 from segrecord.inspection.summary import plural
 from segrecord.pipeline.batcher import Batcher
-from segrecord.pipeline.recipe import Mode
-from segrecord.pipeline.render.objects import VisibleObjects
-from segrecord.pipeline.steps.user_step import UserStep
+from segrecord.pipeline.columns import ObjectsWriter
+from segrecord.pipeline.recipe import Mode, build_recipe
+from segrecord.pipeline.render.objects import VisibleObjects, count_vanished
 from segrecord.store.records import Records
 from segrecord.views.statistics import statistics, unlabelled
 from segrecord.views.view import View, open_view
@@ -36,25 +37,30 @@ class Forecast:
     devices: int
     batch_size: int
     samples_per_epoch: int = 0
-    steps_per_epoch: int = 0  # 0: it cannot run, and a warning says why
+    steps_per_epoch: int = 0  # 0: evaluation cannot run, and a warning says why
     classes: list[str] = field(default_factory=list)
     columns: dict[str, dict[str, Any]] = field(default_factory=dict)
     batch_bytes: int = 0
     sink_limit_bytes: int = _SINK_LIMIT
     objects_lost: int = 0
     crowds_lost: int = 0  # of `objects_lost`
+    empty_masks: int = 0  # of `objects_lost`
     images_over_limit: int = 0
     losses_estimated: bool = False
     classes_without_examples: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 def forecasts(config: Config, devices: int) -> dict[str, Forecast]:
-    """For each mode that has steps."""
+    """For each mode that has steps, or that the run needs. Raises where `train` would refuse the config."""
     if devices < 1:
         raise UsageError(f"--devices must be at least 1, not {devices}.")
-    modes: tuple[Mode, ...] = ("train", "eval")
-    used = [mode for mode in modes if getattr(config, mode).steps or getattr(config, mode).tiles]
+    options = replace(config.training, folder=None)  # Evaluation alone needs the folder too.
+    needed: dict[Mode, bool] = {"train": options != TrainingOptions(), "eval": options.eval_epochs > 0}
+    used = [
+        mode for mode in needed if needed[mode] or getattr(config, mode).steps or getattr(config, mode).tiles
+    ]
     if not used:
         raise ConfigError(
             f"{config.path} has neither train.steps nor eval.steps", "Give an experiment's config."
@@ -81,28 +87,29 @@ def as_text(mode: str, forecast: Forecast, classes: bool) -> str:
             lines.append(f"  classes   {listed(forecast.classes)}")
         if "mask" in forecast.columns and not forecast.objects_lost:
             among = ", among the samples tried" if forecast.losses_estimated else ""
-            lines.append(f"  objects   none lost to output.max_instances{among}")
+            lines.append(f"  objects   none lost{among}")
+    lines += [f"  note      {printable(note)}" for note in forecast.notes]
     return "\n".join([*lines, *(f"  warning   {printable(warning)}" for warning in forecast.warnings)])
 
 
 def _forecast(config: Config, mode: Mode, devices: int) -> Forecast:
     forecast = Forecast(
-        "holdout" if config.holdout and mode == "eval" else getattr(config, mode).split,
+        "holdout" if config.holdout and mode == "eval" else getattr(config, mode).split or "null",
         devices,
         config.batch_size,
     )
     try:
         view = open_view(config, mode, warn=False)
-        forecast.split, forecast.classes = view.records.split, list(view.labels.names)
-        forecast.warnings += view.warnings
-        if mode == "train":
-            _add_misfit(forecast, view, config)
-        batcher = Batcher(config, mode, 0, devices, records=view)
-    except ConfigError:
-        raise
-    except (DataError, UsageError) as error:  # No such split, or too few samples: the other mode may work.
-        forecast.warnings.append(f"it cannot run: {error}")
+    except (DataError, UsageError) as error:
+        no_split = not isinstance(error, ConfigError) or config.eval.split is None
+        if mode == "train" or config.training.eval_epochs or not no_split:
+            raise
+        forecast.warnings.append(f"it cannot run: {error}")  # Training can, without it.
         return forecast
+    forecast.split, forecast.classes = view.records.split, list(view.labels.names)
+    forecast.notes, forecast.warnings = list(view.notes), list(view.warnings)
+    config = as_trained(config, view.labels, build_recipe(config, mode).size)
+    batcher = Batcher(config, mode, 0, devices, records=view)
     forecast.samples_per_epoch, forecast.steps_per_epoch = (
         batcher.sampler.epoch_length,
         batcher.sampler.steps(),
@@ -114,13 +121,6 @@ def _forecast(config: Config, mode: Mode, devices: int) -> Forecast:
     _add_missing_classes(forecast, view, config, mode)
     _add_uneven_sets(forecast, view)
     return forecast
-
-
-def _add_misfit(forecast: Forecast, view: View, config: Config) -> None:
-    """A config that says nothing of a model or of training is a pipeline for the user's own script."""
-    trains = (config.model, config.training) != (Config().model, Config().training)
-    if trains and (cause := misfit(config.model.name, view.labels.task)):
-        forecast.warnings.append(cause)
 
 
 def _add_bytes(forecast: Forecast, batcher: Batcher) -> None:
@@ -138,46 +138,49 @@ def _add_bytes(forecast: Forecast, batcher: Batcher) -> None:
 
 
 def _add_lost_objects(forecast: Forecast, batcher: Batcher) -> None:
-    """The objects of the first epoch that do not fit `output.max_instances`, after crops and pastes."""
-    limit, length = batcher.config.output.max_instances, batcher.sampler.epoch_length
-    stored = [statistics(member.records).objects_per_image for member in batcher.view.members]
-    over_as_stored = sum(images for counts in stored for objects, images in counts.items() if objects > limit)
-    adds = any(isinstance(step, UserStep) or step.images_after(1) > 1 for step in batcher.recipe.steps)
-    if not batcher.records.labels.task.has_objects or not (adds or over_as_stored):
+    """The objects of the first epoch that find no slot, or whose mask is empty after the steps."""
+    if not batcher.records.labels.task.has_objects:
         return
-    objects, crowds = _count_objects(batcher)
-    lost = np.maximum(objects - limit, 0)
+    limit, length, output = batcher.max_instances, batcher.sampler.epoch_length, batcher.config.output
+    objects, crowds, empty = _count_objects(batcher)
+    extra = np.maximum(objects - limit, 0)
 
     def in_epoch(counts: np.ndarray) -> int:
         return round(counts.sum() * length / len(counts))
 
-    forecast.objects_lost, forecast.crowds_lost = in_epoch(lost), in_epoch(np.minimum(lost, crowds))
-    forecast.images_over_limit, forecast.losses_estimated = in_epoch(lost > 0), len(objects) < length
-    if forecast.objects_lost:
-        about, kept = ("about ", "all in the samples tried") if forecast.losses_estimated else ("", "all")
+    forecast.empty_masks, forecast.crowds_lost = in_epoch(empty), in_epoch(np.minimum(extra, crowds))
+    forecast.objects_lost = in_epoch(extra) + forecast.empty_masks
+    forecast.images_over_limit, forecast.losses_estimated = in_epoch(extra > 0), len(objects) < length
+    about = "about " if forecast.losses_estimated else ""
+    if extra.any():
         forecast.warnings.append(
-            f"output.max_instances={limit} loses {about}{plural(forecast.objects_lost, 'object')} "
+            f"output.max_instances={limit} loses {about}{plural(in_epoch(extra), 'object')} "
             f"({plural(forecast.crowds_lost, 'crowd')}) of {plural(forecast.images_over_limit, 'sample')} in "
-            f"the first epoch. A limit of {objects.max():,} keeps {kept}."
+            "the first epoch. Set it to auto to keep all."
         )
-    elif forecast.losses_estimated and over_as_stored:
+    if empty.any():
+        finer = {"index": "Lower output.mask_stride", "roi": "Raise output.roi_size"}.get(output.masks)
         forecast.warnings.append(
-            f"output.max_instances={limit} is below the number of objects in "
-            f"{plural(over_as_stored, 'stored image')}, so a sample that was not tried may lose some."
+            f"the first epoch loses {about}{plural(forecast.empty_masks, 'object')} with an empty mask: the "
+            f"steps leave no pixel of it. {f'{finer}, or shrink' if finer else 'Shrink'} the images less."
         )
 
 
 def _count_objects(batcher: Batcher) -> np.ndarray:
-    """[2, samples]: the objects, and the crowds among them, in samples spread evenly over the first epoch.
+    """[3, samples] over the first epoch: the objects, the crowds among them, and objects with an empty mask.
 
-    The samples go through the steps, but no pixels are drawn unless a user's step needs them.
+    The samples go through the steps, but no image is drawn unless a user's step needs it.
     """
-    order = batcher.sampler.order.epoch(0)
+    order, writer = batcher.sampler.order.epoch(0), ObjectsWriter(batcher.spec.layout)
 
-    def count(position: int) -> tuple[int, int]:
+    def count(position: int) -> tuple[int, int, int]:
         plan = batcher.maker.after_steps(batcher.sampler.samples[order[position]].tolist(), 0, position)
-        crowd = VisibleObjects(plan).column("crowd")
-        return len(crowd), int(crowd.sum())
+        objects = VisibleObjects(plan)
+        crowd = objects.column("crowd")
+        fitting = len(crowd) - objects.limit(batcher.max_instances)
+        writer.prepare(plan, objects)
+        emptied = fitting - len(objects)
+        return len(crowd), int(crowd.sum()), emptied + sum(map(count_vanished, plan.image_layers()))
 
     positions = np.linspace(0, len(order) - 1, min(len(order), _MOST_SAMPLES)).round().astype(int).tolist()
     with ThreadPoolExecutor(batcher.workers) as pool:

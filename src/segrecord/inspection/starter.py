@@ -22,6 +22,8 @@ from segrecord.core.errors import DataError
 from segrecord.core.regions import Regions
 from segrecord.inspection.summary import plural
 from segrecord.pipeline.sampler import Sampler
+from segrecord.pipeline.slots import fullest
+from segrecord.pipeline.steps.sides import side_pairs
 from segrecord.store import codecs
 from segrecord.store.opening import open_splits
 from segrecord.store.records import Records, videos
@@ -32,7 +34,7 @@ from segrecord.views.view import open_view
 
 SMALL_SET = 1_000  # Fewer samples than this get a model that a CPU can train.
 
-_MOST_INSTANCES = 512  # Matching anchors to objects takes memory in proportion.
+_MOST_DETECTIONS, _USUAL_DETECTIONS = 512, 100  # The second is as many as COCO's scores count.
 _VALIDATIONS = 5  # in a run, at least
 _COMMENTS = {
     "pretrained": "ImageNet weights from the Hugging Face hub; HF_ENDPOINT names a mirror",
@@ -165,12 +167,22 @@ class _Starter:
             yield _line("  skip_empty", True, "most tiles show nothing")
         yield "  steps:"
         if mode == "train":
-            yield _line("    - flip", {"prob": 0.5}, "remove it if classes differ by left and right")
+            yield from self._flip()
             yield _line("    - scale_jitter", {**self._canvas, "ratio": [0.8, 1.25]})
             yield _line("    - crop", self._canvas)
         else:
             yield _line("    - rescale", self._canvas)
         yield _line("    - pad", self._canvas)
+
+    def _flip(self) -> Iterator[str]:
+        pairs = side_pairs(self._train.labels.names)
+        if not pairs:
+            yield _line("    - flip", {"prob": 0.5})
+            return
+        yield "    - flip:"
+        yield _line("        prob", 0.5)
+        yield "        swap:  # A mirror makes each class of a pair the other. Remove a pair if it does not."
+        yield from (f"          - {inline(list(pair))}" for pair in pairs)
 
     def _why_this_split(self, mode: str) -> str:
         if mode == "train":
@@ -178,16 +190,12 @@ class _Starter:
         return "" if self._splits.eval else "too few samples to set any aside, so the scores will be too high"
 
     @cached_property
-    def _most_objects(self) -> int:
-        return max(
-            max(statistics(view.records).objects_per_image, default=1) for view in (self._train, self._eval)
-        )
+    def _detections(self) -> int:
+        most = max(map(fullest, (self._train, self._eval)))
+        return min(max(2 * most, 20), max(most, _USUAL_DETECTIONS), _MOST_DETECTIONS)
 
     def _output(self) -> Iterator[str]:
-        most = self._most_objects
-        slots = min(math.ceil(most / 8) * 8, _MOST_INSTANCES)
         yield "output:"
-        yield _line("  max_instances", slots, f"a sample has up to {most:,}")
         yield _line("  masks", "roi")
         yield _line("  roi_size", 56)
 
@@ -202,9 +210,9 @@ class _Starter:
             yield _line(f"  {key}", value, _COMMENTS.get(key, ""))
         if self._task.has_objects:
             small = _object_side(self._splits.records, 0.2) * math.sqrt(2) * self._scale
-            anchor, most = min(max(2 ** round(math.log2(small)), 8), 32), self._most_objects
+            anchor = min(max(2 ** round(math.log2(small)), 8), 32)
             yield _line("  anchor_size", anchor, "suits the smaller objects")
-            yield _line("  detections", min(max(2 * most, 20), max(most, 100), _MOST_INSTANCES))
+            yield _line("  detections", self._detections)
 
     def _training(self, run_folder: Path) -> Iterator[str]:
         steps = self._samples // self._batch_size
@@ -217,7 +225,7 @@ class _Starter:
             yield _line("  eval_epochs", often, "validate this often, and keep the best checkpoint")
         for key, value in self._preset.training.items():
             yield _line(f"  {key}", value, _COMMENTS.get(key, ""))
-        yield _line("  warmup_steps", min(epochs * steps // 10, 500))
+        yield _line("  warmup_steps", "auto", "a tenth of the run, and at most 500")
         yield _line("  checkpoint_steps", 100 if self._samples < SMALL_SET else 1000)
 
 

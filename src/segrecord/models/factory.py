@@ -1,24 +1,21 @@
 """From a config to its model, built in or a user's own, and from a batch to that model's inputs.
 
-This is our side of the protocol in docs/extending.md: the factory, `output_options` and `noise_size`.
+With `config/models.py`, this is our side of the protocol in docs/extending.md.
 """
 
 from __future__ import annotations
 
-import dataclasses
 import importlib
-import inspect
 from collections.abc import Iterable, Mapping
 
 import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn
 
-from segrecord.config import Config, models
-from segrecord.config.models import MODELS, default_model, misfit
-from segrecord.core.errors import ConfigError
+from segrecord.config import Config
+from segrecord.config.models import built_in_model, own_model
+from segrecord.config.models import config_for as config_for
 from segrecord.core.labels import LabelSpace
-from segrecord.core.limits import MAX_MODEL_PIXELS
 from segrecord.pipeline.columns import Batch
 
 _NOISE_STREAM = 0x6E6F6973  # keeps the model's random numbers apart from the pipeline's
@@ -43,68 +40,16 @@ def create_model(
     `class_pixels` counts each label in the training set's label maps. It only weighs the loss, so a model
     that just predicts does without.
     """
-    model = _construct(config, labels, size, class_pixels or {})
+    if built_in := built_in_model(config, labels, size):
+        model = importlib.import_module(built_in.module).build(config, labels, size, class_pixels or {})
+    else:
+        model = own_model(config, labels, size)
     model.init_parameters_data()
     model.update_parameters_name()
     if half:
         for _, cell in model.cells_and_names():
             if isinstance(cell, (nn.Conv2d, nn.Conv2dTranspose, nn.Dense)):
                 cell.to_float(ms.float16)
-    return model
-
-
-def config_for(model: nn.Cell, config: Config) -> Config:
-    """The config whose batches have the columns that the model declares in `output_options`."""
-    wanted = getattr(model, "output_options", {})
-    try:
-        return dataclasses.replace(config, output=dataclasses.replace(config.output, **wanted))
-    except (TypeError, ValueError) as error:
-        raise ConfigError(
-            f"the output_options of {config.model.name} must be keys of the config's `output`: {error}."
-        ) from None
-
-
-def _construct(
-    config: Config, labels: LabelSpace, size: tuple[int, int], class_pixels: Mapping[int, int]
-) -> nn.Cell:
-    options = config.model
-    if problem := misfit(options.name, labels.task):
-        raise ConfigError(problem, file=config.path)
-    name = options.name or default_model(labels.task) or ""
-    built_in = MODELS.get(name)
-    if options.pretrained and not (built_in and built_in.takes_pretrained):
-        raise ConfigError(
-            "model.pretrained is for the built-in Mask R-CNN only", "Remove it.", file=config.path
-        )
-    if built_in is None:
-        return _plug_in(name, config, labels, size)
-    if options.options:
-        raise ConfigError(
-            f"model.options is for a module:factory model, not {name}", "Remove it.", file=config.path
-        )
-    if config.batch_size * size[0] * size[1] > MAX_MODEL_PIXELS:
-        raise ConfigError(
-            f"batch_size ({config.batch_size:,}) times the canvas that train.steps or eval.steps end "
-            f"at ({size[1]}x{size[0]}) is past the limit of {MAX_MODEL_PIXELS:,} pixels for {name}",
-            "Lower them, or use tiles.",
-            file=config.path,
-        )
-    return importlib.import_module(built_in.module).build(config, labels, size, class_pixels)
-
-
-def _plug_in(name: str, config: Config, labels: LabelSpace, size: tuple[int, int]) -> nn.Cell:
-    factory, arguments = models.load_reference(name), (list(labels.names), size)
-    try:
-        inspect.signature(factory).bind(*arguments, **config.model.options)
-    except TypeError as error:
-        raise ConfigError(
-            f"cannot call {name}(classes, size, **model.options): {error}",
-            "Change the factory or model.options.",
-            file=config.path,
-        ) from None
-    model = factory(*arguments, **config.model.options)
-    if not isinstance(model, nn.Cell):
-        raise ConfigError(f"{name} returned {type(model).__name__}", "It must return a mindspore.nn.Cell.")
     return model
 
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from types import MappingProxyType
 
 import mindspore as ms
 import numpy as np
@@ -18,7 +17,7 @@ from mindspore.common.initializer import Normal
 
 from segrecord.config import Config
 from segrecord.config.experiment import ModelOptions
-from segrecord.core.errors import ConfigError
+from segrecord.config.models import MODELS
 from segrecord.core.labels import LabelSpace
 from segrecord.models.boxes import (
     Suppression,
@@ -48,8 +47,6 @@ _FINEST = 3.5
 def build(
     config: Config, labels: LabelSpace, size: tuple[int, int], class_pixels: Mapping[int, int]
 ) -> MaskRCNN:
-    if len(labels.names) < 2:
-        raise ConfigError("the records have no class but the background, so there is nothing to detect.")
     # A higher limit on the detections that count is of use only if the model gives as many.
     detections = max(config.model.detections, config.eval.max_detections or 0)
     return MaskRCNN(dataclasses.replace(config.model, detections=detections), len(labels.names), size)
@@ -59,7 +56,7 @@ class MaskRCNN(nn.Cell):
     """Mask R-CNN for `classes` classes, background included, on a canvas of one size."""
 
     loss_names = ("rpn_class", "rpn_box", "class", "box", "mask")
-    output_options = MappingProxyType({"masks": "roi"})
+    output_options = MODELS["maskrcnn"].output_options
     noise_per_object = 1
     compile_gradients = True
 

@@ -9,15 +9,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 from segrecord.config import Config
-from segrecord.core.errors import ConfigError, DataError, UsageError
+from segrecord.core.errors import DataError, UsageError
 from segrecord.core.limits import MAX_BATCH_BYTES
 from segrecord.core.parallel import prefetch
 from segrecord.pipeline import ranks
 from segrecord.pipeline.columns import Batch, BatchSpec, check_batch_size
-from segrecord.pipeline.recipe import Mode, Recipe, build_recipe
+from segrecord.pipeline.recipe import Mode, build_recipe
 from segrecord.pipeline.sampler import Sampler
 from segrecord.pipeline.samples import PlannedSample, SampleMaker
-from segrecord.pipeline.steps.user_step import UserStep
+from segrecord.pipeline.slots import settle_slots
 from segrecord.store.records import Records
 from segrecord.views.statistics import unlabelled
 from segrecord.views.view import Member, View, open_view
@@ -33,6 +33,9 @@ class Batcher:
     `records` stands in for the config's, if given: a `View` as it is, and other records with the config's
     classes, holdout and tiles.
     """
+
+    # Whether evaluation's batches go to a user. Our own scorers take the labels from the records.
+    HANDS_OUT_LABELS = False
 
     def __init__(
         self,
@@ -51,15 +54,18 @@ class Batcher:
             records = open_view(config, mode)
         self.view = records if isinstance(records, View) else View([Member(records)], config, mode)
         self.records = self.view.records
-        self.recipe = self._checked_recipe()
-        self.spec = BatchSpec.of(self.records.labels, config, mode, self.recipe.size)
+        self.recipe = build_recipe(config, mode, self.records.labels)
+        labels_used = mode == "train" or self.HANDS_OUT_LABELS
+        slots = settle_slots(config, self.view, self.recipe, labels_used)
+        self.max_instances, self._warns = slots.count, labels_used and not config.output.drop_extra_objects
+        self.spec = BatchSpec.of(self.records.labels, config, mode, self.recipe.size, slots.count)
         check_batch_size(self.spec, config, mode)
         self.sampler = Sampler(self.view, config, mode == "train", rank, world_size)
         if mode == "train" and unlabelled(self.view.images) == len(self.view.images):
             raise DataError(
                 f"{self.records.name} has no labels to train on", "Set train.split to another split."
             )
-        self.maker = SampleMaker(config, mode, self.view, self.recipe, self.sampler, self.spec)
+        self.maker = SampleMaker(config, mode, self.view, self.recipe, self.sampler, self.spec, slots)
         self.workers = ranks.auto_workers() if config.workers == "auto" else config.workers
 
     def batches(self, epoch: int = 0, consumed: int = 0) -> Generator[Batch, None, None]:
@@ -98,31 +104,22 @@ class Batcher:
         if dropped:
             self._warn_of_dropped(f"{dropped:,} objects in all of epoch {epoch}")
 
-    def _checked_recipe(self) -> Recipe:
-        recipe = build_recipe(self.config, self.mode)
-        for name, step in zip(recipe.names, recipe.steps):
-            if self.records.labels.task not in step.TASKS:
-                raise ConfigError(
-                    f"the step {name} does not work on {self.records.labels.task} records, which "
-                    f"{self.records.name} holds",
-                    "Remove it.",
-                    file=self.config.path,
-                )
-        return recipe
-
     def _group_size(self) -> int:
         """How many samples one task plans.
 
         Python is slower once rendering has emptied the processor's caches. So small rows are read and planned
         several in a row. A user's step is heavy itself, and gains nothing.
         """
-        if any(isinstance(step, UserStep) for step in self.recipe.steps):
+        if self.recipe.has_user_step:
             return 1
         row_bytes = sum(self.view.images.column("bytes")) // len(self.records) + 1
         return min(max(_GROUP_BYTES // (row_bytes * self.sampler.samples.shape[1]), 1), _GROUP_SAMPLES)
 
     def _warn_of_dropped(self, what: str) -> None:
-        most = self.config.output.max_instances
-        _log.warning(
-            "dropped %s, crowds first, to fit output.max_instances=%d. Raise it to keep them.", what, most
-        )
+        """Only crowds and the objects of a crop are dropped without being asked for."""
+        if self._warns:
+            _log.warning(
+                "dropped %s, crowds first, to fit output.max_instances=%d. Set it to auto to keep them.",
+                what,
+                self.max_instances,
+            )

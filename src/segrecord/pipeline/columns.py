@@ -39,6 +39,7 @@ class BatchLayout(NamedTuple):
     clip: tuple[int, ...]  # (frames,) for videos, and () for images
     size: tuple[int, int]  # the canvas's height and width
     void: int  # the value of an ignored pixel
+    slots: int  # for the objects of a sample
     output: OutputOptions
 
     def column(
@@ -125,14 +126,14 @@ class ObjectsWriter:
 
     def __init__(self, layout: BatchLayout) -> None:
         (height, width), output = layout.size, layout.output
-        most, side, stride = output.max_instances, output.roi_size, output.mask_stride
+        most, side, stride = layout.slots, output.roi_size, output.mask_stride
         masks = {
             "dense": ((most, height, width), "bool"),
             "packed": ((most, height, -(-width // 8)), "uint8"),
             "roi": ((most, side, side), "bool"),
             "index": ((-(-height // stride), -(-width // stride)), "int32"),
         }
-        self._form, self._stride = output.masks, stride
+        self._form, self._stride, self._keep_empty = output.masks, stride, output.keep_empty_masks
         self._no_labels = np.full(most, -1, np.int32)
         self.columns = {
             "box": layout.column((most, 4), "float32"),
@@ -143,23 +144,32 @@ class ObjectsWriter:
 
     @stage("labels")
     def prepare(self, plan: Plan, objects: VisibleObjects | None) -> Contents:
+        """Takes the objects whose mask would be empty out of `objects`, crowds aside."""
         assert objects is not None
+        masks, has_pixels = self._masks(objects)
+        crowd = objects.column("crowd")
+        if not (self._keep_empty or has_pixels.all()):
+            objects.keep(has_pixels | crowd)
+            masks, crowd = self._masks(objects)[0], objects.column("crowd")
         labels = self._no_labels.copy()
         labels[: len(objects)] = objects.column("labels")
-        masks: np.ndarray | Draw
-        if self._form == "roi":  # Roi masks are small, so they are drawn at once.
-            masks = np.zeros((len(objects), *self.columns["mask"].shape[2:]), bool)
-            objects.paint("roi", masks)
-        else:
-            masks = partial(self._draw_masks, objects)
-        return {"box": objects.boxes(), "label": labels, "valid_num": ~objects.column("crowd"), "mask": masks}
+        return {"box": objects.boxes(), "label": labels, "valid_num": ~crowd, "mask": masks}
+
+    def _masks(self, objects: VisibleObjects) -> tuple[np.ndarray | Draw, np.ndarray]:
+        """The masks, and whether each has a pixel. The two small forms are drawn at once."""
+        shape = self.columns["mask"].shape
+        if self._form == "roi":
+            rois = np.zeros((len(objects), *shape[2:]), bool)
+            objects.paint("roi", rois)
+            return rois, rois.any(axis=(1, 2))
+        if self._form == "index":
+            index = np.zeros(shape[1:], np.int32)
+            return index, objects.paint_index(self._stride, index)
+        return partial(self._draw_masks, objects), objects.have_pixels()
 
     @stage("labels")
     def _draw_masks(self, objects: VisibleObjects, out: np.ndarray) -> None:
-        if self._form == "index":
-            objects.paint_index(self._stride, out)
-        else:
-            objects.paint(self._form, out)
+        objects.paint(self._form, out)
 
 
 WRITERS: dict[LabelKind, type[ColumnWriter]] = {
@@ -184,10 +194,12 @@ class BatchSpec:
     columns: dict[str, ColumnSpec]  # in the order of a batch
 
     @classmethod
-    def of(cls, labels: LabelSpace, config: Config, mode: Mode, size: tuple[int, int]) -> BatchSpec:
+    def of(
+        cls, labels: LabelSpace, config: Config, mode: Mode, size: tuple[int, int], slots: int = 1
+    ) -> BatchSpec:
         """For steps that end at `size`."""
         clip = (config.clip.frames,) if labels.task.has_tracks else ()
-        layout = BatchLayout(config.batch_size, clip, size, labels.void, config.output)
+        layout = BatchLayout(config.batch_size, clip, size, labels.void, slots, config.output)
         image, *others = writers_for(labels.task, layout)
         columns = {**image.columns, "image_shape": layout.column((6,), "float32", (*size, 1, 1, 0, 0))}
         for writer in others:
@@ -215,7 +227,7 @@ def check_batch_size(spec: BatchSpec, config: Config, mode: str) -> None:
     if spec.task.has_tracks:
         keys.append(f"clip.frames ({config.clip.frames:,})")
     if name != "image" and spec.task.has_objects:
-        keys.append(f"output.max_instances ({output.max_instances:,})")
+        keys.append(f"output.max_instances ({spec.layout.slots:,})")
     if name == "mask" and output.masks == "roi":
         keys.append(f"output.roi_size ({output.roi_size:,})")
     else:

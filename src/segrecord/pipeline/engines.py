@@ -54,7 +54,7 @@ class FusedEngine:
     @stage("labels")
     def _objects(self, plan: Plan) -> tuple[VisibleObjects, int]:
         objects = VisibleObjects(plan)
-        return objects, objects.limit(self._spec.layout.output.max_instances)
+        return objects, objects.limit(self._spec.layout.slots)
 
     def render(self, plan: Plan, frame: int) -> RenderedFrame:
         size, objects, label_map = (plan.height, plan.width), VisibleObjects(plan), None

@@ -26,7 +26,7 @@ from segrecord.pipeline.steps.base import RenderedFrame
 from segrecord.pipeline.steps.color import BoxBlur, Distortion, HsvGains, SsdChanges
 from segrecord.store import codecs
 
-_MOST_RESCALED = 2**27  # pixels. Of a larger result, only what shows is computed, and linearly.
+_MOST_RESCALED = 2**27  # pixels. Of a larger result, only what shows is computed.
 _decode_label_map = stage("decode")(codecs.decode_label_map)
 
 _MMCV_NAMES = {"linear": "bilinear", "cubic": "bicubic", "area": "area"}
@@ -77,25 +77,32 @@ class PlainEngine:
     @stage("labels")
     def _objects(self, plan: Plan) -> tuple[Batch, int]:
         """The columns of the objects, and how many did not fit. Crowds are the first to go."""
-        output, visible, most = self._output, visible_objects(plan), self._output.max_instances
+        output, visible, most = self._output, visible_objects(plan), self._layout.slots
         staying = sorted(range(len(visible)), key=lambda n: visible[n][0].crowd)[:most]
         kept = [visible[n] for n in sorted(staying)]
-        boxes, labels, crowd, masks = _stacked(kept, plan)
-        if output.masks == "packed":
-            masks = np.packbits(masks, axis=-1)
-        elif output.masks == "roi":
-            side = output.roi_size
-            masks = np.array([instance.roi_mask(box, side) for instance, box in kept], bool).reshape(
-                -1, side, side
-            )
-        as_index = output.masks == "index"
+        if not output.keep_empty_masks:
+            masks = self._masks(kept, plan)
+            has_pixels = [(masks == n + 1 if masks.ndim == 2 else masks[n]).any() for n in range(len(kept))]
+            kept = [pair for pair, stays in zip(kept, has_pixels) if stays or pair[0].crowd]
+        (boxes, labels, crowd, _), masks = _stacked(kept, plan), self._masks(kept, plan)
         columns = {
             "box": pad_to_max_instances(boxes, most),
             "label": pad_to_max_instances(labels, most, -1),
             "valid_num": pad_to_max_instances(~crowd, most),
-            "mask": index_mask(masks, output.mask_stride) if as_index else pad_to_max_instances(masks, most),
+            "mask": masks if output.masks == "index" else pad_to_max_instances(masks, most),
         }
-        return columns, len(visible) - len(kept)
+        return columns, len(visible) - len(staying)
+
+    def _masks(self, objects: list[tuple[DenseObject, np.ndarray]], plan: Plan) -> np.ndarray:
+        """In the form that the config asks for."""
+        form, side = self._output.masks, self._output.roi_size
+        if form == "roi":
+            rois = [instance.roi_mask(box, side) for instance, box in objects]
+            return np.array(rois, bool).reshape(-1, side, side)
+        dense = _stacked(objects, plan)[3]
+        if form == "index":
+            return index_mask(dense, self._output.mask_stride)
+        return np.packbits(dense, axis=-1) if form == "packed" else dense
 
     def _as_clip(self, frames: list[np.ndarray], filler: np.ndarray) -> np.ndarray:
         """The one frame of an image, or a clip that `filler` completes where it runs past its video."""
@@ -206,11 +213,15 @@ def _draw_layer(layer: Layer, frame: int, reduced: bool, size: tuple[int, int]) 
 
     shows, columns, rows = PixelSources.of(layer, size)
     columns, rows, moved = columns / divisor, rows / divisor, np.zeros((*shows.shape, 3), np.uint8)
-    if rescalable and interpolation != "linear":  # Rescale to the nearest whole size, and pick from that.
-        columns, rows = columns * rescaled_size[0] / image.shape[1], rows * rescaled_size[1] / len(image)
-        image, interpolation = rescale(image, rescaled_size, interpolation), "nearest"
-    sample = sample_nearest if interpolation == "nearest" else warp
-    moved[shows] = sample(image, columns, rows)
+    if interpolation in ("nearest", "linear"):
+        moved[shows] = (sample_nearest if interpolation == "nearest" else warp)(image, columns, rows)
+        return moved
+    # Rescale to the nearest whole size, and pick from that.
+    columns, rows = columns * rescaled_size[0] / image.shape[1], rows * rescaled_size[1] / len(image)
+    if rescalable:
+        moved[shows] = sample_nearest(rescale(image, rescaled_size, interpolation), columns, rows)
+    else:
+        moved[shows] = sample_rescaled(image, rescaled_size, interpolation, columns, rows)
     return moved
 
 
@@ -365,6 +376,47 @@ def _to_rgb(hue: np.ndarray, saturation: np.ndarray, value: np.ndarray) -> np.nd
 
 def rescale(image: np.ndarray, size: tuple[int, int], interpolation: Interpolation) -> np.ndarray:
     return mmcv.imresize(image, size, interpolation=_MMCV_NAMES[interpolation], backend="cv2")
+
+
+def sample_rescaled(
+    image: np.ndarray, size: tuple[int, int], interpolation: Interpolation, x: np.ndarray, y: np.ndarray
+) -> np.ndarray:
+    """The pixels of a cubic or area `rescale` in which some points lie, without computing the others."""
+    height, width = image.shape[:2]
+    grows = size[0] > width or size[1] > height
+    across, down = (
+        _taps(x, width, size[0], interpolation, grows),
+        _taps(y, height, size[1], interpolation, grows),
+    )
+    total = sum(
+        image[rows, columns] * (y_weights * x_weights)[:, None]
+        for rows, y_weights in down
+        for columns, x_weights in across
+    )
+    return np.rint(total).clip(0, 255).astype(np.uint8)
+
+
+def _taps(
+    points: np.ndarray, length: int, resized: int, interpolation: Interpolation, grows: bool
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Along one axis, the source pixels that `cv2.resize` reads for each point, with their weights."""
+    pixels, step = np.clip(points, 0, resized - 1).astype(int), 1 / (resized / length)
+    if interpolation == "cubic":  # Keys' filter, with a = -0.75
+        centres = (pixels + 0.5) * step - 0.5
+        sources = np.floor(centres) + np.arange(-1, 3)[:, None]
+        far = abs(centres - sources)
+        weights = np.where(
+            far < 1, np.polyval([1.25, -2.25, 0, 1], far), np.polyval([-0.75, 3.75, -6, 3], far)
+        )
+    elif grows:  # Where either axis grows, `area` reads two pixels along each.
+        sources = np.floor(pixels * step) + np.arange(2)[:, None]
+        share = np.maximum(pixels + 1 - sources[1] * (resized / length), 0).astype(np.float32) % 1
+        weights = np.array([1 - share, share])
+    else:
+        sources = np.floor(pixels * step) + np.arange(np.ceil(step) + 1)[:, None]
+        covered = np.minimum((pixels + 1) * step, sources + 1) - np.maximum(pixels * step, sources)
+        weights = np.maximum(covered, 0) / step
+    return list(zip(sources.clip(0, length - 1).astype(int), weights))
 
 
 def flip(image: np.ndarray, horizontally: bool, vertically: bool) -> np.ndarray:

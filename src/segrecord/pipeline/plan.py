@@ -134,8 +134,8 @@ class Plan(NamedTuple):
         return moved.with_layers(lambda layer: layer._replace(interpolation=interpolation))
 
     def scaled(self, factor: float, interpolation: Interpolation) -> Plan:
-        """Resized by one factor, with sizes rounded as in mmcv."""
-        return self.resized(int(self.width * factor + 0.5), int(self.height * factor + 0.5), interpolation)
+        """Resized by one factor."""
+        return self.resized(*scaled_sides(self.width, self.height, factor), interpolation)
 
     def rescaled(self, width: int, height: int, interpolation: Interpolation = "linear") -> Plan:
         """Resized to the largest size that fits, in the same proportions."""
@@ -240,6 +240,11 @@ class Plan(NamedTuple):
             return part._make((content, *remap(part), *part[4:]))
 
         return Plan(width, height, tuple(map(changed, self.layers)), tuple(map(changed, self.fills)))
+
+
+def scaled_sides(one: int, other: int, factor: float) -> tuple[int, int]:
+    """Two sides times a factor, rounded as in mmcv."""
+    return max(int(one * factor + 0.5), 1), max(int(other * factor + 0.5), 1)
 
 
 def _moved(part: Any, x: Move, y: Move) -> Any:

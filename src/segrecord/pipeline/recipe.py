@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Optional
 
+import numpy as np
+
 from segrecord.config import Config, read_config
-from segrecord.config.typed import BadOption, Key, at_least, build
+from segrecord.config.typed import BadOption, BadValue, Key, at_least, build
 from segrecord.core.errors import ConfigError, suggest
+from segrecord.core.labels import LabelSpace
 from segrecord.pipeline.steps import STEPS
 from segrecord.pipeline.steps.base import Size, Step
+from segrecord.pipeline.steps.geometry import Flip
+from segrecord.pipeline.steps.mixing import CopyPaste
 from segrecord.pipeline.steps.user_step import UserStep
 
 Mode = Literal["train", "eval"]
-
-_log = logging.getLogger("segrecord")
 
 MAX_STEPS = 64
 MAX_IMAGES = 64  # in one sample. Each step that combines samples multiplies them.
@@ -45,19 +47,22 @@ class _ListedStep(NamedTuple):
 class Recipe:
     """The steps of one mode, as they run in each epoch."""
 
-    names: tuple[str, ...]
     steps: tuple[Step, ...]  # of all epochs
     size: tuple[int, int]  # height and width of every sample
+    images: int  # the most that a sample is made of
     stages: tuple[tuple[float, tuple[Step, ...]], ...]  # each one's first epoch and its steps, the last first
 
     @classmethod
-    def of(cls, config: Config, mode: Mode) -> Recipe:
-        """Raises `BadOption`."""
+    def of(cls, config: Config, mode: Mode, labels: LabelSpace | None = None) -> Recipe:
+        """Raises `BadOption`. Only a recipe that was made with the records' `labels` can run."""
         options, key = getattr(config, mode), (mode, "steps")
         if len(options.steps) > MAX_STEPS:
             raise BadOption(key, f"there are {len(options.steps):,} steps, past the limit of {MAX_STEPS}.")
-        entries = [_build_step(entry, (*key, index)) for index, entry in enumerate(options.steps)]
-        _check_images(entries)
+        in_place = mode == "eval" and not config.eval.trust_steps
+        entries = [_build_step(entry, (*key, n), in_place) for n, entry in enumerate(options.steps)]
+        if labels is not None:
+            entries = _for_labels(entries, labels)
+        images = _count_images(entries)
         if mode == "eval":
             _check_for_evaluation(entries)
         start = (options.tiles.height, options.tiles.width) if options.tiles else None
@@ -75,8 +80,28 @@ class Recipe:
             if reached != size:
                 raise _changed_size(ending[epoch], size, reached)
             stages.insert(0, (epoch, steps))
-        names, steps = tuple(entry.name for entry in entries), tuple(entry.step for entry in entries)
-        return cls(names, steps, size, tuple(stages))
+        return cls(tuple(entry.step for entry in entries), size, images, tuple(stages))
+
+    @property
+    def crops(self) -> bool:
+        """Whether the steps crop in every epoch."""
+        return all(any(step.CROPS for step in steps) for _, steps in self.stages)
+
+    @property
+    def has_user_step(self) -> bool:
+        return any(isinstance(step, UserStep) for step in self.steps)
+
+    def wrong_size(self, height: int, width: int) -> Size:
+        """A size other than `size` at which the steps can leave an image of this size, if one is known."""
+        for _, steps in self.stages:
+            sizes = [(height, width)]
+            for step in steps:
+                sizes = [after for size in sizes for after in step.sizes_from(*size)]
+                sizes = [sizes[index] for index in extreme_sizes(sizes)]
+            for size in sizes:
+                if size != self.size:
+                    return size
+        return None
 
     def steps_in(self, epoch: int) -> tuple[Step, ...]:
         for first, steps in self.stages:
@@ -85,42 +110,35 @@ class Recipe:
         raise ValueError(f"epochs count from 0, not from {epoch}")
 
 
-def build_recipe(config: Config, mode: Mode) -> Recipe:
+def build_recipe(config: Config, mode: Mode, labels: LabelSpace | None = None) -> Recipe:
     """`Recipe.of` for a config that is already loaded: an error names its file, but no longer a line."""
     try:
-        return Recipe.of(config, mode)
+        return Recipe.of(config, mode, labels)
     except BadOption as error:
         raise ConfigError(error.cause, error.remedy, file=config.path, item=error.item) from None
 
 
 def load_config(path: str | os.PathLike[str] | Mapping[str, Any], overrides: Iterable[str] = ()) -> Config:
     """The checked config in a file or a mapping. Each override is `key=value`, as for `--set`."""
-    config = read_config(path, overrides, _check_steps)
-    if max(config.output.std) < 1 and config.output.dtype != "uint8":
-        _warn(
-            config,
-            "output.std is below 1, as for pixels from 0 to 1, but they run from 0 to 255. If that is not "
-            "meant, multiply output.mean and output.std by 255.",
-        )
-    return config
+    return read_config(path, overrides, _check)
 
 
-def _warn(config: Config, text: str) -> None:
-    _log.warning("%s", f"{config.path}: {text}" if config.path else text)
+def extreme_sizes(sizes: Sequence[tuple[int, int]]) -> list[int]:
+    """The indices of the sizes with the least and the greatest height, width and ratio of the two."""
+    if not sizes:
+        return []
+    heights, widths = np.array(sizes, float).T
+    measures = np.array([heights, widths, heights / widths])
+    return sorted({*measures.argmin(axis=1).tolist(), *measures.argmax(axis=1).tolist()})
 
 
-def _check_steps(config: Config) -> None:
+def _check(config: Config) -> None:
+    if config.output.dtype != "uint8":
+        config.output.check_scale()
     modes: tuple[Mode, ...] = ("train", "eval")
     for mode in modes:
-        if not getattr(config, mode).steps:
-            continue
-        recipe = Recipe.of(config, mode)
-        if mode == "eval" and "copy_paste" in recipe.names:
-            _warn(
-                config,
-                "eval.steps has copy_paste, whose pasted objects are not among the stored labels that a "
-                "model is scored against. Use this step in train.steps only.",
-            )
+        if getattr(config, mode).steps:
+            Recipe.of(config, mode)
 
 
 def _stage(entries: list[_ListedStep], epoch: float, size: Size) -> tuple[tuple[Step, ...], Size]:
@@ -132,7 +150,25 @@ def _stage(entries: list[_ListedStep], epoch: float, size: Size) -> tuple[tuple[
     return steps, size
 
 
-def _check_images(entries: list[_ListedStep]) -> None:
+def _for_labels(entries: list[_ListedStep], labels: LabelSpace) -> list[_ListedStep]:
+    swap = next((entry.step.swap for entry in entries if isinstance(entry.step, Flip)), None)
+    fitted = []
+    for entry in entries:
+        step = entry.step
+        if labels.task not in step.TASKS:
+            raise BadOption(
+                entry.key, f"the step {entry.name} does not work on {labels.task} records", "Remove it."
+            )
+        if isinstance(step, CopyPaste) and step.swap is None:
+            step = replace(step, swap=swap)
+        try:
+            fitted.append(entry._replace(step=step.for_labels(labels)))
+        except BadValue as error:
+            raise BadOption(entry.key, f"{str(error).rstrip('.')}.".replace("?.", "?")) from None
+    return fitted
+
+
+def _count_images(entries: list[_ListedStep]) -> int:
     images = 1
     for entry in entries:
         images = entry.step.images_after(images)
@@ -142,6 +178,7 @@ def _check_images(entries: list[_ListedStep]) -> None:
                 f"with this step a sample is made of up to {images} images, past the limit of {MAX_IMAGES}",
                 "Each copy_paste and mixup doubles them, and each mosaic multiplies them by four. Use fewer.",
             )
+    return images
 
 
 def _check_for_evaluation(entries: list[_ListedStep]) -> None:
@@ -153,8 +190,8 @@ def _check_for_evaluation(entries: list[_ListedStep]) -> None:
         if not entry.step.keeps_place():
             raise BadOption(
                 entry.key,
-                "predictions cannot be mapped back to the stored image once it is turned, sheared or "
-                "combined with others",
+                "predictions cannot be mapped back to the stored image and its labels once it is turned, "
+                "sheared or combined with others, or its classes are swapped",
                 "Use this step in train.steps only.",
             )
 
@@ -169,7 +206,7 @@ def _changed_size(ending: _ListedStep, before: tuple[int, int], after: Size) -> 
     )
 
 
-def _build_step(entry: Any, key: Key) -> _ListedStep:
+def _build_step(entry: Any, key: Key, in_place: bool) -> _ListedStep:
     if isinstance(entry, Step):  # The drop-ins bring steps of their own.
         return _ListedStep(key, type(entry).__name__, entry, math.inf)
     if isinstance(entry, str):
@@ -181,16 +218,17 @@ def _build_step(entry: Any, key: Key) -> _ListedStep:
     if isinstance(options, Mapping) and "until_epoch" in options:
         options = dict(options)
         until = build(_Schedule, {"until_epoch": options.pop("until_epoch")}, key).until_epoch
-    return _ListedStep(key, name, _named_step(name, options, key), math.inf if until is None else until)
+    step = _named_step(name, options, key, in_place)
+    return _ListedStep(key, name, step, math.inf if until is None else until)
 
 
-def _named_step(name: str, options: Any, key: Key) -> Step:
+def _named_step(name: str, options: Any, key: Key, in_place: bool) -> Step:
     if name in STEPS:
         return build(STEPS[name], options, key)
     if ":" not in str(name):
         raise BadOption(key, f"unknown step '{name}'", suggest(str(name), STEPS))
     try:
-        return UserStep(name, options or {})
+        return UserStep(name, options or {}, in_place)
     except ConfigError as error:
         raise BadOption(key, error.cause, error.remedy) from None
     except ValueError as error:

@@ -23,8 +23,10 @@ from segrecord.pipeline.columns import Batch, BatchSpec
 from segrecord.pipeline.engines import ENGINES
 from segrecord.pipeline.frames import decoded
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.recipe import Mode, Recipe
+from segrecord.pipeline.recipe import Mode, Recipe, extreme_sizes
+from segrecord.pipeline.render.objects import VisibleObjects
 from segrecord.pipeline.sampler import FILLER, Sampler, sample_rng
+from segrecord.pipeline.slots import Overfull, Slots, too_many_objects
 from segrecord.pipeline.steps.base import Step, StepContext
 from segrecord.store import codecs
 from segrecord.views.view import View
@@ -52,10 +54,19 @@ class SampleMaker:
     """Makes the sample at any position of any epoch. Threads may share it."""
 
     def __init__(
-        self, config: Config, mode: Mode, view: View, recipe: Recipe, sampler: Sampler, spec: BatchSpec
+        self,
+        config: Config,
+        mode: Mode,
+        view: View,
+        recipe: Recipe,
+        sampler: Sampler,
+        spec: BatchSpec,
+        slots: Slots,
     ) -> None:
         self._config, self._mode, self._view = config, mode, view
         self._recipe, self._sampler, self._spec = recipe, sampler, spec
+        self._slots = slots
+        self._check_sizes()
         self._engine = ENGINES[config.engine](spec)
         self._read = RowReader(view, config)
         self._pools = {
@@ -81,10 +92,17 @@ class SampleMaker:
     def after_steps(self, rows: Sequence[int], epoch: int, position: int) -> Plan:
         """What the steps make of the rows at a position, before the engine does any work."""
         epoch = epoch if self._mode == "train" else 0
-        rng = sample_rng(self._config.seed, epoch, position)
-        plan = self._through_steps(rows, rng, self._recipe.steps_in(epoch))
+        steps, slots = self._recipe.steps_in(epoch), self._slots.count
+        # Only a sample that ends with too many objects is made again with a limit on mixing, since a later
+        # step may crop those away. Where a later step adds some instead, it is made once more without mixing.
+        for room in (None, slots, 0) if self._recipe.images > 1 else (None,):
+            plan = self._through_steps(rows, sample_rng(self._config.seed, epoch, position), steps, room)
+            if (crowd := self._overflowing(plan)) is None:
+                break
         if (plan.height, plan.width) != self._spec.size:
-            raise self._wrong_size(plan)
+            raise self._wrong_size(_key(plan), (plan.height, plan.width))
+        if crowd is not None and self._slots.strict and (objects := int((~crowd).sum())) > slots:
+            raise too_many_objects(Overfull(_key(plan), objects), slots, self._config, " after the steps")
         return plan
 
     def prepare(self, plan: Plan, rows: Sequence[int]) -> PlannedSample:
@@ -104,34 +122,65 @@ class SampleMaker:
             batch["index"].reshape(-1, len(sample.rows))[slot] = sample.rows
         return self._engine.write(sample.plan, sample.prepared, batch, slot)
 
-    def _through_steps(self, rows: Sequence[int], rng: np.random.Generator, steps: Sequence[Step]) -> Plan:
+    def _check_sizes(self) -> None:
+        """Refuse steps that can leave a stored image at another size than the batch's.
+
+        Most steps give that size to any image, however small or large, and then no size is read.
+        """
+        recipe, records, sides = self._recipe, self._view.records, (1, _MAX_SIDE)
+        if not any(recipe.wrong_size(height, width) for height in sides for width in sides):
+            return
+        rows = np.setdiff1d(self._sampler.samples[self._sampler.order.epoch(0)], [FILLER]).tolist()
+        sizes = records.column("size")
+        for index in extreme_sizes([sizes[row] for row in rows]):
+            if size := recipe.wrong_size(*sizes[rows[index]]):
+                raise self._wrong_size(records.column("key")[rows[index]], size)
+
+    def _overflowing(self, plan: Plan) -> np.ndarray | None:
+        """If steps that add objects have left more than fit: for each of them, whether it is a crowd."""
+        if not self._slots.count or not (self._recipe.images > 1 or self._recipe.has_user_step):
+            return None
+        at_most = sum(
+            len(layer.frames[0].record.objects if layer.chosen is None else layer.chosen)
+            for layer in plan.image_layers()
+        )
+        if at_most <= self._slots.count:
+            return None
+        crowd = VisibleObjects(plan).column("crowd")
+        return crowd if len(crowd) > self._slots.count else None
+
+    def _through_steps(
+        self, rows: Sequence[int], rng: np.random.Generator, steps: Sequence[Step], room: int | None
+    ) -> Plan:
         plan = Plan.of([self._read(row) for row in rows if row != FILLER])
         if window := self._view.window(rows[0]):
             x0, y0, x1, y1 = window
             plan = plan.cropped(x0, y0, x1 - x0, y1 - y0)
         labels, render = self._view.labels, self._engine.render
         for done, step in enumerate(steps):
-            plan = step.apply(
-                plan, StepContext(rng, labels, partial(self._another, rng, steps, done), render)
-            )
+            another = partial(self._another, rng, steps, done, room)
+            plan = step.apply(plan, StepContext(rng, labels, another, render, room))
             if limit := _limit_passed(plan):
-                raise self._bad_size(plan, f"past the limit of {limit}", "Lower their ratios.")
+                size = plan.height, plan.width
+                raise self._bad_size(_key(plan), size, f"past the limit of {limit}", "Lower their ratios.")
         return plan
 
-    def _another(self, rng: np.random.Generator, steps: Sequence[Step], count: int) -> Plan:
+    def _another(self, rng: np.random.Generator, steps: Sequence[Step], count: int, room: int | None) -> Plan:
         """A random further sample, taken through the first `count` steps."""
-        return self._through_steps(self._sampler.draw(rng), rng, steps[:count])
+        return self._through_steps(self._sampler.draw(rng), rng, steps[:count], room)
 
-    def _wrong_size(self, plan: Plan) -> ConfigError:
+    def _wrong_size(self, key: str, size: tuple[int, int]) -> ConfigError:
         height, width = self._spec.size
-        too_large = plan.height > height or plan.width > width
-        remedy = "rescale or crop before pad" if too_large else "end with pad"
-        return self._bad_size(plan, f"not {width}x{height}", f"Make them {remedy}.")
+        remedy = "rescale or crop before pad" if size[0] > height or size[1] > width else "end with pad"
+        return self._bad_size(key, size, f"not {width}x{height}", f"Make them {remedy}.")
 
-    def _bad_size(self, plan: Plan, cause: str, remedy: str) -> ConfigError:
-        key = plan.first.frames[0].record.key
-        cause = f"{self._mode}.steps leave sample '{key}' at {plan.width}x{plan.height}, {cause}"
+    def _bad_size(self, key: str, size: tuple[int, int], cause: str, remedy: str) -> ConfigError:
+        cause = f"{self._mode}.steps leave sample '{key}' at {size[1]}x{size[0]}, {cause}"
         return ConfigError(cause, remedy, file=self._config.path)
+
+
+def _key(plan: Plan) -> str:
+    return plan.first.frames[0].record.key
 
 
 def _limit_passed(plan: Plan) -> str | None:
@@ -152,7 +201,7 @@ class RowReader:
     def __init__(self, view: View, config: Config) -> None:
         self._view, self._fetch, self._limit = view, view.images.record, config.cache_mb * 10**6
         self._reduced = config.output.reduced_decode
-        if self._limit and self._reduced:
+        if self._limit and self._reduced:  # The batches are the same either way.
             _log.warning(
                 "cache_mb keeps no JPEG images while output.reduced_decode is on. Choose one of them."
             )

@@ -43,6 +43,7 @@ def test_an_index_mask_has_the_slots_at_the_middles_of_its_cells_with_smaller_ob
     masks = np.zeros((4, 8, 13), bool)
     masks[0, 1:3, 5:7] = masks[1, :, :8] = masks[2, 4:, 5:] = masks[3, 2, 2] = True
     record = make_record(np.zeros((8, 13, 3), np.uint8), masks)
-    sample = first_sample([record], [pad(13, 8)], output={"masks": "index", "max_instances": 3})
+    output = {"masks": "index", "max_instances": 3, "drop_extra_objects": True}
+    sample = first_sample([record], [pad(13, 8)], output=output)
     assert sample["mask"].dtype == np.int32
     assert sample["mask"].tolist() == [[2, 1, 0, 0], [2, 3, 3, 3]]  # The fourth object has no slot.

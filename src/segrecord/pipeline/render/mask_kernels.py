@@ -224,9 +224,13 @@ def paint_index(
     size: tuple[int, int],
     stride: int,
     areas: np.ndarray,
+    cells: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Number the shapes from `first`, in each cell that no smaller one has. `areas` is by number."""
+    """Number the shapes from `first`, in each cell that no smaller one has.
+
+    `areas` and `cells` count each number's pixels on the canvas, and the cells that have it.
+    """
     for slot, shape in enumerate(shapes):
         own, area = rects[offsets[shape] : offsets[shape + 1]], 0
         for rect in own:
@@ -239,6 +243,8 @@ def paint_index(
                 row = out[y, x0:x1]
                 for x in range(len(row)):
                     if area <= areas[row[x]]:
+                        cells[row[x]] -= 1
+                        cells[first + slot] += 1
                         row[x] = first + slot
 
 

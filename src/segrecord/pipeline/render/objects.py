@@ -89,6 +89,26 @@ def boxes_on_canvas(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
     return shapes.sources[kept], boxes
 
 
+def count_vanished(layer: Layer) -> int:
+    """The objects, crowds aside, that `VisibleObjects` lacks though no step has cropped or covered them.
+
+    An object whose box comes from its mask is gone once that has no pixel. It was not cropped away if a
+    pixel of its stored mask still lies on the canvas, or if a user's step has left it none.
+    """
+    shapes, record = project(layer), layer.frames[0].record
+    gone = (np.diff(shapes.offsets) == 0) & ~record.objects.crowd[shapes.sources]
+    gone[shapes.boxes()[0]] = False
+    forms, count = geometry.canvas_forms(layer.x, layer.y, layer.warp), 0
+    for source in set(shapes.sources[gone].tolist()).difference(layer.dropped):
+        starts = record.objects.mask(source)[::2]
+        points = np.array(np.divmod(starts, record.width)[::-1]) + 0.5
+        x, y = np.linalg.solve(forms[:2, :2], points - forms[:2, 2:])
+        inside = (layer.x.start <= x) & (x < layer.x.end) & (layer.y.start <= y) & (y < layer.y.end)
+        inside &= (forms[2:] @ np.array([x, y, np.ones_like(x)]) >= 0).all(axis=0)
+        count += bool(inside.any() or not len(starts))
+    return count
+
+
 class PlacedObjects(NamedTuple):
     """Those of one layer's objects that go into the output."""
 
@@ -118,13 +138,23 @@ class VisibleObjects:
             return 0
         stays = np.zeros(self._count, bool)
         stays[np.argsort(self.column("crowd"), kind="stable")[:most]] = True
+        self.keep(stays)
+        return excess
+
+    def keep(self, stays: np.ndarray) -> None:
+        """Keep those objects for which this is true."""
         parts = np.split(stays, np.cumsum([len(placed.kept) for placed in self._placed])[:-1])
         self._placed = [
             PlacedObjects(shapes, kept[part], boxes[part], sources[part])
             for (shapes, kept, boxes, sources), part in zip(self._placed, parts)
         ]
-        self._count = most
-        return excess
+        self._count = int(stays.sum())
+
+    def have_pixels(self) -> np.ndarray:
+        """Whether each object has a pixel on the canvas. One that is whole may have shrunk to none."""
+        return _joined(
+            [shapes.offsets[kept + 1] > shapes.offsets[kept] for shapes, kept, _, _ in self._placed]
+        )
 
     def column(self, name: str) -> np.ndarray:
         """The objects' `labels` or `crowd`."""
@@ -153,14 +183,19 @@ class VisibleObjects:
             else:
                 shapes.paint_rois(sources, boxes, planes)
 
-    def paint_index(self, stride: int, out: np.ndarray) -> None:
-        """Write slot + 1 into zeros of int32 [H / stride, W / stride], with smaller objects on top."""
+    def paint_index(self, stride: int, out: np.ndarray) -> np.ndarray:
+        """Write slot + 1 into zeros of int32 [H / stride, W / stride], with smaller objects on top.
+
+        Returns for each object whether it has a cell.
+        """
         areas, first = np.full(self._count + 1, np.iinfo(np.int64).max), 1
+        cells = np.zeros(self._count + 1, np.int64)
         for shapes, kept, _, _ in self._placed:
             mask_kernels.paint_index(
-                shapes.rects, shapes.offsets, kept, first, self._size, stride, areas, out
+                shapes.rects, shapes.offsets, kept, first, self._size, stride, areas, cells, out
             )
             first += len(kept)
+        return cells[1:] > 0
 
 
 def _uncovered(plan: Plan) -> list[LayerShapes]:

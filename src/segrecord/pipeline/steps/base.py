@@ -39,12 +39,14 @@ class StepContext(NamedTuple):
     labels: LabelSpace
     another: Callable[[], Plan]  # a random further sample, taken through the steps before this one
     render: Callable[[Plan, int], RenderedFrame]  # a frame of a plan, by the config's engine
+    room: int | None = None  # the most objects that combining samples may lead to, if that is limited
 
 
 class Step:
     """Subclasses are frozen dataclasses, whose fields are the step's keys in a config."""
 
     TASKS: ClassVar[tuple[Task, ...]] = tuple(Task)
+    CROPS: ClassVar[bool] = False  # whether it is there to leave out a part of the sample
 
     def apply(self, plan: Plan, context: StepContext) -> Plan:
         raise NotImplementedError
@@ -52,6 +54,11 @@ class Step:
     def size_after(self, size: Size) -> Size:
         """The size that the steps aim at, after this one."""
         return size
+
+    def sizes_from(self, height: int, width: int) -> list[tuple[int, int]]:
+        """The extreme sizes that this step can give a canvas of this size, as far as they are known."""
+        size = self.size_after((height, width))
+        return [size] if size else []
 
     def images_after(self, images: int) -> int:
         """The most images that a sample is made of, after this step."""
@@ -63,6 +70,10 @@ class Step:
 
     def followed_by(self, later: Sequence[Step]) -> Step:
         """This step, fitted to those that come after it."""
+        return self
+
+    def for_labels(self, labels: LabelSpace) -> Step:
+        """This step, fitted to the records' classes. Raises `BadValue`."""
         return self
 
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import Literal, Optional
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Literal, Optional
 
 import numpy as np
 
 from segrecord.config.typed import BadValue, at_least, within
+from segrecord.core.labels import LabelSpace, Relabelling
 from segrecord.pipeline.geometry import is_empty
-from segrecord.pipeline.plan import Interpolation, Layer, Plan
+from segrecord.pipeline.plan import Interpolation, Layer, Plan, scaled_sides
 from segrecord.pipeline.render.label_maps import count_classes
 from segrecord.pipeline.render.objects import boxes_on_canvas
 from segrecord.pipeline.steps.base import (
@@ -24,6 +25,7 @@ from segrecord.pipeline.steps.base import (
     check_size,
     to_color,
 )
+from segrecord.pipeline.steps.sides import Swap, swapped, swapping
 
 _MAX_SHORT_SIDE = 15_000
 
@@ -48,6 +50,9 @@ class Rescale(SizedStep):
 
     def apply(self, plan: Plan, context: StepContext) -> Plan:
         return plan.rescaled(self.width, self.height, self.interpolation)
+
+    def sizes_from(self, height: int, width: int) -> list[tuple[int, int]]:
+        return [scaled_sides(height, width, min(self.width / width, self.height / height))]
 
     def size_after(self, size: Size) -> Size:
         return None
@@ -75,13 +80,16 @@ class ResizeShortSide(Step):
             short = int(context.rng.integers(self.sizes[0], self.sizes[1] + 1))
         else:
             short = self.sizes[context.rng.integers(len(self.sizes))]
-        factor = short / min(plan.width, plan.height)
-        if self.max_size is not None:
-            factor = min(factor, self.max_size / max(plan.width, plan.height))
-        return plan.scaled(factor, self.interpolation)
+        return plan.scaled(self._factor(short, plan.height, plan.width), self.interpolation)
+
+    def sizes_from(self, height: int, width: int) -> list[tuple[int, int]]:
+        return [scaled_sides(height, width, self._factor(short, height, width)) for short in self.sizes]
 
     def size_after(self, size: Size) -> Size:
         return None
+
+    def _factor(self, short: int, height: int, width: int) -> float:
+        return min(short / min(width, height), (self.max_size or math.inf) / max(width, height))
 
 
 @dataclass(frozen=True)
@@ -96,6 +104,9 @@ class Scale(Step):
 
     def apply(self, plan: Plan, context: StepContext) -> Plan:
         return plan.scaled(context.rng.uniform(*self.ratio), self.interpolation)
+
+    def sizes_from(self, height: int, width: int) -> list[tuple[int, int]]:
+        return [scaled_sides(height, width, ratio) for ratio in self.ratio]
 
     def size_after(self, size: Size) -> Size:
         return None
@@ -116,6 +127,10 @@ class ScaleJitter(SizedStep):
         fitting = min(self.width / plan.width, self.height / plan.height)
         return plan.scaled(fitting * context.rng.uniform(*self.ratio), self.interpolation)
 
+    def sizes_from(self, height: int, width: int) -> list[tuple[int, int]]:
+        fitting = min(self.width / width, self.height / height)
+        return [scaled_sides(height, width, fitting * ratio) for ratio in self.ratio]
+
     def size_after(self, size: Size) -> Size:
         return None
 
@@ -123,6 +138,8 @@ class ScaleJitter(SizedStep):
 @dataclass(frozen=True)
 class Crop(Step):
     """A random window, which may be drawn again until no one class fills it."""
+
+    CROPS: ClassVar[bool] = True
 
     width: float  # pixels, or a share of the image's
     height: float
@@ -138,7 +155,10 @@ class Crop(Step):
             raise BadValue("single_category_max_area", "must be above 0, and at most 1")
 
     def apply(self, plan: Plan, context: StepContext) -> Plan:
-        width, height = self._size(plan, context.rng)
+        across, down = self.width, self.height
+        if self.type == "relative_range":
+            across, down = context.rng.uniform(across, 1), context.rng.uniform(down, 1)
+        height, width = self._window(plan.height, plan.width, down, across)
         for _ in range(_CROP_TRIES):
             left = int(context.rng.integers(plan.width - width + 1))
             top = int(context.rng.integers(plan.height - height + 1))
@@ -150,13 +170,16 @@ class Crop(Step):
     def size_after(self, size: Size) -> Size:
         return (int(self.height), int(self.width)) if self.type == "absolute" else None
 
-    def _size(self, plan: Plan, rng: np.random.Generator) -> tuple[int, int]:
-        if self.type == "absolute":
-            return min(int(self.width), plan.width), min(int(self.height), plan.height)
-        across, down = self.width, self.height
+    def sizes_from(self, height: int, width: int) -> list[tuple[int, int]]:
+        shares = [(self.height, self.width)]
         if self.type == "relative_range":
-            across, down = rng.uniform(across, 1), rng.uniform(down, 1)
-        return max(int(plan.width * across + 0.5), 1), max(int(plan.height * down + 0.5), 1)
+            shares += [(self.height, 1), (1, self.width), (1, 1)]
+        return [self._window(height, width, down, across) for down, across in shares]
+
+    def _window(self, height: int, width: int, down: float, across: float) -> tuple[int, int]:
+        if self.type == "absolute":
+            return min(int(down), height), min(int(across), width)
+        return max(int(height * down + 0.5), 1), max(int(width * across + 0.5), 1)
 
     def _is_varied(self, plan: Plan, context: StepContext) -> bool:
         labels = context.labels
@@ -171,9 +194,14 @@ class Crop(Step):
 class CenterCrop(SizedStep):
     """The middle of the image. A side that is already shorter stays."""
 
+    CROPS: ClassVar[bool] = True
+
     def apply(self, plan: Plan, context: StepContext) -> Plan:
         width, height = min(self.width, plan.width), min(self.height, plan.height)
         return plan.cropped(round((plan.width - width) / 2), round((plan.height - height) / 2), width, height)
+
+    def sizes_from(self, height: int, width: int) -> list[tuple[int, int]]:
+        return [(min(self.height, height), min(self.width, width))]
 
 
 @dataclass(frozen=True)
@@ -224,6 +252,10 @@ class ExpandCanvas(Step):
     def size_after(self, size: Size) -> Size:
         return None if self.prob else size
 
+    def sizes_from(self, height: int, width: int) -> list[tuple[int, int]]:
+        ratios = [*(self.ratio if self.prob else ()), *([1.0] if self.prob < 1 else [])]
+        return [(int(height * ratio), int(width * ratio)) for ratio in ratios]
+
 
 @dataclass(frozen=True)
 class Flip(Step):
@@ -231,12 +263,23 @@ class Flip(Step):
 
     prob: float = 0.5
     direction: Literal["horizontal", "vertical"] = "horizontal"
+    swap: Swap = None
+    swaps: Optional[Relabelling] = field(default=None, compare=False)  # not a key: `for_labels` sets it
 
     def __post_init__(self) -> None:
         check_probability(self.prob)
 
     def apply(self, plan: Plan, context: StepContext) -> Plan:
-        return plan.flipped(self.direction == "vertical") if context.rng.random() < self.prob else plan
+        if context.rng.random() >= self.prob:
+            return plan
+        plan, swaps = plan.flipped(self.direction == "vertical"), self.swaps
+        return plan.with_layers(lambda layer: swapped(layer, swaps)) if swaps else plan
+
+    def for_labels(self, labels: LabelSpace) -> Step:
+        return replace(self, swaps=swapping(self.swap, labels)) if self.prob else self
+
+    def keeps_place(self) -> bool:
+        return self.swaps is None
 
 
 @dataclass(frozen=True)
@@ -254,6 +297,9 @@ class Rot90(Step):
 
     def size_after(self, size: Size) -> Size:
         return size if not self.prob or (size and size[0] == size[1]) else None
+
+    def sizes_from(self, height: int, width: int) -> list[tuple[int, int]]:
+        return [(height, width), (width, height)] if self.prob else [(height, width)]
 
     def keeps_place(self) -> bool:
         return False

@@ -1,19 +1,23 @@
-"""The steps that combine several samples: mosaic, mixup and copy-paste."""
+"""The steps that combine several samples: mosaic, mixup and copy-paste.
+
+Where a `StepContext` has `room`, each adds only the objects that fit, and shows none of the others.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Optional
 
 import numpy as np
 
 from segrecord.config.typed import within
+from segrecord.core.labels import LabelSpace, Relabelling
 from segrecord.core.tasks import Task
 from segrecord.pipeline import geometry
 from segrecord.pipeline.plan import Layer, Plan
 from segrecord.pipeline.render.mask_kernels import fitting_mirrored
-from segrecord.pipeline.render.objects import boxes_on_canvas
+from segrecord.pipeline.render.objects import VisibleObjects, boxes_on_canvas
 from segrecord.pipeline.steps.base import (
     GRAY,
     Size,
@@ -24,6 +28,7 @@ from segrecord.pipeline.steps.base import (
     to_color,
 )
 from segrecord.pipeline.steps.geometry import Affine
+from segrecord.pipeline.steps.sides import Swap, swapped, swapping
 
 _MOST_COVERED = 0.3  # of any object's box, by the box of a mirror image
 
@@ -65,7 +70,7 @@ class Mosaic(SizedStep):
                 self._placed(below, x - below.width, y),
                 self._placed(last, x, y),
             ]
-        return Plan.side_by_side(parts, to_color(self.color)).with_layers(
+        return Plan.side_by_side(_fitting(parts, context.room), to_color(self.color)).with_layers(
             lambda layer: layer._replace(tight=True)
         )
 
@@ -113,7 +118,7 @@ class Mixup(Step):
         if (other.width, other.height) != (plan.width, plan.height):
             other = other.rescaled(plan.width, plan.height, plan.first.interpolation)
             other = other.padded(0, 0, plan.width, plan.height, to_color(GRAY))
-        return plan.blended(other, share)
+        return plan.blended(other, share) if len(_fitting([plan, other], context.room)) == 2 else plan
 
     def images_after(self, images: int) -> int:
         return 2 * images
@@ -130,16 +135,25 @@ class CopyPaste(Step):
 
     prob: float = 0.5  # of pasting at all; with `mirror`, the share of the objects that are tried
     source: Literal["other", "mirror"] = "other"
+    swap: Swap = None  # for mirror images. If it is not set, the recipe gives it that of its flip.
+    swaps: Optional[Relabelling] = field(default=None, compare=False)  # not a key: `for_labels` sets it
 
     def __post_init__(self) -> None:
         check_probability(self.prob)
 
     def apply(self, plan: Plan, context: StepContext) -> Plan:
-        pasted = self._mirrored(plan, context.rng) if self.source == "mirror" else self._others(plan, context)
+        pasted = (self._mirrored if self.source == "mirror" else self._others)(plan, context)
         return plan._replace(layers=(*plan.layers, *pasted)) if pasted else plan
 
     def images_after(self, images: int) -> int:
         return 2 * images
+
+    def keeps_place(self) -> bool:
+        return False
+
+    def for_labels(self, labels: LabelSpace) -> Step:
+        mirrors = self.source == "mirror" and self.prob
+        return replace(self, swaps=swapping(self.swap, labels)) if mirrors else self
 
     def _others(self, plan: Plan, context: StepContext) -> list[Layer]:
         if context.rng.random() >= self.prob:
@@ -150,16 +164,37 @@ class CopyPaste(Step):
         if not len(usable):
             return []
         count = context.rng.integers(1, len(usable) + 1)
-        return _pasted(layers, places[context.rng.choice(usable, count, replace=False)])
+        chosen = context.rng.choice(usable, count, replace=False)
+        return _pasted(layers, places[chosen[: _free(plan, context.room)]])
 
-    def _mirrored(self, plan: Plan, rng: np.random.Generator) -> list[Layer]:
+    def _mirrored(self, plan: Plan, context: StepContext) -> list[Layer]:
         layers = plan.image_layers()
         places, boxes, usable = _visible_objects(layers)
-        tried = rng.choice(usable, round(self.prob * len(usable)), replace=False)
-        pasted = _pasted(layers, places[tried[fitting_mirrored(boxes, tried, plan.width, _MOST_COVERED)]])
+        tried = context.rng.choice(usable, round(self.prob * len(usable)), replace=False)
+        chosen = tried[fitting_mirrored(boxes, tried, plan.width, _MOST_COVERED)]
+        pasted = _pasted(layers, places[chosen[: _free(plan, context.room)]])
+        if self.swaps:
+            pasted = [swapped(layer, self.swaps) for layer in pasted]
         for layer in pasted:
             layer.frames[0].shared = True
         return [layer._replace(x=layer.x.then(-1.0, plan.width, plan.width)) for layer in pasted]
+
+
+def _free(plan: Plan, room: int | None) -> int | None:
+    """How many more objects fit, if that is limited."""
+    return None if room is None else max(room - len(VisibleObjects(plan)), 0)
+
+
+def _fitting(parts: list[Plan], room: int | None) -> list[Plan]:
+    """The first part, and each further one whose objects still fit."""
+    kept, free = parts[:1], _free(parts[0], room)
+    if free is None:
+        return parts
+    for part in parts[1:]:
+        if (count := len(VisibleObjects(part))) <= free:
+            kept.append(part)
+            free -= count
+    return kept
 
 
 def _visible_objects(layers: list[Layer]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -5,28 +5,36 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from segrecord.config import models
 from segrecord.core import rle
-from segrecord.core.errors import RunError
+from segrecord.core.errors import ConfigError, RunError
 from segrecord.core.labels import LabelSpace
 from segrecord.core.limits import MAX_PIXELS
 from segrecord.core.record import Encoded, Objects, Record
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.steps.base import Step, StepContext
+from segrecord.pipeline.steps.base import RenderedFrame, Step, StepContext
 from segrecord.store import codecs
 from segrecord.store.sample import Sample
 
+# Where `_moves_pixels` marks an image, as shares of its sides. No flip or turn maps one spot to another.
+_SPOTS = np.array([[0.3, 0.1], [0.42, 0.3], [0.8, 0.57]])
+_VISIBLE = 16  # levels of 255
+
 
 class UserStep(Step):
-    """Calls `function(sample, rng, **options)`. Each frame of a clip gets a generator in the same state."""
+    """Calls `function(sample, rng, **options)`. Each frame of a clip gets a generator in the same state.
 
-    def __init__(self, reference: str, options: Mapping[str, Any]) -> None:
-        self._reference, self._options = reference, options
+    With `in_place`, it is an error for the function to move pixels other than by resizing the image.
+    """
+
+    def __init__(self, reference: str, options: Mapping[str, Any], in_place: bool = False) -> None:
+        self._reference, self._options, self._in_place = reference, options, in_place
         self._function = models.load_reference(reference)
         try:
             inspect.signature(self._function).bind("sample", "rng", **options)
@@ -40,11 +48,19 @@ class UserStep(Step):
                 f"past the limit of {MAX_PIXELS:,} pixels",
                 "Crop before it.",
             )
-        seed = context.rng.integers(2**63)
+        seed = int(context.rng.integers(2**63))
         records = []
         for frame in range(len(plan.first.frames)):
-            record = _rendered(plan, frame, context)
-            records.append(self._call(record, np.random.default_rng(seed), context.labels))
+            given = context.render(plan, frame)
+            call = partial(self._call, plan.first.frames[frame].record, seed, context.labels)
+            records.append(call(given))
+            if self._in_place and frame == 0 and _moves_pixels(call, given, records[0]):
+                raise ConfigError(
+                    f"the step {self._reference} in eval.steps moves the pixels of sample "
+                    f"'{records[0].key}', so predictions cannot be mapped back to the stored image",
+                    "Use built-in steps to crop, pad or flip there. If it only resizes the image and changes "
+                    "its colors, set eval.trust_steps to true.",
+                )
         if len({(record.height, record.width) for record in records}) > 1:
             raise RunError(
                 f"the step {self._reference} gave the frames of a clip different sizes", "Keep one."
@@ -53,9 +69,14 @@ class UserStep(Step):
         origin = plan.resized(records[0].width, records[0].height).placement()
         return Plan.of(records)._replace(origin=origin)
 
-    def _call(self, record: Record, rng: np.random.Generator, labels: LabelSpace) -> Record:
+    def sizes_from(self, height: int, width: int) -> list[tuple[int, int]]:
+        return []
+
+    def _call(self, stored: Record, seed: int, labels: LabelSpace, given: RenderedFrame) -> Record:
+        image, label_map, *objects = given
+        record = _in_memory(stored, image, label_map, _objects(*objects))
         try:
-            sample = self._function(Sample(record), rng, **self._options)
+            sample = self._function(Sample(record), np.random.default_rng(seed), **self._options)
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[1:2]
             where = f" at {place[0].filename}, line {place[0].lineno}" if place else ""
@@ -72,9 +93,36 @@ class UserStep(Step):
             ) from None
 
 
-def _rendered(plan: Plan, frame: int, context: StepContext) -> Record:
-    image, label_map, *objects = context.render(plan, frame)
-    return _in_memory(plan.first.frames[frame].record, image, label_map, _objects(*objects))
+def _moves_pixels(call: Callable[[RenderedFrame], Record], given: RenderedFrame, result: Record) -> bool:
+    """Whether a step has done more to an image than to resize it and to change its colors.
+
+    This is a heuristic, which needs no labels. The step runs once more, on the image with a few spots, and
+    the two results are compared. Pixels have moved if
+    1. the results differ clearly, but hardly where a resize would put the spots;
+    2. they differ in just as many pixels as the spots have, but not in the same ones; or
+    3. the size has changed, and the spots are gone.
+    It misses a step that moves only other parts of the image, or interpolates over less than a spot's side.
+    """
+    plain, size = codecs.decode_image(result), np.array(given.image.shape[1::-1])
+    if np.array_equal(plain, given.image) and (plain != plain[0, 0]).any():  # A flat image may have moved.
+        return False
+    zoom = np.array(plain.shape[1::-1]) / size
+    resized = bool((zoom != 1).any())
+    side = np.maximum(np.ceil(2 / zoom) if zoom.min() < 1 else 1, min(size.min() // 16, 6))
+    marked, expected = given.image.copy(), np.zeros(plain.shape[:2], bool)
+    for corner in np.floor(_SPOTS * size):
+        (x0, y0), (x1, y1) = corner.astype(int), (corner + side).astype(int)
+        marked[y0:y1, x0:x1] = np.where(given.image[y0:y1, x0:x1] < 128, 255, 0)
+        (x0, y0), (x1, y1) = (corner * zoom).astype(int), np.ceil((corner + side) * zoom).astype(int)
+        expected[y0:y1, x0:x1] = True
+    other = codecs.decode_image(call(given._replace(image=marked)))
+    if other.shape != plain.shape:  # The size depends on what the image shows, as that of a crop may.
+        return True
+    change = (np.maximum(other, plain) - np.minimum(other, plain)).max(axis=2)
+    if change.max() < _VISIBLE:
+        return resized and not change.any()
+    shifted = not resized and np.count_nonzero(change) == expected.sum() and not change[expected].all()
+    return bool(shifted or change[expected].max() < change.max() / 8)
 
 
 def _to_record(sample: object, given: Record, classes: int) -> Record:
@@ -105,7 +153,27 @@ def _to_record(sample: object, given: Record, classes: int) -> Record:
         raise ValueError(f"labels are not all from 0 to {classes - 1}")
     boxes = boxes.clip(0, [size[1], size[0]] * 2)
     objects = _objects(boxes, sample.labels, sample.crowd, np.asarray(sample.masks)[:count])
+    objects = _with_boxes_of_masks(objects, given, size)
     return _in_memory(given, image, None if given.label_map is None else sample.label_map, objects)
+
+
+def _with_boxes_of_masks(objects: Objects, given: Record, size: tuple[int, ...]) -> Objects:
+    """An object whose mask the step made or changed gets that mask's tight box.
+
+    A mask is unchanged if it was given at the same index, or elsewhere with the same box.
+    """
+    before: dict[bytes, list[int]] = {}
+    for index in range(len(given.objects) if size == (given.height, given.width) else 0):
+        before.setdefault(given.objects.mask(index).tobytes(), []).append(index)
+    boxes = objects.boxes.copy()
+    for index, box in enumerate(objects.boxes):
+        edges = objects.mask(index)
+        same = before.get(edges.tobytes(), [])
+        unchanged = index in same or (abs(given.objects.boxes[same] - box) < 0.01).all(axis=1).any()
+        if len(edges) and not unchanged:
+            x0, y0, x1, y1 = rle.bounds(edges, size[1])
+            boxes[index] = x0, y0, x1 - x0, y1 - y0
+    return dataclasses.replace(objects, boxes=boxes)
 
 
 def _objects(corners: np.ndarray, labels: np.ndarray, crowd: np.ndarray, masks: np.ndarray) -> Objects:
