@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from segrecord.core.kernels import kernel
+from segrecord.core.kernels import inlined, kernel
 
 
 @kernel
@@ -56,30 +56,43 @@ def label_areas(
     width: int,
 ) -> np.ndarray:
     """A pixel's label is its value // `divisor`. One that is not below `labels` is counted as `labels`."""
-    areas, touched = np.zeros(labels + 1, np.int64), np.empty(labels + 1, np.int64)
+    areas = np.zeros((len(lefts), labels + 1), np.int64)
+    touched = np.empty((areas.size, 2), np.int64)
     table = []
-    for tile in range(len(tops) * len(lefts)):
-        top, left, count = tops[tile // len(lefts)], lefts[tile % len(lefts)], 0
-        for y in range(top, top + height):
-            line, x = label_map[y, left : left + width], 0
-            changes = 0
-            for n in range(width):  # This loop is vectorised, and most lines hold one value.
-                changes |= line[n] ^ line[0]
-            while x < width:
-                value, end = line[x], x + 1 if changes else width
-                while end < width and line[end] == value:
-                    end += 1
-                label = value // divisor if divisor > 1 else value
-                label = label if 0 <= label < labels else labels
-                if not areas[label]:
-                    touched[count] = label
-                    count += 1
-                areas[label] += end - x
-                x = end
-        for label in touched[:count]:
-            table.append((tile, label, areas[label]))
-            areas[label] = 0
+    for row in range(len(tops)):
+        count = 0
+        for y in range(tops[row], tops[row] + height):  # Whole lines in turn suit the processor's caches.
+            line = label_map[y]
+            for column in range(len(lefts)):
+                x, right = lefts[column], lefts[column] + width
+                while x < right:
+                    value, end = line[x], _end_of_run(line, x, right, x == lefts[column])
+                    label = value // divisor if divisor > 1 else value
+                    label = label if 0 <= label < labels else labels
+                    if not areas[column, label]:
+                        touched[count, 0], touched[count, 1] = column, label
+                        count += 1
+                    areas[column, label] += end - x
+                    x = end
+        for column, label in touched[:count]:
+            table.append((row * len(lefts) + column, label, areas[column, label]))
+            areas[column, label] = 0
     return _columns(table)
+
+
+@inlined
+def _end_of_run(line: np.ndarray, start: int, limit: int, is_first: bool) -> int:
+    """Most lines of a tile hold one value. The loop that shows it is vectorised, as its index is unsigned."""
+    value, end = line[start], start + 1
+    if is_first:
+        low = high = value
+        for x in range(start, limit):
+            low, high = min(low, line[np.uint64(x)]), max(high, line[np.uint64(x)])
+        if low == high:
+            return limit
+    while end < limit and line[np.uint64(end)] == value:
+        end += 1
+    return end
 
 
 @kernel
