@@ -19,8 +19,8 @@ def rectangle(image_id, category, x, y, width, height, crowd=0):
     return {"image_id": image_id, "category_id": category, "segmentation": [corners], "iscrowd": crowd}
 
 
-def plain_image():
-    return coco_sets.encoded(np.full((HEIGHT, WIDTH, 3), BACKDROP, np.uint8), "PNG")
+def plain_image(level=BACKDROP):
+    return coco_sets.encoded(np.full((HEIGHT, WIDTH, 3), level, np.uint8), "PNG")
 
 
 def write_config(path, steps=({"flip": {"prob": 1}}, {"pad": {"width": 128, "height": 64}}), **keys):
@@ -46,9 +46,9 @@ def instances(tmp_path_factory):
             rectangle(ODD_KEY, 2, 60, 20, 8, 8),  # It overhangs, which conversion lists.
         ],
     }
-    for split in ("train", "val"):
+    for split, level in (("train", BACKDROP), ("val", 0)):
         coco_sets.put(root / f"source/annotations/instances_{split}.json", document)
-        coco_sets.put(root / f"source/{split}/plain.png", plain_image())
+        coco_sets.put(root / f"source/{split}/plain.png", plain_image(level))
     segrecord.convert(root / "source", root / "records", workers=1)
     return root / "records"
 

@@ -20,7 +20,7 @@ NOTHING = -1  # in `Picture.owners`
 MOST_NAMES = 300  # on one image, or in a legend; more could not be read
 
 BOUNDS = 1024, 512  # the width and height that a preview fills
-_SMALL = 0.015  # of the image: a region that its name would hide
+_SMALL = 0.005  # of the image: a region that its name would hide
 
 Bounds = tuple[int, int]
 # Whether a mask covers each point of a grid, given the grid's rows and columns in the image's coordinates.
