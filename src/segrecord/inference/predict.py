@@ -90,7 +90,7 @@ def check_destination(source: Path, out: Path, overwrite: bool) -> None:
     if source.resolve().is_relative_to(out.resolve()):
         raise UsageError(f"the images are inside {out}", "Choose another folder for the predictions.")
     _, earlier = earlier_exports(out, Export(_FORMAT), overwrite)
-    if not (overwrite or earlier) and out.is_dir() and any(path.name[0] != "." for path in out.iterdir()):
+    if not (overwrite or earlier) and any(walk(out)):
         raise UsageError(
             f"{out} is not empty", "Choose another folder, or pass --overwrite to replace its predictions."
         )
@@ -101,7 +101,7 @@ def _labels(trained: TrainedModel) -> LabelSpace:
     labels = LabelSpace.of_names(trained.task, trained.classes, ignore_for(len(trained.classes)))
     if not trained.task.has_segments:
         return labels
-    known = open_view(trained.config, "train").labels
+    known = open_view(dataclasses.replace(trained.config, exclude=None), "train", warn=False).labels
     trained.checkpoint.check_labels(known)
     return dataclasses.replace(labels, things=known.things, ignore=known.ignore, divisor=known.divisor)
 
