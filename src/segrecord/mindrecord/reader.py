@@ -6,6 +6,7 @@ checked, and whatever is wrong becomes a `DataError`.
 
 from __future__ import annotations
 
+import operator
 import sqlite3
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -88,10 +89,10 @@ class MindRecordFile:
                     if self._decoders[name]:
                         self.array(name, span)
 
-    def scalars(self, name: str) -> list[Any]:
-        """One scalar column of every row. No blob is read."""
+    def scalars(self, *names: str) -> list[Any]:
+        """One scalar column of every row, or a tuple of several. No blob is read."""
         with self.reading():
-            return [self._decode(raw)[name] for raw in self._raw_parts()]
+            return list(map(operator.itemgetter(*names), map(self._decode, self._raw_parts())))
 
     def blob_span(self, index: int) -> Span:
         return Span(*self._spans[index, :2].tolist())

@@ -16,13 +16,15 @@ from typing import Any
 import numpy as np
 
 from segrecord.core.errors import UsageError
+from segrecord.core.progress import progress
 from segrecord.core.record import Record
 from segrecord.mindrecord import minddataset
 from segrecord.mindrecord.reader import MindRecordFile
 from segrecord.store import codecs
 from segrecord.store.manifest import Manifest
-from segrecord.store.records import ColumnName, read_column
+from segrecord.store.records import ColumnName, image_hash, read_column
 from segrecord.store.sample import Sample
+from segrecord.store.statistics import count_rows
 
 # The columns of `to_minddataset`, and the attributes of a sample that they hold.
 _OBJECT_COLUMNS = {"image": "image", "box": "boxes", "label": "labels", "crowd": "crowd", "mask": "masks"}
@@ -90,7 +92,17 @@ class FileRecords(abc.ABC):
         if name == "bytes":
             shards = self.manifest.shards
             return _repeated([(shard.bytes // max(shard.rows, 1), shard.rows) for shard in shards])
-        return read_column(self, name)
+        return self._computed_hashes if name == "image_hash" else read_column(self, name)
+
+    @functools.cached_property
+    def _computed_hashes(self) -> list[str]:
+        """For files that store none, as those of format version 1, every image is read."""
+        hashes = []
+        with progress(f"hashing {self.name}", len(self), "images", only_if_slow=True) as bar:
+            for value in count_rows(lambda row: image_hash(bytes(self.record(row).image.data)), len(self)):
+                hashes.append(value)
+                bar.update()
+        return hashes
 
     def rows_of(self, shard: int) -> range:
         return range(self._starts[shard], self._starts[shard + 1])
@@ -161,9 +173,9 @@ class FileRecords(abc.ABC):
             sample = sample.replace(label_map=np.full(sample.image.shape[:2], self.labels.void, np.int32))
         return tuple(getattr(sample, name) for name in attributes)
 
-    def _scalars(self, name: str) -> list[Any]:
+    def _scalars(self, *names: str) -> list[Any]:
         return [
-            value for shard in range(len(self.manifest.shards)) for value in self._file(shard).scalars(name)
+            value for shard in range(len(self.manifest.shards)) for value in self._file(shard).scalars(*names)
         ]
 
     def _check_fetched(self, row: dict[str, Any], shard: int, index: int) -> None:

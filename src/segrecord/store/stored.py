@@ -7,14 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from segrecord.core.errors import DataError, Error
-from segrecord.core.progress import progress
 from segrecord.core.record import Record
 from segrecord.mindrecord import checksums
 from segrecord.mindrecord.checksums import CheckedFile
 from segrecord.store import manifest, schema
 from segrecord.store.file_records import FileRecords
-from segrecord.store.records import ColumnName, image_hash, problems_path
-from segrecord.store.statistics import count_rows
+from segrecord.store.records import ColumnName, problems_path
 
 
 class StoredRecords(FileRecords):
@@ -29,29 +27,24 @@ class StoredRecords(FileRecords):
 
     def column(self, name: ColumnName) -> list[Any]:
         if name == "size":
-            return list(zip(self._scalars("height"), self._scalars("width")))
+            return self._scalars("height", "width")
         if name == "present":
             return [list(schema.labels_in(text)) for text in self._scalars("present")]
         if name == "objects":
             return self._scalars("object_count")
         if name == "labelled":
             return list(map(bool, self._scalars("labelled")))
-        if name == "image_hash":
-            return self._image_hashes
+        if name in ("file_name", "image_hash") and "image_hash" in self._schema.columns:
+            return self._names_and_hashes[name == "image_hash"]
         if name in ("key", "file_name", "codec"):
             return self._scalars("image_codec" if name == "codec" else name)
         return super().column(name)
 
     @cached_property
-    def _image_hashes(self) -> list[str]:
-        if "image_hash" in self._schema.columns:
-            return self._scalars("image_hash")
-        hashes = []  # Format version 1 has none, so every image is read.
-        with progress(f"hashing {self.name}", len(self), "images", only_if_slow=True) as bar:
-            for value in count_rows(lambda row: image_hash(bytes(self.record(row).image.data)), len(self)):
-                hashes.append(value)
-                bar.update()
-        return hashes
+    def _names_and_hashes(self) -> tuple[list[str], list[str]]:
+        """These tell which image a row holds, and a run's start asks for both several times."""
+        pairs = self._scalars("file_name", "image_hash")
+        return [name for name, _ in pairs], [value for _, value in pairs]
 
     def verify_shard(self, shard: int) -> None:
         super().verify_shard(shard)

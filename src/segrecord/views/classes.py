@@ -47,7 +47,7 @@ class JointClasses:
         }
         stored = list(dict.fromkeys(name for labels in self._label_of_name.values() for name in labels))
         # For each class of the view, the names of the stored classes that it takes.
-        self._members = (
+        self._members: dict[str, tuple[str, ...]] = (
             self._checked(config, stored) if config.classes else {name: (name,) for name in stored}
         )
         if self._chosen and task.has_label_map:

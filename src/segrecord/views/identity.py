@@ -100,4 +100,4 @@ def relatives(tables: Sequence[np.ndarray], known: np.ndarray) -> list[np.ndarra
 
 def _pixel_mark(records: Records, row: int) -> int:
     pixels = np.ascontiguousarray(codecs.decode_image(records.record(row)))
-    return xxhash.xxh3_64_intdigest(pixels, seed=pixels.shape[1])
+    return xxhash.xxh3_64_intdigest(pixels.data, seed=pixels.shape[1])

@@ -149,7 +149,7 @@ class View:
         frames = list(map(len, videos(self.images).values()))
         digest = xxhash.xxh3_64(msgspec.json.encode([self.labels.task, self.labels.names, tiles, frames]))
         digest.update("".join(self.images.column("image_hash")).encode())
-        digest.update(self.repeats.astype("<f8"))
+        digest.update(self.repeats.astype("<f8").data)
         return digest.hexdigest()
 
     @cached_property

@@ -107,7 +107,8 @@ class Relabel:
             return dataclasses.replace(
                 record, objects=objects, negative_labels=negative, non_exhaustive_labels=non_exhaustive
             )
-        if record.label_map is None:
+        label_map = record.label_map
+        if label_map is None:
             return record
         if len(record.crowds):
             record = dataclasses.replace(record, crowds=relabelling.crowds(record.crowds, record.width))
@@ -117,7 +118,7 @@ class Relabel:
                 record, label_map=Encoded(codecs.RAW, whole.ravel().view(np.uint8).data)
             )
         relabel = relabelling.segments if task.has_segments else partial(_class_map, relabelling)
-        return dataclasses.replace(record, label_map=codecs.relabelled(record.label_map, relabel))
+        return dataclasses.replace(record, label_map=codecs.relabelled(label_map, relabel))
 
     def column(self, name: ColumnName) -> list[Any]:
         values = self.parent.column(name)
@@ -128,8 +129,8 @@ def stored_sets(records: Records) -> list[FileRecords]:
     """The sets of MindRecord files that a view takes any rows from."""
     if isinstance(records, FileRecords):
         return [records]
-    inner = records.parts if isinstance(records, Concat) else [getattr(records, "parent", ())]
-    return [stored for part in inner if len(part) for stored in stored_sets(part)]
+    inner = records.parts if isinstance(records, Concat) else [getattr(records, "parent", None)]
+    return [stored for part in inner if part for stored in stored_sets(part)]
 
 
 def without_objects(records: Records) -> Relabel:
