@@ -19,8 +19,8 @@ def test_a_model_loads_without_its_records_and_warns_only_if_a_missing_best_was_
     assert not caplog.text
     segrecord.load_model(config, "best")
     assert "has no best checkpoint, so its latest is used" in caplog.text
-    segrecord.load_model(segrecord.load_config(tmp_path / "config.yaml", ["output.channels=bgr"]))
-    assert "output.channels was rgb and is bgr" in caplog.text
+    with pytest.raises(segrecord.Error, match=r"output\.channels was rgb and is bgr"):
+        segrecord.load_model(segrecord.load_config(tmp_path / "config.yaml", ["output.channels=bgr"]))
     with pytest.raises(segrecord.Error, match="there is no checkpoint lastest"):
         segrecord.load_model(config, "lastest")
     with pytest.raises(segrecord.Error, match="expected a config"):

@@ -1,5 +1,6 @@
-"""Which changes to a config let a run go on, and which make its scores too high."""
+"""Which changes to a config let a run go on."""
 
+import dataclasses
 from pathlib import Path
 
 import msgspec
@@ -13,9 +14,8 @@ from segrecord.inference.checkpoint import (
     CheckpointHeader,
     RunProgress,
     flattened,
-    warn_of_trained_holdout,
 )
-from segrecord.pipeline.loader import Loader
+from segrecord.pipeline.batcher import Batcher
 from segrecord.training.warm_start import check_resumable
 from tests.pipeline.sets import make_record
 from tests.views.sets import stored, view_of
@@ -36,17 +36,17 @@ FIRST, SECOND, OTHER = cats(range(20)), cats(range(20, 40)), cats(range(40, 60))
 
 def loader_of(*sets, tiles=None, **keys):
     keys["train"] = {"steps": STEPS, "tiles": tiles}
-    return Loader(segrecord.load_config(keys), "train", records=view_of(*sets, **keys))
+    return Batcher(segrecord.load_config(keys), "train", records=view_of(*sets, **keys))
 
 
-def checkpoint_of(config, epoch_length=1, samples=""):
+def checkpoint_of(config, epoch_length, fingerprint):
     header = CheckpointHeader(
         progress=RunProgress(),
         loss_scale=(1, 0),
         classes=["background", "cat"],
         epoch_length=epoch_length,
         config=flattened(config),
-        samples=samples,
+        fingerprint=fingerprint,
     )
     return Checkpoint(
         Path("run/checkpoint"), msgspec.json.decode(msgspec.json.encode(header), type=CheckpointHeader), {}
@@ -54,7 +54,7 @@ def checkpoint_of(config, epoch_length=1, samples=""):
 
 
 def resume(before, after):
-    saved = checkpoint_of(before.config, before.sampler.epoch_length, before.view.digest)
+    saved = checkpoint_of(before.config, before.sampler.epoch_length, before.view.fingerprint)
     check_resumable(saved, after.config, after, warn=True)
 
 
@@ -76,14 +76,20 @@ def test_a_run_does_not_go_on_with_data_of_another_shape(then, now, cause):
 @pytest.mark.parametrize(
     ("sets", "cause"),
     [
-        ((SECOND, FIRST), "`records` holds other samples"),
-        ((FIRST, OTHER), "`records` holds other samples"),
+        ((SECOND, FIRST), "hold other images.*model.weights"),
+        ((FIRST, OTHER), "hold other images.*model.weights"),
         ((FIRST, SECOND, OTHER), "in an epoch was 40 and is 60"),
     ],
 )
 def test_a_run_does_not_go_on_with_another_list_of_records(sets, cause):
     with pytest.raises(ConfigError, match=cause):
         resume(loader_of(FIRST, SECOND), loader_of(*sets))
+
+
+def test_a_run_does_not_go_on_with_other_images_under_the_same_keys():
+    others = [dataclasses.replace(record, key=str(n)) for n, record in enumerate(OTHER.rows)]
+    with pytest.raises(ConfigError, match="hold other images"):
+        resume(loader_of(FIRST), loader_of(stored(others, ["cat"])))
 
 
 def test_a_run_goes_on_with_the_same_shape_and_warns_of_what_alters_the_result(caplog):
@@ -96,20 +102,9 @@ def test_a_run_goes_on_with_the_same_shape_and_warns_of_what_alters_the_result(c
 
 
 @pytest.mark.parametrize(
-    ("then", "now", "warns"),
-    [
-        ({"records": "a"}, {"records": "a", "holdout": 0.2}, True),
-        (
-            {"records": ["b", {"path": "a", "repeat": 2}], "holdout": 0.1},
-            {"records": "a", "holdout": 0.2},
-            True,
-        ),
-        ({"records": "a", "holdout": 0.2}, {"records": ["a", "b"], "holdout": 0.2}, False),
-        ({"records": "a", "holdout": 0.2}, {"records": "a", "holdout": 0.1}, False),
-        ({"records": "a"}, {"records": "b", "holdout": 0.2}, False),
-        ({"records": "a"}, {"records": "a", "holdout": 0.2, "train": {"split": "extra"}}, False),
-    ],
+    "change",
+    [{"output": {"channels": "bgr"}}, {"output": {"std": [50, 50, 50]}}, {"model": {"anchor_size": 8}}],
 )
-def test_a_holdout_that_was_trained_on_is_warned_of(then, now, warns, caplog):
-    warn_of_trained_holdout(checkpoint_of(segrecord.load_config(then)), segrecord.load_config(now))
-    assert ("scores will be too high" in caplog.text) == warns
+def test_a_run_does_not_go_on_with_settings_that_its_weights_do_not_expect(change):
+    with pytest.raises(ConfigError, match=r"trained with other settings: (output|model)\.\w+ was"):
+        resume(loader_of(FIRST), loader_of(FIRST, **change))

@@ -49,6 +49,7 @@ def test_a_video_model_is_scored_and_does_not_predict_on_images(run, shared, tmp
         "j": 1,
         "f": 1,
         "images": 5,
+        "trained_images": 5,
         "step": 4,
     }
     refused = run("predict", config, shared / "data/davis2016/JPEGImages", tmp_path / "out")

@@ -7,9 +7,7 @@ structs' field names are that JSON's keys, so renaming a field makes stored chec
 from __future__ import annotations
 
 import dataclasses
-import logging
-import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Optional
@@ -27,14 +25,13 @@ from segrecord.core.files import atomic_write
 from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
 from segrecord.models.weights import first_mismatch, read_arrays
-from segrecord.views.view import record_paths
 
-_VERSION = 1
+_VERSION = 2
 _USE_ITS_CONFIG = "Use the config that it was trained with, or set training.folder to start a new run."
 
-_log = logging.getLogger("segrecord")
 # With another value, the same weights load without complaint and predict something else.
-_MEANING_KEYS = ("output.mean", "output.std", "output.channels", "model.anchor_size")
+PIXEL_KEYS = ("output.mean", "output.std", "output.channels")
+MEANING_KEYS = (*PIXEL_KEYS, "model.anchor_size")
 
 
 class RunProgress(msgspec.Struct, frozen=True):
@@ -51,6 +48,15 @@ class ValidationScore(msgspec.Struct, frozen=True):
     metric: str
     value: float
     images: int
+    fingerprint: str = ""  # of the view that it was taken on
+
+
+class TrainedImages(msgspec.Struct, frozen=True):
+    """The images that some weights have seen. See `trained_images.py`."""
+
+    marks: bytes  # little-endian uint64
+    by_pixels: bool  # whether some images are known by their pixels alone
+    named_splits: list[str]  # a hash of each split that the run's own `records` named
 
 
 class CheckpointHeader(msgspec.Struct, frozen=True, kw_only=True):
@@ -61,7 +67,10 @@ class CheckpointHeader(msgspec.Struct, frozen=True, kw_only=True):
     epoch_length: int
     config: dict[str, Any]  # by the keys that `--set` takes
     task: Optional[Task] = None  # The first release did not record it.
-    samples: str = ""  # the digest of the view of the records that it was trained on
+    samples: str = ""  # in version 1, the digest of the view that it was trained on
+    fingerprint: str = ""  # of that view, from version 2 on, as is `trained`
+    trained: Optional[TrainedImages] = None
+    legacy: bool = True  # The run began in version 1, and keeps the samples that `View` chose then.
     score: Optional[ValidationScore] = None  # in the best checkpoint
 
 
@@ -87,6 +96,28 @@ class Checkpoint:
             raise ConfigError(
                 f"{self.path} was trained on {self.header.task} records, not {task}", _USE_ITS_CONFIG
             )
+
+    def check_settings(self, config: Config, keys: Sequence[str], remedy: str = "") -> None:
+        """Refuse a config that has another value for one of these keys than the weights were trained with."""
+        changed = config_changes(self.header.config, config)
+        if phrases := [changed[key] for key in keys if key in changed]:
+            raise ConfigError(
+                f"{self.path} was trained with other settings: {'; '.join(phrases)}",
+                f"Change that back{remedy}.",
+                file=config.path,
+            )
+
+    def with_own_settings(self, config: Config) -> Config:
+        """The config, with the values of `MEANING_KEYS` that the weights were trained with."""
+        then = {**flattened(Config()), **self.header.config}
+        mean, std, channels, anchor_size = (then[key] for key in MEANING_KEYS)
+        return dataclasses.replace(
+            config,
+            output=dataclasses.replace(
+                config.output, mean=tuple(mean), std=tuple(std), channels=channels, allow_small_mean_std=True
+            ),
+            model=dataclasses.replace(config.model, anchor_size=anchor_size),
+        )
 
     def fill(self, parameters: Mapping[str, Parameter]) -> None:
         """Set all the model's parameters, and those of the optimizer's that are among `parameters`."""
@@ -145,31 +176,3 @@ def config_changes(then: Mapping[str, Any], config: Config) -> dict[str, str]:
     then = {**flattened(Config()), **then}
     now = msgspec.json.decode(msgspec.json.encode(flattened(config)))  # as a checkpoint would hold it
     return {key: f"{key} was {then[key]} and is {value}" for key, value in now.items() if then[key] != value}
-
-
-def warn_of_changed_meaning(saved: Checkpoint, config: Config) -> None:
-    changed = config_changes(saved.header.config, config)
-    if phrases := [changed[key] for key in _MEANING_KEYS if key in changed]:
-        _log.warning(
-            "%s was trained with other settings, so its weights will predict worse with these: %s.",
-            saved.path,
-            "; ".join(phrases),
-        )
-
-
-def warn_of_trained_holdout(saved: Checkpoint, config: Config) -> None:
-    """A holdout that is larger than the checkpoint's takes in samples that the checkpoint has learned."""
-    then = {**flattened(Config()), **saved.header.config}
-    if config.holdout <= then["holdout"] or config.train.split != then["train.split"]:
-        return
-    entries = [then["records"]] if isinstance(then["records"], str) else then["records"] or []
-    trained = {os.path.realpath(entry if isinstance(entry, str) else entry["path"]) for entry in entries}
-    if shared := [entry.path for entry in record_paths(config) if os.path.realpath(entry.path) in trained]:
-        _log.warning(
-            "%s was trained on %s with holdout: %g, so it has seen samples that holdout: %g evaluates on, "
-            "and the scores will be too high. Use the holdout that it was trained with, or other records.",
-            saved.path,
-            shared[0],
-            then["holdout"],
-            config.holdout,
-        )

@@ -16,6 +16,7 @@ from typing import Union
 
 from segrecord.config import Config
 from segrecord.core.errors import RunError, UsageError
+from segrecord.core.files import local_path
 
 _log = logging.getLogger("segrecord")
 
@@ -29,7 +30,9 @@ CheckpointChoice = Union[str, os.PathLike[str], None]
 def run_folder(config: Config) -> Path:
     """`training.folder`, or else `runs/` and the config file's name."""
     return (
-        Path(config.training.folder or Path("runs") / Path(config.path or "run").stem).expanduser().absolute()
+        local_path(config.training.folder or Path("runs") / Path(config.path or "run").stem)
+        .expanduser()
+        .absolute()
     )
 
 
@@ -38,7 +41,7 @@ def find_checkpoint(config: Config, checkpoint: CheckpointChoice) -> Path:
     if checkpoint is None or checkpoint in ("best", "latest"):
         folder = run_folder(config)
     else:
-        folder = Path(checkpoint).expanduser()
+        folder = local_path(checkpoint).expanduser()
         if folder.is_file():
             return folder
         if not folder.is_dir():

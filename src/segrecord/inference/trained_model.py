@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,18 +10,26 @@ from pathlib import Path
 from mindspore import nn
 
 from segrecord.config import Config
-from segrecord.config.models import MODELS
+from segrecord.config.models import MODELS, config_for
 from segrecord.core.errors import ConfigError, UsageError
 from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
 from segrecord.evaluation.predictions import output_names
-from segrecord.inference.checkpoint import Checkpoint, read_checkpoint, warn_of_changed_meaning
+from segrecord.inference.checkpoint import (
+    MEANING_KEYS,
+    PIXEL_KEYS,
+    Checkpoint,
+    config_changes,
+    read_checkpoint,
+)
 from segrecord.inference.runs import CheckpointChoice, find_checkpoint
 from segrecord.models import device
-from segrecord.models.factory import ModelInputs, config_for, create_model
+from segrecord.models.factory import ModelInputs, create_model
 from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.recipe import build_recipe
 from segrecord.views.view import open_view
+
+_log = logging.getLogger("segrecord")
 
 
 @dataclass(frozen=True)
@@ -52,17 +61,28 @@ def load_model(config: Config, checkpoint: CheckpointChoice = None) -> nn.Cell:
     """
     if not isinstance(config, Config):
         raise UsageError(f"expected a config from segrecord.load_config, not {type(config).__name__}.")
-    return load_trained(config, checkpoint).model
+    saved = read_checkpoint(find_checkpoint(config, checkpoint))
+    saved.check_settings(config, PIXEL_KEYS)  # The caller makes the batches, from this config.
+    return _load(config, saved, half=False).model
 
 
 def load_trained(config: Config, checkpoint: CheckpointChoice = None, half: bool = False) -> TrainedModel:
-    """As `load_model`, with what is known about the model. With `half` it multiplies in float16."""
-    saved = read_checkpoint(find_checkpoint(config, checkpoint))
+    """A model with the config to make its batches from, which has the checkpoint's mean, std and channels.
+
+    With `half` the model multiplies in float16.
+    """
+    return _load(config, read_checkpoint(find_checkpoint(config, checkpoint)), half)
+
+
+def _load(config: Config, saved: Checkpoint, half: bool) -> TrainedModel:
+    changed = config_changes(saved.header.config, config)
+    if keys := [key for key in MEANING_KEYS if key in changed]:
+        _log.warning("%s keeps the %s that it was trained with.", saved.path, " and ".join(keys))
+    config = saved.with_own_settings(config)
     task = saved.header.task or _task_of(config)
     size = build_recipe(config, "eval" if config.eval.steps or config.eval.tiles else "train").size
     model = create_model(config, LabelSpace.of_names(task, saved.header.classes), size, half)
     saved.fill(model.parameters_dict())
-    warn_of_changed_meaning(saved, config)
     return TrainedModel(model.set_train(False), config_for(model, config), task, size, saved)
 
 
@@ -70,7 +90,7 @@ def _task_of(config: Config) -> Task:
     """The task of a checkpoint of the first release, whose header has none."""
     if config.model.name in MODELS:
         return MODELS[config.model.name].task
-    return open_view(config, "eval").labels.task
+    return open_view(config, "train", warn=False, legacy=True).labels.task
 
 
 def predictor(config: Config, model: nn.Cell, task: Task) -> Callable[[Batch], Batch]:

@@ -29,10 +29,11 @@ from segrecord.config import Config
 from segrecord.core import progress
 from segrecord.core.errors import Error, RunError, UsageError
 from segrecord.core.files import atomic_write
-from segrecord.inference.runs import run_folder
+from segrecord.inference.runs import CHECKPOINT, run_folder
 from segrecord.pipeline.batcher import Batcher
 from segrecord.training.folder import claimed
 from segrecord.training.stopping import SIGNALS, Stopped, StopRequest
+from segrecord.views.view import open_view
 
 RankCommand = Literal["train", "eval"]
 
@@ -120,7 +121,9 @@ def launch(
     """Run a command on this host's devices. Returns its result if the leading rank is among them."""
     if os.environ.get("MS_ROLE"):
         raise UsageError("msrun has started this process already", "Leave out --devices and --nodes.")
-    Batcher(config, command, 0, layout.size)  # Most mistakes show here, before any rank has started.
+    # Most mistakes show here, before any rank has started. Only a checkpoint tells which rules its run keeps.
+    may_be_legacy = bool(checkpoint) or (run_folder(config) / CHECKPOINT).exists()
+    Batcher(config, command, 0, layout.size, open_view(config, command, warn=False, legacy=may_be_legacy))
     logs = run_folder(config) / "logs" / f"{command}-node{layout.node_rank or 0}"
     with claimed(logs):
         for rank in layout.local_ranks:

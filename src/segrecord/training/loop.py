@@ -13,19 +13,22 @@ from contextlib import closing, nullcontext
 from typing import Any
 
 from segrecord.config import Config
+from segrecord.config.models import config_for
 from segrecord.core.errors import RunError
 from segrecord.core.files import local_path
 from segrecord.core.progress import announce, progress
+from segrecord.inference import trained_images
 from segrecord.inference.checkpoint import (
     CheckpointHeader,
     RunProgress,
+    TrainedImages,
     flattened,
     read_checkpoint,
     save_checkpoint,
 )
 from segrecord.inference.runs import CHECKPOINT, run_folder
 from segrecord.models import device
-from segrecord.models.factory import ModelInputs, config_for, create_model, seed_weights
+from segrecord.models.factory import ModelInputs, create_model, seed_weights
 from segrecord.models.weights import load_backbone
 from segrecord.pipeline.batcher import Batcher
 from segrecord.pipeline.recipe import build_recipe
@@ -45,9 +48,9 @@ from segrecord.training.folder import (
 from segrecord.training.step import LossScale, NotFinite, TrainStep, learning_rate
 from segrecord.training.stopping import Stopped, StopRequest
 from segrecord.training.validation import Validator
-from segrecord.training.warm_start import check_resumable, load_weights
+from segrecord.training.warm_start import check_resumable, load_weights, training_view
 from segrecord.views.statistics import class_pixels
-from segrecord.views.view import View, open_view, with_absolute_records
+from segrecord.views.view import View, with_absolute_records
 
 _RANKS_SHOWN = 4
 _DIVERGED = "If they look right, training diverged: lower training.lr, or raise training.warmup_steps."
@@ -75,12 +78,10 @@ class Run:
         self.config, self.cluster, self.target, self._stop = config, cluster, target, stop
         self.folder, self.progress = run_folder(config), RunProgress()
         self._half = half = device.uses_half(config, target)
-        view = open_view(config, "train")
+        view = training_view(config)
         self.labels = view.labels
         # The validator's model comes first, so that it draws none of the random numbers that training sees.
-        self.validator = (
-            Validator(config, self.labels, cluster, half) if config.training.eval_epochs else None
-        )
+        self.validator = Validator(config, view, cluster, half) if config.training.eval_epochs else None
         seed_weights(config)
         self.model = create_model(
             config, self.labels, build_recipe(config, "train").size, half, class_pixels(view.records)
@@ -92,13 +93,15 @@ class Run:
 
     def start(self) -> None:
         """Take up the checkpoint if there is one, and otherwise the starting weights."""
-        config = self.config
+        config, known = self.config, None
         if (self.folder / CHECKPOINT).exists():
-            self._resume()
+            known = self._resume()
         elif config.model.weights:
-            load_weights(self.model, config, self.labels, self.batcher.spec.size)
+            inherited = load_weights(self.model, config, self.labels, self.batcher.spec.size)
+            known = trained_images.of_view(self.batcher.view, inherited)
         elif config.model.pretrained:
             load_backbone(self.model.backbone, config.model.pretrained, config.output.channels == "bgr")
+        self._trained = known or trained_images.of_view(self.batcher.view)
         if not self.cluster.agree(self.progress.step):
             raise RunError(
                 f"the ranks find different checkpoints in {self.folder}", "Put it on shared storage."
@@ -107,7 +110,7 @@ class Run:
             self.train_step.synchronise()
             if self.cluster.leads:
                 set_best_aside(self.folder)
-        if self.validator and self.validator.start(self.progress):
+        if self.validator and self.validator.start(self.progress, self._trained):
             self._validate(self.validator)
 
     def finish(self) -> dict[str, Any]:
@@ -222,10 +225,13 @@ class Run:
             epoch_length=self.batcher.sampler.epoch_length,
             config=flattened(self.config),
             task=self.labels.task,
-            samples=self.batcher.view.digest,
+            fingerprint=self.batcher.view.fingerprint,
+            trained=self._trained,
+            legacy=self.batcher.view.legacy,
         )
 
-    def _resume(self) -> None:
+    def _resume(self) -> TrainedImages | None:
+        """Returns the images that the checkpoint lists."""
         saved = read_checkpoint(self.folder / CHECKPOINT)
         saved.check_labels(self.labels)
         saved.fill(self.train_step.state())
@@ -233,6 +239,7 @@ class Run:
         self.progress = self._settled(saved.header.progress)
         if self._half and saved.header.loss_scale[0] > 1:
             self.train_step.scale = LossScale(*saved.header.loss_scale)
+        return saved.header.trained
 
 
 def _resolved(config: Config) -> Config:

@@ -14,24 +14,26 @@ import msgspec
 from mindspore import Tensor, nn
 
 from segrecord.config import Config
+from segrecord.config.models import config_for
 from segrecord.core.errors import ConfigError, DataError, RunError
 from segrecord.core.labels import LabelSpace
 from segrecord.evaluation.scorers import SCORERS
 from segrecord.evaluation.scorers.base import Scores
 from segrecord.evaluation.scores import Evaluation
+from segrecord.inference import trained_images
 from segrecord.inference.checkpoint import (
     CheckpointHeader,
     RunProgress,
+    TrainedImages,
     ValidationScore,
     config_changes,
     read_checkpoint,
     save_checkpoint,
-    warn_of_trained_holdout,
 )
 from segrecord.inference.runs import BEST, CheckpointChoice, run_folder
 from segrecord.inference.trained_model import load_trained, predictor
 from segrecord.models import device
-from segrecord.models.factory import config_for, create_model, seed_weights
+from segrecord.models.factory import create_model, seed_weights
 from segrecord.pipeline.batcher import Batcher
 from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.recipe import build_recipe
@@ -48,10 +50,8 @@ def evaluate(config: Config, checkpoint: CheckpointChoice = None) -> Scores | No
     """Score a checkpoint. Returns the scores on the leading rank, and None on the others."""
     target = device.activate(config)
     cluster = Cluster.join(target)
-    view, folder = open_view(config, "eval"), run_folder(config)
-    trained = load_trained(config, checkpoint, device.uses_half(config, target))
-    trained.checkpoint.check_labels(view.labels)
-    warn_of_trained_holdout(trained.checkpoint, config)
+    trained, folder = load_trained(config, checkpoint, device.uses_half(config, target)), run_folder(config)
+    view, remarks = trained_images.of_evaluation(trained.checkpoint, config)
     if not cluster.agree(trained.step):
         raise RunError(
             f"the ranks read different checkpoints from {folder}", "Evaluate when training has stopped."
@@ -62,7 +62,7 @@ def evaluate(config: Config, checkpoint: CheckpointChoice = None) -> Scores | No
     evaluation = Evaluation(view, config.eval.max_detections, results_file(folder, view))
     evaluation.run(batcher, predict, shown=cluster.leads)
     parts = cluster.gather(evaluation.part(), folder / ".eval")
-    return {**evaluation.finish(parts), "step": trained.step} if cluster.leads else None
+    return {**evaluation.finish(parts), **remarks, "step": trained.step} if cluster.leads else None
 
 
 class _OncePerMessage(logging.Filter):
@@ -81,20 +81,25 @@ class _OncePerMessage(logging.Filter):
 class Validator:
     """Scores a copy of the model, on evaluation's canvas, so that the model in training is never touched."""
 
-    def __init__(self, config: Config, labels: LabelSpace, cluster: Cluster, half: bool) -> None:
+    def __init__(self, config: Config, training: View, cluster: Cluster, half: bool) -> None:
         self._config, self._cluster, self._folder = config, cluster, run_folder(config)
+        labels, self._view = training.labels, open_view(config, "eval", legacy=training.legacy)
+        _check_split(self._view, labels)
         seed_weights(config)
         self._copy = create_model(config, labels, build_recipe(config, "eval").size, half)
-        config = config_for(self._copy, config)
-        self._batcher = Batcher(config, "eval", cluster.rank, cluster.size)
-        _check_split(self._batcher.view, labels)
-        self._predict = predictor(config, self._copy, labels.task)
+        self._predict = predictor(config_for(self._copy, config), self._copy, labels.task)
         self._metric, self._repeats = SCORERS[labels.task].headline, _OncePerMessage()
         self._scores_log: MetricsLog | None = None  # Only the leading rank keeps these two.
         self._best: CheckpointHeader | None = None
 
-    def start(self, at: RunProgress) -> bool:
+    def start(self, at: RunProgress, trained: TrainedImages) -> bool:
         """Take up the folder's scores. Returns whether the run stopped before a validation that was due."""
+        config, cluster = self._config, self._cluster
+        subject = "this run's weights are" if config.model.weights else "this run is"
+        self._view, self._remarks = trained_images.checked(self._view, trained, config, subject)
+        self._batcher = Batcher(
+            config_for(self._copy, config), "eval", cluster.rank, cluster.size, self._view
+        )
         missed = False
         if self._cluster.leads:
             self._scores_log = MetricsLog(self._folder / SCORES, at.step, lambda name: True)
@@ -123,13 +128,15 @@ class Validator:
         metric, at = self._metric, header.progress
         line = f"after epoch {at.epoch}, {metric} has nothing to score"
         if scores[metric] is not None:
-            score = ValidationScore(metric, scores[metric], scores["images"])
+            score = ValidationScore(metric, scores[metric], scores["images"], self._view.fingerprint)
             line = f"after epoch {at.epoch}, {metric} is {score.value:.3f}"
+            if count := self._remarks.get("trained_images"):
+                line += f" (with {count:,} images that it is trained on)"
             if self._is_best(score):
                 self._best = msgspec.structs.replace(header, score=score)
                 save_checkpoint(self._folder / BEST, self._best, weights)
                 line += ", the best so far"
-        self._scores_log.add({**scores, "step": at.step, "epoch": at.epoch - 1})
+        self._scores_log.add({**scores, **self._remarks, "step": at.step, "epoch": at.epoch - 1})
         self._scores_log.plot(self._folder / SCORE_PLOT, metric, "validation score", smoothed=False)
         return line
 
@@ -163,6 +170,10 @@ class Validator:
         reasons = [phrase for key, phrase in changed.items() if key.startswith(_SCORE_KEYS)]
         if best.images != score.images:
             reasons.append(f"it was scored on {best.images:,} images, and there are {score.images:,}")
+        elif best.fingerprint != score.fingerprint:
+            reasons.append(
+                "it was scored " + ("on other images" if best.fingerprint else "by an earlier release")
+            )
         if reasons:
             _log.warning("the best score so far does not compare with this one: %s.", "; ".join(reasons))
             set_best_aside(self._folder)
@@ -177,6 +188,11 @@ def _check_split(view: View, labels: LabelSpace) -> None:
             f"{view.records.name} has no labels to validate on",
             "Set eval.split to another split, set holdout, or remove training.eval_epochs.",
         )
+    try:
+        SCORERS[labels.task](view.images)  # It refuses records that lack the labels for a score.
+    except DataError as error:
+        error.remedy += " To train without validating, remove training.eval_epochs."
+        raise
     if view.labels.names != labels.names:
         raise ConfigError(
             f"to validate, both splits need the same classes, but training has {list(labels.names)} and "

@@ -15,32 +15,30 @@ from mindspore import Tensor, nn
 from segrecord.config import Config
 from segrecord.core.errors import ConfigError, Error, listed
 from segrecord.core.labels import LabelSpace
+from segrecord.inference import trained_images
 from segrecord.inference.checkpoint import (
+    MEANING_KEYS,
+    PIXEL_KEYS,
     Checkpoint,
+    TrainedImages,
     config_changes,
     read_checkpoint,
-    warn_of_changed_meaning,
-    warn_of_trained_holdout,
 )
-from segrecord.inference.runs import find_checkpoint
+from segrecord.inference.runs import CHECKPOINT, find_checkpoint, run_folder
 from segrecord.models.factory import create_model
 from segrecord.models.weights import first_mismatch
 from segrecord.pipeline.batcher import Batcher
+from segrecord.views.view import View, open_view
 
 _log = logging.getLogger("segrecord")
 # These decide the order of the samples, so a run cannot resume with another value.
-_ORDER_KEYS = (
-    "seed",
-    "classes",
-    "holdout",
-    "train.shuffle",
-    "train.skip_empty",
-    "train.repeat_threshold",
-    "train.tiles",
-)
+_ORDER_KEYS = ("seed", "train.shuffle", *(key for key in trained_images.SAMPLE_KEYS if key != "train.split"))
+_NEW_RUN = "start a new run: set training.folder, and model.weights to keep what was learned"
 # A run resumes without a warning after a change to a key that starts with one of these.
 _FREE_KEYS = (
     "records",
+    "exclude",
+    "train.split",
     "workers",
     "engine",
     "cache_mb",
@@ -50,23 +48,32 @@ _FREE_KEYS = (
     "training.folder",
     "training.epochs",
     "training.eval_epochs",
+    "training.checkpoint_",
 )
 
 
+def training_view(config: Config) -> View:
+    """The view that the run in the config's folder trains on. A run keeps the rules that it began under."""
+    file = run_folder(config) / CHECKPOINT
+    return open_view(config, "train", legacy=file.exists() and read_checkpoint(file).header.legacy)
+
+
 def check_resumable(saved: Checkpoint, config: Config, batcher: Batcher, warn: bool) -> None:
-    """Refuse a change that would alter the order of the samples, and warn of others that alter the result."""
+    """Refuse a change to the samples, their order or the meaning of the weights. Others are mentioned."""
     header, folder, epoch_length = saved.header, saved.path.parent, batcher.sampler.epoch_length
     changed = config_changes(header.config, config)
-    fatal = [changed[key] for key in _ORDER_KEYS if key in changed]
+    has_clips = batcher.view.labels.task.has_tracks
+    fatal = [changed[key] for key in _ORDER_KEYS if key in changed and (has_clips or "clip." not in key)]
     if header.epoch_length != epoch_length:
         fatal.append(f"the number of samples in an epoch was {header.epoch_length} and is {epoch_length}")
-    if header.samples != batcher.view.digest:
-        fatal.append("`records` holds other samples, in another order or with other repeats")
+    if not fatal and not _has_same_images(saved, config, batcher.view):
+        fatal.append("the records hold other images, in another order or with other repeats")
     if fatal:
         raise ConfigError(
             f"the run in {folder} cannot go on in the same order: {fatal[0]}",
-            "Change it back, or set training.folder to start a new run.",
+            f"Change that back, or {_NEW_RUN}.",
         )
+    saved.check_settings(config, MEANING_KEYS, ", or set training.folder to start a new run")
     if config.model.weights and "model.weights" in changed:
         if not header.config.get("model.weights"):
             raise ConfigError(
@@ -81,13 +88,26 @@ def check_resumable(saved: Checkpoint, config: Config, batcher: Batcher, warn: b
         _log.warning("resuming %s with another config: %s.", folder, "; ".join(notable))
 
 
-def load_weights(model: nn.Cell, config: Config, labels: LabelSpace, size: tuple[int, int]) -> None:
-    """Fill a new model from `model.weights`. Its heads keep their random rows only for new classes."""
+def _has_same_images(saved: Checkpoint, config: Config, view: View) -> bool:
+    if saved.header.fingerprint:
+        return saved.header.fingerprint == view.fingerprint
+    then = trained_images.version_1_view(saved, config)
+    return then is not None and then.fingerprint == view.fingerprint
+
+
+def load_weights(
+    model: nn.Cell, config: Config, labels: LabelSpace, size: tuple[int, int]
+) -> TrainedImages | None:
+    """Fill a new model from `model.weights`, and return the images that those have seen.
+
+    The model's heads keep their random rows only for new classes.
+    """
     try:
         saved = read_checkpoint(find_checkpoint(config, config.model.weights or ""))
     except Error as error:
         error.item = "model.weights"
         raise
+    saved.check_settings(config, PIXEL_KEYS, ", since model.weights expect their own pixels")
     parameters, arrays = model.parameters_dict(), saved.weights
     old, new = saved.header.classes, list(labels.names)
     left_random = []
@@ -107,8 +127,6 @@ def load_weights(model: nn.Cell, config: Config, labels: LabelSpace, size: tuple
         )
     for name, parameter in parameters.items():
         parameter.set_data(Tensor(np.ascontiguousarray(arrays[name])))
-    warn_of_changed_meaning(saved, config)
-    warn_of_trained_holdout(saved, config)
     if unknown := [name for name in new if name not in old]:
         _log.warning(
             "%s does not know %d of the %d classes, so their rows in the heads start at random: %s.",
@@ -121,6 +139,10 @@ def load_weights(model: nn.Cell, config: Config, labels: LabelSpace, size: tuple
         _log.warning(
             "these weights have no plain rows for each class, and start at random: %s.", listed(left_random)
         )
+    trained = trained_images.of_checkpoint(saved, config)
+    if trained is None:
+        _log.warning("%s, so evaluation is taken to use none of them.", trained_images.unknown_images(saved))
+    return trained
 
 
 def _growth_per_class(
