@@ -61,6 +61,12 @@ def test_a_set_that_lacks_a_class_must_be_called_complete(tmp_path, mode):
         assert levels(going_on, mode) == ([1, 3] if mode == "train" else [2, 4])
 
 
+def test_a_later_set_that_labels_other_classes_of_the_same_images_is_no_correction(tmp_path):
+    sets = [instances(tmp_path / name, classes=[name], train=[1, 2]) for name in ("cat", "dog")]
+    with pytest.raises(ConfigError, match="dog/train does not label 'cat'"):
+        levels(config(sets))
+
+
 @pytest.mark.parametrize(
     ("classes", "names", "row"),
     [

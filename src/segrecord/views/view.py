@@ -195,16 +195,16 @@ class View:
 
     def _check_classes(self, classes: JointClasses, config: Config, training: bool) -> None:
         """Refuse a set whose images may show a class that it does not label."""
-        members = [
-            member
+        taught = [
+            (member, rows)
             for member, rows in zip(self.members, self.rows)
-            if member.repeat and len(rows) and unlabelled(member.records) < len(member.records)
+            if member.repeat and unlabelled(member.records) < len(member.records)
         ]
-        lacked = [classes.lacked(member.records) for member in members]
-        for member, names in zip(members, lacked):
+        lacked = [classes.lacked(member.records) for member, _ in taught]
+        for (member, rows), names in zip(taught, lacked):
             # A class that none of the sets labels has nothing to be taught by, or scored against.
             names = [name for name in names if not all(name in others for others in lacked)]
-            if names and not member.complete:
+            if names and len(rows) and not member.complete:
                 taken = "background" if self.labels.task.has_objects else "another class"
                 raise ConfigError(
                     f"{member.records.name} does not label {listed(names)}, as another set does. Whatever "
