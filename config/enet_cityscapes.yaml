@@ -1,4 +1,4 @@
-# ENet on Cityscapes. Evaluation sees the middle 480 pixels, as in `export --to bin`.
+# ENet on Cityscapes. Evaluation sees whole frames, 480 pixels high.
 records: data/cityscapes-records
 batch_size: 8
 convert:
@@ -11,8 +11,8 @@ train:
     - pad: {width: 480, height: 480}
 eval:
   steps:
-    - resize_short_side: {sizes: [480]}
-    - center_crop: {width: 480, height: 480}
+    - rescale: {width: 960, height: 480}
+    - pad: {width: 960, height: 480}
 model:
   name: enet
 training:

@@ -2,16 +2,19 @@
 
 import json
 import logging.handlers
+import re
 
 import numpy as np
+from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import segrecord
 from segrecord.evaluation.predictions import output_names
 from segrecord.evaluation.scores import Evaluation
-from segrecord.pipeline.loader import Loader
+from segrecord.pipeline.batcher import Batcher
 from tests.conftest import ROOT
+from tests.sources import label_sets
 
 
 def config_for(records, *settings):
@@ -26,23 +29,23 @@ def as_model(function, task):
 
     def predict(batch):
         slots = np.flatnonzero(batch["index"].reshape(len(batch["image"]), -1)[:, 0] >= 0)
-        outputs = [function({name: column[slot] for name, column in batch.items()}) for slot in slots]
-        outputs += outputs[:1] * (len(batch["image"]) - len(slots))
-        stacked = {name: np.stack([each[name] for each in outputs]) for name in names if outputs}
-        return stacked or {name: echo(batch)[name] for name in names}
+        if not len(slots):
+            return {name: echo(batch)[name] for name in names}
+        outputs = {slot: function({name: column[slot] for name, column in batch.items()}) for slot in slots}
+        filled = [outputs.get(slot, outputs[slots[0]]) for slot in range(len(batch["image"]))]
+        return {name: np.stack([each[name] for each in filled]) for name in names}
 
     return predict
 
 
-def evaluated(records, folder, function, *settings, ranks=1):
+def evaluated(records, folder, function, *settings, ranks=1, **options):
     """The scores, with the warnings under a key of their own."""
     config, evaluations, parts = config_for(records, *settings), [], []
     for rank in range(ranks):
-        loader = Loader(config, "eval", rank, ranks)
-        model = as_model(function, loader.view.labels.task)
-        evaluations.append(Evaluation(loader.view, results=folder / "results.json"))
-        for batch in loader:
-            evaluations[-1].add(batch, model(batch))
+        batcher = Batcher(config, "eval", rank, ranks)
+        results = folder / "results.json"
+        evaluations.append(Evaluation(batcher.view, config.eval.max_detections, results, **options))
+        evaluations[-1].run(batcher, as_model(function, batcher.view.labels.task), shown=False)
         parts.append(json.loads(json.dumps(evaluations[-1].part())))
     logger, logged = logging.getLogger("segrecord"), logging.handlers.BufferingHandler(1000)
     logger.addHandler(logged)
@@ -74,10 +77,19 @@ def official(annotations, results, kinds=("bbox", "segm")):
 
 
 def scored(run, *arguments):
-    """The JSON of `segrecord score`, and what it said on the side."""
+    """The JSON of `segrecord score`, and what it said on the side, apart from its progress."""
     result = run("score", *arguments, "--json")
     assert result.status == 0, result.err
-    return json.loads(result.out), result.err
+    return json.loads(result.out), re.sub(r"(?m)^scoring: .*\n", "", result.err)
+
+
+def write_video(root, name, frames):
+    for number, labels in enumerate(frames):
+        image = Image.new("L", labels.shape[::-1])
+        files = {f"JPEGImages/480p/{name}/{number:05d}.jpg": image}
+        label_sets.write(
+            root, {**files, f"Annotations/480p/{name}/{number:05d}.png": label_sets.palette(labels)}
+        )
 
 
 def some(scores, expected):

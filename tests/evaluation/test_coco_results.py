@@ -61,7 +61,7 @@ def test_ap_equals_pycocotools(run, val50, tmp_path, left_out):
 
 def test_the_annotations_themselves_score_one(run, val50):
     ours, said = scored(run, *val50[:2])
-    assert (ours["box_ap"], ours["mask_ap"]) == pytest.approx((1, 1)) and "have no scores" in said
+    assert (ours["box_ap"], ours["mask_ap"]) == pytest.approx((1, 1)) and said == ""
 
 
 @pytest.fixture(scope="module")
@@ -142,9 +142,15 @@ def test_polygons_that_convert_would_refuse_score_as_in_pycocotools(run, small, 
     assert some(scored(run, small, file)[0], theirs) == theirs
 
 
-def test_images_without_predictions_count_as_missed_aloud(run, small, tmp_path):
+def test_an_image_without_predictions_counts_as_missed(run, small, tmp_path):
     ours, said = scored(run, small, coco_sets.put(tmp_path / "results.json", right_results()[:4]))
-    assert ours["mask_ap"] == pytest.approx(67 / 101) and "no prediction for 1 images" in said
+    assert ours["mask_ap"] == pytest.approx(67 / 101) and said == ""
+
+
+def test_results_need_scores(run, small, tmp_path):
+    results = [{**each, "confidence": 0.9} for each in coco_sets.document()["annotations"]]
+    result = run("score", small, coco_sets.put(tmp_path / "results.json", results))
+    assert result.status == 1 and "its score is missing" in result.err
 
 
 def test_a_dataset_is_matched_by_names_and_not_by_its_own_ids(run, small, tmp_path):
@@ -161,15 +167,15 @@ def test_a_dataset_is_matched_by_names_and_not_by_its_own_ids(run, small, tmp_pa
     assert "the image 'other.jpg', which is not" in run("score", small, coco_sets.put(file, document)).err
 
 
-def test_predictions_of_merged_classes_are_pointed_out_or_refused(run, small, tmp_path):
-    assert "`classes`" not in scored(run, small, coco_sets.put(tmp_path / "right.json", right_results()))[1]
-    merged = [{**each, "category_id": 1} for each in right_results()]
-    said = scored(run, small, coco_sets.put(tmp_path / "results.json", merged))[1]
-    assert "has no prediction of 'dog'" in said and "`classes`" in said
-    for name, status in (("dog", 0), ("pet", 1)):
-        dataset = {"annotations": merged, "categories": [{"id": 1, "name": name}]}
+def test_a_file_that_lists_other_classes_is_refused(run, small, tmp_path):
+    dogs = [{**each, "category_id": 1} for each in right_results()[1::2]]
+    for name, message in (("pet", "the category 'pet'"), ("dog", "but not 'cat'")):
+        dataset = {"annotations": dogs, "categories": [{"id": 1, "name": name}]}
         result = run("score", small, coco_sets.put(tmp_path / "dataset.json", dataset))
-        assert result.status == status and "`classes`" in result.err
+        assert result.status == 1 and message in result.err and "--config" in result.err
+    assert scored(run, small, tmp_path / "dataset.json", "--allow-missing")[0]["mask_ap"] == pytest.approx(
+        0.5
+    )
 
 
 def test_the_limit_on_detections_is_pointed_out_and_can_be_raised(run, tmp_path):

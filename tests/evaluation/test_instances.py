@@ -122,7 +122,8 @@ def test_eval_equals_cityscapesscripts_and_its_boxes_pycocotools(
         return {**sample, "box": sample["box"] + 1, "score": scores}
 
     ours = evaluated(cityscapes, tmp_path, sloppy, FULL_SIZE, *settings, ranks=2)
-    results = json.loads((tmp_path / "results.json").read_bytes())
+    written = json.loads((tmp_path / "results.json").read_bytes())
+    results = [{**each, "image_id": each["file_name"].split("/")[-1][:-16]} for each in written]
     expected = official_cityscapes(streets, results, tmp_path, monkeypatch)
     assert 0.1 < expected["mask_ap"] < 0.95 and some(ours, expected) == pytest.approx(expected, abs=1e-12)
     run("export", cityscapes, tmp_path / "coco", "--to", "coco")

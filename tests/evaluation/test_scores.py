@@ -7,9 +7,14 @@ import pytest
 from PIL import Image
 
 import segrecord
-from segrecord.core.errors import RunError
+from segrecord.cli.score import describe
+from segrecord.core.errors import ConfigError, RunError
+from segrecord.core.tasks import Task
+from segrecord.evaluation.scores import check_whole_images
+from segrecord.pipeline.batcher import Batcher
 from tests import coco_sets
-from tests.evaluation.runs import echo, evaluated, official, some
+from tests.evaluation.runs import config_for, echo, evaluated, official, some, write_video
+from tests.sources import label_sets
 
 
 @pytest.mark.slow
@@ -18,7 +23,7 @@ def test_ground_truth_comes_back_through_a_pipeline_that_scales_pads_and_flips(s
     settings = ["eval.split=train", f"eval.steps={steps}"]
     ours = evaluated(coco128, tmp_path, echo, *settings, ranks=3)
     theirs = official(shared / "data/coco128/annotations/instances_train2017.json", ours["results"])
-    assert theirs["box_ap"] >= 0.99 and theirs["mask_ap"] >= 0.95 and "cut off" not in ours["warnings"]
+    assert theirs["box_ap"] >= 0.99 and theirs["mask_ap"] >= 0.95
 
 
 @pytest.mark.slow
@@ -85,31 +90,44 @@ def test_iou_equals_cityscapesscripts(streets, tmp_path):
         assert (np.nan if iou is None else iou) == pytest.approx(expected["classScores"][name], nan_ok=True)
 
 
-def test_pixels_that_a_crop_cuts_off_are_reported_and_not_scored(streets, tmp_path):
+def test_a_crop_stops_or_counts_as_missed(streets, tmp_path):
+    records = streets.parent / "records"
     steps = "eval.steps=[center_crop: {width: 96, height: 96}]"
-    scores = evaluated(streets.parent / "records", tmp_path, echo, steps)
-    assert scores["miou"] == 1 and "are not scored" in scores["warnings"]
+    with pytest.raises(ConfigError, match=r"eval.steps cut off part of the image .* eval.cropped to miss"):
+        evaluated(records, tmp_path, echo, steps)
+    scores = evaluated(records, tmp_path, echo, steps, "eval.cropped=miss")
+    truth = np.stack([sample.label_map for sample in segrecord.open(records)])
+    shown = [
+        (truth[..., 48:144] == label).sum() / (truth == label).sum() for label in set(truth.flat) - {255}
+    ]
+    assert np.mean(shown) < 0.9 and scores["miou"] == pytest.approx(np.mean(shown))
 
 
 @pytest.mark.parametrize("task", ["instance", "panoptic", "video"])
-def test_images_that_a_crop_cuts_are_counted_aloud(shared, streets, tmp_path, task):
-    records, count = streets.parent / "panoptic", 5
-    if task == "instance":
-        records, count = coco_sets.converted(coco_sets.write_set(tmp_path / "set"), tmp_path / "out"), 3
-    elif task == "video":
-        records = coco_sets.converted(shared / "data/davis2016", tmp_path / "out")
-    settings = ["eval.steps=[resize: {width: 32, height: 32}, center_crop: {width: 32, height: 28}]"]
-    scores = evaluated(records, tmp_path, echo, *settings, "clip.frames=2", "batch_size=1", ranks=2)
-    assert f"eval.steps cut off parts of {count} images" in scores["warnings"]
+def test_a_crop_stops_for_every_task(streets, pets, tmp_path, task):
+    records = pets if task == "instance" else streets.parent / "panoptic"
+    if task == "video":
+        write_video(tmp_path / "set", "one", [label_sets.stripes(0, 1)] * 3)
+        records = coco_sets.converted(tmp_path / "set", tmp_path / "out")
+    steps = "eval.steps=[resize: {width: 32, height: 32}, center_crop: {width: 32, height: 24}]"
+    with pytest.raises(ConfigError, match="cut off"):
+        evaluated(records, tmp_path, echo, steps)
 
 
-def test_panoptic_and_video_ground_truth_scores_one(shared, streets, tmp_path):
+def test_a_crop_of_one_image_among_many_is_known_before_any_model_runs(tmp_path):
+    files = {"classes.txt": "sky\ncat"}
+    for shade, width in enumerate([6, 6, 9, 6]):
+        files[f"images/{shade}.png"] = np.full((6, width, 3), shade, np.uint8)
+        files[f"masks/{shade}.png"] = np.eye(6, width, dtype=np.uint8)
+    records = coco_sets.converted(label_sets.write(tmp_path / "set", files), tmp_path / "out")
+    steps = "eval.steps=[resize_short_side: {sizes: [12]}, center_crop: {width: 12, height: 12}]"
+    with pytest.raises(ConfigError, match="of the image '2'"):
+        check_whole_images(Batcher(config_for(records, steps), "eval"))
+
+
+def test_panoptic_ground_truth_scores_one(streets, tmp_path):
     steps = "eval.steps=[resize: {width: 384, height: 192}, flip: {prob: 1}]"
     assert evaluated(streets.parent / "panoptic", tmp_path, echo, steps, ranks=2)["pq"] == 1
-    segrecord.convert(shared / "data/davis2016", tmp_path / "videos", workers=1)
-    settings = ["eval.steps=[pad: {width: 864, height: 480}]", "clip.frames=2", "batch_size=1"]
-    scores = evaluated(tmp_path / "videos/train", tmp_path, echo, *settings, ranks=2)
-    assert (scores["j_and_f"], scores["images"], scores["warnings"]) == (1, 5, "")
 
 
 @pytest.mark.parametrize(
@@ -138,13 +156,70 @@ def test_objects_whose_arrays_do_not_fit_are_refused(coco128, tmp_path, change):
         evaluated(coco128, tmp_path, lambda sample: {**echo(sample), **change}, *settings)
 
 
-def test_objects_of_no_class_are_left_out_aloud(coco128, tmp_path, caplog):
-    def model(sample):
-        return {**echo(sample), "label": sample["label"] + 81}
+@pytest.fixture(scope="module")
+def pets(tmp_path_factory):
+    root = tmp_path_factory.mktemp("pets")
+    return coco_sets.converted(coco_sets.write_set(root / "set"), root / "out")
 
-    settings = ["eval.split=train", "eval.steps=[resize: {width: 32, height: 32}]"]
-    assert evaluated(coco128, tmp_path, model, *settings)["box_ap"] == 0
-    assert caplog.text.count("none of the 81 classes") == 1
+
+def spoiling(name, value):
+    """A model that is right, but for one output of the last image."""
+
+    def model(sample):
+        outputs = {**echo(sample), name: echo(sample)[name].astype(float)}
+        if sample["index"] == 2:
+            outputs[name][0] = value
+        return outputs
+
+    return model
+
+
+PAD = "eval.steps=[pad: {width: 40, height: 30}]"
+
+
+@pytest.mark.parametrize("label", [3, -2, 1.5])
+@pytest.mark.parametrize("in_training", [False, True])
+def test_an_object_of_no_class_is_an_error(pets, tmp_path, label, in_training):
+    with pytest.raises(RunError, match=rf"image '3.jpg': .* label {label}.* classes are 1 to 2"):
+        evaluated(pets, tmp_path, spoiling("label", label), PAD, in_training=in_training)
+
+
+@pytest.mark.parametrize(("name", "value"), [("box", np.inf), ("score", np.nan), ("mask", np.nan)])
+def test_a_number_that_is_not_finite_stops_eval_but_no_training(pets, tmp_path, name, value):
+    with pytest.raises(RunError, match=r"image '3.jpg': .* not a finite number"):
+        evaluated(pets, tmp_path, spoiling(name, value), PAD)
+    scores = evaluated(pets, tmp_path, spoiling(name, value), PAD, "batch_size=2", ranks=2, in_training=True)
+    assert scores["mask_ap"] is None and "not a finite number" in scores["warnings"]
+
+
+def test_a_key_sets_the_limit_on_detections(pets, tmp_path):
+    """Each image has two pets, of which one is found."""
+    settings = PAD, "classes={pet: [cat, dog]}"
+    limited = evaluated(pets, tmp_path, echo, *settings, "eval.max_detections=1")
+    assert limited["box_ap"] == pytest.approx(51 / 101) and "eval.max_detections" in limited["warnings"]
+    assert evaluated(pets, tmp_path, echo, *settings, "eval.max_detections=2")["box_ap"] == pytest.approx(1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("limit", "given"), [("null", 4), (2, 4), (9, 9)])
+def test_the_built_in_model_gives_as_many_detections_as_count(pets, limit, given):
+    from segrecord.inference.trained_model import predictor
+    from segrecord.models.factory import create_model
+
+    small = "model={depth: 10, width: 16, channels: 8, proposals: 16, rois: 8, detections: 4}"
+    steps = "eval.steps=[pad: {width: 64, height: 64}]"
+    config = config_for(pets, small, steps, f"eval.max_detections={limit}", "training.compile=false")
+    batcher = Batcher(config, "eval")
+    model = create_model(config, batcher.view.labels, (64, 64))
+    assert predictor(config, model, Task.INSTANCE)(next(batcher.batches()))["score"].shape == (3, given)
+
+
+def test_the_printed_scores_tell_of_trained_images():
+    lines = describe(
+        {"miou": 0.5, "images": 7, "step": 3, "trained_images": 2, "skipped_images": 1}
+    ).splitlines()
+    assert lines[:2] == ["Step 3 on 7 images:", "  mIoU  0.500"]
+    assert "trained on 2 of these images" in lines[2] and "leaves out 1 image that" in lines[3]
 
 
 def test_the_package_imports_neither_mindspore_nor_numba():

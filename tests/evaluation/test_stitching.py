@@ -9,7 +9,7 @@ from pycocotools import mask as coco_mask
 import segrecord
 from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
-from segrecord.evaluation.predictions import Detection
+from segrecord.evaluation.predictions import Detection, WildPrediction
 from segrecord.evaluation.stitching import TilePrediction, stitch
 from tests import coco_sets
 from tests.evaluation.runs import echo, evaluated, official
@@ -77,6 +77,35 @@ def test_more_objects_than_cocos_limit_all_count(tmp_path):
     records = coco_sets.converted(coco_sets.write_set(tmp_path / "set", document, 1), tmp_path / "out")
     assert evaluated(records, tmp_path, echo, *tiles(16, 16, 5))["mask_ap"] == pytest.approx(1)
     assert len(json.loads((tmp_path / "results.json").read_bytes())) == 130
+
+
+@pytest.mark.parametrize("overlap", ["", ", overlap: 1", ", overlap: 8", ", overlap: 7"])
+def test_objects_that_touch_stay_apart_wherever_the_tiles_end(tmp_path, overlap):
+    """Five pairs of boxes in each image. Between them, the pairs touch at every column."""
+    document = coco_sets.document(8)
+    document["annotations"] = [
+        {
+            "image_id": 1 + x // 5,
+            "category_id": 1,
+            "segmentation": [[left, y, right, y, right, y + 4, left, y + 4]],
+        }
+        for x in range(1, 40)
+        for y in [x % 5 * 6]
+        for left, right in ((max(x - 9, 0), x), (x, min(x + 9, 40)))
+    ]
+    records = coco_sets.converted(coco_sets.write_set(tmp_path / "set", document, 8), tmp_path / "out")
+    scores = evaluated(
+        records, tmp_path, echo, f"eval.tiles={{width: 16, height: 16{overlap}}}", "eval.steps=[]"
+    )
+    assert scores["mask_ap"] == pytest.approx(1)
+    assert len(json.loads((tmp_path / "results.json").read_bytes())) == 78
+
+
+def test_more_segments_than_a_label_map_can_number_are_an_error():
+    labels = LabelSpace(Task.PANOPTIC, ("cell",), (True,), (1,), divisor=4)
+    label_map = np.tile(np.array([1, 2, 3] + [0] * 47), (40, 1))
+    with pytest.raises(WildPrediction, match="more than 3 segments of 'cell'"):
+        stitch([TilePrediction.of(0, window, label_map) for window in ABUTTING], labels)
 
 
 def stitched(windows, *boxes_of_tiles):

@@ -13,7 +13,7 @@ SHIPPED = {  # task, the source's height and width, a training image's shape, an
     "maskrcnn_coco_lsj": ("instance", (480, 640), (3, 1024, 1024), (3, 1024, 1024)),
     "maskrcnn_cityscapes": ("instance", (1024, 2048), (3, 1024, 2048), (3, 1024, 2048)),
     "pointrend_cityscapes": ("semantic", (1024, 2048), (3, 512, 1024), (3, 1024, 2048)),
-    "enet_cityscapes": ("semantic", (1024, 2048), (3, 480, 480), (3, 480, 480)),
+    "enet_cityscapes": ("semantic", (1024, 2048), (3, 480, 480), (3, 480, 960)),
     "panoptic_cityscapes": ("panoptic", (1024, 2048), (3, 1025, 2049), (3, 1025, 2049)),
     "deeplabv3_voc": ("semantic", (375, 500), (3, 513, 513), (3, 513, 513)),
     "davis_clips": ("video", (480, 910), (8, 3, 480, 854), (8, 3, 480, 854)),
@@ -35,6 +35,13 @@ def batches_of(name, mode):
 def test_shapes(name):
     for mode, shape in zip(("train", "eval"), SHIPPED[name][2:]):
         assert {batch["image"].shape for batch in batches_of(name, mode)} == {(1, *shape)}
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_evaluation_shows_whole_images(name):
+    batch = batches_of(name, "eval")[0]
+    size, scale, offset = batch["image_shape"][0].reshape(3, 2)
+    assert (offset >= 0).all() and (offset + size * scale <= np.add(batch["image"].shape[-2:], 0.01)).all()
 
 
 def test_deeplab_is_bgr_and_pads_with_the_mean_and_ignore():

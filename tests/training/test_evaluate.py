@@ -45,9 +45,9 @@ def test_a_video_model_is_scored_and_does_not_predict_on_images(run, shared, tmp
     segrecord.convert(shared / "data/davis2016", tmp_path / "records", workers=1)
     config = trained(run, tmp_path, {"steps": [{"pad": {"width": 864, "height": 480}}]})
     assert json.loads(run("eval", config, "--json").out) == {
-        "j_and_f": 1,
-        "j": 1,
-        "f": 1,
+        "j_and_f": 0,  # It is given no label of the frames that are scored.
+        "j": 0,
+        "f": 0,
         "images": 5,
         "trained_images": 5,
         "step": 4,

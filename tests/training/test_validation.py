@@ -4,9 +4,12 @@ import pytest
 from PIL import Image
 
 import segrecord
+from tests.evaluation.runs import write_video
+from tests.sources import label_sets
 from tests.training.runs import metrics, tiny, weights
 
 BEST, SCORES = "best.safetensors", "validation.jsonl"
+OWN = "tests.evaluation.own_models"
 
 
 def staged(shapes, folder, good, *settings):
@@ -74,16 +77,37 @@ def test_eval_scores_the_best_checkpoint_unless_the_latest_is_named(run, shapes,
 
 
 def test_a_scorer_warns_once_in_a_run_and_again_in_eval(run, shapes, tmp_path):
-    cropping = "eval.steps=[center_crop: {width: 24, height: 16}]"
-    arguments = tiny(shapes, tmp_path, "training.eval_epochs=1", cropping)
+    for number in range(4):  # Videos of two frames, which J&F cannot score.
+        write_video(tmp_path / "set", str(number), [label_sets.stripes(0, 1)] * 2)
+    segrecord.convert(tmp_path / "set", tmp_path / "records", workers=1)
+    settings = (
+        "training.eval_epochs=1",
+        f"records={tmp_path / 'records'}",
+        "eval.split=train",
+        "clip.frames=2",
+    )
+    arguments = tiny(shapes, tmp_path / "run", *settings, f"model.name={OWN}:FirstFrame")
     result = run("train", *arguments)
-    assert len(metrics(tmp_path, SCORES)) == 2 and result.err.count("eval.steps cut off") == 1
-    assert run("eval", *arguments).err.count("eval.steps cut off") == 1
+    assert len(metrics(tmp_path / "run", SCORES)) == 2 and result.err.count("are not scored") == 1
+    assert run("eval", *arguments).err.count("are not scored") == 1
+
+
+def test_a_model_that_overflows_trains_on_without_a_score(run, shapes, tmp_path):
+    settings = "training.eval_epochs=1", f"records={shapes / 'records'}"
+    arguments = tiny(shapes, tmp_path, *settings, f"model.name={OWN}:Overflowing")
+    result = run("train", *arguments)
+    assert result.status == 0 and [line["mask_ap"] for line in metrics(tmp_path, SCORES)] == [None, None]
+    result = run("eval", *arguments)
+    assert result.status == 1 and "not a finite number" in result.err
 
 
 @pytest.mark.parametrize(
     ("model", "setting", "message"),
-    [("Tiny", "eval.split=test", "test"), ("Linear", "seed=0", "predict(batch)")],
+    [
+        ("Tiny", "eval.split=test", "test"),
+        ("Linear", "seed=0", "predict(batch)"),
+        ("Tiny", "eval.steps=[center_crop: {width: 24, height: 16}]", "eval.cropped"),
+    ],
 )
 def test_a_run_that_could_not_validate_does_not_start(run, shapes, tmp_path, model, setting, message):
     result = run("train", *tiny(shapes, tmp_path, "training.eval_epochs=2", setting, model=model))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import argparse
 import json
-from pathlib import Path
 from typing import Any
 
-from segrecord.cli.common import records_path
-from segrecord.core.errors import printable
+from segrecord.cli.common import add_records_or_config
+from segrecord.core.errors import UsageError, printable
+from segrecord.core.files import local_path
 
 _TITLES = {
     "box_ap": "box AP",
@@ -25,23 +25,31 @@ _TITLES = {
     "j": "J",
     "f": "F",
 }
+_RULES = {"coco": "COCO's", "lvis": "LVIS's", "cityscapes": "Cityscapes'"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "records", metavar="RECORDS", type=records_path, help="one split of a converted folder"
-    )
+    # With nargs="?" a flag could not stand between the two, so `run` moves a lone argument to PREDICTIONS.
+    add_records_or_config(parser, "score what `eval` would, with this config's classes", metavar="[RECORDS]")
     parser.add_argument(
         "predictions",
         metavar="PREDICTIONS",
-        type=Path,
         help="a COCO results file, a folder of label PNGs named by key, or a folder that `predict` wrote",
-    )
+    ).required = False
     parser.add_argument(
         "--max-detections",
         type=int,
         metavar="N",
-        help="how many count in an image (default: 100 of each class; for LVIS, 300 in all)",
+        help="how many count in an image (default: eval.max_detections, or the official limit)",
+    )
+    parser.add_argument(
+        "--allow-missing", action="store_true", help="count images and classes without predictions as missed"
+    )
+    parser.add_argument(
+        "--as-numbered", action="store_true", help="go on where the classes or objects seem misnumbered"
+    )
+    parser.add_argument(
+        "--named-by", choices=["key", "file"], help="what a name such as 2.png means, where both would fit"
     )
     add_json_argument(parser)
 
@@ -51,12 +59,20 @@ def add_json_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from segrecord.evaluation.scores import score_files
-    from segrecord.store.opening import open_records
+    from segrecord.config import read_config
+    from segrecord.evaluation.file_scores import ScoreOptions, score_files
 
-    records = open_records(args.records)
-    records.check_files()
-    scores = score_files(records, args.predictions, args.max_detections)
+    path, predictions = (None, args.records) if args.predictions is None else (args.records, args.predictions)
+    if not (path or args.config):
+        raise UsageError(
+            "name the records and the predictions, as in `segrecord score RECORDS PREDICTIONS`, or a "
+            "--config that has the key 'records'."
+        )
+    if args.set and not args.config:
+        raise UsageError("--set goes with a config", "Add --config FILE.")
+    config = read_config(args.config, args.set) if args.config else None  # No step runs, so none is loaded.
+    options = ScoreOptions(args.max_detections, args.allow_missing, args.as_numbered, args.named_by)
+    scores = score_files(path, config, local_path(predictions), options)
     print(json.dumps(scores) if args.json else describe(scores))
 
 
@@ -71,8 +87,15 @@ def describe(scores: dict[str, Any]) -> str:
     rows = [(printable(name), value) for name, value in rows]
     width = max(len(name) for name, _ in rows)
     subject = f"Step {scores['step']:,}" if "step" in scores else "The predictions"
-    lines = [f"{subject} on {plural(scores['images'], 'image')}:"]
+    rules = f", by {_RULES[scores['rules']]} rules" if "rules" in scores else ""
+    lines = [f"{subject} on {plural(scores['images'], 'image')}{rules}:"]
     lines += [f"  {name:<{width}}  {'-' if value is None else format(value, '.3f')}" for name, value in rows]
+    if count := scores.get("trained_images"):
+        lines.append(
+            f"The weights were trained on {count:,} of these images, so the scores are too high for new ones."
+        )
+    if count := scores.get("skipped_images"):
+        lines.append(f"This leaves out {plural(count, 'image')} that the weights were trained on.")
     if "results" in scores:
         lines.append(f"The COCO results file is {scores['results']}")
     return "\n".join(lines)

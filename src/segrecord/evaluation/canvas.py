@@ -7,9 +7,9 @@ how: a source pixel at x lies at x × scale_x + offset_x. This module undoes tha
 from __future__ import annotations
 
 import collections
-import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -18,7 +18,7 @@ import numpy as np
 from segrecord.core import rle
 from segrecord.core.errors import RunError
 from segrecord.core.labels import LabelSpace
-from segrecord.evaluation.predictions import UNSEEN, Detection, Prediction, unknown_value
+from segrecord.evaluation.predictions import UNSEEN, Detection, Prediction, WildPrediction, unknown_value
 from segrecord.evaluation.stitching import TilePrediction, stitch
 from segrecord.views.tiles import Window
 from segrecord.views.view import View
@@ -26,7 +26,6 @@ from segrecord.views.view import View
 if TYPE_CHECKING:  # Importing the pipeline loads Numba, which `segrecord score` does not need.
     from segrecord.pipeline.columns import Batch
 
-_log = logging.getLogger("segrecord")
 _BAND = 1024  # rows of a mask that are interpolated at once
 
 
@@ -42,20 +41,20 @@ class ImageAssembler:
         self.tile_counts = collections.Counter(map(view.image_row, range(len(view.records))))  # by image
         self.cropped_rows: set[int] = set()  # the images that the steps did not leave whole on the canvas
         self._waiting: dict[int, list[TilePrediction]] = collections.defaultdict(list)
-        self._has_warned = False
 
     def add(self, batch: Batch, outputs: Batch) -> Iterator[tuple[int, Prediction]]:
         """The row and the prediction of each image that the model's `outputs` for this batch complete."""
-        check = _check_objects if self._view.labels.task.has_objects else _check_label_map
-        check(outputs, batch)
+        labels = self._view.labels
+        check_outputs(outputs, batch, labels)
+        in_source = _detections_in if labels.task.has_objects else _label_map_in
         for place in zip(*np.nonzero(batch["index"] >= 0)):  # A clip has a row for each frame.
             index, image_shape = int(batch["index"][place]), batch["image_shape"][place[0]]
-            row = self._view.image_row(index)
-            window = self._view.window(index) or (0, 0, int(image_shape[1]), int(image_shape[0]))
-            if _is_cropped(window, image_shape, batch["image"].shape[-2:]):
+            row, window = self._view.image_row(index), _window(self._view, index, image_shape)
+            if is_cropped(self._view, index, image_shape, batch["image"].shape[-2:]):
                 self.cropped_rows.add(row)
             sample_outputs = {name: values[place] for name, values in outputs.items()}
-            prediction = self._in_source(window, image_shape, sample_outputs)
+            with self._naming(row):
+                prediction = in_source(window, image_shape, sample_outputs, labels)
             if self.tile_counts[row] == 1:
                 yield row, prediction
             else:
@@ -76,23 +75,33 @@ class ImageAssembler:
     def _collect(self, tile: TilePrediction) -> Iterator[tuple[int, Prediction]]:
         self._waiting[tile.row].append(tile)
         if len(self._waiting[tile.row]) == self.tile_counts[tile.row]:
-            yield tile.row, stitch(self._waiting.pop(tile.row), self._view.labels)
+            with self._naming(tile.row):
+                prediction = stitch(self._waiting.pop(tile.row), self._view.labels)
+            yield tile.row, prediction
 
-    def _in_source(
-        self, window: Window, image_shape: np.ndarray, outputs: Mapping[str, np.ndarray]
-    ) -> Prediction:
-        labels = self._view.labels
-        if not labels.task.has_objects:
-            return _label_map_in(window, image_shape, outputs["label_map"], labels)
-        detections, unusable = _detections_in(window, image_shape, outputs, len(labels.names))
-        if unusable and not self._has_warned:
-            self._has_warned = True
-            _log.warning(
-                "the model predicts objects whose label is none of the %d classes, or whose box or score is "
-                "not a finite number. They are left out.",
-                len(labels.names),
-            )
-        return detections
+    @contextmanager
+    def _naming(self, row: int) -> Iterator[None]:
+        """Say of an error which image it is about."""
+        try:
+            yield
+        except RunError as error:
+            record = self._view.images.record(row)
+            error.item = f"image '{record.file_name or record.key}'"
+            raise
+
+
+def check_outputs(outputs: Batch, batch: Batch, labels: LabelSpace) -> None:
+    """Raise `RunError` unless a model's outputs have the form that the task and the batch need."""
+    check = _check_objects if labels.task.has_objects else _check_label_map
+    check(outputs, batch)
+
+
+def on_image(image_shape: np.ndarray, size: Sequence[int]) -> np.ndarray:
+    """bool [H, W]: the pixels of a canvas of this size that show the image, and not its padding."""
+    axes = zip(size, *image_shape.reshape(3, 2).tolist())
+    shares = ((np.arange(side) + 0.5 - offset) / (scale * length) for side, length, scale, offset in axes)
+    rows, columns = ((share >= 0) & (share <= 1) for share in shares)
+    return rows[:, None] & columns
 
 
 def _check_objects(outputs: Batch, batch: Batch) -> None:
@@ -127,31 +136,41 @@ def _check_label_map(outputs: Batch, batch: Batch) -> None:
 
 
 def _detections_in(
-    window: Window, image_shape: np.ndarray, outputs: Mapping[str, np.ndarray], classes: int
-) -> tuple[list[Detection], int]:
-    """One sample's objects, cut to a window of the image; and how many had an unusable label or box."""
+    window: Window, image_shape: np.ndarray, outputs: Mapping[str, np.ndarray], labels: LabelSpace
+) -> Prediction:
+    """One sample's objects, cut to a window of the image."""
     height, width, scale_y, scale_x, offset_y, offset_x = image_shape.tolist()
-    detections, unusable = [], 0
+    detections, classes = [], len(labels.names)
     for box, label, score, mask in zip(outputs["box"], outputs["label"], outputs["score"], outputs["mask"]):
-        if score < 0 or label <= 0:
+        if score < 0 or label in (0, -1):  # the background, or the loader's own label for an unused slot
             continue
+        if not 0 < label < classes or label % 1:
+            raise RunError(
+                f"the model predicts an object with the label {label}, but the records' classes are 1 to "
+                f"{classes - 1}",
+                "Make its predict() return indices into the classes, and a score below 0 in unused slots.",
+            )
+        if not (np.isfinite(score) and np.isfinite(box).all()) or np.isnan(mask).any():
+            raise WildPrediction(
+                "the model predicts an object whose box, score or mask is not a finite number",
+                "If it overflows in float16, set training.precision to float32. Otherwise check its weights "
+                "and its predict().",
+            )
         corners = (box.reshape(2, 2).astype(np.float64) - (offset_x, offset_y)) / (scale_x, scale_y)
-        if not (label < classes and np.isfinite(score) and np.isfinite(corners).all()):
-            unusable += 1
-            continue
         low, high = np.sort(corners, axis=0).clip(window[:2], window[2:])
         if (high > low).all():
             edges = _paste(mask, corners, window, int(width))
             counts = rle.to_coco(edges, int(height), int(width))["counts"]
             bbox = np.concatenate((low, high - low)).round(3).tolist()
             detections.append(Detection(int(label), float(score), tuple(bbox), counts))
-    return detections, unusable
+    return detections
 
 
 def _label_map_in(
-    window: Window, image_shape: np.ndarray, canvas: np.ndarray, labels: LabelSpace
-) -> np.ndarray:
+    window: Window, image_shape: np.ndarray, outputs: Mapping[str, np.ndarray], labels: LabelSpace
+) -> Prediction:
     """The predicted label under the center of each pixel of a window, and `UNSEEN` off the canvas."""
+    canvas = outputs["label_map"]
     unknown = unknown_value(canvas, labels)
     if unknown is not None:
         wanted = f"class × {labels.divisor} + instance" if labels.divisor else "indices into the classes"
@@ -164,9 +183,13 @@ def _label_map_in(
     return np.pad(narrow, 1, constant_values=UNSEEN).take(columns, axis=1)[rows]
 
 
-def _is_cropped(window: Window, image_shape: np.ndarray, size: Sequence[int]) -> bool:
-    """Whether part of a window lies off a canvas of this height and width."""
-    axes = zip(_under_centers(window, image_shape, size), size)
+def _window(view: View, index: int, image_shape: np.ndarray) -> Window:
+    return view.window(index) or (0, 0, int(image_shape[1]), int(image_shape[0]))
+
+
+def is_cropped(view: View, index: int, image_shape: np.ndarray, size: Sequence[int]) -> bool:
+    """Whether part of a row of `view.records` lies off a canvas of this height and width."""
+    axes = zip(_under_centers(_window(view, index, image_shape), image_shape, size), size)
     return any(pixels.min() == 0 or pixels.max() > side for pixels, side in axes)
 
 

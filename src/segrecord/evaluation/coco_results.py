@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import json
 import logging
 import math
@@ -19,7 +20,7 @@ from segrecord.core.files import atomic_write
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import Record
 from segrecord.evaluation.label_results import read_predicted_png
-from segrecord.evaluation.lookup import RowFinder, unknown_class
+from segrecord.evaluation.lookup import LEFT_OUT, OTHER_CLASSES, RowFinder, unknown_class
 from segrecord.evaluation.predictions import Detection
 from segrecord.formats.coco import (
     CocoResult,
@@ -28,6 +29,7 @@ from segrecord.formats.coco import (
     ResultRle,
     category_ids,
     image_id,
+    numeric_id,
     plain_id,
     read_results,
     read_segmentation,
@@ -36,25 +38,31 @@ from segrecord.formats.coco import (
 from segrecord.formats.coco_panoptic import PanopticAnnotation, ResultSegment, read_panoptic
 from segrecord.formats.label_images import pack_colors
 from segrecord.formats.text_files import read_entries, read_entry
-from segrecord.store.records import Records
+from segrecord.views.view import View
 
 _log = logging.getLogger("segrecord")
 _REACH = 10  # A predicted vertex may lie this many of the image's longer sides outside it.
 
 
-def write_results(path: Path, records: Records, detections: Mapping[int, list[Detection]]) -> None:
-    """Write each row's detections as a COCO results file."""
-    ids, entries, without_id = category_ids(records.labels), [], 0
+def write_results(path: Path, view: View, detections: Mapping[int, list[Detection]]) -> None:
+    """Write the detections of each row of `view.images` as a COCO results file.
+
+    The images have the ids of their COCO source, and otherwise those that a COCO export gives them. Such a
+    number says nothing to a reader, so a `file_name` goes with it.
+    """
+    records, ids, entries, without_id = view.images, category_ids(view.labels), [], 0
+    is_coco = any(stored.manifest.source_format.startswith("coco") for stored in view.stored)
     for row in sorted(detections):
         record = records.record(row)
         without_id += sum(detection.label not in ids for detection in detections[row])
         entries += [
             {
-                "image_id": image_id(record),
+                "image_id": image_id(record) if is_coco else numeric_id(record.key),
                 "category_id": ids[detection.label],
                 "bbox": detection.box,
                 "score": detection.score,
                 "segmentation": detection.segmentation(record.height, record.width),
+                **({} if is_coco else {"file_name": record.file_name}),
             }
             for detection in detections[row]
             if detection.label in ids
@@ -75,31 +83,35 @@ class _CocoIds:
     def __init__(
         self,
         path: Path,
-        records: Records,
+        finder: RowFinder,
         images: Sequence[ResultImage],
         categories: Sequence[ResultCategory],
     ) -> None:
-        self._path, self._records, self._finder = path, records, RowFinder(records)
+        records = finder.records
+        self._path, self._records, self._finder = path, records, finder
         self.images = {str(image.id): image for image in images}
         self._labels = {str(id): label for label, id in category_ids(records.labels).items()}
         self._names = {str(entry.id): entry.name for entry in categories if entry.name is not None}
         self._label_of_name = {name: label for label, name in enumerate(records.labels.names)}
         self.listed = {self._label_of_name.get(name) for name in self._names.values()}
 
-    def row(self, image_id: int | str) -> int:
-        name = self.images.get(str(image_id), ResultImage(image_id)).file_name
-        row = self._finder.of_image(name) if name else None
-        # A file that names its images may number them in its own way, so its numbers are no keys.
-        if row is None and not (name and str(image_id).isdecimal()):
-            row = self._finder.of_key(image_id)
+    def row(self, id: int | str, name: str | None = None) -> int:
+        """The row of an image, or `LEFT_OUT`. Its file's name, where that is known, goes before its id."""
+        name = name or self.images.get(str(id), ResultImage(id)).file_name
+        row = self._finder.of_image(name, id) if name else self._finder.of_id(id)
         if row is None:
-            which = f"the image {name!r}" if name else f"the image_id {image_id!r}"
-            raise DataError(
-                f"it has predictions for {which}, which is not one of the images in {self._records.name}",
-                "Name the split that was predicted, or remove them.",
-                file=self._path,
-            )
+            raise self.unknown_image(id, name)
         return row
+
+    def unknown_image(self, id: int | str, name: str | None = None) -> DataError:
+        which = f"the image {name!r}" if name else f"the image_id {id!r}"
+        example = self._records.record(0)
+        return DataError(
+            f"it has predictions for {which}, which is not one of the images in {self._records.name}, "
+            f"such as {example.file_name if name else image_id(example)!r}",
+            "Name the split that was predicted, or remove them.",
+            file=self._path,
+        )
 
     def label(self, category_id: int | str) -> int:
         name = self._names.get(str(category_id))
@@ -113,7 +125,7 @@ class _CocoIds:
         ]
         raise DataError(
             f"it has the category_id {category_id!r}, which no class of {self._records.name} has",
-            f"Use the ids of the source's annotations, such as {', '.join(examples)}.",
+            f"Use the ids of the source's annotations, such as {', '.join(examples)}. {OTHER_CLASSES}",
             file=self._path,
         )
 
@@ -121,25 +133,25 @@ class _CocoIds:
 class CocoResults:
     """The detections of a results file, or of a COCO dataset such as `predict` writes."""
 
-    def __init__(self, path: Path, records: Records) -> None:
+    def __init__(self, path: Path, finder: RowFinder) -> None:
         tables = read_results(path)
         results = tables.annotations
-        self._path, self._ids = path, _CocoIds(path, records, tables.images, tables.categories)
+        self._path, self._ids = path, _CocoIds(path, finder, tables.images, tables.categories)
         self.listed = self._ids.listed
-        self._has_scores = any(result.score is not None for result in results)
+        # A dataset's objects, such as a second person's labels, have no scores and are all equally sure.
+        self._has_scores = not tables.categories or any(result.score is not None for result in results)
         self._has_masks = any(result.segmentation for result in results)
-        rows = {id: self._ids.row(id) for id in dict.fromkeys(result.image_id for result in results)}
+        find_row = functools.cache(self._ids.row)
         self._results = collections.defaultdict(list)
         for number, result in enumerate(results, 1):
-            self._results[rows[result.image_id]].append((number, result))
-        if results and not self._has_scores:
-            _log.warning("the predictions in %s have no scores, so all count as equally sure.", path)
+            self._results[find_row(result.image_id, result.file_name)].append((number, result))
+        self.rows = self._results.keys() - {LEFT_OUT}
         if results and not self._has_masks:
             _log.warning("the predictions in %s have no masks, so there is no mask AP.", path)
 
     def read(self, row: int, record: Record) -> list[Detection]:
         detections = []
-        for number, result in self._results.get(row, ()):
+        for number, result in self._results[row]:
             try:
                 detections.append(self._detection(result, record))
             except BadItem as bad:
@@ -206,27 +218,26 @@ def _check_size(what: str, height: int, width: int, record: Record) -> None:
 class PanopticResults:
     """A JSON file of segments, beside a folder of the same name whose PNGs hold the segments' ids."""
 
-    def __init__(self, path: Path, records: Records) -> None:
+    def __init__(self, path: Path, finder: RowFinder) -> None:
         tables = read_panoptic(path)
         images = read_entries(path, tables.images, ResultImage, "image")
         categories = read_entries(path, tables.categories, ResultCategory, "category")
-        self._path, self._records = path, records
-        self._ids = _CocoIds(path, records, images, categories)
+        self._path, self._records = path, finder.records
+        self._ids = _CocoIds(path, finder, images, categories)
         self.listed = self._ids.listed
+        annotations = read_entries(path, tables.annotations, PanopticAnnotation, "annotation")
+        ids = [plain_id(annotation.image_id) for annotation in annotations]
+        names = [annotation.file_name for annotation in annotations]
+        rows = map(self._ids.row, ids) if images else finder.of_panoptic(ids, names, path)
         self._annotations: dict[int, PanopticAnnotation] = {}
-        for annotation in read_entries(path, tables.annotations, PanopticAnnotation, "annotation"):
-            id = plain_id(annotation.image_id)
-            if self._annotations.setdefault(self._ids.row(id), annotation) is not annotation:
+        for id, row, annotation in zip(ids, rows, annotations):
+            if row is None:
+                raise self._ids.unknown_image(id)
+            if row != LEFT_OUT and self._annotations.setdefault(row, annotation) is not annotation:
                 raise DataError(f"it has two predictions for the image {id!r}", "Remove one.", file=path)
+        self.rows = set(self._annotations)
 
     def read(self, row: int, record: Record) -> np.ndarray:
-        if row not in self._annotations:
-            raise DataError(
-                f"it has no prediction for '{record.key}', and has one for "
-                f"{len(self._annotations):,} of the {len(self._records):,} images in {self._records.name}",
-                "Add the missing ones.",
-                file=self._path,
-            )
         annotation = self._annotations[row]
         file = self._path.with_suffix("") / annotation.file_name
         pixels = read_predicted_png(file, record)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,11 @@ from segrecord.core.errors import DataError
 from segrecord.core.problems import BadItem
 from segrecord.core.record import Record
 from segrecord.core.regions import Regions
-from segrecord.evaluation.lookup import RowFinder, unknown_class
+from segrecord.evaluation.lookup import LEFT_OUT, OTHER_CLASSES, RowFinder, unknown_class
 from segrecord.evaluation.predictions import unknown_value
 from segrecord.formats.directories import walk
 from segrecord.formats.label_images import LabelImage, has_colors, pack_colors
 from segrecord.formats.voc import labelmap_names, read_labelmap
-from segrecord.store.records import Records, videos
 from segrecord.views.statistics import class_pixels
 
 _log = logging.getLogger("segrecord")
@@ -29,69 +29,46 @@ class LabelFolder:
     It holds the records' own values, or the colors that a `labelmap` file names.
     """
 
-    def __init__(self, folder: Path, records: Records, labelmap: Path | None = None) -> None:
-        self._folder, self._records = folder, records
+    def __init__(self, folder: Path, finder: RowFinder, labelmap: Path | None = None) -> None:
+        self._records = records = finder.records
         self._names = read_labelmap(labelmap) if labelmap else {}
         self._label_of_name = {name: label for label, name in labelmap_names(records.labels).items()}
         self.listed = {self._label_of_name.get(name) for name in self._names.values()}
         self._files: dict[int, Path] = {}
-        self._unknown: list[Path] = []
-        files = [file for file in walk(folder) if file.suffix.lower() == ".png"]
-        for file, row in zip(files, self._rows_of(files)):
+        files, unknown = [file for file in walk(folder) if file.suffix.lower() == ".png"], []
+        names = [file.relative_to(folder).as_posix() for file in files]
+        # The folders that `predict` writes have a labelmap, and go by the images' names.
+        for file, row in zip(files, finder.of_label_files(names, folder, "file" if labelmap else None)):
             if row is None:
-                self._unknown.append(file)
-            elif self._files.setdefault(row, file) != file:
+                unknown.append(file)
+            elif row != LEFT_OUT and self._files.setdefault(row, file) != file:
                 raise DataError(
                     f"{self._files[row]} and {file} are both predictions for '{records.record(row).key}'",
                     "Remove one, or name a folder further down.",
                 )
-        if self._unknown:
+        self.rows = set(self._files)
+        if unknown:
             _log.warning(
                 "%s PNG files, such as %s, belong to no image in %s, and are not scored.",
-                f"{len(self._unknown):,}",
-                self._unknown[0],
+                f"{len(unknown):,}",
+                unknown[0],
                 records.name,
             )
-        self._optional = {rows[end] for rows in videos(records).values() for end in (0, -1)}
-        labelled = class_pixels(records)
-        self._is_binary = (
-            len(records.labels.names) <= 2 and labelled.keys() <= {0, 1} and not records.labels.divisor
-        )
 
-    def read(self, row: int, record: Record) -> np.ndarray:
-        if row in self._files:
-            return self._labels(self._files[row], record)
-        if row in self._optional:  # J&F does not score a video's first and last frame.
-            return np.zeros((record.height, record.width), np.uint8)
-        example = f". Files such as {self._unknown[0].name} match no key" if self._unknown else ""
-        raise DataError(
-            f"{self._folder} has no prediction for '{record.key}', and has one for {len(self._files):,} of "
-            f"the {len(self._records):,} images in {self._records.name}{example}",
-            f"Add {record.key}.png.",
-        )
+    @cached_property
+    def _is_white_an_object(self) -> bool:
+        """Whether black and white files mean 0 and 1, as `convert` reads such masks too.
 
-    def _rows_of(self, files: list[Path]) -> list[int | None]:
-        """The row of each file, by key or by the image's file name.
-
-        COCO's keys are numbers, so 2.png may be the key of one image and the name of another.
+        Where the labels have ignored pixels, white could mean those. It does if any file has a third value.
         """
-        names = [file.relative_to(self._folder).as_posix() for file in files]
-        finder = RowFinder(self._records)
-        by_key = list(map(finder.of_label_file, names))
-        by_name = list(map(RowFinder(self._records, by_key=False).of_label_file, names))
-        clashes = [name for name, *rows in zip(names, by_key, by_name) if len({*rows} - {None}) > 1]
-        lead = len({*by_name} - {None}) - sum(finder.of_key(name[:-4]) is not None for name in names)
-        # The way that finds more images wins. In a tie, `predict`'s folders go by the files' names.
-        if clashes and (lead > 0 or (lead == 0 and self._names)):
-            return by_name
-        if clashes and lead == 0:
-            _log.warning(
-                "the PNGs in %s are taken to be named by key, though %s fits another image's file name too. "
-                "If they are named after the files, keep the ending, as in 2.jpg.png.",
-                self._folder,
-                clashes[0],
-            )
-        return by_key
+        labels = self._records.labels
+        if len(labels.names) > 2 or labels.divisor:
+            return False
+        others = class_pixels(self._records).keys() - {0, 1}
+        every = (read_predicted_png(file, self._records.record(row)) for row, file in self._files.items())
+        return not others or (
+            others == {labels.ignore} and not any((pixels % _WHITE).any() for pixels in every)
+        )
 
     def _of_colors(self, file: Path, pixels: np.ndarray) -> np.ndarray:
         regions, labels = Regions(pack_colors(pixels)), []
@@ -104,7 +81,8 @@ class LabelFolder:
             labels.append(self._label_of_name[self._names[color]])
         return regions.paint(labels)
 
-    def _labels(self, file: Path, record: Record) -> np.ndarray:
+    def read(self, row: int, record: Record) -> np.ndarray:
+        file = self._files[row]
         labels, pixels = self._records.labels, read_predicted_png(file, record, by_color=bool(self._names))
         if pixels.ndim == 3 and self._names:
             return self._of_colors(file, pixels)
@@ -116,15 +94,15 @@ class LabelFolder:
                     f"{file} holds colors, not labels", "Save the labels as a gray or palette PNG."
                 )
             pixels = pixels[..., 0]
-        if self._is_binary and pixels.max() == _WHITE and not (pixels % _WHITE).any():
-            pixels = pixels // _WHITE  # Black and white, as `convert` reads such masks too.
+        if pixels.max() == _WHITE and not (pixels % _WHITE).any() and self._is_white_an_object:
+            pixels = pixels // _WHITE
         unknown = unknown_value(pixels, labels)
         if unknown is not None:
             wanted = f"class × {labels.divisor} + instance" if labels.divisor else "each class's label"
             raise DataError(
                 f"{file} holds the value {unknown}, but {self._records.name} has the labels 0 to "
                 f"{len(labels.names) - 1}",
-                f"Save {wanted}, as `segrecord info` numbers the classes.",
+                f"Save {wanted}, as `segrecord info` numbers the classes. {OTHER_CLASSES}",
             )
         return pixels
 

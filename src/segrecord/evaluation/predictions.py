@@ -7,10 +7,15 @@ from typing import Any, Optional, Union
 import msgspec
 import numpy as np
 
+from segrecord.core.errors import RunError
 from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
 
 UNSEEN = -1  # in a predicted label map: a pixel that the model was not shown
+
+
+class WildPrediction(RunError):
+    """An output that cannot be scored, of a kind that a sound model may give while it is still untrained."""
 
 
 class Detection(msgspec.Struct, frozen=True, array_like=True, gc=False):

@@ -2,13 +2,13 @@
 
 In a label map, each tile contributes the pixels up to the middle of its overlaps. An object that spans tiles
 is predicted in pieces, which are joined. Two tiles that overlap both see the strip that they share, so two
-pieces are one object if they agree on that strip. Tiles that barely overlap are compared across their border.
+pieces are one object if they agree on that strip. Tiles without an overlap are compared across their
+border, which cannot tell one object from two that touch there.
 """
 
 from __future__ import annotations
 
 import collections
-import logging
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,10 +18,8 @@ import zstandard
 
 from segrecord.core import rle
 from segrecord.core.labels import LabelSpace
-from segrecord.evaluation.predictions import UNSEEN, Detection, Prediction
+from segrecord.evaluation.predictions import UNSEEN, Detection, Prediction, WildPrediction
 from segrecord.views.tiles import Window
-
-_log = logging.getLogger("segrecord")
 
 _IOU_IN_OVERLAP = 0.5
 _IOU_ACROSS_BORDER = 0.25  # Lower, since an outline that crosses at a slant differs on the two sides.
@@ -120,17 +118,14 @@ def _join_segments(
     for group in PieceJoiner([tile.window for tile in tiles], pieces, height, width).groups():
         label = pieces[group[0]].label
         counts[label] += 1
-        new = label * divisor + counts[label] if counts[label] < divisor else labels.void
-        for index in group:
-            renumbered[pieces[index].tile][values[index]] = new
-    for label, count in counts.items():
-        if count >= divisor:
-            _log.warning(
-                "an image has %d predicted segments of '%s'. A label map holds %d, so the rest are left out.",
-                count,
-                labels.names[label],
-                divisor - 1,
+        if counts[label] == divisor:
+            raise WildPrediction(
+                f"the model predicts more than {divisor - 1:,} segments of '{labels.names[label]}', which is "
+                "all that a label map can number",
+                "Make its predict() leave out the least certain, or cut the image into smaller ones.",
             )
+        for index in group:
+            renumbered[pieces[index].tile][values[index]] = label * divisor + counts[label]
     return renumbered
 
 
@@ -182,15 +177,18 @@ class PieceJoiner:
 
     def _links(self) -> Iterator[tuple[float, int, int]]:
         """Pairs of pieces that agree, with their IoU where both tiles see them."""
+        places = np.stack([np.unique(starts, return_inverse=True)[1] for starts in self._windows.T[:2]], 1)
         for tile, window in enumerate(self._windows):
             later = np.flatnonzero(_meet(self._windows[tile + 1 :], window + np.array([-1, -1, 1, 1])))
             for other in later + tile + 1:
                 neighbor = self._windows[other]
                 overlap = np.minimum(window[2:], neighbor[2:]) - np.maximum(window[:2], neighbor[:2])
-                toward = np.sign(neighbor[:2] - window[:2]) * (overlap < _REACH)
+                apart = places[other] - places[tile]
+                toward = np.sign(apart) * (overlap == 0)
                 if overlap.all():
                     yield from self._compare(tile, other, 0, 0, _IOU_IN_OVERLAP)
-                if np.count_nonzero(toward) == 1:
+                # A tile that lies between two that abut sees both sides of their border, and decides.
+                elif np.count_nonzero(toward) == 1 and abs(apart @ toward) == 1:
                     for step in (1, _REACH):
                         dx, dy = (toward * step).tolist()
                         yield from self._compare(tile, other, dx, dy, _IOU_ACROSS_BORDER)

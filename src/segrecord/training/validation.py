@@ -19,7 +19,7 @@ from segrecord.core.errors import ConfigError, DataError, RunError
 from segrecord.core.labels import LabelSpace
 from segrecord.evaluation.scorers import SCORERS
 from segrecord.evaluation.scorers.base import Scores
-from segrecord.evaluation.scores import Evaluation
+from segrecord.evaluation.scores import Evaluation, check_whole_images
 from segrecord.inference import trained_images
 from segrecord.inference.checkpoint import (
     CheckpointHeader,
@@ -100,6 +100,7 @@ class Validator:
         self._batcher = Batcher(
             config_for(self._copy, config), "eval", cluster.rank, cluster.size, self._view
         )
+        check_whole_images(self._batcher)
         missed = False
         if self._cluster.leads:
             self._scores_log = MetricsLog(self._folder / SCORES, at.step, lambda name: True)
@@ -153,7 +154,7 @@ class Validator:
             before_batch()
             return self._predict(batch)
 
-        evaluation = Evaluation(self._batcher.view, self._config.eval.max_detections)
+        evaluation = Evaluation(self._batcher.view, self._config.eval.max_detections, in_training=True)
         evaluation.run(self._batcher, predict, shown=False)
         parts = self._cluster.gather(evaluation.part(), self._folder / ".validation")
         _log.addFilter(self._repeats)

@@ -10,7 +10,6 @@ import cv2
 import numpy as np
 
 from segrecord.core.record import Record
-from segrecord.evaluation.predictions import UNSEEN
 from segrecord.evaluation.scorers.base import Scores, mean_of, overlaps, true_labels
 from segrecord.store.records import Records, videos
 
@@ -21,7 +20,8 @@ _BOUNDARY_TOLERANCE = 0.008  # of the frame's diagonal: how far apart two bounda
 class SemanticScorer:
     """Per-class IoU and its mean, as Cityscapes defines them.
 
-    Pixels that are labelled with the ignore index do not count. To predict it for any other pixel is a miss.
+    Pixels that are labelled with the ignore index do not count. Any other pixel is a miss if it is predicted
+    as that index, or if the model was not shown it.
     """
 
     headline: ClassVar[str] = "miou"
@@ -35,35 +35,17 @@ class SemanticScorer:
     def summarize(self, compared: dict[int, Any]) -> Scores:
         """A class that is neither present nor predicted has no score."""
         hits, unions = [0] * len(self._classes), [0] * len(self._classes)
-        unseen = declined = labelled = 0
         for true, predicted, pixels in (pair for pairs in compared.values() for pair in pairs):
-            labelled += pixels
-            if predicted == UNSEEN:
-                unseen += pixels
-                continue
             unions[true] += pixels
             if predicted == true:
                 hits[true] += pixels
             elif self._is_class(predicted):
                 unions[predicted] += pixels
-            else:
-                declined += pixels
         ious = [hit / union if union else None for hit, union in zip(hits, unions)]
-        if unseen:
-            _log.warning(
-                "eval.steps cut off %.1f%% of the labelled pixels, which are not scored.",
-                100 * unseen / labelled,
-            )
-        if declined:
-            _log.warning(
-                "%s labelled pixels are predicted as %d, which means ignore. They count as missed.",
-                f"{declined:,}",
-                self._ignore,
-            )
         return {"miou": mean_of(ious), "iou": dict(zip(self._classes, ious))}
 
     def _is_class(self, label: int) -> bool:
-        return label < len(self._classes) and label != self._ignore
+        return 0 <= label < len(self._classes) and label != self._ignore
 
 
 class _ObjectScore(NamedTuple):
@@ -78,7 +60,7 @@ class _ObjectScore(NamedTuple):
 class VideoScorer:
     """DAVIS's J (region IoU) and F (boundary F-measure), for its semi-supervised task.
 
-    A model must give each object its labelled id. As in DAVIS's evaluator, void counts as background.
+    A model must give each object its labelled id. Any other id counts as background, as void does.
     An object is scored in each labelled frame after the one that introduces it, except for the video's last.
     """
 
@@ -96,14 +78,11 @@ class VideoScorer:
                 true, guess = truth == id, prediction == id
                 j = np.count_nonzero(true & guess) / np.count_nonzero(true | guess)
                 objects.append(_ObjectScore(id, bool(true.any()), j, _f_measure(true, guess, radius)))
-        if ((prediction == self._void) & (truth != self._void)).any():
-            # Void is no object's id, so `summarize` warns of it as a stray.
-            objects.append(_ObjectScore(self._void, False, 0, 0))
         return objects
 
     def summarize(self, compared: dict[int, Any]) -> Scores:
         """Each object counts once, however long its video is."""
-        js, fs, short, strays = [], [], [], []
+        js, fs, short = [], [], []
         for name, rows in self._videos.items():
             labelled = (compared[row] for row in rows if row in compared)
             frames = [{fields[0]: _ObjectScore(*fields) for fields in frame} for frame in labelled]
@@ -117,7 +96,6 @@ class VideoScorer:
                 fs.append(mean_of(score.f for score in scored))
             if len(frames) < 3:
                 short.append(name)
-            strays += [(id, name) for id in sorted(set().union(*frames) - introduced.keys())]
         if short:
             _log.warning(
                 "%s of %s videos, such as '%s', are not scored. J&F leaves out the first and the last "
@@ -125,13 +103,6 @@ class VideoScorer:
                 f"{len(short):,}",
                 f"{len(self._videos):,}",
                 short[0],
-            )
-        if strays:
-            _log.warning(
-                "%s predicted ids, such as %d in '%s', belong to no labelled object, and count as "
-                "background. Give each object the id that its labels have.",
-                f"{len(strays):,}",
-                *strays[0],
             )
         j, f = mean_of(js), mean_of(fs)
         return {"j_and_f": mean_of([j, f]), "j": j, "f": f}
