@@ -13,6 +13,7 @@ from tests.conftest import ROOT
 from tests.sources import label_sets
 
 CONFIG = ROOT / "config/maskrcnn_coco.yaml"
+DROP = "--set=output.drop_extra_objects=true"
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +29,7 @@ def small(tmp_path_factory):
     data["annotations"][0]["segmentation"].append([1, 1, 2, 2])
     for split in ("train", "val"):
         coco_sets.write_set(root / "source", data, split=split)
+    coco_sets.put_images(root / "source/train", first_seed=10)
     segrecord.convert(root / "source", root / "records", workers=1)
     return root / "records"
 
@@ -43,7 +45,6 @@ def test_one_split_as_text(run, small):
     assert (result.status, result.err) == (0, "")
     lines = result.out.splitlines()
     assert lines.pop(2).endswith("MB in 1 shard")
-    assert "3 of its images are also in the split 'train'" in lines.pop(4)
     assert lines == [
         "val: 3 images, 6 objects, 3 classes",
         "  task      instance, from coco",
@@ -126,13 +127,13 @@ def test_mindspore_is_not_imported(small):
 
 
 def test_config_counts_lost_objects_and_classes_without_examples(run, coco128, source):
-    train = forecast(run, coco128, "--set", "output.max_instances=12")["train"]
+    train = forecast(run, coco128, "--set", "output.max_instances=12", DROP)["train"]
     objects = Counter(each["image_id"] for each in source["annotations"])
     examples = Counter(each["image_id"] for each in source["annotations"] if not each["iscrowd"])
     lost, lost_examples = (sum(max(n - 12, 0) for n in each.values()) for each in (objects, examples))
     assert (train["objects_lost"], train["crowds_lost"]) == (lost, lost - lost_examples)
     assert train["images_over_limit"] == sum(n > 12 for n in objects.values())
-    assert f"A limit of {max(objects.values())} keeps all" in train["warnings"][0]
+    assert f"loses {lost} objects" in train["warnings"][0]
     used = {each["category_id"] for each in source["annotations"] if not each["iscrowd"]}
     assert train["classes_without_examples"] == [
         each["name"] for each in source["categories"] if each["id"] not in used
@@ -165,28 +166,41 @@ def dots(tmp_path_factory):
     ],
 )
 def test_objects_are_counted_after_the_crops(run, dots, setting, lost):
-    flags = ["--set=output.max_instances=3", "--set=train.steps=[]", "--set", setting]
+    flags = ["--set=output.max_instances=3", DROP, "--set=train.steps=[]", "--set", setting]
     train = forecast(run, dots, *flags)["train"]
     assert (train["objects_lost"], train["losses_estimated"]) == (lost, False)
 
 
 def test_a_long_epoch_is_estimated_from_a_part(run, dots, monkeypatch):
     monkeypatch.setattr("segrecord.inspection.forecast._MOST_SAMPLES", 2)
-    train = forecast(run, dots, "--set=output.max_instances=3")["train"]
+    train = forecast(run, dots, "--set=output.max_instances=3", DROP)["train"]
     assert (train["objects_lost"], train["losses_estimated"]) == (6 * (12 - 3), True)
     assert "loses about 54 objects" in train["warnings"][0]
 
 
-def test_pasted_objects_count(run, dots):
-    steps = "train.steps=[crop: {width: 35, height: 25}, copy_paste: {prob: 1}]"
+def clear_first_mask(sample, rng):
+    sample.masks[0] = False
+    return sample
 
-    def objects(limit):
-        settings = [f"records={dots}", f"output.max_instances={limit}", "output.masks=roi", steps]
-        loader = segrecord.create_loader(segrecord.load_config(CONFIG, settings), "train")
-        return sum((batch["label"] >= 0).sum() for batch in loader)
 
-    train = forecast(run, dots, "--set=output.max_instances=12", "--set", steps)["train"]
-    assert train["objects_lost"] == objects(24) - objects(12) > 0
+# At 8x6, columns 2, 7, 12 and so on are sampled, and those rows: each dot keeps a pixel. At 4x3 none does.
+@pytest.mark.parametrize(
+    ("step", "lost"),
+    [
+        ("resize: {width: 8, height: 6}", 0),
+        ("resize: {width: 4, height: 3}", 6 * 12),
+        ("center_crop: {width: 20, height: 10}, resize: {width: 2, height: 1}", 6 * 2),
+        ("affine: {width: 4, height: 3, scale: [0.1, 0.1], translate: 0}", 6 * 12),
+        ("affine: {width: 2, height: 1, scale: [0.1, 0.1], translate: 0}", 6 * 2),
+        (f"'{__name__}:clear_first_mask', resize: {{width: 40, height: 30}}", 6),
+        (f"'{__name__}:clear_first_mask', affine: {{width: 99, height: 99, scale: [1, 1], degrees: 9}}", 6),
+    ],
+)
+def test_objects_with_an_empty_mask_are_counted_and_those_cropped_away_are_not(run, dots, step, lost):
+    flags = ["--set=output.masks=dense", "--set=model.name=null", f"--set=train.steps=[{step}]"]
+    train = forecast(run, dots, *flags)["train"]
+    assert (train["objects_lost"], train["empty_masks"], train["images_over_limit"]) == (lost, lost, 0)
+    assert any(f"loses {lost} objects with an empty mask" in each for each in train["warnings"]) == bool(lost)
 
 
 def test_a_class_that_one_side_of_a_holdout_lacks_is_named(run, dots):
@@ -197,35 +211,89 @@ def test_a_class_that_one_side_of_a_holdout_lacks_is_named(run, dots):
     assert "every example of 'dog' on the other side" in lacking["warnings"][0]
 
 
-def test_a_class_that_one_set_does_not_label_is_named(run, dots, small):
-    result = run("info", "--config", CONFIG, "--set", f"records=[{dots}, {small}]")
+def test_what_the_config_leaves_out_is_a_note(run, small):
+    result = run("info", small, "--config", CONFIG, "--set=exclude=[2]")
     assert (result.status, result.err) == (0, "")
-    assert f"{small}/val: 3 images" in result.out
-    assert f"{small}/train does not label 'dog'" in result.out
-    assert f"{dots}/train does not label '狗\\x1b[2J'" in result.out
+    assert f"note      exclude leaves out 1 of the 3 images of {small}/train" in result.out
 
 
 def test_a_class_that_one_set_lists_and_never_labels_is_named(run, dots, tmp_path):
     data = coco_sets.document()
     data["annotations"] = [each for each in data["annotations"] if each["category_id"] == 1]
-    cats = coco_sets.converted(coco_sets.write_set(tmp_path / "source", data), tmp_path / "cats")
+    coco_sets.put_images(coco_sets.write_set(tmp_path / "source", data) / "train", first_seed=20)
+    cats = coco_sets.converted(tmp_path / "source", tmp_path / "cats")
     result = run("info", "--config", CONFIG, "--json", "--set", f"records=[{dots}, {cats}]")
     (warning,) = json.loads(result.out)["config"]["train"]["warnings"]
     assert warning.startswith(f"{cats} has no examples of 'dog'")
 
 
-def test_a_model_that_does_not_fit_the_task_is_noticed(run, small):
-    (warning,) = forecast(run, small, "--set=model.name=enet")["train"]["warnings"]
-    assert "enet cannot learn from instance records" in warning
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["model.name=enet"], "enet cannot learn from instance records"),
+        (["model.name=nowhere:Net"], "cannot import 'nowhere'"),
+        (["model.options={width: 3}"], "model.options is for a module:factory model"),
+        (["model.weights=nowhere"], "there is no checkpoint nowhere"),
+        (["train.split=test"], "no split 'test'"),
+        (["batch_size=4"], "one step needs 4"),
+        (["output.max_instances=1"], "has 2 objects"),
+        (["output.dtype=uint8", "output.std=[0.2, 0.2, 0.2]"], "output.std is below 1"),
+        (["train.steps=[]", "training.epochs=3"], "must end at a fixed size"),
+        (["training.eval_epochs=1", "eval.split=test"], "no split 'test'"),
+        (["training.eval_epochs=1", "eval.split=null"], "nothing to evaluate on"),
+        (["training.eval_epochs=1", "eval.steps=[]"], "must end at a fixed size"),
+    ],
+)
+def test_what_train_refuses_is_refused(run, small, settings, message):
+    result = run("info", small, "--config", CONFIG, *(f"--set={each}" for each in settings))
+    assert (result.status > 0, result.out) == (True, "") and message in result.err
+
+
+def test_a_validation_split_without_objects_is_refused(run, small, tmp_path):
+    records = shutil.copytree(small / "train", tmp_path / "records/train").parent
+    source = coco_sets.write_set(
+        tmp_path / "source", {**coco_sets.document(), "annotations": []}, split="val"
+    )
+    segrecord.convert(source, records, workers=1)
+    assert forecast(run, records)["eval"]["steps_per_epoch"] == 2
+    result = run("info", records, "--config", CONFIG, "--set=training.eval_epochs=1")
+    assert result.status == 1 and "no labels to validate on" in result.err
+
+
+def wanting_index_masks(classes, size):
+    from mindspore import nn
+
+    model = nn.Identity()
+    model.output_options = {"masks": "index"}
+    return model
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "itemsize"),
+    [
+        ("null", [2, 128, 32, 32], 1),
+        ("maskrcnn", [2, 128, 112, 112], 1),
+        pytest.param(f"{__name__}:wanting_index_masks", [2, 8, 8], 4, marks=pytest.mark.slow),
+    ],
+)
+def test_info_and_bench_report_the_masks_that_the_model_trains_on(run, small, name, shape, itemsize):
+    steps = "train.steps=[resize: {width: 32, height: 32}]"
+    flags = [
+        f"--set={each}" for each in (f"records={small}", "output.masks=dense", f"model.name={name}", steps)
+    ]
+    assert forecast(run, small, *flags)["train"]["columns"]["mask"]["shape"] == shape
+    others = 2 * (3 * 32 * 32 * 2 + 6 * 4 + 128 * (4 * 4 + 4 + 1))
+    measured = json.loads(run("bench", CONFIG, "--json", "--seconds=0.01", *flags).out)
+    assert measured["batch_mb"] == round((others + np.prod(shape) * itemsize) / 1e6, 1)
 
 
 @pytest.mark.parametrize(
     ("settings", "key"),
     [
-        (["output.masks=dense", "train.steps=[pad: {width: 15000, height: 15000}]"], "train.steps end at"),
+        (["train.steps=[pad: {width: 15000, height: 15000}]"], "train.steps or eval.steps end at"),
         (["train.steps=[pad: {width: 32, height: 32}]"], "train.steps leave sample"),
         (["output.max_instances=1e9"], "output: max_instances must be at most 100,000"),
-        (["output.max_instances=1e5", "batch_size=64"], "output.max_instances (100,000)"),
+        (["output.max_instances=1e5", "batch_size=8"], "output.max_instances (100,000)"),
         (["clip.frames=1e8"], "clip: frames must be at most"),
         (["output.dtype=float32", "output.std=[1e-40, 1, 1]"], "output: std is too small for float32"),
         (["output.dtype=float32", "output.mean=[1e39, 1, 1]"], "output: std and mean are out of range"),
@@ -259,16 +327,17 @@ def test_config_counts_steps(run, coco128):
 
 @pytest.mark.parametrize(("batch_size", "warnings"), [(2, 0), (3, 1)])
 def test_config_weighs_a_batch_against_the_sink_limit(run, small, batch_size, warnings):
-    train = forecast(run, small, "--set", f"batch_size={batch_size}", "--set", "output.masks=dense")["train"]
+    flags = [f"--set=batch_size={batch_size}", "--set=output.masks=dense", "--set=model.name=null"]
+    train = forecast(run, small, *flags)["train"]
     sample = 768 * 1280 * (3 * 2 + 128) + 6 * 4 + 128 * (4 * 4 + 4 + 1)
     assert train["batch_bytes"] == batch_size * sample
     assert ["Lower batch_size to 2" in each for each in train["warnings"]] == [True] * warnings
 
 
-def test_a_mode_that_cannot_run_says_why(run, small):
-    result = run("info", small, "--config", CONFIG, "--devices", "8", "--set", "eval.split=test")
-    assert result.status == 0
-    assert "one step needs 16" in result.out and "no split 'test'" in result.out
+@pytest.mark.parametrize(("split", "why"), [("test", "no split 'test'"), ("null", "nothing to evaluate on")])
+def test_an_evaluation_that_training_does_not_need_says_why_it_cannot_run(run, small, split, why):
+    result = run("info", small, "--config", CONFIG, f"--set=eval.split={split}")
+    assert result.status == 0 and "1 step over 3 samples" in result.out and why in result.out
 
 
 @pytest.mark.parametrize(

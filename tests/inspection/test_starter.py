@@ -17,6 +17,8 @@ def initialised(run, records, tmp_path):
     config = segrecord.load_config(tmp_path / "new/c.yaml")
     for mode in ("train", "eval"):
         assert next(iter(segrecord.create_loader(config, mode)))["image"].any()
+    result = run("info", "--config", tmp_path / "new/c.yaml")
+    assert result.status == 0, result.err
     return config
 
 
@@ -30,10 +32,10 @@ def test_a_roboflow_export_with_no_train_split(run, shared, tmp_path):
         for split in ("val", "test")
         for sample in segrecord.open(f"{config.records}/{split}")
     )
-    assert most <= config.output.max_instances < most + 8
+    assert max(segrecord.create_loader(config, mode).max_instances for mode in ("train", "eval")) == most
     assert (config.model.depth, config.model.pretrained) == (18, "timm/resnet18.a1_in1k")
     assert 0 < config.training.eval_epochs < config.training.epochs
-    assert config.training.warmup_steps < config.training.epochs * 8 / config.batch_size / 5
+    assert [config.training.warmup_in(steps) for steps in (40, 400, 40_000)] == [4, 40, 500]
 
 
 def test_one_split_gets_a_holdout_and_a_large_set_a_large_model(run, coco128, tmp_path, monkeypatch):
@@ -57,11 +59,47 @@ def test_large_label_maps_get_tiles(run, tmp_path):
     files = {"images/a.jpg": np.dstack([labels * 99 + 50] * 3), "masks/a.png": labels}
     segrecord.convert(label_sets.write(tmp_path / "source", files), tmp_path / "records", workers=1)
     config = initialised(run, tmp_path / "records", tmp_path)
-    assert (config.model.name, config.train.tiles.width, config.eval.tiles) == (
-        "enet",
-        512,
-        config.train.tiles,
-    )
+    assert (config.model.name, config.train.tiles.width) == ("enet", 512)
+    assert vars(config.eval.tiles) == vars(config.train.tiles)
+
+
+def test_classes_named_left_and_right_are_swapped(run, tmp_path):
+    labels = np.repeat(np.arange(4, dtype=np.uint8), 16)[None].repeat(64, axis=0)
+    files = {f"images/{n}.png": coco_sets.pixels(n, 64, 64) for n in range(12)}
+    files.update({f"masks/{n}.png": labels for n in range(12)})
+    source = label_sets.write(tmp_path / "source", files)
+    (source / "classes.txt").write_text("background\nright: arm\ntorso\nleft: arm\n")
+    segrecord.convert(source, tmp_path / "records", workers=1)
+    loader, flipped = segrecord.create_loader(initialised(run, tmp_path / "records", tmp_path)), set()
+    for batch in loader:
+        for label_map, shape in zip(batch["label_map"], batch["image_shape"]):
+            assert np.nonzero(label_map == 1)[1].max() < np.nonzero(label_map == 3)[1].min()
+            flipped.add(bool(shape[3] < 0))
+    assert flipped == {False, True}
+
+
+@pytest.mark.parametrize("fault", ["a copy of train", "other classes"])
+def test_a_val_that_training_cannot_validate_on_gives_way_to_a_holdout(run, tmp_path, fault):
+    segrecord.convert(coco_sets.write_set(tmp_path / "one", count=8), tmp_path / "records", workers=1)
+    data = coco_sets.document(8)
+    if fault == "other classes":
+        data["categories"][0]["name"] = "fox"
+    source = coco_sets.write_set(tmp_path / "two", data, count=8, split="val")
+    coco_sets.put_images(source / "val", 8, first_seed=20 if fault == "other classes" else 1)
+    segrecord.convert(source, tmp_path / "other", workers=1)
+    (tmp_path / "other/val").rename(tmp_path / "records/val")
+    config = initialised(run, tmp_path / "records", tmp_path)
+    assert config.holdout and config.training.eval_epochs
+
+
+def test_an_image_with_hundreds_of_objects_is_learned_and_scored_whole(run, tmp_path):
+    data = coco_sets.document(1)
+    squares = ([x, y, x + 2, y, x + 2, y + 2, x, y + 2] for x in range(0, 40, 2) for y in range(0, 30, 2))
+    data["annotations"] = [{"image_id": 1, "category_id": 1, "segmentation": [each]} for each in squares]
+    records = coco_sets.converted(coco_sets.write_set(tmp_path / "source", data, 1), tmp_path / "records")
+    config = initialised(run, records, tmp_path)
+    assert (config.model.detections, config.eval.max_detections) == (300, 300)
+    assert next(iter(segrecord.create_loader(config, "eval")))["valid_num"].sum() == 300
 
 
 @pytest.mark.parametrize(("side", "tiled"), [(20, True), (1100, False)])

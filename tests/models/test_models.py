@@ -6,11 +6,12 @@ from mindspore import Tensor
 from safetensors.numpy import save_file
 
 import segrecord
+from segrecord.config.models import config_for
 from segrecord.core.errors import ConfigError
 from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
 from segrecord.models.enet import ENet
-from segrecord.models.factory import ModelInputs, config_for, create_model
+from segrecord.models.factory import ModelInputs, create_model
 from segrecord.models.layers import ResNet
 from segrecord.models.weights import load_backbone
 from segrecord.pipeline.loader import Loader

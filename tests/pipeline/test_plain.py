@@ -2,6 +2,7 @@
 
 import sys
 
+import cv2
 import numpy as np
 import pytest
 from numba.core.dispatcher import Dispatcher
@@ -9,7 +10,7 @@ from numba.core.dispatcher import Dispatcher
 import segrecord
 from segrecord.core.extras import MissingExtra
 from tests.conftest import ROOT
-from tests.pipeline.sets import first_sample, make_batches, numbered, pad
+from tests.pipeline.sets import first_sample, hwc, make_batches, make_record, noise, numbered, pad
 
 
 @pytest.mark.slow
@@ -56,3 +57,13 @@ def test_without_mmcv_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "mmcv", None)
     with pytest.raises(MissingExtra, match=r"engine: plain needs mmcv.*\[mindspore\]"):
         make_batches(numbered(1), [pad(8, 6)], engine="plain")
+
+
+@pytest.mark.parametrize(("name", "flag"), [("cubic", cv2.INTER_CUBIC), ("area", cv2.INTER_AREA)])
+@pytest.mark.parametrize("size", [(23, 17), (30, 20), (140, 97), (23, 97)])
+def test_a_result_too_large_to_resize_whole_keeps_its_interpolation(monkeypatch, name, flag, size):
+    monkeypatch.setattr("segrecord.pipeline.plain._MOST_RESCALED", 0)
+    image = noise(np.random.default_rng(0), 40, 60)
+    steps = [{"resize": {"width": size[0], "height": size[1], "interpolation": name}}, {"flip": {"prob": 1}}]
+    found = hwc(first_sample([make_record(image)], steps, engine="plain")).astype(int)
+    assert abs(found - cv2.resize(image, size, interpolation=flag)[:, ::-1]).max() <= 1

@@ -3,7 +3,11 @@ import pytest
 
 import segrecord
 from segrecord.core.errors import ConfigError, RunError
-from tests.pipeline.sets import InMemory, first_sample, make_batches, numbered, pad, samples_of
+from segrecord.pipeline.plan import Plan
+from segrecord.pipeline.recipe import Recipe
+from segrecord.pipeline.steps.base import StepContext
+from tests.pipeline.sets import InMemory, first_sample, make_batches, make_record, numbered, pad, samples_of
+from tests.pipeline.test_plan import RANDOM_STEPS
 
 FLIP = {"flip": {"prob": 1}}
 MOSAIC = {"mosaic": {"width": 8, "height": 6}}
@@ -129,3 +133,44 @@ def test_a_canvas_that_grows_step_by_step_is_cropped_or_refused(engine):
         first_sample(numbered(1), [grow, crop] * 20, engine=engine)
     with pytest.raises(RunError, match=r"darken would get an image of 80000x60000.* Crop before it"):
         first_sample(numbered(1), [grow, grow, {f"{__name__}:darken": {"by": 1}}, crop], engine=engine)
+
+
+def sized(*sizes):
+    return InMemory([make_record(np.zeros((h, w, 3), np.uint8), key=f"{w}x{h}") for w, h in sizes])
+
+
+CROP = {"crop": {"width": 30, "height": 20}}
+
+
+@pytest.mark.parametrize(
+    ("steps", "message"),
+    [
+        ([pad(40, 29)], "'40x30' at 40x30, not 40x29. Make them rescale or crop before pad"),
+        ([CROP], "'28x24' at 28x20, not 30x20. Make them end with pad"),
+        ([{"center_crop": {"width": 30, "height": 20}}], "'28x24' at 28x20"),
+        ([{"scale": {"ratio": [1, 1.5]}}, pad(59, 45)], "'40x30' at 60x45"),
+        ([{"resize_short_side": {"sizes": [20, 40]}}, CROP], r"at 2\dx20"),
+        ([{"expand": {"ratio": [1, 2]}}, pad(79, 60)], "'40x30' at 80x60"),
+        (["rot90", pad(40, 39)], "'40x30' at 40x40"),
+        ([{"rescale": {"width": 30, "height": 30, "until_epoch": 9}}, pad(30, 30)], "at 3[64]x30|at 40x30"),
+    ],
+)
+def test_steps_that_can_leave_an_image_at_another_size_stop_at_the_start(steps, message):
+    with pytest.raises(ConfigError, match=message):
+        make_batches(sized((34, 26), (40, 30), (28, 24)), steps)
+
+
+def test_sizes_that_fit_and_images_that_are_skipped_do_not_stop_it():
+    assert len(samples_of(make_batches(sized((30, 26), (40, 20)), [CROP]))) == 2
+    records = InMemory([*numbered(2), *sized((99, 99)).rows])
+    assert len(samples_of(make_batches(records, [pad(8, 6)], train={"skip_empty": True}))) == 2
+
+
+def test_the_sizes_that_a_step_foresees_are_the_extremes_of_those_that_it_gives():
+    plan, labels = Plan.of(sized((37, 22)).rows), sized().labels
+    for step in Recipe.of(load([*RANDOM_STEPS, "rot90", pad(200, 200)]), "train").steps:
+        context = StepContext(np.random.default_rng(0), labels, None, None)
+        plans = [step.apply(plan, context) for _ in range(300)]
+        given, foreseen = np.array([(p.height, p.width) for p in plans]), np.array(step.sizes_from(22, 37))
+        assert (foreseen.min(0) <= given.min(0)).all() and (given.max(0) <= foreseen.max(0)).all(), step
+        np.testing.assert_allclose([given.min(0), given.max(0)], [foreseen.min(0), foreseen.max(0)], 0.04)

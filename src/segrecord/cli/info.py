@@ -57,8 +57,10 @@ def run(args: argparse.Namespace) -> None:
             )
     if config:
         from segrecord.inspection import forecast
+        from segrecord.training.checks import check_run
 
         modes = forecast.forecasts(config, 1 if args.devices is None else args.devices)
+        check_run(config)
         described["config"] = {mode: dataclasses.asdict(outcome) for mode, outcome in modes.items()}
         shaped = bool(config.classes) or len(paths) > 1
         texts += [forecast.as_text(mode, outcome, classes=shaped) for mode, outcome in modes.items()]

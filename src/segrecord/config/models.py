@@ -44,11 +44,6 @@ def default_model(task: Task) -> str | None:
     return next((name for name, model in MODELS.items() if model.task is task), None)
 
 
-def is_for_training(config: Config) -> bool:
-    """A config that says nothing of a model or of training is a pipeline for the user's own script."""
-    return (config.model, config.training) != (type(config.model)(), type(config.training)())
-
-
 def built_in_model(config: Config, labels: LabelSpace, size: tuple[int, int]) -> BuiltInModel | None:
     """The config's model, or None for a user's own. Raises if it does not suit the labels or the canvas."""
     options, default = config.model, default_model(labels.task)
@@ -107,8 +102,13 @@ def config_for(model: object, config: Config) -> Config:
 
 
 def as_trained(config: Config, labels: LabelSpace, size: tuple[int, int]) -> Config:
-    """The config whose batches `train` would read, without training. Only a user's own model is built."""
-    if not is_for_training(config):
+    """The config whose batches `train` would read, without training. Only a user's own model is built.
+
+    A config that says nothing of a model or of training is a pipeline for the user's own script. So is one
+    that names no model for a task that has no built-in one.
+    """
+    is_silent = (config.model, config.training) == (type(config.model)(), type(config.training)())
+    if is_silent or not (config.model.name or default_model(labels.task)):
         return config
     return config_for(built_in_model(config, labels, size) or own_model(config, labels, size), config)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from segrecord.config import Config
 from segrecord.config.experiment import TrainingOptions
-from segrecord.config.models import as_trained
+from segrecord.config.models import as_trained, default_model
 from segrecord.core.errors import ConfigError, DataError, UsageError, listed, printable
 from segrecord.inspection.summary import plural
 from segrecord.pipeline.batcher import Batcher
@@ -108,6 +108,10 @@ def _forecast(config: Config, mode: Mode, devices: int) -> Forecast:
         return forecast
     forecast.split, forecast.classes = view.records.split, list(view.labels.names)
     forecast.notes, forecast.warnings = list(view.notes), list(view.warnings)
+    if mode == "train" and not (config.model.name or default_model(view.labels.task)):
+        forecast.notes.append(
+            f"no built-in model learns {view.labels.task} records, so `train` needs model.name."
+        )
     config = as_trained(config, view.labels, build_recipe(config, mode).size)
     batcher = Batcher(config, mode, 0, devices, records=view)
     forecast.samples_per_epoch, forecast.steps_per_epoch = (

@@ -6,6 +6,7 @@ and the model and the schedule from a `Preset` for the task.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -18,7 +19,7 @@ import numpy as np
 from segrecord.config import read_config
 from segrecord.config.models import default_model
 from segrecord.config.yaml_files import inline
-from segrecord.core.errors import DataError
+from segrecord.core.errors import ConfigError, DataError
 from segrecord.core.regions import Regions
 from segrecord.inspection.summary import plural
 from segrecord.pipeline.sampler import Sampler
@@ -65,10 +66,19 @@ class Preset(NamedTuple):
 
 
 class SplitChoice(NamedTuple):
+    path: str
     records: Records  # of the training split
     train: str
     eval: str | None  # None: a holdout, or else there is nothing to evaluate on
     holdout: float
+
+    def as_keys(self, tiles: object = None) -> dict[str, Any]:
+        return {
+            "records": self.path,
+            "holdout": self.holdout,
+            "train": {"split": self.train, "tiles": tiles},
+            "eval": {"split": self.eval or self.train, "tiles": tiles},
+        }
 
 
 def _adamw(lr: float) -> dict[str, Any]:
@@ -108,26 +118,18 @@ PRESETS: dict[str | None, tuple[Preset, Preset]] = {
 
 def starter_config(path: str, run_folder: Path) -> str:
     """A short, commented config that suits the records at `path`."""
-    return "\n".join(_Starter(path, _choose_splits(path)).lines(run_folder)) + "\n"
+    return "\n".join(_Starter(_choose_splits(path)).lines(run_folder)) + "\n"
 
 
 class _Starter:
-    def __init__(self, path: str, splits: SplitChoice) -> None:
-        self._path, self._splits, self._task = path, splits, splits.records.labels.task
+    def __init__(self, splits: SplitChoice) -> None:
+        self._splits, self._task = splits, splits.records.labels.task
         self._model, tile = default_model(self._task), _tile_side(splits.records)
         self._tiles = tile and {"width": tile, "height": tile, "overlap": tile // 8}
         self._frames = min(max(map(len, videos(splits.records).values()), default=1), 4)
-        keys: dict[str, Any] = {
-            "records": path,
-            "holdout": splits.holdout,
-            "batch_size": 1,
-            "clip": {"frames": self._frames},
-            "train": {"split": splits.train, "tiles": self._tiles},
-            "eval": {"split": splits.eval or splits.train, "tiles": self._tiles},
-        }
+        keys = {**splits.as_keys(self._tiles), "batch_size": 1, "clip": {"frames": self._frames}}
         self._train, self._eval = (open_view(read_config(keys), mode) for mode in ("train", "eval"))
-        rows = self._train.records
-        self._skip_empty = bool(tile) and 1 / 2 < statistics(rows).empty / len(rows) < 1
+        self._skip_empty = bool(tile and 1 / 2 < np.mean(self._train.empty()) < 1)
         keys["train"]["skip_empty"] = self._skip_empty
         self._samples = Sampler(self._train, read_config(keys), True, 0, 1).epoch_length
         self._preset: Preset = PRESETS.get(self._model, PRESETS[None])[self._samples >= SMALL_SET]
@@ -141,7 +143,7 @@ class _Starter:
         splits = self._splits
         noun = "clip" if self._task.has_tracks else "tile" if self._tiles else "image"
         yield f"# Trains on {plural(self._samples, noun)}. docs/config.md describes every key."
-        yield _line("records", self._path, "paths are relative to the working directory")
+        yield _line("records", splits.path, "paths are relative to the working directory")
         if splits.holdout:
             held = plural(len(self._eval.images), "frame" if self._task.has_tracks else "image")
             yield _line(
@@ -165,6 +167,15 @@ class _Starter:
             yield _line("  tiles", self._tiles, "the images are too large to shrink onto the canvas")
         if mode == "train" and self._skip_empty:
             yield _line("  skip_empty", True, "most tiles show nothing")
+        if (
+            mode == "eval"
+            and self._task.has_objects
+            and self._detections > _USUAL_DETECTIONS
+            and not self._tiles
+        ):
+            yield _line(
+                "  max_detections", self._detections, "an image has more objects than COCO's scores count"
+            )
         yield "  steps:"
         if mode == "train":
             yield from self._flip()
@@ -240,10 +251,23 @@ def _choose_splits(path: str) -> SplitChoice:
     if not labelled:
         raise DataError(f"{path} has no labels to train on", "Convert a split that has some.")
     train = training_split(labelled)
-    other = next((name for name in _FOR_EVALUATION if name in labelled and name != train), None)
-    if other and other in train:  # trainval holds the images of val.
-        other = None
-    return SplitChoice(labelled[train], train, other, 0.0 if other else _holdout_share(labelled[train]))
+    alone = SplitChoice(path, labelled[train], train, None, 0.0)
+    # trainval holds the images of val.
+    others = (alone._replace(eval=name) for name in _FOR_EVALUATION if name in labelled and name not in train)
+    holdouts = (alone._replace(holdout=share) for share in _holdout_shares(alone.records))
+    return next(filter(_can_validate, itertools.chain(others, holdouts)), alone)
+
+
+def _can_validate(splits: SplitChoice) -> bool:
+    """Whether both sides have examples, under the same classes. A val that is a copy of train leaves none."""
+    try:
+        train, held = (
+            open_view(read_config(splits.as_keys()), mode, warn=False) for mode in ("train", "eval")
+        )
+    except (ConfigError, DataError):
+        return False
+    have_examples = all(any(view.images.column("present")) for view in (train, held))
+    return have_examples and train.labels.names == held.labels.names
 
 
 def training_split(splits: Mapping[str, Records]) -> str:
@@ -256,14 +280,14 @@ def training_split(splits: Mapping[str, Records]) -> str:
     return max(splits, key=rank)
 
 
-def _holdout_share(records: Records) -> float:
-    """The usual holdout, or for a small set the nearest one that really holds out about that share."""
+def _holdout_shares(records: Records) -> Iterator[float]:
+    """The usual holdout first, or for a small set the nearest one that really holds out about that share."""
     usual = 0.2 if len(records) < 2_000 else 0.1 if len(records) < 20_000 else 0.05
     scores = np.sort(holdout.scores([records])[0])
     shares = sorted((n / 100 for n in range(1, 100)), key=lambda share: abs(share - usual))
     held = {share: scores.searchsorted(share) / len(scores) for share in shares}
     possible = [share for share in shares if 0 < held[share] < 1]
-    return min(possible, key=lambda share: max(abs(held[share] - usual), usual / 3), default=0.0)
+    yield from sorted(possible, key=lambda share: max(abs(held[share] - usual), usual / 3))
 
 
 def _tile_side(records: Records) -> int | None:

@@ -14,7 +14,6 @@ from mindspore import Tensor, nn
 
 from segrecord.config import Config
 from segrecord.config.models import built_in_model, own_model
-from segrecord.config.models import config_for as config_for
 from segrecord.core.labels import LabelSpace
 from segrecord.pipeline.columns import Batch
 

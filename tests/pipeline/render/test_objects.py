@@ -47,3 +47,29 @@ def test_an_index_mask_has_the_slots_at_the_middles_of_its_cells_with_smaller_ob
     sample = first_sample([record], [pad(13, 8)], output=output)
     assert sample["mask"].dtype == np.int32
     assert sample["mask"].tolist() == [[2, 1, 0, 0], [2, 3, 3, 3]]  # The fourth object has no slot.
+
+
+@pytest.mark.parametrize("engine", ["fused", "plain"])
+@pytest.mark.parametrize(
+    ("form", "side", "kept"),
+    [
+        ("dense", 8, [1, 3, 5, 6]),  # Columns 2, 6, 10 and so on are sampled, and those rows.
+        ("packed", 8, [1, 3, 5, 6]),
+        ("index", 32, [1, 3, 6]),  # The same pixels. The block's one cell goes to the smaller dot.
+        ("roi", 8, [1, 2, 3, 5, 6]),  # A wire fills its box, and the frame has no pixel at a cell's center.
+    ],
+)
+def test_an_object_whose_mask_is_empty_is_left_out_unless_it_is_a_crowd(engine, form, side, kept):
+    masks = np.zeros((6, 32, 32), bool)
+    masks[0, 1:20, 2] = masks[1, 1:20, 4] = masks[2, 1:20, 5] = masks[3] = masks[4, 25:28, 25:28] = True
+    masks[3, 1:-1, 1:-1], masks[5, 26, 26] = False, True
+    record = make_record(np.zeros((32, 32, 3), np.uint8), masks, crowd=np.arange(6) == 2)
+    steps, output = [{"resize": {"width": side, "height": side}}], {"masks": form, "roi_size": 4}
+    sample = first_sample([record], steps, engine=engine, output=output)
+    assert sample["label"].tolist() == kept + [-1] * (8 - len(kept))
+    boxes = [np.array(tight_box(masks[label - 1])) * side / 32 for label in kept]
+    np.testing.assert_array_equal(sample["box"][: len(kept)], boxes)
+    for slot in np.flatnonzero(sample["valid_num"]):
+        assert (sample["mask"] == slot + 1 if form == "index" else sample["mask"][slot]).any()
+    sample = first_sample([record], steps, engine=engine, output={**output, "keep_empty_masks": True})
+    assert sample["label"][:7].tolist() == [1, 2, 3, 4, 5, 6, -1]

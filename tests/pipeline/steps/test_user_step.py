@@ -1,5 +1,6 @@
 import re
 
+import cv2
 import numpy as np
 import pytest
 
@@ -145,3 +146,93 @@ def test_the_documented_step_works(tmp_path, monkeypatch):
     image = hwc(first_sample([RECORD], [{"my_steps:erase": {"size": 5}}, pad(35, 21)]))
     changed = (image != hwc(first_sample([RECORD], [pad(35, 21)]))).any(axis=2)
     assert changed.sum() == 25 and (image[changed] == 128).all()
+
+
+def roll_masks(sample, rng):
+    """Moves the first mask by a pixel and the second off the image, and leaves the boxes."""
+    masks = sample.masks.copy()
+    masks[0], masks[1] = np.roll(masks[0], 1, axis=1), False
+    return sample.replace(masks=masks)
+
+
+def reverse(sample, rng, names):
+    return sample.replace(**{name: getattr(sample, name)[::-1] for name in names})
+
+
+@pytest.mark.parametrize("engine", ["fused", "plain"])
+def test_boxes_follow_the_masks_that_it_changes(engine):
+    masks = np.zeros((3, 8, 12), bool)
+    masks[0, 1:3, 1:3] = masks[1, 4:6, 4:6] = masks[2, 2:7, 8:11] = True
+    boxes = [[1, 1, 3, 3.5], [4, 4, 6, 6], [7.75, 2, 11, 7]]
+    record = make_record(noise(RNG, 8, 12), masks, boxes=boxes)
+
+    def boxes_after(step):
+        sample = first_sample([record], [step, pad(12, 8)], engine=engine)
+        return sample["box"][sample["valid_num"]].tolist()
+
+    assert boxes_after(f"{HERE}:roll_masks") == [[2, 1, 4, 3], boxes[2]]
+    assert boxes_after({f"{HERE}:reverse": {"names": ["masks", "boxes"]}}) == boxes[::-1]
+    assert boxes_after({f"{HERE}:reverse": {"names": ["masks"]}}) == [[8, 2, 11, 7], boxes[1], [1, 1, 3, 3]]
+
+
+def equalised(image):
+    return np.dstack([cv2.equalizeHist(channel) for channel in cv2.split(image)])
+
+
+def erased(image, rng):
+    top, left = rng.integers(len(image) // 2, size=2)
+    image[top : top + len(image) // 2, left : left + len(image) // 2] = 128
+    return image
+
+
+def resized(factor, how):
+    return lambda image, rng: cv2.resize(image, None, fx=factor, fy=factor, interpolation=how)
+
+
+IN_PLACE = {
+    "invert": lambda image, rng: 255 - image,
+    "bgr": lambda image, rng: image[..., ::-1],
+    "flat": lambda image, rng: np.full_like(image, 9),
+    "noise": lambda image, rng: (image + rng.normal(0, 30, image.shape)).clip(0, 255).astype(np.uint8),
+    "blur": lambda image, rng: cv2.GaussianBlur(image, (7, 7), 0),
+    "sharpen": lambda image, rng: cv2.addWeighted(image, 2, cv2.blur(image, (5, 5)), -1, 0),
+    "equalise": lambda image, rng: equalised(image),
+    "erase": erased,
+    "halve": resized(0.5, cv2.INTER_NEAREST),
+    "shrink": resized(0.3, cv2.INTER_AREA),
+    "grow": resized(1.7, cv2.INTER_CUBIC),
+}
+MOVING = {
+    "flip": lambda image, rng: image[:, ::-1],
+    "flip and darken": lambda image, rng: image[::-1] // 2,
+    "half turn": lambda image, rng: image[::-1, ::-1],
+    "quarter turn": lambda image, rng: np.rot90(image),
+    "shift": lambda image, rng: np.roll(image, 1, axis=1),
+    "crop": lambda image, rng: image[len(image) // 4 : -len(image) // 4, len(image) // 4 : -len(image) // 4],
+    "corner": lambda image, rng: image[-len(image) // 4 :, : len(image) // 4],
+    "zoom": lambda image, rng: cv2.resize(image[: len(image) * 2 // 3], image.shape[1::-1]),
+    "pad": lambda image, rng: np.pad(image, ((0, len(image) // 2), (0, 0), (0, 0))),
+}
+
+
+def on_image(sample, rng, name):
+    return sample.replace(image={**IN_PLACE, **MOVING}[name](sample.image, rng))
+
+
+@pytest.mark.parametrize("name", [*IN_PLACE, *MOVING])
+@pytest.mark.parametrize("size", [(8, 8), (32, 48), (150, 201)])
+def test_evaluation_refuses_a_step_that_moves_pixels_even_without_labels(name, size):
+    rng = np.random.default_rng(3)
+    images = [noise(rng, *size), cv2.resize(noise(rng, 5, 5), size[::-1]), np.zeros((*size, 3), np.uint8)]
+    steps = [{f"{HERE}:on_image": {"name": name}}, {"resize": {"width": 8, "height": 8}}]
+    for image in images:
+        loader = make_batches([make_record(image)], steps, "eval")
+        if name in IN_PLACE:
+            np.testing.assert_equal(samples_of(loader), samples_of(make_batches([make_record(image)], steps)))
+            continue
+        with pytest.raises(ConfigError, match=r"on_image in eval.steps moves .* 'image'.*eval.trust_steps"):
+            samples_of(loader)
+    trusting = make_batches(
+        [make_record(image)], [pad(999, 999)], "eval", eval={"steps": steps, "trust_steps": True}
+    )
+    assert len(samples_of(trusting)) == 1

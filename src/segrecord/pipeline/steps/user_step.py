@@ -98,8 +98,8 @@ def _moves_pixels(call: Callable[[RenderedFrame], Record], given: RenderedFrame,
 
     This is a heuristic, which needs no labels. The step runs once more, on the image with a few spots, and
     the two results are compared. Pixels have moved if
-    1. the results differ clearly, but hardly where a resize would put the spots;
-    2. they differ in just as many pixels as the spots have, but not in the same ones; or
+    1. a spot hardly shows where a resize would put it, and the results differ much elsewhere;
+    2. the spots' pixels are all there as they were drawn, but not all in those places; or
     3. the size has changed, and the spots are gone.
     It misses a step that moves only other parts of the image, or interpolates over less than a spot's side.
     """
@@ -107,22 +107,28 @@ def _moves_pixels(call: Callable[[RenderedFrame], Record], given: RenderedFrame,
     if np.array_equal(plain, given.image) and (plain != plain[0, 0]).any():  # A flat image may have moved.
         return False
     zoom = np.array(plain.shape[1::-1]) / size
-    resized = bool((zoom != 1).any())
-    side = np.maximum(np.ceil(2 / zoom) if zoom.min() < 1 else 1, min(size.min() // 16, 6))
-    marked, expected = given.image.copy(), np.zeros(plain.shape[:2], bool)
+    side = np.maximum(np.ceil(1 / zoom), min(size.min() // 16, 6))  # A resize cannot skip such a spot.
+    marked, places, elsewhere = given.image.copy(), [], np.ones(plain.shape[:2], bool)
     for corner in np.floor(_SPOTS * size):
         (x0, y0), (x1, y1) = corner.astype(int), (corner + side).astype(int)
         marked[y0:y1, x0:x1] = np.where(given.image[y0:y1, x0:x1] < 128, 255, 0)
         (x0, y0), (x1, y1) = (corner * zoom).astype(int), np.ceil((corner + side) * zoom).astype(int)
-        expected[y0:y1, x0:x1] = True
+        places.append(np.s_[y0:y1, x0:x1])
+        elsewhere[places[-1]] = False
     other = codecs.decode_image(call(given._replace(image=marked)))
     if other.shape != plain.shape:  # The size depends on what the image shows, as that of a crop may.
         return True
-    change = (np.maximum(other, plain) - np.minimum(other, plain)).max(axis=2)
+    change, drawn = _difference(other, plain), _difference(marked, given.image)
     if change.max() < _VISIBLE:
-        return resized and not change.any()
-    shifted = not resized and np.count_nonzero(change) == expected.sum() and not change[expected].all()
-    return bool(shifted or change[expected].max() < change.max() / 8)
+        return bool((zoom != 1).any() and not change.any())
+    weakest, stray = min(change[place].max() for place in places), change[elsewhere].max(initial=0)
+    copied = np.array_equal(np.sort(change[change > 0]), np.sort(drawn[drawn > 0]))
+    return bool((weakest < change.max() / 8 and stray > change.max() / 2) or (copied and stray))
+
+
+def _difference(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """uint8 [H, W]: the most by which a channel differs."""
+    return (np.maximum(one, other) - np.minimum(one, other)).max(axis=2)
 
 
 def _to_record(sample: object, given: Record, classes: int) -> Record:

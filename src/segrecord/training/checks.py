@@ -1,0 +1,45 @@
+"""What `train` refuses beyond its loader and its model. `info --config` asks too, without MindSpore."""
+
+from __future__ import annotations
+
+from segrecord.config import Config
+from segrecord.core.errors import ConfigError, DataError, Error
+from segrecord.core.labels import LabelSpace
+from segrecord.evaluation.scorers import SCORERS
+from segrecord.inference.runs import CHECKPOINT, find_checkpoint, run_folder
+from segrecord.views.statistics import unlabelled
+from segrecord.views.view import View, open_view
+
+
+def check_run(config: Config) -> None:
+    """Raise if a run could not validate, or could not find the weights that it starts from."""
+    if config.training.eval_epochs:
+        check_validation(open_view(config, "eval", warn=False), open_view(config, "train", warn=False).labels)
+    if config.model.weights and not (run_folder(config) / CHECKPOINT).exists():
+        try:
+            find_checkpoint(config, config.model.weights)
+        except Error as error:
+            error.item = "model.weights"
+            raise
+
+
+def check_validation(view: View, labels: LabelSpace) -> None:
+    """Raise unless a model that learns these labels can be scored on this view."""
+    if unlabelled(view.images) == len(view.images) or (
+        view.labels.task.has_objects and not any(view.images.column("present"))
+    ):
+        raise DataError(
+            f"{view.records.name} has no labels to validate on",
+            "Set eval.split to another split, set holdout, or remove training.eval_epochs.",
+        )
+    try:
+        SCORERS[labels.task](view.images)  # It refuses records that lack the labels for a score.
+    except DataError as error:
+        error.remedy += " To train without validating, remove training.eval_epochs."
+        raise
+    if view.labels.names != labels.names:
+        raise ConfigError(
+            f"to validate, both splits need the same classes, but training has {list(labels.names)} and "
+            f"evaluation has {list(view.labels.names)}",
+            "Convert them together, or set `classes`.",
+        )
