@@ -17,6 +17,7 @@ FIT = [{"rescale": SIZE}, {"pad": SIZE}]
 CROP = [{"crop": SIZE}, {"pad": SIZE}, "flip"]
 TILES = {**SIZE, "overlap": 8}
 BOTH = ["records/pets", {"path": "records/strays", "repeat": 1.5}]
+COMPLETE = [{"path": "records/pets", "complete": True}, {**BOTH[1], "complete": True}]
 
 
 def keep_some(sample, rng):
@@ -48,11 +49,11 @@ CASES = {
     "repeat_threshold": case("pets", train={"repeat_threshold": 0.4}),
     "skip_empty": case("pets", train={"skip_empty": True}),
     "holdout": case("pets", holdout=0.3),
-    "several sets": case(BOTH),
+    "several sets": case(COMPLETE),
     "classes": case("pets", classes={"wild": ["fox"], "tame": ["dog"]}),
     "tiles": case("pets", train={"tiles": TILES, "skip_empty": True}),
     "every view": case(
-        BOTH,
+        COMPLETE,
         train={"tiles": TILES, "skip_empty": True, "repeat_threshold": 0.3},
         classes={"hunter": ["owl", "fox"], "cat": ["cat"]},
         holdout=0.35,
@@ -157,6 +158,8 @@ def order(name, place):
             seen["draws"].append(draws(batch))
             seen["states"].append(loader.state_dict())
     seen["states"].append(loader.state_dict())
+    for state in seen["states"]:  # The releases' states have no fingerprint.
+        state.pop("fingerprint", None)
     return seen
 
 

@@ -1,7 +1,9 @@
 """Which epoch each pass over a MindSpore dataset is, however it is iterated."""
 
+import inspect
 import itertools
 import threading
+import weakref
 
 import mindspore
 import mindspore.dataset as ds
@@ -63,8 +65,41 @@ def test_a_look_does_not_move_it_though_mindspore_reads_ahead(config_file, epoch
     iterator = dataset.create_tuple_iterator()
     next(iterator)
     assert read_ahead.wait(60), "MindSpore never read to the end of the epoch"
-    assert rows(dataset.take(1)) == epochs[0][:6]
     assert rows(dataset) == epochs[0]
+    assert rows(dataset.take(1)) == epochs[1][:6]
+    assert rows(dataset) == epochs[1]
+
+
+def test_an_iterator_is_freed_without_the_garbage_collector(make):
+    """MindSpore deadlocks if a pipeline's own thread collects it."""
+    dataset = make()
+    iterator = dataset.create_tuple_iterator()
+    dataset.set_epoch(1)
+    next(iterator)
+    dropped = weakref.ref(iterator)
+    del iterator
+    assert dropped() is None
+
+
+def test_loops_that_break_off_move_on(make, epochs):
+    dataset = make()
+    assert [rows(itertools.islice(dataset, 3)) for _ in range(2)] == [epochs[0][:6], epochs[1][:6]]
+    three, one = make().take(3), make().take(1)
+    assert [rows(three), rows(three)] == [epochs[0][:6], epochs[1][:6]]
+    assert [rows(one) for _ in range(3)] == [epochs[0][:2], epochs[0][:2], epochs[1][:2]]
+    assert trained(make().take(1), {"epoch": 3}) == epochs[0][:2] + epochs[1][:2] + epochs[2][:2]
+
+
+def test_an_endless_repeat_that_is_broken_off_goes_on_after_the_epochs_it_used(make, epochs):
+    dataset = make().repeat()
+    assert rows(itertools.islice(dataset, 13)) == epochs[0] + epochs[1] + epochs[2][:2]
+    assert rows(itertools.islice(dataset, 2)) == epochs[3][:4]
+
+
+def test_evaluation_starts_at_its_beginning(config):
+    dataset = segrecord.create_dataset(config, "eval")
+    for steps in (1, 1, 1, 3, 6, 6):
+        assert rows(itertools.islice(dataset, steps)) == [*range(2 * steps)]
 
 
 def test_set_epoch(make, epochs):
@@ -75,9 +110,7 @@ def test_set_epoch(make, epochs):
     dataset.set_epoch(6)
     assert rows(iterator) == epochs[6]
     dataset.set_epoch(2)
-    with pytest.raises(UsageError, match="Make a new iterator after set_epoch"):
-        next(iterator)
-    assert rows(dataset) == epochs[2]
+    assert [rows(iterator), rows(dataset)] == epochs[2:4]
 
 
 def test_a_resumed_dataset_goes_on_with_whole_epochs(make, epochs):
@@ -92,11 +125,34 @@ def test_repeat_holds_several_epochs(make, epochs):
     dataset = make().repeat(2)
     assert dataset.get_dataset_size() == 12
     assert [rows(dataset), rows(dataset)] == [epochs[0] + epochs[1], epochs[2] + epochs[3]]
+    assert trained(make().repeat(2), {"epoch": 3, "initial_epoch": 2}) == epochs[4] + epochs[5]
+    resumed = make(consumed=8).repeat(2)
+    assert (resumed.get_dataset_size(), rows(resumed)) == (8, epochs[0][8:] + epochs[1])
 
 
-def test_a_zipped_dataset_moves_on_too(config, epochs):
+def test_a_zipped_dataset_follows_the_same_rules(config, epochs):
     zipped = ds.zip((ds.NumpySlicesDataset(list(range(6)), ["n"]), segrecord.create_dataset(config)))
-    assert [rows(zipped), rows(zipped)] == epochs[:2]
+    assert rows(itertools.islice(zipped, 1)) == epochs[0][:2]
+    assert [rows(zipped), rows(itertools.islice(zipped, 2)), rows(zipped)] == [
+        epochs[0],
+        epochs[1][:4],
+        epochs[2],
+    ]
+    zipped.set_init_step(7)
+    with pytest.raises(UsageError, match="set_init_step on this dataset"):
+        rows(zipped)
+
+
+def test_each_part_of_a_concatenation_follows_its_own_epochs(make, epochs):
+    joined = make() + make(epoch=4)
+    assert [rows(joined), rows(joined)] == [epochs[0] + epochs[4], epochs[1] + epochs[5]]
+    joined.set_epoch(7)
+    assert rows(joined) == epochs[7] * 2
+
+
+def test_measuring_a_dataset_does_not_move_it(make, epochs):
+    filtered = make().filter(lambda index: True, "index")
+    assert (filtered.get_dataset_size(), rows(filtered)) == (6, epochs[0])
 
 
 def test_model_train_goes_on_where_it_stopped(make, epochs):
@@ -109,11 +165,59 @@ def test_model_train_starts_at_its_initial_epoch(make, epochs, first, caplog):
     assert not caplog.text
 
 
-def test_model_train_tells_of_what_cannot_be_right(make, epochs, caplog):
-    assert trained(make(epoch=1), {"epoch": 4, "initial_epoch": 3}) == epochs[1]
-    assert "initial_epoch=3, but the dataset goes on at its own epoch 1" in caplog.text
-    assert trained(make(consumed=8), {"epoch": 2}) == epochs[0][8:] + epochs[1]
-    assert "counts 2 steps for every epoch" in caplog.text
+def test_initial_epoch_is_followed_after_a_trial(make, epochs):
+    assert trained(make(), {"epoch": 1}, {"epoch": 6, "initial_epoch": 5}) == epochs[0] + epochs[5]
+
+
+def test_initial_epoch_and_another_stated_epoch_are_refused(make):
+    with pytest.raises(UsageError, match=r"initial_epoch=3 means epoch 3 .* put at epoch 1"):
+        trained(make(epoch=1), {"epoch": 4, "initial_epoch": 3})
+
+
+def test_callbacks_may_look_and_set_epochs_and_are_told_the_steps_of_a_whole_epoch(make, epochs):
+    dataset, told = make(epoch=2, consumed=8), set()
+
+    def look_and_jump(context):
+        told.add(context.original_args().batch_num)
+        next(iter(dataset))
+        if context.original_args().cur_epoch_num == 4:
+            dataset.set_epoch(7)
+
+    callback = mindspore.train.LambdaCallback(on_train_epoch_end=look_and_jump)
+    seen = trained(dataset, {"epoch": 5, "initial_epoch": 2, "callbacks": callback})
+    assert (seen, told) == (epochs[2][8:] + epochs[3] + epochs[7], {6})
+
+
+def test_fault_recovery_takes_an_iterator_back_to_its_step(make, epochs):
+    iterator = make().create_tuple_iterator(num_epochs=4)
+    assert [rows(iterator) for _ in range(3)] == epochs[:3]
+    iterator._reset(6 + 2, 6)
+    assert [rows(iterator) for _ in range(3)] == [epochs[1][4:], epochs[2], epochs[3]]
+
+
+@pytest.mark.parametrize(
+    ("owner", "function", "old", "new"),
+    [
+        (mindspore.Model, "_train", "_train", "_run"),
+        (mindspore.Model, "_train", "cb_params", "parameters"),
+        (ds.Dataset, "create_ir_tree", "create_ir_tree", "build_tree"),
+        (ds.Dataset, "parse_tree", "pre_parse", "post_parse"),
+    ],
+)
+def test_a_mindspore_with_other_internals_is_refused(config, monkeypatch, owner, function, old, new):
+    """One of MindSpore's functions gets another name, another variable or another callee."""
+    changed = inspect.unwrap(getattr(owner, function))
+    code = changed.__code__
+    names = {
+        key: tuple(new if name == old else name for name in getattr(code, key))
+        for key in ("co_names", "co_varnames")
+    }
+    dataset = segrecord.create_dataset(config)
+    dataset.post_parse = lambda node: node
+    name = new if code.co_name == old else code.co_name
+    monkeypatch.setattr(changed, "__code__", code.replace(co_name=name, **names))
+    with pytest.raises((segrecord.Error, RuntimeError), match=r"has changed .* was checked on MindSpore 2"):
+        trained(dataset, {"epoch": 4, "initial_epoch": 3})
 
 
 def test_set_init_step(make, epochs):
@@ -148,9 +252,9 @@ def test_each_pass_over_a_part_of_a_fixed_order_is_augmented_anew(config_file):
     assert passes[0] != passes[1]
 
 
-def test_an_iterator_that_another_has_overtaken_says_so(make, caplog):
+def test_an_iterator_that_another_has_overtaken_goes_on_after_it(make, epochs):
     dataset = make()
-    kept = dataset.create_tuple_iterator()
-    assert rows(kept) != rows(dataset) and not caplog.text
-    next(kept)
-    assert "this iterator repeats epoch 1" in caplog.text
+    kept = dataset.create_tuple_iterator(num_epochs=2)
+    assert [rows(kept), rows(dataset), rows(kept), rows(dataset)] == epochs[:4]
+    with pytest.raises(RuntimeError, match="EOF"):
+        next(kept)

@@ -3,11 +3,13 @@
 import dataclasses
 import itertools
 import json
+import shutil
 import threading
 import time
 from unittest import mock
 
 import pytest
+from PIL import Image
 
 import segrecord
 from segrecord.core.errors import UsageError
@@ -21,10 +23,47 @@ def rows(batches):
 def test_a_whole_pass_moves_it_on_and_a_look_does_not(config, epochs):
     loader = segrecord.create_loader(config)
     assert len(loader) == 6
-    assert rows(itertools.islice(loader, 2)) == epochs[0][:4]
+    assert rows(itertools.islice(loader, 1)) == epochs[0][:2]
     assert [rows(loader), rows(itertools.islice(loader, 6)), rows(loader)] == epochs[:3]
     loader.set_epoch(7)
     assert rows(loader) == epochs[7]
+
+
+def test_a_loop_that_breaks_off_moves_on_unless_it_sets_the_epoch(config, epochs):
+    loader = segrecord.create_loader(config)
+    assert [rows(itertools.islice(loader, 3)) for _ in range(3)] == [epoch[:6] for epoch in epochs[:3]]
+    assert (loader.state_dict()["epoch"], loader.state_dict()["consumed"]) == (2, 6)
+    loader.set_epoch(2)
+    assert rows(loader) == epochs[2]
+
+
+def test_looks_in_a_row_are_a_loop_and_looks_between_passes_are_not(config, epochs):
+    loader = segrecord.create_loader(config)
+    assert [rows([next(iter(loader))]) for _ in range(4)] == [epochs[n][:2] for n in (0, 0, 1, 2)]
+    for epoch in epochs[3:6]:
+        assert rows(loader) == epoch
+        next(iter(loader))
+
+
+def test_a_look_from_within_a_loop_changes_neither_its_state_nor_its_length(config, epochs):
+    loader = segrecord.create_loader(config, consumed=4)
+    for step, _ in enumerate(itertools.islice(loader, 3), 1):
+        next(iter(loader))
+        state = loader.state_dict()
+        assert (state["epoch"], state["consumed"], len(loader)) == (0, 4 + 2 * step, 4)
+    assert rows(loader) == epochs[1]
+
+
+def test_a_look_leaves_the_one_batch_that_an_epoch_has_left(config, epochs):
+    loader = segrecord.create_loader(config, consumed=10)
+    next(iter(loader))
+    assert [rows(loader), rows(loader)] == [epochs[0][10:], epochs[1]]
+
+
+def test_evaluation_starts_at_its_beginning(config):
+    loader = segrecord.create_loader(config, "eval")
+    for steps in (1, 1, 1, 3, 6, 6):
+        assert rows(itertools.islice(loader, steps)) == [*range(2 * steps)]
 
 
 def test_a_resumed_loader_keeps_its_place_and_goes_on_with_whole_epochs(config, epochs):
@@ -85,6 +124,38 @@ def test_the_state_of_records_of_another_length_is_refused(config, config_file, 
     with pytest.raises(UsageError, match="epoch_length=12"):
         other.load_state_dict(segrecord.create_loader(config).state_dict())
     assert len(rows(other)) == 4
+
+
+def test_a_state_follows_its_images_and_classes_wherever_they_lie(config, config_file, tmp_path, epochs):
+    def loader_on(name, change):
+        source = shutil.copytree(
+            config_file.parent, tmp_path / name, ignore=shutil.ignore_patterns("records")
+        )
+        change(source)
+        records = converted(source, source / "records")
+        return segrecord.create_loader(segrecord.load_config(config_file, [f"records={records}"]))
+
+    def rename_class(source):
+        labels = source / "annotations.json"
+        labels.write_text(labels.read_text().replace("square", "box"))
+
+    state = segrecord.create_loader(config, epoch=1, consumed=4).state_dict()
+    moved = loader_on("moved", lambda source: None)
+    assert "fingerprint" not in vars(moved.view)
+    moved.load_state_dict(state)
+    assert rows(moved) == epochs[1][4:]
+    repainted = loader_on(
+        "repainted", lambda source: Image.new("RGB", (24, 16), "red").save(source / "3.png")
+    )
+    for other in (repainted, loader_on("renamed", rename_class)):
+        with pytest.raises(UsageError, match=r"saved with fingerprint=.* other samples or classes"):
+            other.load_state_dict(state)
+
+
+def test_a_released_state_of_a_longer_epoch_is_told_of_eval_split(config):
+    released = {"epoch": 0, "consumed": 2, "seed": 0, "shuffle": True, "epoch_length": 14, "view": ""}
+    with pytest.raises(UsageError, match=r"epoch_length=14.*eval\.split: null"):
+        segrecord.create_loader(config).load_state_dict(released)
 
 
 def test_the_state_of_another_view_of_the_same_length_is_refused(config_file):

@@ -7,6 +7,9 @@ from segrecord.core.errors import UsageError
 from segrecord.pipeline import ranks
 
 OPEN_MPI = {"OMPI_COMM_WORLD_RANK": "5", "OMPI_COMM_WORLD_SIZE": "6", "OMPI_COMM_WORLD_LOCAL_SIZE": "2"}
+BATCH_SCRIPT = {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "4", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
+SRUN = {**BATCH_SCRIPT, "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "4"}
+TORCHRUN = {"RANK": "6", "WORLD_SIZE": "8"}
 EIGHT = {"RANK_ID": "3", "RANK_SIZE": "8"}
 
 
@@ -40,18 +43,51 @@ def host(monkeypatch, tmp_path):
 )
 def test_launchers(host, variables, expected, workers):
     host(variables)
-    assert (ranks.from_launcher(torchrun=True), ranks.auto_workers()) == (expected, workers)
+    assert (ranks.from_launcher(torch_first=True), ranks.auto_workers()) == (expected, workers)
 
 
-def test_mindspore_datasets_do_not_take_torchrun_s_ranks(host):
-    host({"RANK": "6", "WORLD_SIZE": "8"})
-    assert ranks.resolve(None, None) == (0, 1)
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        (TORCHRUN, (6, 8)),
+        (SRUN, (0, 4)),
+        ({**SRUN, "SLURM_PROCID": "3"}, (3, 4)),
+        ({**SRUN, "SLURM_PROCID": "3", "WORLD_SIZE": "4"}, (3, 4)),
+        ({"SLURM_PROCID": "0", "SLURM_NTASKS": "4"}, (0, 4)),
+        (BATCH_SCRIPT, (0, 1)),
+        ({"SLURM_JOB_ID": "7", "SLURM_NTASKS": "4"}, (0, 1)),  # salloc's shell
+        ({**SRUN, "SLURM_STEP_NUM_TASKS": "1"}, (0, 1)),
+        ({**SRUN, "SLURM_PTY_PORT": "40000"}, (0, 1)),
+        ({**SRUN, **TORCHRUN}, (6, 8)),
+        ({**SRUN, "RANK_ID": "9", "MS_WORKER_NUM": "16"}, (9, 16)),
+        ({**BATCH_SCRIPT, **OPEN_MPI}, (5, 6)),
+        ({"LOCAL_RANK": "1", "NODE_RANK": "0", "WORLD_SIZE": "4"}, (1, 4)),
+    ],
+)
+def test_loaders_and_datasets_take_the_innermost_launcher_s_rank(host, variables, expected):
+    host(variables)
+    assert ranks.resolve(None, None) == ranks.resolve(None, None, torch_first=True) == expected
 
 
-def test_a_size_without_a_rank_is_refused(host):
-    host({"RANK_SIZE": "8"})
-    with pytest.raises(UsageError, match="RANK_SIZE is 8 but RANK_ID is not set"):
-        ranks.from_launcher()
+def test_each_framework_prefers_its_own_launcher(host):
+    host({**TORCHRUN, **EIGHT})
+    assert (ranks.resolve(None, None), ranks.resolve(None, None, torch_first=True)) == ((3, 8), (6, 8))
+
+
+@pytest.mark.parametrize(
+    ("variables", "world_size", "message"),
+    [
+        ({"RANK_SIZE": "8"}, None, "RANK_SIZE is 8 but RANK_ID is not set"),
+        ({**SRUN, "WORLD_SIZE": "32"}, None, "WORLD_SIZE is 32 but RANK is not set"),
+        ({"LOCAL_RANK": "1", "NODE_RANK": "1", "WORLD_SIZE": "4"}, None, "in train_dataloader"),
+        ({}, 2, "world_size is 2 but no launcher gives a rank"),
+    ],
+)
+def test_a_size_without_a_rank_is_refused(host, variables, world_size, message):
+    host(variables)
+    with pytest.raises(UsageError, match=message):
+        ranks.resolve(None, world_size)
+    assert ranks.resolve(1, 2) == (1, 2)
 
 
 @pytest.mark.parametrize(

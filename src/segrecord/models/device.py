@@ -16,6 +16,7 @@ import mindspore as ms
 from segrecord.config import Config
 from segrecord.core.errors import RunError, UsageError
 from segrecord.core.progress import announce
+from segrecord.pipeline.mindspore_internals import plugin_errors
 
 
 class _Accelerator(NamedTuple):
@@ -74,22 +75,9 @@ def choose(wanted: str) -> str:
     return chosen
 
 
-def _plugin_errors() -> str:
-    """What went wrong when MindSpore loaded its devices' plug-ins, or "" if it does not say.
-
-    The only public form of this text is MindSpore's log. `MSContext` is private, and was checked on 2.10.
-    """
-    try:
-        from mindspore._c_expression import MSContext
-
-        return MSContext.get_instance().load_plugin_error()
-    except (ImportError, AttributeError):
-        return ""
-
-
 def _why_absent(target: str) -> str:
     others = [other.lower() for other in _ACCELERATORS if other != target]
-    lines = [line.strip() for line in _plugin_errors().splitlines() if line.strip()]
+    lines = [line.strip() for line in plugin_errors().splitlines() if line.strip()]
     reason = " ".join(line for line in lines if not any(other in line.lower() for other in others))
     return f'MindSpore says: "{reason}"' if reason else "MindSpore found no libraries for it"
 

@@ -1,8 +1,9 @@
-"""A rank's batches in a loop: a `Batcher` with a position."""
+"""A rank's batches in a loop: a `Batcher` with a `Position`."""
 
 from __future__ import annotations
 
-import operator
+import inspect
+import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from segrecord.core.errors import UsageError
 from segrecord.pipeline import ranks
 from segrecord.pipeline.batcher import Batcher
 from segrecord.pipeline.columns import Batch
+from segrecord.pipeline.position import Pass, Position
 from segrecord.pipeline.recipe import Mode
 from segrecord.store.records import Records
 from segrecord.views.view import View
@@ -26,19 +28,23 @@ def create_loader(
 ) -> Loader:
     """One rank's batches for training or evaluation, each a dict of NumPy arrays.
 
-    `rank` and `world_size` default to the launcher's, `torchrun` included. The first pass is the rest of
-    `epoch`, of which all ranks together have used `consumed` samples.
+    `rank` and `world_size` default to those of `torch.distributed` or the launcher. The first pass is the
+    rest of `epoch`, of which all ranks together have used `consumed` samples.
     """
-    return Loader(config, mode, *ranks.resolve(rank, world_size, torchrun=True), epoch, consumed)
+    loader = Loader(config, mode, *ranks.resolve(rank, world_size, torch_first=True), epoch, consumed)
+    loader.follows_torch = rank is None and world_size is None
+    return loader
 
 
 class Loader(Batcher):
     """Iterating, `len`, `set_epoch`, `state_dict` and `load_state_dict` are public; the rest is internal.
 
-    A pass that reaches its last batch moves the loader on to the next epoch. One that is broken off does not,
-    and the next starts where it did. `records` stands in for the config's, if given: a `View` as it is,
-    and other records with the config's classes, holdout and tiles.
+    `records` stands in for the config's, if given: a `View` as it is, and other records with the config's
+    classes, holdout and tiles.
     """
+
+    HANDS_OUT_LABELS = True
+    follows_torch = False  # It takes its rank from a process group that is made after it.
 
     def __init__(
         self,
@@ -51,33 +57,39 @@ class Loader(Batcher):
         records: Records | View | None = None,
     ) -> None:
         super().__init__(config, mode, rank, world_size, records)
-        self.seek(epoch, consumed)
+        self.position = Position(self.sampler, epoch, consumed)
+        self.sampler.set_epoch = self.position.set_epoch
 
     def __len__(self) -> int:
-        """The number of batches in the next pass."""
-        return self.sampler.steps(self.consumed)
+        """The number of batches in the next pass.
+
+        Lightning gets those of a whole epoch. It takes the length once for all epochs, and on resuming it
+        subtracts the finished steps itself.
+        """
+        self._follow_torch()
+        return self.sampler.steps() if _within_lightning() else self.position.steps()
 
     def __iter__(self) -> Iterator[Batch]:
-        epoch, consumed, steps = self.epoch, self.consumed, len(self)
-        self._reached = consumed
-        for step, batch in enumerate(self.batches(epoch, consumed), 1):
-            if (self.epoch, self.consumed) == (epoch, consumed):  # unless it was moved during this pass
-                self._reached = consumed + step * self.sampler.stride
-                if step == steps:
-                    self.seek(epoch + 1)
-            yield batch
+        self._follow_torch()
+        this = Pass(self.position, self.sampler.steps(self.position.next.consumed))
+        try:
+            for batch in self.batches(*this.start):
+                this.count()
+                yield batch
+            this.finish()
+        finally:
+            this.close()
 
     def __repr__(self) -> str:
-        return f"<Loader of {self.records.name}: {len(self):,} batches of epoch {self.epoch}>"
+        return f"<Loader of {self.records.name}: {len(self):,} batches of epoch {self.position.next.epoch}>"
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch. A loader that was resumed within this epoch keeps its place."""
-        if epoch != self.epoch:
-            self.seek(epoch)
+        self.position.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that was handed out. It is the same on every rank."""
-        return {"epoch": self.epoch, "consumed": self._reached, **self._order_keys()}
+        return {**self.position.reached()._asdict(), **self._order_keys()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from `state_dict`, with any batch size and any number of ranks."""
@@ -85,31 +97,38 @@ class Loader(Batcher):
             raise UsageError("expected the result of a loader's state_dict(), with 'epoch' and 'consumed'.")
         for key, value in self._order_keys().items():
             if state.get(key, value) != value:
-                raise UsageError(
-                    f"the state was saved with {key}={state[key]!r}, and this loader has {value!r}, so it "
-                    "cannot go on in the same order",
-                    "Use the records and the config of that run, or call set_epoch.",
-                )
-        epoch, consumed = state["epoch"], state["consumed"]
-        self.seek(*((epoch, consumed) if self.sampler.steps(consumed) else (epoch + 1, 0)))
-
-    def seek(self, epoch: int, consumed: int = 0) -> None:
-        """Start the next pass at this position."""
-        epoch, consumed = operator.index(epoch), operator.index(consumed)
-        if epoch < 0 or consumed < 0:
-            raise UsageError(f"epoch and consumed count from 0, and cannot be {epoch} and {consumed}.")
-        if not self.sampler.steps(consumed):
-            raise UsageError(
-                f"consumed={consumed:,} leaves no whole step in an epoch of {self.sampler.epoch_length:,} "
-                "samples",
-                f"Go on with epoch={epoch + 1} and consumed=0.",
-            )
-        self.epoch, self.consumed, self._reached = epoch, consumed, consumed
+                raise self._refusal(state, key, value)
+        self._follow_torch()
+        self.position.resume(state["epoch"], state["consumed"])
 
     def _order_keys(self) -> dict[str, Any]:
+        """What decides the samples at a place. The states of earlier releases have no fingerprint."""
         return {
             "seed": self.config.seed,
             "shuffle": self.config.train.shuffle,
             "epoch_length": self.sampler.epoch_length,
             "view": self.view.digest,
+            "fingerprint": self.view.fingerprint,
         }
+
+    def _refusal(self, state: Mapping[str, Any], key: str, value: Any) -> UsageError:
+        cause = f"the state was saved with {key}={state[key]!r}, and this loader has {value!r}"
+        remedy = "Use the records and the config of that run, or call set_epoch to start an epoch on these."
+        if key in ("seed", "shuffle"):
+            return UsageError(f"{cause}, so it cannot go on in the same order", remedy)
+        if "fingerprint" not in state and self.mode == "train":
+            remedy += " If that run also trained on images that evaluation uses, set eval.split: null."
+        return UsageError(f"{cause}, so {self.records.name} gives other samples or classes", remedy)
+
+    def _follow_torch(self) -> None:
+        """Lightning starts the other ranks within `fit`, when the script has long made its loader."""
+        group = ranks.from_torch() if self.follows_torch else None
+        if group and group != (self.sampler.rank, self.sampler.world_size):
+            self.sampler.assign(*group)
+            self.position.resume(*self.position.next)
+
+
+def _within_lightning() -> bool:
+    stack = traceback.walk_stack(inspect.currentframe())
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in stack)
+    return any(name.startswith(("lightning.pytorch.", "pytorch_lightning.")) for name in modules)

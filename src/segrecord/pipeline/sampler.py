@@ -7,7 +7,7 @@ release, since a checkpoint holds only a position in them.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,29 +28,34 @@ class Sampler:
     Each step takes the next `world_size × batch_size` positions, and rank r the r-th batch of them.
     """
 
+    set_epoch: Callable[[int], None]  # A loader puts its own here, where PyTorch's trainers look for it.
+
     def __init__(self, view: View, config: Config, training: bool, rank: int, world_size: int) -> None:
-        if not 0 <= rank < world_size:
-            raise UsageError(f"rank {rank} is not one of {world_size} ranks", "Ranks count from 0.")
-        self.rank, self.world_size, self.batch_size = rank, world_size, config.batch_size
-        self.stride = world_size * config.batch_size
-        self._training = training
+        self.training, self.batch_size, self._name = training, config.batch_size, view.records.name
         records, video_rows = view.records, list(videos(view.images).values())
         if not video_rows:
             self.samples = np.arange(len(records), dtype=np.int32)[:, None]  # int32 [samples, frames] of rows
         else:
             self.samples = (_training_clips if training else _evaluation_clips)(video_rows, config.clip)
         repeats = _repeats(view, self.samples, config.train) if training else np.ones(len(self.samples))
-        self._usable = np.flatnonzero(repeats)
-        shares = view.repeats[self.samples[self._usable, 0]]
+        self.usable = np.flatnonzero(repeats)
+        shares = view.repeats[self.samples[self.usable, 0]]
         self._shares = np.cumsum(shares) if shares.size and shares.min() != shares.max() else None
         self.order = Order(repeats, training and config.train.shuffle, config.seed)
         self.epoch_length = self.order.length
+        self.assign(rank, world_size)
+
+    def assign(self, rank: int, world_size: int) -> None:
+        """Take this rank's share of each step."""
+        if not 0 <= rank < world_size:
+            raise UsageError(f"rank {rank} is not one of {world_size} ranks", "Ranks count from 0.")
+        self.rank, self.world_size, self.stride = rank, world_size, world_size * self.batch_size
         if not self.steps():
             remedy = "Lower batch_size, or use fewer devices."
             if self.epoch_length < len(self.samples):
                 remedy += " A repeat below 1 or train.skip_empty has left some out."
             raise DataError(
-                f"{records.name} has {self.epoch_length:,} samples to train on, and one step needs "
+                f"{self._name} has {self.epoch_length:,} samples to train on, and one step needs "
                 f"{self.stride:,} (batch_size {self.batch_size} on {world_size} devices)",
                 remedy,
             )
@@ -58,7 +63,7 @@ class Sampler:
     def steps(self, consumed: int = 0) -> int:
         """How many batches each rank has in an epoch, from this position on. Only evaluation fills one up."""
         remaining = max(self.epoch_length - consumed, 0)
-        return remaining // self.stride if self._training else -(-remaining // self.stride)
+        return remaining // self.stride if self.training else -(-remaining // self.stride)
 
     def positions(self, step: int, consumed: int = 0) -> range:
         """This rank's positions, `step` steps after `consumed`. Those past the epoch's end are filler."""
@@ -74,10 +79,10 @@ class Sampler:
     def draw(self, rng: np.random.Generator) -> list[int]:
         """The rows of a random sample, for a step that combines several."""
         if self._shares is None:
-            drawn = rng.integers(len(self._usable))
+            drawn = rng.integers(len(self.usable))
         else:  # Records that the config repeats more are drawn more.
             drawn = np.searchsorted(self._shares[:-1], rng.random() * self._shares[-1], side="right")
-        return self.samples[self._usable[drawn]].tolist()
+        return self.samples[self.usable[drawn]].tolist()
 
 
 def _training_clips(video_rows: list[range], clip: ClipOptions) -> np.ndarray:
