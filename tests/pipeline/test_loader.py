@@ -110,7 +110,7 @@ def test_the_state_of_another_order_is_refused(config, config_file):
     other = segrecord.create_loader(segrecord.load_config(config_file, ["seed=1"]))
     with pytest.raises(UsageError, match="saved with seed=1, and this loader has 0"):
         segrecord.create_loader(config).load_state_dict(other.state_dict())
-    for setting, key in (("train.shuffle=false", "shuffle"), ("holdout=0.01", "view|epoch_length")):
+    for setting, key in (("train.shuffle=false", "shuffle"), ("holdout=0.3", "fingerprint|epoch_length")):
         changed = segrecord.create_loader(segrecord.load_config(config_file, [setting]))
         with pytest.raises(UsageError, match=f"saved with ({key})="):
             changed.load_state_dict(segrecord.create_loader(config).state_dict())
@@ -164,7 +164,7 @@ def test_the_state_of_another_view_of_the_same_length_is_refused(config_file):
         for tiles in ("{width: 24, height: 8}", "{width: 12, height: 16}")
     )
     assert len(wide) == len(tall) == 12
-    with pytest.raises(UsageError, match="view="):
+    with pytest.raises(UsageError, match="fingerprint="):
         tall.load_state_dict(wide.state_dict())
 
 

@@ -40,8 +40,8 @@ class Device:
         def send_anew(queue, *arguments):
             log.write_text("")
             self._taken = 0
-            self.queues.append(queue)
             send(queue, *arguments)
+            self.queues.append(queue)
 
         def limited(*arguments):
             self.limits.append(arguments[5])
@@ -86,7 +86,8 @@ def device(monkeypatch, tmp_path, epochs):
     device = Device(monkeypatch, tmp_path / "sent")
     yield device
     for queue in device.queues:  # MindSpore deadlocks if a pipeline's own thread collects it as garbage.
-        queue.release()
+        if hasattr(queue, "_to_device"):
+            queue.release()
 
 
 def mapped(dataset):
@@ -147,6 +148,7 @@ def test_a_stated_place_holds_under_a_sink_size(device, config, epochs):
     dataset.set_init_step(8)
     with pytest.raises(UsageError, match="Make the two agree"):
         device.train(4, dataset, sink_size=4, initial_epoch=3)
+    assert device.train(3, dataset, sink_size=4, initial_epoch=2) == epochs[1][4:]
 
 
 def test_a_callback_may_name_the_device_s_epoch_and_no_other(device, config, epochs):

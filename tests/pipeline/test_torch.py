@@ -1,16 +1,25 @@
-"""The PyTorch example, under torchrun."""
+"""A loader's ranks and epochs under torchrun, mp.spawn and Lightning."""
 
 import importlib.util
 import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+import segrecord
 from segrecord.demo import project
 from tests.conftest import ROOT, unavailable
 
 pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def oracles(monkeypatch):
+    if not all(map(importlib.util.find_spec, ("torch", "lightning"))):
+        unavailable("PyTorch and Lightning")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
 
 
 def torchrun(ranks, *arguments):
@@ -21,12 +30,9 @@ def torchrun(ranks, *arguments):
     assert result.returncode == 0, result.stderr
 
 
-def test_two_ranks_that_are_resumed_reach_the_weights_of_one_unbroken_rank(tmp_path, monkeypatch):
-    if not importlib.util.find_spec("torch"):
-        unavailable("PyTorch")
+def test_two_ranks_that_are_resumed_reach_the_weights_of_one_unbroken_rank(tmp_path):
     import torch
 
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     project.create(tmp_path, {"train": 12, "val": 2})
     for name, batch_size in (("one", 4), ("two", 2)):
         keys = {"base": "semantic/config.yaml", "batch_size": batch_size, "training": {"epochs": 3}}
@@ -43,3 +49,42 @@ def test_two_ranks_that_are_resumed_reach_the_weights_of_one_unbroken_rank(tmp_p
     torch.testing.assert_close(two["network"], one["network"], atol=1e-5, rtol=0)
     with pytest.raises(AssertionError):
         torch.testing.assert_close(broken["network"], one["network"], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("launcher", ["spawn", "lightning"])
+def test_each_rank_reads_its_share_of_each_step(launcher, config_file, epochs, tmp_path):
+    command = [sys.executable, ROOT / "tests/pipeline/ranked.py", launcher, config_file, tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr
+    steps = np.reshape(epochs[:2], (-1, 2, 2))
+    for rank in range(2):
+        assert json.loads((tmp_path / f"{rank}.json").read_text()) == steps[:, rank].ravel().tolist()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("limit", "saved_at", "every"),
+    [
+        (6, 4, "step"),
+        (6, 8, "step"),
+        (6, 6, "step"),
+        (6, 6, "epoch"),
+        (3, 4, "step"),
+        (3, 3, "epoch"),
+        (1, 1, "epoch"),
+    ],
+)
+def test_lightning_resumes_with_the_batches_of_an_unbroken_run(
+    config, epochs, tmp_path, limit, saved_at, every
+):
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    from tests.pipeline.ranked import fit
+
+    unbroken = [row for epoch in epochs[:3] for row in epoch[: 2 * limit]]
+    when = {"every_n_train_steps": 1} if every == "step" else {"every_n_epochs": 1}
+    saving = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, **when)
+    options = {"max_epochs": 3, "limit_train_batches": limit / 6 if limit == 6 else limit}
+    assert fit(segrecord.create_loader(config), callbacks=saving, **options) == unbroken
+    resumed = fit(segrecord.create_loader(config), tmp_path / f"step={saved_at}.ckpt", **options)
+    assert resumed == unbroken[2 * saved_at :]

@@ -28,6 +28,7 @@ from segrecord.pipeline.position import Pass, Place
 from segrecord.pipeline.recipe import Mode
 
 _QUEUED_BATCHES = 2  # MindSpore's own queue holds 16, which with dense masks is most of a gigabyte
+_SPENT = -1  # in place of the steps that a device was told, if no later call may use its sender
 _SAME_STEPS = "map", "project", "rename", "repeat"  # the operations after which each batch is still one step
 
 
@@ -176,7 +177,7 @@ def _follow(call: ModelCall, route: Route, size: int, sinking: bool) -> bool:
 
 def _sink(call: ModelCall, route: Route, passes: int, built_at: Place | None = None) -> Place:
     """Where the device starts in this call of `Model.train`. The position moves past the call's steps."""
-    feed, size, steps = route.feed, call.dataset.get_dataset_size(), call.epochs * call.sink_size
+    feed, size, steps = route.feed, call.dataset._size(), call.epochs * call.sink_size
     stretches = _follow(call, route, size, sinking=True)
     start = feed.position.next
     if built_at not in (None, start):
@@ -215,8 +216,9 @@ def _send(consumer: Consumer, route: Route, call: ModelCall | None) -> Place:
     else:
         if call.dataset._told not in (None, call.sink_size):
             raise internals.changed("when Model.train asks for a dataset's size")
-        call.dataset._told = call.sink_size
+        call.dataset._told = _SPENT  # A refusal leaves MindSpore's sender half made.
         start = _sink(call, route, consumer.passes)
+        call.dataset._told = call.sink_size
         consumer.limit(call.epochs * call.sink_size)
     return start
 
@@ -225,13 +227,11 @@ def _prepare_sinking(dataset: LoaderDatasetMixin, call: ModelCall) -> None:
     """Settle what `Model.build` or an earlier `Model.train` has left on the device, as a new call begins."""
     if any(route.feed.sent and route.feed.sent.is_for(call) for route in _routes(dataset)):
         return
-    built, told, dataset._built = dataset._built, dataset._told, ()
-    if built:
-        dataset._told = None
-        for sending in built:
+    if dataset._built:
+        for sending in dataset._built:
             _sink(call, sending.route, sending.passes, sending.start)
-        dataset._told = -1  # No later call may go on with the sender that `Model.build` made.
-    elif told != call.sink_size:
+        dataset._built, dataset._told = (), _SPENT
+    elif dataset._told != call.sink_size:
         internals.forget_sinking(dataset)
         dataset._told = None
 
@@ -384,9 +384,13 @@ class LoaderDatasetMixin:
 
     def get_dataset_size(self) -> int:
         """`Model.train` asks for this before it sinks, and for nothing else that a dataset could notice."""
-        routes, call = _routes(self), internals.model_call() if self._built or self._told else None
+        call = internals.model_call() if self._built or self._told else None
         if call and call.dataset is self and call.sinks and call.progress is not None:
             _prepare_sinking(self, call)
+        return self._size()
+
+    def _size(self) -> int:
+        routes = _routes(self)
         sizes = [route.feed.size() for route in routes]
         if routes[0].same_steps:
             return sizes[0] + (routes[0].epochs - 1) * routes[0].feed.steps()

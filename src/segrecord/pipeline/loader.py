@@ -95,14 +95,18 @@ class Loader(Batcher):
         """Go on from `state_dict`, with any batch size and any number of ranks."""
         if not isinstance(state, Mapping) or not {"epoch", "consumed"} <= set(state):
             raise UsageError("expected the result of a loader's state_dict(), with 'epoch' and 'consumed'.")
-        for key, value in self._order_keys().items():
+        expected = self._order_keys()
+        del expected[
+            "view" if "fingerprint" in state else "fingerprint"
+        ]  # Earlier releases saved only a view.
+        for key, value in expected.items():
             if state.get(key, value) != value:
                 raise self._refusal(state, key, value)
         self._follow_torch()
         self.position.resume(state["epoch"], state["consumed"])
 
     def _order_keys(self) -> dict[str, Any]:
-        """What decides the samples at a place. The states of earlier releases have no fingerprint."""
+        """What decides the samples at a place."""
         return {
             "seed": self.config.seed,
             "shuffle": self.config.train.shuffle,
