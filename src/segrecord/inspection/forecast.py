@@ -118,8 +118,7 @@ def _forecast(config: Config, mode: Mode, devices: int) -> Forecast:
         batcher.sampler.epoch_length,
         batcher.sampler.steps(),
     )
-    # Some faults of the steps show only on a sample.
-    batcher.maker.after_steps(batcher.sampler.rows(0, 0)[0].tolist(), 0, 0)
+    batcher.try_first_sample()
     _add_bytes(forecast, batcher)
     _add_lost_objects(forecast, batcher)
     _add_missing_classes(forecast, view, config, mode)
