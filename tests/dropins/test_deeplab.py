@@ -166,6 +166,8 @@ def test_arguments_that_cannot_serve_are_explained(sets, coco128):
     for file, options, message in [
         (coco128, {}, "holds instance records"),
         ("", {}, "data_file cannot be"),
+        ("obs://bucket/records", {}, "is a URL"),
+        (sets["gray"], {"crop_size": 0}, "not 0. Check batch_size, crop_size"),
         (sets["gray"], {"shard_id": 1}, "go together"),
         (sets["gray"], {"min_scale": 3}, "min_scale must be"),
     ]:
@@ -189,8 +191,67 @@ def test_train_py_learns_from_its_own_files(tmp_path):
     assert totals(tmp_path / "run")[0] >= 100
 
 
-def test_an_ignore_label_that_is_a_class_is_reported(sets, caplog):
-    make(sets["records"])
-    assert "ignore_label" not in caplog.text
-    make(sets["records"], ignore_label=2)
-    assert "ignore_label is 2" in caplog.text and "the class 'class_2'" in caplog.text
+def records_of(folder, names, splits, dtype=np.uint8):
+    """`splits` has each image's number, which is its gray level, and its label map."""
+    for split, images in splits.items():
+        for number, label_map in images.items():
+            for kind, pixels in (("images", np.full((8, 8, 3), number, np.uint8)), ("masks", label_map)):
+                (folder / "source" / kind / split).mkdir(parents=True, exist_ok=True)
+                image = Image.fromarray(pixels if kind == "images" else pixels.astype(dtype))
+                image.save(folder / "source" / kind / split / f"{split}{number}.png")
+    (folder / "source/classes.txt").write_text("\n".join(names))
+    segrecord.convert(folder / "source", folder / "records", workers=1)
+    return folder / "records"
+
+
+def halves(left, right):
+    return np.repeat([[left, right]], 4, axis=1).repeat(8, axis=0)
+
+
+WHOLE = {"crop_size": 8, "min_scale": 1, "max_scale": 1}
+
+
+def test_class_255_is_not_taken_for_the_default_ignore_label(tmp_path):
+    names = [f"class_{label}" for label in range(300)]
+    records = records_of(tmp_path, names, {"train": {1: halves(255, 65535)}}, np.uint16)
+    with pytest.raises(UsageError, match=r"is the class 'class_255'.*Set ignore_label to 65535"):
+        make(records, num_classes=300)
+    (sample,) = samples_of(make(records, num_classes=300, ignore_label=65535, **WHOLE))
+    assert np.unique(sample["label"]).tolist() == [255, 65535]
+
+
+def test_the_background_may_be_ignored_and_a_named_class_may_not(tmp_path, sets):
+    records = records_of(
+        tmp_path, ["background", "wall", "door"], {"train": {1: halves(0, 1), 2: halves(1, 2)}}
+    )
+    assert make(records, ignore_label=0).get_dataset_size() == 2
+    with pytest.raises(UsageError, match=r"is the class 'wall'.*Set ignore_label to 255"):
+        make(records, ignore_label=1)
+    with pytest.raises(UsageError, match="in ModelZoo's files the label 255 is ignored"):
+        make(sets["gray"], num_classes=256, ignore_label=-1)
+
+
+def test_a_flip_swaps_left_and_right(tmp_path, monkeypatch):
+    records = records_of(
+        tmp_path, ["background", "left_arm", "right_arm"], {"train": {1: halves(1, 0), 2: halves(0, 2)}}
+    )
+    with pytest.raises(UsageError, match=r"set SegDataset\.flip_swap = 'auto'"):
+        make(records)
+    monkeypatch.setattr(SegDataset, "flip_swap", "auto")
+    rows = {tuple(each["label"][0, [0, -1]]) for each in samples_of(make(records, repeat=12, **WHOLE))}
+    assert rows == {(1, 0), (0, 2)}
+
+
+def test_the_images_of_a_folders_validation_split_are_left_out(tmp_path):
+    splits = {
+        "train": dict.fromkeys([10, 20, 30], halves(0, 1)),
+        "val": dict.fromkeys([20, 40], halves(0, 1)),
+    }
+    records = records_of(tmp_path, ["background", "wall"], splits)
+
+    def levels(path):
+        return sorted(
+            round(each["data"][0, 0, 0] * STD[0] + MEAN[0]) for each in samples_of(make(path, **WHOLE))
+        )
+
+    assert (levels(records), levels(records / "train")) == ([10, 30], [10, 20, 30])

@@ -14,6 +14,7 @@ import numpy as np
 from segrecord.config import Config
 from segrecord.config.typed import build
 from segrecord.core import parallel
+from segrecord.core.errors import ConfigError
 from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.dataset import LoaderDataset
 from segrecord.pipeline.loader import Loader
@@ -34,12 +35,22 @@ def make_loader(
     rank: int | None,
     world_size: int | None,
     workers: int | None,
+    settings: str,
+    epoch: int = 0,
 ) -> Loader:
-    """`keys` are those of a config file, with either `train` or `eval`. No launcher is consulted."""
+    """`keys` are those of a config file, with either `train` or `eval`. No launcher is consulted.
+
+    `settings` lists the client's own that the keys come from, for the error if their values do not work.
+    """
     rank, world_size = rank or 0, 1 if world_size is None else world_size
     workers = min(workers or 1, parallel.usable_cpus())
-    config = build(Config, {"seed": seed(), **keys, "batch_size": int(batch_size), "workers": workers})
-    return Loader(config, "train" if "train" in keys else "eval", rank, world_size, records=records)
+    try:
+        config = build(Config, {"seed": seed(), **keys, "batch_size": int(batch_size), "workers": workers})
+        return Loader(
+            config, "train" if "train" in keys else "eval", rank, world_size, epoch, records=records
+        )
+    except ConfigError as error:
+        raise ConfigError(error.cause.rstrip("."), f"Check {settings}.") from None
 
 
 def make_dataset(loader: Loader, columns: Sequence[str], adapt: Callable[[Batch], Batch]) -> ds.Dataset:

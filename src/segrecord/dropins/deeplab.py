@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from segrecord.core.errors import DataError, UsageError
 from segrecord.core.extras import require
+from segrecord.core.labels import is_background
+from segrecord.dropins import samples
+from segrecord.formats.modelzoo import DEEPLAB_IGNORE, deeplab_classes
+from segrecord.store.file_records import FileRecords
+from segrecord.store.modelzoo import ModelZooRecords
 from segrecord.store.opening import open_split
 from segrecord.store.records import Records
 from segrecord.views.statistics import class_pixels
 
 if TYPE_CHECKING:
     from segrecord.pipeline.columns import Batch
+    from segrecord.pipeline.steps.sides import Swap
 
 COLUMNS = ("data", "label")
-
-_log = logging.getLogger("segrecord")
+_SETTINGS = "batch_size, crop_size, min_scale, max_scale, image_mean, image_std and flip_swap"
+_NO_CLASS = ("void", "ignore", "ignored", "unlabeled", "unlabelled", "unknown")
 
 
 @dataclass(eq=False)
@@ -46,6 +51,7 @@ class SegDataset:
     num_parallel_calls: int = 4
     shard_id: int | None = None
     shard_num: int | None = None
+    flip_swap: ClassVar[Swap] = None  # It is set on the class, as train.py passes no such argument.
 
     def get_dataset(self, repeat: int = 1) -> Any:
         """One device's batches of `repeat` epochs. The seed is MindSpore's, as `set_seed` leaves it."""
@@ -54,7 +60,11 @@ class SegDataset:
 
         if (self.shard_id is None) != (self.shard_num is None):
             raise UsageError("shard_id and shard_num go together", "Give both, or neither.")
-        records = self._open()
+        stored = self._open()
+        records = samples.for_training(stored, samples.validation_split(self.data_file), "data_file")
+        samples.check_sides(
+            records.labels.names, self.flip_swap, "set SegDataset.flip_swap = 'auto' in dataset.py"
+        )
         loader = adapter.make_loader(
             records,
             self._config_keys(),
@@ -62,16 +72,19 @@ class SegDataset:
             self.shard_id,
             self.shard_num,
             self.num_parallel_calls,
+            _SETTINGS,
         )
-        dataset = adapter.make_dataset(loader, COLUMNS, partial(self._adapted, records))
+        dataset = adapter.make_dataset(
+            loader, COLUMNS, partial(self._adapted, records, bool(class_pixels(stored)))
+        )
         return dataset if repeat == 1 else dataset.repeat(repeat)
 
-    def _open(self) -> Records:
+    def _open(self) -> FileRecords:
         if not isinstance(self.data_file, (str, os.PathLike)) or not self.data_file:
             raise UsageError(
                 f"data_file cannot be {self.data_file!r}", "Name a folder of records, or a set's first file."
             )
-        records = open_split(self.data_file, "train", classes=self.num_classes)
+        records = open_split(samples.split_path(self.data_file, True, "data_file"), "train", self.num_classes)
         task = records.labels.task
         if task.has_objects or task.has_tracks:
             raise UsageError(f"{records.name} holds {task} records", "Convert with --task semantic.")
@@ -79,17 +92,37 @@ class SegDataset:
         used = set(class_pixels(records)) - {records.labels.ignore}
         if self.ignore_label in used:
             used.remove(self.ignore_label)
-            _log.warning(
-                "ignore_label is %d, which in %s is the class %r, so the loss will pass over that class. If "
-                "that is not meant, set ignore_label to %d.",
-                self.ignore_label,
-                records.name,
-                records.labels.names[self.ignore_label],
-                records.labels.ignore,
+            self._refuse_ignoring_a_class(records)
+        if isinstance(records, ModelZooRecords) and self.ignore_label != DEEPLAB_IGNORE < self.num_classes:
+            raise UsageError(
+                f"num_classes is {self.num_classes}, but in ModelZoo's files the label {DEEPLAB_IGNORE} is "
+                "ignored, so that class would not be learned",
+                "Set data_file to records that `segrecord convert` has made from the label files.",
             )
         if used and max(used) >= self.num_classes:
             raise self._label_out_of_range(records.name, max(used))
         return records
+
+    def _refuse_ignoring_a_class(self, records: Records) -> None:
+        """`ignore_label` may be a label that has pixels, unless that is a class of the model's with a name.
+
+        A class that is known only by its number counts as named where `ignore_label` has its default.
+        """
+        label, name = self.ignore_label, records.labels.names[self.ignore_label]
+        unnamed = name == deeplab_classes(label + 1)[label] and label != SegDataset.ignore_label
+        if (
+            label >= self.num_classes
+            or unnamed
+            or is_background(name)
+            or name.strip("_").lower() in _NO_CLASS
+        ):
+            return
+        raise UsageError(
+            f"ignore_label is {label}, which in {records.name} is the class '{name}', so the loss would pass "
+            "over that class",
+            f"Set ignore_label to {records.labels.ignore}. To ignore a class, convert with --classes and "
+            "leave it out.",
+        )
 
     def _config_keys(self) -> dict[str, Any]:
         """ModelZoo's `preprocess_`, in the keys of a config file."""
@@ -100,12 +133,13 @@ class SegDataset:
         size = {"width": self.crop_size, "height": self.crop_size}
         scale = {"ratio": [self.min_scale, self.max_scale], "interpolation": "cubic"}
         mean, std = (np.asarray(values, float).tolist() for values in (self.image_mean, self.image_std))
+        flip = {"prob": 0.5, "swap": self.flip_swap}
         return {
-            "train": {"steps": [{"scale": scale}, {"pad": size}, {"crop": size}, {"flip": {"prob": 0.5}}]},
+            "train": {"steps": [{"scale": scale}, {"pad": size}, {"crop": size}, {"flip": flip}]},
             "output": {"channels": "bgr", "mean": mean, "std": std, "dtype": "float32", "with_index": True},
         }
 
-    def _adapted(self, records: Records, batch: Batch) -> Batch:
+    def _adapted(self, records: Records, checked: bool, batch: Batch) -> Batch:
         images, label_maps, labels = batch["image"], batch["label_map"], records.labels
         for image, shape in zip(images, batch["image_shape"].tolist()):
             _zero_padding(image, *shape)
@@ -115,7 +149,7 @@ class SegDataset:
             label_maps = np.where(label_maps == labels.ignore, self.ignore_label, label_maps)
         if 0 <= self.ignore_label < 256 and self.num_classes <= 256:
             label_maps = label_maps.astype(np.uint8)
-        if not class_pixels(records):  # ModelZoo's files have no counts to check at the start.
+        if not checked:  # ModelZoo's files have no counts to check at the start.
             for label_map, row in zip(label_maps, batch["index"].tolist()):
                 unknown = (label_map >= self.num_classes) & (label_map != self.ignore_label)
                 if unknown.any():

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Collection, Iterator
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +60,7 @@ class ModelZooRecords(FileRecords):
         if name == "file_name":
             return [entry.file_name for _, _, entry in self._entries()]
         if name == "image_hash":
-            return self.image_hashes()
+            return self._image_hashes
         if name == "present":
             return self._present
         if name == "objects" and self._object_counts:
@@ -73,6 +73,10 @@ class ModelZooRecords(FileRecords):
             image_hash(file.read(*entry.image.span)) if lengths is None or entry.image.size in lengths else ""
             for file, _, entry in self._entries()
         ]
+
+    @cached_property
+    def _image_hashes(self) -> list[str]:
+        return self.image_hashes()
 
     def check_shard(self, shard: int) -> None:
         ModelZooFile(self._files[shard].path)

@@ -38,29 +38,20 @@ def test_past_ten_files_the_names_are_mindspores(coco, tmp_path):
     assert ours == theirs
 
 
-def test_labels_index_the_configs_classes(coco, tmp_path, caplog):
+def test_labels_index_the_configs_classes(coco, tmp_path):
     names = [[coco.classes[label] for label in coco.labels(image)] for image in coco.images]
     chosen = ["__background__", "giraffe", "person"]
     convert(file_num=1, config=coco.config(tmp_path, coco_classes=chosen))
     expected = [[chosen.index(name) for name in each if name in chosen] for each in names]
     assert [sample.labels.tolist() for sample in segrecord.open(tmp_path / "maskrcnn.mindrecord")] == expected
     assert {1, 2} == {label for each in expected for label in each}
-    assert "label 1 is 'giraffe'" in caplog.text and "eval.py" in caplog.text
 
 
-@pytest.mark.parametrize("reverse", [False, True])
-def test_the_order_that_counts_is_the_jsons_own(coco, tmp_path, caplog, reverse):
-    source = coco.copy_to(tmp_path / "coco", lambda data: reverse and data["categories"].reverse())
-    convert(file_num=1, config=source.config(tmp_path / "out", coco_classes=coco.classes))
-    assert ("eval.py" in caplog.text) == reverse
-
-
-def test_a_finished_set_is_kept(coco, ours, old, caplog):
+def test_a_finished_set_is_kept(coco, ours, old):
     for folder in (ours, old):
         before = {file: file.stat().st_mtime_ns for file in folder.iterdir()}
         convert("coco", False, EVAL, 1, config=coco.config(folder))
         assert before == {file: file.stat().st_mtime_ns for file in folder.iterdir()}
-    assert caplog.text.count("exists, and is kept") == 2
 
 
 def test_mistakes_are_explained(coco, tmp_path):
@@ -68,7 +59,7 @@ def test_mistakes_are_explained(coco, tmp_path):
     for error, message, arguments, changes in [
         (UsageError, "must be 'coco'", {"dataset": "other"}, {}),
         (UsageError, "file_num", {"file_num": 0}, {}),
-        (UsageError, "left3 is part of an incomplete set", {"prefix": "left"}, {}),
+        (UsageError, "left3 is in the way", {"prefix": "left"}, {}),
         (ConfigError, "instances_2014.json does not exist", {}, {"train_data_type": "2014"}),
         (ConfigError, "instance_set may hold one", {}, {"instance_set": "instances_{split}.json"}),
         (ConfigError, "coco_root is not set", {}, {"coco_root": None}),
@@ -96,7 +87,7 @@ def at_each_move(monkeypatch, folder, hook):
     monkeypatch.setattr(Path, "replace", replacing)
 
 
-@pytest.mark.parametrize("stop_after", range(1, 7))
+@pytest.mark.parametrize("stop_after", range(1, 8))
 def test_a_run_that_stops_while_publishing_is_finished_by_what_train_py_does_next(
     coco, tmp_path, monkeypatch, stop_after
 ):

@@ -90,7 +90,7 @@ def test_evaluation_equals_the_original_from_either_kind_of_file(coco, old, ours
     "changes",
     [
         STILL,
-        {"flip_ratio": 1, "expand_ratio": 0, "max_instance_count": 5},
+        {"flip_ratio": 1, "expand_ratio": 0, "max_instance_count": 5, "drop_extra_objects": True},
         {"flip_ratio": 0.5, "expand_ratio": 1, "device_target": "GPU"},
         {"flip_ratio": 0.3, "expand_ratio": 0.7, "keep_ratio": False, "img_width": 77},
     ],
@@ -132,7 +132,7 @@ def test_an_empty_image_has_label_0_in_its_first_slot_and_no_box(ours):
 
 
 @pytest.mark.parametrize(("devices", "batch_size"), [(1, 2), (1, 7), (2, 2), (3, 2), (3, 4)])
-def test_evaluation_gives_every_image_once_in_order(coco, ours, caplog, devices, batch_size):
+def test_evaluation_gives_every_image_once_in_order(coco, ours, devices, batch_size):
     config = SimpleNamespace(**SMALL)
     expected = samples_of(create(ours / EVAL, 1, is_training=False, config=config))
     sizes = [[image["height"], image["width"]] for image in coco.images]
@@ -140,7 +140,6 @@ def test_evaluation_gives_every_image_once_in_order(coco, ours, caplog, devices,
     datasets = [
         create(ours / EVAL, batch_size, devices, rank, False, config=config) for rank in range(devices)
     ]
-    assert caplog.text.count("test_batch_size=1") == bool(7 % batch_size)  # Before any batch is read.
     ranks = list(map(batches_of, datasets))
     assert [dataset.get_dataset_size() for dataset in datasets] == list(map(len, ranks))
     images = [batch["image"] for step in range(7) for rank in ranks for batch in rank[step : step + 1]]
@@ -188,16 +187,16 @@ def test_images_and_masks_are_not_copied(ours, monkeypatch):
     )
 
 
-def test_objects_past_the_most_are_reported(ours, caplog):
+def test_a_crowd_past_the_most_objects_is_dropped(ours, caplog):
     config = SimpleNamespace(**{**SMALL, "max_instance_count": 13})
     full = [
         each for each in samples_of(create(ours / f"{TRAIN}0", 7, config=config)) if each["label"][-1] > 0
     ]
     assert [each["valid_num"].all() for each in full] == [True]  # Of its 14 objects, the crowd went.
-    assert "dropped 1 objects" in caplog.text
+    assert not caplog.text
 
 
-def test_converted_folders_are_read_with_the_configs_numbers(coco, tmp_path, caplog):
+def test_converted_folders_are_read_with_the_configs_numbers(coco, tmp_path):
     segrecord.convert(coco.root, tmp_path, workers=1)
     chosen = ["background", "giraffe", "person"]
     config = SimpleNamespace(**SMALL, coco_classes=chosen)
@@ -206,24 +205,29 @@ def test_converted_folders_are_read_with_the_configs_numbers(coco, tmp_path, cap
         (batch,) = batches_of(create(path, 7, config=config))
         assert [(batch["label"] == label).sum() for label in (1, 2)] == [names.count(n) for n in chosen[1:]]
         assert batch["label"].max() == 2
-    assert "lacks them: 'bicycle', 'car'," in caplog.text and "and 66 more" in caplog.text
     assert create(tmp_path, 1, is_training=False).get_dataset_size() == 7
-    with pytest.raises(ConfigError, match=r"not those of config\.coco_classes"):
+    with pytest.raises(ConfigError, match=r"config\.coco_classes has 'unicorn', which"):
         create(tmp_path, config=SimpleNamespace(coco_classes=["background", "unicorn"]))
 
 
-@pytest.mark.parametrize(
-    ("width", "target", "warns"), [(2049, None, True), (2050, None, False), (2049, "GPU", False)]
-)
-def test_a_size_that_float16_rounds_is_warned_of(tmp_path, caplog, width, target, warns):
+@pytest.mark.parametrize(("width", "dtype"), [(2049, "f4"), (2050, "f2")])
+def test_image_shape_holds_the_exact_size(tmp_path, width, dtype):
     write_rows(tmp_path / "set", [drawn_row(size=(6, width))])
-    create(tmp_path / "set", 1, is_training=False, config=SimpleNamespace(device_target=target))
-    assert (f"float16 rounds the image size {width}x6" in caplog.text) == warns
+    (sample,) = samples_of(create(tmp_path / "set", 1, is_training=False, config=SimpleNamespace(**SMALL)))
+    assert sample["image_shape"][:2].tolist() == [6, width]
+    assert (sample["image_shape"].dtype, sample["image"].dtype) == (dtype, "f2")
 
 
-def test_files_that_cannot_serve_are_explained(old, tmp_path, caplog):
-    create(old / f"{TRAIN}0", 1, is_training=False)
-    assert "not in the JSON's order" in caplog.text
+def test_modelzoos_shuffled_files_are_put_in_the_jsons_order(coco, old):
+    samples = samples_of(create(old / f"{TRAIN}0", 1, is_training=False, config=coco.config(**SMALL)))
+    assert [each["image_shape"][:2].tolist() for each in samples] == [
+        [image["height"], image["width"]] for image in coco.images
+    ]
+
+
+def test_files_that_cannot_serve_are_explained(old, tmp_path):
+    with pytest.raises(DataError, match=r"only by its order. Write the set as one file"):
+        create(old / f"{TRAIN}0", 1, is_training=False)
     assert create([str(old / f"{TRAIN}{n}") for n in range(3)], 1).get_dataset_size() == 7
     with pytest.raises(UsageError, match="not the set"):
         create([str(old / f"{TRAIN}{n}") for n in range(2)])

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from pycocotools import mask as coco_mask
 
+import segrecord
 from segrecord import maskrcnn
 from segrecord.core.errors import ConfigError, DataError, UsageError
 
@@ -185,12 +186,16 @@ def test_a_portrait_is_resampled_once():
     assert not image[:, 46:].any()
 
 
-def test_past_the_most_instances_crowds_go_first(caplog):
+def test_past_the_most_instances_crowds_go_and_other_objects_stop():
     crowd, masks = np.array([1, 0, 1, 0, 1, 0]), np.arange(6).reshape(6, 1, 1)
     result = maskrcnn.pad_to_max(None, None, np.ones((6, 4)), np.arange(6), crowd, masks, 6, config=CONFIG)
     assert result[3].tolist() == result[5].ravel().tolist() == [0, 1, 3, 5]
     assert result[4].tolist() == [False, True, True, True]
-    assert "dropped 2 objects" in caplog.text
+    full = None, None, np.ones((6, 4)), np.arange(6), np.zeros(6), masks, 6
+    with pytest.raises(segrecord.Error, match=r"Set max_instance_count, .* to 6"):
+        maskrcnn.pad_to_max(*full, config=CONFIG)
+    dropping = {"max_instance_count": 4, "drop_extra_objects": True}
+    assert maskrcnn.pad_to_max(*full, config=dropping)[3].tolist() == [0, 1, 2, 3]
 
 
 def test_expand_moves_everything_together_half_of_the_time():

@@ -72,16 +72,22 @@ def test_train_py_converts_and_trains(client, coco, flags):
     )
 
 
+def other_category_ids(data):
+    """PointRend's eval.py has COCO's written into it."""
+    for entry, key in [(each, "id") for each in data["categories"]] + [
+        (each, "category_id") for each in data["annotations"]
+    ]:
+        entry[key] += 100
+
+
 def test_eval_py_scores_the_ground_truth_of_an_odd_number_of_images(client, coco, flags, tmp_path):
     checkpoint = str(tmp_path / "weights.ckpt")
     mindspore.save_checkpoint([{"name": "totals", "data": mindspore.Tensor(np.zeros(4, "f4"))}], checkpoint)
-    fixed = client.folder.name == "maskrcnn_resnet50"  # The other two show that dataset.py alone is enough.
-    if fixed:
-        client.replace("src/util.py", *sides(guide_block("modelzoo.md", "The fix to `util.py`")))
+    coco = coco.copy_to(tmp_path / "coco", other_category_ids)
     output = client.run(
         "eval.py",
         {"STAND_IN_COCO": str(coco.root)},
-        **flags,
+        **{**flags, "coco_root": coco.root},
         test_batch_size=2,
         checkpoint_path=checkpoint,
         ann_file=coco.root / "annotations/instances_val2017.json",
@@ -89,7 +95,7 @@ def test_eval_py_scores_the_ground_truth_of_an_odd_number_of_images(client, coco
     assert "test_batch_size is lowered from 2 to 1" in output
     boxes, masks = average_precisions(output)
     assert masks >= 0.9
-    assert boxes == 1 if fixed else boxes >= 0.85
+    assert boxes == 1
 
 
 def test_the_guides_line_gives_the_util_py_of_2020_what_it_calls(tmp_path):

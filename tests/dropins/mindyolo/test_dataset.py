@@ -1,6 +1,5 @@
 import inspect
 import json
-import re
 import shutil
 
 import cv2
@@ -156,12 +155,12 @@ def test_a_repeated_line_counts_once_and_faults_are_named(tmp_path, caplog):
     (images / "4.png").write_bytes(b"no image")
     one_image(tmp_path, [], name="no labels.png")
     (tmp_path / "labels/no labels.txt").unlink()
-    assert [len(used(each)) for each in samples_of(ours(images, STILL, 64, shuffle=False))] == [1, 1, 0]
+    with pytest.raises(DataError, match=r"(?s)4\.png.*3\.txt: 3\.png, line 1.*`on_error: skip`"):
+        ours(images, STILL, 64)
+    skipping = ours(images, STILL, 64, shuffle=False, dataset={"data": {"on_error": "skip"}})
+    assert [len(used(each)) for each in samples_of(skipping)] == [1, 1, 0]
     for words in ("left out: 2", "it repeats line 1", "3.txt: 3.png, line 1", "4.png"):
         assert words in caplog.text
-    assert re.search(
-        r"taken to have no objects: 1, such as the one that lacks \S+labels/no labels\.txt", caplog.text
-    )
 
 
 def test_a_rotated_photograph_is_turned_as_opencv_turns_it(tmp_path, recipes):
@@ -222,35 +221,25 @@ def test_testing_gives_every_image_once(listed, recipes, ranks, batch_size):
     assert sorted(files) == sorted(map(str, listed.parent.glob("images/*/*")))
 
 
-def test_a_list_may_come_from_windows_and_its_stray_lines_are_named(tmp_path, caplog):
+def test_a_list_may_come_from_windows_and_a_stray_line_stops_it(tmp_path):
     one_image(tmp_path, ["0 0.1 0.1 0.9 0.1 0.5 0.9"], name="猫 1.PNG")
-    (tmp_path / "train.txt").write_bytes("./images/猫 1.PNG \r\n\r\n./images/2.gif\r\n".encode("utf-16"))
+    lines = "# cats\r\n./images/猫 1.PNG \r\n\r\n"
+    (tmp_path / "train.txt").write_bytes(lines.encode("utf-16"))
     assert [len(used(each)) for each in samples_of(ours(tmp_path / "train.txt", STILL, 64))] == [1]
-    assert "1, such as './images/2.gif'" in caplog.text
+    (tmp_path / "train.txt").write_bytes(f"{lines}./images/2.gif\r\n".encode("utf-16"))
+    with pytest.raises(DataError, match=r"'./images/2.gif': this line names no image"):
+        ours(tmp_path / "train.txt", STILL, 64)
 
 
 def test_several_paths_are_joined(listed, records, tmp_path):
     images = one_image(tmp_path, ["0 0.1 0.1 0.9 0.1 0.5 0.9"])
     assert ours([str(listed), str(images)], STILL, 64).get_dataset_size() == 8
-    assert ours([str(records / "train"), str(records / "val")], STILL, 64).get_dataset_size() == 14
+    assert ours([str(records / "train"), str(records / "val")], STILL, 64).get_dataset_size() == 7
     with pytest.raises(UsageError, match="mixes records with images"):
         ours([str(listed), str(records)], STILL, 64)
 
 
-@pytest.mark.parametrize("classes", [None, ["cat", "dog"]])
-def test_records_that_number_their_classes_differently_are_named(tmp_path, caplog, monkeypatch, classes):
-    monkeypatch.setattr("segrecord.dropins.mindyolo.data._open", {})
-    for split, names in {"train": ["cat", "dog"], "val": ["dog", "cat"]}.items():
-        one_image(tmp_path / split, ["0 0.1 0.1 0.9 0.1 0.5 0.9", "1 0.1 0.1 0.4 0.1 0.2 0.4"])
-        (tmp_path / split / "data.yaml").write_text(json.dumps({"train": "images", "names": names}))
-        segrecord.convert(tmp_path / split, tmp_path / f"{split}-records", classes=classes, workers=1)
-        records = tmp_path / f"{split}-records/train"
-        mindyolo.COCODataset(str(records), 64, STILL, is_training=split == "train")
-    warning = re.search(r"class 0 is 'dog' in \S+val-records\S* but 'cat' in \S+train-records", caplog.text)
-    assert bool(warning) == (classes is None)
-
-
-def test_annotations_are_written_for_test_py_and_the_users_own_are_checked(shared, recipes, tmp_path, caplog):
+def test_annotations_are_written_for_test_py_and_the_users_own_are_checked(shared, recipes, tmp_path):
     source, file = shared / "data/exports/cvat", tmp_path / "annotations/instances_val2017.json"
     segrecord.convert(source, tmp_path, workers=1)
     (split,) = (each.parent for each in tmp_path.glob("*/manifest.json"))
@@ -268,9 +257,12 @@ def test_annotations_are_written_for_test_py_and_the_users_own_are_checked(share
     assert {each["category_id"] for each in json.loads(file.read_text())["annotations"]} == {0}
 
     shutil.copyfile(source / "annotations/instances_default.json", file)
-    assert "will be wrong" not in caplog.text
-    mindyolo.COCODataset(str(split), 64, recipes[2])
-    assert "its category ids are not 0 to 22" in caplog.text
+    with pytest.raises(
+        DataError, match=r"its AP will be wrong: the script reports .* as 0, .* it is 1\. Set val_set"
+    ):
+        mindyolo.COCODataset(str(split), 64, recipes[2])
+    mindyolo.COCODataset(f"{split}/.", 64, recipes[2])
+    assert COCO(split / "annotations/instances_val2017.json").cats == written.cats
     assert file.read_bytes() == (source / "annotations/instances_default.json").read_bytes()
 
 
@@ -282,6 +274,10 @@ def test_arguments_that_cannot_serve_are_explained(listed, tmp_path, monkeypatch
         mindyolo.COCODataset(str(listed), 64, STILL, rect=True)
     with pytest.raises(DataError, match="does not exist"):
         ours(tmp_path / "train.txt", STILL, 64)
+    with pytest.raises(UsageError, match="is a URL"):
+        ours("s3://bucket/train.txt", STILL, 64)
+    with pytest.raises(UsageError, match="its last 1 images would never be read"):
+        ours(listed, STILL, 64, 2, shuffle=False, drop_remainder=False)
     with pytest.raises(DataError, match="names no images"):
         ours(tmp_path, STILL, 64)
     with pytest.raises(DataError, match=r"no labels to train on, such as \S+labels/1\.txt"):

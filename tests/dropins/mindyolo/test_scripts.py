@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+import segrecord
 from tests.dropins.clients import average_precisions, totals
 from tests.dropins.mindyolo.yolo_sets import CONFIG, changed_client, write_list
 
@@ -33,12 +34,14 @@ def test_train_py_runs_both_stages_from_records_and_scores_them(coco, records, t
 
 
 @pytest.mark.parametrize("kind", ["list", "records"])
-def test_test_py_scores_the_ground_truth(coco, records, tmp_path, kind):
+def test_test_py_scores_the_ground_truth(coco, tmp_path, kind):
     if kind == "list":
         val_set = write_list(coco.root, tmp_path / "coco", "val2017")
         shutil.copytree(coco.root / "annotations", tmp_path / "coco/annotations")
     else:
-        val_set = f"{shutil.copytree(records, tmp_path / 'records')}/val/"  # as a shell completes it
+        # Only the config's names tell the script's process how the model numbers these classes.
+        segrecord.convert(coco.root, tmp_path / "records", classes=coco.classes[:0:-1], workers=1)
+        val_set = f"{tmp_path}/records/val/"  # as a shell completes it
     flags = {"device_target": "CPU", "per_batch_size": 2, "weight": ""}
     client = prepare(tmp_path, val_set, val_set)
     boxes, masks = average_precisions(

@@ -11,26 +11,30 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from segrecord.core.errors import ConfigError, DataError, UsageError, listed
+from segrecord.config import Config
+from segrecord.core.errors import ConfigError, DataError, UsageError
 from segrecord.core.extras import require
+from segrecord.core.files import local_path
 from segrecord.core.labels import DROPPED, LabelSpace, Relabelling
-from segrecord.dropins.maskrcnn import settings
-from segrecord.dropins.maskrcnn.converter import wait_for
-from segrecord.dropins.maskrcnn.settings import Preprocessing
+from segrecord.dropins import samples
+from segrecord.dropins.maskrcnn import converter, scoring, settings
+from segrecord.dropins.maskrcnn.settings import CocoSettings, Preprocessing
 from segrecord.formats.modelzoo import numbered_classes
+from segrecord.pipeline.slots import overfull
 from segrecord.store.file_records import FileRecords
 from segrecord.store.modelzoo import ModelZooRecords
-from segrecord.store.opening import open_split
+from segrecord.store.opening import open_records
 from segrecord.store.records import Records
 from segrecord.store.statistics import image_sizes
 from segrecord.views.statistics import statistics, unlabelled
+from segrecord.views.view import Member, View
 from segrecord.views.wrappers import Relabel, without_objects
 
 if TYPE_CHECKING:
     from segrecord.pipeline.columns import Batch
-    from segrecord.pipeline.sampler import Sampler
 
 COLUMNS = ("image", "image_shape", "box", "label", "valid_num", "mask")
+_SIZES = "batch_size, and max_instance_count, img_width, img_height and flip_swap in the config"
 
 _log = logging.getLogger("segrecord")
 
@@ -54,32 +58,44 @@ def create_maskrcnn_dataset(
     require("mindspore", "this drop-in")
     from segrecord.dropins import adapter
 
-    options = settings.read(Preprocessing, config)
+    options, source = settings.read(Preprocessing, config), settings.read(CocoSettings, config)
     files = [mindrecord_file] if isinstance(mindrecord_file, (str, os.PathLike)) else mindrecord_file
-    stored, keys = _open_set(files, is_training), _config_keys(options, is_training)
+    stored = _open_set(files, source, is_training)
+    place = rank_id, device_num, num_parallel_workers
     if is_training:
-        labelled = _training_records(stored, settings.read(settings.ClassSettings, config).coco_classes)
-        loader = adapter.make_loader(labelled, keys, batch_size, rank_id, device_num, num_parallel_workers)
-        settings.warn_of_rounding([loader.spec.size], options.dtype)
-        return adapter.make_dataset(loader, COLUMNS, partial(_training_batch, options))
+        evaluation: list[Records] = [*samples.validation_split(files[0]), *scoring.validation_images(source)]
+        records = samples.for_training(_relabelled(stored, source), evaluation, "mindrecord_file")
+        view = View([Member(records)], Config(), "train")
+        options.check_sides(records.labels.names)
+        if fullest := overfull(view, options.max_instance_count):
+            options.check_room(fullest.objects, f"image {fullest.key} of {records.name}")
+        keys = _config_keys(options, True)
+        loader = adapter.make_loader(view, keys, batch_size, *place, _SIZES, source.pretrain_epoch_size)
+        shape = np.array([*loader.spec.size, 1], options.shape_dtype([loader.spec.size]))
+        return adapter.make_dataset(loader, COLUMNS, partial(_training_batch, options, shape))
 
-    ids = _image_ids(stored) if image_id else None
+    classes = (source.coco_classes or stored.labels.names)[1:]
+    if image_id:
+        ids, images = _image_ids(stored), without_objects(stored)
+        scoring.provide_category_ids(classes, source)
+    else:
+        ids, images = None, without_objects(scoring.in_scoring_order(stored, classes, source))
     if device_num in (1, None):
-        batch_size = _lower_test_batch_size(config, batch_size, len(stored), image_id)
-    images = _evaluation_records(stored, in_order=not image_id)
-    loader = adapter.make_loader(images, keys, batch_size, rank_id, device_num, num_parallel_workers)
-    _warn_of_short_batch(loader.sampler)
-    settings.warn_of_rounding([size[::-1] for size in image_sizes(statistics(stored))], options.dtype)
+        batch_size = _lower_test_batch_size(config, batch_size, len(images), image_id)
+    loader = adapter.make_loader(images, _config_keys(options, False), batch_size, *place, _SIZES)
+    shape_dtype = options.shape_dtype(image_sizes(statistics(stored)))
     columns = ("image_id", *COLUMNS) if image_id else COLUMNS
-    return adapter.make_dataset(loader, columns, partial(_evaluation_batch, options, ids))
+    return adapter.make_dataset(loader, columns, partial(_evaluation_batch, options, shape_dtype, ids))
 
 
-def _open_set(files: Sequence[str | os.PathLike[str]], is_training: bool) -> FileRecords:
+def _open_set(
+    files: Sequence[str | os.PathLike[str]], source: CocoSettings, is_training: bool
+) -> FileRecords:
     """The set that begins with `files[0]`, once it has been written."""
     if not files:
         raise UsageError("mindrecord_file is an empty list", "Name a set's first file.")
-    wait_for(Path(files[0]))
-    records = open_split(files[0], "train" if is_training else "val")
+    converter.bring_up_to_date(local_path(files[0]), source, is_training)
+    records = open_records(samples.split_path(files[0], is_training, "mindrecord_file"))
     names = [shard.name for shard in records.manifest.shards]
     if len(files) > 1 and sorted(Path(file).name for file in files) != sorted(names):
         raise UsageError(f"the files listed are not the set of {files[0]}", "Name only a set's first file.")
@@ -89,19 +105,6 @@ def _open_set(files: Sequence[str | os.PathLike[str]], is_training: bool) -> Fil
         )
     records.check_files()
     return records
-
-
-def _evaluation_records(records: FileRecords, in_order: bool) -> Records:
-    """The images without their objects. `in_order` says that the script tells them apart by order alone."""
-    files = len(records.manifest.shards)
-    if in_order and isinstance(records, ModelZooRecords) and files > 1:
-        _log.warning(
-            "%s is one of %d files that were filled at random, so its images are not in the JSON's order, "
-            "which ModelZoo's eval.py relies on. Convert again with file_num=1.",
-            records.name,
-            files,
-        )
-    return without_objects(records)
 
 
 def _image_ids(records: FileRecords) -> np.ndarray:
@@ -123,64 +126,67 @@ def _image_ids(records: FileRecords) -> np.ndarray:
     return ids.astype(np.int32) if np.abs(ids).max() < 2**31 else ids
 
 
-def _training_records(records: Records, classes: Sequence[str] | None) -> Records:
-    """The records, with labels that index `classes`."""
-    if not classes:
-        return records
-    stored, wanted = list(records.labels.names[1:]), list(classes[1:])
-    if stored == wanted[: len(stored)]:
-        return records
-    if not set(stored) & set(wanted):
-        if stored == numbered_classes(len(stored)) and len(stored) <= len(wanted):
-            return records  # ModelZoo's files hold only numbers.
+def _relabelled(records: FileRecords, source: CocoSettings) -> Records:
+    """The records, with labels that index `config.coco_classes`, and that the network has outputs for."""
+    stored, names = records.labels.names, source.coco_classes or records.labels.names
+    used = sorted(records.manifest.statistics.class_objects)
+    if list(stored[1:]) == numbered_classes(len(stored) - 1) and not set(stored[1:]) & set(names):
+        table = [label if label < len(names) else DROPPED for label in range(len(stored))]
+        if used and used[-1] >= len(names):  # ModelZoo's files hold only numbers.
+            raise ConfigError(
+                f"{records.name} has the label {used[-1]}, and config.coco_classes ends at {len(names) - 1}",
+                "List the classes that it was converted with there, after the background.",
+            )
+    else:
+        converter.refuse_other_spellings(names[1:], stored[1:], [stored[n] for n in used], records.name)
+        labels = {name: label for label, name in enumerate(names[1:], 1)}
+        table = [0, *(labels.get(name, DROPPED) for name in stored[1:])]
+    highest = max((table[label] for label in used), default=0)
+    if source.num_classes and highest >= source.num_classes:
         raise ConfigError(
-            f"the {len(stored)} classes of {records.name} ({', '.join(stored[:3])}, ...) are not those of "
-            "config.coco_classes",
-            "List them there, after the background.",
+            f"'{names[highest]}' has the label {highest}, and config.num_classes is {source.num_classes}, so "
+            "the network could not learn it",
+            f"Set num_classes to {len(names)}, which counts the background.",
         )
-    labels = {name: label for label, name in enumerate(wanted, 1)}
-    _log.warning(
-        "%s has other classes than config.coco_classes, or another order. Labels follow the config. Left "
-        "out, because it lacks them: %s. Without objects, because the records lack them: %s.",
-        records.name,
-        listed([name for name in stored if name not in labels]) or "none",
-        listed([name for name in wanted if name not in stored]) or "none",
-    )
-    target = LabelSpace.of_names(records.labels.task, classes)
-    table = [0, *(labels.get(name, DROPPED) for name in stored)]
+    if names == stored:
+        return records
+    target = LabelSpace.of_names(records.labels.task, names)
     return Relabel(records, Relabelling(records.labels, target, table))
 
 
 def _config_keys(options: Preprocessing, is_training: bool) -> dict[str, Any]:
     """`preprocess_fn`, in the keys of a config file."""
-    size: dict[str, float] = {"width": options.img_width, "height": options.img_height}
+    size: dict[str, Any] = {"width": options.img_width, "height": options.img_height}
     steps = [{"rescale": size}, {"pad": size}] if options.keep_ratio else [{"resize": size}]
     output = {"dtype": options.dtype, "max_instances": options.max_instance_count}
     if not is_training:  # With no objects, masks of one pixel are the placeholders.
         return {"eval": {"steps": steps}, "output": {**output, "masks": "roi", "roi_size": 1}}
-    steps = [{"expand": {"prob": options.expand_prob}}, *steps, {"flip": {"prob": options.flip_ratio}}]
-    return {"train": {"steps": steps}, "output": output}
+    flip = {"prob": options.flip_ratio, "swap": options.flip_swap}
+    steps = [{"expand": {"prob": options.expand_prob}}, *steps, {"flip": flip}]
+    # `check_room` has made sure that only crowds are dropped, unless the config asks for more.
+    return {"train": {"steps": steps}, "output": {**output, "drop_extra_objects": True}}
 
 
-def _training_batch(options: Preprocessing, batch: Batch) -> Batch:
-    return _adapted(batch, [(options.img_height, options.img_width, 1)] * len(batch["image"]), options.dtype)
+def _training_batch(options: Preprocessing, shape: np.ndarray, batch: Batch) -> Batch:
+    return _adapted(batch, np.tile(shape, (len(batch["image"]), 1)), options.dtype)
 
 
-def _evaluation_batch(options: Preprocessing, ids: np.ndarray | None, batch: Batch) -> Batch:
+def _evaluation_batch(
+    options: Preprocessing, shape_dtype: str, ids: np.ndarray | None, batch: Batch
+) -> Batch:
     shapes = batch["image_shape"][:, :4].tolist()
     if options.keep_ratio:  # ModelZoo gives one factor, from before the sizes were rounded.
         shapes = [[*shape[:2], *[options.fit(*shape[:2])] * 2] for shape in shapes]
     if ids is not None:
         batch = {**batch, "image_id": ids[batch["index"]]}
-    return _adapted(batch, shapes, options.dtype)
+    return _adapted(batch, np.array(shapes, np.float32).astype(shape_dtype), options.dtype)
 
 
-def _adapted(batch: Batch, shapes: Sequence[Sequence[float]], dtype: str) -> Batch:
+def _adapted(batch: Batch, shapes: np.ndarray, dtype: str) -> Batch:
     """Images and masks are not copied."""
     labels = batch["label"]
     labels[labels[:, 0] < 0, 0] = 0
-    shape = np.array(shapes, np.float32).astype(dtype)
-    return {**batch, "image_shape": shape, "box": batch["box"].astype(dtype, copy=False)}
+    return {**batch, "image_shape": shapes, "box": batch["box"].astype(dtype, copy=False)}
 
 
 def _lower_test_batch_size(config: Any, batch_size: int, images: int, image_id: bool) -> int:
@@ -200,14 +206,3 @@ def _lower_test_batch_size(config: Any, batch_size: int, images: int, image_id: 
         _log.warning("config.test_batch_size is lowered from %d to %d: %s.", batch_size, lowered, cause)
         config.test_batch_size = lowered
     return lowered
-
-
-def _warn_of_short_batch(sampler: Sampler) -> None:
-    last = sampler.epoch_length - sampler.positions(sampler.steps() - 1).start
-    if 0 < last < sampler.batch_size:
-        _log.warning(
-            "the last batch has %d of %d images, so that none is skipped. ModelZoo's network takes only "
-            "full batches: set test_batch_size=1.",
-            last,
-            sampler.batch_size,
-        )

@@ -9,8 +9,6 @@ as xyxy, labels [N], crowd flags [N] and masks [N, H, W]. None changes its argum
 
 from __future__ import annotations
 
-import functools
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,16 +17,20 @@ import msgspec
 import numpy as np
 
 from segrecord.config.experiment import OutputOptions
+from segrecord.config.typed import BadValue
 from segrecord.conversion.classes import SplitClasses
 from segrecord.conversion.images import read_image
 from segrecord.conversion.labels import check_objects
 from segrecord.core import rle
-from segrecord.core.errors import DataError, UsageError
+from segrecord.core.errors import ConfigError, DataError, UsageError
 from segrecord.core.extras import require
+from segrecord.core.labels import LabelSpace
 from segrecord.core.problems import Report, describe, errors_in
+from segrecord.core.tasks import Task
 from segrecord.dropins.maskrcnn import converter, settings
 from segrecord.dropins.maskrcnn.settings import Preprocessing
 from segrecord.formats.modelzoo import PLACEHOLDER
+from segrecord.pipeline.steps.sides import swapping
 from segrecord.sources.base import Item
 from segrecord.sources.coco_objects import CocoLabels
 
@@ -36,8 +38,6 @@ _EXAMPLES = 20
 
 Array = np.ndarray
 Columns = tuple[Array, Any, Array, Array, Array, Array]
-
-_log = logging.getLogger("segrecord")
 
 
 def bbox_overlaps(bboxes1: np.ndarray, bboxes2: np.ndarray, mode: str = "iou") -> np.ndarray:
@@ -77,7 +77,7 @@ def create_coco_label(
 
     This holds every dense mask in memory. `data_to_mindrecord_byte_image` does not use it.
     """
-    split, classes = converter.list_split(config, is_training)
+    split, classes = converter.list_split(settings.read(settings.CocoSettings, config), is_training)
     report = Report(list(split.problems))
     files, annotations, masks, shapes = [], {}, {}, {}
     for item in split.listing.items:
@@ -342,11 +342,11 @@ def transpose_column(
     config: Any = None,
 ) -> Columns:
     """Channels first, and every column in the type that the network takes."""
-    dtype = settings.read(Preprocessing, config).dtype
-    _warn_of_rounding_once(int(img_shape[0]), int(img_shape[1]), dtype)
+    options = settings.read(Preprocessing, config)
+    dtype = options.dtype
     return (
         img.transpose(2, 0, 1).astype(dtype, order="C"),
-        np.array(img_shape, dtype),
+        np.array(img_shape, options.shape_dtype([img_shape[:2]])),
         gt_bboxes.astype(np.float32).astype(dtype),
         gt_label.astype(np.int32),
         gt_num.astype(bool),
@@ -395,16 +395,11 @@ def pad_to_max(
     *,
     config: Any = None,
 ) -> Columns:
-    """Pad or cut the objects to `max_instance_count`. The crowd flags become the flags `valid_num`."""
-    most = settings.read(Preprocessing, config).max_instance_count
-    crowd = gt_num[:instance_count].astype(bool)
+    """Pad the objects to `max_instance_count`, less any crowds past it. Crowd flags become `valid_num`."""
+    options = settings.read(Preprocessing, config)
+    most, crowd = options.max_instance_count, gt_num[:instance_count].astype(bool)
+    options.check_room(np.count_nonzero(~crowd), "a sample")
     kept = np.sort(np.argsort(crowd, kind="stable")[:most])
-    if len(crowd) > most:
-        _log.warning(
-            "dropped %d objects, crowds first, to fit max_instance_count=%d. Raise it to keep them.",
-            len(crowd) - most,
-            most,
-        )
 
     def padded(column: Array, value: int) -> Array:
         result = np.full((most, *column.shape[1:]), value, column.dtype)
@@ -439,7 +434,9 @@ def preprocess_fn(
     columns = scale(img, image.shape[:2], boxes, box[:, 4], box[:, 5], masks, config=options)
     columns = imnormalize_column(*columns)
     if is_training and rng.random() < options.flip_ratio:
-        columns = flip_column(*columns)
+        names = settings.read(settings.CocoSettings, config).coco_classes or ()
+        flipped, shape, boxes, labels, crowd, masks = flip_column(*columns)
+        columns = flipped, shape, boxes, _mirrored(labels, names, options), crowd, masks
     return transpose_column(*pad_to_max(*columns, len(box), config=options), config=options)
 
 
@@ -457,6 +454,11 @@ def _stored_objects(box: Array, mask: Array | bytes, mask_shape: Array) -> tuple
     return box[:count], flat.reshape(shape)[:count]
 
 
-@functools.lru_cache(maxsize=4096)
-def _warn_of_rounding_once(height: int, width: int, dtype: str) -> None:
-    settings.warn_of_rounding([(height, width)], dtype)
+def _mirrored(labels: Array, names: Sequence[str], options: Preprocessing) -> Array:
+    """The labels of a mirror image."""
+    options.check_sides(names)
+    try:
+        swaps = swapping(options.flip_swap, LabelSpace.of_names(Task.INSTANCE, names))
+    except BadValue as error:
+        raise ConfigError(f"config.flip_swap {error.complaint}") from None
+    return swaps.table[labels.astype(int)] if swaps else labels

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import ast
 import dataclasses
-import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, Optional, TypeVar
 
 import numpy as np
@@ -19,10 +19,11 @@ from ruamel.yaml import YAML, YAMLError
 
 from segrecord.config.typed import BadOption, BadValue, at_least, build
 from segrecord.core.errors import ConfigError
+from segrecord.core.files import local_path
+from segrecord.dropins import samples
+from segrecord.pipeline.steps.sides import Swap
 
 T = TypeVar("T")
-
-_log = logging.getLogger("segrecord")
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,10 @@ class Preprocessing:
     img_height: int = 768
     keep_ratio: bool = True
     flip_ratio: float = 0.5
+    flip_swap: Swap = None
     expand_ratio: float = 1.0
     max_instance_count: int = 128
+    drop_extra_objects: bool = False
     device_target: Optional[str] = None
 
     def __post_init__(self) -> None:
@@ -52,45 +55,79 @@ class Preprocessing:
         """`Expand` itself does nothing half of the time."""
         return self.expand_ratio / 2
 
+    def shape_dtype(self, sizes: Iterable[Sequence[int]]) -> str:
+        """The type of the column `image_shape`, from which eval.py takes the size of its masks.
+
+        Past 2,048, float16 does not hold every whole number.
+        """
+        exact = np.array(list(sizes))
+        with np.errstate(over="ignore"):
+            return self.dtype if np.array_equal(exact.astype(self.dtype), exact) else "float32"
+
+    def check_room(self, objects: int, where: str) -> None:
+        """Objects without a slot would be taught as background."""
+        if objects > self.max_instance_count and not self.drop_extra_objects:
+            raise ConfigError(
+                f"{where} has {objects:,} objects, and config.max_instance_count is "
+                f"{self.max_instance_count:,}, so the rest would be taught as background",
+                f"Set max_instance_count, and the network's num_gts, to {objects}. To train without those "
+                "objects, add `drop_extra_objects: True` to the config.",
+            )
+
+    def check_sides(self, names: Sequence[str]) -> None:
+        if self.flip_ratio:
+            samples.check_sides(names, self.flip_swap, "add `flip_swap: auto` to the config")
+
     def fit(self, height: int, width: int) -> float:
         """The factor by which an image just fits the canvas."""
         return min(self.img_width / width, self.img_height / height)
 
 
 @dataclass(frozen=True)
-class ClassSettings:
+class CocoSettings:
+    """Where the COCO dataset and its records lie, and which classes count."""
+
+    coco_root: str = ""
+    mindrecord_dir: Optional[str] = None
+    train_data_type: str = "train2017"
+    val_data_type: str = "val2017"
+    instance_set: str = "annotations/instances_{}.json"
+    ann_file: str = ""  # what eval.py scores against
     coco_classes: Optional[tuple[str, ...]] = None  # The first is the background, whatever its name.
+    num_classes: Optional[int] = None
+    pretrain_epoch_size: int = 0
+    on_error: Literal["fail", "skip"] = "fail"
 
     def __post_init__(self) -> None:
         names = self.coco_classes
         if names is not None and (len(names) < 2 or len(set(names)) < len(names)):
             raise BadValue("coco_classes", "must list the background and then the classes, each once")
-
-
-@dataclass(frozen=True)
-class CocoSettings(ClassSettings):
-    """Where the COCO dataset lies."""
-
-    coco_root: str = ""
-    train_data_type: str = "train2017"
-    val_data_type: str = "val2017"
-    instance_set: str = "annotations/instances_{}.json"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.coco_root:
-            raise BadValue("coco_root", "is not set. Name the dataset's folder there")
         try:
             self.instance_set.format("")
         except (LookupError, ValueError, AttributeError):
             raise BadValue("instance_set", "may hold one {} for the split's name, and no other") from None
+        at_least(self, 0, "pretrain_epoch_size")
 
+    def folder(self, name: Literal["coco_root", "mindrecord_dir"]) -> Path:
+        """An absolute path, which must be set."""
+        value = getattr(self, name)
+        if value is None or (name == "coco_root" and not value):
+            raise ConfigError(f"config.{name} is not set", "Name a folder there.")
+        return Path(os.path.abspath(local_path(value)))
 
-@dataclass(frozen=True)
-class OutputSettings:
-    """Where the converted records go."""
+    def annotations(self, is_training: bool) -> Path:
+        return self.folder("coco_root") / self.instance_set.format(self._split(is_training))
 
-    mindrecord_dir: str
+    def has_split(self, is_training: bool) -> bool:
+        """Records may well be trained on where their source is not at hand."""
+        return bool(self.coco_root) and os.path.isfile(self.annotations(is_training))
+
+    def images(self, is_training: bool) -> Path:
+        root, name = self.folder("coco_root"), self._split(is_training)
+        return root / name if os.path.isdir(root / name) else root
+
+    def _split(self, is_training: bool) -> str:
+        return self.train_data_type if is_training else self.val_data_type
 
 
 def read(cls: type[T], config: Any) -> T:
@@ -101,19 +138,6 @@ def read(cls: type[T], config: Any) -> T:
         return build(cls, {name: value for name, value in values.items() if value is not None}, ("config",))
     except BadOption as error:
         raise ConfigError(error.cause, error.remedy, item=error.item) from None
-
-
-def warn_of_rounding(sizes: Iterable[tuple[int, int]], dtype: str) -> None:
-    """Past 2,048, float16 does not hold every whole number. `sizes` are heights and widths."""
-    with np.errstate(over="ignore"):
-        rounded = [size for size in sizes if np.array(size, dtype).tolist() != list(size)]
-    if rounded:
-        _log.warning(
-            "float16 rounds the image size %dx%d in the column image_shape, so results for such images will "
-            "be of the wrong size. Resize them to even sides under 4096, or set config.device_target to GPU "
-            "or CPU for float32.",
-            *rounded[0][::-1],
-        )
 
 
 def _attribute(config: Any, name: str) -> Any:

@@ -1,50 +1,101 @@
-"""From MindYOLO's `dataset_path` to records."""
+"""From MindYOLO's `dataset_path` to records, numbered and parted so that training and testing agree.
+
+Each side learns of the other from the config. A program with no config has both datasets in one process, and
+the one that is opened later follows the other.
+"""
 
 from __future__ import annotations
 
-import logging
-import os
+import gc
 import weakref
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Union
+
+import numpy as np
 
 from segrecord.config import Config
 from segrecord.config.typed import build
-from segrecord.core.errors import DataError, UsageError
+from segrecord.core.errors import ConfigError, DataError, Error, UsageError, listed
 from segrecord.core.labels import LabelSpace, Relabelling
+from segrecord.core.problems import Report
+from segrecord.dropins import samples
 from segrecord.dropins.mindyolo import image_lists
+from segrecord.dropins.mindyolo.image_lists import ListedImages
+from segrecord.dropins.mindyolo.settings import DataSettings, Paths, as_paths, how_to_set
 from segrecord.store.manifest import Shard
-from segrecord.store.opening import holds_records
+from segrecord.store.opening import holds_records, open_records
 from segrecord.store.records import Records
+from segrecord.views.statistics import labelled_rows
 from segrecord.views.view import Member, View, open_view
-from segrecord.views.wrappers import Relabel, without_objects
-
-Paths = Union[str, os.PathLike, Sequence[Union[str, os.PathLike]]]
+from segrecord.views.wrappers import Relabel, Subset, without_objects
 
 # The stages of a run share one source, so that labels are checked once and one cache serves them all.
 _open: weakref.WeakValueDictionary[Hashable, YoloData] = weakref.WeakValueDictionary()
-
-_log = logging.getLogger("segrecord")
 
 
 @dataclass
 class YoloData:
     """What one `dataset_path` holds. The stages of a run share it."""
 
-    whole: Records
+    whole: Records  # with the labels that the script's classes have, plus 1
     view: View  # what a loader reads: no crowds, since YOLO has none, and no objects at all in evaluation
-    converted: bool
+    listing: ListedImages | None  # None for records
     shards: list[Shard]  # of converted records, to tell them from earlier ones at the same path
-    boxes_only: Path | None  # the first label file with an object that has no polygon
+    training: bool
+    settings: DataSettings
+
+    @property
+    def converted(self) -> bool:
+        return self.listing is None
+
+    @property
+    def boxes_only(self) -> Path | None:
+        """The first label file with an object that has no polygon."""
+        return self.listing.boxes_only if self.listing else None
+
+    def classes_by_image(self) -> list[set[int]]:
+        """Of a source for evaluation."""
+        if self.listing:
+            return self.listing.classes_in_files()
+        return [{label - 1 for label in labels} for labels in self.whole.column("present")]
 
 
-def open_data(dataset_path: Paths, training: bool) -> YoloData:
-    listed = [dataset_path] if isinstance(dataset_path, (str, os.PathLike)) else dataset_path
-    if not listed or not all(listed):
-        raise UsageError("dataset_path is empty", "Name records, a list of images or a folder of images.")
-    paths, mode = [Path(path) for path in listed], "train" if training else "eval"
+def open_data(dataset_path: Paths, training: bool, settings: DataSettings) -> YoloData:
+    paths, report = as_paths(dataset_path), Report()
+    shards: list[Shard] = []
+    if _are_records(paths):
+        opened = _open_view(paths, training, settings)
+        shards = [shard for stored in opened.stored for shard in stored.manifest.shards]
+        state: Hashable = tuple(shards)
+    else:
+        images = image_lists.list_images(paths, report)
+        images = images if training else list(dict.fromkeys(images))  # A repeat would be detected twice.
+        state = image_lists.fingerprint(images), len(report.problems)
+    in_use = _other_side(training) if settings.train_set is None else {}
+    others = list(in_use.values())
+    key = tuple(path.resolve() for path in paths), training, state, settings, tuple(in_use)
+    if source := _open.get(key):
+        return source
+
+    listing = None if shards else ListedImages(paths[0], images, training, settings, report)
+    whole = listing or _renumbered(opened.records, training, settings, others)
+    if training:
+        whole = samples.for_training(whole, _evaluation_sets(paths, settings, others), "train_set")
+        _check_class_count(whole, settings)
+    else:
+        labelled = labelled_rows(whole)
+        if labelled.any() and not labelled.all():  # Whatever is found in the others would count as wrong.
+            whole = Subset(whole, np.flatnonzero(labelled))
+        _refuse_trained_images(whole, others)
+    read = _without_crowds(whole) if training else without_objects(whole)
+    view = View([Member(read)], Config(), "train" if training else "eval")
+    _open[key] = source = YoloData(whole, view, listing, shards, training, settings)
+    return source
+
+
+def _are_records(paths: Sequence[Path]) -> bool:
     for path in paths:
         if not path.exists():
             raise DataError(f"{path} does not exist", "Check train_set and val_set in the config.")
@@ -53,53 +104,127 @@ def open_data(dataset_path: Paths, training: bool) -> YoloData:
         raise UsageError(
             "dataset_path mixes records with images", "Convert the rest with `segrecord convert`."
         )
+    return converted[0]
 
-    whole: Records
-    shards: list[Shard] = []
-    if converted[0]:
-        opened = open_view(build(Config, {"records": list(map(str, paths))}), mode)
-        whole = opened.records
-        shards = [shard for stored in opened.stored for shard in stored.manifest.shards]
-        if not whole.labels.task.has_objects:
-            raise UsageError(
-                f"{whole.name} holds {whole.labels.task} records", "Convert with --task instance."
+
+def _open_view(paths: Sequence[Path], training: bool, settings: DataSettings) -> View:
+    setting = "train_set" if training else "val_set"
+    splits = dict.fromkeys(str(samples.split_path(path, training, setting)) for path in paths)
+
+    def opened(complete: bool) -> View:
+        entries = [{"path": path, "complete": complete} for path in splits]
+        config = build(
+            Config, {"records": entries, "eval": {"split": ""}}
+        )  # Each path counts, whatever its name.
+        return open_view(config, "train" if training else "eval")
+
+    try:
+        view = opened(settings.complete)
+    except ConfigError as error:
+        opened(True)  # This raises any error that `complete` does not settle.
+        remedy = f"If its images show none of those, {how_to_set('complete', True)}."
+        raise ConfigError(error.cause, remedy) from None
+    if not view.labels.task.has_objects:
+        raise UsageError(
+            f"{view.records.name} holds {view.labels.task} records", "Convert with --task instance."
+        )
+    return view
+
+
+def _other_side(training: bool) -> dict[Hashable, YoloData]:
+    """The sources that are in use in this process for the other job."""
+    if any(source.training != training for source in _open.values()):
+        gc.collect()  # A MindSpore dataset is a cycle, which keeps its source long after its last use.
+    return {key: source for key, source in _open.items() if source.training != training}
+
+
+def _renumbered(
+    records: Records, training: bool, settings: DataSettings, others: Sequence[YoloData]
+) -> Records:
+    """MindYOLO knows classes by number alone. `names` numbers them, or else the training records do."""
+    if settings.single_cls:
+        return records
+    own = records.labels.names[1:]
+    related = [
+        each.whole for each in others if each.converted and set(each.whole.labels.names[1:]) & set(own)
+    ]
+    order = own if training else _trained_classes(settings, related) or own
+    if set(order) <= set(settings.distinct_names()):
+        order = settings.distinct_names()
+    if set(order).isdisjoint(own):
+        raise DataError(
+            f"{records.name} has the classes {listed(own, 4)}, and the training records have "
+            f"{listed(order, 4)}",
+            "Convert both with the same --classes A,B,...",
+        )
+    names = list(dict.fromkeys([*order, *own]))
+    for other in related if training else ():
+        if any(mine != theirs for mine, theirs in zip(names, other.labels.names[1:])):
+            raise DataError(
+                f"{records.name} and {other.name} number their classes differently",
+                "Make the training dataset first, or convert both with the same --classes A,B,...",
             )
-        state: Hashable = tuple(shards)
-    else:
-        images = image_lists.list_images(paths)
-        state = image_lists.fingerprint(images)
-    key = tuple(path.resolve() for path in paths), mode, state
-    if source := _open.get(key):
-        return source
+    if names == list(own):
+        return records
+    target = LabelSpace.of_names(records.labels.task, [records.labels.names[0], *names])
+    labels = {name: label for label, name in enumerate(names, 1)}
+    return Relabel(records, Relabelling(records.labels, target, [0, *map(labels.__getitem__, own)]))
 
-    boxes_only = None
-    if not converted[0]:
-        whole = listing = image_lists.ListedImages(paths[0], images, labelled=training)
-        boxes_only = listing.boxes_only
-    view = View([Member(_without_crowds(whole) if training else without_objects(whole))], Config(), mode)
-    if converted[0]:
-        _warn_of_other_classes(whole)
-    _open[key] = source = YoloData(whole, view, converted[0], shards, boxes_only)
-    return source
+
+def _trained_classes(settings: DataSettings, in_use: Sequence[Records]) -> Sequence[str]:
+    """Those of the training records, if they are at hand."""
+    if settings.train_set is None:
+        return in_use[-1].labels.names[1:] if in_use else ()
+    with suppress(Error):  # Testing does not need train_set to exist.
+        paths = as_paths(settings.train_set)
+        if _are_records(paths):
+            return _open_view(paths, True, settings).labels.names[1:]
+    return ()
+
+
+def _evaluation_sets(
+    paths: Sequence[Path], settings: DataSettings, others: Sequence[YoloData]
+) -> list[Records]:
+    """`val_set`. Without that key, the sources in use for evaluation, and the split `val` of a folder."""
+    if settings.val_set is None:
+        beside = [split for path in paths for split in samples.validation_split(path)]
+        return [*(source.whole for source in others), *beside]
+    sets: list[Records] = []
+    for name in settings.val_set:
+        with suppress(Error):  # Training does not need it to exist, and what cannot be opened is not scored.
+            (path,) = as_paths(name)
+            if holds_records(path):
+                sets.append(open_records(samples.split_path(path, False, "val_set")))
+            else:
+                images = image_lists.list_images([path], Report())
+                sets.append(samples.LooseImages.of(name, list(map(Path, images))))
+    return sets
+
+
+def _refuse_trained_images(records: Records, others: Sequence[YoloData]) -> None:
+    """A training dataset that was told of no `val_set` has handed out its length, and perhaps its batches."""
+    for other in others:
+        if other.settings.val_set is None and (count := samples.evaluated_rows(other.whole, [records]).sum()):
+            raise DataError(
+                f"{count:,} images of the training set {other.whole.name} are also in the evaluation set "
+                f"{records.name}",
+                f"To leave them out of training, give that COCODataset data={{'val_set': {records.name!r}}}. "
+                "With {'val_set': None} it trains on them.",
+            )
+
+
+def _check_class_count(records: Records, settings: DataSettings) -> None:
+    if settings.nc is None or settings.single_cls:
+        return
+    count = max((labels[-1] for labels in records.column("present") if labels), default=0)
+    if count > settings.nc:
+        raise ConfigError(
+            f"{records.name} has objects of the class {count - 1}, and nc is {settings.nc}, so the network "
+            "could not learn it",
+            f"Set nc to {len(records.labels.names) - 1}, and give as many names.",
+        )
 
 
 def _without_crowds(records: Records) -> Records:
     target = LabelSpace.of_names(records.labels.task, records.labels.names)
     return Relabel(records, Relabelling(records.labels, target, range(len(target.names))), keep_crowds=False)
-
-
-def _warn_of_other_classes(records: Records) -> None:
-    """MindYOLO knows classes by number alone, so records that were converted apart must number them alike."""
-    for other in [source.whole for source in _open.values() if source.converted]:
-        for number, (mine, theirs) in enumerate(zip(records.labels.names[1:], other.labels.names[1:])):
-            if mine != theirs:
-                _log.warning(
-                    "class %d is %r in %s but %r in %s, so a model that is trained on one is scored wrongly "
-                    "on the other. Convert both with the same --classes A,B,..., which sets their order.",
-                    number,
-                    mine,
-                    records.name,
-                    theirs,
-                    other.name,
-                )
-                return

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import json
-import logging
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,29 +15,31 @@ import xxhash
 
 from segrecord.core.errors import ConfigError, DataError, UsageError
 from segrecord.core.extras import require
-from segrecord.dropins.mindyolo import data, scoring
+from segrecord.dropins import samples
+from segrecord.dropins.mindyolo import scoring
+from segrecord.dropins.mindyolo.data import open_data
+from segrecord.dropins.mindyolo.settings import Paths, how_to_set, read_settings
 from segrecord.dropins.mindyolo.transforms import SampleForm, Transforms, Translation
 from segrecord.pipeline.columns import Batch
-
-# COCO's category ids, by class. Ten numbers up to 90 were never used.
-COCO80_TO_COCO91_CLASS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
+from segrecord.pipeline.slots import overfull
 
 CACHE_VARIABLE = "SEGRECORD_CACHE_MB"
-
-_log = logging.getLogger("segrecord")
+_SETTINGS = "the batch size, img_size, cache_mb, flip_swap and the options of the transforms"
+_NEARBY = sorted(itertools.product(range(-2, 3), repeat=2), key=lambda step: math.hypot(*step))
 
 
 class COCODataset:
     """The images, labels and transforms of one stage, to give to `create_loader`.
 
     `dataset_path` names records, a list of images or a folder of images, or is a list of these. `cache_mb` is
-    the memory that a process may use for decoded images; its default is $SEGRECORD_CACHE_MB, or 0.
+    the memory that a process may use for decoded images; its default is $SEGRECORD_CACHE_MB, or 0. `data` is
+    that section of MindYOLO's config; its default is the calling script's `args.data`.
     `batch_size`, `stride`, `num_cls`, `pad`, `nkpt` and `ndim` have no effect.
     """
 
     def __init__(
         self,
-        dataset_path: data.Paths = "",
+        dataset_path: Paths = "",
         img_size: int = 640,
         transforms_dict: Transforms | None = None,
         is_training: bool = False,
@@ -53,6 +56,7 @@ class COCODataset:
         ndim: int = 0,
         *,
         cache_mb: int | None = None,
+        data: Mapping[str, Any] | None = None,
     ) -> None:
         if rect or return_keypoints:
             raise UsageError(
@@ -65,16 +69,22 @@ class COCODataset:
         # Checking the images takes minutes, so a mistake in the transforms is looked for first.
         self._check(Translation(img_size, augment, has_masks=True).follow(transforms_dict or ()))
 
-        self._data = data.open_data(dataset_path, is_training)
+        settings = read_settings(data, dataset_path, single_cls)
+        self._data = open_data(dataset_path, is_training, settings)
         if self._masks and self._data.boxes_only:
             raise DataError(
                 f"{self._data.boxes_only} has a box without a polygon, and the task is to segment",
                 "Give every object a polygon, or train with --task detect.",
             )
         has_masks = not self._data.boxes_only
-        self._translation = Translation(img_size, augment, has_masks).follow(transforms_dict or ())
-        if not is_training and self._data.converted and isinstance(dataset_path, (str, os.PathLike)):
-            scoring.provide_annotations(os.fspath(dataset_path), self._data, self.img_files, single_cls)
+        swap = settings.flip_swap if is_training and not single_cls else ()
+        self._translation = Translation(img_size, augment, has_masks, swap).follow(transforms_dict or ())
+        if self._translation.mirrors:
+            samples.check_sides(self._data.whole.labels.names, swap, how_to_set("flip_swap", "auto"))
+        if is_training:
+            self._check_room(self._translation.form.slots or 0)
+        elif isinstance(dataset_path, (str, os.PathLike)):
+            scoring.provide_annotations(os.fspath(dataset_path), self._data, self.img_files, settings)
 
         self.column_names_getitem = ["samples"]
         self.column_names_collate = ["images", "img_files", "hw_ori", "hw_scale", "pad"]
@@ -111,6 +121,14 @@ class COCODataset:
         for name, missing in needs.items():
             if missing:
                 raise ConfigError(f"the transforms lack {name}, so the samples have no one shape", "Add it.")
+
+    def _check_room(self, slots: int) -> None:
+        if fullest := overfull(self._data.view, slots):
+            raise ConfigError(
+                f"image {fullest.key} of {self._data.whole.name} has {fullest.objects:,} objects, and "
+                f"label_pad has room for {slots:,}, so the rest would be taught as background",
+                f"Set padding_size to {fullest.objects} or more in every label_pad of train_transforms.",
+            )
 
     def _config_keys(self, seed: int, shuffle: bool) -> dict[str, Any]:
         steps = {"steps": self._translation.steps}
@@ -159,10 +177,15 @@ def create_loader(
             "To change the batches, call map on the result.",
         )
     keys = dataset._config_keys(adapter.seed(), shuffle)
-    loader = adapter.make_loader(dataset._data.view, keys, batch_size, rank, rank_size, num_parallel_workers)
+    view, place = dataset._data.view, (rank, rank_size, num_parallel_workers)
+    loader = adapter.make_loader(view, keys, batch_size, *place, _SETTINGS)
     left_over = len(dataset) % loader.sampler.stride
-    if dataset._training and left_over and not drop_remainder:
-        _log.warning("training takes only full batches, so each epoch leaves out %d samples.", left_over)
+    if dataset._training and left_over and not (drop_remainder or shuffle):
+        raise UsageError(
+            f"training takes only full batches, so without shuffle its last {left_over} images would never "
+            "be read",
+            "Pass shuffle=True, or drop_remainder=True to leave them out.",
+        )
     batches = adapter.make_dataset(loader, column_names_collate, batch_collate_fn)
     return batches if epoch_size == 1 else batches.repeat(epoch_size)
 
@@ -180,6 +203,7 @@ def _output_keys(form: SampleForm, labels: bool, masks: bool) -> dict[str, Any]:
     if form.divisor is not None:
         keys.update(dtype="float32", mean=[0] * 3, std=[form.divisor] * 3)
     keys["max_instances"] = form.slots if labels else 1
+    keys["keep_empty_masks"] = not masks or form.overlap  # Their boxes count. See `_give_cells`.
     if not masks:
         return {**keys, "masks": "roi", "roi_size": 1}
     if form.overlap:
@@ -191,9 +215,9 @@ def _training_batch(batch: Batch, form: SampleForm, masks: bool, single_class: b
     """A row of `labels` is the sample's place in the batch, its class from 0, and its box in fractions."""
     height, width = batch["image"].shape[2:]
     boxes, used = batch["box"] / np.array([width, height] * 2, np.float32), batch["label"] >= 0
+    centres = (boxes[..., :2] + boxes[..., 2:]) / 2
     if form.centred_boxes:
-        starts, ends = boxes[..., :2], boxes[..., 2:]
-        boxes = np.concatenate([(starts + ends) / 2, ends - starts], axis=2)
+        boxes = np.concatenate([centres, boxes[..., 2:] - boxes[..., :2]], axis=2)
     labels = np.empty((*used.shape, 6), np.float32)
     labels[..., 1], labels[..., 2:] = 0 if single_class else batch["label"] - 1, boxes
     labels[~used] = form.padding
@@ -203,7 +227,30 @@ def _training_batch(batch: Batch, form: SampleForm, masks: bool, single_class: b
         columns["masks"] = (
             batch["mask"] if form.overlap else _separate_masks(batch["mask"], used, width, form)
         )
+        _give_cells(columns["masks"], used, centres)
     return columns
+
+
+def _give_cells(masks: np.ndarray, used: np.ndarray, centres: np.ndarray) -> None:
+    """An object that lies between the centres of the masks' cells gets the cell in the middle of its box.
+
+    In one map of all objects, that is the nearest cell which is not another object's only one.
+    """
+    height, width = masks.shape[-2:]
+    cells = np.minimum((centres * (width, height)).astype(int), (width - 1, height - 1))
+    for own, count, places in zip(masks, used.sum(axis=1).tolist(), cells):
+        if own.ndim == 3:
+            empty = np.flatnonzero(~own[:count].any(axis=(1, 2)))
+            own[empty, places[empty, 1], places[empty, 0]] = 1
+            continue
+        areas = np.bincount(own.ravel(), minlength=count + 1)
+        for slot in np.flatnonzero(areas[1:] == 0).tolist():
+            x, y = places[slot].tolist()
+            for row, column in ((y + down, x + across) for down, across in _NEARBY):
+                if 0 <= row < height and 0 <= column < width and areas[own[row, column]] > 1:
+                    areas[own[row, column]] -= 1
+                    own[row, column], areas[slot + 1] = slot + 1, 1
+                    break
 
 
 def _evaluation_batch(batch: Batch, form: SampleForm, files: Sequence[str]) -> Batch:

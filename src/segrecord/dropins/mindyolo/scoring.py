@@ -1,4 +1,4 @@
-"""What MindYOLO's test.py needs to score records: the images' ids, and an annotation file that has them.
+"""What MindYOLO's test.py needs to score: the images' ids, and an annotation file that has them.
 
 The script takes an image's id from the stem of its file name, and reports class n as category n. Only for a
 path such as `coco/val2017.txt` does it use COCO's category ids.
@@ -14,24 +14,33 @@ from typing import Any, BinaryIO
 import msgspec
 import xxhash
 
+from segrecord.core.errors import DataError, RunError
 from segrecord.core.files import atomic_write, locked
 from segrecord.dropins.mindyolo.data import YoloData
+from segrecord.dropins.mindyolo.settings import DataSettings
 from segrecord.formats.coco import CocoWriter, image_entry, object_entries
 from segrecord.formats.text_files import read_json
 from segrecord.store.records import Records
+
+# COCO's category ids, by class. Ten numbers up to 90 were never used.
+COCO80_TO_COCO91_CLASS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
 
 _FILE = "annotations/instances_val2017.json"  # beside val_set, whatever the data is
 
 _log = logging.getLogger("segrecord")
 
 
-class _Identified(msgspec.Struct):
+class _Entry(msgspec.Struct):
     id: Any = None
+    name: Any = None
+    image_id: Any = None
+    category_id: Any = None
 
 
 class _ExistingFile(msgspec.Struct):
-    images: list[_Identified] = []
-    categories: list[_Identified] = []
+    images: list[_Entry] = []
+    categories: list[_Entry] = []
+    annotations: list[_Entry] = []
     segrecord_digest: str = ""  # of the records, in a file that was written here
 
 
@@ -51,27 +60,42 @@ def file_names(records: Records) -> list[str]:
     return [f"{row}-{PurePath(name).name}" for row, name in enumerate(names)]
 
 
-def provide_annotations(val_set: str, source: YoloData, files: Sequence[str], single_class: bool) -> None:
-    """Write the annotations where test.py looks for them. A file of the user's stays, and is checked."""
-    if "coco" in val_set and val_set.endswith(("/val2017.txt", "/test-dev2017.txt")):
-        return  # The script takes this for COCO itself, with COCO's own file.
-    # This is the script's own rule. After a last slash, it looks in the working directory.
+def provide_annotations(val_set: str, source: YoloData, files: Sequence[str], settings: DataSettings) -> None:
+    """Write the annotations of records where test.py looks. A file of the user's stays, and must fit."""
+    # These are the script's own rules. After a last slash, it looks in the working directory.
+    is_coco = "coco" in val_set and val_set.endswith(("/val2017.txt", "/test-dev2017.txt"))
     path = Path(val_set[: -len(val_set.split("/")[-1])], _FILE)
-    records = source.whole
-    names = ["item"] if single_class else records.labels.names[1:]
-    digest = xxhash.xxh3_64_hexdigest(msgspec.json.encode([source.shards, names, files]))
     existing = read_json(path, _ExistingFile) if path.exists() else None
-    if existing and not existing.segrecord_digest:
-        _warn_of_other_ids(path, existing, val_set, len(names), files)
-    elif not existing or existing.segrecord_digest != digest:
-        try:
-            path.parent.mkdir(exist_ok=True)
-            with locked(path.with_name(f".{path.name}.lock"), lambda: None), atomic_write(path) as file:
-                _write_coco(file, records, files, names, digest)
-        except OSError as error:
-            _log.warning("cannot write %s, which test.py scores against: %s.", path, error.strerror)
-        else:
-            _log.warning("wrote the labels of %s to %s, which test.py scores against.", records.name, path)
+    if existing and not (source.converted and existing.segrecord_digest):
+        if cause := _misfit(existing, source, files, settings, is_coco):
+            remedy = "Correct that file, or convert the images and set val_set to the records."
+            if source.converted:
+                remedy = (
+                    f"Set val_set to {val_set.rstrip('/')}/. to have the right file written in that folder."
+                )
+            raise DataError(
+                f"test.py scores {val_set} against {path}, and its AP will be wrong: {cause}", remedy
+            )
+        return
+    if not source.converted:
+        return  # Without the file, the script fails.
+    records = source.whole
+    names = ["item"] if settings.single_cls else records.labels.names[1:]
+    digest = xxhash.xxh3_64_hexdigest(msgspec.json.encode([source.shards, names, files]))
+    if existing and existing.segrecord_digest == digest:
+        return
+    try:
+        path.parent.mkdir(exist_ok=True)
+        with locked(path.with_name(f".{path.name}.lock"), lambda: None), atomic_write(path) as file:
+            _write_coco(file, records, files, names, digest)
+    except OSError as error:
+        cause = f"cannot write {path}, which test.py scores against: {error.strerror}"
+        remedy = "End val_set with a slash, and the file is written in the working directory."
+        if existing:
+            raise RunError(f"{cause}. It holds the labels of other records", remedy) from None
+        _log.warning("%s. %s", cause, remedy)
+    else:
+        _log.warning("wrote the labels of %s to %s, which test.py scores against.", records.name, path)
 
 
 def _write_coco(
@@ -88,19 +112,44 @@ def _write_coco(
     writer.finish()
 
 
-def _warn_of_other_ids(
-    path: Path, existing: _ExistingFile, val_set: str, classes: int, files: Sequence[str]
-) -> None:
-    if not set(range(classes)) <= {category.id for category in existing.categories}:
-        cause = f"its category ids are not 0 to {classes - 1}"
-    elif not set(map(image_id, files)) <= {image.id for image in existing.images}:
-        cause = "it lacks some of their images' ids"
-    else:
-        return
-    _log.warning(
-        "test.py will score %s against %s, and its AP will be wrong: %s. Put the records in a folder with no "
-        "such file, and the right one will be written there.",
-        val_set,
-        path,
-        cause,
-    )
+def _misfit(
+    file: _ExistingFile, source: YoloData, files: Sequence[str], settings: DataSettings, is_coco: bool
+) -> str:
+    """Why the ids that the script reports mean something else in this file, if they do."""
+    ids, in_file = list(map(image_id, files)), {_hashable(image.id) for image in file.images}
+    if not source.converted and in_file.isdisjoint(ids):
+        return ""  # The file is another set's, as for COCO's test-dev, and the script fails on it.
+    if len(set(ids)) < len(ids):
+        return "several images have one name, from which their ids come"
+    if not in_file >= set(ids):
+        return f"the file's image ids lack {next(id for id in ids if id not in in_file)!r}"
+    if len(in_file) > len(ids) and not is_coco:
+        return (
+            f"the file has the ids of {len(in_file) - len(ids):,} more images, whose objects count as missed"
+        )
+
+    def category(number: int) -> int:
+        number = 0 if settings.single_cls else number
+        return COCO80_TO_COCO91_CLASS[number] if is_coco and number < 80 else number
+
+    named = {str(entry.name): entry.id for entry in file.categories}
+    names = source.whole.labels.names[1:] if source.converted else settings.distinct_names()
+    for number, name in enumerate(names):
+        if named.get(name, category(number)) != category(number):
+            reported, listed = category(number), named[name]
+            return f"the script reports '{name}' as {reported}, and in the file's ids it is {listed!r}"
+    truth: dict[object, set[object]] = {id: set() for id in in_file}
+    for entry in file.annotations:
+        truth.get(_hashable(entry.image_id), set()).add(_hashable(entry.category_id))
+    pairs = [(set(map(category, own)), truth[id]) for own, id in zip(source.classes_by_image(), ids) if own]
+    other = [(own, theirs) for own, theirs in pairs if not own <= theirs]
+    if 2 * len(other) > len(pairs):
+        return (
+            f"most images have other category ids there than the script reports for their labels, such as "
+            f"{sorted(other[0][1], key=str)} for {sorted(other[0][0])}"
+        )
+    return ""
+
+
+def _hashable(id: object) -> object:
+    return str(id) if isinstance(id, (list, dict)) else id

@@ -17,6 +17,7 @@ from segrecord.pipeline.plan import Interpolation, Plan
 from segrecord.pipeline.steps import STEPS
 from segrecord.pipeline.steps.base import GRAY, Size, Step, StepContext
 from segrecord.pipeline.steps.mixing import Mosaic
+from segrecord.pipeline.steps.sides import Swap
 
 Transforms = Sequence[Mapping[str, Any]]
 
@@ -56,18 +57,23 @@ class SampleForm:
 class Translation:
     """Each public method is a transform of MindYOLO's, with its options and their defaults.
 
-    `has_masks` says that the objects have polygons or masks, and not only boxes.
+    `has_masks` says that the objects have polygons or masks, and not only boxes. `swap` is that of the steps
+    that mirror.
     """
 
-    def __init__(self, img_size: int, augment: bool, has_masks: bool) -> None:
-        self._settings = img_size, augment, has_masks
-        self._img_size, self._has_masks = img_size, has_masks
+    def __init__(self, img_size: int, augment: bool, has_masks: bool, swap: Swap = ()) -> None:
+        self._settings = img_size, augment, has_masks, swap
+        self._img_size, self._has_masks, self._swap = img_size, has_masks, swap
         self._square = {"width": img_size, "height": img_size}
         self._mosaic_prob = 0.0  # of a mosaic that is still twice the size
         self._seen: list[str] = []
         self.steps: list[Step] = [LongSide(img_size, "linear" if augment else "area")]
         self.size: tuple[int, int] | None = None  # height and width, once all samples have the same
         self.form = SampleForm()
+
+    @property
+    def mirrors(self) -> bool:
+        return "fliplr" in self._seen or (self._has_masks and "copy_paste" in self._seen)
 
     def follow(self, transforms: Transforms) -> Translation:
         """Raises `ConfigError` with the name of the first transform that cannot be done."""
@@ -124,7 +130,7 @@ class Translation:
         if sorted:
             raise ValueError("the objects to paste are drawn at random, so sorted must be False")
         if self._has_masks:
-            self._step("copy_paste", {"source": "mirror", "prob": prob})
+            self._step("copy_paste", {"source": "mirror", "prob": prob, "swap": self._swap})
 
     def random_perspective(
         self,
@@ -183,7 +189,7 @@ class Translation:
         self._step("hsv", {"prob": prob, "hue": hgain, "saturation": sgain, "value": vgain})
 
     def fliplr(self, prob: float) -> None:
-        self._step("flip", {"prob": prob})
+        self._step("flip", {"prob": prob, "swap": self._swap})
 
     def resample_segments(self, n: int = 1000) -> None:
         """Masks are moved as masks, so there are no polygons to prepare."""
