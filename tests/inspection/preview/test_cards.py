@@ -83,7 +83,8 @@ def test_batches_turn_back_into_images(instances, tmp_path, masks, dtype, channe
 
 def test_cards_hold_the_bytes_that_training_gets_in_its_order(instances, tmp_path):
     steps = [{"expand": {"prob": 1}}, {"resize": {"width": 1024, "height": 512}}, "flip"]
-    path = write_config(tmp_path / "c.yaml", steps, seed=5, output={"dtype": "uint8", "max_instances": 1})
+    output = {"dtype": "uint8", "max_instances": 1, "drop_extra_objects": True}
+    path = write_config(tmp_path / "c.yaml", steps, seed=5, output=output)
     config, records = segrecord.load_config(path), segrecord.open(instances / "train")
     images = [image.copy() for batch in Loader(config, "train", records=records) for image in batch["image"]]
     cards = list(pipeline_cards(records, np.ones(4, bool), 9, config, "train"))

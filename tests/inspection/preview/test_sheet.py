@@ -138,7 +138,7 @@ def test_bad_arguments(run, instances, tmp_path, name, flags, message):
 )
 def test_a_huge_canvas_is_refused(run, instances, tmp_path, masks, message):
     steps = [{"pad": {"width": 15_000, "height": 15_000}}]
-    config = write_config(tmp_path / "c.yaml", steps, output={"masks": masks})
+    config = write_config(tmp_path / "c.yaml", steps, output={"masks": masks, "max_instances": 128})
     result = run("preview", instances, tmp_path / "a.png", "--config", config)
     assert result.status == 2 and message in result.err
 

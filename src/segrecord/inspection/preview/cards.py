@@ -97,7 +97,11 @@ def _runs_cover(edges: np.ndarray, width: int, ys: np.ndarray, xs: np.ndarray) -
 def pipeline_cards(view: View, wanted: np.ndarray, count: int, config: Config, mode: Mode) -> Iterator[Card]:
     """The first `count` samples of epoch 0 that have a `wanted` row."""
     batcher = Batcher(dataclasses.replace(config, batch_size=1), mode, records=view)
-    check_batch_size(BatchSpec.of(batcher.records.labels, config, mode, batcher.spec.size), config, mode)
+    check_batch_size(
+        BatchSpec.of(batcher.records.labels, config, mode, batcher.spec.size, batcher.max_instances),
+        config,
+        mode,
+    )
     rows = batcher.sampler.samples[batcher.sampler.order.epoch(0)]
     positions = np.flatnonzero((wanted[rows] & (rows != FILLER)).any(axis=1))[:count]
     if not len(positions):
