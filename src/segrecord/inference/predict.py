@@ -101,7 +101,8 @@ def _labels(trained: TrainedModel) -> LabelSpace:
     labels = LabelSpace.of_names(trained.task, trained.classes, ignore_for(len(trained.classes)))
     if not trained.task.has_segments:
         return labels
-    known = open_view(dataclasses.replace(trained.config, exclude=None), "train", warn=False).labels
+    config = dataclasses.replace(trained.config, exclude=None)
+    known = open_view(config, "train", warn=False, legacy=trained.checkpoint.header.legacy).labels
     trained.checkpoint.check_labels(known)
     return dataclasses.replace(labels, things=known.things, ignore=known.ignore, divisor=known.divisor)
 
