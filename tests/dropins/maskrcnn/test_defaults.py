@@ -10,8 +10,10 @@ from pycocotools.coco import COCO
 import segrecord
 from segrecord import maskrcnn
 from segrecord.core.errors import ConfigError, DataError, UsageError
+from segrecord.pipeline.loader import Loader
 from tests.dropins.maskrcnn.oracle import samples_of, tool
 from tests.dropins.squares import SIDE, cats, square, write_split
+from tests.pipeline.test_sinking import Device
 
 
 @pytest.fixture
@@ -205,11 +207,32 @@ def test_a_flip_swaps_left_and_right(config):
     assert maskrcnn.preprocess_fn(*row, True, config=config)[3][0] == 2
 
 
-def test_a_resumed_script_goes_on_with_the_next_epoch(config):
+@pytest.fixture
+def device(monkeypatch, tmp_path):
+    """A sinking device, which is told each image's id as its index."""
+    batches = Loader.batches
+
+    def with_ids(*arguments):
+        for batch in batches(*arguments):
+            yield {**batch, "index": np.array([level({"image": image}) for image in batch["image"]])}
+
+    monkeypatch.setattr(Loader, "batches", with_ids)
+    monkeypatch.setenv("MS_INDEPENDENT_DATASET", "False")
+    device = Device(monkeypatch, tmp_path / "sent")
+    yield device
+    for queue in device.queues:
+        if hasattr(queue, "_to_device"):
+            queue.release()
+
+
+def test_a_resumed_script_goes_on_with_the_next_epoch(config, device):
     write_split(config["coco_root"], "train", cats(*range(10, 90, 10)))
     unbroken = dataset(config)
-    epochs = [list(map(level, samples_of(unbroken))) for _ in range(3)]
-    assert list(map(level, samples_of(dataset(config, pretrain_epoch_size=2)))) == epochs[2] != epochs[0]
+    epochs = [list(map(level, samples_of(unbroken))) for _ in range(4)]
+    assert len(set(map(tuple, epochs))) == 4
+    assert list(map(level, samples_of(dataset(config, pretrain_epoch_size=2)))) == epochs[2]
+    assert device.train(2, dataset(config, pretrain_epoch_size=2)) == epochs[2] + epochs[3]
+    assert device.train(4, dataset(config), initial_epoch=2) == epochs[2] + epochs[3]
 
 
 @pytest.mark.parametrize("name", ["coco_root", "mindrecord_dir"])

@@ -78,9 +78,8 @@ def in_scoring_order(records: FileRecords, classes: Sequence[str], source: CocoS
             rows = {name: row for row, name in enumerate(own)}
             if len(wanted) == len(index.images) and rows.keys() >= set(wanted):
                 return Subset(records, np.array([rows[name] for name in wanted], int))
-        nameless = (
-            records.manifest.source_format == "modelzoo"
-        )  # ModelZoo's converter keeps the file's order.
+        # ModelZoo's converter stores no names, and keeps the file's order.
+        nameless = records.manifest.source_format == "modelzoo"
         if not (nameless and len(records) == len(index.images)) and file == Path(source.ann_file):
             raise DataError(
                 f"eval.py would score the {len(records):,} images of {records.name} by their order against "
