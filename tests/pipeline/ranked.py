@@ -9,8 +9,8 @@ import torch
 import segrecord
 
 
-def fit(loader, checkpoint=None, **options):
-    """The rows that Lightning trains on."""
+def fit(loader, checkpoint=None, validation=None, **options):
+    """The rows that Lightning trains on, and between them a list for each batch that it validates on."""
     import lightning
 
     seen = []
@@ -24,6 +24,9 @@ def fit(loader, checkpoint=None, **options):
             seen.extend(batch["index"].tolist())
             return self.weight.sum()
 
+        def validation_step(self, batch):
+            seen.append(batch["index"].tolist())
+
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1)
 
@@ -31,7 +34,7 @@ def fit(loader, checkpoint=None, **options):
     trainer = lightning.Trainer(
         accelerator="cpu", enable_checkpointing="callbacks" in options, **quiet, **options
     )
-    trainer.fit(Recorder(), loader, ckpt_path=checkpoint)
+    trainer.fit(Recorder(), loader, validation, ckpt_path=checkpoint)
     return seen
 
 

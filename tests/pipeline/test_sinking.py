@@ -14,10 +14,13 @@ import pytest
 from mindspore.dataset.engine import datasets
 from mindspore.train import _utils
 from mindspore.train import model as model_module
+from PIL import Image
 
 import segrecord
 from segrecord.core.errors import UsageError
+from segrecord.deeplab import SegDataset
 from segrecord.pipeline.loader import Loader
+from tests.dropins.deeplab_sets import write_modelzoo, write_pairs
 
 
 class Device:
@@ -204,6 +207,17 @@ def test_a_sender_moves_the_dataset_by_its_epochs_and_an_endless_one_leaves_it_u
         rows(dataset)
     dataset.set_epoch(6)
     assert rows(dataset) == epochs[6]
+
+
+def test_a_drop_in_gets_its_epochs(device, tmp_path):
+    pairs = {f"{n}.png": (Image.new("RGB", (8, 8), (n, n, n)), Image.new("L", (8, 8), n)) for n in range(6)}
+    file = write_modelzoo(write_pairs(tmp_path / "pairs", pairs))
+    source = SegDataset([0, 0, 0], [1, 1, 1], str(file), batch_size=2, crop_size=8)
+    unsunk = source.get_dataset(5).create_tuple_iterator(num_epochs=1, output_numpy=True)
+    unbroken = [int(label.min()) for _, labels in unsunk for label in labels]
+    assert unbroken[:12] != unbroken[18:]
+    assert device.train(2, source.get_dataset(1)) == unbroken[:12]
+    assert device.train(5, source.get_dataset(1), initial_epoch=3) == unbroken[18:]
 
 
 @pytest.mark.slow

@@ -88,3 +88,27 @@ def test_lightning_resumes_with_the_batches_of_an_unbroken_run(
     assert fit(segrecord.create_loader(config), callbacks=saving, **options) == unbroken
     resumed = fit(segrecord.create_loader(config), tmp_path / f"step={saved_at}.ckpt", **options)
     assert resumed == unbroken[2 * saved_at :]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_goes_on_after_each_stop_at_max_steps(config, epochs, tmp_path):
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    from tests.pipeline.ranked import fit
+
+    seen, checkpoint = [], None
+    for steps in (4, 8, 12, 20):
+        saving = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1)
+        seen += fit(segrecord.create_loader(config), checkpoint, callbacks=saving, max_steps=steps)
+        checkpoint = tmp_path / f"step={steps}.ckpt"
+    assert seen == epochs[0] + epochs[1] + epochs[2] + epochs[3][:4]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_validates_from_the_beginning_each_time(config, epochs):
+    from tests.pipeline.ranked import fit
+
+    loader, validation = (segrecord.create_loader(config, mode) for mode in ("train", "eval"))
+    batches = [[0, 1], [2, 3], [4, 5]]
+    seen = fit(loader, validation=validation, max_epochs=2, limit_val_batches=3, num_sanity_val_steps=2)
+    assert seen == batches[:2] + epochs[0] + batches + epochs[1] + batches

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
-import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from segrecord.config import Config
 from segrecord.core.errors import UsageError
-from segrecord.pipeline import ranks
+from segrecord.pipeline import lightning, ranks
 from segrecord.pipeline.batcher import Batcher
 from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.position import Pass, Position
@@ -44,6 +42,7 @@ class Loader(Batcher):
     """
 
     HANDS_OUT_LABELS = True
+    batch_sampler = None  # Lightning expects this of an evaluation loader that has a `sampler`.
     follows_torch = False  # It takes its rank from a process group that is made after it.
 
     def __init__(
@@ -58,7 +57,7 @@ class Loader(Batcher):
     ) -> None:
         super().__init__(config, mode, rank, world_size, records)
         self.position = Position(self.sampler, epoch, consumed)
-        self.sampler.set_epoch = self.position.set_epoch
+        self.sampler.set_epoch = self.position.set_trainer_epoch
 
     def __len__(self) -> int:
         """The number of batches in the next pass.
@@ -67,7 +66,7 @@ class Loader(Batcher):
         subtracts the finished steps itself.
         """
         self._follow_torch()
-        return self.sampler.steps() if _within_lightning() else self.position.steps()
+        return self.sampler.steps() if lightning.is_calling() else self.position.steps()
 
     def __iter__(self) -> Iterator[Batch]:
         self._follow_torch()
@@ -89,7 +88,8 @@ class Loader(Batcher):
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that was handed out. It is the same on every rank."""
-        return {**self.position.reached()._asdict(), **self._order_keys()}
+        lag = {"lag": self.position.lag} if self.position.lag else {}
+        return {**self.position.reached()._asdict(), **lag, **self._order_keys()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from `state_dict`, with any batch size and any number of ranks."""
@@ -104,6 +104,7 @@ class Loader(Batcher):
                 raise self._refusal(state, key, value)
         self._follow_torch()
         self.position.resume(state["epoch"], state["consumed"])
+        self.position.lag = state.get("lag", 0)
 
     def _order_keys(self) -> dict[str, Any]:
         """What decides the samples at a place."""
@@ -130,9 +131,3 @@ class Loader(Batcher):
         if group and group != (self.sampler.rank, self.sampler.world_size):
             self.sampler.assign(*group)
             self.position.resume(*self.position.next)
-
-
-def _within_lightning() -> bool:
-    stack = traceback.walk_stack(inspect.currentframe())
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in stack)
-    return any(name.startswith(("lightning.pytorch.", "pytorch_lightning.")) for name in modules)

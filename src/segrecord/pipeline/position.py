@@ -15,6 +15,7 @@ import operator
 from typing import NamedTuple
 
 from segrecord.core.errors import UsageError
+from segrecord.pipeline import lightning
 from segrecord.pipeline.sampler import Sampler
 
 
@@ -28,6 +29,7 @@ class Position:
 
     def __init__(self, sampler: Sampler, epoch: int = 0, consumed: int = 0) -> None:
         self.sampler = sampler
+        self.lag = 0  # by how many epochs a trainer's count is ahead
         self.seek(epoch, consumed)
 
     def seek(self, epoch: int, consumed: int = 0) -> None:
@@ -51,6 +53,20 @@ class Position:
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch. A run that was resumed within this epoch keeps its place."""
         self.seek(*(self.stated if self.stated and self.stated.epoch == epoch else Place(epoch)))
+
+    def set_trainer_epoch(self, epoch: int) -> None:
+        """`set_epoch`, as a PyTorch trainer calls it.
+
+        The number that Lightning gives goes up by one too many when it resumes after `max_steps`. So the rest
+        of an epoch that it left before its own limit still comes first.
+        """
+        place, sampler = self.reached(), self.sampler
+        left = sampler.training and place.consumed and epoch - self.lag == place.epoch + 1
+        if left and place.consumed // sampler.stride < lightning.steps_per_epoch():
+            self.lag += 1
+            self.seek(*place)
+        self.lag = max(min(self.lag, epoch), 0)
+        self.set_epoch(epoch - self.lag)
 
     def move(self, place: Place) -> None:
         """Start the next pass at a place that a framework's loop implies."""
