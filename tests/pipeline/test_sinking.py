@@ -209,6 +209,12 @@ def test_a_sender_moves_the_dataset_by_its_epochs_and_an_endless_one_leaves_it_u
     assert rows(dataset) == epochs[6]
 
 
+@pytest.mark.parametrize("sinks", [False, True])
+def test_model_s_fault_recovery_is_refused(config, sinks):
+    with pytest.raises(UsageError, match="fault recovery"):
+        model_module._calc_cb_initial_step(2, 3, 5, segrecord.create_dataset(config), dataset_sink_mode=sinks)
+
+
 def test_a_drop_in_gets_its_epochs(device, tmp_path):
     pairs = {f"{n}.png": (Image.new("RGB", (8, 8), (n, n, n)), Image.new("L", (8, 8), n)) for n in range(6)}
     file = write_modelzoo(write_pairs(tmp_path / "pairs", pairs))

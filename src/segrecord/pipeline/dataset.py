@@ -251,10 +251,14 @@ class SenderMixin:
     """Mixed into what feeds a device."""
 
     def _reset(self, step: int, dataset_size: int) -> None:
-        raise UsageError(
-            f"MindSpore's fault recovery cannot take a sinking dataset back to step {step:,}",
-            "Run the script again from its checkpoint, with Model.train's initial_epoch.",
-        )
+        raise _no_recovery()
+
+
+def _no_recovery() -> UsageError:
+    return UsageError(
+        "MindSpore's fault recovery cannot take this dataset back to an earlier step",
+        "Run the script again from its checkpoint, with Model.train's initial_epoch.",
+    )
 
 
 # Iterators
@@ -375,6 +379,8 @@ class LoaderDatasetMixin:
 
     def set_init_step(self, init_step: int) -> None:
         """Go on after this many steps from the start of epoch 0. No earlier row is read."""
+        if internals.is_recovering():
+            raise _no_recovery()
         for route in _routes(self):
             route.seek_step(init_step)
             route.feed.sent = None

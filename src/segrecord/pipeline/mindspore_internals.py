@@ -100,6 +100,11 @@ def model_call() -> ModelCall | None:
     return None
 
 
+def is_recovering() -> bool:
+    """Whether fault recovery is calling. It gives `set_init_step` an epoch, or a step within an epoch."""
+    return any((module, function) == (_MODEL, "_calc_cb_initial_step") for module, function, _ in _stack())
+
+
 class Consumer(NamedTuple):
     """What will read a pipeline: an iterator, or the sender that feeds a device under data sinking."""
 
