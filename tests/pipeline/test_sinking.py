@@ -22,6 +22,8 @@ from segrecord.deeplab import SegDataset
 from segrecord.pipeline.loader import Loader
 from tests.dropins.deeplab_sets import write_modelzoo, write_pairs
 
+pytestmark = pytest.mark.slow
+
 
 class Device:
     """Stands in for an Ascend device. It was told the steps in `loops`, and its senders those in `limits`."""
@@ -226,7 +228,6 @@ def test_a_drop_in_gets_its_epochs(device, tmp_path):
     assert device.train(5, source.get_dataset(1), initial_epoch=3) == unbroken[18:]
 
 
-@pytest.mark.slow
 def test_a_pipeline_in_another_process(device, config, epochs, monkeypatch):
     monkeypatch.setenv("MS_INDEPENDENT_DATASET", "True")
     dataset = segrecord.create_dataset(config)

@@ -294,7 +294,7 @@ class Reading:
         self.start = Place(self.start.epoch + self.route.epochs)
         if self.route.cut and self._pass.taken == 1:
             self._look = self._pass
-        elif self._pass.taken != self._pass.steps or self._pass.taken == 1:
+        elif self._pass.taken != self._pass.steps or self._pass.taken == 1:  # Else its last batch ended it.
             self._pass.finish()
 
 

@@ -89,9 +89,8 @@ def model_call() -> ModelCall | None:
             sink_size = progress.get("batch_num") if sink_size == -1 else sink_size
             return ModelCall(dataset, first, last - first, sinks, sink_size, progress, in_callback)
         if (module, function) == (_MODEL, "build"):
-            names = "train_dataset", "epoch", "sink_mode", "sink_size"
-            dataset, epochs, sinks, sink_size = _locals(frame, *names)
-            return ModelCall(dataset, 0, epochs, sinks, sink_size, None, False)
+            dataset, epochs, sinks, size = _locals(frame, "train_dataset", "epoch", "sink_mode", "sink_size")
+            return ModelCall(dataset, 0, epochs, sinks, size, None, False)
         if module == _MODEL and function in ("train", "fit"):
             if below != "get_dataset_size":  # That is all that these two ask of the dataset themselves.
                 raise changed("Model._train")
