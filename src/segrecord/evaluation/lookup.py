@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import collections
+import posixpath
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Literal, Optional
 
 from segrecord.core.errors import DataError, suggest
@@ -55,9 +56,8 @@ class RowFinder:
         self.records, self._named_by = records, named_by
         images = [(key, name, LEFT_OUT) for key, name in left_out]
         images += zip(records.column("key"), records.column("file_name"), range(len(records)))
-        names = [(path, row) for _, name, row in images for path in (name, _stem(name))]
+        self._names = [(path, row) for _, name, row in images for path in (name, _stem(name))]
         self._by_key = {key: row for key, _, row in images}
-        self._by_name, self._by_either = _PathIndex(names), _PathIndex([*names, *self._by_key.items()])
 
     def of_id(self, id: int | str) -> int | None:
         """The row of a COCO `image_id`: a key, or the number that a COCO export has for a key."""
@@ -89,7 +89,7 @@ class RowFinder:
         """The row of each panoptic result, from its `image_id` and the name of its PNG."""
         stems = list(map(_stem, names))
         is_named_by_id = all(
-            PurePosixPath(stem).name.lstrip("0") == str(id).lstrip("0") for id, stem in zip(ids, stems)
+            posixpath.basename(stem).lstrip("0") == str(id).lstrip("0") for id, stem in zip(ids, stems)
         )
         return self._agreed(list(map(self.of_id, ids)), stems, place, None if is_named_by_id else "file")
 
@@ -114,6 +114,14 @@ class RowFinder:
         return by_name if named_by == "file" else by_key
 
     @cached_property
+    def _by_name(self) -> _PathIndex:
+        return _PathIndex(self._names)
+
+    @cached_property
+    def _by_either(self) -> _PathIndex:
+        return _PathIndex([*self._names, *self._by_key.items()])
+
+    @cached_property
     def _by_number(self) -> dict[int | str, int]:
         return {numeric_id(key): row for key, row in self._by_key.items()}
 
@@ -131,8 +139,8 @@ def _only(rows: set[int]) -> int | None:
 
 
 def _parts(name: str) -> tuple[str, ...]:
-    return PurePosixPath(name.replace("\\", "/")).parts
+    return tuple([part for part in name.replace("\\", "/").split("/") if part not in ("", ".")])
 
 
 def _stem(name: str) -> str:
-    return name.removesuffix(PurePosixPath(name).suffix)
+    return posixpath.splitext(name)[0]
