@@ -53,7 +53,7 @@ def evaluate(config, words, output):
         assert re.search(r"(?i)mask.ap\D+\d", output), output
 
 
-def score_of_the_truth(records, predictions, words, output):
+def score_of_the_truth(*paths, words, output):
     assert re.search(r"(?i)mask.ap\D+(1\.0|100)", output), output
 
 

@@ -92,6 +92,13 @@ def test_a_scorer_warns_once_in_a_run_and_again_in_eval(run, shapes, tmp_path):
     assert run("eval", *arguments).err.count("are not scored") == 1
 
 
+def test_info_refuses_a_crop_only_where_the_run_validates(run, shapes, tmp_path):
+    arguments = "--config", *tiny(shapes, tmp_path, "eval.steps=[center_crop: {width: 24, height: 16}]")
+    assert run("info", *arguments, "--set", "training.eval_epochs=0").status == 0
+    result = run("info", *arguments, "--set", "training.eval_epochs=1")
+    assert result.status == 2 and "eval.cropped" in result.err
+
+
 def test_a_model_that_overflows_trains_on_without_a_score(run, shapes, tmp_path):
     settings = "training.eval_epochs=1", f"records={shapes / 'records'}"
     arguments = tiny(shapes, tmp_path, *settings, f"model.name={OWN}:Overflowing")

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from segrecord.config import Config
 from segrecord.core.errors import ConfigError, DataError, Error
 from segrecord.core.labels import LabelSpace
 from segrecord.evaluation.scorers import SCORERS
+from segrecord.evaluation.scores import check_whole_images
 from segrecord.inference.runs import CHECKPOINT, find_checkpoint, run_folder
+from segrecord.pipeline.batcher import Batcher
 from segrecord.views.statistics import unlabelled
 from segrecord.views.view import View, open_view
 
@@ -14,7 +18,9 @@ from segrecord.views.view import View, open_view
 def check_run(config: Config) -> None:
     """Raise if a run could not validate, or could not find the weights that it starts from."""
     if config.training.eval_epochs:
-        check_validation(open_view(config, "eval", warn=False), open_view(config, "train", warn=False).labels)
+        view = open_view(config, "eval", warn=False)
+        check_validation(view, open_view(config, "train", warn=False).labels)
+        check_whole_images(Batcher(dataclasses.replace(config, batch_size=1), "eval", records=view))
     if config.model.weights and not (run_folder(config) / CHECKPOINT).exists():
         try:
             find_checkpoint(config, config.model.weights)

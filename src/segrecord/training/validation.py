@@ -15,8 +15,7 @@ from mindspore import Tensor, nn
 
 from segrecord.config import Config
 from segrecord.config.models import config_for
-from segrecord.core.errors import ConfigError, DataError, RunError
-from segrecord.core.labels import LabelSpace
+from segrecord.core.errors import RunError
 from segrecord.evaluation.scorers import SCORERS
 from segrecord.evaluation.scorers.base import Scores
 from segrecord.evaluation.scores import Evaluation, check_whole_images
@@ -37,9 +36,9 @@ from segrecord.models.factory import create_model, seed_weights
 from segrecord.pipeline.batcher import Batcher
 from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.recipe import build_recipe
+from segrecord.training.checks import check_validation
 from segrecord.training.cluster import Cluster
 from segrecord.training.folder import SCORE_PLOT, SCORES, MetricsLog, results_file, set_best_aside
-from segrecord.views.statistics import unlabelled
 from segrecord.views.view import View, open_view
 
 _log = logging.getLogger("segrecord")
@@ -84,7 +83,7 @@ class Validator:
     def __init__(self, config: Config, training: View, cluster: Cluster, half: bool) -> None:
         self._config, self._cluster, self._folder = config, cluster, run_folder(config)
         labels, self._view = training.labels, open_view(config, "eval", legacy=training.legacy)
-        _check_split(self._view, labels)
+        check_validation(self._view, labels)
         seed_weights(config)
         self._copy = create_model(config, labels, build_recipe(config, "eval").size, half)
         self._predict = predictor(config_for(self._copy, config), self._copy, labels.task)
@@ -100,7 +99,7 @@ class Validator:
         self._batcher = Batcher(
             config_for(self._copy, config), "eval", cluster.rank, cluster.size, self._view
         )
-        check_whole_images(self._batcher)
+        check_whole_images(self._batcher)  # It also meets any other error of the steps before training does.
         missed = False
         if self._cluster.leads:
             self._scores_log = MetricsLog(self._folder / SCORES, at.step, lambda name: True)
@@ -179,24 +178,3 @@ class Validator:
             _log.warning("the best score so far does not compare with this one: %s.", "; ".join(reasons))
             set_best_aside(self._folder)
         return bool(reasons) or score.value >= best.value
-
-
-def _check_split(view: View, labels: LabelSpace) -> None:
-    if unlabelled(view.images) == len(view.images) or (
-        view.labels.task.has_objects and not any(view.images.column("present"))
-    ):
-        raise DataError(
-            f"{view.records.name} has no labels to validate on",
-            "Set eval.split to another split, set holdout, or remove training.eval_epochs.",
-        )
-    try:
-        SCORERS[labels.task](view.images)  # It refuses records that lack the labels for a score.
-    except DataError as error:
-        error.remedy += " To train without validating, remove training.eval_epochs."
-        raise
-    if view.labels.names != labels.names:
-        raise ConfigError(
-            f"to validate, both splits need the same classes, but training has {list(labels.names)} and "
-            f"evaluation has {list(view.labels.names)}",
-            "Convert them together, or set `classes`.",
-        )
