@@ -57,8 +57,8 @@ class Batcher:
         self.recipe = build_recipe(config, mode, self.records.labels)
         labels_used = mode == "train" or self.HANDS_OUT_LABELS
         slots = settle_slots(config, self.view, self.recipe, labels_used)
-        self.max_instances, self._warns = slots.count, labels_used and not config.output.drop_extra_objects
-        self.spec = BatchSpec.of(self.records.labels, config, mode, self.recipe.size, slots.count)
+        self.max_instances, self._warns = slots.number, labels_used and not config.output.drop_extra_objects
+        self.spec = BatchSpec.of(self.records.labels, config, mode, self.recipe.size, slots.number)
         check_batch_size(self.spec, config, mode)
         self.sampler = Sampler(self.view, config, mode == "train", rank, world_size)
         if mode == "train" and unlabelled(self.view.images) == len(self.view.images):

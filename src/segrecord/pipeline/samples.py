@@ -92,7 +92,7 @@ class SampleMaker:
     def after_steps(self, rows: Sequence[int], epoch: int, position: int) -> Plan:
         """What the steps make of the rows at a position, before the engine does any work."""
         epoch = epoch if self._mode == "train" else 0
-        steps, slots = self._recipe.steps_in(epoch), self._slots.count
+        steps, slots = self._recipe.steps_in(epoch), self._slots.number
         # Only a sample that ends with too many objects is made again with a limit on mixing, since a later
         # step may crop those away. Where a later step adds some instead, it is made once more without mixing.
         for room in (None, slots, 0) if self._recipe.images > 1 else (None,):
@@ -130,7 +130,7 @@ class SampleMaker:
         recipe, records, sides = self._recipe, self._view.records, (1, _MAX_SIDE)
         if not any(recipe.wrong_size(height, width) for height in sides for width in sides):
             return
-        rows = np.setdiff1d(self._sampler.samples[self._sampler.order.epoch(0)], [FILLER]).tolist()
+        rows = np.setdiff1d(self._sampler.samples[self._sampler.usable], [FILLER]).tolist()
         sizes = records.column("size")
         for index in extreme_sizes([sizes[row] for row in rows]):
             if size := recipe.wrong_size(*sizes[rows[index]]):
@@ -138,16 +138,16 @@ class SampleMaker:
 
     def _overflowing(self, plan: Plan) -> np.ndarray | None:
         """If steps that add objects have left more than fit: for each of them, whether it is a crowd."""
-        if not self._slots.count or not (self._recipe.images > 1 or self._recipe.has_user_step):
+        if not self._slots.number or not (self._recipe.images > 1 or self._recipe.has_user_step):
             return None
         at_most = sum(
             len(layer.frames[0].record.objects if layer.chosen is None else layer.chosen)
             for layer in plan.image_layers()
         )
-        if at_most <= self._slots.count:
+        if at_most <= self._slots.number:
             return None
         crowd = VisibleObjects(plan).column("crowd")
-        return crowd if len(crowd) > self._slots.count else None
+        return crowd if len(crowd) > self._slots.number else None
 
     def _through_steps(
         self, rows: Sequence[int], rng: np.random.Generator, steps: Sequence[Step], room: int | None

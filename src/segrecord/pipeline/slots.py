@@ -14,7 +14,7 @@ from segrecord.config import Config
 from segrecord.core.errors import ConfigError
 from segrecord.core.limits import MAX_OBJECTS
 from segrecord.pipeline.recipe import Recipe
-from segrecord.views.statistics import unlabelled
+from segrecord.views.statistics import statistics, unlabelled
 from segrecord.views.view import View
 
 AMPLE = 128  # slots. Up to this many, `auto` has room for all that the steps may add.
@@ -23,7 +23,7 @@ _MOST_READ = 1_000  # rows, in search of the fullest sample
 
 
 class Slots(NamedTuple):
-    count: int
+    number: int
     strict: bool  # whether an object that finds no slot is an error, crowds aside
 
 
@@ -62,6 +62,8 @@ def fullest(view: View) -> int:
 
     Where `classes` leaves out so many that a long search would be needed, it is an upper bound.
     """
+    if view.records in view.stored:
+        return _most_in_manifests(view)
     most = 0
     for read, (row, bound) in enumerate(_by_objects(view)):
         if bound <= most or read == _MOST_READ:
@@ -72,8 +74,8 @@ def fullest(view: View) -> int:
 
 def overfull(view: View, limit: int) -> Overfull | None:
     """A stored sample with more than `limit` objects that are no crowds, if there is one."""
-    if view.tiles is not None and max(view.images.column("objects")) <= limit:
-        return None  # Counting the tiles' objects takes a pass over the labels.
+    if len(view.stored) == len(view.members) and _most_in_manifests(view) <= limit:
+        return None
     for row, bound in _by_objects(view):
         if bound <= limit:
             break
@@ -89,6 +91,11 @@ def _with_room(objects: int, recipe: Recipe) -> int:
     if recipe.has_user_step:
         slots = max(slots, 2 * objects, AMPLE)
     return min(max(slots, 1), MAX_OBJECTS)
+
+
+def _most_in_manifests(view: View) -> int:
+    """The most objects in any image of the stored sets, without reading anything."""
+    return max(max(statistics(records).objects_per_image, default=0) for records in view.stored)
 
 
 def _by_objects(view: View) -> Iterator[tuple[int, int]]:
