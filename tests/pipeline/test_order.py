@@ -30,8 +30,9 @@ PLAIN = [pad(8, 6)]
 def by_position(rows, world_size, batch_size, workers=1, epoch=0, consumed=0, mode="train", **train):
     """The bytes at each position from `consumed` on, put together from all ranks."""
     options = {"batch_size": batch_size, "workers": workers, "train": {"shuffle": True, **train}}
+    steps = RANDOM if mode == "train" else PLAIN
     per_rank = [
-        list(make_batches(rows, RANDOM, mode, rank, world_size, **options).batches(epoch, consumed))
+        list(make_batches(rows, steps, mode, rank, world_size, **options).batches(epoch, consumed))
         for rank in range(world_size)
     ]
     assert len({len(batches) for batches in per_rank}) == 1
