@@ -195,7 +195,7 @@ class BatchSpec:
 
     @classmethod
     def of(
-        cls, labels: LabelSpace, config: Config, mode: Mode, size: tuple[int, int], slots: int = 1
+        cls, labels: LabelSpace, config: Config, mode: Mode, size: tuple[int, int], slots: int
     ) -> BatchSpec:
         """For steps that end at `size`."""
         clip = (config.clip.frames,) if labels.task.has_tracks else ()
