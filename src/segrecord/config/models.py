@@ -14,12 +14,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from segrecord.core.errors import ConfigError, suggest
-from segrecord.core.labels import LabelSpace
 from segrecord.core.limits import MAX_MODEL_PIXELS
 from segrecord.core.tasks import Task
 
 if TYPE_CHECKING:
     from segrecord.config.experiment import Config
+    from segrecord.core.labels import LabelSpace
 
 
 class BuiltInModel(NamedTuple):
