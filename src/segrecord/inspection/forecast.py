@@ -118,7 +118,8 @@ def _forecast(config: Config, mode: Mode, devices: int) -> Forecast:
         batcher.sampler.epoch_length,
         batcher.sampler.steps(),
     )
-    batcher.try_first_sample()
+    # Some faults of the steps show only on a sample.
+    batcher.maker.after_steps(batcher.sampler.rows(0, 0)[0].tolist(), 0, 0)
     _add_bytes(forecast, batcher)
     _add_lost_objects(forecast, batcher)
     _add_missing_classes(forecast, view, config, mode)

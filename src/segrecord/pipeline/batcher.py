@@ -104,10 +104,6 @@ class Batcher:
         if dropped:
             self._warn_of_dropped(f"{dropped:,} objects in all of epoch {epoch}")
 
-    def try_first_sample(self) -> None:
-        """Raise now what the steps raise on it, for a caller that asks for batches only much later."""
-        self.maker.after_steps(self.sampler.samples[self.sampler.order.epoch(0)[0]].tolist(), 0, 0)
-
     def _group_size(self) -> int:
         """How many samples one task plans.
 

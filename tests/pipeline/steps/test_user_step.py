@@ -236,3 +236,14 @@ def test_evaluation_refuses_a_step_that_moves_pixels_even_without_labels(name, s
         [make_record(image)], [pad(999, 999)], "eval", eval={"steps": steps, "trust_steps": True}
     )
     assert len(samples_of(trusting)) == 1
+
+
+def mirror_all(sample, rng):
+    return sample.replace(image=sample.image[:, ::-1], label_map=sample.label_map[:, ::-1])
+
+
+def test_evaluation_refuses_a_flip_that_shows_only_in_the_labels():
+    stripes = noise(np.random.default_rng(0), 8, 1).repeat(12, axis=1)
+    records = InMemory([make_record(stripes, label_map=np.tri(8, 12, dtype=np.uint8))], "semantic")
+    with pytest.raises(ConfigError, match="moves the pixels"):
+        first_sample(records, [f"{HERE}:mirror_all", pad(12, 8)], mode="eval")
