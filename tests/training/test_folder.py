@@ -8,7 +8,9 @@ from matplotlib.figure import Figure
 
 import segrecord
 from segrecord.evaluation.coco_results import write_results
+from segrecord.evaluation.predictions import Detection
 from segrecord.training.folder import MetricsLog
+from segrecord.views.view import open_view
 from tests.training.runs import metrics, tiny, weights
 
 ONE_EPOCH = ("training.epochs=1", "training.eval_epochs=1")
@@ -90,8 +92,10 @@ def test_eval_replaces_only_its_own_results(run, shapes, tmp_path):
     arguments = ("eval", shapes / "config.yaml", f"--set=training.folder={tmp_path}")
     results, theirs = tmp_path / "results-val.json", [{"image_id": 1, "category_id": 1, "score": 0.5}]
     (tmp_path / "results-other.json").write_text(json.dumps(theirs))
-    write_results(results, segrecord.open(shapes / "records/val"), {})
-    assert "no checkpoint" in run(*arguments).err
+    view = open_view(segrecord.load_config(shapes / "config.yaml"), "eval")
+    for detections in ([], [Detection(1, 0.5, (0, 0, 1, 1), "01")]):
+        write_results(results, view, {0: detections})
+        assert "no checkpoint" in run(*arguments).err
     results.write_text(json.dumps(theirs))
     assert "would replace 'results-val.json'," in run(*arguments).err
     assert "no checkpoint" in run(*arguments, "--overwrite").err

@@ -187,22 +187,21 @@ def test_two_ranks_save_together_however_they_are_stopped(shapes, tmp_path, two_
     status, _, err = finish(arguments, 2)
     assert status == 143 and "Step 6 is saved" in err and "after epoch" not in err, err
 
-    # Under the user's own msrun, one rank alone is signalled, in the run's last step.
-    (tmp_path / "term-1-6").touch()
-    command = [
-        sys.executable,
-        "-c",
-        _MSRUN,
-        *Hosts(2).flags(),
-        "--join=True",
-        f"--log_dir={tmp_path / 'own'}",
-    ]
-    command += ["python3", "-m", "segrecord", "train", *arguments]
-    subprocess.run(command, cwd=ROOT, env=ENVIRONMENT, capture_output=True, timeout=PATIENCE)
+    def spare_rank_0():
+        for each in processes_of(tmp_path):
+            if each.environ().get("MS_NODE_ID") != "0":
+                each.terminate()
+
+    (tmp_path / "hold-1-6").touch()  # The user's own msrun dies in the last step. Its scheduler must not.
+    msrun = [sys.executable, "-c", _MSRUN, *Hosts(2).flags(), "--join=True", "--tail_worker_log=2"]
+    command = [*msrun, f"--log_dir={tmp_path / 'own'}", "python3", "-m", "segrecord", "train", *arguments]
+    with subprocess.Popen(command, cwd=ROOT, env=ENVIRONMENT) as process:
+        release(tmp_path, process, spare_rank_0)
+    wait_until(lambda: not processes_of(tmp_path))
     log = (tmp_path / "own/worker_0.log").read_text()
-    assert "after epoch 1, miou" in log and "Step 12 is saved" in log, log
+    assert "after epoch 1, miou" in log and "Step 12 is saved" in log and "ERROR" not in log, log
     assert weights(tmp_path) == weights(two_ranks) and losses(tmp_path) == losses(two_ranks)
-    assert seen(tmp_path, 1) == seen(two_ranks, 1) and not processes_of(tmp_path)
+    assert seen(tmp_path, 1) == seen(two_ranks, 1)
 
 
 def test_ctrl_c_inside_a_compiled_graph_saves_though_it_comes_twice(shapes, tmp_path):

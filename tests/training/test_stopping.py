@@ -53,7 +53,7 @@ def test_sigterm_in_every_save_breaks_none(run, shapes, tmp_path, unbroken, monk
     arguments, sync = watched(shapes, tmp_path, VALIDATING), os.fsync
 
     def interrupted(descriptor):
-        if (tmp_path / ".checkpoint.safetensors.partial").exists():
+        if any(tmp_path.glob(".checkpoint.*partial")):
             os.kill(os.getpid(), signal.SIGTERM)
         sync(descriptor)
 

@@ -45,7 +45,10 @@ class Cluster:
                     "Use Open MPI's mpirun, or start the ranks with --devices N.",
                 )
             if target == "CPU":
-                raise UsageError("MindSpore joins CPU ranks only under msrun", "Start them with --devices N.")
+                raise UsageError(
+                    "MindSpore joins CPU ranks only under msrun",
+                    "Start them with --devices N: under Slurm, from one task on each host.",
+                )
         try:
             communication.init()
         except (RuntimeError, ValueError) as error:
@@ -53,7 +56,8 @@ class Cluster:
             raise RunError(
                 f"this process was started as one of several ranks, but cannot join the others: "
                 f"{cause.rstrip('.')}",
-                "Check the launcher's settings.",
+                "Check the launcher's settings, or start the ranks with --devices N: under Slurm, from one "
+                "task on each host.",
             ) from error
         return cls(communication.get_rank(), communication.get_group_size())
 

@@ -23,12 +23,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xxhash
 from PIL import Image
 
 from segrecord.config import Config, dump_config, is_dump
 from segrecord.core.errors import RunError, UsageError, listed
-from segrecord.core.files import atomic_write, local_path, locked
+from segrecord.core.files import atomic_write, checksum, local_path, locked
 from segrecord.inference.runs import BEST, CHECKPOINT, run_folder
 from segrecord.views.view import View, open_view
 
@@ -52,22 +51,16 @@ def check_outputs(command: str, config: Config) -> None:
     """Refuse to let `train` or `eval` replace a file that it did not write."""
     local_path(config.training.folder or "")
     folder = run_folder(config)
-    if command == "eval":
-        foreign = [path for path in folder.glob("results-*.json") if not _is_results(path)]
-        if foreign:
-            view = open_view(config, "eval")
-            foreign = [
-                path
-                for path in foreign
-                if view.labels.task.has_objects and path == results_file(folder, view)
-            ]
-    else:
-        names = [CONFIG, FAILED_CONFIG, METRICS, LOSS_PLOT] + [SCORES, SCORE_PLOT] * bool(
-            config.training.eval_epochs
-        )
-        if is_source(config, CONFIG):
-            names.remove(CONFIG)
+    if command == "train":
+        names = [METRICS, LOSS_PLOT, FAILED_CONFIG]
+        names += [] if is_source(config, CONFIG) else [CONFIG]
+        names += [SCORES, SCORE_PLOT] if config.training.eval_epochs else []
         foreign = [path for name in names if (path := folder / name).exists() and not _is_ours(path)]
+    elif foreign := [path for path in folder.glob("results-*.json") if not _is_results(path)]:
+        view = open_view(config, "eval")  # Only the view knows the name of its split.
+        foreign = [
+            path for path in foreign if view.labels.task.has_objects and path == results_file(folder, view)
+        ]
     if foreign:
         raise UsageError(
             f"`segrecord {command}` would replace {listed([path.name for path in foreign])}, which it did "
@@ -139,7 +132,7 @@ def write_config(config: Config, name: str) -> None:
 
 def _stamp(text: bytes) -> bytes:
     """The first line of a config that a run wrote. Its checksum shows any later edit."""
-    return f"# Written by `segrecord train`. Checksum: {xxhash.xxh3_64_hexdigest(text)}".encode()
+    return f"# Written by `segrecord train`. Checksum: {checksum(text)}".encode()
 
 
 def set_best_aside(folder: Path) -> None:

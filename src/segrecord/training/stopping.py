@@ -8,6 +8,7 @@ must come before the imports that start threads: NumPy and MindSpore.
 
 from __future__ import annotations
 
+import ctypes
 import os
 import signal
 import threading
@@ -49,13 +50,10 @@ class StopRequest:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        # msrun's scheduler has nothing to save, and must outlive the ranks that have.
-        if os.environ.get("MS_ROLE") == "MS_SCHED":
-            signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
-        if (
-            os.environ.get("MS_ROLE") == "MS_SCHED"
-            or threading.current_thread() is not threading.main_thread()
-        ):
+        is_scheduler = os.environ.get("MS_ROLE") == "MS_SCHED"
+        if is_scheduler:
+            _outlive_the_ranks()
+        if is_scheduler or threading.current_thread() is not threading.main_thread():
             yield
             return
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
@@ -99,3 +97,15 @@ class StopRequest:
                     os.write(2, _HINT)
             elif time.monotonic() - first > _ECHO_SECONDS:
                 os._exit(128 + signal.SIGINT)
+
+
+def _outlive_the_ranks() -> None:
+    """For msrun's scheduler, without which the ranks fail within seconds. It ends when they have saved.
+
+    If they were killed, it would wait for minutes, and it holds the GIL. So its handler of SIGTERM is libc's
+    `alarm`, which is called with the signal's number, and has the kernel end the process 15 seconds later.
+    On SIGINT, msrun kills it.
+    """
+    libc = ctypes.CDLL(None)
+    libc.signal(signal.SIGTERM, libc.alarm)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
