@@ -6,6 +6,7 @@ from mindspore import Tensor
 from safetensors.numpy import save_file
 
 import segrecord
+from segrecord.config.experiment import OutputOptions
 from segrecord.config.models import config_for
 from segrecord.core.errors import ConfigError
 from segrecord.core.labels import LabelSpace
@@ -100,6 +101,7 @@ def test_a_pretrained_backbone_is_loaded_and_its_early_layers_and_norms_stay(run
     start = timm_weights()
     save_file(start, tmp_path / "model.safetensors")
     settings = [f"training.folder={tmp_path}", f"model.pretrained={tmp_path}", "output.channels=bgr"]
+    settings += ["output.mean=[103.53, 116.28, 123.675]", "output.std=[57.375, 57.12, 58.395]"]
     settings += ["training.epochs=1", "training.compile=false", "train.split=val"]
     assert run("train", shapes / "config.yaml", *(f"--set={each}" for each in settings)).status == 0
     end = weights(tmp_path)
@@ -111,8 +113,8 @@ def test_a_pretrained_backbone_is_loaded_and_its_early_layers_and_norms_stay(run
 
 def test_weights_that_do_not_fit_or_are_absent_are_refused(tmp_path):
     with pytest.raises(ConfigError) as raised:
-        load_backbone(ResNet(10, 16), str(tmp_path), False)
+        load_backbone(ResNet(10, 16), str(tmp_path), OutputOptions())
     assert raised.value.item == "model.pretrained" and "there is no file" in raised.value.cause
     save_file(timm_weights(), tmp_path / "model.safetensors")
     with pytest.raises(ConfigError, match=r"layer1\.1\.bn1\.bias is absent there"):
-        load_backbone(ResNet(18, 16), str(tmp_path), False)
+        load_backbone(ResNet(18, 16), str(tmp_path), OutputOptions())

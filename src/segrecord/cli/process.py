@@ -48,9 +48,11 @@ def tune() -> None:
 
 
 def set_environment() -> None:
-    """Defaults for MindSpore's and OpenCV's environment variables. The user's own values win."""
+    """Defaults for the environment variables of libraries. The user's own values win."""
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
+    if os.environ.get("HF_ENDPOINT"):  # hf-xet would fetch the bytes from Hugging Face's own servers.
+        os.environ.setdefault("HF_HUB_DISABLE_XET", "1")
 
 
 def _reuse_large_blocks() -> None:

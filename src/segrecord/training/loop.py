@@ -100,7 +100,7 @@ class Run:
             inherited = load_weights(self.model, config, self.labels, self.batcher.spec.size)
             known = trained_images.of_view(self.batcher.view, inherited)
         elif config.model.pretrained:
-            load_backbone(self.model.backbone, config.model.pretrained, config.output.channels == "bgr")
+            load_backbone(self.model.backbone, config.model.pretrained, config.output)
         self._trained = known or trained_images.of_view(self.batcher.view)
         if not self.cluster.agree(self.progress.step):
             raise RunError(
