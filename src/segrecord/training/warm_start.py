@@ -44,6 +44,7 @@ _FREE_KEYS = (
     "cache_mb",
     "device",
     "eval.",
+    "output.max_instances",
     "convert.",
     "training.folder",
     "training.epochs",

@@ -104,8 +104,9 @@ def _moves_pixels(call: Callable[[RenderedFrame], Record], given: RenderedFrame,
     It misses a step that moves only other parts of the image, or interpolates over less than a spot's side.
     """
     plain, size = codecs.decode_image(result), np.array(given.image.shape[1::-1])
-    results = plain, codecs.decode_label_map(result), result.objects.corners().round(2)
-    same = all(map(np.array_equal, results, (given.image, given.label_map, given.boxes.round(2))))
+    results: tuple[Any, ...] = plain, codecs.decode_label_map(result), result.objects.corners().round(2)
+    before: tuple[Any, ...] = given.image, given.label_map, given.boxes.round(2)
+    same = all(map(np.array_equal, results, before))
     if same and (plain != plain[0, 0]).any():  # A flat image looks the same wherever it has moved.
         return False
     zoom = np.array(plain.shape[1::-1]) / size
