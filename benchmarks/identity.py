@@ -16,7 +16,7 @@ from harness import convert, table, workspace
 
 import segrecord
 from segrecord.inference import trained_images
-from segrecord.views.view import open_view
+from segrecord.views.opening import open_view
 
 SPLITS = {"train": range(118_287), "val": range(118_277, 123_277)}  # Ten images are in both.
 

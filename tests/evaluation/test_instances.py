@@ -12,7 +12,7 @@ import segrecord
 from segrecord.evaluation.scorers.rules import instance_rules
 from segrecord.evaluation.scores import Evaluation
 from segrecord.store import manifest
-from segrecord.views.view import open_view
+from segrecord.views.opening import open_view
 from segrecord.views.wrappers import Concat, Subset
 from tests import coco_sets
 from tests.evaluation.runs import config_for, echo, evaluated, official, scored, some

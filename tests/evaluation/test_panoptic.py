@@ -9,7 +9,7 @@ import segrecord
 from segrecord.conversion import labels
 from segrecord.core.record import NO_OBJECTS
 from segrecord.evaluation.scores import Evaluation
-from segrecord.views.view import open_view
+from segrecord.views.opening import open_view
 from tests import coco_sets
 from tests.evaluation.runs import config_for, evaluated, scored, some
 from tests.golden import cases

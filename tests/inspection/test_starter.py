@@ -6,7 +6,7 @@ import pytest
 import segrecord
 from segrecord.inspection import starter
 from segrecord.store.records import videos
-from segrecord.views.view import open_view
+from segrecord.views.opening import open_view
 from tests import coco_sets
 from tests.sources import label_sets
 

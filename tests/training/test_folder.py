@@ -10,7 +10,7 @@ import segrecord
 from segrecord.evaluation.coco_results import write_results
 from segrecord.evaluation.predictions import Detection
 from segrecord.training.folder import MetricsLog
-from segrecord.views.view import open_view
+from segrecord.views.opening import open_view
 from tests.training.runs import metrics, tiny, weights
 
 ONE_EPOCH = ("training.epochs=1", "training.eval_epochs=1")

@@ -9,8 +9,8 @@ import pytest
 
 import segrecord
 from segrecord.core.errors import ConfigError, DataError
+from segrecord.views.opening import open_view
 from segrecord.views.statistics import class_pixels, statistics
-from segrecord.views.view import open_view
 from tests.pipeline.sets import first_sample, pad
 from tests.views.sets import label_map, mapped, samples_in, stored, view_of, with_objects
 

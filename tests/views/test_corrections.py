@@ -4,7 +4,7 @@ import pytest
 
 import segrecord
 from segrecord.core.errors import ConfigError, DataError
-from segrecord.views.view import open_view
+from segrecord.views.opening import open_view
 from tests.views.converted import config, instances, label_maps, labels, levels, videos
 
 

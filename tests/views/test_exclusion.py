@@ -5,7 +5,7 @@ import pytest
 import segrecord
 from segrecord.config import dump_config
 from segrecord.core.errors import ConfigError, DataError
-from segrecord.views.view import open_view, with_absolute_records
+from segrecord.views.opening import open_view, with_absolute_records
 from tests.views.converted import config, instances, label_maps, labels, levels, videos
 
 

@@ -8,8 +8,8 @@ import pytest
 import segrecord
 from segrecord.core.errors import ConfigError
 from segrecord.views import identity
+from segrecord.views.opening import open_view
 from segrecord.views.statistics import class_pixels
-from segrecord.views.view import open_view
 from tests.golden import cases
 from tests.views.converted import config, instances, label_maps, levels, videos
 

@@ -10,8 +10,8 @@ import segrecord
 from segrecord.config import dump_config
 from segrecord.mindrecord import minddataset
 from segrecord.store.records import videos
+from segrecord.views.opening import open_view, with_absolute_records
 from segrecord.views.statistics import statistics
-from segrecord.views.view import open_view, with_absolute_records
 from tests.coco_sets import HEIGHT, WIDTH, document, put, put_images
 from tests.views.sets import mapped, samples_in, stored, view_of
 

@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
         )
     paths = [args.records]
     if config:
-        from segrecord.views.view import record_paths
+        from segrecord.views.opening import record_paths
 
         config = dataclasses.replace(config, records=args.records or config.records)
         paths = [entry.path for entry in record_paths(config)]

@@ -32,8 +32,9 @@ from segrecord.evaluation.scores import Tally, detection_limit
 from segrecord.formats.coco import category_ids
 from segrecord.store.opening import open_records, split_names
 from segrecord.store.records import Records, videos
+from segrecord.views.opening import open_view, record_paths
 from segrecord.views.statistics import unlabelled
-from segrecord.views.view import Member, View, open_view, record_paths
+from segrecord.views.view import Member, View
 from segrecord.views.wrappers import Subset
 
 _CHECKED_IMAGES = 500  # about how many show how the classes are numbered

@@ -40,7 +40,7 @@ from segrecord.pipeline.columns import Batch
 from segrecord.store import codecs
 from segrecord.store.records import ColumnName
 from segrecord.views.image_files import ImageFile, ImageFiles
-from segrecord.views.view import open_view
+from segrecord.views.opening import open_view
 
 if TYPE_CHECKING:
     from segrecord.inference.trained_model import TrainedModel

@@ -22,7 +22,8 @@ from segrecord.inference.checkpoint import Checkpoint, TrainedImages
 from segrecord.pipeline.sampler import Sampler
 from segrecord.store.records import Records
 from segrecord.views import identity
-from segrecord.views.view import View, open_view
+from segrecord.views.opening import open_view
+from segrecord.views.view import View
 
 _log = logging.getLogger("segrecord")
 MAX_MARKS = 8_000_000  # They lie in the header of a safetensors file, which has at most 100 MB.

@@ -27,7 +27,7 @@ from segrecord.models import device
 from segrecord.models.factory import ModelInputs, create_model
 from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.recipe import build_recipe
-from segrecord.views.view import open_view
+from segrecord.views.opening import open_view
 
 _log = logging.getLogger("segrecord")
 

@@ -19,7 +19,7 @@ from segrecord.pipeline.batcher import Batcher
 from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.recipe import build_recipe
 from segrecord.store import codecs
-from segrecord.views.view import open_view
+from segrecord.views.opening import open_view
 
 STAGES = {
     "read": "reading and checking rows",

@@ -20,8 +20,9 @@ from segrecord.pipeline.columns import ObjectsWriter
 from segrecord.pipeline.recipe import Mode, build_recipe
 from segrecord.pipeline.render.objects import VisibleObjects, count_vanished
 from segrecord.store.records import Records
+from segrecord.views.opening import open_view
 from segrecord.views.statistics import statistics, unlabelled
-from segrecord.views.view import View, open_view
+from segrecord.views.view import View
 
 _SINK_LIMIT = 256 * 2**20  # what MindSpore's data sinking moves to a device at once
 _LACKED_SHOWN = 100

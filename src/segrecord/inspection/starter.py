@@ -30,8 +30,8 @@ from segrecord.store.opening import open_splits
 from segrecord.store.records import Records, videos
 from segrecord.store.statistics import image_sizes
 from segrecord.views import holdout
+from segrecord.views.opening import open_view
 from segrecord.views.statistics import statistics
-from segrecord.views.view import open_view
 
 SMALL_SET = 1_000  # Fewer samples than this get a model that a CPU can train.
 

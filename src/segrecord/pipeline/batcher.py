@@ -19,8 +19,9 @@ from segrecord.pipeline.sampler import Sampler
 from segrecord.pipeline.samples import PlannedSample, SampleMaker
 from segrecord.pipeline.slots import settle_slots
 from segrecord.store.records import Records
+from segrecord.views.opening import open_view
 from segrecord.views.statistics import unlabelled
-from segrecord.views.view import Member, View, open_view
+from segrecord.views.view import Member, View
 
 _log = logging.getLogger("segrecord")
 _GROUP_BYTES, _GROUP_SAMPLES = 3 * 2**19, 8  # the most stored bytes and samples that one task plans

@@ -11,8 +11,9 @@ from segrecord.evaluation.scorers import SCORERS
 from segrecord.evaluation.scores import check_whole_images
 from segrecord.inference.runs import CHECKPOINT, find_checkpoint, run_folder
 from segrecord.pipeline.batcher import Batcher
+from segrecord.views.opening import open_view
 from segrecord.views.statistics import unlabelled
-from segrecord.views.view import View, open_view
+from segrecord.views.view import View
 
 
 def check_run(config: Config) -> None:

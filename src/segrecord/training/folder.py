@@ -29,7 +29,8 @@ from segrecord.config import Config, dump_config, is_dump
 from segrecord.core.errors import RunError, UsageError, listed
 from segrecord.core.files import atomic_write, checksum, local_path, locked
 from segrecord.inference.runs import BEST, CHECKPOINT, run_folder
-from segrecord.views.view import View, open_view
+from segrecord.views.opening import open_view
+from segrecord.views.view import View
 
 CONFIG, FAILED_CONFIG = "config.yaml", "failed-config.yaml"
 METRICS, LOSS_PLOT = "metrics.jsonl", "loss.png"

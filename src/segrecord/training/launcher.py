@@ -33,7 +33,7 @@ from segrecord.inference.runs import CHECKPOINT, run_folder
 from segrecord.pipeline.batcher import Batcher
 from segrecord.training.folder import claimed
 from segrecord.training.stopping import SIGNALS, Stopped, StopRequest
-from segrecord.views.view import open_view
+from segrecord.views.opening import open_view
 
 RankCommand = Literal["train", "eval"]
 

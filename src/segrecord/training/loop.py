@@ -49,8 +49,9 @@ from segrecord.training.step import LossScale, NotFinite, TrainStep, learning_ra
 from segrecord.training.stopping import Stopped, StopRequest
 from segrecord.training.validation import Validator
 from segrecord.training.warm_start import check_resumable, load_weights, training_view
+from segrecord.views.opening import with_absolute_records
 from segrecord.views.statistics import class_pixels
-from segrecord.views.view import View, with_absolute_records
+from segrecord.views.view import View
 
 _RANKS_SHOWN = 4
 _DIVERGED = "If they look right, training diverged: lower training.lr, or raise training.warmup_steps."

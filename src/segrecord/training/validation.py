@@ -39,7 +39,8 @@ from segrecord.pipeline.recipe import build_recipe
 from segrecord.training.checks import check_validation
 from segrecord.training.cluster import Cluster
 from segrecord.training.folder import SCORE_PLOT, SCORES, MetricsLog, results_file, set_best_aside
-from segrecord.views.view import View, open_view
+from segrecord.views.opening import open_view
+from segrecord.views.view import View
 
 _log = logging.getLogger("segrecord")
 _SCORE_KEYS = ("eval.", "model.min_score", "model.detections")  # A change makes scores incomparable.

@@ -28,7 +28,8 @@ from segrecord.inference.runs import CHECKPOINT, find_checkpoint, run_folder
 from segrecord.models.factory import create_model
 from segrecord.models.weights import first_mismatch
 from segrecord.pipeline.batcher import Batcher
-from segrecord.views.view import View, open_view
+from segrecord.views.opening import open_view
+from segrecord.views.view import View
 
 _log = logging.getLogger("segrecord")
 # These decide the order of the samples, so a run cannot resume with another value.

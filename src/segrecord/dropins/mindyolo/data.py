@@ -27,8 +27,9 @@ from segrecord.dropins.mindyolo.settings import DataSettings, Paths, as_paths, h
 from segrecord.store.manifest import Shard
 from segrecord.store.opening import holds_records, open_records
 from segrecord.store.records import Records
+from segrecord.views.opening import open_view
 from segrecord.views.statistics import labelled_rows
-from segrecord.views.view import Member, View, open_view
+from segrecord.views.view import Member, View
 from segrecord.views.wrappers import Relabel, Subset, without_objects
 
 # The stages of a run share one source, so that labels are checked once and one cache serves them all.

@@ -30,7 +30,7 @@ from segrecord.pipeline.sampler import Sampler
 from segrecord.store.file_records import FileRecords
 from segrecord.store.opening import open_splits
 from segrecord.store.records import Records, videos
-from segrecord.views.view import open_view, record_paths
+from segrecord.views.opening import open_view, record_paths
 
 _COUNTS = {".png": (12, 4), ".html": (48, 12)}  # of images and of clips, by default
 _MOST = 500
