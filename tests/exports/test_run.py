@@ -11,9 +11,11 @@ from pathlib import Path
 
 import pytest
 
+import segrecord
 from segrecord.core.errors import DataError, RunError, UsageError
 from segrecord.exports.destination import staged
 from segrecord.store.stored import StoredRecords
+from tests.sources import label_sets
 
 TRAIN = ["annotations/instances_train.json", "train/1.jpg", "train/2.jpg", "train/3.jpg"]
 
@@ -93,6 +95,40 @@ def test_splits_are_exported_into_one_folder_one_by_one(run, small, tmp_path):
     for split, *flags in (["train"], ["val"], ["val", "--overwrite"]):
         assert run("export", small / split, tmp_path, "--to=coco", *flags).status == 0
     assert files(tmp_path) == sorted([*TRAIN, *(name.replace("train", "val") for name in TRAIN)])
+
+
+def test_splits_lie_side_by_side_where_they_share_a_class_table(run, tmp_path):
+    def export(split, classes, *flags):
+        files = {"classes.txt": classes, f"images/{split}/a.png": 9}
+        source = label_sets.write(
+            tmp_path / split, {**files, f"masks/{split}/a.png": label_sets.stripes(0, 1)}
+        )
+        segrecord.convert(source, tmp_path / "records" / split, workers=1, overwrite=True)
+        return run("export", tmp_path / "records" / split, tmp_path / "out", "--to=folders", *flags)
+
+    def exported(*splits):
+        return ["classes.csv", *(f"{kind}/{split}/a.png" for kind in ("images", "masks") for split in splits)]
+
+    for split, *flags in (["train"], ["val"], ["val", "--overwrite"]):
+        assert export(split, "sky\ncat", *flags).status == 0
+    assert files(tmp_path / "out") == exported("train", "val")
+    assert "needs another classes.csv" in export("test", "sky\ndog").err
+    assert export("test", "sky\ndog", "--overwrite").status == 0
+    assert files(tmp_path / "out") == exported("test")
+
+
+def test_a_second_yolo_split_says_that_it_would_remove_the_first(run, small, tmp_path):
+    assert run("export", small / "train", tmp_path, "--to=yolo").status == 0
+    refused = run("export", small / "val", tmp_path, "--to=yolo")
+    assert "Export all splits in one command" in refused.err and "removes all of that export" in refused.err
+
+
+@pytest.mark.parametrize("to", ["coco", "modelzoo"])
+def test_an_export_does_not_remove_its_own_input(run, small, tmp_path, to):
+    assert run("export", small / "train", tmp_path, "--to=modelzoo", "--shards=1").status == 0
+    before = contents(tmp_path)
+    result = run("export", tmp_path / "maskrcnn.mindrecord", tmp_path, "--to", to, "--overwrite")
+    assert result.status == 2 and "its own input" in result.err and contents(tmp_path) == before
 
 
 def test_a_changed_file_is_not_removed(run, small, tmp_path):

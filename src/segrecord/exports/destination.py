@@ -82,13 +82,37 @@ class Destination:
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
+    def spare(self, source: Path) -> None:
+        """Refuse to remove or replace the file that is being exported."""
+        if source.resolve().is_relative_to(self._out.resolve()):
+            name = source.resolve().relative_to(self._out.resolve()).as_posix()
+            if name in self._owners or any(name in export.checksums for export in self._replaced):
+                raise UsageError(
+                    f"this export would remove its own input, {source}", "Choose another folder."
+                )
+
+    def compare_shared(self) -> None:
+        """An export of other splits stays only if the files that both have, such as a class table, agree.
+
+        The files that are gathered so far must be complete.
+        """
+        checksums = self._checksums()
+        for export in list(self._kept):
+            if names := [name for name, own in checksums.items() if export.checksums.get(name, own) != own]:
+                if not self._overwrite:
+                    raise UsageError(
+                        f"{self._out} holds an export of {listed(export.splits)}, and this one needs another "
+                        f"{names[0]}",
+                        "Export all splits in one command, or choose another folder. --overwrite removes all "
+                        "of that export.",
+                    )
+                self._kept.remove(export)
+                self._replaced.append(export)
+
     def publish(self) -> list[Path]:
         """Move everything into OUT, and return the files. A new OUT appears in one step."""
+        self.compare_shared()
         checksums = self._export.checksums
-        for file in self._gathered.rglob("*"):
-            name = file.relative_to(self._gathered).as_posix()
-            if name not in checksums and file.is_file():
-                checksums[name] = files.checksum(file)
         finished = msgspec.structs.replace(self._export, finished=True)
         if self._out.exists():
             self._merge(finished)
@@ -97,12 +121,19 @@ class Destination:
             self._gathered.rename(self._out)
         return [self._out / name for name in checksums]
 
+    def _checksums(self) -> dict[str, str]:
+        checksums = self._export.checksums
+        for file in self._gathered.rglob("*"):
+            name = file.relative_to(self._gathered).as_posix()
+            if name not in checksums and file.is_file():
+                checksums[name] = files.checksum(file)
+        return checksums
+
     def _merge(self, finished: Export) -> None:
         """The list names every file of ours at every moment, so that the next run can undo a killed one."""
-        names = finished.checksums.keys()
-        kept = [export for export in self._kept if names.isdisjoint(export.checksums)]
-        replaced = self._replaced + [export for export in self._kept if export not in kept]
+        names, kept, replaced = finished.checksums.keys(), self._kept, self._replaced
         earlier = {name for export in replaced for name in export.checksums}
+        earlier -= {name for export in kept for name in export.checksums}
         for name in names:
             self._check_free(name)
         self._check_leftovers(replaced, earlier - names)
@@ -122,9 +153,8 @@ class Destination:
 
     def _check_free(self, name: str) -> None:
         _check_folders(self._out, name)
-        files.check_replaceable(
-            self._out / name, self._overwrite, lambda _: self._is_own(name, self._replaced)
-        )
+        exports = [*self._replaced, *self._kept]
+        files.check_replaceable(self._out / name, self._overwrite, lambda _: self._is_own(name, exports))
 
     def _is_own(self, name: str, exports: Sequence[Export]) -> bool:
         path, stated = self._out / name, {export.checksums.get(name) for export in exports} - {None}

@@ -145,11 +145,14 @@ def export(
     with staged(out, overwrite, to, named, sorted(patterns)) as destination:
         if chosen.describe:
             chosen.describe(written, destination)
+            destination.compare_shared()
         for split, rows in written.items():
             source = splits[split].manifest.source_format if split in splits else ""
             subfolder = f"{split}/" if len(written) > 1 and not named else ""
             with progress(f"exporting {split}", len(rows), "images") as bar:
                 chosen.write(ExportJob(rows, split, source, options, destination, subfolder, bar, notes))
+        for records in splits.values():
+            destination.spare(records.path)
         return Exported(written, destination.publish(), notes)
 
 
