@@ -254,4 +254,5 @@ def test_the_images_of_a_folders_validation_split_are_left_out(tmp_path):
             round(each["data"][0, 0, 0] * STD[0] + MEAN[0]) for each in samples_of(make(path, **WHOLE))
         )
 
-    assert (levels(records), levels(records / "train")) == ([10, 30], [10, 20, 30])
+    assert levels(records) == levels(records / "train") == [10, 30]
+    assert levels((records / "train").rename(records / "trainval")) == [10, 20, 30]

@@ -43,7 +43,10 @@ def split_path(path: str | os.PathLike[str], training: bool, setting: str) -> Pa
 
 
 def validation_split(path: str | os.PathLike[str]) -> list[FileRecords]:
-    """The split `val`, if `path` is a folder of splits that has it."""
+    """The split `val`, if `path` is a folder of splits that has it, or the split `train` of one."""
+    folder = Path(os.path.abspath(path))
+    if folder.name == "train" and folder.is_dir() and not split_names(folder):
+        path = folder.parent
     return [open_split(path, "val")] if "val" in split_names(path) else []
 
 

@@ -70,11 +70,32 @@ def test_evaluation_stops_until_ann_file_has_the_order_of_coco_classes(config, t
     assert dataset(config, False, ann_file=reordered).get_dataset_size() == 1
 
 
+@pytest.mark.parametrize(
+    ("classes", "names", "fault"),
+    [(["cat"], ("cat", "cat"), "the name of 2 categories"), (["cat", "dog"], ("cat", "bird"), "is 'bird'")],
+)
+def test_evaluation_stops_where_a_label_would_be_reported_as_another_category(config, classes, names, fault):
+    write_split(config["coco_root"], "val", cats(30), names)
+    with pytest.raises(ConfigError, match=fault):
+        dataset(config, False, coco_classes=["background", *classes])
+
+
+def test_a_set_gets_the_images_that_it_skipped_once_they_are_restored(config):
+    file = write_split(config["coco_root"], "val", cats(10, 20))
+    (config["coco_root"] / "val/20.png").write_text("no image")
+    with pytest.raises(DataError, match=r"such as '20\.png'.*restore any"):
+        dataset(config, False, ann_file=file, on_error="skip")
+    with pytest.raises(DataError, match="add `on_error: skip`"):
+        dataset(config, False, ann_file=file)
+    write_split(config["coco_root"], "val", cats(10, 20))
+    assert list(map(level, samples_of(dataset(config, False, ann_file=file, on_error="skip")))) == [10, 20]
+
+
 def test_evaluation_gives_the_images_of_ann_file_in_its_order(config, tmp_path):
     write_split(config["coco_root"], "val", cats(10, 20, 30))
     file = write_split(tmp_path / "part", "val", cats(30, 10))
     assert list(map(level, samples_of(dataset(config, False, ann_file=file)))) == COCO(file).getImgIds()
-    with pytest.raises(DataError, match=r"not all among them\. Set config\.ann_file"):
+    with pytest.raises(DataError, match=r"not all among them, such as '40\.png'\. Set config\.ann_file"):
         dataset(config, False, ann_file=write_split(tmp_path / "other", "val", cats(10, 20, 40)))
 
 

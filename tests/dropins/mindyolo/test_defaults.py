@@ -9,7 +9,7 @@ from pycocotools.coco import COCO
 
 import segrecord
 from segrecord import mindyolo
-from segrecord.core.errors import ConfigError, DataError
+from segrecord.core.errors import ConfigError, DataError, UsageError
 from tests.dropins.maskrcnn.oracle import samples_of
 from tests.dropins.mindyolo.test_dataset import LETTERBOX, OUTPUT, STILL, one_image, ours, used
 from tests.dropins.squares import SIDE, cats, square, write_split
@@ -61,6 +61,33 @@ def test_both_scripts_give_a_class_one_number(apart, tmp_path, names, cat, dog):
     assert classes(by_script(train, names=names, val_set=val)) == {10: [cat], 20: [dog]}
     by_script(val, training=False, names=names, train_set=train)
     assert scored(tmp_path / "b") == {30: [cat], 40: [dog]}
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("own", [("cat", "dog", "bird"), ("Cat", "Dog"), ("dog", "bird")])
+def test_records_must_agree_with_the_names_of_a_list(tmp_path, training, own):
+    records = records_of(tmp_path / "a", "train" if training else "val", cats(10), own)
+    other = {"val_set" if training else "train_set": list_of(tmp_path / "b", [20])}
+    with pytest.raises(ConfigError, match=r"is '\w+' in names and .* List all their classes in names"):
+        by_script(records, training=training, names=["dog", "cat"], **other)
+    by_script(records, training=training, names=[name.lower() for name in own], **other)
+
+
+def test_a_val_set_that_cannot_be_opened_is_no_reason_to_train_on_val(tmp_path):
+    write_split(tmp_path / "source", "train", cats(10, 20))
+    write_split(tmp_path / "source", "val", cats(20, 30))
+    segrecord.convert(tmp_path / "source", tmp_path / "records", workers=1)
+    for train in ("records", "records/train"):
+        assert list(classes(by_script(str(tmp_path / train), val_set="mistyped"))) == [10]
+    with pytest.raises(UsageError, match="is a URL"):
+        by_script(str(tmp_path / "records"), val_set="obs://bucket/val")
+
+
+def test_a_skipped_image_may_be_in_the_annotation_file(tmp_path):
+    images = list_of(tmp_path, [10, 20])
+    write_split(tmp_path, "val2017", {level: [square(0)] for level in (10, 20)}, ids=(0, 1))
+    (tmp_path / "images/20.png").write_text("no image")
+    assert mindyolo.COCODataset(images, SIDE, STILL, data={"on_error": "skip"}).imgIds == [10]
 
 
 def test_without_a_config_evaluation_follows_the_training_dataset(apart, tmp_path):

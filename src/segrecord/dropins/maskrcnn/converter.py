@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any, Optional
 
 import msgspec
-import xxhash
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion import classes
@@ -32,6 +31,7 @@ from segrecord.core.record import BACKGROUND
 from segrecord.core.tasks import Task
 from segrecord.dropins.maskrcnn import scoring, settings
 from segrecord.dropins.maskrcnn.settings import CocoSettings
+from segrecord.dropins.samples import LooseImages
 from segrecord.formats.text_files import read_json
 from segrecord.mindrecord.layout import index_path
 from segrecord.mindrecord.writer import file_names
@@ -53,6 +53,7 @@ class _Origin(msgspec.Struct):
     classes: Optional[list[str]]  # None for all
     is_training: bool
     file_num: int
+    skipping: Optional[str] = None  # the `_image_sizes`, if bad items were to be left out
 
 
 class _Annotation(msgspec.Struct):
@@ -140,7 +141,8 @@ def _provide(path: Path, file_num: int, source: CocoSettings, is_training: bool)
 def _convert(place: Placement, path: Path, source: CocoSettings, is_training: bool) -> None:
     file = _annotation_file(source, is_training)
     chosen = list(source.coco_classes[1:]) if source.coco_classes else None
-    origin = _Origin(str(file), _digest(file), chosen, is_training, len(place.names or ()))
+    skipping = _image_sizes(source, is_training) if source.on_error == "skip" else None
+    origin = _Origin(str(file), files.checksum(file), chosen, is_training, len(place.names or ()), skipping)
     split, table = list_split(source, is_training)
 
     def note_origin() -> None:
@@ -169,7 +171,7 @@ def _is_current(first: Path, path: Path, source: CocoSettings, is_training: bool
     if origin is None or not source.has_split(is_training):
         return True
     file = source.annotations(is_training)
-    if _digest(file) != origin.digest:
+    if files.checksum(file) != origin.digest:
         if str(file) != origin.annotations:
             raise _other_annotations(path, f"was converted from {origin.annotations}, and not from {file}")
         return False
@@ -181,7 +183,18 @@ def _is_current(first: Path, path: Path, source: CocoSettings, is_training: bool
         image_bytes = sum(os.path.getsize(folder / name) for name in records.column("file_name"))
     except (OSError, ValueError):  # The images need not be kept once they are converted.
         return True
+    if origin.skipping and (
+        source.on_error != "skip" or origin.skipping != _image_sizes(source, is_training)
+    ):
+        return False
     return image_bytes == records.manifest.statistics.image_bytes
+
+
+def _image_sizes(source: CocoSettings, is_training: bool) -> str:
+    """A digest that changes when an image which a set lacks is restored."""
+    names = read_json(source.annotations(is_training), scoring.CocoIndex).file_names()
+    images = LooseImages.of("", [source.images(is_training) / name for name in names])
+    return files.checksum(msgspec.json.encode(images.column("bytes")))
 
 
 def _refuse_other_counts(first: Path, path: Path, source: CocoSettings, is_training: bool) -> None:
@@ -229,14 +242,6 @@ def _read_origin(path: Path) -> _Origin | None:
         return msgspec.json.decode(_origin_path(path).read_bytes(), type=_Origin)
     except (OSError, msgspec.DecodeError):
         return None
-
-
-def _digest(file: Path) -> str:
-    digest = xxhash.xxh3_64()
-    with file.open("rb") as stream:
-        while block := stream.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def _lock_path(path: Path) -> Path:

@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from segrecord.core.errors import ConfigError, DataError
+from segrecord.core.errors import ConfigError, DataError, listed
 from segrecord.core.files import local_path
 from segrecord.dropins.maskrcnn.settings import CocoSettings
 from segrecord.dropins.samples import LooseImages
@@ -81,10 +81,14 @@ def in_scoring_order(records: FileRecords, classes: Sequence[str], source: CocoS
         # ModelZoo's converter stores no names, and keeps the file's order.
         nameless = records.manifest.source_format == "modelzoo"
         if not (nameless and len(records) == len(index.images)) and file == Path(source.ann_file):
+            stored = set(records.column("file_name"))
+            lacking = [name for name in index.file_names() if name not in stored and not nameless]
+            example = f", such as {listed(lacking, 3)}" if lacking else ""
             raise DataError(
                 f"eval.py would score the {len(records):,} images of {records.name} by their order against "
-                f"the {len(index.images):,} of {file}, and those are not all among them",
-                "Set config.ann_file to the file that these records were converted from.",
+                f"the {len(index.images):,} of {file}, and those are not all among them{example}",
+                "Set config.ann_file to a file of only the images that were converted, or restore any that "
+                "`on_error: skip` has left out.",
             )
     if shuffled:
         raise DataError(
@@ -110,12 +114,20 @@ def _identities(
 def _check_class_order(classes: Sequence[str], index: CocoIndex, file: Path) -> None:
     in_file = index.class_names()
     for label, name in enumerate(classes, 1):
-        if name in in_file and in_file[label - 1 : label] != [name]:
-            raise ConfigError(
-                f"the model's label {label} is '{name}', which is category number {in_file.index(name) + 1} "
-                f"in {file}. eval.py goes by that file's order, and would score the wrong classes",
-                "Set config.ann_file to a copy of it whose categories are in the order of the labels.",
-            )
+        reported = in_file[label - 1 : label]
+        if in_file.count(name) > 1:
+            fault = f"the name of {in_file.count(name)} categories in {file}"
+        elif name in in_file and reported != [name]:
+            fault = f"category number {in_file.index(name) + 1} in {file}"
+        elif reported not in ([], [name]) and set(classes) & set(in_file):  # Else all classes were renamed.
+            fault = f"missing from {file}, whose category number {label} is '{reported[0]}'"
+        else:
+            continue
+        raise ConfigError(
+            f"the model's label {label} is '{name}', which is {fault}. eval.py goes by that file's order, "
+            "and would score the wrong classes",
+            "Set config.ann_file to a copy that begins with one category for each label, in their order.",
+        )
 
 
 def provide_category_ids(classes: Sequence[str], source: CocoSettings) -> None:

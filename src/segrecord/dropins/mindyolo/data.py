@@ -7,6 +7,7 @@ the one that is opened later follows the other.
 from __future__ import annotations
 
 import gc
+import logging
 import weakref
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
@@ -18,6 +19,7 @@ import numpy as np
 from segrecord.config import Config
 from segrecord.config.typed import build
 from segrecord.core.errors import ConfigError, DataError, Error, UsageError, listed
+from segrecord.core.files import local_path
 from segrecord.core.labels import LabelSpace, Relabelling
 from segrecord.core.problems import Report
 from segrecord.dropins import samples
@@ -31,6 +33,8 @@ from segrecord.views.opening import open_view
 from segrecord.views.statistics import labelled_rows
 from segrecord.views.view import Member, View
 from segrecord.views.wrappers import Relabel, Subset, without_objects
+
+_log = logging.getLogger("segrecord")
 
 # The stages of a run share one source, so that labels are checked once and one cache serves them all.
 _open: weakref.WeakValueDictionary[Hashable, YoloData] = weakref.WeakValueDictionary()
@@ -149,9 +153,12 @@ def _renumbered(
     related = [
         each.whole for each in others if each.converted and set(each.whole.labels.names[1:]) & set(own)
     ]
-    order = own if training else _trained_classes(settings, related) or own
+    trained = own if training else _trained_classes(settings, related)
+    order = trained or own
     if set(order) <= set(settings.distinct_names()):
         order = settings.distinct_names()
+    elif not trained or (training and any(map(_is_listing, settings.val_set or ()))):
+        _check_names(records, settings.distinct_names())
     if set(order).isdisjoint(own):
         raise DataError(
             f"{records.name} has the classes {listed(own, 4)}, and the training records have "
@@ -172,6 +179,23 @@ def _renumbered(
     return Relabel(records, Relabelling(records.labels, target, [0, *map(labels.__getitem__, own)]))
 
 
+def _is_listing(path: str) -> bool:
+    return local_path(path).exists() and not holds_records(path)
+
+
+def _check_names(records: Records, names: Sequence[str]) -> None:
+    """Records that keep their own numbers must agree with the other side, which has only `names`."""
+    own = records.labels.names[1:]
+    mine, theirs = ([name.casefold() for name in side] for side in (own, names))
+    if set(mine) & set(theirs) and (differing := [n for n, (a, b) in enumerate(zip(mine, theirs)) if a != b]):
+        number, lacking = differing[0], [name for name in own if name not in names]
+        raise ConfigError(
+            f"class {number} is '{names[number]}' in names and '{own[number]}' in {records.name}, and names "
+            f"cannot renumber those records, since it lacks {listed(lacking, 4)}",
+            "List all their classes in names, spelled as they are there, or convert with --classes A,B,...",
+        )
+
+
 def _trained_classes(settings: DataSettings, in_use: Sequence[Records]) -> Sequence[str]:
     """Those of the training records, if they are at hand."""
     if settings.train_set is None:
@@ -186,20 +210,21 @@ def _trained_classes(settings: DataSettings, in_use: Sequence[Records]) -> Seque
 def _evaluation_sets(
     paths: Sequence[Path], settings: DataSettings, others: Sequence[YoloData]
 ) -> list[Records]:
-    """`val_set`. Without that key, the sources in use for evaluation, and the split `val` of a folder."""
-    if settings.val_set is None:
-        beside = [split for path in paths for split in samples.validation_split(path)]
-        return [*(source.whole for source in others), *beside]
-    sets: list[Records] = []
-    for name in settings.val_set:
-        with suppress(Error):  # Training does not need it to exist, and what cannot be opened is not scored.
-            (path,) = as_paths(name)
+    """`val_set`. Where that is unknown, the sources in use for evaluation, and the records' split `val`."""
+    sets = [source.whole for source in others] if settings.val_set is None else []
+    is_known = settings.val_set is not None
+    for name in settings.val_set or ():
+        (path,) = as_paths(name)
+        try:
             if holds_records(path):
                 sets.append(open_records(samples.split_path(path, False, "val_set")))
             else:
                 images = image_lists.list_images([path], Report())
                 sets.append(samples.LooseImages.of(name, list(map(Path, images))))
-    return sets
+        except Error as error:  # Training does not need it to exist, and what cannot be opened is not scored.
+            _log.warning("training cannot leave out the images of val_set: %s.", error.cause.rstrip("."))
+            is_known = False
+    return sets if is_known else [*sets, *(each for path in paths for each in samples.validation_split(path))]
 
 
 def _refuse_trained_images(records: Records, others: Sequence[YoloData]) -> None:

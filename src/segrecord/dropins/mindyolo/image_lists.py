@@ -102,9 +102,9 @@ class ListedImages(LooseImages):
             )
         if labelled and not self._classes:
             raise DataError(f"{path} has no labels to train on, such as {_label_file(images[0])}.")
+        self.left_out = len(images) - len(self._usable)
         if problems:
-            left_out = len(images) - len(self._usable)
-            _log.warning("%s has faults. Images that are left out: %d.\n%s", path, left_out, problems)
+            _log.warning("%s has faults. Images that are left out: %d.\n%s", path, self.left_out, problems)
         numbers, names = list(map(str, range(self._classes))), settings.distinct_names()
         in_files = LabelSpace.of_names(Task.INSTANCE, numbers)
         space = LabelSpace.of_names(Task.INSTANCE, [BACKGROUND, *names, *numbers[len(names) :]])

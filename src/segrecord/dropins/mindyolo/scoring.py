@@ -123,10 +123,9 @@ def _misfit(
         return "several images have one name, from which their ids come"
     if not in_file >= set(ids):
         return f"the file's image ids lack {next(id for id in ids if id not in in_file)!r}"
-    if len(in_file) > len(ids) and not is_coco:
-        return (
-            f"the file has the ids of {len(in_file) - len(ids):,} more images, whose objects count as missed"
-        )
+    others = len(in_file) - len(ids) - (source.listing.left_out if source.listing else 0)
+    if others > 0 and not is_coco:
+        return f"the file has the ids of {others:,} more images, whose objects count as missed"
 
     def category(number: int) -> int:
         number = 0 if settings.single_cls else number
