@@ -119,6 +119,35 @@ def test_one_of_several_sets_is_scored_with_the_classes_of_all(run, pets, others
     assert result.status == 2 and "numbers its classes otherwise" in result.err
 
 
+def test_one_of_several_sets_is_scored_by_its_own_ids(run, pets, tmp_path):
+    more = converted(tmp_path, 4, 300)
+    config = config_file(tmp_path, records=[pets, more], exclude=["4"])
+    ours, _ = scored(run, more, coco_sets.put(tmp_path / "results.json", perfect(4)), "--config", config)
+    assert (ours["mask_ap"], ours["images"]) == (pytest.approx(1), 3)
+    refused = run("score", more, coco_sets.put(tmp_path / "results.json", perfect(6)), "--config", config)
+    assert f"image_id 5, which is not one of the images in {more}" in refused.err
+
+
+def test_an_image_whose_name_has_leading_zeros_is_known_by_its_number(run, tmp_path):
+    line = "0 0.25 0.25 0.75 0.25 0.75 0.75 0.25 0.75"
+    for number in (1, 2):
+        coco_sets.put(tmp_path / f"set/images/{number:012}.jpg", coco_sets.encoded(coco_sets.pixels(number)))
+        coco_sets.put(tmp_path / f"set/labels/{number:012}.txt", line.encode())
+    records = coco_sets.converted(tmp_path / "set", tmp_path / "out")
+    box = [coco_sets.WIDTH / 4, coco_sets.HEIGHT / 4, coco_sets.WIDTH / 2, coco_sets.HEIGHT / 2]
+    results = [{"image_id": id, "category_id": 0, "bbox": box, "score": 1} for id in (1, 2)]
+    assert scored(run, records, coco_sets.put(tmp_path / "results.json", results))[0]["box_ap50"] == 1
+
+
+def test_panoptic_files_of_segment_ids_need_their_json(run, streets, tmp_path):
+    records = streets.parent / "panoptic"
+    for sample in segrecord.open(records):
+        ids = np.unique(sample.label_map, return_inverse=True)[1].reshape(sample.label_map.shape) + 1
+        label_sets.write(tmp_path / "ids", {f"{sample.key}.png": ids.astype(np.uint8)})
+    assert "Name the JSON file that describes the segments" in run("score", records, tmp_path / "ids").err
+    assert run("score", records, tmp_path / "ids", "--as-numbered").status == 0
+
+
 @pytest.mark.parametrize(("predicted", "status"), [(3, 0), (2, 1), (0, 1)])
 def test_half_of_the_images_may_have_no_detection(run, pets, tmp_path, predicted, status):
     result = run("score", pets / "val", coco_sets.put(tmp_path / "results.json", perfect(predicted)))

@@ -183,3 +183,24 @@ def test_late_objects_short_videos_and_unknown_ids(run, tmp_path):
     assert ours["j"] == (1 + 0.5) / 2 and "such as 'short', are not scored" in said
     (tmp_path / "predicted/long/00002.png").unlink()
     assert "such as 'long/00002'" in run("score", *arguments).err
+
+
+@pytest.mark.parametrize(
+    ("start", "first", "later", "message"),
+    [
+        (1, (1, 2), (1, 2), "frames seem to be numbered from another start"),
+        (0, (0, 1), (0, 1), "object 2 of the video 'bear' begins as 1"),
+        (0, (2, 1), (2, 1), "objects seem to be numbered otherwise"),
+        (0, (1, 2), (2, 1), None),
+        (0, (1, 1), (1, 1), None),
+    ],
+)
+def test_misnumbered_videos_stop_and_poor_tracking_does_not(run, tmp_path, start, first, later, message):
+    write_video(tmp_path / "set", "bear", [label_sets.stripes(0, 1, 0, 2)] * 4)
+    segrecord.convert(tmp_path / "set", tmp_path / "records", workers=1)
+    frames = [label_sets.stripes(0, one, 0, two) for one, two in (first, later, later, later)]
+    files = {f"bear/{number:05}.png": frame for number, frame in enumerate(frames, start)}
+    arguments = "score", tmp_path / "records", label_sets.write(tmp_path / "predicted", files)
+    result = run(*arguments)
+    assert result.status == bool(message) and (message or "") in result.err
+    assert run(*arguments, "--as-numbered").status == 0

@@ -96,8 +96,9 @@ def test_eval_replaces_only_its_own_results(run, shapes, tmp_path):
     for detections in ([], [Detection(1, 0.5, (0, 0, 1, 1), "01")]):
         write_results(results, view, {0: detections})
         assert "no checkpoint" in run(*arguments).err
-    results.write_text(json.dumps(theirs))
-    assert "would replace 'results-val.json'," in run(*arguments).err
+    for text in (results.read_text().replace("0.5", "0.6"), json.dumps(theirs)):
+        results.write_text(text)
+        assert "would replace 'results-val.json'," in run(*arguments).err
     assert "no checkpoint" in run(*arguments, "--overwrite").err
 
 
@@ -105,6 +106,8 @@ def test_a_url_is_no_folder(run, shapes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = run("train", *tiny(shapes, "obs://bucket/run"))
     assert result.status == 2 and "is a URL" in result.err and not list(tmp_path.iterdir())
+    for key in ("training.folder", "model.pretrained", "model.weights"):
+        assert "is a URL" in run("info", "--config", shapes / "config.yaml", f"--set={key}=obs://b/x").err
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from pycocotools import mask as coco_mask
 
 from segrecord.core import rle
 from segrecord.core.errors import DataError
-from segrecord.core.files import atomic_write
+from segrecord.core.files import atomic_write, checksum
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import Record
 from segrecord.evaluation.label_results import read_predicted_png
@@ -67,14 +67,27 @@ def write_results(path: Path, view: View, detections: Mapping[int, list[Detectio
             for detection in detections[row]
             if detection.label in ids
         ]
-    with atomic_write(path) as file:
-        file.write(json.dumps(entries).encode())
+    data = json.dumps(entries).encode()
+    with atomic_write(path) as file, atomic_write(_checksum_path(path)) as mark:
+        file.write(data)
+        mark.write(checksum(data).encode())
     if without_id:
         _log.warning(
             "%s leaves out %s detections of classes that have no id in this split's source.",
             path,
             f"{without_id:,}",
         )
+
+
+def is_own_results(path: Path) -> bool:
+    """Whether `write_results` wrote this file as it is."""
+    mark = _checksum_path(path)
+    return path.is_file() and mark.is_file() and mark.read_bytes() == checksum(path).encode()
+
+
+def _checksum_path(results: Path) -> Path:
+    """COCO's format has no room for a mark."""
+    return results.with_name(f".{results.name}.checksum")
 
 
 class _CocoIds:

@@ -8,9 +8,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import itertools
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Union
 
@@ -27,7 +25,7 @@ from segrecord.evaluation.label_results import LabelFolder
 from segrecord.evaluation.lookup import OTHER_CLASSES, NamedBy, RowFinder
 from segrecord.evaluation.numbering import ClassAgreement
 from segrecord.evaluation.predictions import UNSEEN, Prediction
-from segrecord.evaluation.scorers.base import Scores, true_labels
+from segrecord.evaluation.scorers.base import Scores, overlaps, true_labels
 from segrecord.evaluation.scores import Tally, detection_limit
 from segrecord.formats.coco import category_ids
 from segrecord.store.opening import open_records, split_names
@@ -35,7 +33,6 @@ from segrecord.store.records import Records, videos
 from segrecord.views.opening import open_view, record_paths
 from segrecord.views.statistics import unlabelled
 from segrecord.views.view import Member, View
-from segrecord.views.wrappers import Subset
 
 _CHECKED_IMAGES = 500  # about how many show how the classes are numbered
 
@@ -58,7 +55,8 @@ def score_files(path: str | None, config: Config | None, predictions: Path, opti
 
     The labels are those of the records at `path`, or those that `config` evaluates on, or both.
     """
-    view, records = _scored(path, config)
+    view, member = _scored(path, config)
+    records = view.images if member is None else view.images_of(member)
     if options.max_detections is not None and not records.labels.task.has_objects:
         raise UsageError(f"--max-detections has no use on {records.labels.task} records", "Leave it out.")
     if options.max_detections is not None and options.max_detections < 1:
@@ -67,10 +65,10 @@ def score_files(path: str | None, config: Config | None, predictions: Path, opti
         raise DataError(f"{records.name} has no labels to score against", "Name another split.")
     stated = options.max_detections or (config.eval.max_detections if config else None)
     tally = Tally(records, detection_limit(view, stated))
-    files = _open(predictions, RowFinder(records, list(_left_out(view, records)), options.named_by))
+    files = _open(predictions, _finder(view, member, records, options.named_by))
     if not options.allow_missing:
         _check_images(predictions, records, files, config is not None)
-    numbering = _Tracks(records) if records.labels.task.has_tracks else _Classes(records, len(files.rows))
+    numbering = _Tracks(records, files) if records.labels.task.has_tracks else _Classes(records, files)
     with progress("scoring", len(records), "images") as bar:
         for row in range(len(records)):
             record = records.record(row)
@@ -88,8 +86,8 @@ def score_files(path: str | None, config: Config | None, predictions: Path, opti
     return tally.scores()
 
 
-def _scored(path: str | None, config: Config | None) -> tuple[View, Records]:
-    """The view that `eval` would read, and those of its images that are scored.
+def _scored(path: str | None, config: Config | None) -> tuple[View, int | None]:
+    """The view that `eval` would read, and the member that is scored, if not all are.
 
     1. A `path` that is one of the config's several sets, or its evaluated split, chooses that set's images.
     2. Any other takes the place of the config's records. A split that is not trained on has no holdout.
@@ -97,8 +95,7 @@ def _scored(path: str | None, config: Config | None) -> tuple[View, Records]:
     if config is None:
         records = open_records(path or "")
         records.check_files()
-        view = View([Member(records)], Config(), "eval")
-        return view, view.images
+        return View([Member(records)], Config(), "eval"), None
     if config.eval.trained_images == "skip":
         raise ConfigError(
             "eval.trained_images is skip, and predictions do not say which images their model was trained on",
@@ -107,15 +104,13 @@ def _scored(path: str | None, config: Config | None) -> tuple[View, Records]:
         )
     config = dataclasses.replace(config, engine="fused")  # The other engine imports MindSpore to read rows.
     if path is None:
-        view = open_view(config, "eval")
-        return view, view.images
+        return open_view(config, "eval"), None
     place, entries = _real(path), record_paths(config) if config.records else []
     joint = open_view(config, "eval") if len(entries) > 1 else None
     if joint:
-        ends = itertools.accumulate(map(len, joint.rows))
-        for member, rows, end in zip(joint.members, joint.rows, ends):
+        for number, member in enumerate(joint.members):
             if place in (split := _real(member.records.name), split.parent):
-                return joint, Subset(joint.images, np.arange(end - len(rows), end))
+                return joint, number
     is_listed = any(place == _real(entry.path) for entry in entries)
     if not (is_listed or split_names(path) or open_records(path).split == config.train.split):
         config = dataclasses.replace(config, holdout=0.0)
@@ -125,22 +120,22 @@ def _scored(path: str | None, config: Config | None) -> tuple[View, Records]:
             f"{path} numbers its classes otherwise than the sets of {config.path} do together",
             "Leave RECORDS out, or add it to the config's records.",
         )
-    return view, view.images
+    return view, None
 
 
 def _real(path: str) -> Path:
     return Path(os.path.realpath(path))
 
 
-def _left_out(view: View, records: Records) -> Iterator[tuple[str, str]]:
-    """The key and the file name of each stored image that is not scored. A key may carry its set's name."""
-    scored = set(records.column("key"))
-    if len(scored) == sum(len(member.records) for member in view.members):
-        return
-    for member in view.members:
+def _finder(view: View, chosen: int | None, records: Records, named_by: NamedBy | None) -> RowFinder:
+    """It passes over the stored images that are not scored. A key without a set's name is of the `chosen`."""
+    scored, left_out = set(records.column("key")), []
+    for number, (member, prefix) in enumerate(zip(view.members, view.prefixes)):
         for key, file_name in zip(member.records.column("key"), member.records.column("file_name")):
-            if scored.isdisjoint(keys := (key, f"{member.name}/{key}")):
-                yield from ((key, file_name) for key in keys)
+            keys = {prefix + key, key} if number == chosen else {prefix + key}
+            if scored.isdisjoint(keys):
+                left_out += [(key, file_name) for key in keys]
+    return RowFinder(records, left_out, named_by, "" if chosen is None else view.prefixes[chosen])
 
 
 def _nothing(records: Records, record: Record) -> Prediction:
@@ -190,9 +185,10 @@ def _check_classes(path: Path, records: Records, files: _Reader) -> None:
 class _Classes:
     """Checks how the classes are numbered, on images that are spread over the records."""
 
-    def __init__(self, records: Records, images: int) -> None:
+    def __init__(self, records: Records, files: _Reader) -> None:
         self._records, self._agreement = records, ClassAgreement(records.labels)
-        self._stride, self._count = max(images // _CHECKED_IMAGES, 1), 0
+        self._stride, self._count = max(len(files.rows) // _CHECKED_IMAGES, 1), 0
+        self._is_bare = records.labels.task.has_segments and isinstance(files, LabelFolder)
 
     def add(self, record: Record, prediction: Prediction) -> None:
         if self._count % self._stride == 0:
@@ -200,9 +196,17 @@ class _Classes:
         self._count += 1
 
     def check(self, path: Path) -> None:
+        labels = self._records.labels
+        if self._is_bare and self._agreement.is_all_first_class():
+            raise DataError(
+                f"all its values are below {labels.divisor}, so they seem to be classes or the ids of "
+                f"segments, and not class × {labels.divisor} + instance",
+                "Name the JSON file that describes the segments, or save those values. To score them as "
+                "they are, pass --as-numbered.",
+                file=path,
+            )
         if not (found := self._agreement.renumbering()):
             return
-        labels = self._records.labels
         numbers = category_ids(labels) if labels.task.has_objects else {}
         predicted, true = (
             f"{numbers.get(label, label)} ('{labels.names[label]}')"
@@ -218,23 +222,58 @@ class _Classes:
 
 
 class _Tracks:
-    """Checks that each predicted id is that of an object of its video, as DAVIS's evaluator does."""
+    """Checks how the frames and the objects of videos are numbered.
 
-    def __init__(self, records: Records) -> None:
-        self._records, self._void = records, records.labels.void
+    1. A file beside a video's frames belongs to no frame, while one of its ends has no file.
+    2. A predicted id is that of no object of the video, which DAVIS's evaluator refuses too.
+    3. Where they are first scored, more objects have the id of another than their own. A tracker is told of
+       them there, so it has had no time to confuse them.
+    """
+
+    def __init__(self, records: Records, files: _Reader) -> None:
+        assert isinstance(files, LabelFolder)
+        self._records, self._files, self._void = records, files, records.labels.void
         self._predicted: dict[str, set[int]] = collections.defaultdict(set)
+        self._first_ids: dict[str, dict[int, int]] = collections.defaultdict(dict)  # by video and true id
 
     def add(self, record: Record, prediction: Prediction) -> None:
         self._predicted[record.video].update(Regions(np.asarray(prediction)).ids)
+        first_ids = self._first_ids[record.video]
+        if new := set(Regions(true_labels(record)).ids) - first_ids.keys() - {0, self._void}:
+            by_area = sorted(overlaps(record, np.asarray(prediction)), key=lambda overlap: overlap[2])
+            first_ids.update({true: predicted for true, predicted, _ in by_area if true in new})
 
     def check(self, path: Path) -> None:
+        self._check_frames(path)
+        self._check_ids(path)
+        several = {name: ids for name, ids in self._first_ids.items() if len(ids) > 1}
+        pairs = [(name, true, id) for name, ids in several.items() for true, id in ids.items()]
+        moved = [(name, true, id) for name, true, id in pairs if id != true and id in several[name]]
+        if len(moved) > sum(id == true for _, true, id in pairs):
+            name, true, id = moved[0]
+            raise DataError(
+                f"its objects seem to be numbered otherwise than those of {self._records.name}. For example, "
+                f"the object {true} of the video '{name}' begins as {id}",
+                "Give each the id that its labels have. To score them as they are, pass --as-numbered.",
+                file=path,
+            )
+
+    def _check_frames(self, path: Path) -> None:
+        for name, rows in videos(self._records).items():
+            if not {rows[0], rows[-1]} <= self._files.rows and (stray := self._files.unknown_beside(rows)):
+                raise DataError(
+                    f"its frames seem to be numbered from another start, since {stray} is no frame of the "
+                    f"video '{name}', which begins with '{self._records.record(rows[0]).key}'",
+                    "Name each file as its frame is named. To score them as they are, pass --as-numbered.",
+                    file=path,
+                )
+
+    def _check_ids(self, path: Path) -> None:
         present = self._records.column("present")
         for name, rows in videos(self._records).items():
             ids = {id for row in rows for id in present[row]}
             strays = self._predicted[name] - ids - {0}
-            if self._void in strays and self._has_void(
-                rows
-            ):  # A model may pass on the void that it was given.
+            if self._void in strays and self._has_void(rows):  # A model may pass on the void that it got.
                 strays.remove(self._void)
             if strays:
                 raise DataError(

@@ -47,6 +47,7 @@ class LabelFolder:
                     "Remove one, or name a folder further down.",
                 )
         self.rows = set(self._files)
+        self._unknown = {file.parent: file for file in unknown}
         if unknown:
             _log.warning(
                 "%s PNG files, such as %s, belong to no image in %s, and are not scored.",
@@ -54,6 +55,11 @@ class LabelFolder:
                 unknown[0],
                 records.name,
             )
+
+    def unknown_beside(self, rows: range) -> Path | None:
+        """A file of no image, in a folder that holds the files of these rows."""
+        folders = (self._files[row].parent for row in rows if row in self._files)
+        return next((self._unknown[folder] for folder in folders if folder in self._unknown), None)
 
     @cached_property
     def _is_white_an_object(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import posixpath
+import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -47,20 +48,25 @@ class RowFinder:
     """Finds the rows of the `records` that are scored, by keys and by the names of files.
 
     `left_out` has the key and the file name of each image whose predictions are to be passed over.
-    `named_by` is the user's word on how label files are named.
+    `named_by` is the user's word on how label files are named. A key may have the `prefix` of its set.
     """
 
     def __init__(
-        self, records: Records, left_out: Sequence[tuple[str, str]] = (), named_by: NamedBy | None = None
+        self,
+        records: Records,
+        left_out: Sequence[tuple[str, str]] = (),
+        named_by: NamedBy | None = None,
+        prefix: str = "",
     ) -> None:
         self.records, self._named_by = records, named_by
         images = [(key, name, LEFT_OUT) for key, name in left_out]
         images += zip(records.column("key"), records.column("file_name"), range(len(records)))
         self._names = [(path, row) for _, name, row in images for path in (name, _stem(name))]
         self._by_key = {key: row for key, _, row in images}
+        self._by_key.update({prefix + key: row for key, _, row in images if row != LEFT_OUT})
 
     def of_id(self, id: int | str) -> int | None:
-        """The row of a COCO `image_id`: a key, or the number that a COCO export has for a key."""
+        """The row of a COCO `image_id`: a key, its number, or the number that a COCO export has for it."""
         row = self._by_key.get(str(id))
         return self._by_number.get(id) if row is None else row
 
@@ -123,7 +129,12 @@ class RowFinder:
 
     @cached_property
     def _by_number(self) -> dict[int | str, int]:
-        return {numeric_id(key): row for key, row in self._by_key.items()}
+        padded = collections.defaultdict(set)  # Programs report the image 000123.jpg as 123.
+        for key, row in self._by_key.items():
+            if re.fullmatch(r"0+[0-9]{1,15}", key):
+                padded[int(key)].add(row)
+        numbers: dict[int | str, int] = {id: min(rows) for id, rows in padded.items() if len(rows) == 1}
+        return numbers | {numeric_id(key): row for key, row in self._by_key.items()}
 
 
 def unknown_class(path: Path, name: str, records: Records) -> DataError:

@@ -70,6 +70,10 @@ class ClassAgreement:
                 return Renumbering(shift, predicted, true)
         return None
 
+    def is_all_first_class(self) -> bool:
+        """Whether only class 0 is predicted, although the labels have others."""
+        return self._predicted.keys() == {0} < self._true.keys() | {0}
+
     def _add_pixels(self, record: Record, prediction: np.ndarray) -> collections.Counter[tuple[int, int]]:
         divisor, void = self._labels.divisor or 1, self._labels.void
         shared: collections.Counter[tuple[int, int]] = collections.Counter()

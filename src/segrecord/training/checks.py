@@ -6,6 +6,7 @@ import dataclasses
 
 from segrecord.config import Config
 from segrecord.core.errors import ConfigError, DataError, Error
+from segrecord.core.files import local_path
 from segrecord.core.labels import LabelSpace
 from segrecord.evaluation.scorers import SCORERS
 from segrecord.evaluation.scores import check_whole_images
@@ -17,12 +18,14 @@ from segrecord.views.view import View
 
 
 def check_run(config: Config) -> None:
-    """Raise if a run could not validate, or could not find the weights that it starts from."""
+    """Raise if a run names a URL, could not validate, or could not find the weights that it starts from."""
+    folder = run_folder(config)
+    local_path(config.model.pretrained or "")
     if config.training.eval_epochs:
         view = open_view(config, "eval", warn=False)
         check_validation(view, open_view(config, "train", warn=False).labels)
         check_whole_images(Batcher(dataclasses.replace(config, batch_size=1), "eval", records=view))
-    if config.model.weights and not (run_folder(config) / CHECKPOINT).exists():
+    if config.model.weights and not (folder / CHECKPOINT).exists():
         try:
             find_checkpoint(config, config.model.weights)
         except Error as error:

@@ -5,18 +5,17 @@ failed-config.yaml                  the same at a step whose loss was not finite
 metrics.jsonl, loss.png             a line for each step, and their plot
 validation.jsonl, validation.png    a line for each validation, and their plot
 earlier-<n>-best.safetensors        a best checkpoint whose score no longer compares
-results-<split>.json                the detections of `eval`
+results-<split>.json                the detections of `eval`, with their checksum in a hidden file
 .lock                               held by the run that uses the folder
 
 The folder may be one of the user's own, and these names are common. So `check_outputs` tells our files from
-others by their contents, which holds for the folders of earlier releases too, and after any move or copy.
+others by their contents, which holds after any move or copy.
 """
 
 from __future__ import annotations
 
 import json
 import logging
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,7 +26,8 @@ from PIL import Image
 
 from segrecord.config import Config, dump_config, is_dump
 from segrecord.core.errors import RunError, UsageError, listed
-from segrecord.core.files import atomic_write, checksum, local_path, locked
+from segrecord.core.files import atomic_write, checksum, locked
+from segrecord.evaluation.coco_results import is_own_results
 from segrecord.inference.runs import BEST, CHECKPOINT, run_folder
 from segrecord.views.opening import open_view
 from segrecord.views.view import View
@@ -43,21 +43,17 @@ _LINE_KEYS = {
     METRICS: {"step", "epoch", "consumed", "lr", "loss", "data_wait"},
     SCORES: {"step", "epoch", "images"},
 }
-_FIRST_RESULT = re.compile(
-    rb'\[(\]$|\{"image_id": .*?"category_id": .*?"bbox": .*?"score": .*?"segmentation": \{)'
-)
 
 
 def check_outputs(command: str, config: Config) -> None:
     """Refuse to let `train` or `eval` replace a file that it did not write."""
-    local_path(config.training.folder or "")
     folder = run_folder(config)
     if command == "train":
         names = [METRICS, LOSS_PLOT, FAILED_CONFIG]
         names += [] if is_source(config, CONFIG) else [CONFIG]
         names += [SCORES, SCORE_PLOT] if config.training.eval_epochs else []
         foreign = [path for name in names if (path := folder / name).exists() and not _is_ours(path)]
-    elif foreign := [path for path in folder.glob("results-*.json") if not _is_results(path)]:
+    elif foreign := [path for path in folder.glob("results-*.json") if not is_own_results(path)]:
         view = open_view(config, "eval")  # Only the view knows the name of its split.
         foreign = [
             path for path in foreign if view.labels.task.has_objects and path == results_file(folder, view)
@@ -93,14 +89,6 @@ def _is_ours(path: Path) -> bool:
 
 def _holds_a_run(folder: Path) -> bool:
     return (folder / CHECKPOINT).exists() or _is_ours(folder / METRICS)
-
-
-def _is_results(path: Path) -> bool:
-    """COCO's format has no room for a mark, so this goes by the order and the spacing of the keys."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return bool(_FIRST_RESULT.match(file.read(4096)))
 
 
 def results_file(folder: Path, view: View) -> Path:

@@ -84,9 +84,10 @@ class View:
                 part = Subset(part, rows, "holdout" if config.holdout and mode == "eval" else None)
             self._parts.append(part)
         self.images = self._parts[0]
+        clash = _names_clash(read)
+        self.prefixes = [f"{member.name}/" if clash else "" for member in members]  # of their keys
         if len(members) > 1 or self.images.labels != self.labels:
-            prefixes = [f"{member.name}/" for member in members] if _names_clash(read) else []
-            self.images = Concat(self._parts, self.labels, prefixes)
+            self.images = Concat(self._parts, self.labels, self.prefixes)
         self.tiles = _tiles(self.images, config, mode)
         self.records: Records = self.images if self.tiles is None else self.tiles
 
@@ -106,6 +107,10 @@ class View:
     def stored(self) -> list[FileRecords]:
         """The members that are MindRecord files."""
         return [member.records for member in self.members if isinstance(member.records, FileRecords)]
+
+    def images_of(self, member: int) -> Records:
+        """One member's part of `images`, under its own keys."""
+        return Concat([self._parts[member]], self.labels)
 
     def image_row(self, row: int) -> int:
         """The row of `images` that a row of `records` shows."""
