@@ -181,7 +181,8 @@ def test_images_and_masks_are_not_copied(ours, monkeypatch):
     monkeypatch.setattr(
         Loader, "batches", lambda *arguments: (rendered.append(each) or each for each in iterate(*arguments))
     )
-    batch = next(iter(create(ours / f"{TRAIN}0", config=SimpleNamespace(**SMALL)).source()))
+    source, _ = create(ours / f"{TRAIN}0", config=SimpleNamespace(**SMALL)).open_source(None)
+    batch = next(iter(source))
     assert np.shares_memory(batch[0], rendered[0]["image"]) and np.shares_memory(
         batch[5], rendered[0]["mask"]
     )

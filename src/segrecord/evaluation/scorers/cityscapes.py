@@ -52,7 +52,7 @@ def match(record: Record, detections: list[Detection]) -> tuple[list[int], list[
     hits, excused = [], []
     for row, share, area in zip(ious, excused_shares, areas[:, 0]):
         matched, hit, spared = _exceeded(row.max(initial=0)), 0, _exceeded(share if area else 1)
-        if matched and wanted[best := row.argmax()]:
+        if matched and wanted[(best := row.argmax())]:
             hit, spared = matched & ~int(taken[best]), spared & ~matched
             taken[best] |= matched
         else:

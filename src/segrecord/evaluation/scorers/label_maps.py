@@ -6,7 +6,6 @@ import logging
 import math
 from typing import Any, ClassVar, NamedTuple
 
-import cv2
 import numpy as np
 
 from segrecord.core.record import Record
@@ -109,6 +108,8 @@ class VideoScorer:
 
 
 def _f_measure(true: np.ndarray, guess: np.ndarray, radius: int) -> float:
+    import cv2  # `info` loads the scorers too, and must work where OpenCV cannot load.
+
     outlines = _boundary(true), _boundary(guess)
     if not all(outline.any() for outline in outlines):
         return float(not any(outline.any() for outline in outlines))
