@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 from PIL import Image
 
@@ -158,6 +157,8 @@ def _name_places(which: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray,
 
     The pixel is the one furthest from the outline, or the first of a small part.
     """
+    import cv2  # It takes a moment to load, and only label maps need it.
+
     # Pixels that equal their neighbours to the right and below touch only others of their own value. So one
     # pass finds the parts of all values.
     around = np.pad(which, (0, 1), constant_values=NOTHING)
