@@ -61,6 +61,31 @@ def test_each_rank_reads_its_share_of_each_step(launcher, config_file, epochs, t
         assert json.loads((tmp_path / f"{rank}.json").read_text()) == steps[:, rank].ravel().tolist()
 
 
+def through_a_data_loader(open_loader, workers):
+    from torch.utils import data
+
+    class Batches(data.IterableDataset):
+        def __iter__(self):
+            return iter(open_loader(data.get_worker_info()))
+
+    batches = data.DataLoader(Batches(), batch_size=None, num_workers=workers)
+    return [index for batch in batches for index in batch["index"].tolist()]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_data_loaders_workers_stop_where_they_would_repeat_batches(config, epochs):
+    loader = segrecord.create_loader(config, rank=0, world_size=1)
+    for open_loader in (lambda worker: loader, lambda worker: segrecord.create_loader(config)):
+        with pytest.raises(segrecord.Error, match=r"same batches.*num_workers=0"):
+            through_a_data_loader(open_loader, workers=2)
+    assert [through_a_data_loader(lambda worker: loader, workers=0) for _ in range(2)] == epochs[:2]
+
+    def share(worker):
+        return segrecord.create_loader(config, rank=worker.id, world_size=worker.num_workers, epoch=1)
+
+    assert through_a_data_loader(share, workers=2) == epochs[1]
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("limit", "saved_at", "every"),

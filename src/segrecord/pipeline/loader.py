@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -58,6 +60,7 @@ class Loader(Batcher):
         super().__init__(config, mode, rank, world_size, records)
         self.position = Position(self.sampler, epoch, consumed)
         self.sampler.set_epoch = self.position.set_trainer_epoch
+        self._made_in = os.getpid()
 
     def __len__(self) -> int:
         """The number of batches in the next pass.
@@ -69,6 +72,7 @@ class Loader(Batcher):
         return self.sampler.steps() if lightning.is_calling() else self.position.steps()
 
     def __iter__(self) -> Iterator[Batch]:
+        self._refuse_copy_in_worker()
         self._follow_torch()
         this = Pass(self.position, self.sampler.steps(self.position.next.consumed))
         try:
@@ -124,6 +128,16 @@ class Loader(Batcher):
         if "fingerprint" not in state and self.mode == "train":
             remedy += " If that run also trained on images that evaluation uses, set eval.split: null."
         return UsageError(f"{cause}, so {self.records.name} gives other samples or classes", remedy)
+
+    def _refuse_copy_in_worker(self) -> None:
+        """A `DataLoader` starts each worker, in each epoch, with a copy of the same position."""
+        data = sys.modules.get("torch.utils.data")
+        if data and data.get_worker_info() and (self.follows_torch or self._made_in != os.getpid()):
+            raise UsageError(
+                "the loader is read in a DataLoader's worker, so every worker and every epoch would get the "
+                "same batches",
+                "Loop over the loader itself, which has its own threads, or set num_workers=0.",
+            )
 
     def _follow_torch(self) -> None:
         """Lightning starts the other ranks within `fit`, when the script has long made its loader."""
