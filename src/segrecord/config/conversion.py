@@ -5,6 +5,7 @@ To add an option, add a field: its type gives the flag's choices, and `_option` 
 
 from __future__ import annotations
 
+import codecs
 import dataclasses
 import math
 from dataclasses import dataclass
@@ -42,18 +43,38 @@ class ConvertOptions:
         None, "keep only these classes, numbered in this order", "A,B,..."
     )
     clear_crowd: bool = _option(False, "treat objects flagged as crowds as ordinary ones")
+    keep_crowd: bool = _option(False, "keep them as crowds, however many there are")
+    boxes_as_masks: bool = _option(False, "take boxes as masks in a dataset that has nothing else")
+    skip_unread: bool = _option(False, "leave out further labels or images that lie there and are not read")
+    encoding: Optional[str] = _option(None, "of text files that are not Unicode, such as gbk", "NAME")
     panoptic_crowd: Literal["ignore", "zero"] = _option(
         "ignore", "in panoptic label maps, crowds are ignored (default) or instance 0 of their class"
     )
-    masks: Optional[str] = _option(None, "the masks' folder name or file suffix, where several fit", "NAME")
+    masks: Optional[str] = _option(None, "the masks' pattern, folder name or file suffix", "PATTERN")
+    no_mask: Optional[Literal["empty", "unlabelled"]] = _option(
+        None, "what an image without a label file is (default: an error)"
+    )
+    class_table: Optional[str] = _option(None, "the file that names the classes, or none", "FILE")
+    table_heading: Optional[Literal["yes", "no"]] = _option(
+        None, "whether the class table's first line is a heading (default: as the labels show)"
+    )
+    mask_values: Optional[Literal["keep", "renumber"]] = _option(
+        None, "with no class table, values are kept as labels, or those in use are numbered from 0"
+    )
+    mask_ignore: Optional[tuple[str, ...]] = _option(
+        None, "values or class names that are ignore, besides white, or none", "A,B,..."
+    )
+    mask_channel: Optional[Literal["color", "alpha"]] = _option(
+        None, "which holds the labels of masks with transparency (default: as the masks show)"
+    )
     mask_white: Optional[Literal["object", "ignore"]] = _option(
         None, "what white (255) means in masks (default: as the masks show)"
     )
     mask_palette: Optional[Literal["indices", "colors"]] = _option(
         None, "which of the two labels palette masks (default: indices where the palettes agree)"
     )
-    exif: Literal["upright", "stored"] = _option(
-        "upright", "how rotated photos were labelled, where both fit (default: upright)"
+    exif: Optional[Literal["upright", "stored"]] = _option(
+        None, "how rotated photos were labelled, where both fit (default: as the other photos show)"
     )
     white_level: Optional[float] = _option(
         None, "the value that is white in 16-bit images (default: 65535)", "N"
@@ -69,6 +90,15 @@ class ConvertOptions:
     )
     class_attribute: Optional[str] = _option(
         None, "the VIA region attribute that holds the class", "NAME", format="via"
+    )
+    via_size: Optional[Literal["ignore"]] = _option(
+        None, "read images whose size is not the one that VIA recorded", format="via"
+    )
+    numbered_labels: Optional[Literal["objects", "classes"]] = _option(
+        None, "whether cow-1 and cow-2 are objects of one class, or two classes", format="labelme"
+    )
+    cityscapes_ids: Optional[Literal["label", "train"]] = _option(
+        None, "which ids the labelIds files hold (default: label)", format="cityscapes"
     )
     cityscapes_labels: Optional[Literal["fine", "coarse"]] = _option(
         None, "default: fine where a split has them", format="cityscapes"
@@ -87,6 +117,12 @@ class ConvertOptions:
         at_least(self, 1, "shard_rows")
         if self.classes is not None and (not self.classes or len(set(self.classes)) < len(self.classes)):
             raise BadValue("classes", "must list at least one name, and each name once")
+        if self.clear_crowd and self.keep_crowd:
+            raise BadValue("keep_crowd", "contradicts clear_crowd")
+        try:
+            codecs.decode(b"", self.encoding or "utf-8") + ""
+        except (LookupError, TypeError):
+            raise BadValue("encoding", f"must name a text encoding, not {self.encoding}") from None
         if self.white_level is not None and not 0 < self.white_level < math.inf:
             raise BadValue("white_level", f"must be a number above 0, not {self.white_level}")
         if self.bands is not None and (len(self.bands) != 3 or min(self.bands) < 1):

@@ -155,7 +155,7 @@ def _orientation(probe: images.Probe, item: Item, options: ConvertOptions, repor
         return fitting[0]
     cause = f"its size fits with and without EXIF rotation {probe.orientation}; taken as {options.exif}"
     report.add(Kind.EXIF_GUESS, cause)
-    return probe.to_upright if options.exif == "upright" else probe.to_stored
+    return probe.to_stored if (item.exif or options.exif) == "stored" else probe.to_upright
 
 
 def _label_size(item: Item, height: int, width: int) -> tuple[int, int] | None:

@@ -12,6 +12,7 @@ from segrecord.conversion.classes import as_label_maps, refuse_typos
 from segrecord.core.errors import DataError, UsageError, suggest
 from segrecord.core.problems import Problem, Report
 from segrecord.core.tasks import Task
+from segrecord.formats.text_files import encoded_as
 from segrecord.sources.base import Listing, Request, Split
 from segrecord.sources.detection import Fit, choose
 from segrecord.sources.split_names import standard_name
@@ -30,6 +31,7 @@ class ListedSplit:
     warnings: Sequence[str]
     # These have been logged already. Only the first split has them, for its manifest.
     dataset_warnings: Sequence[str]
+    description: Sequence[str] = ()  # how the files are read; see `Report.state`
 
 
 def list_splits(
@@ -44,7 +46,8 @@ def list_splits(
         raise UsageError(f"--images {images} is not a folder", "Give the folder that holds the images.")
     dataset_report = Report()
     try:
-        return _list(path, images, wanted, options, dataset_report)
+        with encoded_as(options.encoding):
+            return _list(path, images, wanted, options, dataset_report)
     finally:
         for warning in dataset_report.warnings:
             _log.warning("%s", warning)
@@ -89,9 +92,9 @@ def _list(
     for (name, report), listing in zip(reports.items(), listings):
         if name not in left_out:
             origin, of_dataset = by_name[name].origin, [] if listed else dataset_report.warnings
-            listed.append(
-                ListedSplit(name, origin, format, task, listing, report.problems, report.warnings, of_dataset)
-            )
+            told = report.problems, report.warnings, of_dataset
+            description = [*dataset_report.description, *report.description]
+            listed.append(ListedSplit(name, origin, format, task, listing, *told, description))
     return listed
 
 

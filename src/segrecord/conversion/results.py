@@ -130,6 +130,7 @@ def manifest_of(result: SplitResult, shards: Sequence[Shard], whole_run: Sequenc
         videos=[Video(name, frames) for name, frames in videos.items()],
         statistics=statistics,
         problems=dict(sorted(problems.items())),
+        description=list(split.description),
         warnings=[
             *split.dataset_warnings,
             *split.warnings,

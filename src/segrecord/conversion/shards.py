@@ -20,6 +20,7 @@ from segrecord.core.labels import DROPPED
 from segrecord.core.limits import MAX_PIXELS, MAX_ROW_BYTES
 from segrecord.core.problems import BadItem, Kind, Problem, Report, errors_in
 from segrecord.core.record import NO_OBJECTS, Objects, Record
+from segrecord.formats.text_files import encoded_as
 from segrecord.mindrecord.writer import ledger_hash
 from segrecord.sources.base import Item, Labels
 from segrecord.store import codecs, schema, statistics
@@ -120,7 +121,8 @@ def _read_labels(
     objects, label_map, space = NO_OBJECTS, None, task.classes.labels
     pixels: dict[int, int] = {}
     with report.file(label_file):
-        read = item.labels.read(*size, report) if item.labels else Labels()
+        with encoded_as(task.options.encoding):
+            read = item.labels.read(*size, report) if item.labels else Labels()
         if read.objects:
             objects = labels.check_objects(read.objects, size, task.classes, task.options.clear_crowd, report)
         if task.classes.painted and item.labels:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 # Control characters, and those that reverse the direction of the text after them.
@@ -35,6 +35,20 @@ class Error(Exception):
 
 class DataError(Error):
     """A dataset or a set of records is missing, damaged or wrong."""
+
+
+class Stop(DataError):
+    """The files allow readings that would give different labels. `readings` has the flags that choose each.
+
+    Stop("white may be an object", {"--mask-white object": "it is", "--mask-white ignore": "it is not"})
+    """
+
+    def __init__(
+        self, cause: str, readings: Mapping[str, str] | None = None, *, file: Path | str = "", item: str = ""
+    ) -> None:
+        self.readings = dict(readings or {})
+        lines = "".join(f"\n  {flags}: {meaning}" for flags, meaning in self.readings.items())
+        super().__init__(cause, f"Say what is meant:{lines}", file=file, item=item)
 
 
 class RunError(Error):

@@ -88,6 +88,7 @@ class Report:
 
     problems: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    description: list[str] = field(default_factory=list)
     _file: str = ""
     _item: str = ""
 
@@ -122,9 +123,18 @@ class Report:
         self.problems.append(Problem(kind.label, kind.severity, *map(storable, texts)))
 
     def warn(self, text: str) -> None:
-        """Note something about the whole split or dataset. `convert` logs it, and the manifest keeps it."""
+        """Note something that cannot change a label. `convert` logs it, and the manifest keeps it."""
         if storable(text) not in self.warnings:
             self.warnings.append(storable(text))
+
+    def state(self, part: str, text: str, flag: str = "") -> None:
+        """Add a line to the description, which `convert` prints and stores. `flag` states that part by hand.
+
+        report.state("white", "the object, since no mask holds another label", "--mask-white object")
+        """
+        line = storable(f"{part}: {text}{f' ({flag})' if flag else ''}")
+        if line not in self.description:
+            self.description.append(line)
 
 
 def errors_in(problems: Iterable[Problem]) -> list[Problem]:

@@ -16,6 +16,7 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -30,6 +31,18 @@ T = TypeVar("T")
 _BLOCK = 2**20
 _SMALL_FILE = 2**18  # bytes of JSON that detection parses whole
 _EXPORT_AGAIN = "Download or export it again."
+
+ENCODING: ContextVar[str | None] = ContextVar("encoding", default=None)
+
+
+@contextmanager
+def encoded_as(encoding: str | None) -> Iterator[None]:
+    """Within this block, text files are read in the user's `--encoding`."""
+    token = ENCODING.set(encoding)
+    try:
+        yield
+    finally:
+        ENCODING.reset(token)
 
 
 def read_text(path: Path) -> str:

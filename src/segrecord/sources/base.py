@@ -27,7 +27,7 @@ class Request:
     task: Task
     images: Path | None
     options: ConvertOptions
-    report: Report = field(default_factory=Report)  # for warnings about the whole dataset
+    report: Report = field(default_factory=Report)  # for the description and warnings of the whole dataset
 
     @property
     def will_be_painted(self) -> bool:
@@ -128,6 +128,7 @@ class Item:
     labels: LabelReader | None  # None: the image is not labelled
     size: tuple[int, int] | None = None  # height and width, where the annotations state them
     key_is_number: bool = False
+    exif: str | None = None  # "upright" or "stored", where the labels settle the option of that name
     video: str = ""  # a video's frames are listed together, in order
     frame: int = 0
     # In a federated dataset, as indices into `Listing.categories`:

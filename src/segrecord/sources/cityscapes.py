@@ -22,10 +22,10 @@ from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
 from segrecord.formats.directories import files_in, folders_in
 from segrecord.sources.base import Category, Item, LabelReader, Labels, Listing, Request, Split
-from segrecord.sources.image_search import Named, folder_named, images_below, only, stem
 from segrecord.sources.masks.class_tables import ClassTable, find_table, read_table
 from segrecord.sources.masks.readers import MaskDecoder, MaskLabels, choose_decoder
 from segrecord.sources.masks.survey import survey
+from segrecord.sources.named_files import Named, folder_named, images_below, only, stem
 from segrecord.sources.segments import PanopticFile, Scheme, Segment, SegmentMask
 from segrecord.sources.split_names import is_split, is_test
 

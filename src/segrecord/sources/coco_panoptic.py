@@ -13,7 +13,8 @@ from segrecord.formats.directories import files_in
 from segrecord.formats.text_files import peek, read_entry
 from segrecord.sources.annotation_files import MOST_OPENED, root_of
 from segrecord.sources.base import Category, Item, Listing, Request, Split
-from segrecord.sources.image_search import ImageFinder, folder_named
+from segrecord.sources.image_search import ImageFinder
+from segrecord.sources.named_files import folder_named
 from segrecord.sources.segments import PanopticFile, Scheme
 from segrecord.sources.split_names import is_split
 

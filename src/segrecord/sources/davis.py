@@ -24,18 +24,11 @@ from segrecord.core.tasks import Task
 from segrecord.formats.directories import IMAGE_SUFFIXES, files_in, folders_in
 from segrecord.formats.label_images import VOC_PALETTE, WHITES, as_numbers, has_colors
 from segrecord.sources.base import Item, Labels, Listing, Request, Split
-from segrecord.sources.image_search import (
-    LABEL_SUFFIXES,
-    Named,
-    folder_named,
-    only,
-    some_of,
-    split_lists,
-)
 from segrecord.sources.masks.class_tables import ClassTable
 from segrecord.sources.masks.folder_names import split_folders
 from segrecord.sources.masks.readers import MaskDecoder, choose_decoder
 from segrecord.sources.masks.survey import BLACK_AND_WHITE, DARKEST_VISIBLE, MaskValues, has_palette, survey
+from segrecord.sources.named_files import LABEL_SUFFIXES, Named, folder_named, only, some_of, split_lists
 from segrecord.sources.split_names import is_split, is_test
 
 TASKS: tuple[Task, ...] = (Task.VIDEO,)

@@ -24,7 +24,6 @@ from segrecord.core.record import BACKGROUND
 from segrecord.core.tasks import Task
 from segrecord.formats import voc
 from segrecord.sources.base import Category, Item, LabelReader, Listing, Request, Split
-from segrecord.sources.image_search import folder_named, only, report_unpaired
 from segrecord.sources.masks.class_tables import TABLE_FILES, ClassTable, find_table, numbered, read_table
 from segrecord.sources.masks.folder_names import VOC_FOLDERS, MaskSearch, numbers_instances
 from segrecord.sources.masks.instances import FromClassMask, FromXml, InstanceMask, settle_white
@@ -46,6 +45,7 @@ from segrecord.sources.masks.meanings import (
 from segrecord.sources.masks.pairs import MaskPair
 from segrecord.sources.masks.readers import ClassMasks, MaskLabels, choose_decoder
 from segrecord.sources.masks.survey import MaskValues, survey
+from segrecord.sources.named_files import folder_named, only, report_unpaired
 from segrecord.sources.split_names import is_split, is_test
 
 TASKS: tuple[Task, ...] = (Task.SEMANTIC, Task.INSTANCE)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,8 +17,7 @@ from urllib.parse import unquote
 
 from segrecord.core.files import storable
 from segrecord.core.problems import BadItem, Kind, Report
-from segrecord.formats.directories import IMAGE_SUFFIXES, folders_in, natural_key, walk
-from segrecord.formats.text_files import read_lines
+from segrecord.formats.directories import IMAGE_SUFFIXES, walk
 from segrecord.sources.base import Item
 
 _DEEPEST = 8  # folders that are compared to tell namesakes apart
@@ -27,8 +26,6 @@ _COMPARED = 3  # folders, and images of each, that show whether another folder h
 
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
 AMONG_COPIES = "is not in the folder that the other images were taken from"
-
-LABEL_SUFFIXES = (*IMAGE_SUFFIXES, ".gif")
 
 
 class ImageFinder:
@@ -195,73 +192,3 @@ def _parts(name: str) -> list[str]:
 def _fold(name: str) -> str:
     """Windows ignores case, and macOS stores accents apart from their letters."""
     return unicodedata.normalize("NFC", storable(name)).casefold()
-
-
-def folder_named(parent: Path, *names: str) -> Path | None:
-    """The subfolder with the first of these names that exists, in any case."""
-    folders = {folder.name.lower(): folder for folder in folders_in(parent)}
-    return next((folders[name.lower()] for name in names if name.lower() in folders), None)
-
-
-def images_below(folder: Path | None, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> dict[Path, str]:
-    """Each image at any depth, with its path from the folder, in natural order."""
-    if folder is None:
-        return {}
-    depth = len(folder.parts)
-    images = {path: "/".join(path.parts[depth:]) for path in walk(folder) if path.suffix.lower() in suffixes}
-    return dict(sorted(images.items(), key=lambda pair: natural_key(pair[1])))
-
-
-def stem(name: str) -> str:
-    """A relative path without its image ending, with accents spelt as every system but macOS does."""
-    name = unicodedata.normalize("NFC", name)
-    return name.rpartition(".")[0] if name.lower().endswith(LABEL_SUFFIXES) else name
-
-
-class Named:
-    """Files under the names by which they are paired."""
-
-    def __init__(self, files: Mapping[Path, str], name_of: Callable[[str], str] = stem) -> None:
-        self.paths: dict[str, list[Path]] = {}
-        for path, relative in files.items():
-            self.paths.setdefault(name_of(relative), []).append(path)
-
-    def get(self, name: str) -> Path | None:
-        """The one file of this name, if any. Raises `BadItem` if there are more."""
-        return only(self.paths[name]) if name in self.paths else None
-
-    def report_unpaired(self, images: Collection[str], report: Report) -> None:
-        """Note each of these label files that belongs to none of the images."""
-        report_unpaired({name: paths for name, paths in self.paths.items() if name not in images}, report)
-
-
-def only(paths: Sequence[Path]) -> Path:
-    """The one file among some of the same name. Raises `BadItem` if there are more."""
-    if len(paths) > 1:
-        cause = f"{len(paths)} files have this name: {', '.join(map(str, paths[:3]))}"
-        raise BadItem(Kind.AMBIGUOUS_FILE, cause, paths[0], "Remove or rename all but one.")
-    return paths[0]
-
-
-def report_unpaired(labels: Mapping[str, Sequence[Path]], report: Report) -> None:
-    """Note label files, by name, that belong to no image."""
-    for name, paths in labels.items():
-        with report.item(paths[0], f"label {name}"):
-            report.add(Kind.UNPAIRED_LABEL, "no image has this name")
-
-
-def split_lists(files: Iterable[Path]) -> dict[Path, list[str]]:
-    """The lines of each list. Empty lists are left out, and so is a `trainval` that only repeats others."""
-    lists = {file: read_lines(file) for file in files}
-    others = {line for file, lines in lists.items() if file.stem != "trainval" for line in lines}
-    return {
-        file: lines
-        for file, lines in lists.items()
-        if lines and not (file.stem == "trainval" and others.issuperset(lines))
-    }
-
-
-def some_of(names: Sequence[object], count: int | None = None) -> str:
-    """How many there are, and the first few: "7 (a, b, c, d, e, ...)"."""
-    count = len(names) if count is None else count
-    return f"{count:,} ({', '.join(map(str, names[:5]))}{', ...' if count > 5 else ''})"

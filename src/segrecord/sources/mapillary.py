@@ -19,10 +19,10 @@ from segrecord.formats.directories import files_in, names_in
 from segrecord.formats.label_images import pack_colors
 from segrecord.formats.text_files import peek, read_json
 from segrecord.sources.base import Category, Item, LabelReader, Listing, Request, Split
-from segrecord.sources.image_search import Named, folder_named, images_below, only
 from segrecord.sources.masks.class_tables import ClassTable, TableEntry
 from segrecord.sources.masks.folder_names import split_folders
 from segrecord.sources.masks.readers import MaskLabels, choose_decoder
+from segrecord.sources.named_files import Named, folder_named, images_below, only
 from segrecord.sources.segments import PanopticFile, Scheme, Segment, SegmentMask
 from segrecord.sources.split_names import is_test
 

@@ -25,11 +25,12 @@ from segrecord.formats.coco_panoptic import (
     PanopticCategory,
     read_panoptic,
 )
+from segrecord.formats.file_index import FileIndex
 from segrecord.formats.label_images import as_numbers, check_size, pack_colors, read_label
 from segrecord.formats.text_files import read_entries, read_entry
 from segrecord.sources.base import Category, Draft, Item, Labels, Listing, Request
-from segrecord.sources.image_search import ImageFinder, report_unpaired
 from segrecord.sources.masks.class_tables import ClassTable
+from segrecord.sources.named_files import report_unpaired
 
 DIVISOR = 1000
 
@@ -155,7 +156,7 @@ class PanopticFile:
         self.path, self.images = path, tables.images
         self.categories = read_entries(path, tables.categories, PanopticCategory, "category")
         self._folder = folder or _png_folder(path)
-        self._finder = ImageFinder([self._folder], [])
+        self._finder = FileIndex([self._folder])
         self.annotations: dict[str, list[PanopticAnnotation]] = {}  # by image id
         for number, raw in enumerate(tables.annotations):
             with report.item(path, f"annotation number {number + 1}"):

@@ -41,9 +41,10 @@ from segrecord.formats.yolo import (
 )
 from segrecord.sources.annotation_files import MOST_OPENED
 from segrecord.sources.base import Category, Item, Listing, Request, Split
-from segrecord.sources.image_search import IMAGE_FOLDERS, ImageFinder, keyed_by_name, report_unpaired
+from segrecord.sources.image_search import IMAGE_FOLDERS, ImageFinder, keyed_by_name
 from segrecord.sources.masks.class_tables import NAME_FILES, find_name_file, find_names, read_names
 from segrecord.sources.masks.table_rows import as_plain_list
+from segrecord.sources.named_files import report_unpaired
 from segrecord.sources.shapes import MASKS_AND_COCO
 from segrecord.sources.split_names import is_split, is_test, split_kind, split_word, splits_of_folders
 from segrecord.sources.yolo_objects import YoloLabels

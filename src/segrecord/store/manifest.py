@@ -83,6 +83,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     statistics: Statistics = msgspec.field(default_factory=Statistics)
     problems: dict[str, int] = {}  # kind: count
     warnings: list[str] = []
+    description: list[str] = []  # how `convert` read the source, a line for each part
     checksum: str = ""
     full_checksum: str = ""  # Records without `rules` lack it too.
 

@@ -27,8 +27,8 @@ from segrecord.formats.directories import names_in
 from segrecord.formats.label_images import WHITES, as_numbers, has_colors, pack_colors
 from segrecord.formats.text_files import read_json
 from segrecord.sources.base import Category
-from segrecord.sources.image_search import LABEL_SUFFIXES
 from segrecord.sources.masks.table_rows import TableRow, read_rows
+from segrecord.sources.named_files import LABEL_SUFFIXES
 
 _TABLE_SUFFIXES = (".txt", ".csv", ".tsv")
 _HUGGING_FACE, _SUPERVISELY = "id2label.json", "obj_class_to_machine_color.json"

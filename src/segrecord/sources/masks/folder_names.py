@@ -9,7 +9,7 @@ from pathlib import Path
 from segrecord.core.errors import DataError
 from segrecord.core.problems import Report
 from segrecord.formats.directories import folders_in, names_in
-from segrecord.sources.image_search import LABEL_SUFFIXES, folder_named
+from segrecord.sources.named_files import LABEL_SUFFIXES, folder_named
 from segrecord.sources.split_names import is_split, split_kind
 
 SPLIT_KINDS = ("train", "val", "test")

@@ -28,10 +28,10 @@ from segrecord.formats.label_images import (
     pack_colors,
 )
 from segrecord.sources.base import Draft, LabelReader, Labels, check_object_count
-from segrecord.sources.image_search import some_of
 from segrecord.sources.masks.class_tables import GRAY
 from segrecord.sources.masks.readers import MaskDecoder
 from segrecord.sources.masks.survey import flat_areas, scan
+from segrecord.sources.named_files import some_of
 
 _PURITY = 0.9  # A heuristic for masks that disagree: this share of an object's pixels must have one class.
 _WHITE_COLOR = 2 * 255 * GRAY  # the id that `_object_ids` gives white among other colors

@@ -21,7 +21,6 @@ from segrecord.core.errors import DataError
 from segrecord.core.problems import Report
 from segrecord.formats import voc
 from segrecord.formats.directories import files_in, folders_in, names_in
-from segrecord.sources.image_search import LABEL_SUFFIXES, folder_named, images_below, some_of
 from segrecord.sources.masks.folder_names import (
     SPLIT_KINDS,
     VOC_FOLDERS,
@@ -42,6 +41,7 @@ from segrecord.sources.masks.pairs import (
     split_name,
     warn_of_unread_list,
 )
+from segrecord.sources.named_files import LABEL_SUFFIXES, folder_named, images_below, some_of
 from segrecord.sources.split_names import is_split, split_kind
 
 _SAMPLE_NAMES = 200  # that tell whether a folder has masks beside its images

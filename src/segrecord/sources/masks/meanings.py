@@ -20,12 +20,12 @@ from segrecord.core.problems import Report
 from segrecord.core.record import BACKGROUND
 from segrecord.formats.directories import natural_key
 from segrecord.formats.label_images import WHITES, voc_color
-from segrecord.sources.image_search import some_of
 from segrecord.sources.masks.class_tables import GRAY, ClassTable, TableEntry, numbered, read_table
 from segrecord.sources.masks.layouts import FolderSplit
 from segrecord.sources.masks.readers import MaskDecoder, choose_decoder
 from segrecord.sources.masks.survey import BLACK_AND_WHITE, MaskValues, has_palette, survey
 from segrecord.sources.masks.table_rows import as_plain_list
+from segrecord.sources.named_files import some_of
 
 VOC_CLASSES = (
     BACKGROUND,

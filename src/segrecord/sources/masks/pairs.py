@@ -19,8 +19,8 @@ from typing import NamedTuple
 from segrecord.core.errors import DataError
 from segrecord.core.problems import Report
 from segrecord.formats.directories import files_in
-from segrecord.sources.image_search import LABEL_SUFFIXES, Named, split_lists, stem
 from segrecord.sources.masks.folder_names import MASK_WORD, is_image_folder
+from segrecord.sources.named_files import LABEL_SUFFIXES, Named, split_lists, stem
 from segrecord.sources.split_names import is_split, split_kind
 
 Files = Mapping[Path, str]  # each file, and its path relative to the folder of images or masks

@@ -32,7 +32,7 @@ def choose_decoder(
     """The decoder for these masks: by the option `mask_palette`, or else by their palettes."""
     option = options.mask_palette
     by_color = option == "colors" if option else colors_are_labels(paths, table, report)
-    return MaskDecoder(by_color, exif=options.exif)
+    return MaskDecoder(by_color, exif=options.exif or "upright")
 
 
 @dataclass(frozen=True)
