@@ -73,9 +73,11 @@ def convert_splits(
     options, run = _options(config, flags)
     source, folder = Path(os.path.abspath(local_path(src))), local_path(out).absolute()
     wanted = [splits] if isinstance(splits, str) else splits
-    image_folder = None if images is None else Path(os.path.abspath(local_path(images)))
+    where = None if images is None else local_path(images)
+    if where is not None and "{" not in str(where):  # A value with a field is a pattern under SRC.
+        where = Path(os.path.abspath(where))
     with _explaining_os_errors():
-        listed = list_splits(source, image_folder, wanted, options)
+        listed = list_splits(source, where, wanted, options)
         if run.dry_run:
             return _check_splits(_plan(listed, folder, options, replacing=True), run)
         with destination.locked(folder):
