@@ -31,6 +31,7 @@ from segrecord.formats.directories import (
     shared_depth,
     walk,
 )
+from segrecord.formats.file_index import FileIndex
 from segrecord.formats.text_files import peek, read_lines
 from segrecord.formats.yolo import (
     YoloDescription,
@@ -41,7 +42,7 @@ from segrecord.formats.yolo import (
 )
 from segrecord.sources.annotation_files import MOST_OPENED
 from segrecord.sources.base import Category, Item, Listing, Request, Split
-from segrecord.sources.image_search import IMAGE_FOLDERS, ImageFinder, keyed_by_name
+from segrecord.sources.image_search import IMAGE_FOLDERS, keyed_by_name
 from segrecord.sources.masks.class_tables import NAME_FILES, find_name_file, find_names, read_names
 from segrecord.sources.masks.table_rows import as_plain_list
 from segrecord.sources.named_files import report_unpaired
@@ -368,15 +369,15 @@ class _YoloLayout:
         if is_below(near, self._top) and os.path.isfile(near):
             return near
         endings = () if line.lower().endswith(IMAGE_SUFFIXES) else IMAGE_SUFFIXES
-        image = self._finder.find(line, *(line + ending for ending in endings))
+        image = self._index.find(line, *(line + ending for ending in endings))
         stated, lies = _splits_along(PureWindowsPath(line)), _splits_along(image.relative_to(self._top))
         if stated and lies and lies.isdisjoint({*stated, split_kind(file.stem)}):
             raise BadItem(Kind.MISSING_FILE, f"it is missing, and its namesake {image} is another split's")
         return image
 
     @cached_property
-    def _finder(self) -> ImageFinder:
-        return ImageFinder([self._top], [self._top / "images"])
+    def _index(self) -> FileIndex:
+        return FileIndex([self._top], [self._top / "images"], self._images)
 
     @cached_property
     def _images(self) -> list[Path]:
