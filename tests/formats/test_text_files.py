@@ -8,9 +8,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from segrecord.core.errors import DataError
+from segrecord.core.errors import DataError, Stop
 from segrecord.core.problems import BadItem, Kind
-from segrecord.formats.text_files import read_entry, read_item_json, read_json, read_text, top_level_keys
+from segrecord.formats.text_files import (
+    encoded_as,
+    read_entry,
+    read_item_json,
+    read_json,
+    read_text,
+    top_level_keys,
+)
 from tests.coco_sets import put
 
 CONTENT = {"name": "Zoë 猫 😀", "rows": [{"id": 2**70, "x": -1.5e-7, "ok": True, "none": None}]}
@@ -39,6 +46,29 @@ def test_other_encodings_are_refused_with_the_line(tmp_path, read):
         read(file)
     assert (raised.value.file, raised.value.item) == (str(file), "line 3")
     assert "not UTF-8" in raised.value.cause
+    assert raised.value.remedy == "Save the file as UTF-8."  # Only convert has --encoding.
+
+
+@pytest.mark.parametrize("read", [read_text, read_json, lambda file: read_item_json(file, dict)])
+def test_gbk_stops_a_conversion(tmp_path, read):
+    with encoded_as(None), pytest.raises(Stop) as raised:
+        read(put(tmp_path / "a.json", '{\n"b": "狗"}'.encode("gbk")))
+    assert (raised.value.item, list(raised.value.readings)) == ("line 2", ["--encoding gbk"])
+
+
+@pytest.mark.parametrize("stated", [None, "gbk"])
+def test_gbk_is_not_offered_for_text_that_it_cannot_read(tmp_path, stated):
+    with encoded_as(stated), pytest.raises(DataError, match="name its encoding with --encoding") as raised:
+        read_text(put(tmp_path / "a.txt", "café\n".encode("cp1252")))
+    assert "--encoding gbk" not in str(raised.value)
+
+
+@pytest.mark.parametrize("saved", ["gbk", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("name", ["猫", "a狗" * 50_000], ids=["valid as UTF-8 too", "across blocks"])
+def test_the_stated_encoding_holds_unless_a_file_has_a_mark(tmp_path, saved, name):
+    file = put(tmp_path / "a.json", f'["{name}"]'.encode(saved))
+    with encoded_as("gbk"):
+        assert (read_text(file), read_json(file)) == (f'["{name}"]', [name])
 
 
 @given(st.lists(st.one_of(st.floats(), st.text('NaIfinty-\\", '), st.just("NaN, Infinity"))))

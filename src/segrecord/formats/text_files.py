@@ -22,8 +22,7 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
-from segrecord.core.errors import DataError
-from segrecord.core.files import decode_text
+from segrecord.core.errors import DataError, Stop
 from segrecord.core.problems import BadItem, Kind
 
 T = TypeVar("T")
@@ -32,29 +31,39 @@ _BLOCK = 2**20
 _SMALL_FILE = 2**18  # bytes of JSON that detection parses whole
 _EXPORT_AGAIN = "Download or export it again."
 
-ENCODING: ContextVar[str | None] = ContextVar("encoding", default=None)
+_ENCODING: ContextVar[str | None] = ContextVar("encoding", default=None)  # None where there is no such flag
 
 
 @contextmanager
 def encoded_as(encoding: str | None) -> Iterator[None]:
-    """Within this block, text files are read in the user's `--encoding`."""
-    token = ENCODING.set(encoding)
+    """Within this block, text files with no byte-order mark are read in the user's `--encoding`."""
+    token = _ENCODING.set(encoding or "utf-8")
     try:
         yield
     finally:
-        ENCODING.reset(token)
+        _ENCODING.reset(token)
 
 
 def read_text(path: Path) -> str:
-    """A user's text file, in UTF-8, -16 or -32. Raises `DataError`."""
+    """A user's text file, in Unicode or as `encoded_as` says. Raises `DataError`."""
     try:
-        return decode_text(path.read_bytes())
+        data = path.read_bytes()
+        return data.decode(_encoding_of(data))
     except OSError as error:
         raise DataError(f"it cannot be read: {error.strerror}", "Check the path.", file=path) from error
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        remedy = "Save the file as UTF-8."
-        raise DataError("the text is not UTF-8", remedy, file=path, item=f"line {line}") from None
+        line = data.count(b"\n", 0, error.start) + 1
+        cause, item = f"the text is not {_encoding_of(data).upper()}", f"line {line}"
+    flag = ", or name its encoding with --encoding" if _ENCODING.get() else ""
+    if flag and _encoding_of(data) == "utf-8" and "\ufffd" not in data.decode("gbk", "replace"):
+        readings = {"--encoding gbk": "as on Chinese Windows. Or name another encoding, or save it as UTF-8"}
+        raise Stop(cause, readings, file=path, item=item)
+    raise DataError(cause, f"Save the file as UTF-8{flag}.", file=path, item=item)
+
+
+def _encoding_of(start: bytes) -> str:
+    marked = json.detect_encoding(start)
+    return (_ENCODING.get() or marked) if marked == "utf-8" else marked
 
 
 def read_lines(path: Path) -> list[str]:
@@ -148,6 +157,8 @@ def top_level_keys(path: Path) -> set[str]:
 def _failing_one_image() -> Iterator[None]:
     try:
         yield
+    except Stop:
+        raise
     except DataError as error:
         if isinstance(error.__cause__, OSError):
             cause = f"its label file cannot be read: {error.__cause__.strerror}"
@@ -178,7 +189,7 @@ def _read_as_utf8(path: Path) -> bytes:
     """Not through `read_text`: as one string, a file with a single emoji takes four times its size."""
     utf8 = io.BytesIO()
     with path.open("rb") as file:
-        shutil.copyfileobj(codecs.EncodedFile(file, "utf-8", json.detect_encoding(file.peek(4))), utf8)
+        shutil.copyfileobj(codecs.EncodedFile(file, "utf-8", _encoding_of(file.peek(4))), utf8)
     return utf8.getvalue()
 
 
