@@ -1,11 +1,14 @@
 """YOLO segmentation: its layouts, its lines, and Ultralytics' way of filling them."""
 
 import json
+import re
+import shutil
 
 import numpy as np
 import pytest
 
 import segrecord
+from segrecord.core.errors import Stop
 from tests.coco_sets import HEIGHT, WIDTH, coco_masks, converted, kinds, problems
 from tests.sources import label_sets
 from tests.sources.instance_sets import PHOTO, block, expected, objects, tool_function, write, yolo_line
@@ -36,6 +39,11 @@ LAYOUTS = {
         {"d.yaml": f"train: [batch train 1/images]\nval: batch val 1/images\n{NAMES}"},
         ("batch {} 1/images/a.jpg", "batch {} 1/labels/a.txt"),
     ),
+    "mindyolo": (
+        {"d.yaml": f"data:\n  train_set: ./pets/train.txt\n  val_set: ./pets/val.txt\n  {NAMES}", **LISTS},
+        INSIDE,
+    ),
+    "a missing test": ({"d.yaml": f"{FOLDERS}test: images/test\n{NAMES}"}, INSIDE),
     "darknet": ({"obj.names": "cat\ndog\n"}, ("obj_{}_data/a.jpg", "obj_{}_data/a.txt")),
     "yaml one folder up": (
         {"d.yaml": f"path: set\n{FOLDERS}{NAMES}"},
@@ -106,11 +114,48 @@ def test_absent_and_empty_label_files_mean_no_objects(convert):
     assert records.record(1).labelled and problems(split) == []
 
 
-def test_box_lines_repeated_lines_and_stray_files_are_repairs(convert):
+def test_box_lines_and_repeated_lines_are_repairs(convert):
     lines = f"0 0.125 0.2 0.25 0.2\r\n\t{LINES['val']}{LINES['val']}"
-    split = convert(lines, {"labels/gone.txt": LINES["val"], "labels/classes.txt": "cat\ndog"})
+    split = convert(lines, {"labels/classes.txt": "cat\ndog"})
     assert objects(split) == expected(("cat", block(0, 3, 10, 9)), ("dog", block(*DOG)))
-    assert sorted(kinds(split)) == ["box-as-mask", "repeated-object", "unpaired-label"]
+    assert sorted(kinds(split)) == ["box-as-mask", "repeated-object"]
+
+
+def test_a_label_file_with_no_image_is_an_error(convert):
+    with pytest.raises(segrecord.Error, match=r"gone.txt: label gone: no image has this name"):
+        convert(LINES["val"], {"labels/gone.txt": LINES["train"]})
+    split = convert(LINES["val"], on_error="skip")
+    assert objects(split) == expected(("dog", block(*DOG))) and kinds(split) == ["missing-file"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ("0 0.5 0.5 0.5 0.5 0.913 1", "a confidence and a track id"),
+        ("0 0.5 0.5 0.5 0.5 0.913 1\n1 0.2 0.3 0.1 0.1 0.7 2", "a confidence and a track id"),
+        ("0 0.1 0.1 0.5 0.1 0.5 0.5 0.1 0.5 0.88 1", "a confidence and a track id"),
+        ("0 0.5 0.5 0.2 0.3 0.45 0.4 2 0.55 0.6 2", "poses"),
+        ("0 0.5 0.5 0.6 0.6 0.3 0.4 1 0 0 0", "poses"),
+        ("0 0.5 0.5 0.6 0.6 0.3 0.4 0.7 0.3 0.5 0.7", "poses"),
+        ("0 0.7 0.7 0.2 0.2 0.65 0.65 0.93 0.68 0.66 0.81", "poses"),
+    ],
+)
+def test_tracks_and_poses_are_never_polygons(convert, lines, cause):
+    with pytest.raises(segrecord.Error, match=rf"labels: its lines .*{cause}"):
+        convert(lines, on_error="skip")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "0 0.5 0.5 0.1 1 0.9 1",  # a road
+        "0 0.5 0.5 0.6 0.5 0.9 1.0",
+        "0 0.45 0.45 0.55 0.45 0.55 0.55 0.45 0.55",
+        "0 0.5 0.4 0.55 0.45 0.55 0.55 0.5 0.6 0.45 0.55 0.45 0.45",
+    ],
+)
+def test_polygons_that_resemble_them_convert(convert, line):
+    assert segrecord.open(convert(line))[0].labels.tolist() == [1]
 
 
 @pytest.mark.parametrize(
@@ -136,12 +181,16 @@ def test_a_bad_line_is_named(convert, line, cause):
         (f"{NAMES}kpt_shape: [17, 3]", "a YOLO pose dataset"),
         ("names:\n  0: cat\n  0: dog", "line 3: found duplicate key"),
         ("names: [cat, dog\ntrain: x", "line 2"),
+        (NAMES + "# padding\n" * 30_000, "past the limit of 262,144 bytes"),
+        (f"{NAMES}a: &a [1]\nb: [{'*a, ' * 9}]", "past the limit of 8 aliases"),
+        (f"{NAMES}a: {'[' * 1000}", "nesting is past the limit"),
         ("names: cat", "names is not a list"),
         (f"{NAMES}\n[[a]]: 1", "one of its keys is a list"),
         ("names: {[a]: cat}", "names is not a list of names"),
         ('names: ["\\U00110000"]', "Correct the YAML"),
         (f"%YAML 1.9\n---\n{NAMES}", "Correct the YAML"),
     ],
+    ids=lambda text: text[:40],
 )
 def test_a_bad_yaml_file_says_why(convert, text, cause):
     with pytest.raises(segrecord.Error, match=rf"d.yaml.*{cause}"):
@@ -167,26 +216,58 @@ def test_a_list_of_names(convert, text, names):
     assert objects(split) == expected((names[1], block(*DOG)))
 
 
-def test_classes_with_no_names_are_numbered_or_named_by_the_option(tmp_path, caplog):
+def test_classes_with_no_names_are_numbered_or_named_by_the_option(tmp_path):
     source = lay_out(tmp_path / "source", {}, INSIDE)
     assert segrecord.open(converted(source, tmp_path / "a")).classes == ["background", "class_0", "class_1"]
-    assert "--classes names them" in caplog.text
+    assert "--classes names them" in "".join(segrecord.open(tmp_path / "a/train").manifest.description)
     converted(source, tmp_path / "b", classes=["cat", "dog"])
     assert_both_splits(tmp_path / "b")
 
 
-def test_labels_that_no_split_uses_are_not_dropped_in_silence(tmp_path, caplog):
-    source = lay_out(
-        tmp_path / "source", {"d.yaml": f"train: images/train\ntest: images/test\n{NAMES}"}, INSIDE
-    )
-    converted(source, tmp_path / "out")
-    assert "names 'test: images/test', which is not there" in caplog.text
-    assert "1 label files, such as" in caplog.text and "labels/val/a.txt" in caplog.text
-    (source / "labels/train/a.txt").rename(source / "labels/train/a_seg.txt")
-    with pytest.raises(
-        segrecord.Error, match=r"images/train has a label file, and .*a_seg.txt belongs to no image"
-    ):
-        converted(source, tmp_path / "other")
+def offered(source, tmp_path, **options):
+    with pytest.raises(Stop) as stop:
+        label_sets.convert(source, tmp_path, **options)
+    return list(stop.value.readings)
+
+
+def test_labels_that_no_split_uses_are_a_stop(tmp_path):
+    source = lay_out(tmp_path, {"d.yaml": f"train: images/train\n{NAMES}"}, INSIDE)
+    assert offered(source, tmp_path) == ["--skip-unread"]
+    assert class_names(source, tmp_path, skip_unread=True) == {"train": ["cat"]}
+
+
+def test_a_listed_folder_that_is_missing_fails_its_split(tmp_path):
+    source = lay_out(tmp_path, {"d.yaml": FOLDERS + NAMES}, INSIDE)
+    shutil.rmtree(source / "images/val")
+    assert re.search(r"d.yaml: val: .*images/val is missing", label_sets.refusal(source, tmp_path))
+    assert class_names(source, tmp_path, splits=["train"]) == {"train": ["cat"]}
+
+
+def test_a_split_with_no_label_files(tmp_path):
+    files = {"d.yaml": f"{FOLDERS}test: images/test\n{NAMES}", "images/test/t.jpg": PHOTO}
+    source = lay_out(tmp_path, files, INSIDE)
+    assert not label_sets.convert(source, tmp_path)["test"].record(0).labelled
+    (source / "labels/val/a.txt").rename(source / "labels/val/a_seg.txt")
+    assert "a_seg.txt belongs to no image" in label_sets.refusal(source, tmp_path, splits=["val"])
+    (source / "labels/val/a_seg.txt").unlink()
+    assert offered(source, tmp_path) == ["--no-mask empty", "--no-mask unlabelled"]
+    for no_mask in ("empty", "unlabelled"):
+        records = label_sets.convert(source, tmp_path, no_mask=no_mask)
+        assert records["train"][0].labels.tolist() == [1]
+        assert records["val"].record(0).labelled == (no_mask == "empty")
+
+
+def test_one_splits_folder_takes_the_names_of_the_file_above_it(tmp_path):
+    source = lay_out(tmp_path / "set", *LAYOUTS["roboflow"])
+    assert class_names(source / "val", tmp_path) == {"val": ["dog"]}
+
+
+@pytest.mark.parametrize("file", ["d.yaml", "classes.txt"])
+def test_names_in_gbk(tmp_path, file):
+    text = "names: [猫, 狗]" if file == "d.yaml" else "猫\r\n狗"
+    source = lay_out(tmp_path, {file: text.encode("gbk")}, INSIDE)
+    assert offered(source, tmp_path) == ["--encoding gbk"]
+    assert class_names(source, tmp_path, encoding="gbk") == {"train": ["猫"], "val": ["狗"]}
 
 
 def test_real_labels_match_their_coco_copy(shared, tmp_path):
@@ -201,11 +282,11 @@ def test_real_labels_match_their_coco_copy(shared, tmp_path):
             assert (ours & theirs).sum() / (ours | theirs).sum() > 0.93  # Ours has its outline too.
 
 
-def class_names(source, tmp_path):
+def class_names(source, tmp_path, **options):
     """Each split's objects, by the names of their classes."""
     return {
         split: [records.classes[label] for sample in records for label in sample.labels]
-        for split, records in label_sets.convert(source, tmp_path).items()
+        for split, records in label_sets.convert(source, tmp_path, **options).items()
     }
 
 
@@ -227,12 +308,18 @@ def test_the_lists_of_one_split_must_agree(tmp_path):
     [
         ("label\nbottle", ["label", "bottle"]),
         ("cola 330\nwater 500", ["cola 330", "water 500"]),
-        ("name\ncat\ndog", ["cat", "dog"]),
     ],
 )
 def test_the_labels_show_whether_the_lines_are_plain_names(tmp_path, text, names):
     source = lay_out(tmp_path, {"classes.txt": text}, INSIDE)
     assert class_names(source, tmp_path) == {"train": names[:1], "val": names[1:]}
+
+
+def test_a_first_line_that_may_be_a_heading_is_a_stop(tmp_path):
+    source = lay_out(tmp_path, {"classes.txt": "name\ncat\ndog"}, INSIDE)
+    assert offered(source, tmp_path) == ["--table-heading yes", "--table-heading no"]
+    assert class_names(source, tmp_path, table_heading="yes") == {"train": ["cat"], "val": ["dog"]}
+    assert class_names(source, tmp_path, table_heading="no") == {"train": ["name"], "val": ["cat"]}
 
 
 @pytest.mark.parametrize("name", ["A.txt", "a.jpg.txt"])
@@ -257,7 +344,9 @@ def test_names_that_start_with_the_background_do_not_shift_the_classes(tmp_path)
     assert_both_splits(tmp_path / "out")
 
 
-def test_another_datasets_yaml_file_does_not_name_the_classes_in_silence(tmp_path, caplog):
-    write(tmp_path, {"other.yaml": f"path: other\n{FOLDERS}{NAMES}"})
-    converted(lay_out(tmp_path / "source", {}, INSIDE), tmp_path / "out")
-    assert "other.yaml, which may describe another dataset" in caplog.text
+def test_a_yaml_file_above_that_names_another_folder_is_a_stop(tmp_path):
+    other = write(tmp_path, {"other.yaml": f"path: other\n{FOLDERS}{NAMES}"}) / "other.yaml"
+    source = lay_out(tmp_path / "source", {}, INSIDE)
+    assert offered(source, tmp_path) == [f"--class-table {other}", "--class-table none"]
+    assert class_names(source, tmp_path, class_table=str(other)) == {"train": ["cat"], "val": ["dog"]}
+    assert class_names(source, tmp_path, class_table="none") == {"train": ["class_0"], "val": ["class_1"]}

@@ -11,6 +11,7 @@ import codecs
 import functools
 import io
 import json
+import math
 import os
 import re
 import shutil
@@ -44,9 +45,13 @@ def encoded_as(encoding: str | None) -> Iterator[None]:
         _ENCODING.reset(token)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: float = math.inf) -> str:
     """A user's text file, in Unicode or as `encoded_as` says. Raises `DataError`."""
     try:
+        if path.stat().st_size > most_bytes:
+            raise DataError(
+                f"it is past the limit of {most_bytes:,} bytes", "Is it the right file?", file=path
+            )
         data = path.read_bytes()
         return data.decode(_encoding_of(data))
     except OSError as error:
@@ -115,10 +120,10 @@ def read_entries(path: Path, table: Iterable[msgspec.Raw] | None, type: type[T],
     return entries
 
 
-def read_item_text(path: Path) -> str:
+def read_item_text(path: Path, most_bytes: int) -> str:
     """As `read_text`, for the label file of one image. Raises `BadItem`, which fails that image alone."""
     with _failing_one_image():
-        return read_text(path)
+        return read_text(path, most_bytes)
 
 
 def read_item_json(path: Path, type: type[T]) -> T:

@@ -8,11 +8,11 @@ Coordinates are fractions of the image's size, and classes are numbered from 0, 
 
 from __future__ import annotations
 
-import os
 import re
 import reprlib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,16 +20,17 @@ import numpy as np
 from ruamel.yaml import YAML, YAMLError
 
 from segrecord.core.errors import DataError
-from segrecord.core.limits import MAX_CONFIG_BYTES, MAX_OBJECTS, MAX_ROW_BYTES, MAX_VERTICES
+from segrecord.core.limits import MAX_CLASSES, MAX_CONFIG_BYTES, MAX_OBJECTS, MAX_ROW_BYTES, MAX_VERTICES
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.formats.text_files import peek, read_item_text, read_text
 
 _REACH = 0.5  # how far outside the image a coordinate may lie, as a fraction of its size
-_MOST_LABEL_BYTES, _MOST_YAML_BYTES = MAX_ROW_BYTES // 4, 4 * MAX_CONFIG_BYTES
-_MOST_CLASSES = 100_000
+_MOST_LABEL_BYTES, _MOST_ALIASES = MAX_ROW_BYTES // 4, 8
 _LINE = re.compile(rb"^\W*\d+(\.0*)?([ \t]+[-+.\de]+){4}", re.M | re.I)
 _CLASSES_KEY = re.compile(rb"""(?:^|[\s{,\xbf\xfe\xff])["']?(?:names|nc)["']?\s*:""")
+_ALIAS = re.compile(r"[\s\[{,:]\*[^\s*]")
 _NOTHING = ("", "null", "~", "None")
+_REMOVE_EXTRAS = "Remove any confidence, track id or keypoints."
 
 
 # Label files
@@ -50,21 +51,24 @@ def looks_like_labels(path: Path) -> bool:
 
 def read_rows(path: Path, report: Report) -> list[YoloLine]:
     """The good lines of a file. As in Ultralytics, a repeated line counts once. Raises `BadItem`."""
-    if _is_larger(path, _MOST_LABEL_BYTES):
-        cause = f"its label file is past the limit of {_MOST_LABEL_BYTES:,} bytes"
-        raise BadItem(Kind.OVER_LIMIT, cause, path)
-    lines = read_item_text(path).splitlines()
-    if len(lines) > MAX_OBJECTS:
-        raise BadItem(Kind.OVER_LIMIT, f"it has {len(lines):,} objects, and the limit is {MAX_OBJECTS:,}")
     rows: dict[tuple[int, bytes], YoloLine] = {}
-    for number, line in enumerate(lines, 1):
-        if words := line.partition("#")[0].split():
-            with report.item(path, f"line {number}"):
-                row = _row(number, words)
-                first = rows.setdefault((row.label, row.numbers.tobytes()), row)
-                if first is not row:
-                    report.add(Kind.REPEATED_OBJECT, f"it repeats line {first.line}")
+    for number, words in _lines(path):
+        with report.item(path, f"line {number}"):
+            row = _row(number, words)
+            first = rows.setdefault((row.label, row.numbers.tobytes()), row)
+            if first is not row:
+                report.add(Kind.REPEATED_OBJECT, f"it repeats line {first.line}")
     return list(rows.values())
+
+
+def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """The number and the words of each line that has any. Splitting stops just past the limits."""
+    lines = re.split(r"\r\n?|\n", read_item_text(path, _MOST_LABEL_BYTES), maxsplit=MAX_OBJECTS)
+    if "".join(lines[MAX_OBJECTS:]).strip():
+        raise BadItem(Kind.OVER_LIMIT, f"its label file is past the limit of {MAX_OBJECTS:,} lines", path)
+    for number, line in enumerate(lines, 1):
+        if words := line.partition("#")[0].split(maxsplit=2 * MAX_VERTICES):
+            yield number, words
 
 
 def _row(line: int, words: list[str]) -> YoloLine:
@@ -79,16 +83,53 @@ def _row(line: int, words: list[str]) -> YoloLine:
         raise BadItem(Kind.UNKNOWN_CLASS, f"its class, {words[0]}, is not a whole number from 0 up")
     if len(numbers) % 2:
         cause = f"it has an odd count of coordinates, {len(numbers)}"
-        raise BadItem(
-            Kind.BAD_POLYGON, cause, remedy="Remove any confidence, track id or keypoints from the line."
-        )
+        raise BadItem(Kind.BAD_POLYGON, cause, remedy=_REMOVE_EXTRAS)
     if len(numbers) < 4:
         raise BadItem(Kind.EMPTY_OBJECT, f"it has {len(numbers)} coordinates")
     wild = np.flatnonzero(~(np.abs(numbers - 0.5) <= 0.5 + _REACH))
     if len(wild):
         cause = f"it has the coordinate {words[1 + wild[0]]}, which is not a fraction of the image's size"
-        raise BadItem(Kind.BAD_POLYGON, cause, remedy="Divide x by the image's width, and y by its height.")
+        raise BadItem(
+            Kind.BAD_POLYGON, cause, remedy=f"Divide x by the width, y by the height. {_REMOVE_EXTRAS}"
+        )
     return YoloLine(line, int(label), numbers.astype(np.float32))
+
+
+def refuse_poses_and_tracks(files: Sequence[Path]) -> None:
+    """Raise `DataError` if a split's lines would pass as polygons, and are none.
+
+    This is a heuristic, which a split of very few polygons may fit by chance. In a sample of the lines:
+    1. Poses are all equally long, each is a box that holds its other points, and most are no outline.
+    2. With tracks, half end in a confidence and an id, which would be a lone vertex on the bottom edge.
+    """
+    lines, tracks = [], 0
+    for path in files[:: len(files) // 100 + 1]:
+        with suppress(BadItem, ValueError):
+            for words in (words for _, words in islice(_lines(path), 10) if 6 < len(words) < 10_000):
+                lines.append(numbers := np.array(words[1:], float))
+                tracks += (
+                    words[-1].isdigit() and numbers[1:-2:2].max() < 1 and numbers[-2] <= 1 <= numbers[-1]
+                )
+    signs = [max(_pose_signs(numbers, 2), _pose_signs(numbers, 3)) for numbers in lines]
+    if len(set(map(len, lines))) == 1 and all(signs) and np.mean(signs) > 1.5:
+        raise DataError("its lines are poses: boxes with keypoints", "Export polygons.", file=files[0].parent)
+    if lines and 2 * tracks >= len(lines):
+        remedy = "Remove those two numbers. If they are a vertex, write the last as 1.0."
+        raise DataError("its lines end in a confidence and a track id", remedy, file=files[0].parent)
+
+
+def _pose_signs(numbers: np.ndarray, step: int) -> int:
+    """1 if a box holds the keypoints of `step` numbers after it; 2 if a polygon would hardly start so."""
+    center, size, rest = numbers[:2], numbers[2:4], numbers[4:]
+    if len(rest) % step or len(rest) == step:
+        return 0
+    points, flags = np.hsplit(rest.reshape(-1, step), [2])
+    points = points[points.any(axis=1)] - center  # A point that is not labelled is 0, 0.
+    if (abs(points) > size / 2 + 0.02).any() or (abs(center - 0.5) + size / 2 > 0.52).any():
+        return 0
+    visibility = flags.size and np.isin(flags, (0, 1, 2)).all()
+    surrounded = ((points < 0).any(axis=0) & (points > 0).any(axis=0)).all()
+    return 1 + bool(visibility or surrounded or (abs(size - center) > size / 2).any())
 
 
 def polygon_line(label: int, points: np.ndarray, height: int, width: int) -> str:
@@ -100,18 +141,12 @@ def polygon_line(label: int, points: np.ndarray, height: int, width: int) -> str
     return f"{label} {' '.join(f'{number:.6f}' for number in fractions.ravel())}\n"
 
 
-def _is_larger(path: Path, limit: int) -> bool:
-    """A missing file is left for its reader to report."""
-    return os.path.isfile(path) and os.path.getsize(path) > limit
-
-
 # The YAML file
 
 
-@dataclass(frozen=True)
-class YoloDescription:
-    names: dict[int, str]  # by number; empty if the file gives only their count
-    count: int
+class YoloDescription(NamedTuple):
+    names: dict[int, str]  # by number
+    nc: int  # the count of classes, which a file may give alone
     path: str  # the dataset's folder, which is often that of another machine
     splits: dict[str, list[str]]  # each one's folders and lists of images
 
@@ -125,27 +160,22 @@ def is_description(path: Path) -> bool:
 def read_description(path: Path, is_split: Callable[[str], bool]) -> YoloDescription:
     """`is_split` tells which keys name a split."""
     content = _load(path)
+    if isinstance(content.get("data"), dict):  # MindYOLO's form, with `train_set` for `train`
+        content = {str(key).removesuffix("_set"): value for key, value in content["data"].items()}
     if "kpt_shape" in content:
         cause = "it describes a YOLO pose dataset, which has keypoints and no masks"
         raise DataError(cause, "Export polygons.", file=path)
     if "masks_dir" in content:
         remedy = "Convert its folder with --format folders."
         raise DataError("it describes a dataset of PNG masks", remedy, file=path)
-    names = _names(path, content.get("names"))
+    names = _names(path, content.get("names") or [])
     count = content.get("nc") or str(len(names))
-    if not (isinstance(count, str) and re.fullmatch(r"[0-9]{1,9}", count) and int(count) <= _MOST_CLASSES):
+    if not (isinstance(count, str) and re.fullmatch(r"[0-9]{1,9}", count) and int(count) <= MAX_CLASSES):
         raise DataError("nc is not a count of classes", "Correct or remove it.", file=path)
     if names and int(count) != len(names):
-        raise DataError(
-            f"it has {len(names)} names, but nc is {count}", "Correct the one that is wrong.", file=path
-        )
-    splits = {key: _texts(value) for key, value in content.items() if isinstance(key, str) and is_split(key)}
-    return YoloDescription(
-        names,
-        int(count),
-        "".join(_texts(content.get("path"))),
-        {key: value for key, value in splits.items() if value},
-    )
+        raise DataError(f"it has {len(names)} names, but nc is {count}", "Correct one of them.", file=path)
+    splits = {key: _texts(value) for key, value in content.items() if is_split(str(key)) and _texts(value)}
+    return YoloDescription(names, int(count), "".join(_texts(content.get("path"))), splits)
 
 
 def write_description(path: Path, splits: Mapping[str, str | None], names: Sequence[str]) -> None:
@@ -158,20 +188,16 @@ def write_description(path: Path, splits: Mapping[str, str | None], names: Seque
 def _load(path: Path) -> dict[Any, Any]:
     """Every value stays text, so that classes named `no` or `007` keep their names."""
     doubt = "Does it describe a dataset?"
-    if _is_larger(path, _MOST_YAML_BYTES):
-        raise DataError(f"it is past the limit of {_MOST_YAML_BYTES:,} bytes", doubt, file=path)
+    text = read_text(path, MAX_CONFIG_BYTES)
+    if len(_ALIAS.findall(text)) > _MOST_ALIASES:  # Each may double the content.
+        raise DataError(f"it is past the limit of {_MOST_ALIASES} aliases", doubt, file=path)
     try:
-        content = YAML(typ="base").load(read_text(path))
+        content = YAML(typ="base").load(text)
     except RecursionError:
         raise DataError("its nesting is past the limit", doubt, file=path) from None
     except TypeError:  # The parser makes a key of a list, and fails to hash one that holds another.
         raise DataError("one of its keys is a list", "Correct the YAML.", file=path) from None
-    except (
-        YAMLError,
-        ValueError,
-        OverflowError,
-        AssertionError,
-    ) as error:  # as for `\UFFFFFFFF`, `%YAML 1.9`
+    except (YAMLError, ValueError, OverflowError, AssertionError) as error:  # `\UFFFFFFFF`, `%YAML 1.9`
         mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", None) or str(error)
         line = f"line {mark.line + 1}" if mark else ""
         raise DataError(cause, "Correct the YAML.", file=path, item=line) from None
@@ -186,15 +212,9 @@ def _texts(value: Any) -> list[str]:
 
 
 def _names(path: Path, names: Any) -> dict[int, str]:
-    if not names:
-        return {}
-    pairs = list(names.items()) if isinstance(names, dict) else list(enumerate(names))
-    plain = all(
-        re.fullmatch(r"[0-9]{1,9}", str(key)) and isinstance(name, str) and name.strip()
-        for key, name in pairs
-    )
-    if isinstance(names, str) or not plain:
-        raise DataError(
-            "names is not a list of names, or lines such as `0: person`", "Correct it.", file=path
-        )
+    pairs = list(names.items() if isinstance(names, dict) else enumerate(names))
+    for key, name in pairs:
+        named = isinstance(name, str) and name.strip() and not isinstance(names, str)
+        if not (named and re.fullmatch(r"[0-9]{1,9}", str(key))):
+            raise DataError("names is not a list of names", "Write lines such as `0: person`.", file=path)
     return dict(sorted((int(key), name.strip()) for key, name in pairs))

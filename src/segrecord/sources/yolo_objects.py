@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import bisect
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,20 +18,19 @@ from segrecord.sources.base import Draft, Labels, check_edge_count
 @dataclass(frozen=True)
 class YoloLabels:
     files: Sequence[Path]  # none for an image with no objects
-    numbers: Sequence[int]  # of the classes, in rising order
+    labels: Mapping[int, int]  # by each class's number
 
     def fingerprint(self) -> object:
-        return list(self.numbers)
+        return list(self.labels)
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         rows = []
         for row in read_rows(self.files[0], report) if self.files else ():
-            label = bisect.bisect_left(self.numbers, row.label)
-            if label < len(self.numbers) and self.numbers[label] == row.label:
-                rows.append(row._replace(label=label))
+            if row.label in self.labels:
+                rows.append(row._replace(label=self.labels[row.label]))
             else:
                 with report.item("", f"line {row.line}"):
-                    known = f"the {len(self.numbers)} named ones, {self.numbers[0]} to {self.numbers[-1]}"
+                    known = f"the {len(self.labels)} named ones, {min(self.labels)} to {max(self.labels)}"
                     report.add(Kind.UNKNOWN_CLASS, f"its class {row.label} is not among {known}")
         return Labels(drafts_of(rows, height, width))
 
@@ -51,9 +49,7 @@ def drafts_of(rows: Iterable[YoloLine], height: int, width: int) -> list[Draft]:
             drafts.append(Draft(f"line {line}", label, None, (x, y, w, h)))
             continue
         edges = _filled(points.astype(np.int32), height, width)
-        drafts.append(
-            Draft(f"line {line}", label, edges, overhangs=bool(numbers.min() < 0 or numbers.max() > 1))
-        )
+        drafts.append(Draft(f"line {line}", label, edges, overhangs=numbers.min() < 0 or numbers.max() > 1))
         count += len(edges)
         check_edge_count(count)
     return drafts

@@ -26,7 +26,7 @@ from segrecord.dropins.mindyolo.settings import DataSettings, how_to_set
 from segrecord.dropins.samples import LooseImages
 from segrecord.formats.directories import IMAGE_SUFFIXES, walk
 from segrecord.formats.text_files import read_lines
-from segrecord.formats.yolo import YoloLine, read_rows
+from segrecord.formats.yolo import YoloLine, read_rows, refuse_poses_and_tracks
 from segrecord.sources.yolo_objects import drafts_of
 from segrecord.store.records import ColumnName
 from segrecord.views.image_files import ImageFile
@@ -87,6 +87,8 @@ class ListedImages(LooseImages):
         self._usable: list[ImageFile] = []
         self._columns: dict[ColumnName, list[Any]] = {"present": [], "objects": []}
         self._folder = Path.cwd()
+        if labelled:
+            refuse_poses_and_tracks([Path(_label_file(image)) for image in images])
         with progress("checking", len(images), "images") as bar:
             for image in images:
                 with report.item(image, Path(image).name):
