@@ -3,16 +3,21 @@
 import ast
 import base64
 import importlib.util
+import json
 import math
+import shlex
 import uuid
 from pathlib import Path
 from xml.sax.saxutils import quoteattr
 
 import numpy as np
 import PIL.ImageDraw
+import pytest
 
 import segrecord
-from tests.coco_sets import HEIGHT, WIDTH, encoded, pixels, put
+from segrecord.cli.main import main
+from segrecord.core.errors import Stop
+from tests.coco_sets import HEIGHT, WIDTH, converted, encoded, pixels, put
 from tests.conftest import unavailable
 
 PHOTO = encoded(pixels())
@@ -59,6 +64,23 @@ def objects(split, row=0):
 
 def expected(*pairs):
     return [(name, mask.tolist()) for name, mask in pairs]
+
+
+def readings(source, cause):
+    """The split `train` under each set of flags that a stop offers. The stop itself must write nothing."""
+    with pytest.raises(Stop, match=cause) as raised:
+        converted(source, source.with_name("stopped"))
+    assert not list(source.with_name("stopped").glob("*/manifest.json"))
+    splits = {}
+    for number, flags in enumerate(raised.value.readings):
+        out = source.with_name(f"reading-{number}")
+        assert main(["convert", str(source), str(out), "--workers", "1", *shlex.split(flags)]) == 0
+        splits[flags] = out / "train"
+    return splits
+
+
+def description(split):
+    return "\n".join(json.loads((split / "manifest.json").read_text())["description"])
 
 
 def yolo_line(number, x0, y0, x1, y1):
@@ -127,7 +149,7 @@ def via_region(points, **attributes):
 
 def via_file(**regions):
     return {
-        f"{name}.jpg123": {"filename": f"{name}.jpg", "size": 123, "regions": each, "file_attributes": {}}
+        f"{name}.jpg-1": {"filename": f"{name}.jpg", "size": -1, "regions": each, "file_attributes": {}}
         for name, each in regions.items()
     }
 
@@ -145,3 +167,12 @@ def sa1b_file(name, masks):
         "image": image,
         "annotations": [{"id": n, "segmentation": coco_rle(each)} for n, each in enumerate(masks)],
     }
+
+
+def isat_file(objects, name="a.jpg", folder="/elsewhere"):
+    info = {"description": "ISAT", "folder": folder, "name": name, "width": WIDTH, "height": HEIGHT}
+    return {"info": info, "objects": objects}
+
+
+def isat_object(category, points, group=1, layer=1.0, **more):
+    return {"category": category, "group": group, "segmentation": points, "layer": layer, **more}

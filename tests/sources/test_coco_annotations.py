@@ -27,6 +27,7 @@ from tests.coco_sets import (
     put,
     write_set,
 )
+from tests.sources.instance_sets import description, readings
 
 GONE = object()
 MASK = coco_masks([TRIANGLE])
@@ -225,19 +226,43 @@ def test_repairs_are_made_counted_and_listed(tmp_path, run, name):
         assert np.array_equal(sample.masks[0], mask)
 
 
-def test_a_detection_dataset_is_called_one(convert, caplog):
-    convert(changed("annotations", segmentation=[]))
-    assert "every mask is just its box" in caplog.text
+def test_nothing_but_boxes_is_a_stop(tmp_path):
+    data = changed("annotations", segmentation=[], bbox=[2, 3, 10, 5], area=50)
+    (split,) = readings(write_set(tmp_path / "source", data), "no object has a segmentation").values()
+    assert np.array_equal(segrecord.open(split)[0].masks, [box_mask(2, 3, 12, 8)] * 2)
 
 
-def test_mostly_crowds_names_the_option_that_clears_them(tmp_path, run):
-    source = write_set(tmp_path / "source", changed("annotations", slice(4), iscrowd=True))
-    result = run("convert", source, tmp_path / "kept")
-    assert "4 of 6 objects are flagged as crowds" in result.err
-    assert "--clear-crowd" in result.err
-    assert segrecord.open(tmp_path / "kept")[0].crowd.all()
-    assert "crowd" not in run("convert", source, tmp_path / "cleared", "--clear-crowd").err
-    assert not segrecord.open(tmp_path / "cleared")[0].crowd.any()
+@pytest.mark.parametrize(("images", "crowds"), [(3, 4), (20, 10)])
+def test_many_crowds_are_a_stop(tmp_path, images, crowds):
+    data = changed("annotations", slice(crowds), document(images), iscrowd=True)
+    splits = readings(write_set(tmp_path / "source", data, images), f"{crowds} of {2 * images} objects")
+    kept = {flag: sum(sample.crowd.sum() for sample in segrecord.open(at)) for flag, at in splits.items()}
+    assert kept == {"--clear-crowd": 0, "--keep-crowd": crowds}
+
+
+def test_a_few_crowds_are_crowds(convert):
+    assert segrecord.open(convert(first(iscrowd=1)))[0].crowd.tolist() == [True, False]
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_cvats_brush_masks_are_no_crowds(convert, keep):
+    brush = {
+        "segmentation": {"size": SIZE, "counts": COUNTS},
+        "iscrowd": 1,
+        "attributes": {"occluded": False},
+    }
+    split = convert(first(**brush), keep_crowd=keep)
+    assert segrecord.open(split)[0].crowd.tolist() == [keep, False]
+    assert ("CVAT flags every brush mask" in description(split)) != keep
+
+
+@pytest.mark.parametrize(("degrees", "box"), [(0, [10, 12, 30, 18]), (90.0, [17, 5, 23, 25])])
+def test_cvats_boxes_are_turned_and_need_no_flag(convert, degrees, box):
+    attributes = {"occluded": False, "rotation": degrees}
+    data = changed("annotations", segmentation=[], bbox=[10, 12, 20, 6], area=120, attributes=attributes)
+    sample = segrecord.open(convert(data))[0]
+    assert sample.boxes[0].tolist() == box
+    assert np.array_equal(sample.masks[0], box_mask(*box))
 
 
 def rle(size=SIZE, counts=COUNTS):

@@ -7,7 +7,7 @@ import pytest
 
 import segrecord
 from tests.coco_sets import HEIGHT, WIDTH, converted, document, kinds, write_set
-from tests.sources.instance_sets import block, coco_rle, corners
+from tests.sources.instance_sets import block, coco_rle, corners, description, readings
 
 BOXES = [(10, 8, 24, 20), (20, 14, 30, 24), (0, 0, 7, 5), (31, 22, 39, 29), (28, 2, 38, 28)]
 SIDES = np.array([WIDTH, HEIGHT] * 2)
@@ -37,18 +37,27 @@ def convert(tmp_path):
 @pytest.mark.parametrize("masks", MASKS)
 @pytest.mark.parametrize("fractions", [False, True])
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_gives_the_right_objects_and_one_warning(convert, caplog, form, fractions, masks):
+def test_every_form_gives_the_right_objects_and_is_described(convert, caplog, form, fractions, masks):
     boxes = [(np.array(FORMS[form](*box)) / (SIDES if fractions else 1)).round(6).tolist() for box in BOXES]
-    split = convert({"bbox": bbox, "segmentation": MASKS[masks](box)} for bbox, box in zip(boxes, BOXES))
+    annotations = [{"bbox": bbox, "segmentation": MASKS[masks](box)} for bbox, box in zip(boxes, BOXES)]
+    split = convert(annotations, boxes_as_masks=masks == "none")
     sample = segrecord.open(split)[0]
     assert np.allclose(sample.boxes, BOXES, atol=0.01)
     assert np.array_equal(sample.masks, [block(*box) for box in BOXES])
     assert set(kinds(split)) == ({"box-as-mask"} if masks == "none" else set())
-    said = [message for message in caplog.messages if "not as COCO has them" in message]
-    unusual_boxes = fractions or form != "x, y, width"
-    assert len(said) == (unusual_boxes or masks == "fractions")
-    assert (f"boxes are {form}" in caplog.text) == unusual_boxes
-    assert ("--box-form" in caplog.text) == (unusual_boxes and masks == "none")
+    assert f"boxes: {form}" in description(split)
+    assert description(split).count("fractions") == fractions + (masks == "fractions")
+    assert masks == "none" or not caplog.messages
+
+
+def test_bare_boxes_offer_each_form_that_keeps_them_in_the_image(tmp_path):
+    data = {**document(1), "annotations": [{"image_id": 1, "category_id": 1, "bbox": [6, 4, 10, 8]}]}
+    splits = readings(write_set(tmp_path / "source", data, 1), "dataset of boxes")
+    assert {flags: segrecord.open(split)[0].boxes.tolist() for flags, split in splits.items()} == {
+        "--boxes-as-masks --box-form xywh": [[6, 4, 16, 12]],
+        "--boxes-as-masks --box-form corners": [[6, 4, 10, 8]],
+        "--boxes-as-masks --box-form centers": [[1, 0, 11, 8]],
+    }
 
 
 def test_the_form_is_found_where_sizes_are_not_stated(convert):
@@ -66,7 +75,8 @@ def test_the_form_is_found_where_sizes_are_not_stated(convert):
     ],
 )
 def test_a_bare_box_is_cocos_unless_its_area_or_the_option_says_otherwise(convert, more, options, box):
-    assert segrecord.open(convert([{"bbox": [4, 2, 10, 8], **more}], **options))[0].boxes.tolist() == [box]
+    split = convert([{"bbox": [4, 2, 10, 8], **more}], boxes_as_masks=True, **options)
+    assert segrecord.open(split)[0].boxes.tolist() == [box]
 
 
 @pytest.mark.parametrize(

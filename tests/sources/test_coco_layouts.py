@@ -10,6 +10,7 @@ import pytest
 import segrecord
 from segrecord.sources.split_names import standard_name
 from tests.coco_sets import converted, document, encoded, kinds, pixels, problems, put, put_images, write_set
+from tests.sources.instance_sets import description, readings
 
 
 def stored_files(split):
@@ -246,15 +247,35 @@ def test_a_split_of_no_images_does_not_hold_up_the_others(tmp_path, caplog):
             converted(source, tmp_path / "other", splits=["test"], dry_run=dry_run)
 
 
-@pytest.mark.parametrize("file", ["batch2/result.json", "val/annotations/instances_default.json"])
-def test_a_file_in_a_further_folder_is_left_out_aloud(tmp_path, caplog, file):
-    put(write_set(tmp_path / "source") / file, document())
-    converted(tmp_path / "source", tmp_path / "out")
-    assert [file in message for message in caplog.messages] == [True]
+@pytest.mark.parametrize(
+    "file", ["annotations/batch2.json", "batch2/result.json", "val/annotations/instances_default.json"]
+)
+def test_further_labels_are_a_stop(tmp_path, file):
+    put(write_set(tmp_path / "source") / file, named("more{}.jpg"))
+    (split,) = readings(tmp_path / "source", f"{file}: it holds further labels").values()
+    assert segrecord.open(split).column("key") == ["1", "2", "3"]
+    assert f"not read: {file} (--skip-unread)" in description(split)
 
 
-def test_an_image_that_is_listed_twice_is_warned_of(tmp_path, caplog):
+@pytest.mark.parametrize(("file", "count"), [("backup.json", 3), ("lvis_v1_train.json", 2)])
+def test_a_copy_and_lvis_are_no_further_labels(tmp_path, file, count):
+    put(write_set(tmp_path / "source") / "annotations" / file, document(count))
+    split = converted(tmp_path / "source", tmp_path / "out")
+    assert "labels: annotations/instances_train.json" in description(split)
+
+
+def test_an_image_may_be_listed_twice_only_with_the_same_labels(tmp_path):
     data = document()
     data["images"][2]["file_name"] = "./1.jpg"
-    assert len(segrecord.open(converted(write_set(tmp_path / "source", data), tmp_path / "out"))) == 3
-    assert "1 image files are listed under several ids, such as" in caplog.text
+    assert len(segrecord.open(converted(write_set(tmp_path / "source", data), tmp_path / "same"))) == 3
+    del data["annotations"][-1]
+    split = converted(write_set(tmp_path / "source", data), tmp_path / "out", on_error="skip")
+    assert (segrecord.open(split).column("key"), kinds(split)) == (["2"], ["ambiguous-file"] * 2)
+    assert "1.jpg is listed several times" in problems(split)[0]["cause"]
+
+
+def test_two_stale_names_do_not_share_a_file(tmp_path):
+    put(tmp_path / "source/result.json", named("D:/batch{}/1.jpg"))
+    put_images(tmp_path / "source/images", 1)
+    with pytest.raises(segrecord.Error, match=r"(?s)2 items.*listed several times"):
+        converted(tmp_path / "source", tmp_path / "out")

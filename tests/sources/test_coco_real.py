@@ -13,7 +13,7 @@ import segrecord
 from tests.coco_sets import converted, encoded, kinds, problems, put
 
 
-def assert_equals_pycocotools(split, annotation_file, folder=None):
+def assert_equals_pycocotools(split, annotation_file, folder=None, crowds=True):
     coco, records = COCO(annotation_file), segrecord.open(split)
     clipped = [problem["item"] for problem in problems(split) if problem["kind"] == "clipped"]
     stray = [problem["item"] for problem in problems(split) if problem["kind"] == "stray-box"]
@@ -22,7 +22,7 @@ def assert_equals_pycocotools(split, annotation_file, folder=None):
         expected = coco.imgToAnns[image["id"]]
         names = [coco.cats[each["category_id"]]["name"] for each in expected]
         assert [records.classes[label] for label in sample.labels] == names
-        assert sample.crowd.tolist() == [bool(each.get("iscrowd")) for each in expected]
+        assert sample.crowd.tolist() == [crowds and bool(each.get("iscrowd")) for each in expected]
         for mask, box, each in zip(sample.masks, sample.boxes, expected):
             item = f"image {image['id']}, annotation {each['id']}"
             x, y, width, height = coco_mask.toBbox(coco.annToRLE(each)) if item in stray else each["bbox"]
@@ -102,16 +102,15 @@ def test_cvat_brush_masks(shared, tmp_path, run):
         for split, name in {"train": "default", "extra": "extra"}.items()
     }
     result = run("convert", tmp_path / "cvat", tmp_path / "out", "--workers", 1)
-    assert "117 of 117 objects are flagged as crowds" in result.err
+    assert result.status == 0
     for split, file in files.items():
-        assert_equals_pycocotools(tmp_path / "out" / split, file)
+        assert_equals_pycocotools(tmp_path / "out" / split, file, crowds=False)
 
 
-def test_a_dry_run_without_the_images_still_warns_of_crowds(shared, tmp_path, run):
+def test_a_dry_run_without_the_images_lists_them_all(shared, tmp_path, run):
     result = run("convert", shared / "data/exports/cvat-rle", tmp_path / "out", "--dry-run", "--workers", 1)
     assert result.status == 1
     assert "missing-file (error): 90" in result.out
-    assert "117 of 117 objects are flagged as crowds" in result.err
 
 
 def test_compressed_rle_with_its_images_elsewhere(shared, tmp_path):

@@ -16,6 +16,7 @@ from tests.sources.instance_sets import (
     labelme_mask,
     labelme_shape,
     objects,
+    readings,
     tool_function,
     write,
 )
@@ -37,7 +38,14 @@ def test_shapes_are_drawn_as_labelme_draws_them(convert):
     shape_to_mask = tool_function("labelme", "utils/shape.py", "shape_to_mask")
     generator = np.random.default_rng(0)
     shapes = []
-    for kind, count in [("polygon", 3), ("polygon", 7), ("circle", 2), ("rectangle", 2)] * 40:
+    for kind, count in [
+        ("polygon", 3),
+        ("polygon", 7),
+        ("circle", 2),
+        ("rectangle", 2),
+        ("line", 2),
+        ("linestrip", 4),
+    ] * 40:
         points = generator.uniform(-4, (WIDTH + 4, HEIGHT + 4), (count, 2)).round(generator.integers(3))
         shapes.append(
             labelme_shape("a", (np.sort(points, 0) if kind == "rectangle" else points).tolist(), kind)
@@ -76,6 +84,57 @@ def test_masks_and_other_tools_shapes(convert):
         *(labelme_shape("b", corners(2, 3, 11, 8), kind) for kind in ("rectangle", "rotation", None)),
     )
     assert objects(split) == expected(("a", ring), *[("b", block(2, 3, 12, 9))] * 4)
+
+
+@pytest.mark.parametrize("task", ["instance", "semantic"])
+@pytest.mark.parametrize(("box", "group"), [((1, 2, 13, 9), None), ((0, 0, 39, 29), 4)])
+def test_a_rectangle_around_a_polygon_is_only_its_box(convert, box, group, task):
+    rectangle = labelme_shape("cat", corners(*box), "rectangle", group)
+    sample = segrecord.open(convert({**CAT, "group_id": group}, rectangle, task=task))[0]
+    assert np.array_equal(sample.masks if task == "instance" else [sample.label_map], [block(2, 3, 12, 9)])
+
+
+@pytest.mark.parametrize(
+    ("label", "box"), [("dog", (1, 2, 13, 9)), ("cat", (0, 0, 39, 29)), ("cat", (8, 3, 20, 9))]
+)
+def test_any_other_rectangle_is_an_object(convert, label, box):
+    split = convert(CAT, labelme_shape(label, corners(*box), "rectangle"))
+    assert objects(split) == expected(
+        ("cat", block(2, 3, 12, 9)), (label, block(*box[:2], box[2] + 1, box[3] + 1))
+    )
+
+
+def herd(root, names, more=()):
+    shapes = [labelme_shape(name, corners(10 * n, 0, 10 * n + 4, 4)) for n, name in enumerate(names)]
+    return write(root, {"a.jpg": PHOTO, "a.json": labelme_file(shapes), **dict(more)})
+
+
+@pytest.mark.parametrize("separator", ["-", "_", ""])
+def test_numbered_labels_are_a_stop(tmp_path, separator):
+    names = [f"{name}{separator}{n}" for name, n in [("cow", 1), ("cow", 2), ("cow", 1), ("dog", 1)]]
+    splits = readings(herd(tmp_path / "source", names), f"numbered: {names[0]}, {names[1]}")
+    masks = [block(x, 0, x + 5, 5) for x in (0, 10, 20, 30)]
+    assert {flags: objects(split) for flags, split in splits.items()} == {
+        "--numbered-labels objects": expected(
+            ("cow", masks[0] | masks[2]), ("cow", masks[1]), ("dog", masks[3])
+        ),
+        "--numbered-labels classes": expected(*zip(names, masks)),
+    }
+
+
+@pytest.mark.parametrize(
+    ("names", "listed", "classes"),
+    [
+        (["cow-1", "cow-2"], "cow\n", ["cow"]),
+        (["cow-1", "cow-2"], "cow-2\ncow-1\n", ["cow-2", "cow-1"]),
+        (["class1", "class2", "CO2"], None, ["CO2", "class1", "class2"]),
+    ],
+)
+def test_numbered_labels_that_the_files_settle(tmp_path, names, listed, classes):
+    split = converted(
+        herd(tmp_path / "source", names, {"labels.txt": listed} if listed else {}), tmp_path / "out"
+    )
+    assert (segrecord.open(split).classes[1:], len(objects(split))) == (classes, len(names))
 
 
 PARTS = [
@@ -123,6 +182,16 @@ IMAGES = {
         "val/labels/a.json": labelme_file([CAT]),
         "val/images/a.jpg": OTHER,
     },
+    "a mask with the name of the image": {
+        "labels/a.json": labelme_file([CAT], "a.png"),
+        "images/a.jpg": PHOTO,
+        "drawn/a.png": OTHER,
+    },
+    "another folder and name": {
+        "json/a.json": labelme_file([CAT], "D:\\b.jpg"),
+        "photos/a.jpg": PHOTO,
+        "photos/b.jpg": OTHER,
+    },
     "splits in longer names": {
         "pets_train/a.json": labelme_file([CAT], data=PHOTO),
         "pets_val/a.json": labelme_file([CAT], data=OTHER),
@@ -137,6 +206,13 @@ def test_the_image_is_found(tmp_path, name):
     record = segrecord.open(split).record(0)
     assert (record.key, bytes(record.image.data)) == ("a", PHOTO)
     assert objects(split) == expected(("cat", block(2, 3, 12, 9)))
+
+
+def test_parts_whose_files_have_the_same_names(tmp_path):
+    files = {f"{part}/labels/a.json": labelme_file([CAT]) for part in ("one", "two")}
+    source = write(tmp_path / "source", {**files, "one/images/a.jpg": PHOTO, "two/images/a.jpg": OTHER})
+    records = segrecord.open(converted(source, tmp_path / "out"))
+    assert [bytes(records.record(row).image.data) for row in (0, 1)] == [PHOTO, OTHER]
 
 
 def test_images_with_no_file_are_left_out_aloud(convert, caplog):

@@ -13,6 +13,8 @@ from tests.sources.instance_sets import (
     cvat_polygon,
     element,
     expected,
+    isat_file,
+    isat_object,
     labelme_file,
     labelme_shape,
     objects,
@@ -41,6 +43,11 @@ def via(polygons):
     return {"via.json": via_file(**{str(n): [via_region(each)] for n, each in enumerate(polygons, 1)})}
 
 
+def isat(polygons):
+    numbered = enumerate(polygons, 1)
+    return {f"images/{n}.json": isat_file([isat_object("cat", each)], f"{n}.jpg") for n, each in numbered}
+
+
 def labelme(polygons):
     return {
         f"images/{n}.json": labelme_file([labelme_shape("cat", each)], f"{n}.jpg")
@@ -48,7 +55,7 @@ def labelme(polygons):
     }
 
 
-@pytest.mark.parametrize("files", [coco, cvat, via, labelme])
+@pytest.mark.parametrize("files", [coco, cvat, via, labelme, isat])
 def test_a_lone_polygon_of_fractions_is_an_error(tmp_path, files):
     put_images(write(tmp_path / "source", files([SQUARE, SQUARE, FRACTIONS])) / "images")
     with pytest.raises(segrecord.Error, match=r"(?s)1 item.*image 3.*like fractions of the 40x30 image"):
@@ -70,17 +77,17 @@ def test_an_opencv_contour_and_the_first_pixel_are_polygons(tmp_path):
     assert objects(split, 1) == expected(("cat", block(0, 0, 1, 1)))
 
 
-@pytest.mark.parametrize("present", [1, 2])
-@pytest.mark.parametrize("files", [coco, cvat, via, labelme])
-def test_a_preview_does_not_stand_in_for_a_missing_image(tmp_path, files, present):
-    previews = {f"Visualization/{n}.jpg": PREVIEW for n in (1, 2, 3)}
+@pytest.mark.parametrize(("present", "folder"), [(1, "Visualization"), (2, "checked")])
+@pytest.mark.parametrize("files", [coco, cvat, via, labelme, isat])
+def test_a_preview_does_not_stand_in_for_a_missing_image(tmp_path, files, present, folder):
+    previews = {f"{folder}/{n}.jpg": PREVIEW for n in (1, 2, 3)}
     put_images(write(tmp_path / "source", {**files([SQUARE] * 3), **previews}) / "images", present)
     split = converted(tmp_path / "source", tmp_path / "out", on_error="skip")
     assert segrecord.open(split).column("key") == ["1", "2"][:present]
     assert [each["kind"] for each in problems(split)] == ["missing-file"] * (3 - present)
 
 
-@pytest.mark.parametrize("files", [coco, cvat, via, labelme])
+@pytest.mark.parametrize("files", [coco, cvat, via, labelme, isat])
 def test_images_may_be_spread_over_folders(tmp_path, files):
     images = {"a/1.jpg": PHOTO, "a/2.jpg": PHOTO, "b/3.jpg": PHOTO}
     split = converted(write(tmp_path / "source", {**files([SQUARE] * 3), **images}), tmp_path / "out")
@@ -102,20 +109,17 @@ def test_cvat_tracks_do_not_hide_the_shapes_of_images(tmp_path):
         converted(source, tmp_path / "out")
 
 
-def test_a_second_coco_file_is_left_out_aloud(tmp_path, caplog):
-    source = write(write_set(tmp_path / "source"), {"annotations/batch2.json": document(), "info.json": {}})
-    split = converted(source, tmp_path / "out")
-    assert len(segrecord.open(split)) == 3
-    (warning,) = [message for message in caplog.messages if "was not read" in message]
-    assert "batch2.json" in warning
-    assert "batch2.json holds instances too" in (split / "manifest.json").read_text()
-
-
-@pytest.mark.parametrize("format", ["coco", "labelme"])
-def test_a_mask_does_not_stand_in_for_an_image_that_has_another_ending_now(tmp_path, format):
+@pytest.mark.parametrize("folder", ["masks", "drawn"])
+def test_a_mask_does_not_stand_in_for_an_image_that_has_another_ending_now(tmp_path, folder):
     data = document(1)
     data["images"][0]["file_name"] = "1.png"
-    labels = {"result.json": data} if format == "coco" else {"labels/1.json": labelme_file([], "1.png")}
-    files = {**labels, "images/1.jpg": PHOTO, "masks/1.png": encoded(block(5, 5, 15, 15), "PNG")}
-    with pytest.raises(segrecord.Error, match=r"'1.png' matches 2 files: .*masks/1.png, .*images/1.jpg"):
-        converted(write(tmp_path / "source", files), tmp_path / "out", format=format)
+    files = {"result.json": data, "images/1.jpg": PHOTO, f"{folder}/1.png": encoded(block(5, 5, 9, 9), "PNG")}
+    with pytest.raises(segrecord.Error, match=r"'1.png' is missing"):
+        converted(write(tmp_path / "source", files), tmp_path / "out", format="coco")
+
+
+@pytest.mark.parametrize("files", [coco, cvat, via, labelme, isat])
+def test_previews_do_not_stand_in_where_all_images_are_missing(tmp_path, files):
+    source = write(tmp_path / "source", {**files([SQUARE]), "Visualization/1.jpg": PREVIEW})
+    with pytest.raises(segrecord.Error, match=r"1.jpg' is missing"):
+        converted(source, tmp_path / "out")

@@ -33,11 +33,11 @@ def test_real_files(shared, tmp_path):
     assert (objects(split, 1), kinds(split)) == ([], ["empty-object"])
 
 
-def test_classes_that_a_tool_has_added_are_not_lost_in_silence(tmp_path, caplog):
+def test_classes_that_a_tool_has_added_are_read(tmp_path):
     file = sa1b_file("a.jpg", [block(2, 3, 12, 9)])
     file["annotations"][0]["class_name"] = "cat"
-    converted(write(tmp_path / "source", {"a.jpg": PHOTO, "a.json": file}), tmp_path / "out")
-    assert "a.json have classes" in caplog.text
+    split = converted(write(tmp_path / "source", {"a.jpg": PHOTO, "a.json": file}), tmp_path / "out")
+    assert objects(split) == expected(("cat", block(2, 3, 12, 9)))
 
 
 def test_a_file_that_names_another_image_than_its_own_is_an_error(tmp_path):

@@ -7,7 +7,18 @@ import pytest
 
 import segrecord
 from tests.coco_sets import HEIGHT, WIDTH, coco_masks, converted, kinds
-from tests.sources.instance_sets import PHOTO, block, corners, expected, objects, via_file, via_region, write
+from tests.sources.instance_sets import (
+    PHOTO,
+    block,
+    corners,
+    description,
+    expected,
+    objects,
+    readings,
+    via_file,
+    via_region,
+    write,
+)
 
 FIRST, SECOND = (2, 3, 12, 9), (20, 10, 32, 22)
 
@@ -79,16 +90,45 @@ def test_rectangles_circles_and_turned_ellipses(convert):
     assert kinds(split) == ["not-an-area"]
 
 
-def test_several_attributes_are_a_choice(convert, caplog):
-    content = via_file(a=regions({"animal": "dog", "pose": "sits"}, {"animal": "cat", "pose": "lies"}))
-    with pytest.raises(segrecord.Error, match=r"attributes animal, pose. .*--class-attribute"):
-        convert(content)
-    with pytest.raises(segrecord.Error, match="Did you mean 'animal'"):
-        convert(content, class_attribute="animals")
-    assert segrecord.open(convert(content, class_attribute="pose")).classes == ["background", "lies", "sits"]
-    likely = via_file(a=regions({"class": "dog", "pose": "sits"}, {"class": "cat"}))
-    assert segrecord.open(convert(likely, overwrite=True)).classes == ["background", "cat", "dog"]
-    assert "'class' was taken as the class. --class-attribute chooses" in caplog.text
+def test_several_attributes_are_a_stop(tmp_path):
+    content = via_file(a=regions({"name": "Rex", "the pose": "sits"}, {"name": "Tom", "the pose": "lies"}))
+    source = write(tmp_path / "source", {"via.json": content, "a.jpg": PHOTO})
+    splits = readings(source, "attributes name, the pose")
+    assert {flags: [name for name, _ in objects(split)] for flags, split in splits.items()} == {
+        "--class-attribute name": ["Rex", "Tom"],
+        "--class-attribute 'the pose'": ["sits", "lies"],
+    }
+    with pytest.raises(segrecord.Error, match="Did you mean 'name'"):
+        converted(source, tmp_path / "out", class_attribute="names")
+
+
+def test_an_attribute_that_is_called_class_holds_it(convert):
+    split = convert(via_file(a=regions({"class": "dog", "pose": "sits"}, {"class": "cat"})))
+    assert [name for name, _ in objects(split)] == ["dog", "cat"]
+    assert "(--class-attribute class)" in description(split)
+
+
+def test_a_closed_polyline_is_filled_and_an_open_one_is_a_line(convert):
+    lines = [[*corners(*FIRST), FIRST[:2]], [*corners(*SECOND), [20, 11]], [[5, 20], [15, 20]]]
+    drawn = [via_region(points) for points in lines]
+    for region in drawn:
+        region["shape_attributes"]["name"] = "polyline"
+    masks = segrecord.open(convert(via_file(a=drawn)))[0].masks
+    assert np.array_equal(masks, [block(*FIRST), block(*SECOND), block(5, 19, 16, 22)])
+
+
+def sized(root, size):
+    return write(root, {"via.json": [{"filename": "a.jpg", "size": size, "regions": PLAIN}], "a.jpg": PHOTO})
+
+
+@pytest.mark.parametrize("size", [len(PHOTO), str(len(PHOTO)), HEIGHT * WIDTH, 0, -1, "", None])
+def test_sizes_that_fit(tmp_path, size):
+    assert len(objects(converted(sized(tmp_path / "source", size), tmp_path / "out"))) == 2
+
+
+def test_another_size_is_a_stop(tmp_path):
+    (split,) = readings(sized(tmp_path / "source", 123), r"a.jpg: .*recorded 123.*resized").values()
+    assert objects(split) == expected(("dog", block(*FIRST)), ("cat", block(*SECOND)))
 
 
 @pytest.mark.parametrize(("value", "cause"), [("", "no class"), ({"a": True, "b": True}, "several classes")])

@@ -72,6 +72,7 @@ class CocoAnnotation(msgspec.Struct):
     bbox: Union[list[float], Literal[""], None] = None
     area: Union[float, str, None] = None
     iscrowd: Union[bool, float, str, None] = None
+    attributes: Any = None  # CVAT's
     image_id: msgspec.Raw = msgspec.Raw()  # only so that a second one is noticed
 
 
@@ -218,6 +219,14 @@ def read_segmentation(
     except rle.TooIntricate:
         raise BadItem(Kind.OVER_LIMIT, _TOO_INTRICATE) from None
     return Segmentation(rle.union(*masks), outline=MAX_OUTLINE - room)
+
+
+def check_number_count(entry: bytes | msgspec.Raw) -> None:
+    """Raise `BadItem` for the JSON of an object that would take too much memory to parse."""
+    if len(entry) > MAX_NUMBERS and (
+        len(entry) > 32 * MAX_NUMBERS or sum(map(bytes(entry).count, (b",", b";", b"[", b"{"))) > MAX_NUMBERS
+    ):
+        raise BadItem(Kind.OVER_LIMIT, f"it holds more numbers than the limit of {MAX_NUMBERS:,}")
 
 
 def refuse_fractions(parts: Sequence[Sequence[float]], height: int, width: int) -> None:

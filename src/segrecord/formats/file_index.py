@@ -17,6 +17,8 @@ from segrecord.core.files import storable
 from segrecord.core.problems import BadItem, Kind
 from segrecord.formats.directories import walk
 
+_DEEPEST = 64  # parts of a name that are compared
+
 
 def path_parts(name: str) -> list[str]:
     """The folders and the file name in a path of any system."""
@@ -34,7 +36,7 @@ class FileIndex:
         With `among`, tails are looked for only in those files.
         """
         self._roots, self._among = roots, among
-        self._bases = [folder for folder in dict.fromkeys([*bases, *roots]) if folder.is_dir()]
+        self.bases = [folder for folder in dict.fromkeys([*bases, *roots]) if folder.is_dir()]
 
     def find(self, *names: str) -> Path:
         """The file that the first of `names` to match anything means. Raises `BadItem`."""
@@ -54,23 +56,27 @@ class FileIndex:
     def exact(self, name: str) -> Path | None:
         parts = path_parts(name)
         if parts and ".." not in parts and name[0] not in "/\\":
-            for folder in self._bases:
+            for folder in self.bases:
                 if os.path.isfile(os.path.join(folder, *parts)):
                     return folder.joinpath(*parts)
         return None
 
     def longest_tail(self, name: str) -> list[Path]:
         """All files whose paths end most like the name."""
-        wanted = tuple(map(_folded, path_parts(name)))
+        wanted = tuple(map(_folded, path_parts(name)[-_DEEPEST:]))
         tails = (wanted[start:] for start in range(len(wanted)))
         return next((self._by_tail[tail] for tail in tails if tail in self._by_tail), [])
 
     @cached_property
-    def _by_tail(self) -> dict[tuple[str, ...], list[Path]]:
+    def files(self) -> list[Path]:
         below = (path for root in self._roots for path in walk(root))
+        return list(dict.fromkeys(below if self._among is None else self._among))
+
+    @cached_property
+    def _by_tail(self) -> dict[tuple[str, ...], list[Path]]:
         above = min(len(root.parts) for root in self._roots) - 1  # A name may start with a root's own.
         tails: dict[tuple[str, ...], list[Path]] = {}
-        for path in dict.fromkeys(below if self._among is None else self._among):
+        for path in self.files:
             folded = tuple(map(_folded, path.parts[above:]))
             for start in range(len(folded)):
                 tails.setdefault(folded[start:], []).append(path)

@@ -1,38 +1,32 @@
 """Where annotation files lie, and where their images do.
 
-COCO, CVAT and VIA have a file for each split, which `name_files` names. labelme and SA-1B have a *sidecar*,
-a JSON file for each image, and `by_split` groups those.
+COCO, CVAT and VIA have a file for each split. labelme, ISAT and SA-1B have a *sidecar* for each image.
 """
 
 from __future__ import annotations
 
 import os
-from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import cached_property
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path, PureWindowsPath
+from typing import Any, Optional
 
-from segrecord.core.problems import Kind, Report
-from segrecord.formats.directories import (
-    IMAGE_SUFFIXES,
-    folders_in,
-    is_below,
-    listing_once,
-    names_in,
-    natural_key,
-    shared_depth,
-    walk,
-)
+from segrecord.core.errors import Stop
+from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.formats import directories
+from segrecord.formats.directories import IMAGE_SUFFIXES, folders_in, names_in, walk
 from segrecord.formats.text_files import peek
-from segrecord.sources.base import Item, Request
-from segrecord.sources.image_search import AMONG_COPIES, ImageFinder, in_folders_of_copies
+from segrecord.sources.base import Item, Listing, Request, Split
+from segrecord.sources.image_search import IMAGE_FOLDERS, RENDERINGS, ImageIndex, with_own_images
+from segrecord.sources.named_files import only
+from segrecord.sources.shapes import ShapeLabels
 from segrecord.sources.split_names import is_split, split_kind, split_word, splits_of_folders
 
 MOST_OPENED = 50  # A folder of thousands of other files is not worth opening one by one.
 
 _IMAGE_FOLDERS = ("", "images", "data", "JPEGImages")
-
-_MOST_NAMESAKES = 16  # that are compared one by one
 _MOST_FILES, _MOST_FOLDERS = 5, 20  # that detection looks at, in each folder
 
 
@@ -52,28 +46,32 @@ def files_that(fits: Callable[[bytes], bool], suffix: str, path: Path) -> list[P
     return [file for file in files if fits(peek(file, 2**16))]
 
 
-def name_files(request: Request, find: Callable[[Path], list[Path]]) -> list[tuple[str, Path, ImageFinder]]:
-    """Each annotation file, with its split's name and the way to its images."""
-    root = root_of(request.path)
-    if request.path.is_file():
-        files = [request.path]
-    else:
-        with listing_once():
-            files = find(root)
-            _warn_of_deeper_files(root, find, request.report)
+def name_files(request: Request, find: Callable[[Path], list[Path]]) -> list[tuple[str, Path]]:
+    """Each annotation file, with its split's name. One elsewhere, as batch2/annotations.xml is, is a stop."""
+    root, files = root_of(request.path), [request.path]
+    if request.path.is_dir():
+        with directories.listing_once():
+            files, searched = find(root), annotation_folders(root)
+            deeper = [file for folder in folders_in(root)[:MOST_OPENED] for file in find(folder)]
+        stop_at_unread([file for file in deeper if file.parent not in searched], request)
     names = [split_name(file, root) for file in files]
     if len(files) > 1 and names.count("") == 1 and any(name.lower().startswith("train") for name in names):
         names[names.index("")] = "default"  # Only a set with no other training split is taken for one.
-    return [(name, file, image_finder(file, name, request)) for name, file in zip(names, files)]
+    return list(zip(names, files))
 
 
-def _warn_of_deeper_files(root: Path, find: Callable[[Path], list[Path]], report: Report) -> None:
-    """An annotation file outside `annotation_folders`, such as batch2/annotations.xml, is not read."""
-    searched = annotation_folders(root)
-    for folder in folders_in(root)[:MOST_OPENED]:
-        for file in find(folder):
-            if file.parent not in searched:
-                report.warn(f"{file} was not read. To convert it too, give it as SRC.")
+def stop_at_unread(files: Sequence[Path], request: Request) -> None:
+    """These files hold labels, and belong to no split."""
+    if files and not request.options.skip_unread:
+        cause = "it holds further labels, which are not read. To convert them, give it as SRC"
+        raise Stop(cause, {"--skip-unread": "convert the rest without them"}, file=files[0])
+    for file in files:
+        request.report.state("not read", relative(file, request), "--skip-unread")
+
+
+def relative(path: Path, request: Request) -> str:
+    """For the description, which stays true when the dataset is moved."""
+    return os.path.relpath(path, root_of(request.path))
 
 
 def root_of(path: Path) -> Path:
@@ -94,7 +92,7 @@ def split_name(file: Path, root: Path) -> str:
     return split_word(file.stem) or (split_word(file.parent.name) if is_split(file.parent.name) else "")
 
 
-def image_finder(file: Path, split: str, request: Request) -> ImageFinder:
+def image_index(file: Path, split: str, request: Request) -> ImageIndex:
     """If the split has its own folder, only that is searched: val/1.jpg must not stand in for train/1.jpg."""
     root = root_of(request.path)
     top = request.images or root
@@ -105,12 +103,18 @@ def image_finder(file: Path, split: str, request: Request) -> ImageFinder:
     own = list(filter(os.path.isdir, own))
     kind = split_kind(split)
     beside = [] if own or not kind else [*folders_in(top), *folders_in(top / "images")]
-    near = [*own, *(folder for folder in beside if split_kind(folder.name) == kind), top]
-    return ImageFinder(own or [top], [place / inner for place in near for inner in _IMAGE_FOLDERS])
+    near = [*own, *(at for at in beside if split_kind(at.name) == kind and not RENDERINGS.fullmatch(at.name))]
+    return ImageIndex(own or [top], [place / inner for place in [*near, top] for inner in _IMAGE_FOLDERS])
 
 
 def _is_in_split_folder(file: Path, root: Path) -> bool:
     return file.parent != root and file.parent.name.lower() != "annotations"
+
+
+# Sidecars
+
+# What a sidecar says: its image (a path, or an `Embedded` one with a `name`), height, width and classes.
+Described = tuple[Any, Optional[int], Optional[int], Iterable[str]]
 
 
 def holds_sidecars(path: Path, fits: Callable[[Path], bool], depth: int = 2) -> bool:
@@ -125,115 +129,103 @@ def holds_sidecars(path: Path, fits: Callable[[Path], bool], depth: int = 2) -> 
 class Sidecars:
     """The JSON files of one split, and the images that they may belong to."""
 
-    def __init__(self, name: str, files: Sequence[Path], images: Sequence[Path], request: Request) -> None:
-        self.name, self.files, self._images = name, files, images
+    def __init__(self, files: Sequence[Path], images: Sequence[Path], request: Request) -> None:
+        self.request, self._files, self._images = request, files, images
         self._root = root_of(request.path)
         self._top = request.images or self._root
-        self._beside = request.images is None
-        self._depth = shared_depth(files)
+        self._index = ImageIndex([self._top], among=images)
+        self._depth = directories.shared_depth(files)
         self.origin = files[0] if request.path.is_file() else Path(*files[0].parts[: self._depth])
+        self.folders = [self.origin, self._root, self.origin.parent, self._root.parent]  # for a class table
+        self._items: dict[Path, Item] = {}
 
-    def key(self, file: Path) -> str:
-        """A JSON file's path from the split's folder, without its ending."""
-        return "/".join(file.parts[self._depth :])[: -len(".json")]
+    def survey(self, describe: Callable[[Path, Sidecars], Described], report: Report) -> set[str]:
+        """Find each file's image, and return the classes in use. A key is the file's path in the split."""
+        report.state("labels", f"{len(self._files):,} JSON files in {relative(self.origin, self.request)}/")
+        used: set[str] = set()
+        for file in self._files:
+            key = "/".join(file.parts[self._depth :])[: -len(".json")]
+            with report.item(file, f"image {key}"):
+                image, height, width, classes = describe(file, self)
+                used.update(classes)
+                size = (height, width) if height and width and min(height, width) > 0 else None
+                self._items[file] = Item(key, image, image.name, None, size)
+        return used
 
-    def namesake(self, file: Path) -> Path | None:
-        """The one image that has a JSON file's own name, or the one of them in the most similar folder."""
-        images = self._by_stem.get(file.stem, [])
-        if 1 < len(images) <= _MOST_NAMESAKES:
-            folders = set(file.parts[len(self._root.parts) : -1])
-            shared = [
-                (at.parent == file.parent, len(folders.intersection(at.parts[len(self._top.parts) : -1])))
-                for at in images
-            ]
-            images = [path for path, count in zip(images, shared) if count == max(shared)]
-        elif len(images) > 1:  # Every video may have a 0001.jpg.
-            images = self._by_stem.get(f"{file.parent.name}/{file.stem}", [])
-        return images[0] if len(images) == 1 else None
-
-    def named(self, file: Path, name: str) -> Path | None:
-        """The image at a path from a JSON file's folder, if it is one of this dataset's."""
-        path = Path(os.path.normpath(file.parent / name.replace("\\", "/")))
-        return path if self._beside and is_below(path, self._root) and os.path.isfile(path) else None
-
-    def search(self, name: str) -> Path:
-        """The image whose path ends most like a stale one. Raises `BadItem`."""
-        return self._finder.find(name)
-
-    def reject_false_matches(self, items: Sequence[Item], report: Report) -> list[Item]:
-        """The items whose images are surely their own. The others are reported as missing.
-
-        When two/1.jpg is missing, the search for two/1.json finds one/1.jpg, which belongs to one/1.json.
-        """
-        counts = Counter(item.image for item in items)
-        copies = in_folders_of_copies([(item.key.rpartition("/")[0], item.image) for item in items])
-        kept = []
-        for item in items:
-            file = self.origin / f"{item.key}.json"
-            own = isinstance(item.image, Path) and _is_own(item.image, file)
-            if own or (counts[item.image] == 1 and item.image not in copies):
-                kept.append(item)
-            else:
-                why = AMONG_COPIES if item.image in copies else "is another file's"
-                with report.item(file, f"image {item.key}"):
-                    report.add(Kind.MISSING_FILE, f"its image is missing, and {item.image} {why}")
-        return kept
-
-    def warn_of_unlabelled(self, items: Sequence[Item], report: Report) -> None:
-        """Warn of images that lie among the labelled ones and have no JSON file."""
-        used = {item.image for item in items}
-        folders = {image.parent for image in used if isinstance(image, Path)}
-        stems = {file.stem for file in self.files}
-        rest = [
-            path
-            for path in self._images
-            if path not in used and path.parent in folders and path.stem not in stems
+    def items(self, reader: ShapeLabels, exif: str | None, report: Report) -> list[Item]:
+        """What `survey` found, with its labels."""
+        items = [
+            replace(it, labels=replace(reader, files=(at,)), exif=exif) for at, it in self._items.items()
         ]
-        if rest and not self.origin.is_file():
+        folders = {item.image_file.parent for item in items}
+        stems = {path.stem for path in [*self._files, *(item.image_file for item in items)]}
+        rest = [at for at in self._images if at.parent in folders and at.stem not in stems]
+        if rest and self.origin.is_dir():
             report.warn(f"{len(rest):,} images have no JSON file, such as {rest[0]}, and were left out.")
+        return with_own_images(self.origin, items, report, lambda item: item.key)
+
+    def own_images(self, file: Path, stated: str) -> list[Path]:
+        """The images with a JSON file's name: at the path that it states, beside it, or in images/ nearby."""
+        named = self._named(file, stated)
+        if named and named.stem == file.stem:
+            return [named]
+        folders = file.parts[len(self._root.parts) : -1]
+        places = [folders, *(folders[:n] + folders[n + 1 :] for n in reversed(range(len(folders))))]
+        images = next(filter(None, (self._by_place.get((*place, file.stem)) for place in places)), [])
+        return [image for image in images if image.name == PureWindowsPath(stated).name] or images
+
+    def image(self, file: Path, field: str, stated: str) -> Path:
+        """A JSON file's image. Its own name counts before a stale path that it states. Raises `BadItem`."""
+        own, named = self.own_images(file, stated), self._named(file, stated)
+        if own and named and named not in own:
+            cause = f"its {field} is {named}, but it is named after {own[0]}"
+            raise BadItem(Kind.AMBIGUOUS_FILE, cause, remedy=f"Correct its {field}, or rename it.")
+        if own or named:
+            return named or only(own)
+        names = [relative(file.with_suffix(suffix), self.request) for suffix in IMAGE_SUFFIXES]
+        names.insert(0 if PureWindowsPath(stated).stem == file.stem else len(names), stated)
+        return self._index.find(*names)
+
+    def _named(self, file: Path, name: str) -> Path | None:
+        path = Path(os.path.normpath(file.parent / name.replace("\\", "/")))
+        inside = not self.request.images and directories.is_below(path, self._root)
+        return path if inside and os.path.isfile(path) else None
 
     @cached_property
-    def _by_stem(self) -> dict[str, list[Path]]:
-        by_stem: dict[str, list[Path]] = {}
-        for path in self._images:
-            by_stem.setdefault(path.stem, []).append(path)
-        for paths in [paths for paths in by_stem.values() if len(paths) > _MOST_NAMESAKES]:
-            for path in paths:
-                by_stem.setdefault(f"{path.parent.name}/{path.stem}", []).append(path)
-        return by_stem
-
-    @cached_property
-    def _finder(self) -> ImageFinder:
-        return ImageFinder([self._top], [], among=self._images)
+    def _by_place(self) -> dict[tuple[str, ...], list[Path]]:
+        """a/images/1.jpg and images/a/1.jpg are both at (a, 1), as a/labels/1.json is without a folder."""
+        places = defaultdict(list)
+        for image in self._images:
+            folders = image.parts[len(self._top.parts) : -1]
+            places[(*(name for name in folders if name.lower() not in IMAGE_FOLDERS), image.stem)].append(
+                image
+            )
+        return places
 
 
-def by_split(request: Request, fits: Callable[[Path], bool]) -> list[Sidecars]:
+def sidecar_splits(
+    request: Request, fits: Callable[[Path], bool], read: Callable[[Sidecars, Report], Listing]
+) -> list[Split]:
     """The files below a path, by the first of their folders that has a split's name."""
     root = root_of(request.path)
     below = list(walk(root))
-    sidecars = (
-        [request.path] if request.path.is_file() else [at for at in below if at.suffix.lower() == ".json"]
-    )
+    jsons = [request.path] if request.path.is_file() else [at for at in below if at.suffix.lower() == ".json"]
     top = request.images or root
     images = [at for at in (below if top == root else walk(top)) if at.suffix.lower() in IMAGE_SUFFIXES]
     stems = {path.stem for path in images}
     # A file that is named after an image is taken even if broken, so that reading it says what is wrong.
-    sidecars = [file for file in sidecars if file.stem in stems or fits(file)]
-    files: dict[str, list[Path]] = {}
-    for file, name in zip(sidecars, _splits_of(sidecars, root)):
-        files.setdefault(name, []).append(file)
+    jsons = [file for file in jsons if file.stem in stems or fits(file)]
+    files = defaultdict(list)
+    for file, name in zip(jsons, _splits_of(jsons, root)):
+        files[name].append(file)
     kinds = list(map(split_kind, _splits_of(images, top)))
     splits = []
     for name, own in files.items():
         # A namesake in another split's folder must not stand in for an image.
-        wanted = ("", split_kind(name))
-        near = [image for image, kind in zip(images, kinds) if not name or kind in wanted]
-        splits.append(Sidecars(name, sorted(own, key=lambda file: natural_key(str(file))), near, request))
+        near = [image for image, kind in zip(images, kinds) if not name or kind in ("", split_kind(name))]
+        sidecars = Sidecars(sorted(own, key=lambda file: directories.natural_key(str(file))), near, request)
+        splits.append(Split(name, sidecars.origin, partial(read, sidecars)))
     return splits
-
-
-def _is_own(image: Path, file: Path) -> bool:
-    return (image.parent.name, image.stem) == (file.parent.name, file.stem)
 
 
 def _splits_of(files: Sequence[Path], root: Path) -> list[str]:

@@ -8,37 +8,32 @@ Listing reads the images and the categories. Annotations stay unparsed until a w
 
 from __future__ import annotations
 
+import filecmp
 import math
 import re
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Optional
 
 import msgspec
 
-from segrecord.core.errors import DataError
+from segrecord.core.errors import DataError, Stop
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
-from segrecord.formats.coco import (
-    CocoCategory,
-    CocoImage,
-    Id,
-    annotation_name,
-    id_text,
-    plain_id,
-    read_instances,
-)
+from segrecord.formats import coco
+from segrecord.formats.coco import CocoCategory, CocoImage, Id, annotation_name, id_text, plain_id
 from segrecord.formats.directories import names_in
 from segrecord.formats.images import probe
 from segrecord.formats.text_files import peek, read_entry
-from segrecord.sources.annotation_files import MOST_OPENED, annotation_folders, name_files, split_name
+from segrecord.sources import annotation_files
+from segrecord.sources.annotation_files import MOST_OPENED, annotation_folders, split_name
 from segrecord.sources.base import Category, Item, Listing, Request, Split
 from segrecord.sources.coco_objects import SAMPLE, CocoLabels, Size, find_notation
 from segrecord.sources.detection import unsupported_format
-from segrecord.sources.image_search import ImageFinder, reject_false_matches
+from segrecord.sources.image_search import ImageIndex, with_own_images
 from segrecord.sources.split_names import split_kind
 
 TASKS: tuple[Task, ...] = (Task.INSTANCE,)
@@ -50,6 +45,7 @@ OUTRANKS = ("folders",)
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_", "images_info_")
 _TOOL_NAMES = ("_annotations.coco", "annotations", "result", "labels", "instances", "instances_default")
+_DIGIT, _CROWD, _CVAT = re.compile(rb"[0-9]"), re.compile(rb'"?(1|[Tt]rue)'), re.compile(rb'"occluded"')
 
 
 def detect(path: Path) -> bool:
@@ -59,16 +55,15 @@ def detect(path: Path) -> bool:
 
 
 def find_splits(request: Request) -> list[Split]:
-    named = name_files(request, _annotation_files)
+    named = annotation_files.name_files(request, _annotation_files)
     if request.path.is_dir():
-        for file in filter(_holds_instances, _other_files(request.path, [file for _, file, _ in named])):
-            request.report.warn(
-                f"{file} holds instances too, and was not read. Name it instances_<split>.json to read it."
-            )
-    return [
-        Split(name, file, partial(_read, file, finder, request.options.box_form))
-        for name, file, finder in named
-    ]
+        files = [file for _, file in named if file.is_file()]
+        # LVIS labels COCO's own images again, and is often kept beside it.
+        others = [file for file in _other_files(request.path, files) if not file.name.startswith("lvis_")]
+        others = list(filter(_holds_instances, others))
+        unread = [file for file in others if not any(filecmp.cmp(file, read, False) for read in files)]
+        annotation_files.stop_at_unread(unread, request)
+    return [Split(name, file, partial(_read, file, name, request)) for name, file in named]
 
 
 def _annotation_files(folder: Path) -> list[Path]:
@@ -114,66 +109,84 @@ class _ImageId(msgspec.Struct):
     id: Id
 
 
-class _AnnotationOwner(msgspec.Struct):
+class _Outline(msgspec.Struct):
+    """All that listing needs of an annotation."""
+
     image_id: Id
     category_id: Optional[Id] = None
+    segmentation: msgspec.Raw = msgspec.Raw()
+    bbox: msgspec.Raw = msgspec.Raw()
+    iscrowd: msgspec.Raw = msgspec.Raw()
+    attributes: msgspec.Raw = msgspec.Raw()
 
 
 @dataclass
-class _ListedImage:
-    """An entry of `images`, as far as it could be read."""
+class _Survey:
+    """What one pass over a file's annotations shows."""
 
-    id: int | str
-    file_name: str = ""
-    size: Size | None = None
-    federated: bool = False
-    negative_labels: tuple[int, ...] = ()
-    non_exhaustive_labels: tuple[int, ...] = ()
-    file: Path | None = None  # None if the entry is bad, or its file was not found
-
-    @property
-    def key(self) -> str:
-        return str(self.id)
+    by_image: dict[str, list[msgspec.Raw]] = field(default_factory=lambda: defaultdict(list))
+    used: set[Id | None] = field(default_factory=set)  # category ids
+    objects: int = 0
+    crowds: int = 0
+    has_masks: bool = False
+    is_cvats: bool = False  # CVAT gives every annotation the attribute `occluded`.
 
 
-def _read(path: Path, finder: ImageFinder, box_form: str | None, report: Report) -> Listing:
+def _read(path: Path, split: str, request: Request, report: Report) -> Listing:
     """One annotation file's images, in its order."""
     try:
-        tables = read_instances(path)
+        tables = coco.read_instances(path)
     except DataError as error:
         raise unsupported_format(path) or error from None
+    report.state("labels", annotation_files.relative(path, request))
     categories = _read_categories(path, tables.categories or [], report)
     labels = {id: label for label, id in enumerate(categories)}
-    annotations, used = _by_image(path, tables.annotations or [], report)
-    images = _read_images(path, tables.images or [], labels, finder, report)
-    _report_unknown_images(path, annotations, images, report)
-    notation = None
+    survey = _survey(path, tables.annotations or [], report)
+    annotations, index = survey.by_image, annotation_files.image_index(path, split, request)
+    items, federated = _read_images(path, tables.images or [], labels, index, report)
+    for key in sorted(annotations.keys() - {item.key for item in items}):
+        for raw in annotations[key]:
+            with report.item(path, annotation_name(raw) or "an annotation"):
+                report.add(Kind.UNKNOWN_IMAGE, f"its image_id {key} is not among the images")
     if tables.annotations is None:
         report.warn(f"{path} has no 'annotations' list, so its images are unlabelled.")
     else:
-        notation = find_notation(path, _sample(images, annotations), box_form, report)
+        sample = _sample(path, items, annotations)
+        boxes_settled = survey.has_masks or survey.is_cvats or request.options.boxes_as_masks
+        notation = find_notation(path, sample, request.options.box_form, boxes_settled, report)
+        reader = partial(CocoLabels, path, labels, notation=notation)
+        reader = partial(reader, crowds=_has_crowds(path, survey, request, report))
+        items = [replace(item, labels=reader(tuple(annotations.get(item.key, ())))) for item in items]
 
-    def item_of(image: _ListedImage) -> Item:
-        reader = notation and CocoLabels(path, labels, tuple(annotations.get(image.key, ())), notation)
-        return Item(
-            key=image.key,
-            image=image.file or path,
-            file_name=image.file_name,
-            labels=reader,
-            size=image.size,
-            key_is_number=isinstance(image.id, int),
-            negative_labels=image.negative_labels,
-            non_exhaustive_labels=image.non_exhaustive_labels,
-        )
+    def objects_of(item: Item) -> Hashable:
+        outlines = (read_entry(raw, _Outline, False) for raw in annotations.get(item.key, ()))
+        return tuple((it.category_id, bytes(it.segmentation), bytes(it.bbox)) for it in outlines)
 
-    items, mismatched = reject_false_matches(path, [item_of(image) for image in images if image.file], report)
-    _warn_of_shared_files(items, report)
+    used = {id_text(id) for id in survey.used if id is not None}
     return Listing(
         [_category(entry, id in used) for id, entry in categories.items()],
-        items,
-        imageless=[item_of(image) for image in images if not image.file] + mismatched,
-        federated=any(image.federated for image in images),
+        with_own_images(
+            path, [item for item in items if item.image is not path], report, labels_of=objects_of
+        ),
+        imageless=[item for item in items if item.image is path],
+        federated=federated,
     )
+
+
+def _has_crowds(path: Path, survey: _Survey, request: Request, report: Report) -> bool:
+    """Whether `iscrowd` means a crowd. COCO has 1% of them, but tools often set it on every RLE mask."""
+    crowds, options = survey.crowds, request.options
+    if not crowds or options.keep_crowd:
+        return True
+    flagged = f"{crowds:,} of {survey.objects:,} objects are flagged as crowds"
+    if options.clear_crowd or survey.is_cvats:
+        why = ", since CVAT flags every brush mask" if survey.is_cvats else ""
+        report.state("crowds", f"{flagged}, and are ordinary objects{why}", "--clear-crowd")
+        return False
+    if crowds > survey.objects / (2 if crowds < 10 else 5):
+        readings = {"--clear-crowd": "they are single objects", "--keep-crowd": "they are crowds"}
+        raise Stop(f"{flagged}, and no model trains on those", readings, file=path)
+    return True
 
 
 def _category(entry: CocoCategory, used: bool) -> Category:
@@ -198,47 +211,47 @@ def _read_categories(path: Path, raws: list[msgspec.Raw], report: Report) -> dic
     return {key: categories[key] for key in sorted(categories, key=order)}
 
 
-def _by_image(
-    path: Path, raws: Sequence[msgspec.Raw], report: Report
-) -> tuple[dict[str, list[msgspec.Raw]], set[str]]:
-    """The annotations of each image id, and the category ids that they use."""
-    annotations = defaultdict(list)
-    used = set()
+def _survey(path: Path, raws: Sequence[msgspec.Raw], report: Report) -> _Survey:
+    survey = _Survey(objects=len(raws))
     for number, raw in enumerate(raws):
         try:
-            owner = read_entry(raw, _AnnotationOwner, refuse_repeats=False)
+            outline = read_entry(raw, _Outline, refuse_repeats=False)
         except BadItem as bad:
             with report.item(path, annotation_name(raw) or f"annotation number {number + 1}"):
                 raise bad from None
         else:
-            annotations[id_text(owner.image_id)].append(raw)
-            used.add(owner.category_id)
-    return annotations, {id_text(id) for id in used if id is not None}
+            survey.by_image[id_text(outline.image_id)].append(raw)
+            survey.used.add(outline.category_id)
+            survey.crowds += bool(_CROWD.match(outline.iscrowd))
+            survey.has_masks = survey.has_masks or bool(_DIGIT.search(outline.segmentation))
+            survey.is_cvats = survey.is_cvats or bool(_CVAT.search(outline.attributes))
+    return survey
 
 
 def _read_images(
-    path: Path, raws: Sequence[msgspec.Raw], labels: Mapping[str, int], finder: ImageFinder, report: Report
-) -> list[_ListedImage]:
-    """Every entry that has an id. A bad one is reported and stays listed, since annotations refer to it."""
-    images = []
+    path: Path, raws: Sequence[msgspec.Raw], labels: Mapping[str, int], index: ImageIndex, report: Report
+) -> tuple[list[Item], bool]:
+    """Every entry that has an id, and whether they are federated. A bad one has `path` for its image."""
+    items, federated = [], False
     for number, raw in enumerate(raws, 1):
-        image = None
+        id = None
         with report.item(path, f"image number {number}"):
-            image = _ListedImage(plain_id(read_entry(raw, _ImageId).id))
-        if image is None:
+            id = plain_id(read_entry(raw, _ImageId).id)
+        if id is None:
             continue
-        images.append(image)
-        with report.item(path, f"image {image.id}"):
+        items.append(Item(str(id), path, "", None, key_is_number=isinstance(id, int)))
+        with report.item(path, f"image {id}"):
             entry = read_entry(raw, CocoImage)
             names = _file_names(entry)
-            image.federated = (
-                entry.neg_category_ids is not None or entry.not_exhaustive_category_ids is not None
+            federated |= entry.neg_category_ids is not None or entry.not_exhaustive_category_ids is not None
+            items[-1] = replace(items[-1], file_name=names[0], size=_stated_size(entry))
+            items[-1] = replace(
+                items[-1],
+                image=index.find(*names),
+                negative_labels=_labels_of(entry.neg_category_ids, labels),
+                non_exhaustive_labels=_labels_of(entry.not_exhaustive_category_ids, labels),
             )
-            image.file_name, image.size = names[0], _stated_size(entry)
-            image.negative_labels = _labels_of(entry.neg_category_ids, labels)
-            image.non_exhaustive_labels = _labels_of(entry.not_exhaustive_category_ids, labels)
-            image.file = finder.find(*names)
-    return images
+    return items, federated
 
 
 def _file_names(image: CocoImage) -> list[str]:
@@ -265,38 +278,16 @@ def _labels_of(ids: Sequence[Id] | None, labels: Mapping[str, int]) -> tuple[int
     return tuple(labels[key] for key in map(id_text, ids or ()) if key in labels)
 
 
-def _report_unknown_images(
-    path: Path,
-    annotations: Mapping[str, Sequence[msgspec.Raw]],
-    images: Sequence[_ListedImage],
-    report: Report,
-) -> None:
-    listed = {image.key for image in images}
-    for key in [key for key in annotations if key not in listed]:
-        for raw in annotations[key]:
-            with report.item(path, annotation_name(raw) or "an annotation"):
-                report.add(Kind.UNKNOWN_IMAGE, f"its image_id {key} is not among the images")
-
-
-def _warn_of_shared_files(items: Sequence[Item], report: Report) -> None:
-    shared = [file for file, count in Counter(item.image for item in items).items() if count > 1]
-    if shared:
-        report.warn(
-            f"{len(shared):,} image files are listed under several ids, such as {shared[0]}. "
-            "If sets were merged, check that one's images did not replace the other's."
-        )
-
-
 def _sample(
-    images: Sequence[_ListedImage], annotations: Mapping[str, Sequence[msgspec.Raw]]
+    path: Path, items: Sequence[Item], annotations: Mapping[str, Sequence[msgspec.Raw]]
 ) -> list[tuple[msgspec.Raw, Size]]:
     """Annotations from all over the file, with their images' sizes."""
-    owners = sorted((image for image in images if image.key in annotations), key=lambda image: not image.file)
+    owners = [item for item in items if item.key in annotations and (item.size or item.image is not path)]
     owners = owners[:: math.ceil(len(owners) / SAMPLE) or 1]
     sample = []
-    for image in owners:
-        size = image.size or (_upright_size(image.file) if image.file else None)
-        sample += [(raw, size) for raw in annotations[image.key][: SAMPLE // len(owners)] if size]
+    for item in owners:
+        size = item.size or _upright_size(item.image_file)
+        sample += [(raw, size) for raw in annotations[item.key][: SAMPLE // len(owners)] if size]
     return sample
 
 

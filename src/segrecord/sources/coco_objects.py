@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 
 from segrecord.core import rle
+from segrecord.core.errors import Stop
 from segrecord.core.limits import MAX_NUMBERS, MAX_PIXELS
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.formats.coco import (
@@ -21,6 +22,7 @@ from segrecord.formats.coco import (
     Segmentation,
     annotation_name,
     check_in_pixels,
+    check_number_count,
     filled,
     id_text,
     read_segmentation,
@@ -28,6 +30,7 @@ from segrecord.formats.coco import (
 )
 from segrecord.formats.text_files import read_entry
 from segrecord.sources.base import Draft, Labels, check_edge_count, check_object_count
+from segrecord.sources.shapes import Canvas, turned_box
 
 SAMPLE = 200  # annotations that decide a file's notation
 
@@ -43,16 +46,7 @@ _LARGEST_FRACTION = 1.5  # An outline may leave the image a little.
 _FITTING = 0.75  # the mean IoU between boxes and their masks' extents that shows a form
 _FEWEST_BARE_BOXES = 5  # that can show a form with no masks
 _GROUP_OUTLINE = 100_000  # pixels of outline that are filled in one call
-_CROWD_FLAGS: dict[object, bool] = {
-    None: False,
-    "": False,
-    0: False,
-    1: True,
-    "0": False,
-    "1": True,
-    "false": False,
-    "true": True,
-}
+_NOT_CROWDS, _CROWDS = (None, "", 0, "0", "false"), (1, "1", "true")
 _Unfilled = tuple[Draft, Segmentation]  # a draft that lacks its `edges`, and where they come from
 
 
@@ -85,10 +79,11 @@ class CocoLabels:
     labels: Mapping[str, int]  # by category id
     annotations: Sequence[msgspec.Raw]
     notation: Notation = _STANDARD
+    crowds: bool = True  # whether `iscrowd` means a crowd
     files: Sequence[Path] = ()  # The annotations are here, so an edit elsewhere in the file redoes nothing.
 
     def fingerprint(self) -> object:
-        return b"".join(self.annotations), self.notation
+        return b"".join(self.annotations), self.notation, self.crowds
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         check_object_count(len(self.annotations))
@@ -117,8 +112,7 @@ class CocoLabels:
         yield group
 
     def _unfilled(self, name: str, raw: msgspec.Raw, height: int, width: int, report: Report) -> _Unfilled:
-        if len(raw) > MAX_NUMBERS and sum(map(bytes(raw).count, (b",", b"[", b"{"))) > MAX_NUMBERS:
-            raise BadItem(Kind.OVER_LIMIT, f"it holds more numbers than the limit of {MAX_NUMBERS:,}")
+        check_number_count(raw)
         annotation = read_entry(raw, CocoAnnotation)
         label = self.labels.get(id_text(annotation.category_id))
         if label is None:
@@ -128,7 +122,7 @@ class CocoLabels:
         if box and len(box) != 4:
             raise BadItem(Kind.BAD_BOX, f"its bbox has {len(box)} numbers, not x, y, width and height")
         flag = annotation.iscrowd.lower() if isinstance(annotation.iscrowd, str) else annotation.iscrowd
-        if flag not in _CROWD_FLAGS:
+        if flag not in _NOT_CROWDS + _CROWDS:
             raise BadItem(Kind.BAD_ENTRY, f"its iscrowd is {annotation.iscrowd!r}, not 0 or 1")
         notation = self.notation
         fractions = notation.polygon_fractions
@@ -138,12 +132,17 @@ class CocoLabels:
         box_is_mask = segmentation.polygons is None and segmentation.edges is None
         if box and box_is_mask and not notation.box_fractions:
             refuse_fractions([box], height, width)
+        pixels = notation.box(box, height, width) if box else None
+        degrees = annotation.attributes.get("rotation") if isinstance(annotation.attributes, dict) else 0
+        if pixels and box_is_mask and degrees:  # CVAT leaves a box unturned, and notes its angle.
+            polygon = turned_box(*Canvas(height, width, report).numbers(*pixels, degrees))
+            segmentation, pixels = read_segmentation(polygon, height, width, report), None
         draft = Draft(
             name=name,
             label=label,
             edges=None,
-            box=notation.box(box, height, width) if box else None,
-            crowd=_CROWD_FLAGS[flag],
+            box=pixels,
+            crowd=self.crowds and flag in _CROWDS,
             area=_area(annotation.area) if notation == _STANDARD else None,
             overhangs=segmentation.overhangs,
             box_is_doubtful=notation.doubtful,
@@ -159,12 +158,6 @@ def _area(stated: float | str | None) -> float | None:
         return None
 
 
-class _SampledAnnotation(msgspec.Struct):
-    segmentation: Any = None
-    bbox: Optional[list[float]] = None
-    area: Any = None
-
-
 class _Measured(NamedTuple):
     """What one annotation shows of its file's notation."""
 
@@ -172,7 +165,7 @@ class _Measured(NamedTuple):
     box: Optional[list[float]]
     extent: Optional[np.ndarray]  # x0, y0, x1, y1 of its segmentation
     is_polygon: bool
-    area: Any
+    area: float
 
     def in_pixels(self) -> _Measured:
         """With a polygon's extent turned from fractions to pixels."""
@@ -180,16 +173,16 @@ class _Measured(NamedTuple):
 
 
 def find_notation(
-    path: Path, sample: Sequence[tuple[msgspec.Raw, Size]], box_form: str | None, report: Report
+    path: Path, sample: Sequence[tuple[msgspec.Raw, Size]], form: str | None, settled: bool, report: Report
 ) -> Notation:
-    """The notation of the file that these annotations are from, with a warning if it is not COCO's own.
+    """The notation of the file that these annotations are from. Unless `settled`, bare boxes are a stop.
 
     One object cannot show it, so this is a heuristic over a sample of the whole file:
 
     1. Polygons, or boxes, are fractions if none of their numbers is over 1.5, and some are not whole.
     2. Boxes have the form that the user chose, or else the one in which they best fit their masks.
     3. Without any masks, they have the form that gives the stated areas, or keeps them inside their images.
-       This fails for corners that have no areas and all lie in the upper left, where both forms fit.
+       Where several fit, as for corners in the upper left, the stop offers each. COCO's own comes first.
     """
     sampled = list(filter(None, (_measure(raw, size) for raw, size in sample)))
     polygon_fractions = _are_fractions([measured.extent for measured in sampled if measured.is_polygon])
@@ -198,22 +191,22 @@ def find_notation(
     boxed = [measured for measured in sampled if measured.box]
     masked = [measured for measured in boxed if measured.extent is not None]
     box_fractions = _are_fractions([measured.box for measured in boxed])
-    forms = [box_form] if box_form else list(_BOX_FORMS)
-    candidates = [Notation(form, box_fractions, polygon_fractions) for form in forms]
-    notation = _by_masks(candidates, masked) if masked else _by_boxes(candidates, boxed)
-
-    oddities = []
+    candidates = [
+        Notation(name, box_fractions, polygon_fractions) for name in ([form] if form else _BOX_FORMS)
+    ]
+    notation, *others = [_by_masks(candidates, masked)] if masked else _by_boxes(candidates, boxed)
+    if boxed and not settled:
+        readings = {
+            "--boxes-as-masks" + f" --box-form {option.boxes}" * bool(others): "each box, given as "
+            f"{_BOX_FORMS[option.boxes]}, is its object's mask"
+            for option in [notation, *others]
+        }
+        raise Stop("no object has a segmentation: it is a dataset of boxes", readings, file=path)
     if polygon_fractions:
-        oddities.append("its polygons are fractions of the image's size")
-    if box_fractions:
-        oddities.append(f"its boxes are {_BOX_FORMS[notation.boxes]} as fractions")
-    elif notation.boxes != "xywh" and not box_form:
-        oddities.append(f"its boxes are {_BOX_FORMS[notation.boxes]}")
-    if oddities:
-        warning = f"{path}: {' and '.join(oddities)}, not as COCO has them, and were read so."
-        if boxed and not masked:
-            warning += " No mask confirms it; --box-form xywh|corners|centers decides."
-        report.warn(warning)
+        report.state("polygons", "fractions of the image's size")
+    if boxed:
+        scale = ", as fractions of the image's size" if box_fractions else ""
+        report.state("boxes", _BOX_FORMS[notation.boxes] + scale, f"--box-form {notation.boxes}")
     return notation
 
 
@@ -222,9 +215,9 @@ def _measure(raw: msgspec.Raw, size: Size) -> _Measured | None:
     if len(raw) > MAX_NUMBERS // 10 or size[0] * size[1] > MAX_PIXELS:
         return None
     try:
-        annotation = msgspec.json.decode(raw, type=_SampledAnnotation, strict=False)
+        annotation = read_entry(raw, CocoAnnotation)
         segmentation = read_segmentation(annotation.segmentation, *size, Report())
-    except (BadItem, ValueError, RecursionError, msgspec.DecodeError):
+    except BadItem:
         return None
     extent = None
     if segmentation.polygons:
@@ -232,9 +225,9 @@ def _measure(raw: msgspec.Raw, size: Size) -> _Measured | None:
         extent = np.concatenate((points.min(axis=0), points.max(axis=0)))
     elif segmentation.edges is not None and len(segmentation.edges):
         extent = np.array(rle.bounds(segmentation.edges, size[1]), float)
-    box = annotation.bbox or []
+    box, area = annotation.bbox or [], _area(annotation.area) or 0
     usable = len(box) == 4 and any(box) and all(abs(number) < MAX_PIXELS for number in box)
-    return _Measured(size, box if usable else None, extent, bool(segmentation.polygons), annotation.area)
+    return _Measured(size, box if usable else None, extent, bool(segmentation.polygons), area)
 
 
 def _are_fractions(rows: Sequence[Any]) -> bool:
@@ -269,22 +262,18 @@ def _mean_iou(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.mean(shared / (both - shared)))
 
 
-def _by_boxes(candidates: list[Notation], sampled: Sequence[_Measured]) -> Notation:
-    """With no masks: the form that gives the stated areas, or in which the boxes lie inside their images."""
+def _by_boxes(candidates: list[Notation], sampled: Sequence[_Measured]) -> list[Notation]:
+    """With no masks: the forms that give the stated areas, or in which the boxes lie inside their images."""
     if not sampled:
-        return candidates[0]
+        return candidates
     sides = np.array([measured.size[::-1] for measured in sampled])
-    stated = [measured.area for measured in sampled]
-    areas = [area if isinstance(area, (int, float)) and 1 < area < MAX_PIXELS else -1 for area in stated]
-    inside, of_area = [], []
+    scores = []
     for notation in candidates:
         starts, ends = np.hsplit(_corners(notation, sampled), 2)
-        inside.append(
-            ((starts < ends) & (starts >= -0.02 * sides) & (ends <= 1.02 * sides)).all(axis=1).mean()
+        inside = ((starts < ends) & (starts >= -0.02 * sides) & (ends <= 1.02 * sides)).all(axis=1).mean()
+        fits = inside == 1 or (
+            notation is candidates[0] and (inside > 0.8 or len(sampled) < _FEWEST_BARE_BOXES)
         )
-        of_area.append(np.isclose((ends - starts).prod(axis=1), areas, rtol=0.02).mean())
-    for notation, fit, area_fit in zip(candidates[1:], inside[1:], of_area[1:]):
-        overhanging = len(sampled) >= _FEWEST_BARE_BOXES and inside[0] <= 0.8
-        if fit == 1 and (overhanging or (area_fit == 1 and of_area[0] < 0.5)):
-            return notation
-    return candidates[0]
+        of_area = np.allclose((ends - starts).prod(axis=1), [measured.area for measured in sampled], 0.02)
+        scores.append((fits, of_area))
+    return [notation for notation, score in zip(candidates, scores) if score == max(scores)]

@@ -11,9 +11,9 @@ from segrecord.core.tasks import Task
 from segrecord.formats.coco_panoptic import PanopticImage
 from segrecord.formats.directories import files_in
 from segrecord.formats.text_files import peek, read_entry
-from segrecord.sources.annotation_files import MOST_OPENED, root_of
+from segrecord.sources.annotation_files import MOST_OPENED, relative, root_of
 from segrecord.sources.base import Category, Item, Listing, Request, Split
-from segrecord.sources.image_search import ImageFinder
+from segrecord.sources.image_search import ImageIndex, with_own_images
 from segrecord.sources.named_files import folder_named
 from segrecord.sources.segments import PanopticFile, Scheme
 from segrecord.sources.split_names import is_split
@@ -55,13 +55,6 @@ def _is_panoptic(file: Path) -> bool:
     return b'"segments_info"' in text or (file.stem.startswith("panoptic_") and file.with_suffix("").is_dir())
 
 
-def _finder(file: Path, split: str, images: Path | None) -> ImageFinder:
-    root = images or root_of(file)
-    own = folder_named(root, split) or folder_named(root / "images", split)
-    folder = own or folder_named(root, "images", "input_images") or root
-    return ImageFinder([folder], [])
-
-
 def _read(path: Path, split: str, request: Request, report: Report) -> Listing:
     file = PanopticFile(path, report)
     if file.images is None:
@@ -70,7 +63,10 @@ def _read(path: Path, split: str, request: Request, report: Report) -> Listing:
         )
     scheme = Scheme.of(_categories(file), request)
     label_of = {int(category.source_id or 0): label for label, category in enumerate(scheme.categories)}
-    finder = _finder(path, split, request.images)
+    root = request.images or root_of(path)
+    own = folder_named(root, split) or folder_named(root / "images", split)
+    index = ImageIndex([own or folder_named(root, "images", "input_images") or root])
+    report.state("labels", relative(path, request))
     images = []
     for number, raw in enumerate(file.images):
         with report.item(path, f"image number {number + 1}"):
@@ -81,12 +77,12 @@ def _read(path: Path, split: str, request: Request, report: Report) -> Listing:
         size = (image.height, image.width) if image.height and image.width else None
         with report.item(path, f"image {key}"):
             labels = file.labels(key, label_of, scheme)
-            image_path = finder.find(image.file_name)
+            image_path = index.find(image.file_name)
             items.append(Item(key, image_path, image.file_name, labels, size, isinstance(image.id, int)))
     for key in sorted(file.annotations.keys() - {str(image.id) for image in images}):
         with report.item(path, f"annotation of image {key}"):
             report.add(Kind.UNKNOWN_IMAGE, f"its image_id {key} is not among the images")
-    return scheme.listing(items)
+    return scheme.listing(with_own_images(path, items, report))
 
 
 def _categories(file: PanopticFile) -> list[Category]:

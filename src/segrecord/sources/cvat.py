@@ -9,13 +9,13 @@ drawn as CVAT draws them for its exports: with pycocotools, and ellipses with Op
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Optional
+from types import SimpleNamespace
+from typing import Any, NamedTuple, Optional
 from xml.etree.ElementTree import Element, ParseError
 
 import msgspec
@@ -23,35 +23,27 @@ import numpy as np
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import iterparse
 
-from segrecord.core import rle
 from segrecord.core.errors import DataError
-from segrecord.core.limits import MAX_PIXELS
+from segrecord.core.labels import BACKGROUND_NAMES
+from segrecord.core.limits import MAX_NUMBERS, MAX_OBJECTS, MAX_PIXELS
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
-from segrecord.formats.directories import IMAGE_SUFFIXES
-from segrecord.sources.annotation_files import files_that, image_finder, name_files
-from segrecord.sources.base import Category, Draft, Item, Labels, Listing, Request, Split, check_object_count
-from segrecord.sources.image_search import ImageFinder, keyed_by_name, reject_false_matches
-from segrecord.sources.shapes import (
-    MASKS_AND_COCO,
-    Drawn,
-    as_coco_fills,
-    label_of,
-    numbers_of,
-    overhangs,
-    turned,
-)
+from segrecord.formats.directories import IMAGE_SUFFIXES, shared_depth
+from segrecord.formats.text_files import read_text
+from segrecord.sources import shapes
+from segrecord.sources.annotation_files import files_that, image_index, name_files, relative
+from segrecord.sources.base import Draft, Item, Listing, Request, Split
+from segrecord.sources.image_search import keyed_by_name, with_own_images
+from segrecord.sources.shapes import Canvas, Shape
 from segrecord.sources.split_names import split_kind
 
 TASKS: tuple[Task, ...] = (Task.INSTANCE,)
 LOOKS_FOR = "annotations.xml beside images/"
-YIELDS_TO = MASKS_AND_COCO
+YIELDS_TO = shapes.MASKS_AND_COCO
 
 _FRAME_NUMBER = re.compile(r"frame_(\d+)")
-_NO_AREA = ("points", "polyline", "cuboid", "skeleton")
-
-_Attributes = Mapping[str, str]  # of a shape's element
-Size = tuple[int, int]
+_BLOCK = 2**20  # Expat parses an unfinished tag again with each block, so small ones take quadratic time.
+_LONGEST_TAG, _MOST_ELEMENTS = 8 * MAX_NUMBERS, 10 * MAX_OBJECTS  # the latter in one image or track
 
 
 class _CvatFrame(NamedTuple):
@@ -66,6 +58,7 @@ class _CvatDocument:
     used: set[str] = field(default_factory=set)
     subset: str = ""  # of a lone task or job
     tasks: int = 0
+    positions: range | None = None  # the frames of a task of images
     subsets: dict[str, list[_CvatFrame]] = field(default_factory=dict)
     tracked: dict[int, list[bytes]] = field(default_factory=dict)  # the tracks' shapes in each frame
     # A track, and two frames between which it has no shape:
@@ -79,17 +72,17 @@ def detect(path: Path) -> bool:
 def find_splits(request: Request) -> list[Split]:
     """A project's file holds several subsets. A lone or unnamed one takes the split name of its file."""
     splits = []
-    for name, file, finder in name_files(request, _files):
+    for name, file in name_files(request, _files):
         document = _read_document(file)
-        subsets = {"": _frames_of_tracks(file, document, finder)} if document.tracked else document.subsets
+        subsets = document.subsets
+        if document.tracked:
+            subsets = {"": _frames_of_tracks(file, document, image_index(file, name, request).images())}
         for subset, frames in subsets.items():
             unnamed = not subset or (subset == "default" and len(subsets) == 1)
             subset = (name if unnamed else "") or subset or document.subset
-            own = finder if subset == name else image_finder(file, subset, request)
             lone = subset == "default" and not any(split_kind(other) == "train" for other in subsets)
-            splits.append(
-                Split("" if lone else subset, file, partial(_read, file, document, frames, own, request))
-            )
+            read = partial(_read, file, subset, document, frames, request)
+            splits.append(Split("" if lone else subset, file, read))
     return splits
 
 
@@ -100,23 +93,26 @@ def _files(path: Path) -> list[Path]:
     return files_that(fits, ".xml", path)
 
 
-def _frames_of_tracks(file: Path, document: _CvatDocument, finder: ImageFinder) -> list[_CvatFrame]:
-    """A video's export names no files: its frames are images/frame_000000.PNG and so on."""
-    remedy = 'Export the task with its images, or as "CVAT for images".'
+def _frames_of_tracks(file: Path, document: _CvatDocument, images: list[Path]) -> list[_CvatFrame]:
+    """Tracks name no files. A video's frames are frame_000000.PNG and so on. Images are in CVAT's order."""
+
+    def refusal(cause: str) -> DataError:
+        return DataError(cause, 'Export the task with its images, or as "CVAT for images".', file=file)
+
     if any(frame.shapes for frames in document.subsets.values() for frame in frames):
-        raise DataError(
-            "it holds both tracks and the shapes of images, which CVAT never does", remedy, file=file
-        )
+        raise refusal("it holds both tracks and the shapes of images, which CVAT never does")
     if document.tasks > 1:
-        raise DataError(
-            f"it holds the tracks of {document.tasks} tasks, whose frames cannot be told apart",
-            remedy,
-            file=file,
-        )
-    matches = [(_FRAME_NUMBER.fullmatch(path.stem), path) for path in finder.images()]
-    names = {int(number[1]): path.name for number, path in matches if number}
+        raise refusal(f"it holds the tracks of {document.tasks} tasks, whose frames cannot be told apart")
+    if (positions := document.positions) is not None:
+        depth, count = shared_depth(images), len(positions) or len(images)
+        if count != len(images):
+            raise refusal(f"its frames are positions among {count:,} images, and there are {len(images):,}")
+        paths = sorted("/".join(path.parts[depth:]) for path in images)
+        names = {positions.start + number * positions.step: path for number, path in enumerate(paths)}
+    else:
+        names = {int(match[1]): at.name for at in images if (match := _FRAME_NUMBER.fullmatch(at.stem))}
     if not names:
-        raise DataError("it holds tracks, and no image is named as frame_000000.PNG is", remedy, file=file)
+        raise refusal("it holds tracks, and no image is named as frame_000000.PNG is")
     numbers = sorted({*names, *document.tracked})
     following = dict(zip(numbers, numbers[1:]))
     for track, before, after in document.jumps:
@@ -134,24 +130,30 @@ def _frames_of_tracks(file: Path, document: _CvatDocument, finder: ImageFinder) 
 
 def _read(
     file: Path,
+    subset: str,
     document: _CvatDocument,
-    frames: Sequence[_CvatFrame],
-    finder: ImageFinder,
+    frames: list[_CvatFrame],
     request: Request,
     report: Report,
 ) -> Listing:
+    report.state("labels", relative(file, request))
+    if document.tracked and document.positions is not None:
+        report.state("frames", "the images in the order of their names, as the task is one of images")
+    painted, index = request.will_be_painted, image_index(file, subset, request)
     names = document.labels or sorted(document.used)
-    labels = {name: label for label, name in enumerate(names)}
+    categories, labels = shapes.class_table(names, document.used, () if painted else BACKGROUND_NAMES)
     items = []
-    for name, size, shapes in frames:
+    for name, size, entries in frames:
         with report.item(file, f"image {name}"):
             # The frames of a video are named without an ending.
             endings = ("",) if name.lower().endswith(IMAGE_SUFFIXES) else ("", ".PNG", ".png", ".jpg")
-            image = finder.find(*(name + ending for ending in endings))
-            reader = CvatLabels(tuple(shapes), labels, request.will_be_painted)
-            items.append(Item(name, image, name if len(endings) == 1 else image.name, reader, size))
-    items, _ = reject_false_matches(file, keyed_by_name(items), report)
-    return Listing([Category(name, used=name in document.used) for name in names], items)
+            image = index.find(*(name + ending for ending in endings))
+            reader, file_name = (
+                CvatLabels(labels, painted, entries),
+                name if len(endings) == 1 else image.name,
+            )
+            items.append(Item(name, image, file_name, reader, size, exif="upright"))
+    return Listing(categories, with_own_images(file, keyed_by_name(items), report))
 
 
 # Reading the XML
@@ -160,17 +162,21 @@ def _read(
 def _read_document(path: Path) -> _CvatDocument:
     document = _CvatDocument()
     readers = {"meta": _read_meta, "image": _read_image, "track": _read_track}
-    depth = 0
+    text, depth, elements = read_text(path), 0, 0
+    blocks = (text[start : start + _BLOCK] for start in range(0, len(text), _BLOCK))
     try:
-        with path.open("rb") as file:
-            for event, element in iterparse(file, ("start", "end")):
-                depth += 1 if event == "start" else -1
-                if event == "end" and depth == 1:
-                    if element.tag in readers:
-                        readers[element.tag](element, document)
-                    element.clear()
-    except OSError as error:
-        raise DataError(f"it cannot be read: {error.strerror}", "Check the path.", file=path) from None
+        if re.search(f"<[^<]{{{_LONGEST_TAG}}}", text):
+            raise ValueError(f"a tag is past the limit of {_LONGEST_TAG:,} characters")
+        for event, element in iterparse(SimpleNamespace(read=lambda _: next(blocks, "")), ("start", "end")):
+            depth += 1 if event == "start" else -1
+            elements += event == "start"
+            if elements > _MOST_ELEMENTS:
+                raise ValueError(f"an image or a track is past the limit of {_MOST_ELEMENTS:,} elements")
+            if event == "end" and depth == 1:
+                if element.tag in readers:
+                    readers[element.tag](element, document)
+                element.clear()
+                elements = 0
     except DefusedXmlException:
         raise DataError(
             "it declares XML entities, which CVAT never does", "Export it again.", file=path
@@ -185,30 +191,28 @@ def _read_meta(meta: Element, document: _CvatDocument) -> None:
     declared = [label for label in meta.iterfind(".//labels/label") if not label.findtext("parent")]
     document.labels = list(dict.fromkeys(label.findtext("name", "").strip() for label in declared))
     document.tasks = len(meta.findall(".//task"))
+    if meta.findtext(".//mode") == "annotation":
+        start, size = (int(meta.findtext(f".//{key}") or 0) for key in ("start_frame", "size"))
+        step = int((meta.findtext(".//frame_filter") or "").partition("step=")[2] or 1)
+        document.positions = range(start, start + min(size, MAX_PIXELS) * step, step)
     subsets = {(subset.text or "").strip() for subset in meta.iterfind(".//subset")}
     document.subset = subsets.pop() if len(subsets) == 1 else ""
 
 
 def _read_image(image: Element, document: _CvatDocument) -> None:
     name = image.get("name", "")
-    size = (
-        _whole_number(image, "height", f"the image '{name}'"),
-        _whole_number(image, "width", f"the image '{name}'"),
-    )
-    shapes = [_as_json(shape, {}, document) for shape in image if shape.tag not in ("tag", "attribute")]
-    document.subsets.setdefault(image.get("subset", ""), []).append(
-        _CvatFrame(name, size if min(size) > 0 else None, shapes)
-    )
+    height, width = (_whole_number(image, key, f"the image '{name}'") for key in ("height", "width"))
+    entries = [_as_json(shape, {}, document) for shape in image if shape.tag not in ("tag", "attribute")]
+    frame = _CvatFrame(name, (height, width) if min(height, width) > 0 else None, entries)
+    document.subsets.setdefault(image.get("subset", ""), []).append(frame)
 
 
 def _read_track(track: Element, document: _CvatDocument) -> None:
     id = track.get("id", "")
     shared = {key: track.get(key, "") for key in ("label", "group_id")}
-    shapes = [
-        (_whole_number(shape, "frame", f"track {id}"), shape) for shape in track if shape.tag != "attribute"
-    ]
+    frames = [(_whole_number(it, "frame", f"track {id}"), it) for it in track if it.tag != "attribute"]
     before = None
-    for frame, shape in sorted(shapes, key=lambda pair: pair[0]):
+    for frame, shape in sorted(frames, key=lambda pair: pair[0]):
         if before is not None and frame > before + 1:
             document.jumps.append((id, before, frame))
         before = None if shape.get("outside") == "1" else frame
@@ -220,7 +224,7 @@ def _as_json(shape: Element, shared: dict[str, str], document: _CvatDocument) ->
     attributes = {**shape.attrib, **shared, "tag": shape.tag}
     attributes["label"] = attributes.get("label", "").strip()
     document.used.update(filter(None, [attributes["label"]]))
-    return msgspec.json.encode(attributes)
+    return msgspec.json.encode({**attributes, "z_order": _whole_number(shape, "z_order", "a shape")})
 
 
 def _whole_number(element: Element, key: str, owner: str) -> int:
@@ -233,80 +237,45 @@ def _whole_number(element: Element, key: str, owner: str) -> int:
 # Drawing the shapes
 
 
-@dataclass(frozen=True)
-class CvatLabels:
-    shapes: Sequence[bytes]  # see `_CvatFrame.shapes`
-    labels: Mapping[str, int]  # by name
-    layered: bool  # For a label map, where a shape covers those of a lower z_order, whatever its group.
-    files: Sequence[Path] = ()
-
-    def fingerprint(self) -> object:
-        return b"".join(self.shapes), self.labels, self.layered
-
-    def read(self, height: int, width: int, report: Report) -> Labels:
-        check_object_count(len(self.shapes))
-        shapes = list(enumerate(map(msgspec.json.decode, self.shapes), 1))
-        if self.layered:
-            shapes.sort(key=lambda pair: _z_order(pair[1]))
-        drawn = Drawn()
-        for number, shape in shapes:
-            name = f"shape {number}"
-            with report.item("", name):
-                if shape["tag"] in _NO_AREA:
-                    raise BadItem(Kind.NOT_AN_AREA, f"it is of the type '{shape['tag']}', which has no area")
-                draft = _draw(name, label_of(shape["label"], self.labels), shape, (height, width), report)
-                group = shape.get("group_id", "")
-                drawn.add(draft, None if group in ("", "0") else group)
-            drawn.check_limit()
-        return Labels(drawn.objects(joined=not self.layered), layered=self.layered)
+class CvatLabels(shapes.ShapeLabels):
+    def draw(self, entry: Any, canvas: Canvas) -> Shape:
+        shape = msgspec.json.decode(entry)
+        group = None if shape.get("group_id", "") in ("", "0") else shape["group_id"]
+        return Shape(_draw(shape, canvas), shape["label"], group, shape["z_order"], shape["tag"] == "box")
 
 
-def _z_order(shape: _Attributes) -> int:
-    try:
-        return int(float(shape.get("z_order") or 0))
-    except (ValueError, OverflowError):
-        raise BadItem(Kind.BAD_ENTRY, f"a shape's z_order is '{shape['z_order']}'") from None
-
-
-def _draw(name: str, label: int, shape: _Attributes, size: Size, report: Report) -> Draft:
+def _draw(shape: Mapping[str, str], canvas: Canvas) -> Draft:
     def numbers(*keys: str) -> list[float]:
-        return numbers_of(map(shape.get, keys), *size)
+        return canvas.numbers(*map(shape.get, keys))
 
-    (degrees,) = numbers_of([shape.get("rotation") or 0], *size)
-    if shape["tag"] == "polygon":
-        points = shape.get("points", "").replace(";", " ").replace(",", " ").split()
-        return as_coco_fills(name, label, [points], size, report)
-    if shape["tag"] == "box":
+    kind, (degrees,) = shape["tag"], canvas.numbers(shape.get("rotation") or 0)
+    if kind in ("polygon", "polyline"):
+        points = shape.get("points", "").replace(";", " ").replace(",", " ").split(maxsplit=MAX_NUMBERS)
+        return canvas.filled([points]) if kind == "polygon" else canvas.outlined(points, shapes.THIN_LINE)
+    if kind == "box":
         x0, y0, x1, y1 = numbers("xtl", "ytl", "xbr", "ybr")
-        if not degrees:
-            return Draft(name, label, None, (min(x0, x1), min(y0, y1), abs(x1 - x0), abs(y1 - y0)))
-        offsets = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * ((x1 - x0) / 2, (y1 - y0) / 2)
-        polygon = turned(offsets, ((x0 + x1) / 2, (y0 + y1) / 2), math.radians(degrees))
-        return as_coco_fills(name, label, polygon, size, report)
-    if shape["tag"] == "ellipse":
-        return Draft(name, label, _ellipse(numbers("cx", "cy", "rx", "ry"), degrees, *size))
-    if shape["tag"] == "mask":
+        box = min(x0, x1), min(y0, y1), abs(x1 - x0), abs(y1 - y0)
+        return canvas.filled(shapes.turned_box(*box, degrees)) if degrees else Draft("", 0, None, box)
+    if kind == "ellipse":
+        return _ellipse(numbers("cx", "cy", "rx", "ry"), degrees, canvas)
+    if kind == "mask":
         left, top, width, height = map(int, numbers("left", "top", "width", "height"))
-        edges = rle.from_patch(_patch(shape.get("rle", ""), height, width), left, top, *size)
-        return Draft(
-            name,
-            label,
-            edges,
-            overhangs=overhangs(np.array([[left, top], [left + width, top + height]]), *size),
-        )
-    raise BadItem(Kind.BAD_ENTRY, f"its type, '{shape['tag']}', is unknown")
+        return canvas.pasted(_patch(shape.get("rle", ""), height, width), left, top)
+    if kind in ("points", "skeleton"):
+        raise BadItem(Kind.NOT_AN_AREA, f"it is of the type '{kind}', which has no area")
+    raise BadItem(Kind.BAD_ENTRY, f"its type, '{kind}', cannot be drawn")
 
 
-def _ellipse(numbers: Sequence[float], degrees: float, height: int, width: int) -> np.ndarray:
+def _ellipse(numbers: Sequence[float], degrees: float, canvas: Canvas) -> Draft:
     import cv2
 
     x, y, across, down = map(round, numbers)
     reach = max(abs(across), abs(down)) + 2
-    left, top = max(x - reach, 0), max(y - reach, 0)
-    patch = np.zeros((max(min(y + reach, height) - top, 0), max(min(x + reach, width) - left, 0)), np.uint8)
+    (top, left), ends = np.clip([[y - reach, x - reach], [y + reach, x + reach]], 0, canvas[:2]).tolist()
+    patch = np.zeros((ends[0] - top, ends[1] - left), np.uint8)
     if patch.size:
         cv2.ellipse(patch, (x - left, y - top), (abs(across), abs(down)), degrees, 0, 360, 1, cv2.FILLED)
-    return rle.from_patch(patch, left, top, height, width)
+    return canvas.pasted(patch, left, top)
 
 
 def _patch(text: str, height: int, width: int) -> np.ndarray:
@@ -318,6 +287,8 @@ def _patch(text: str, height: int, width: int) -> np.ndarray:
     if (counts < 0).any():
         raise BadItem(Kind.BAD_RLE, "its RLE is wrong: its counts are not all whole numbers from 0 up")
     total = int(counts.sum(dtype=np.int64))
+    if total == (height + 1) * (width + 1):  # Until March 2023, CVAT left out the last row and column.
+        height, width = height + 1, width + 1
     if min(height, width) < 0 or total != height * width or total > MAX_PIXELS:
         cause = f"its RLE is wrong: its runs add up to {total:,} pixels, in a box of {width}x{height}"
         raise BadItem(Kind.BAD_RLE, cause)

@@ -1,22 +1,98 @@
-"""ISAT's JSON."""
+"""The JSON files of ISAT, one for each image.
+
+    a.json      {"info": {"name": "a.jpg"}, "objects": [{"category": "cat", "group": 1, "segmentation": ...}]}
+    isat.yaml   the order of the classes
+
+Objects are those of ISAT's COCO export, less the `__background__` polygons of higher layers: their holes.
+"""
 
 from __future__ import annotations
 
+import re
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, Optional, Union
+
+import msgspec
+from ruamel.yaml import YAML, YAMLError
 
 from segrecord.core.errors import DataError
+from segrecord.core.limits import MAX_CONFIG_BYTES
+from segrecord.core.problems import Report
 from segrecord.core.tasks import Task
-from segrecord.formats.text_files import peek
-from segrecord.sources.annotation_files import holds_sidecars
-from segrecord.sources.base import Request, Split
+from segrecord.formats.text_files import peek, read_entry, read_item_json, read_text
+from segrecord.sources import shapes
+from segrecord.sources.annotation_files import Described, Sidecars, holds_sidecars, sidecar_splits
+from segrecord.sources.base import Listing, Request, Split
 
 TASKS: tuple[Task, ...] = (Task.INSTANCE,)
-LOOKS_FOR = "a JSON file of ISAT for each image"
+LOOKS_FOR = "a JSON file for each image, with `objects` and the description ISAT"
+YIELDS_TO = shapes.MASKS_AND_COCO
+
+
+class _IsatInfo(msgspec.Struct):
+    name: str = ""
+    folder: Optional[str] = None
+    height: Optional[int] = None
+    width: Optional[int] = None
+
+
+class _IsatFile(msgspec.Struct):
+    info: _IsatInfo
+    objects: list[msgspec.Raw]
+
+
+class _IsatObject(msgspec.Struct):
+    category: Union[str, int] = ""
+    segmentation: Any = None
+    group: Union[int, float, str, None] = None
+    layer: Optional[float] = None
+    iscrowd: Optional[bool] = None
+
+
+class IsatLabels(shapes.ShapeLabels):
+    noun = "object"
+
+    def read_entries(self) -> list[msgspec.Raw]:
+        return read_item_json(self.files[0], _IsatFile).objects
+
+    def draw(self, entry: Any, canvas: shapes.Canvas) -> shapes.Shape:
+        part = read_entry(entry, _IsatObject)
+        draft = replace(canvas.filled([part.segmentation or []]), crowd=bool(part.iscrowd))
+        return shapes.Shape(draft, str(part.category), part.group, part.layer or 0)
 
 
 def detect(path: Path) -> bool:
-    return holds_sidecars(path, lambda file: b'"ISAT"' in peek(file, 4096))
+    return holds_sidecars(path, _fits)
 
 
 def find_splits(request: Request) -> list[Split]:
-    raise DataError("it looks like ISAT's JSON, and convert does not read that.", file=request.path)
+    return sidecar_splits(request, _fits, _read)
+
+
+def _fits(file: Path) -> bool:
+    return re.search(rb'"description"\s*:\s*"ISAT"', peek(file, 4096)) is not None
+
+
+def _describe(file: Path, split: Sidecars) -> Described:
+    info, objects = msgspec.structs.astuple(read_item_json(file, _IsatFile))
+    classes = (str(part.category) for part in shapes.good_entries(objects, _IsatObject))
+    return split.image(file, "name", f"{info.folder or '.'}/{info.name}"), info.height, info.width, classes
+
+
+def _read(split: Sidecars, report: Report) -> Listing:
+    used, painted = split.survey(_describe, report), split.request.will_be_painted
+    table = next((at / "isat.yaml" for at in split.folders if (at / "isat.yaml").is_file()), None)
+    names = [*(_declared(table) if table else ()), *sorted(used)]
+    categories, labels = shapes.class_table(names, used, () if painted else ["__background__"])
+    # ISAT shows a photo as it is stored.
+    return Listing(categories, split.items(IsatLabels(labels, painted), "stored", report))
+
+
+def _declared(path: Path) -> list[str]:
+    try:
+        if path.stat().st_size <= MAX_CONFIG_BYTES:
+            return [label["name"].strip() for label in YAML(typ="base").load(read_text(path))["label"]]
+    except (YAMLError, RecursionError, LookupError, TypeError, ValueError, AttributeError, AssertionError):
+        pass
+    raise DataError("it is not ISAT's list of labels", "Export it again, or remove it.", file=path)

@@ -5,61 +5,51 @@ VIA draws no masks, so its shapes become the polygons of its own COCO export, fi
 
 from __future__ import annotations
 
+import math
 import reprlib
-from collections.abc import Callable, Mapping, Sequence
+import shlex
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Optional, Union
 
 import msgspec
 import numpy as np
 
-from segrecord.core.errors import DataError, UsageError, suggest
+from segrecord.core.errors import DataError, Stop, UsageError, suggest
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
 from segrecord.formats.directories import natural_key
+from segrecord.formats.images import probe
 from segrecord.formats.text_files import read_entry, read_json
-from segrecord.sources.annotation_files import files_that, name_files
-from segrecord.sources.base import Category, Item, Labels, Listing, Request, Split, check_object_count
-from segrecord.sources.image_search import ImageFinder, keyed_by_name, reject_false_matches
-from segrecord.sources.shapes import (
-    ALL_RECTANGLES,
-    MASKS_AND_COCO,
-    UNNAMED,
-    Drawn,
-    as_coco_fills,
-    label_of,
-    lone_class,
-    numbers_of,
-    turned,
-)
+from segrecord.sources import shapes
+from segrecord.sources.annotation_files import files_that, image_index, name_files, relative
+from segrecord.sources.base import Category, Draft, Item, Listing, Request, Split
+from segrecord.sources.image_search import keyed_by_name, with_own_images
+from segrecord.sources.shapes import UNNAMED, Canvas, Shape
 
 TASKS: tuple[Task, ...] = (Task.INSTANCE,)
 LOOKS_FOR = "via_region_data.json, or another VIA export or project, at the top or in split folders"
-YIELDS_TO = MASKS_AND_COCO
+YIELDS_TO = shapes.MASKS_AND_COCO
 
-_CLASS_WORDS = (
-    "class",
-    "classes",
-    "class_name",
-    "label",
-    "labels",
-    "category",
-    "name",
-    "names",
-    "type",
-    "object",
-)
-_ANGLES = np.radians(np.arange(0, 360, 5))
+_CLASS_WORDS = ("class", "classes", "class_name", "label", "labels", "category")
+_CLOSED = 0.05  # A polyline whose ends are within this share of its length of each other outlines an area.
+_CIRCLE = np.column_stack([wave(np.radians(np.arange(0, 360, 5))) for wave in (np.cos, np.sin)])
 
 Attributes = dict[str, Any]
 
 
 class _ViaImage(msgspec.Struct):
     filename: str
+    size: Union[float, str, None] = None  # the file's length, or -1. Scripts write the count of pixels.
     regions: Union[list[msgspec.Raw], dict[str, msgspec.Raw], None] = None
+
+    def entries(self) -> list[msgspec.Raw]:
+        """Version 1 numbers the regions, and version 2 lists them."""
+        regions = self.regions.values() if isinstance(self.regions, dict) else self.regions or ()
+        return [region for region in regions if region != msgspec.Raw(b"null")]
 
 
 class _RegionLabel(msgspec.Struct):
@@ -78,32 +68,20 @@ class _ViaProject(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ViaLabels:
-    """The regions of one image, still as JSON."""
+class ViaLabels(shapes.ShapeLabels):
+    attribute: str | None = None  # that holds the class
 
-    regions: Sequence[msgspec.Raw]
-    attribute: str | None  # that holds the class
-    labels: Mapping[str, int]  # by the attribute's value
-    files: Sequence[Path] = ()
+    noun = "region"
 
     def fingerprint(self) -> object:
-        return b"".join(self.regions), self.attribute, self.labels
+        return super().fingerprint(), self.attribute
 
-    def read(self, height: int, width: int, report: Report) -> Labels:
-        check_object_count(len(self.regions))
-        drawn = Drawn()
-        for number, raw in enumerate(self.regions, 1):
-            name = f"region {number}"
-            with report.item("", name):
-                region = read_entry(raw, _ViaRegion)
-                polygon = _polygon(region.shape_attributes, height, width)
-                values = _values(region, self.attribute)
-                if len(values) > 1:
-                    raise BadItem(Kind.UNKNOWN_CLASS, f"it has several classes, {values}", remedy="Keep one.")
-                label = label_of("".join(values), self.labels)
-                drawn.add(as_coco_fills(name, label, polygon, (height, width), report))
-            drawn.check_limit()
-        return Labels(drawn.objects())
+    def draw(self, entry: Any, canvas: Canvas) -> Shape:
+        region = read_entry(entry, _ViaRegion)
+        draft, values = _draw(region.shape_attributes, canvas), _values(region, self.attribute)
+        if len(values) > 1:
+            raise BadItem(Kind.UNKNOWN_CLASS, f"it has several classes, {values}", remedy="Keep one.")
+        return Shape(draft, "".join(values))
 
 
 def detect(path: Path) -> bool:
@@ -112,12 +90,9 @@ def detect(path: Path) -> bool:
 
 def find_splits(request: Request) -> list[Split]:
     named = name_files(request, _files)
-    project = cache(_read_project)
-    attribute = cache(lambda: _class_attribute([project(file) for _, file, _ in named], request))
-    return [
-        Split(name, file, partial(_read, file, finder, project, attribute, lone_class(request)))
-        for name, file, finder in named
-    ]
+    projects = {file: _read_project(file) for _, file in named}
+    attribute = _class_attribute(projects.values(), request)
+    return [Split(name, at, partial(_read, at, name, projects[at], attribute, request)) for name, at in named]
 
 
 def _files(path: Path) -> list[Path]:
@@ -152,22 +127,11 @@ def _read_project(path: Path) -> _ViaProject:
     return _ViaProject(entries, options)
 
 
-def _image(raw: msgspec.Raw) -> tuple[str, list[msgspec.Raw]]:
-    """An entry's file name and regions. Version 1 numbers the regions, and version 2 lists them."""
-    image = read_entry(raw, _ViaImage)
-    regions = image.regions.values() if isinstance(image.regions, dict) else image.regions or ()
-    return image.filename, [region for region in regions if bytes(region) != b"null"]
-
-
-def _region_labels(project: _ViaProject) -> list[_RegionLabel]:
+def _region_labels(project: _ViaProject) -> Iterator[_RegionLabel]:
     """The attributes of every region. A bad region is reported when its image is read."""
-    labels = []
     for raw in project.entries.values():
         with suppress(BadItem):
-            for region in _image(raw)[1]:
-                with suppress(BadItem):
-                    labels.append(read_entry(region, _RegionLabel, refuse_repeats=False))
-    return labels
+            yield from shapes.good_entries(read_entry(raw, _ViaImage).entries(), _RegionLabel)
 
 
 def _values(region: _RegionLabel, attribute: str | None) -> list[str]:
@@ -179,7 +143,7 @@ def _values(region: _RegionLabel, attribute: str | None) -> list[str]:
     return [text for text in (str(choice).strip() for choice in values if choice is not None) if text]
 
 
-def _class_attribute(projects: Sequence[_ViaProject], request: Request) -> str | None:
+def _class_attribute(projects: Iterable[_ViaProject], request: Request) -> str | None:
     """VIA's users name their attributes freely. This is the one that holds the class."""
     regions = [region for project in projects for region in _region_labels(project)]
     filled = sorted(
@@ -188,62 +152,69 @@ def _class_attribute(projects: Sequence[_ViaProject], request: Request) -> str |
     chosen = request.options.class_attribute
     if chosen is not None and chosen not in filled:
         raise UsageError(f"no region in {request.path} has the attribute '{chosen}'", suggest(chosen, filled))
-    if chosen is not None or len(filled) < 2:
-        return chosen or next(iter(filled), None)
-    likely = [key for key in filled if key.lower() in _CLASS_WORDS]
-    several = f"the regions in {request.path} have the attributes {', '.join(filled)}"
-    if len(likely) != 1:
-        raise DataError(several, "Say which holds the class with --class-attribute.")
-    request.report.warn(f"{several}, and '{likely[0]}' was taken as the class. --class-attribute chooses.")
-    return likely[0]
+    likely = [chosen] if chosen else [key for key in filled if key.lower() in _CLASS_WORDS] or filled
+    if len(likely) > 1:
+        readings = {}
+        for key in filled:
+            values = sorted({value for region in regions for value in _values(region, key)})
+            readings[f"--class-attribute {shlex.quote(key)}"] = f"the classes are {reprlib.repr(values)}"
+        raise Stop(f"its regions have the attributes {', '.join(filled)}", readings, file=request.path)
+    for key in likely:
+        request.report.state("classes", f"the attribute '{key}'", f"--class-attribute {shlex.quote(key)}")
+    return next(iter(likely), None)
 
 
 def _read(
-    path: Path,
-    finder: ImageFinder,
-    project_of: Callable[[Path], _ViaProject],
-    attribute_of: Callable[[], str | None],
-    lone_name: str,
-    report: Report,
+    path: Path, split: str, project: _ViaProject, attribute: str | None, request: Request, report: Report
 ) -> Listing:
-    project, attribute = project_of(path), attribute_of()
+    index = image_index(path, split, request)
+    report.state("labels", relative(path, request))
     used = {value for region in _region_labels(project) for value in _values(region, attribute)}
-    names = {UNNAMED: lone_name} if attribute is None else dict(project.options.get(attribute, {}))
-    names.update((value, value) for value in sorted(used - names.keys(), key=natural_key))
+    names = {UNNAMED: shapes.lone_class(request)} if attribute is None else project.options.get(attribute, {})
+    names = {**names, **{value: value for value in sorted(used - names.keys(), key=natural_key)}}
     labels = {value: label for label, value in enumerate(names)}
     items = []
-    are_rectangles: set[bool] = set()
     for key, raw in project.entries.items():
         with report.item(path, f"image {key}"):
-            name, regions = _image(raw)
-            are_rectangles.update(b'"rect"' in bytes(region) for region in regions)
-            items.append(Item(name, finder.find(name), name, ViaLabels(regions, attribute, labels)))
-    items, _ = reject_false_matches(path, keyed_by_name(items), report)
+            entry = read_entry(raw, _ViaImage)
+            image, regions = index.find(entry.filename), entry.entries()
+            if regions and not request.options.via_size:
+                _check_size(image, entry.size)
+            reader = ViaLabels(labels, entries=regions, attribute=attribute)
+            items.append(Item(entry.filename, image, entry.filename, reader, exif="upright"))
     categories = [Category(name, used=value in used) for value, name in names.items()]
-    if are_rectangles == {True}:
-        report.warn(ALL_RECTANGLES)
-    return Listing(categories, items)
+    return Listing(categories, with_own_images(path, keyed_by_name(items), report))
 
 
-def _polygon(shape: Attributes, height: int, width: int) -> list[list[Any]]:
+def _check_size(image: Path, stated: float | str | None) -> None:
+    """VIA stores no width or height, so only this shows that an image is not the one that was labelled."""
+    with suppress(OSError, ValueError):  # A bad image is reported when it is converted.
+        size, length = float(stated or 0), image.stat().st_size
+        if size > 0 and size != length and size != math.prod(probe(image.read_bytes()).size):
+            cause = f"it has {length:,} bytes, and VIA recorded {size:,.0f}. If it was resized, restore it"
+            raise Stop(cause, {"--via-size ignore": "the images kept their width and height"}, file=image)
+
+
+def _draw(shape: Attributes, canvas: Canvas) -> Draft:
     def numbers(*keys: str) -> list[float]:
-        return numbers_of(map(shape.get, keys), height, width)
+        return canvas.numbers(*map(shape.get, keys))
 
     kind = shape.get("name")
-    if kind == "polygon":
+    if kind in ("polygon", "polyline"):
         xs, ys = shape.get("all_points_x"), shape.get("all_points_y")
         if not (isinstance(xs, list) and isinstance(ys, list) and len(xs) == len(ys)):
-            raise BadItem(
-                Kind.BAD_POLYGON, "its all_points_x and all_points_y are not two lists of one length"
-            )
-        return [[number for point in zip(xs, ys) for number in point]]
+            raise BadItem(Kind.BAD_POLYGON, "its all_points_x and all_points_y are not lists of one length")
+        flat = [number for point in zip(xs, ys) for number in point]
+        steps = np.diff(np.reshape(canvas.numbers(*flat) if kind == "polyline" else [], (-1, 2)), axis=0)
+        is_open = np.hypot(*steps.sum(axis=0)) > _CLOSED * np.hypot(*steps.T).sum()
+        return canvas.outlined(flat, shapes.THIN_LINE) if is_open else canvas.filled([flat])
     if kind == "rect":
         x, y, w, h = numbers("x", "y", "width", "height")
-        return [[x, y, x + w, y, x + w, y + h, x, y + h]]
+        return canvas.filled([[x, y, x + w, y, x + w, y + h, x, y + h]])
     if kind in ("circle", "ellipse"):
         radii = numbers("r", "r") if kind == "circle" else numbers("rx", "ry")
-        (angle,) = numbers_of([shape.get("theta") or 0], height, width)
-        return turned(np.column_stack((np.cos(_ANGLES), np.sin(_ANGLES))) * radii, numbers("cx", "cy"), angle)
-    if kind in ("point", "polyline"):
-        raise BadItem(Kind.NOT_AN_AREA, f"it is a {kind}, which has no area")
+        (angle,) = canvas.numbers(shape.get("theta") or 0)
+        return canvas.filled(shapes.turned(_CIRCLE * radii, numbers("cx", "cy"), angle))
+    if kind == "point":
+        raise BadItem(Kind.NOT_AN_AREA, "it is a point, which has no area")
     raise BadItem(Kind.BAD_ENTRY, f"its shape's name, {reprlib.repr(kind)}, is unknown")

@@ -41,7 +41,7 @@ from segrecord.store.records import problems_path
 
 _log = logging.getLogger("segrecord")
 
-COCO_OPTIONS = ConvertOptions(format="coco")
+COCO_OPTIONS = ConvertOptions(format="coco", keep_crowd=True, boxes_as_masks=True)  # as ModelZoo reads them
 _VISIBLE_AREA = 16  # pixels. The mask of a smaller polygon may be empty, and then no converter stores it.
 
 
