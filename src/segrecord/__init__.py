@@ -10,13 +10,23 @@ from segrecord.core.extras import MissingExtra, require
 
 if TYPE_CHECKING:  # for editors and type checkers, which cannot follow `__getattr__`
     from segrecord.conversion.run import convert
+    from segrecord.conversion.samples import write
     from segrecord.inference.trained_model import load_model
     from segrecord.pipeline.dataset import create_dataset
     from segrecord.pipeline.loader import create_loader
     from segrecord.pipeline.recipe import load_config
     from segrecord.store.opening import open_records as open
 
-__all__ = ["Error", "convert", "create_dataset", "create_loader", "load_config", "load_model", "open"]
+__all__ = [
+    "Error",
+    "convert",
+    "create_dataset",
+    "create_loader",
+    "load_config",
+    "load_model",
+    "open",
+    "write",
+]
 
 # Loaded on first use, so that importing the package costs nothing.
 _HOMES = {
@@ -26,6 +36,7 @@ _HOMES = {
     "load_config": ("segrecord.pipeline.recipe", "load_config"),
     "load_model": ("segrecord.inference.trained_model", "load_model"),
     "open": ("segrecord.store.opening", "open_records"),
+    "write": ("segrecord.conversion.samples", "write"),
 }
 
 

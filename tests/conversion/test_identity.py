@@ -96,7 +96,8 @@ def test_an_option_counts_unless_it_only_spells_out_what_was_chosen(tmp_path):
     source = write_set(tmp_path / "source")
     before = times(converted(source, tmp_path / "out"))
     assert (
-        times(converted(source, tmp_path / "out", format="coco", task="instance", exif="upright")) == before
+        times(converted(source, tmp_path / "out", format="coco", task="instance", panoptic_crowd="ignore"))
+        == before
     )
     with pytest.raises(segrecord.Error, match=OTHER):
         converted(source, tmp_path / "out", clear_crowd=True)

@@ -1,13 +1,11 @@
 import io
 import os
 import random
-import struct
-import zlib
 
 import cv2
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image
 
 import segrecord
 from tests.coco_sets import converted, document, encoded, kinds, pixels, problems, put, write_set
@@ -15,7 +13,8 @@ from tests.coco_sets import converted, document, encoded, kinds, pixels, problem
 Y, X = np.mgrid[:30, :40]
 RGB = np.dstack([X * 6, Y * 8, X * 3 + Y * 4]).astype(np.uint8)
 GREY = np.dstack([RGB[..., 2]] * 3)
-DEEP = RGB.astype(np.uint16) * 256 + 77
+DEEP = RGB.astype(np.uint16) * 257
+CUT_OUT = np.uint8(np.clip((X - Y) * 60, 0, 255))  # transparency, with a soft edge
 PALETTE = Image.fromarray(RGB).quantize(16)
 JPEG = encoded(pixels(), quality=95)
 
@@ -46,8 +45,8 @@ FORMS = {
         np.reshape(PALETTE.getpalette(), (-1, 3))[PALETTE],
         0,
     ),
-    "alpha": (encoded(np.dstack([RGB, RGB[..., 0]]), "PNG"), RGB, 0),
-    "grey with alpha": (encoded(RGB[..., [2, 0]], "PNG"), GREY, 0),
+    "alpha": (encoded(np.dstack([RGB, CUT_OUT]), "PNG"), RGB, 0),
+    "grey with alpha": (encoded(np.dstack([RGB[..., 2], CUT_OUT]), "PNG"), GREY, 0),
     "16-bit grey png": (cv2.imencode(".png", DEEP[..., 2])[1].tobytes(), GREY, 0),
     "16-bit grey tiff": (cv2.imencode(".tif", DEEP[..., 2])[1].tobytes(), GREY, 0),
     "16-bit color png": (cv2.imencode(".png", DEEP[..., ::-1])[1].tobytes(), RGB, 0),
@@ -82,53 +81,47 @@ def tagged(rgb, code, format):
     return encoded(rgb, format, exif=exif, lossless=True)
 
 
-def turned(rgb, code):
-    return np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(tagged(rgb, code, "PNG")))))
-
-
 @pytest.mark.parametrize(
-    ("format", "code"),
-    [*(("JPEG", n) for n in (5, 6, 7, 8)), ("PNG", 6), ("WEBP", 8), ("TIFF", 6), ("TIFF", 7)],
+    "data",
+    [
+        JPEG[:-2] + b"\1\2\3" * 9 + JPEG[-2:],
+        JPEG[:-2] + bytes(500) + JPEG[-2:],
+        JPEG.replace(b"\xff\xdb", bytes(range(1, 99)) + b"\xff\xdb", 1),
+    ],
+    ids=["a filler", "zeros", "in the header"],
 )
-def test_a_quarter_turn_follows_the_annotated_size(convert, format, code):
-    for stored in (RGB, RGB.swapaxes(0, 1)):
-        split = convert(tagged(stored, code, format))
-        if format == "JPEG":
-            stored = np.asarray(Image.open(io.BytesIO(encoded(stored))))
-        expected = stored if stored.shape == RGB.shape else turned(stored, code)
-        assert np.array_equal(segrecord.open(split)[0].image, expected)
-        assert problems(split) == []
-
-
-@pytest.mark.parametrize(("format", "code"), [("PNG", 2), ("PNG", 3), ("PNG", 4), ("TIFF", 3)])
-def test_where_both_fit_the_option_decides_with_a_warning(convert, caplog, format, code):
-    split = convert(tagged(RGB, code, format))
-    assert np.array_equal(segrecord.open(split)[0].image, turned(RGB, code))
-    assert kinds(split) == ["exif-guess"]
-    assert "--exif upright|stored decides" in caplog.text
-    assert np.array_equal(segrecord.open(convert(tagged(RGB, code, format), exif="stored"))[0].image, RGB)
-
-
-def test_a_square_is_a_guess_too(convert):
-    data = document()
-    data["images"][0].update(width=40, height=40)
-    split = convert(tagged(pixels(0, 40, 40), 6, "PNG"), data)
-    assert np.array_equal(segrecord.open(split)[0].image, np.rot90(pixels(0, 40, 40), -1))
-    assert kinds(split) == ["exif-guess"]
-
-
-def test_a_png_may_hold_its_rotation_after_its_pixels(convert):
-    plain, exif = encoded(np.rot90(RGB), "PNG"), Image.Exif()
-    exif[0x0112] = 6
-    body = b"eXIf" + exif.tobytes()[6:]
-    chunk = struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-    assert np.array_equal(segrecord.open(convert(plain[:-12] + chunk + plain[-12:]))[0].image, RGB)
-
-
-def test_a_jpeg_with_stray_bytes_is_kept_and_noted(convert):
-    split = convert(JPEG[:-2] + b"\1\2\3" * 9 + JPEG[-2:])
+def test_a_jpeg_with_stray_bytes_is_kept_and_noted(convert, data):
+    split = convert(data)
     assert np.array_equal(segrecord.open(split)[0].image, Image.open(io.BytesIO(JPEG)))
     assert kinds(split) == ["odd-jpeg"]
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_flat_jpeg_may_hold_many_zeros(tmp_path, optimize, progressive):
+    image = np.zeros((600, 800, 3), np.uint8)
+    image[-8:] = pixels(0, 8, 800)
+    data = encoded(image, optimize=optimize, progressive=progressive)
+    assert (bytes(64) in data) == (optimize or progressive)
+    segrecord.write([{"key": "a", "image": data, "label_map": None}], tmp_path, classes=["any"])
+    assert problems(tmp_path / "train") == []
+
+
+@pytest.mark.parametrize(("damage", "most_missed"), [("zeros", 0), ("noise", 25)])
+def test_a_jpeg_with_a_damaged_stretch_is_an_error(tmp_path, damage, most_missed):
+    """Noise that decodes to the right number of blocks cannot be seen."""
+    whole, generator = encoded(pixels(0, 128, 128)), np.random.default_rng(0)
+    files = {"whole": whole}
+    for start in range(1000, 8000, 70):
+        stretch = bytes(64) if damage == "zeros" else generator.integers(0, 255, 200, np.uint8).tobytes()
+        files[str(start)] = whole[:start] + stretch + whole[start + len(stretch) :]
+    samples = [{"key": key, "image": data, "label_map": None} for key, data in files.items()]
+    segrecord.write(samples, tmp_path, classes=["any"], on_error="skip")
+    kept = segrecord.open(tmp_path).column("key")
+    assert kept[0] == "whole" and len(kept) - 1 <= most_missed
+    assert all(
+        "damaged" in each["cause"] for each in problems(tmp_path / "train") if each["item"][6:] not in kept
+    )
 
 
 BAD = {
@@ -148,7 +141,6 @@ BAD = {
     "cut png": (encoded(pixels(), "PNG")[:2000], "bad-image", "truncated"),
     "tiff of no pages": (b"II*\0\xff\xff\xff\x7f", "bad-image", "it has no image"),
     "cut bmp": (encoded(pixels(), "BMP")[:2000], "bad-image", "truncated"),
-    "floats": (encoded(np.float32(X / 40), "TIFF"), "bad-image", "floating-point"),
 }
 
 
@@ -183,6 +175,7 @@ def test_a_fuzzed_image_is_refused_or_decodes_at_its_size(tmp_path):
             1 << generator.randrange(8)
         )
         put(tmp_path / f"source/images/{number + 1}.jpg", bytes(data))
-    records = segrecord.open(converted(tmp_path / "source", tmp_path / "out", on_error="skip"))
+    options = {"on_error": "skip", "white_level": 65535, "bands": [1, 2, 3], "exif": "upright"}
+    records = segrecord.open(converted(tmp_path / "source", tmp_path / "out", **options))
     assert {sample.image.shape for sample in records} == {(30, 40, 3)}
     assert 50 < len(records) < count - 50

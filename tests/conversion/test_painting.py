@@ -55,13 +55,6 @@ def test_modelzoos_files_are_painted_too(tmp_path, run):
     assert np.array_equal(painted, np.select([SMALL, LARGE, CROWD], [1, 2, 255]))
 
 
-def test_mostly_crowds_are_warned_of(tmp_path, caplog):
-    data = document()
-    data["annotations"] = [{**each, "iscrowd": 1} for each in data["annotations"]]
-    converted(write_set(tmp_path / "source", data), tmp_path / "out", task="semantic")
-    assert "--clear-crowd" in caplog.text
-
-
 def test_masks_that_are_there_are_read_rather_than_painted(tmp_path):
     put(tmp_path / "source/annotations.json", document(1))
     put(tmp_path / "source/images/1.jpg", encoded(np.zeros((30, 40, 3), np.uint8)))

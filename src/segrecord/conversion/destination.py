@@ -40,14 +40,18 @@ def fixed_classes(folder: Path, task: Task, replaced: Sequence[Placement]) -> li
     return others[0].classes if others else None
 
 
+def holds_records(place: Placement) -> bool:
+    """Whether finished records are there. Raises if a user's files are in the way."""
+    _refuse_foreign(place)
+    if place.finished():
+        Staging(place).tidy()
+    return place.finished()
+
+
 def is_already_there(plan: SplitPlan, overwrite: bool) -> bool:
     """Whether this very conversion was done before. Raises if other records or files are in its way."""
     place = plan.place
-    _refuse_foreign(place)
-    if not place.finished():
-        return False
-    Staging(place).tidy()
-    if overwrite:
+    if not holds_records(place) or overwrite:
         return False
     digest = manifest.read(place.manifest_path).source_digest
     if not identity.is_of_these_readers(digest):

@@ -1,17 +1,22 @@
-"""Checking an image, reducing it to 8-bit RGB where it holds more, and choosing how to store it."""
+"""Checking an image, and choosing how to store it."""
 
 from __future__ import annotations
 
+import re
 import stat
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import simplejpeg
 from PIL import Image
 
 from segrecord.config.conversion import ConvertOptions
+from segrecord.conversion.bands import Bands, Loss, Reduced, reduce
+from segrecord.conversion.orientation import Turns
 from segrecord.core.limits import MAX_ROW_BYTES
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import Encoded
@@ -26,16 +31,15 @@ _LARGE_PIXELS = 4_000_000  # With more, a gray, palette or alpha image is worth 
 _WORTH_RECODING = 1.15  # A file that tiles would outgrow by more than this is kept as it is.
 _MOST_TILE_BYTES = MAX_ROW_BYTES - 2**24  # The labels need room too.
 _LOSSLESS = ("PNG", "BMP", "TIFF", "PPM")
+_WITH_ALPHA = ("RGBA", "LA")  # Pillow's modes
+_PREMULTIPLIED = 1  # TIFF's kind of alpha
+
+_SURVEYED, _SURVEYED_BYTES = 8, 2**26  # of the files of each form, at most so many are decoded in advance
+
 _LOST_PIXELS = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")  # libjpeg's words
-
-_INVERTED, _GRAY, _RGB, _CMYK = 0, 1, 2, 5  # TIFF's photometric interpretations
-_INTERLEAVED, _PREMULTIPLIED = 1, 1  # its planar configuration, and its kind of alpha
-_BLOCK_ROWS = 256  # that are scaled at a time, to bound memory
-
-# Heuristics for the warning `dim-image`. They change no pixel.
-_DIM = 2**14  # A 16-bit image that stays below this shows at under a quarter of its brightness.
-_HOT_PIXELS = 0.001  # the share of values that may be brighter in a dim image
-_BLACK = 4  # An image that stays below this, of 255, looks black.
+_LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0x(d[0-79])")  # within or after the pixels
+_ZEROED = re.compile(bytes(32) + rb"[^\0\xff]")
+_STANDARD_CODES = bytes.fromhex("01020300041105122131")  # how the JPEG standard's table K.5 starts
 
 
 @dataclass(frozen=True)
@@ -51,12 +55,30 @@ class CheckedImage:
     from_jpeg: bool
 
 
+@dataclass(frozen=True)
+class Pixels:
+    """An `Embedded` image that is decoded already."""
+
+    container: Path
+    values: np.ndarray  # [H, W] or [H, W, bands]
+    alpha: bool = False  # The last band is known to be alpha.
+
+    @property
+    def size(self) -> int:
+        return self.values.nbytes
+
+    def read_bytes(self) -> bytes:
+        """What stands for a file in the image's hash."""
+        return f"{self.values.dtype.str}{np.atleast_3d(self.values).shape}".encode() + self.values.tobytes()
+
+
 class _Opened(NamedTuple):
     """A file that decodes."""
 
     probe: images.Probe
     codec: str  # the codec that stores the file's own bytes, or "" if those would read as other pixels
     pixels: np.ndarray | None = None  # uint8 RGB, if the image may be stored in tiles
+    loss: Loss | None = None
 
 
 @runtime_checkable
@@ -66,18 +88,25 @@ class _SizedLabels(Protocol):
     def mask_size(self) -> tuple[int, int] | None: ...
 
 
-def read_image(item: Item, options: ConvertOptions, report: Report) -> CheckedImage:
-    """An item's image, proven to decode and turned to fit its labels. Raises `BadItem`."""
-    try:
-        data = read_bytes(item)
-        opened = _open(data, options, report)
-    except OSError as error:
-        raise BadItem(Kind.MISSING_FILE, f"the image is missing or unreadable: {error.strerror}") from None
-    except images.TooLarge as error:
-        raise BadItem(Kind.OVER_LIMIT, str(error)) from None
-    except ValueError as error:
-        raise BadItem(Kind.BAD_IMAGE, str(error)) from None
-    orientation = _orientation(opened.probe, item, options, report)
+def read_image(
+    item: Item, options: ConvertOptions, report: Report, turns: Turns | None = None, may_stop: bool = False
+) -> CheckedImage:
+    """An item's image, proven to decode and turned to fit its labels. `turns` counts it. Raises `BadItem`.
+
+    With `may_stop`, an image that would lose bands or bits raises a `DataError`, which ends the run. The
+    drop-ins have no flags to answer that with, and get the picture that OpenCV would give their programs.
+    """
+    data, opened = _open_item(item, options, report)
+    if loss := opened.loss:
+        if may_stop:
+            raise loss.error(item.image_file, f"image {item.key}")
+        kind = Kind.EXTRA_BANDS if loss.bands else Kind.DIM_IMAGE
+        if not loss.has_usual_reading:
+            raise BadItem(Kind.BAD_IMAGE, loss.cause, remedy=kind.remedy)
+        if loss.bands or loss.white != 65535:
+            report.add(kind, loss.cause)
+    size = item.size or (_label_size(item, *opened.probe.size) if opened.probe.orientation >= 5 else None)
+    orientation = (turns or Turns()).choose(opened.probe, item, size, options.exif)
     height, width = images.turned_size(opened.probe.size, orientation)
     image = Encoded(opened.codec, data)
     if opened.pixels is not None:
@@ -88,6 +117,67 @@ def read_image(item: Item, options: ConvertOptions, report: Report) -> CheckedIm
     return CheckedImage(
         image, height, width, orientation, len(data), image_hash(data), opened.codec == codecs.JPEG
     )
+
+
+def refuse_losses(items: Sequence[Item], options: ConvertOptions) -> None:
+    """Stop before any work where images would lose bands or bits, even if only the last of many would.
+
+    It reads the header of each file that is not named as a JPEG, and decodes a few files of each form.
+    `read_image` stops for any that this overlooks.
+    """
+    forms: dict[Hashable, list[Item]] = {}
+    for item in items:
+        if isinstance(item.image, Path) and item.image.suffix.lower() not in (".jpg", ".jpeg"):
+            with suppress(OSError, ValueError):  # The item's task reports the file.
+                forms.setdefault(_form(item.image), []).append(item)
+    forms.pop(None, None)
+    found: list[tuple[Loss, Item, int]] = []
+    for group in forms.values():
+        budget = _SURVEYED_BYTES
+        for item in group[:: -(-len(group) // _SURVEYED)]:
+            with suppress(BadItem):
+                opened = _open_item(item, options, Report())[1]
+                found += [(opened.loss, item, len(group))] if opened.loss else []
+                budget -= 3 * opened.probe.size[0] * opened.probe.size[1]
+            if budget < 0:
+                break
+    if found:
+        loss, item, count = max(found, key=lambda entry: (bool(entry[0].bands), entry[0].white or 0))
+        loss.white = max((other.white for other, _, _ in found if other.white), default=None)
+        others = f". Of the {len(items):,} images, {count:,} {'is' if count == 1 else 'are'} of this form"
+        raise loss.error(item.image_file, f"image {item.key}", others if count < len(items) else "")
+
+
+def _form(path: Path) -> Hashable:
+    """Equal for files of one depth and one set of bands. None for 8-bit gray or RGB, and for rare formats."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        head = file.read(26)
+        if head.startswith(b"\x89PNG"):
+            depth, color_type = head[24:]
+            return (depth, color_type) if depth > 8 or color_type & 4 else None
+        if not images.is_tiff(head):
+            return None
+        file.seek(0)
+        with images.open_tiff(file) as pages:
+            form = pages[0].bitspersample, pages[0].samplesperpixel, len(pages) > 1
+            return None if form in ((8, 1, False), (8, 3, False)) else (*form, pages[0].dtype)
+
+
+def _open_item(item: Item, options: ConvertOptions, report: Report) -> tuple[bytes, _Opened]:
+    try:
+        data = read_bytes(item)
+        if isinstance(item.image, Pixels):
+            pixels, loss, _ = reduce(Bands.of_array(item.image.values, item.image.alpha), options, report)
+            return data, _Opened(images.Probe((pixels.shape[0], pixels.shape[1])), "", pixels, loss)
+        return data, _open(data, options, report)
+    except OSError as error:
+        raise BadItem(Kind.MISSING_FILE, f"the image is missing or unreadable: {error.strerror}") from None
+    except images.TooLarge as error:
+        raise BadItem(Kind.OVER_LIMIT, str(error)) from None
+    except ValueError as error:
+        raise BadItem(Kind.BAD_IMAGE, str(error)) from None
 
 
 def read_bytes(item: Item) -> bytes:
@@ -104,11 +194,8 @@ def read_bytes(item: Item) -> bytes:
 
 
 def _open(data: bytes, options: ConvertOptions, report: Report) -> _Opened:
-    if images.is_tiff(data) and (tiff := reduce_tiff(data, options, report)):
-        if not (tiff.high_bytes_only and _reads_back_as(data, tiff.pixels)):
-            return _Opened(tiff.probe, "", tiff.pixels)
-        recode = not options.keep_bytes and tiff.pixels[..., 0].size > HUGE_PIXELS
-        return _Opened(tiff.probe, codecs.FILE, tiff.pixels if recode else None)
+    if images.is_tiff(data) and (opened := _open_tiff(data, options, report)):
+        return opened
     header = images.open_image(data, load=False)
     deep = header.format != "TIFF" and images.is_deep(data, header)  # Deep TIFFs were checked above.
     recode = not options.keep_bytes and _suits_tiles(header, deep)
@@ -116,46 +203,59 @@ def _open(data: bytes, options: ConvertOptions, report: Report) -> _Opened:
         pixels = simplejpeg.decode_jpeg(data) if recode else None
         return _Opened(images.probe(data, header), codecs.JPEG, pixels)
     loaded = images.open_image(data)
-    probe = images.probe(data, loaded)
-    if deep:
-        values = np.atleast_3d(images.decode(data, loaded))[..., :3]
+    probe, loss = images.probe(data, loaded), None
+    images.to_rgb(loaded.crop((0, 0, 1, 1)))  # Some modes have no way to RGB.
+    if (
+        deep
+        or loaded.mode in _WITH_ALPHA
+        or (options.bands and (header.format, header.mode) == ("TIFF", "RGB"))
+    ):
+        values = images.decode(data, loaded) if deep else array_of(loaded)
         if loaded.mode == "I":  # Pillow widens the 16 bits of a PGM, and in older versions of a PNG.
             values = values.astype(np.uint16)
-        if options.white_level:
-            return _Opened(probe, "", to_bytes(values, options.white_level, report))
-        check_range(values, report)
-    images.to_rgb(loaded.crop((0, 0, 1, 1)))  # Some modes have no way to RGB.
-    return _Opened(probe, codecs.FILE, images.to_rgb(loaded) if recode else None)
+        reduced = reduce(Bands.of_array(values, loaded.mode in _WITH_ALPHA), options, report)
+        if reduced.by_options:
+            return _Opened(probe, "", reduced.pixels, reduced.loss)
+        loss = reduced.loss
+    return _Opened(probe, codecs.FILE, images.to_rgb(loaded) if recode else None, loss)
 
 
-def _reads_back_as(data: bytes, pixels: np.ndarray) -> bool:
-    """Whether the codec `file` gives these pixels. It uses Pillow, which scrambles some deep TIFFs."""
+def array_of(image: Image.Image) -> np.ndarray:
+    """The values of a Pillow image as gray or RGB, with alpha where the mode has a band for it."""
+    is_plain = image.mode in ("L", "RGB", *_WITH_ALPHA) or image.mode[0] in "IF"
+    return np.asarray(image) if is_plain else images.to_rgb(image)
+
+
+def _open_tiff(data: bytes, options: ConvertOptions, report: Report) -> _Opened | None:
+    """None for a TIFF that is left to Pillow."""
+    with images.open_tiff(data) as pages:
+        bands = Bands.of_tiff(pages)
+        if bands is None:
+            return None
+        reduced, probe = reduce(bands, options, report), images.probe_page(pages[0])
+        premultiplied = bands.alpha and _PREMULTIPLIED in pages[0].extrasamples
+    if not _reads_back_as(data, reduced, premultiplied):
+        return _Opened(probe, "", reduced.pixels, reduced.loss)
+    recode = not options.keep_bytes and not premultiplied and reduced.pixels[..., 0].size > HUGE_PIXELS
+    return _Opened(probe, codecs.FILE, reduced.pixels if recode else None, reduced.loss)
+
+
+def _reads_back_as(data: bytes, reduced: Reduced, premultiplied: bool) -> bool:
+    """Whether the codec `file` gives these pixels. It uses Pillow, which scrambles some deep TIFFs.
+
+    Pillow rightly divides premultiplied colors by alpha, as it does at 8 bits.
+    """
     try:
-        return np.array_equal(images.to_rgb(images.open_image(data)), pixels)
+        pixels = None if reduced.by_options else images.to_rgb(images.open_image(data))
     except ValueError:
         return False
+    return pixels is not None and (premultiplied or np.array_equal(pixels, reduced.pixels))
 
 
 def _suits_tiles(header: Image.Image, deep: bool) -> bool:
     pixels = header.height * header.width
     lossless = header.format in _LOSSLESS and not deep
     return pixels > HUGE_PIXELS or (lossless and (header.mode == "RGB" or pixels > _LARGE_PIXELS))
-
-
-def _orientation(probe: images.Probe, item: Item, options: ConvertOptions, report: Report) -> int:
-    """The EXIF code to apply: the one under which the image has the size that its labels have."""
-    height, width = probe.size
-    size = item.size or (_label_size(item, height, width) if probe.orientation >= 5 else None)
-    codes = {probe.to_upright, probe.to_stored}
-    fitting = [code for code in codes if size in (None, images.turned_size(probe.size, code))]
-    if size and not fitting:
-        stated = "the video's first frame is" if item.video else "its annotations say"
-        raise BadItem(Kind.WRONG_SIZE, f"the image is {width}x{height}, but {stated} {size[1]}x{size[0]}")
-    if len(fitting) == 1:
-        return fitting[0]
-    cause = f"its size fits with and without EXIF rotation {probe.orientation}; taken as {options.exif}"
-    report.add(Kind.EXIF_GUESS, cause)
-    return probe.to_stored if (item.exif or options.exif) == "stored" else probe.to_upright
 
 
 def _label_size(item: Item, height: int, width: int) -> tuple[int, int] | None:
@@ -170,110 +270,35 @@ def _label_size(item: Item, height: int, width: int) -> tuple[int, int] | None:
 
 
 def _jpeg_decodes(data: bytes, report: Report) -> bool:
-    """Whether the fast decoder takes the file without a complaint."""
+    """Whether the fast decoder takes the file without a complaint. Raises ValueError if pixels are wrong."""
     complaint = images.jpeg_complaint(data)
     if any(sign in complaint.lower() for sign in _LOST_PIXELS):
         raise ValueError(f"it is damaged or truncated ({complaint})")
-    if "corrupt" in complaint.lower():  # Cameras pad files so, but a damaged stretch can look the same.
+    if _is_garbled(data, complaint):
+        raise ValueError(f"it is damaged within its data ({complaint or 'a stretch of it is zeros'})")
+    if "corrupt" in complaint.lower():
         report.add(Kind.ODD_JPEG, f"the decoder complains: {complaint}")
     return not complaint
 
 
-class ReducedTiff(NamedTuple):
-    """A TIFF that held more than 8-bit RGB."""
+def _is_garbled(data: bytes, complaint: str) -> bool:
+    """A heuristic, since JPEG has no checksum. Damage that the decoder gets through shows in two ways:
 
-    pixels: np.ndarray  # uint8 [H, W, 3], upright
-    probe: images.Probe
-    high_bytes_only: bool  # No bands were chosen and no white level applied, so reading could do the same.
+    1. The picture is complete too early, and compressed data is left over. Cameras leave bytes over too, but
+       only a few, or a filler that repeats.
+    2. A stretch is zeros. Only an optimized table of codes gives many zeros in a row, for a flat area.
 
-
-def reduce_tiff(data: bytes, options: ConvertOptions, report: Report) -> ReducedTiff | None:
-    """None for a TIFF that is left to Pillow, as is any of at most 8 bits with no bands to choose.
-
-    Raises `BadItem` or ValueError.
+    It misses changed bytes that decode to just as many blocks.
     """
-    with images.open_tiff(data) as all_pages:
-        first = all_pages[0]
-        stacked = first.samplesperpixel == 1 and first.photometric == _GRAY
-        pages = [page for page in all_pages if page.shape == first.shape] if stacked else [first]
-        chosen = _choose_bands(first, len(pages), options, report)
-        fits_bytes = first.dtype is None or first.dtype in (np.uint8, bool)
-        if not chosen and (fits_bytes or first.photometric not in (_INVERTED, _GRAY, _RGB)):
-            return None
-        bands = chosen or ((1, 2, 3) if first.photometric == _RGB else (1,))
-        if first.samplesperpixel == 1:
-            planes = {band: images.page_values(pages[band - 1]) for band in set(bands)}
-            values = np.dstack([planes[band] for band in bands])
-        else:
-            values = images.page_values(first, [band - 1 for band in bands])
-        probe = images.probe_page(first)
-    pixels = to_bytes(values, options.white_level, report)
-    high_bytes_only = not chosen and options.white_level is None
-    if high_bytes_only and _is_premultiplied_rgba(first):
-        return None  # Pillow divides the colors by alpha, as it does at 8 bits.
-    if first.photometric == _INVERTED:
-        pixels = ~pixels
-    return ReducedTiff(pixels, probe, high_bytes_only)
-
-
-def _is_premultiplied_rgba(page: Any) -> bool:
-    return (
-        page.photometric == _RGB and page.planarconfig == _INTERLEAVED and _PREMULTIPLIED in page.extrasamples
-    )
-
-
-def _choose_bands(page: Any, pages: int, options: ConvertOptions, report: Report) -> tuple[int, ...] | None:
-    """The bands, from 1, for red, green and blue. None where the file is plain gray, RGB or CMYK."""
-    count = max(page.samplesperpixel, pages)
-    colors = count - sum(map(bool, page.extrasamples))  # The others are alpha.
-    if options.bands and (count > 2 or colors == 2):
-        if max(options.bands) > count:
-            cause = f"it has {count} bands, and no band {max(options.bands)}"
-            raise BadItem(Kind.BAD_IMAGE, cause, remedy=f"Give --bands three numbers from 1 to {count}.")
-        return options.bands
-    if pages > 1:
-        report.add(Kind.EXTRA_BANDS, f"it is a stack of {pages} pages, and only the first was taken")
-        return None
-    if page.photometric == _CMYK or count < 2 or (count == 2 and colors == 1):
-        return None
-    if page.photometric != _GRAY:
-        if count == 3 or (count == 4 and (colors == 3 or not page.extrasamples)):
-            return None
-        report.add(Kind.EXTRA_BANDS, f"it has {count} bands, and the three that it marks as RGB were taken")
-    elif count != 3:
-        cause = f"it has {count} bands, and which of them are red, green and blue is unknown"
-        raise BadItem(Kind.BAD_IMAGE, cause, remedy=Kind.EXTRA_BANDS.remedy)
-    return 1, 2, 3
-
-
-def check_range(values: np.ndarray, report: Report) -> None:
-    """Where no white level is given: refuse a type that has no natural one, and warn of a dim image."""
-    if values.dtype.kind != "u" or values.itemsize > 2:
-        cause = "it holds signed, 32-bit or floating-point values, and which of them is white is unknown"
-        raise BadItem(Kind.BAD_IMAGE, cause, remedy=Kind.DIM_IMAGE.remedy)
-    if values.itemsize == 1:
-        return
-    # Neither a few hot pixels nor an area of 65,535, which stands for no data, makes an image bright.
-    dim = values < _DIM
-    bright = values.size - np.count_nonzero(dim) - np.count_nonzero(values == 65535)
-    if bright <= _HOT_PIXELS * values.size and (brightest := int(values.max(initial=0, where=dim))):
-        cause = f"its brightest value, outliers aside, is {brightest:,} of 65,535, so it looks dark or black"
-        report.add(Kind.DIM_IMAGE, cause)
-
-
-def to_bytes(values: np.ndarray, white_level: float | None, report: Report) -> np.ndarray:
-    """uint8 [H, W, 3], from [H, W, 1 or 3] of any type."""
-    pixels = np.empty((*values.shape[:2], 3), np.uint8)
-    if values.dtype == np.uint8 or white_level is None:
-        check_range(values, report)
-        pixels[:] = values if values.itemsize == 1 else values >> 8
-        return pixels
-    brightest, clipped = 0.0, 0
-    for top in range(0, len(values), _BLOCK_ROWS):
-        block = np.nan_to_num(values[top : top + _BLOCK_ROWS].astype(np.float64))
-        brightest, clipped = max(brightest, block.max()), clipped + np.count_nonzero(block > white_level)
-        pixels[top : top + _BLOCK_ROWS] = np.rint(block.clip(0, white_level) * (255 / white_level))
-    if 0 < brightest < _BLACK * white_level / 255 or 2 * clipped > values.size:
-        looks = "mostly white" if clipped else "black"
-        report.add(Kind.DIM_IMAGE, f"its values reach {brightest:g}, so at this white level it looks {looks}")
-    return pixels
+    start = 2
+    while data[start + 1 : start + 2] not in (b"\xda", b""):  # Each segment before the pixels has a length.
+        is_segment = data[start] == 0xFF and data[start + 1] not in (0, 0xFF)
+        start += 2 + int.from_bytes(data[start + 2 : start + 4], "big") if is_segment else 1
+    end = data.find(b"\xff\xd9", start)
+    left_over = _LEFT_OVER.search(complaint)
+    if left_over and (count := int(left_over[1])) >= 8:
+        tail = data[end - min(count, 128) : end]
+        if left_over[2] != "d9" or 3 * len(set(tail)) > len(tail) + 4:
+            return True
+    has_standard_codes = _STANDARD_CODES in data[max(start - 700, 0) : start]
+    return bool((left_over or has_standard_codes) and _ZEROED.search(data, start, end))

@@ -22,8 +22,8 @@ from segrecord.formats import images
 from segrecord.sources.base import Item
 from segrecord.store.manifest import VERSION
 
-_SHARD_BYTES = 32 * 2**20, 128 * 2**20  # of source files: small enough to share out and to redo
-_MOST_SHARD_ROWS = 4096
+SHARD_BYTES = 32 * 2**20, 128 * 2**20  # of source files: small enough to share out and to redo
+MOST_SHARD_ROWS = 4096
 _ROW_BYTES = 1024  # that a row counts for beside its files
 _IMAGELESS_PER_TASK = 1024
 
@@ -40,6 +40,7 @@ class SplitPlan:
     problems: Sequence[Problem]  # of the listing, and of those keys
     rules: bytes  # see `identity.rules_digest`
     stamps: Sequence[identity.Stamp]  # one for each item
+    may_stop: bool  # False for a drop-in, which has no flags to answer with, and does as its program did.
 
     def digest(self, rows: slice = slice(None)) -> str:
         """Changes when anything that decides these rows does."""
@@ -47,18 +48,22 @@ class SplitPlan:
 
 
 def plan_split(
-    split: ListedSplit, classes: SplitClasses, options: ConvertOptions, place: Placement
+    split: ListedSplit,
+    classes: SplitClasses,
+    options: ConvertOptions,
+    place: Placement,
+    may_stop: bool = False,
 ) -> SplitPlan:
     report = Report(list(split.problems))
     items = _sized_by_video(_with_unique_keys(split, report))
     rules = identity.rules_digest(split.format, split.task, options, split.listing, classes.labels.names)
     stamps = list(map(identity.stamp, items))
-    return SplitPlan(split, classes, options, place, items, report.problems, rules, stamps)
+    return SplitPlan(split, classes, options, place, items, report.problems, rules, stamps, may_stop)
 
 
 def checking_tasks(plan: SplitPlan) -> list[ShardTask]:
     """The tasks of a dry run."""
-    tasks = [_task(plan, plan.items[rows], number) for number, rows in enumerate(_slices(_cuts(plan)))]
+    tasks = [task_of(plan, plan.items[rows], number) for number, rows in enumerate(_slices(_cuts(plan)))]
     return [dataclasses.replace(task, dry_run=True) for task in (*tasks, *_imageless_tasks(plan, len(tasks)))]
 
 
@@ -69,7 +74,7 @@ def writing_tasks(plan: SplitPlan) -> list[ShardTask]:
     state = staging.begin(_cuts(plan, earlier.ends if earlier else ()))
     tasks = [
         dataclasses.replace(
-            _task(plan, plan.items[rows], number),
+            task_of(plan, plan.items[rows], number),
             digest=f"{VERSION}-{plan.digest(rows)}",
             target=staging.target(state, number),
         )
@@ -89,8 +94,8 @@ def even_cuts(sizes: np.ndarray) -> list[int]:
     if not len(sizes):
         return []
     ends = np.concatenate([[0], sizes.cumsum()])
-    shard_bytes = np.clip(ends[-1] // 16, *_SHARD_BYTES)
-    least = max(math.ceil(ends[-1] / shard_bytes), math.ceil(len(sizes) / _MOST_SHARD_ROWS))
+    shard_bytes = np.clip(ends[-1] // 16, *SHARD_BYTES)
+    least = max(math.ceil(ends[-1] / shard_bytes), math.ceil(len(sizes) / MOST_SHARD_ROWS))
 
     def even(shards: int) -> np.ndarray:
         middles = ends[1:] - sizes / 2
@@ -125,9 +130,9 @@ def _slices(cuts: Sequence[int]) -> list[slice]:
     return [slice(start, end) for start, end in zip(cuts, cuts[1:])]
 
 
-def _task(plan: SplitPlan, items: Sequence[Item], number: int) -> ShardTask:
+def task_of(plan: SplitPlan, items: Sequence[Item], number: int) -> ShardTask:
     """A task that checks these items, and writes nothing."""
-    return ShardTask(number, items, plan.split.origin, plan.classes, plan.options)
+    return ShardTask(number, items, plan.split.origin, plan.classes, plan.options, plan.may_stop)
 
 
 def _imageless_tasks(plan: SplitPlan, first_number: int) -> list[ShardTask]:
@@ -135,7 +140,7 @@ def _imageless_tasks(plan: SplitPlan, first_number: int) -> list[ShardTask]:
     imageless = plan.split.listing.imageless
     return [
         dataclasses.replace(
-            _task(plan, imageless[start : start + _IMAGELESS_PER_TASK], number), imageless=True
+            task_of(plan, imageless[start : start + _IMAGELESS_PER_TASK], number), imageless=True
         )
         for number, start in enumerate(range(0, len(imageless), _IMAGELESS_PER_TASK), first_number)
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -9,12 +10,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from segrecord.conversion import orientation
 from segrecord.conversion.images import HUGE_PIXELS
 from segrecord.conversion.plans import SplitPlan
 from segrecord.conversion.shards import Outcome
 from segrecord.core.errors import DataError
-from segrecord.core.labels import LabelSpace
-from segrecord.core.problems import Kind, Problem, describe, errors_in
+from segrecord.core.labels import LabelSpace, is_background
+from segrecord.core.problems import Kind, Problem, Report, describe, errors_in
 from segrecord.sources.base import Listing
 from segrecord.sources.split_names import split_kind
 from segrecord.store import manifest
@@ -29,31 +31,49 @@ _EXAMPLES = 20  # of each kind of error, in a message
 @dataclass(frozen=True)
 class SplitResult:
     plan: SplitPlan
-    outcomes: Sequence[Outcome]  # in the order of the tasks
+    outcomes: Sequence[
+        Outcome
+    ]  # in the order of the tasks; each may be read from the disk when it is asked for
     dry_run: bool
 
+    def problems(self, kind: Kind | None = None) -> Iterator[Problem]:
+        parts = itertools.chain([self.plan.problems], (outcome.problems for outcome in self.outcomes))
+        return (problem for part in parts for problem in part if kind is None or problem.kind == kind.label)
+
     @cached_property
-    def problems(self) -> list[Problem]:
-        return [*self.plan.problems, *(problem for outcome in self.outcomes for problem in outcome.problems)]
+    def counts(self) -> Counter[str]:
+        """Of each kind of problem."""
+        return Counter(problem.kind for problem in self.problems())
 
     @property
+    def errors(self) -> int:
+        return sum(self.counts[kind.label] for kind in Kind if kind.severity == "error")
+
+    @cached_property
     def rows(self) -> int:
         return sum(outcome.rows for outcome in self.outcomes)
 
     @cached_property
-    def images(self) -> ImageNames:
-        return {hashed: name for outcome in self.outcomes for hashed, name in outcome.images.items()}
-
-    @property
-    def objects_read(self) -> Statistics:
-        """The counts of objects and crowds. A dry run includes those of images that cannot be used."""
+    def statistics(self) -> Statistics:
         total = Statistics()
         for outcome in self.outcomes:
-            for counts in (outcome.statistics, outcome.painted):
-                total.add(Statistics(objects=counts.objects, crowds=counts.crowds))
-            if self.dry_run:
-                total.add(outcome.unused)
+            total.add(outcome.statistics)
         return total
+
+    @cached_property
+    def turns(self) -> orientation.Turns:
+        return orientation.total(outcome.turns for outcome in self.outcomes)
+
+    def images(self) -> Iterator[tuple[str, str]]:
+        """Each image's hash and file name."""
+        return (pair for outcome in self.outcomes for pair in outcome.images.items())
+
+    @property
+    def objects_read(self) -> int:
+        """A dry run includes those of images that cannot be used."""
+        return self.statistics.objects + sum(
+            outcome.painted + (outcome.unused if self.dry_run else 0) for outcome in self.outcomes
+        )
 
     @property
     def objects_of_other_classes(self) -> int:
@@ -82,37 +102,74 @@ def refuse_errors(problems: Sequence[Problem], on_error: str | None, lists: Sequ
 
 def refuse_misread(result: SplitResult) -> None:
     """Raise where repairs have left few of a file's objects: its numbers mean something else."""
-    origin, kept = result.plan.split.origin, result.objects_read.objects
-    empty = [problem for problem in result.problems if problem.kind == Kind.EMPTY_OBJECT.label]
-    flat = [problem for problem in result.problems if problem.kind == Kind.NOT_AN_AREA.label]
-    if len(empty) > kept:
-        cause = f"{len(empty):,} of its {len(empty) + kept:,} objects cover no pixel, so it has been misread"
+    origin, kept, empty = (
+        result.plan.split.origin,
+        result.objects_read,
+        result.counts[Kind.EMPTY_OBJECT.label],
+    )
+    if empty > kept:
+        cause = f"{empty:,} of its {empty + kept:,} objects cover no pixel, so it has been misread"
         remedy = "Check that its coordinates are pixels of these images, or export it again."
-        raise DataError(cause, f"{remedy}\n{describe(empty, 3)}", file=origin)
-    if flat and not kept and not result.objects_of_other_classes:
-        remedy = "Draw the objects as polygons or masks."
-        raise DataError("none of its shapes covers an area", f"{remedy}\n{describe(flat, 3)}", file=origin)
+        raise DataError(cause, f"{remedy}\n{describe(result.problems(Kind.EMPTY_OBJECT), 3)}", file=origin)
+    if result.counts[Kind.NOT_AN_AREA.label] and not kept and not result.objects_of_other_classes:
+        remedy = f"Draw the objects as polygons or masks.\n{describe(result.problems(Kind.NOT_AN_AREA), 3)}"
+        raise DataError("none of its shapes covers an area", remedy, file=origin)
 
 
-def refuse_empty(result: SplitResult) -> None:
-    if not result.rows:
+def refuse_unusable(whole_run: Sequence[SplitResult]) -> None:
+    """Raise for a split with no row, for labels that show nothing at all, and for doubtful rotations."""
+    for result in whole_run:
         split = result.plan.split
-        lines = [
-            f"the split '{split.name}' has no image that can be used.",
-            describe(errors_in(result.problems), 3),
-            "Correct it, or choose other splits with --split.",
-        ]
-        raise DataError("\n".join(filter(None, lines)), file=split.origin)
+        if not result.rows:
+            lines = [
+                f"the split '{split.name}' has no image that can be used.",
+                describe(errors_in(result.problems()), 3),
+                "Correct it, or choose other splits with --split.",
+            ]
+            raise DataError("\n".join(filter(None, lines)), file=split.origin)
+        if result.plan.may_stop and not result.plan.options.exif:
+            orientation.refuse_doubt(result.turns, turns_of(whole_run), split.origin)
+    _refuse_blank(whole_run)
+
+
+def _refuse_blank(whole_run: Sequence[SplitResult]) -> None:
+    """One split may well show only background, as MVTec's `train` does, if another has objects."""
+    labelled = [result for result in whole_run if result.statistics.unlabelled < result.rows]
+    if not labelled or not labelled[0].plan.may_stop:
+        return
+    plan = labelled[0].plan
+    if any(_shows_something(result.statistics, plan.classes.labels) for result in labelled):
+        return
+    for path in _other_manifests(whole_run):
+        with suppress(DataError):
+            if _shows_something(manifest.read(path).statistics, plan.classes.labels):
+                return
+    remedy = "Check that the labels were exported. If only another split has objects, convert that one too."
+    if plan.options.classes and any(result.objects_of_other_classes for result in labelled):
+        remedy = "Choose classes that it has objects of."
+    skipped = describe((problem for result in labelled for problem in errors_in(result.problems())), 3)
+    raise DataError(
+        "no labelled image has any object", f"{remedy}\n{skipped}".strip(), file=plan.split.origin
+    )
+
+
+def _shows_something(statistics: Statistics, labels: LabelSpace) -> bool:
+    """Whether there is an object, or a pixel that is not the background."""
+    is_plain = labels.task.has_tracks or is_background(labels.names[0])
+    return bool(statistics.objects or statistics.class_pixels.keys() - ({0} if is_plain else set()))
+
+
+def turns_of(whole_run: Sequence[SplitResult]) -> orientation.Turns:
+    return orientation.total(result.turns for result in whole_run)
 
 
 def manifest_of(result: SplitResult, shards: Sequence[Shard], whole_run: Sequence[SplitResult]) -> Manifest:
     split, labels = result.plan.split, result.plan.classes.labels
-    statistics = Statistics()
     videos: Counter[str] = Counter()
     for outcome in result.outcomes:
-        statistics.add(outcome.statistics)
         videos.update(outcome.videos)
-    problems = Counter(problem.kind for problem in result.problems)
+    report = Report(description=list(split.description))
+    orientation.describe(result.turns, turns_of(whole_run), result.plan.options.exif, report)
     return Manifest(
         task=split.task,
         split=split.name,
@@ -128,14 +185,14 @@ def manifest_of(result: SplitResult, shards: Sequence[Shard], whole_run: Sequenc
         rules=_rules(labels, split.listing),
         shards=list(shards),
         videos=[Video(name, frames) for name, frames in videos.items()],
-        statistics=statistics,
-        problems=dict(sorted(problems.items())),
-        description=list(split.description),
+        statistics=result.statistics,
+        problems=dict(sorted(result.counts.items())),
+        description=report.description,
         warnings=[
             *split.dataset_warnings,
             *split.warnings,
             *result.plan.classes.warnings,
-            *_warnings(result, problems),
+            *_warnings(result),
             *_leak_warnings(result, whole_run),
         ],
     )
@@ -148,39 +205,15 @@ def _rules(labels: LabelSpace, listing: Listing) -> str:
     return "coco" if labels.task.has_segments else ""
 
 
-def _warnings(result: SplitResult, problems: Mapping[str, int]) -> Iterator[str]:
-    """About the split as a whole. `problems` counts each kind."""
-    counted, options = result.objects_read, result.plan.options
-    objects, crowds = counted.objects, counted.crowds
-    if 2 * crowds > objects:
+def _warnings(result: SplitResult) -> Iterator[str]:
+    """About the split as a whole. None is about a choice that could have given other labels."""
+    if count := result.counts[Kind.STRAY_BOX.label]:
         yield (
-            f"{crowds:,} of {objects:,} objects are flagged as crowds, and no model trains on those. If "
-            "they are single objects (CVAT flags every brush mask), convert with --clear-crowd."
+            f"the boxes of {count:,} of {result.objects_read:,} objects do not fit their masks, and were "
+            "replaced by the masks' own boxes."
         )
-    if 0 < objects <= problems.get(Kind.BOX_AS_MASK.label, 0):
-        yield (
-            "no object has a segmentation, so every mask is just its box. This is a detection dataset: "
-            "to train masks, export it again with polygons or masks."
-        )
-    if count := problems.get(Kind.STRAY_BOX.label):
-        yield (
-            f"the boxes of {count:,} of {objects:,} objects do not fit their masks, and were replaced by the "
-            "masks' own boxes."
-        )
-    if count := problems.get(Kind.EXIF_GUESS.label):
-        yield (
-            f"{count:,} images fit their labels' size with and without their EXIF rotation, and were taken "
-            f"as {options.exif}. Check them with `segrecord preview`; --exif upright|stored decides."
-        )
-    if count := problems.get(Kind.DIM_IMAGE.label):
-        yield (
-            f"{count:,} images look black or mostly white with --white-level {options.white_level:g}."
-            if options.white_level
-            else f"{count:,} images have 16 bits and use 14 or fewer, so they look dark or black. Give the "
-            "value that is white with --white-level, such as 4095 for 12 bits."
-        )
-    if count := problems.get(Kind.EXTRA_BANDS.label):
-        yield f"{count:,} TIFF images have bands or pages that were left out. --bands chooses three."
+    if (count := result.counts[Kind.DIM_IMAGE.label]) and (level := result.plan.options.white_level):
+        yield f"{count:,} images look black or mostly white with --white-level {level:g}."
     if count := sum(outcome.tiled_jpegs for outcome in result.outcomes):
         yield (
             f"{count:,} JPEG images have over {HUGE_PIXELS // 10**6} megapixels, and were stored as lossless "
@@ -194,9 +227,9 @@ def _warnings(result: SplitResult, problems: Mapping[str, int]) -> Iterator[str]
 def _leak_warnings(result: SplitResult, whole_run: Sequence[SplitResult]) -> Iterator[str]:
     """About images that a split for training and a split for evaluation share."""
     for other, theirs in _opposite_splits(result, whole_run):
-        shared = [hashed for hashed in result.images if hashed in theirs]
+        shared = {hashed: name for hashed, name in result.images() if hashed in theirs}
         if shared:
-            pairs = ", ".join(f"{result.images[hashed]} is {theirs[hashed]}" for hashed in shared[:3])
+            pairs = ", ".join(f"{shared[hashed]} is {theirs[hashed]}" for hashed in list(shared)[:3])
             yield (
                 f"{len(shared):,} of its images {'is' if len(shared) == 1 else 'are'} also in the split "
                 f"'{other}', byte for byte ({pairs}"
@@ -211,18 +244,24 @@ def _opposite_splits(
 
     Where both splits are of this run, only the one for evaluation gets the warning.
     """
-    name, place = result.plan.split.name, result.plan.place
-    new = {other.plan.split.name: other for other in whole_run}
-    for other in new:
-        if _are_opposite(name, other) and _purpose(name) != "train":
-            yield other, new[other].images
-    if place.prefix:  # The folders beside its own are not splits.
-        return
-    for path in sorted(place.folder.parent.glob(f"*/{manifest.NAME}")):
-        if path.parent.name not in new and _are_opposite(name, path.parent.name):
+    name = result.plan.split.name
+    for other in whole_run:
+        if _are_opposite(name, other.plan.split.name) and _purpose(name) != "train":
+            yield other.plan.split.name, dict(other.images())
+    for path in _other_manifests(whole_run):
+        if _are_opposite(name, path.parent.name):
             with suppress(DataError):  # Damage there is no reason to stop this conversion.
                 records = StoredRecords(path)
                 yield path.parent.name, dict(zip(records.column("image_hash"), records.column("file_name")))
+
+
+def _other_manifests(whole_run: Sequence[SplitResult]) -> list[Path]:
+    """Of the splits that OUT holds beside those of this run."""
+    places = [result.plan.place for result in whole_run]
+    if places[0].prefix:  # The folders beside its own are not splits.
+        return []
+    found = places[0].folder.parent.glob(f"*/{manifest.NAME}")
+    return sorted(set(found) - {place.manifest_path for place in places})
 
 
 def _are_opposite(split: str, other: str) -> bool:

@@ -14,7 +14,8 @@ from typing import Any, Union, cast
 from segrecord.config import Config, read_config
 from segrecord.config.conversion import ConvertOptions, RunOptions
 from segrecord.config.typed import build, option_fields, to_plain
-from segrecord.conversion import classes, destination, plans, results
+from segrecord.conversion import classes, destination, orientation, plans, results
+from segrecord.conversion.images import refuse_losses
 from segrecord.conversion.listing import ListedSplit, list_splits
 from segrecord.conversion.plans import SplitPlan
 from segrecord.conversion.results import SplitResult
@@ -23,10 +24,10 @@ from segrecord.conversion.staging import Placement, Staging
 from segrecord.conversion.workers import run_tasks
 from segrecord.core.errors import RunError, UsageError, suggest
 from segrecord.core.files import local_path
-from segrecord.core.problems import Problem, errors_in
+from segrecord.core.problems import Problem
 from segrecord.core.progress import progress
 from segrecord.store import manifest
-from segrecord.store.manifest import Manifest, Shard
+from segrecord.store.manifest import Manifest
 from segrecord.store.writer import finish_shards
 
 StrPath = Union[str, "os.PathLike[str]"]
@@ -70,7 +71,7 @@ def convert_splits(
     flags: dict[str, Any],
 ) -> list[Converted]:
     """`convert`, with its results. A dry run returns its errors among them and does not raise."""
-    options, run = _options(config, flags)
+    options, run = read_options(config, flags)
     source, folder = Path(os.path.abspath(local_path(src))), local_path(out).absolute()
     wanted = [splits] if isinstance(splits, str) else splits
     where = None if images is None else local_path(images)
@@ -78,6 +79,7 @@ def convert_splits(
         where = Path(os.path.abspath(where))
     with _explaining_os_errors():
         listed = list_splits(source, where, wanted, options)
+        refuse_losses([item for split in listed for item in split.listing.items], options)
         if run.dry_run:
             return _check_splits(_plan(listed, folder, options, replacing=True), run)
         with destination.locked(folder):
@@ -87,7 +89,7 @@ def convert_splits(
             return [*(_as_it_is(plan.place) for plan in there), *written]
 
 
-def _options(config: StrPath | Config | None, flags: dict[str, Any]) -> tuple[ConvertOptions, RunOptions]:
+def read_options(config: StrPath | Config | None, flags: dict[str, Any]) -> tuple[ConvertOptions, RunOptions]:
     if config is not None and not isinstance(config, Config):
         config = read_config(local_path(config))
     of_run = [field.name for field in option_fields(RunOptions)]
@@ -122,7 +124,7 @@ def _plan(
     table = classes.class_table(task, [split.listing for split in listed], options.classes, existing)
     chosen = options.classes is not None
     return [
-        plans.plan_split(split, classes.match(task, split.listing, table, chosen), options, place)
+        plans.plan_split(split, classes.match(task, split.listing, table, chosen), options, place, True)
         for split, place in zip(listed, places)
     ]
 
@@ -135,13 +137,12 @@ def _as_it_is(place: Placement) -> Converted:
 def _check_splits(planned: Sequence[SplitPlan], run: RunOptions) -> list[Converted]:
     """A dry run. Its errors are among the results."""
     checked = _execute(planned, list(map(plans.checking_tasks, planned)), run)
-    if run.on_error == "skip" or not any(errors_in(result.problems) for result in checked):
-        for result in checked:
-            results.refuse_empty(result)
-    converted = [_converted(result, [], checked) for result in checked]
-    for result, split in zip(checked, converted):
-        _log_warnings(result, split.manifest)
-    return converted
+    if run.on_error == "skip" or not any(result.errors for result in checked):
+        results.refuse_unusable(checked)
+    manifests = [results.manifest_of(result, [], checked) for result in checked]
+    for result, description in zip(checked, manifests):
+        _log_warnings(result, description)
+    return list(map(_converted, checked, manifests))
 
 
 @_explaining_os_errors()
@@ -149,12 +150,13 @@ def write_splits(planned: Sequence[SplitPlan], run: RunOptions) -> list[Converte
     """Do what is left of each plan. Nothing is published unless all splits can be."""
     tasks = list(map(plans.writing_tasks, planned))
     written = _execute(planned, tasks, run)
-    failed = [result for result in written if errors_in(result.problems)]
-    lists = [Staging(result.plan.place).list_problems(result.problems) for result in failed]
-    results.refuse_errors([problem for result in failed for problem in result.problems], run.on_error, lists)
-    for result in written:
-        results.refuse_empty(result)
-    return _publish(written, tasks)
+    failed = [result for result in written if result.errors]
+    lists = [Staging(result.plan.place).list_problems(result.problems()) for result in failed]
+    results.refuse_errors(
+        [problem for result in failed for problem in result.problems()], run.on_error, lists
+    )
+    results.refuse_unusable(written)
+    return list(map(_converted, written, publish(written, tasks)))
 
 
 def _execute(
@@ -163,24 +165,40 @@ def _execute(
     """Run each plan's tasks, but for those that an earlier run has done."""
     stagings = [Staging(plan.place) for plan in planned]
     outcomes = [_earlier_outcomes(staging, own) for staging, own in zip(stagings, tasks)]
-    todo = [(at, task) for at, own in enumerate(tasks) for task in own if outcomes[at][task.number] is None]
-    if todo:
-        total = sum(len(task.items) for own in tasks for task in own)
-        done = total - sum(len(task.items) for _, task in todo)
-        verb = "checking" if run.dry_run else "resuming" if done else "converting"
-        finished = run_tasks([task for _, task in todo], run.workers, run.scheduler)
-        with progress(verb, total, "images", done) as bar, closing(finished):
-            for index, outcome in finished:
-                at, task = todo[index]
-                stagings[at].keep(task, outcome)
-                outcomes[at][task.number] = outcome
-                bar.update(len(task.items))
-    executed = [
-        SplitResult(plan, cast("list[Outcome]", own), run.dry_run) for plan, own in zip(planned, outcomes)
-    ]
+    total = sum(len(task.items) for own in tasks for task in own)
+
+    def finish(todo: Sequence[tuple[int, ShardTask]], verb: str) -> list[SplitResult]:
+        """`todo` has each task with the index of its plan."""
+        if todo:
+            done = total - sum(len(task.items) for _, task in todo)
+            verb = "checking" if run.dry_run else verb if done else "converting"
+            finished = run_tasks([task for _, task in todo], run.workers, run.scheduler)
+            with progress(verb, total, "images", done) as bar, closing(finished):
+                for index, outcome in finished:
+                    at, task = todo[index]
+                    stagings[at].keep(task, outcome)
+                    outcomes[at][task.number] = outcome
+                    bar.update(len(task.items))
+        return [
+            SplitResult(plan, cast("list[Outcome]", own), run.dry_run) for plan, own in zip(planned, outcomes)
+        ]
+
+    left = [(at, task) for at, own in enumerate(tasks) for task in own if outcomes[at][task.number] is None]
+    executed = finish(left, "resuming")
     for result in executed:
         results.refuse_misread(result)
-    return executed
+    return finish(list(_turned_wrongly(executed, tasks)), "turning photos like the others")
+
+
+def _turned_wrongly(
+    executed: Sequence[SplitResult], tasks: Sequence[Sequence[ShardTask]]
+) -> Iterator[tuple[int, ShardTask]]:
+    """The tasks to run again, now that the whole set has shown how its photos were labelled."""
+    for at, result in enumerate(executed):
+        way = orientation.of_set(result.turns, results.turns_of(executed))
+        for task, outcome in zip(tasks[at], result.outcomes):
+            if not task.options.exif and outcome.turns.contradict(way):
+                yield at, dataclasses.replace(task, exif_of_set=way)
 
 
 def _earlier_outcomes(staging: Staging, tasks: Sequence[ShardTask]) -> list[Outcome | None]:
@@ -193,8 +211,9 @@ def _earlier_outcomes(staging: Staging, tasks: Sequence[ShardTask]) -> list[Outc
     return outcomes
 
 
-def _publish(written: Sequence[SplitResult], tasks: Sequence[Sequence[ShardTask]]) -> list[Converted]:
-    converted = []
+def publish(written: Sequence[SplitResult], tasks: Sequence[Sequence[ShardTask]]) -> list[Manifest]:
+    """Finish the staged shards of all splits, and then give each split its manifest."""
+    manifests = []
     for result, own in zip(written, tasks):
         # A shard whose items were all skipped is left out, unless its name is fixed.
         paths = {
@@ -202,20 +221,19 @@ def _publish(written: Sequence[SplitResult], tasks: Sequence[Sequence[ShardTask]
             for task, outcome in zip(own, result.outcomes)
             if task.target and (outcome.rows or result.plan.place.names)
         }
-        converted.append(_converted(result, finish_shards(paths), written))
-    for result, split in zip(written, converted):
-        Staging(result.plan.place).publish(split.manifest, split.problems)
-    for result, split in zip(written, converted):
-        _log_warnings(result, split.manifest)
-        if skipped := len(errors_in(split.problems)):
+        manifests.append(results.manifest_of(result, finish_shards(paths), written))
+    for result, description in zip(written, manifests):
+        Staging(result.plan.place).publish(description, result.problems())
+    for result, description in zip(written, manifests):
+        _log_warnings(result, description)
+        if result.errors:
             message = "%s: %d bad items were left out; see problems.jsonl in %s"
-            _log.warning(message, split.manifest.split, skipped, split.folder)
-    return converted
+            _log.warning(message, description.split, result.errors, result.plan.place.folder)
+    return manifests
 
 
-def _converted(result: SplitResult, shards: Sequence[Shard], whole_run: Sequence[SplitResult]) -> Converted:
-    description = results.manifest_of(result, shards, whole_run)
-    return Converted(result.plan.place.folder, description, result.rows, result.problems)
+def _converted(result: SplitResult, description: Manifest) -> Converted:
+    return Converted(result.plan.place.folder, description, result.rows, list(result.problems()))
 
 
 def _log_warnings(result: SplitResult, description: Manifest) -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import shutil
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ import numpy as np
 from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion import images, labels
 from segrecord.conversion.classes import SplitClasses
+from segrecord.conversion.orientation import Turns
 from segrecord.core.files import storable
 from segrecord.core.labels import DROPPED
 from segrecord.core.limits import MAX_PIXELS, MAX_ROW_BYTES
@@ -39,10 +41,12 @@ class ShardTask:
     origin: Path  # the split's annotation file or folder
     classes: SplitClasses
     options: ConvertOptions
+    may_stop: bool  # see `SplitPlan`
     digest: str = ""  # of all the above, and of the state of the items' files
     target: Path | None = None  # The shard is written in a new folder beside this path. None only checks.
     dry_run: bool = False
     imageless: bool = False  # The items have no images, and only their labels are checked.
+    exif_of_set: str | None = None  # see `Turns.of_set`
 
 
 class Outcome(msgspec.Struct):
@@ -54,26 +58,27 @@ class Outcome(msgspec.Struct):
     rows: int = 0
     problems: list[Problem] = []
     statistics: Statistics = msgspec.field(default_factory=Statistics)
-    unused: Statistics = msgspec.field(default_factory=Statistics)  # of items whose image is bad or lost
-    painted: Statistics = msgspec.field(default_factory=Statistics)  # of objects that became label maps
+    unused: int = 0  # objects of items whose image is bad or lost
+    painted: int = 0  # objects that became label maps
     videos: dict[str, int] = {}
     other_classes: int = 0  # objects left out because their class was not chosen
     tiled_jpegs: int = 0
     images: dict[str, str] = {}  # each image's hash: its file name
+    turns: Turns = msgspec.field(default_factory=Turns)
 
 
-def run_task(task: ShardTask) -> Outcome:
-    """Check every item, and write those that can be used."""
-    outcome = Outcome(task.digest)
+def run_task(task: ShardTask, stream: Iterable[Item] = ()) -> Outcome:
+    """Check the task's items and then those of `stream`, one at a time, and write those that can be used."""
+    outcome, items = Outcome(task.digest, turns=Turns(task.exif_of_set)), itertools.chain(task.items, stream)
     if task.target is None:
-        _fill(task, outcome, None)
+        _fill(task, items, outcome, None)
         return outcome
     # A folder of its own, because a worker that was given up for dead may still be writing.
     folder = task.target.with_name(f"work-{uuid.uuid4().hex[:12]}")
     folder.mkdir()
     try:
         with ShardWriter(folder / task.target.name, task.number) as writer:
-            _fill(task, outcome, writer)
+            _fill(task, items, outcome, writer)
         outcome.ledger_hash, outcome.folder = ledger_hash(folder / task.target.name), folder.name
     finally:
         if not outcome.folder:
@@ -81,11 +86,12 @@ def run_task(task: ShardTask) -> Outcome:
     return outcome
 
 
-def _fill(task: ShardTask, outcome: Outcome, writer: ShardWriter | None) -> None:
-    for item in task.items:
+def _fill(task: ShardTask, items: Iterable[Item], outcome: Outcome, writer: ShardWriter | None) -> None:
+    for item in items:
         report, checked, row = Report(), None, None
         with report.item(item.image_file, f"image {item.key}"):
-            checked = None if task.imageless else images.read_image(item, task.options, report)
+            if not task.imageless:
+                checked = images.read_image(item, task.options, report, outcome.turns, task.may_stop)
         with report.item(item.image_file, f"image {item.key}"):
             if checked is None:
                 _check_labels_alone(item, task, outcome, report)
@@ -106,11 +112,7 @@ def _check_labels_alone(item: Item, task: ShardTask, outcome: Outcome, report: R
     """So that one run tells of everything, objects are checked at their stated size even with no image."""
     drawn = task.classes.labels.task.has_objects or task.classes.painted
     if drawn and item.size and item.size[0] * item.size[1] <= MAX_PIXELS:
-        outcome.unused.add(_counted(_read_labels(item, item.size, task, report)[1]))
-
-
-def _counted(objects: Objects) -> Statistics:
-    return Statistics(objects=len(objects), crowds=int(objects.crowd.sum()))
+        outcome.unused += len(_read_labels(item, item.size, task, report)[1])
 
 
 def _read_labels(
@@ -139,7 +141,7 @@ def _row(
 ) -> dict[str, Any]:
     read, objects, label_map, pixels = _read_labels(item, (checked.height, checked.width), task, report)
     if task.classes.painted:
-        outcome.painted.add(_counted(objects))
+        outcome.painted += len(objects)
         objects = NO_OBJECTS
     space, relabelling = task.classes.labels, task.classes.relabelling
     tiled_image = checked.image.codec == codecs.TILES

@@ -11,7 +11,7 @@ from __future__ import annotations
 import itertools
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -99,7 +99,7 @@ class Staging:
         if task.target is None:
             return None
         try:
-            outcome = msgspec.json.decode(_note_path(task.target).read_bytes(), type=Outcome)
+            outcome = kept_outcome(task.target)
             may_pass = any(problem.kind in _PASSING for problem in outcome.problems)
             if outcome.digest != task.digest or may_pass:
                 return None
@@ -123,13 +123,13 @@ class Staging:
         with atomic_write(note) as written:
             written.write(msgspec.json.encode(outcome))
 
-    def list_problems(self, problems: Sequence[Problem]) -> Path:
+    def list_problems(self, problems: Iterable[Problem]) -> Path:
         path = self.place.staging / "problems.jsonl"
         with atomic_write(path) as file:
-            file.write(msgspec.json.Encoder().encode_lines(problems))
+            file.writelines(msgspec.json.encode(problem) + b"\n" for problem in problems)
         return path
 
-    def publish(self, description: Manifest, problems: Sequence[Problem]) -> None:
+    def publish(self, description: Manifest, problems: Iterable[Problem]) -> None:
         place = self.place
         names = [shard.name for shard in description.shards]
         last = names[:1] if place.names else []
@@ -194,6 +194,11 @@ class Staging:
             return [shard.name for shard in manifest.read(self.place.manifest_path).shards]
         except DataError:
             return []
+
+
+def kept_outcome(shard: Path) -> Outcome:
+    """What `Staging.keep` noted of a shard."""
+    return msgspec.json.decode(_note_path(shard).read_bytes(), type=Outcome)
 
 
 def _note_path(shard: Path) -> Path:

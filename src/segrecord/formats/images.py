@@ -13,7 +13,7 @@ from __future__ import annotations
 import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -209,8 +209,10 @@ def decode(data: bytes | memoryview, loaded: Image.Image | None = None) -> np.nd
     """
     if is_tiff(data):
         with open_tiff(data) as pages:
-            gray_and_alpha = pages[0].samplesperpixel == 2 and any(pages[0].extrasamples)
-            return page_values(pages[0], _AS_RGBA if gray_and_alpha else None)
+            values = page_values(pages[0])
+            return (
+                values[..., _AS_RGBA] if values.shape[2:] == (2,) and any(pages[0].extrasamples) else values
+            )
     image = open_image(data) if loaded is None else loaded
     if image.format != "PNG" or image.mode[0] == "I" or not is_deep(data, image):
         return np.asarray(image)
@@ -226,11 +228,12 @@ def is_tiff(data: bytes | memoryview) -> bool:
 
 
 @contextmanager
-def open_tiff(data: bytes | memoryview) -> Iterator[Sequence[Any]]:
+def open_tiff(data: bytes | memoryview | BinaryIO) -> Iterator[Sequence[Any]]:
     """A TIFF's pages, as tifffile has them. Damage that the block meets in them becomes a ValueError."""
     import tifffile  # It takes a moment to load, and few datasets need it.
 
-    with _as_value_error(), tifffile.TiffFile(io.BytesIO(data)) as file:
+    stream = io.BytesIO(data) if isinstance(data, (bytes, memoryview)) else data
+    with _as_value_error(), tifffile.TiffFile(stream) as file:
         if not file.pages:
             raise ValueError("it has no image")
         pages: Any = file.pages
@@ -244,8 +247,8 @@ def probe_page(page: Any) -> Probe:
     return Probe(turned_size((page.imagelength, page.imagewidth), code), code, decodes_upright=True)
 
 
-def page_values(page: Any, samples: Sequence[int] | None = None) -> np.ndarray:
-    """One of `open_tiff`'s pages, upright: [H, W], or [H, W, samples] with all samples or those listed."""
+def page_values(page: Any) -> np.ndarray:
+    """One of `open_tiff`'s pages, upright: [H, W] or [H, W, samples]."""
     if page.imagelength * page.imagewidth > MAX_PIXELS or page.nbytes > _MAX_TIFF_BYTES:
         raise TooLarge
     values = page.asarray(maxworkers=1)
@@ -253,8 +256,6 @@ def page_values(page: Any, samples: Sequence[int] | None = None) -> np.ndarray:
         raise ValueError(f"its values have the shape {values.shape}")
     if page.axes == "SYX":
         values = np.moveaxis(values, 0, -1)
-    if samples is not None:
-        values = values[..., list(samples)]
     return orient(values, probe_page(page).orientation)
 
 
