@@ -68,6 +68,7 @@ SHAPES = {
     ),
     "pandas": (f",ImageId, EncodedPixels\n0,a.jpg, {A}\n1,a.jpg, {B}\n2,b.jpg, -1\n", PLAIN),
     "excel": ("\ufeff" + AIRBUS.replace(",", ";").replace("\n", "\r\n") + ";\r\n", PLAIN),
+    "edited": (f"sep=;\nEncodedPixels;ClassId;ImageId\n{A};2.0;a\n  \n{B};10;a\n", NUMBERED),
     "quoted utf-16": (AIRBUS.replace(A, f'"{A}"').replace(",", "\t").encode("utf-16"), PLAIN),
 }
 
@@ -139,6 +140,11 @@ def test_a_bad_row_is_named(tmp_path, row, cause):
     source = dataset(tmp_path, f"ImageId,EncodedPixels\na.jpg,{A}\n{row}\n", more={"test/t.jpg": PHOTO})
     message = refusal(source, tmp_path)
     assert "train.csv" in message and cause in message
+
+
+def test_too_many_rows_for_one_image(tmp_path):
+    source = dataset(tmp_path, "ImageId,EncodedPixels\n" + "a.jpg,5 3\n" * 100_010)
+    assert "line 100002: it has 100,001 objects, and the limit is" in refusal(source, tmp_path)
 
 
 def test_a_resized_image_is_refused(tmp_path):

@@ -25,10 +25,15 @@ from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.formats.text_files import peek, read_item_text, read_text
 
 _REACH = 0.5  # how far outside the image a coordinate may lie, as a fraction of its size
-_MOST_LABEL_BYTES, _MOST_ALIASES = MAX_ROW_BYTES // 4, 8
+_MOST_LABEL_BYTES = MAX_ROW_BYTES // 4
 _LINE = re.compile(rb"^\W*\d+(\.0*)?([ \t]+[-+.\de]+){4}", re.M | re.I)
 _CLASSES_KEY = re.compile(rb"""(?:^|[\s{,\xbf\xfe\xff])["']?(?:names|nc)["']?\s*:""")
-_ALIAS = re.compile(r"[\s\[{,:]\*[^\s*]")
+# The parser is slow, the more so within brackets, and each alias may double the content.
+_YAML_LIMITS = (
+    ("values", r"[,\n]|[-?] ", 20_000),
+    ("brackets", r"[\[{]", 500),
+    ("aliases", r"[\s\[{,:]\*[^\s*]", 8),
+)
 _NOTHING = ("", "null", "~", "None")
 _REMOVE_EXTRAS = "Remove any confidence, track id or keypoints."
 
@@ -99,7 +104,7 @@ def refuse_poses_and_tracks(files: Sequence[Path]) -> None:
     """Raise `DataError` if a split's lines would pass as polygons, and are none.
 
     This is a heuristic, which a split of very few polygons may fit by chance. In a sample of the lines:
-    1. Poses are all equally long, each is a box that holds its other points, and most are no outline.
+    1. Poses are all equally long, each is a box that holds its other points, and some are no outline.
     2. With tracks, half end in a confidence and an id, which would be a lone vertex on the bottom edge.
     """
     lines, tracks = [], 0
@@ -111,7 +116,7 @@ def refuse_poses_and_tracks(files: Sequence[Path]) -> None:
                     words[-1].isdigit() and numbers[1:-2:2].max() < 1 and numbers[-2] <= 1 <= numbers[-1]
                 )
     signs = [max(_pose_signs(numbers, 2), _pose_signs(numbers, 3)) for numbers in lines]
-    if len(set(map(len, lines))) == 1 and all(signs) and np.mean(signs) > 1.5:
+    if len(set(map(len, lines))) == 1 and all(signs) and 2 in signs:
         raise DataError("its lines are poses: boxes with keypoints", "Export polygons.", file=files[0].parent)
     if lines and 2 * tracks >= len(lines):
         remedy = "Remove those two numbers. If they are a vertex, write the last as 1.0."
@@ -127,9 +132,9 @@ def _pose_signs(numbers: np.ndarray, step: int) -> int:
     points = points[points.any(axis=1)] - center  # A point that is not labelled is 0, 0.
     if (abs(points) > size / 2 + 0.02).any() or (abs(center - 0.5) + size / 2 > 0.52).any():
         return 0
-    visibility = flags.size and np.isin(flags, (0, 1, 2)).all()
-    surrounded = ((points < 0).any(axis=0) & (points > 0).any(axis=0)).all()
-    return 1 + bool(visibility or surrounded or (abs(size - center) > size / 2).any())
+    is_spike = (abs(size - center) > size / 2).any() and (abs(points) < abs(size - center).max()).all()
+    fills = (np.minimum(points.max(axis=0, initial=0), -points.min(axis=0, initial=0)) > size / 5).all()
+    return 1 + bool(is_spike or (np.isin(flags, (0, 1, 2)).all() if flags.size else fills))
 
 
 def polygon_line(label: int, points: np.ndarray, height: int, width: int) -> str:
@@ -189,8 +194,9 @@ def _load(path: Path) -> dict[Any, Any]:
     """Every value stays text, so that classes named `no` or `007` keep their names."""
     doubt = "Does it describe a dataset?"
     text = read_text(path, MAX_CONFIG_BYTES)
-    if len(_ALIAS.findall(text)) > _MOST_ALIASES:  # Each may double the content.
-        raise DataError(f"it is past the limit of {_MOST_ALIASES} aliases", doubt, file=path)
+    for noun, pattern, most in _YAML_LIMITS:
+        if len(re.findall(pattern, text)) > most:
+            raise DataError(f"it is past the limit of {most:,} {noun}", doubt, file=path)
     try:
         content = YAML(typ="base").load(text)
     except RecursionError:
@@ -200,7 +206,7 @@ def _load(path: Path) -> dict[Any, Any]:
     except (YAMLError, ValueError, OverflowError, AssertionError) as error:  # `\UFFFFFFFF`, `%YAML 1.9`
         mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", None) or str(error)
         line = f"line {mark.line + 1}" if mark else ""
-        raise DataError(cause, "Correct the YAML.", file=path, item=line) from None
+        raise DataError(cause[:200], "Correct the YAML.", file=path, item=line) from None
     if not isinstance(content, dict):
         raise DataError("it is not lines of `key: value`", "It needs `names` and `train`.", file=path)
     return content

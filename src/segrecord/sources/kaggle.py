@@ -6,7 +6,6 @@ So `a.jpg,651 20 715 5` is 20 pixels from the 651st and 5 from the 715th. `b.jpg
 from __future__ import annotations
 
 import csv
-import io
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -24,7 +23,17 @@ from segrecord.core.tasks import Task
 from segrecord.formats.directories import files_in, natural_key
 from segrecord.formats.file_index import FileIndex
 from segrecord.formats.text_files import peek, read_text
-from segrecord.sources.base import Category, Draft, Item, Labels, Listing, Request, Split, check_edge_count
+from segrecord.sources.base import (
+    Category,
+    Draft,
+    Item,
+    Labels,
+    Listing,
+    Request,
+    Split,
+    check_edge_count,
+    check_object_count,
+)
 from segrecord.sources.image_search import keyed_by_name
 from segrecord.sources.named_files import images_below, stem
 from segrecord.sources.split_names import split_kind
@@ -40,17 +49,17 @@ _ALONG = "id,annotation,width,height,celltype|id,class,segmentation"
 
 
 def detect(path: Path) -> bool:
-    return any(map(_holds_labels, [path] if path.is_file() else files_in(path, (".csv",))))
+    return any(map(_headings, [path] if path.is_file() else files_in(path, (".csv",))))
 
 
-def _headings(file: Path) -> str:
-    line = re.split("[\r\n]", peek(file, 1024).decode("latin-1").lower())[0]
-    return re.sub("[^a-z,]", "", re.sub("[;\t]", ",", line))
-
-
-def _holds_labels(file: Path) -> bool:
-    named = file.suffix.lower() == ".csv" and "submission" not in file.name.lower()
-    return named and re.search(rf"(,({_DOWN})|{_ALONG})\b", _headings(file)) is not None
+def _headings(file: Path) -> tuple[int, str] | None:
+    """The index and the letters of the line of headings, if this is a table of labels."""
+    if file.suffix.lower() == ".csv" and "submission" not in file.name.lower():
+        for index, line in enumerate(peek(file, 1024).lower().splitlines()[:5]):
+            letters = re.sub(b"[^a-z,]", b"", re.sub(b"[;\t]", b",", line)).decode()
+            if re.search(rf"(,({_DOWN})|^({_DOWN}),.*|{_ALONG})\b", letters):
+                return index, letters
+    return None
 
 
 class _Row(NamedTuple):
@@ -60,9 +69,9 @@ class _Row(NamedTuple):
     size: tuple[int, int] | None
 
 
-def _read_table(file: Path) -> dict[str, list[_Row]]:
+def _read_table(file: Path, first: int, letters: str) -> dict[str, list[_Row]]:
     """The rows of each image."""
-    headings, text = _headings(file).split(","), read_text(file)
+    headings, lines = letters.split(","), read_text(file).splitlines(keepends=True)
     columns = (
         "imageidclassid|imagelabel",  # both in one, as in a.jpg_1
         "image(id|name)?|img|id|filename",
@@ -74,21 +83,22 @@ def _read_table(file: Path) -> dict[str, list[_Row]]:
     both, image, label, runs, height, width = (
         next(filter(re.compile(c).fullmatch, headings), "") for c in columns
     )
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=re.findall("[,;\t]", text[:2048])[0])
-    usual_limit = csv.field_size_limit(len(text))
+    reader = csv.reader(lines, delimiter=max(",;\t", key=lines[first].count))
+    usual_limit = csv.field_size_limit(12 * MAX_NUMBERS)
     table: dict[str, list[_Row]] = {}
     try:
-        for cells in filter(any, islice(reader, 1, None)):
+        for cells in (cells for cells in islice(reader, first + 1, None) if "".join(cells).strip()):
             row = dict(zip(headings, map(str.strip, cells))) | {"-": "object"}
             key, name = row[both].rsplit("_", 1) if both else (row[image or headings[0]], row[label or "-"])
             size = (int(row[height]), int(row[width])) if height and width else None
             numbers = "" if row[runs].lower() in ("-1", "nan", "1 0") else row[runs]
             if any(cells[len(headings) :]) or (numbers and not name):
                 raise ValueError
-            table.setdefault(key, []).append(_Row(reader.line_num, name, numbers, size))
-    except (csv.Error, KeyError, ValueError):
-        item = f"line {reader.line_num}"
-        raise DataError("it does not fit the headings", "Correct it.", file=file, item=item) from None
+            table.setdefault(key, []).append(_Row(reader.line_num, name.removesuffix(".0"), numbers, size))
+            check_object_count(len(table[key]))
+    except (BadItem, csv.Error, KeyError, ValueError) as error:
+        cause = str(error) if isinstance(error, (BadItem, csv.Error)) else "it does not fit the headings"
+        raise DataError(cause, "Correct it.", file=file, item=f"line {reader.line_num}") from None
     finally:
         csv.field_size_limit(usual_limit)
     return table
@@ -99,7 +109,9 @@ def find_splits(request: Request) -> list[Split]:
     root = request.path.parent if request.path.is_file() else request.path
     folders = {path: name.rpartition("/")[0] for path, name in images_below(request.images or root).items()}
     images = {path: split_kind(folder) for path, folder in folders.items() if "mask" not in folder.lower()}
-    tables = {file: _read_table(file) for file in files_in(root, (".csv",)) if _holds_labels(file)}
+    tables = {
+        file: _read_table(file, *head) for file in files_in(root, (".csv",)) if (head := _headings(file))
+    }
     splits = []
     for file in filter(lambda file: request.path in (root, file), tables):
         name = split_kind(file.stem.replace("solution", "test"))
@@ -127,7 +139,10 @@ def _read(
     index = FileIndex([top], [top / split, top / f"{split}_images"], own)
     suffixes = sorted({path.suffix for path in own})
     names = sorted({row.name for rows in table.values() for row in rows if row.name}, key=natural_key)
-    labels, along_rows = {name: n for n, name in enumerate(names)}, bool(re.search(_ALONG, _headings(file)))
+    labels, along_rows = (
+        {name: n for n, name in enumerate(names)},
+        bool(re.search(_ALONG, str(_headings(file)))),
+    )
     report.state("runs", f"from 1, {'along the rows' if along_rows else 'down the columns'}")
     items: dict[Path, Item] = {}
     for key, rows in table.items():

@@ -166,6 +166,14 @@ def test_a_lost_folder_of_labels_is_not_background(tmp_path):
     assert classes(by_script(both)) == {10: [0], 20: []}
 
 
+def test_saved_tracks_are_not_polygons(tmp_path):
+    listed = list_of(tmp_path, [10])
+    for file in (tmp_path / "labels").rglob("*.txt"):
+        file.write_text("0 0.5 0.5 0.5 0.5 0.913 1\n")
+    with pytest.raises(DataError, match="a confidence and a track id"):
+        by_script(listed)
+
+
 @pytest.mark.parametrize(
     ("objects", "ids", "cause"),
     [
