@@ -144,7 +144,17 @@ def test_a_bad_row_is_named(tmp_path, row, cause):
 
 def test_too_many_rows_for_one_image(tmp_path):
     source = dataset(tmp_path, "ImageId,EncodedPixels\n" + "a.jpg,5 3\n" * 100_010)
-    assert "line 100002: it has 100,001 objects, and the limit is" in refusal(source, tmp_path)
+    assert "line 100002: its image is past the limit of 100,000 objects" in refusal(source, tmp_path)
+
+
+def test_a_missing_image_does_not_borrow_from_another_split(tmp_path):
+    source = dataset(tmp_path, AIRBUS, more={"val.csv": f"id,rle\na,{A}", "val/c.jpg": PHOTO})
+    assert "val.csv: image a: the image 'a' is missing" in refusal(source, tmp_path)
+
+
+def test_two_columns_for_one_role(tmp_path):
+    source = dataset(tmp_path, "id,ClassId,label,rle\na,1,cat,5 3")
+    assert "two of its columns may give the class" in refusal(source, tmp_path)
 
 
 def test_a_resized_image_is_refused(tmp_path):

@@ -44,6 +44,10 @@ LAYOUTS = {
         INSIDE,
     ),
     "a missing test": ({"d.yaml": f"{FOLDERS}test: images/test\n{NAMES}"}, INSIDE),
+    "other numbers": (
+        {"d.yaml": FOLDERS + NAMES, "runs/predict/labels/a.txt": LINES["val"], "camera/k.txt": "1 0 0 0 1"},
+        INSIDE,
+    ),
     "darknet": ({"obj.names": "cat\ndog\n"}, ("obj_{}_data/a.jpg", "obj_{}_data/a.txt")),
     "yaml one folder up": (
         {"d.yaml": f"path: set\n{FOLDERS}{NAMES}"},
@@ -119,6 +123,11 @@ def test_box_lines_and_repeated_lines_are_repairs(convert):
     split = convert(lines, {"labels/classes.txt": "cat\ndog"})
     assert objects(split) == expected(("cat", block(0, 3, 10, 9)), ("dog", block(*DOG)))
     assert sorted(kinds(split)) == ["box-as-mask", "repeated-object"]
+
+
+def test_a_bad_label_file_beside_its_image_is_not_taken_for_an_absent_one(convert):
+    with pytest.raises(segrecord.Error, match=r"b.txt: image b, line 1: it is not a class"):
+        convert(LINES["val"], {"images/b.jpg": PHOTO, "images/b.txt": "0,0.5,0.5,0.2,0.2"})
 
 
 def test_a_label_file_with_no_image_is_an_error(convert):

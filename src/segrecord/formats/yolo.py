@@ -94,9 +94,7 @@ def _row(line: int, words: list[str]) -> YoloLine:
     wild = np.flatnonzero(~(np.abs(numbers - 0.5) <= 0.5 + _REACH))
     if len(wild):
         cause = f"it has the coordinate {words[1 + wild[0]]}, which is not a fraction of the image's size"
-        raise BadItem(
-            Kind.BAD_POLYGON, cause, remedy=f"Divide x by the width, y by the height. {_REMOVE_EXTRAS}"
-        )
+        raise BadItem(Kind.BAD_POLYGON, cause, remedy=f"Divide by the width and height. {_REMOVE_EXTRAS}")
     return YoloLine(line, int(label), numbers.astype(np.float32))
 
 
@@ -112,9 +110,8 @@ def refuse_poses_and_tracks(files: Sequence[Path]) -> None:
         with suppress(BadItem, ValueError):
             for words in (words for _, words in islice(_lines(path), 10) if 6 < len(words) < 10_000):
                 lines.append(numbers := np.array(words[1:], float))
-                tracks += (
-                    words[-1].isdigit() and numbers[1:-2:2].max() < 1 and numbers[-2] <= 1 <= numbers[-1]
-                )
+                lone = numbers[1:-2:2].max() < 1 <= numbers[-1]
+                tracks += lone and numbers[-2] <= 1 and words[-1].isdigit()
     signs = [max(_pose_signs(numbers, 2), _pose_signs(numbers, 3)) for numbers in lines]
     if len(set(map(len, lines))) == 1 and all(signs) and 2 in signs:
         raise DataError("its lines are poses: boxes with keypoints", "Export polygons.", file=files[0].parent)

@@ -106,7 +106,7 @@ class _YoloDataset:
         for path in walk(self._root):
             if path.suffix.lower() == ".txt" and path.name.lower() not in NAME_FILES:
                 key, in_labels = _without(path, self._root, _LABEL_FOLDERS)
-                if in_labels or (key not in self._labels and yolo.looks_like_labels(path)):
+                if in_labels or key not in self._labels:
                     self._labels[key] = path
         self._images = list(images_below(self._top))
         self.splits = self._described(request.report) or self._undescribed()
@@ -229,8 +229,12 @@ class _YoloDataset:
 
     @cached_property
     def _unused(self) -> list[Path]:
+        """The label files that no split reads. Ultralytics saves its predictions in runs/."""
         used = {file for pairs in self._pairs.values() for file in pairs.values()}
-        return [path for path in self._labels.values() if path not in used and yolo.looks_like_labels(path)]
+        folders = {image.parent for image in self._images}
+        rest = (at for key, at in self._labels.items() if at not in used and not key.startswith("runs/"))
+        placed = (at for at in rest if at.parent in folders or _without(at, self._root, _LABEL_FOLDERS)[1])
+        return list(filter(yolo.looks_like_labels, placed))
 
     # The names of the classes
 
