@@ -127,7 +127,7 @@ def read_item_text(path: Path, most_bytes: int) -> str:
 
 
 def read_item_json(path: Path, type: type[T]) -> T:
-    """As `read_json`, for the label file of one image. Raises `BadItem`, which fails that image alone."""
+    """As `read_item_text`, for JSON."""
     with _failing_one_image():
         return read_json(path, type, refuse_repeats=True)
 
@@ -180,7 +180,10 @@ def _decoder(type: Any) -> msgspec.json.Decoder:
 def _decode_file(path: Path, decoder: msgspec.json.Decoder) -> tuple[bytes, Any]:
     """The file as strict JSON in UTF-8, and its content."""
     try:
-        data = _read_as_utf8(path)
+        # Not through `read_text`: as one string, a file with a single emoji takes four times its size.
+        with path.open("rb") as file, io.BytesIO() as utf8:
+            shutil.copyfileobj(codecs.EncodedFile(file, "utf-8", _encoding_of(file.peek(4))), utf8)
+            data = utf8.getvalue()
         return data, decoder.decode(data)
     except msgspec.ValidationError:
         raise
@@ -188,14 +191,6 @@ def _decode_file(path: Path, decoder: msgspec.json.Decoder) -> tuple[bytes, Any]
         data = b""  # The file may be huge, and is about to be read again.
     data = _as_strict_json(path)
     return data, decoder.decode(data)
-
-
-def _read_as_utf8(path: Path) -> bytes:
-    """Not through `read_text`: as one string, a file with a single emoji takes four times its size."""
-    utf8 = io.BytesIO()
-    with path.open("rb") as file:
-        shutil.copyfileobj(codecs.EncodedFile(file, "utf-8", _encoding_of(file.peek(4))), utf8)
-    return utf8.getvalue()
 
 
 def _as_strict_json(path: Path) -> bytes:

@@ -152,9 +152,11 @@ class _YoloDataset:
             if path in imageless and path.parent in own:
                 with report.item(path, f"label {path.stem}"):
                     report.add(Kind.MISSING_FILE, "no image has this name")
-            elif not (self._options.skip_unread or (path in imageless and (broken or path.parent in others))):
-                cause = "this label file belongs to no image of any split"
-                raise Stop(cause, {"--skip-unread": "leave out all such files"}, file=path)
+            elif path not in imageless or not (broken or path.parent in others):
+                if not self._options.skip_unread:
+                    cause = "this label file belongs to no image of any split"
+                    raise Stop(cause, {"--skip-unread": "leave out all such files"}, file=path)
+                report.state("not read", "the label files that are in no split", "--skip-unread")
 
     # Splits, and their pairs of images and label files
 
@@ -249,7 +251,7 @@ class _YoloDataset:
             files = self._lists_near(labels) or self._lists_near([*self._labels.values(), self._root])[:1]
         names: dict[int, str] = {}
         for file in files:
-            report.state("classes", os.path.relpath(file, self._root), "--class-table")
+            report.state("classes", os.path.relpath(file, self._root))
             for number, name in self._names_in(file).items():
                 if names.setdefault(number, name) != name:
                     cause = (
