@@ -35,15 +35,16 @@ def annotation_folders(root: Path) -> list[Path]:
     return [root, *(at for at in folders_in(root) if at.name.lower() == "annotations" or is_split(at.name))]
 
 
+def first_files(path: Path, suffix: str) -> list[Path]:
+    """The file itself, or the first few of each of a dataset's `annotation_folders`."""
+    if path.is_file():
+        return [path] if path.suffix.lower() == suffix else []
+    return [at / name for at in annotation_folders(path) for name in names_in(at, (suffix,))[:MOST_OPENED]]
+
+
 def files_that(fits: Callable[[bytes], bool], suffix: str, path: Path) -> list[Path]:
     """The annotation files at a path whose first and last bytes fit a format."""
-    if path.is_file():
-        files = [path] if path.suffix.lower() == suffix else []
-    else:
-        files = [
-            at / name for at in annotation_folders(path) for name in names_in(at, (suffix,))[:MOST_OPENED]
-        ]
-    return [file for file in files if fits(peek(file, 2**16))]
+    return [file for file in first_files(path, suffix) if fits(peek(file, 2**16))]
 
 
 def name_files(request: Request, find: Callable[[Path], list[Path]]) -> list[tuple[str, Path]]:
@@ -196,10 +197,8 @@ class Sidecars:
         """a/images/1.jpg and images/a/1.jpg are both at (a, 1), as a/labels/1.json is without a folder."""
         places = defaultdict(list)
         for image in self._images:
-            folders = image.parts[len(self._top.parts) : -1]
-            places[(*(name for name in folders if name.lower() not in IMAGE_FOLDERS), image.stem)].append(
-                image
-            )
+            folders = (it for it in image.parts[len(self._top.parts) : -1] if it.lower() not in IMAGE_FOLDERS)
+            places[(*folders, image.stem)].append(image)
         return places
 
 
@@ -208,13 +207,11 @@ def sidecar_splits(
 ) -> list[Split]:
     """The files below a path, by the first of their folders that has a split's name."""
     root = root_of(request.path)
-    below = list(walk(root))
-    jsons = [request.path] if request.path.is_file() else [at for at in below if at.suffix.lower() == ".json"]
-    top = request.images or root
-    images = [at for at in (below if top == root else walk(top)) if at.suffix.lower() in IMAGE_SUFFIXES]
+    top, below = request.images or root, [request.path] if request.path.is_file() else walk(root)
+    images = [at for at in walk(top) if at.suffix.lower() in IMAGE_SUFFIXES]
     stems = {path.stem for path in images}
     # A file that is named after an image is taken even if broken, so that reading it says what is wrong.
-    jsons = [file for file in jsons if file.stem in stems or fits(file)]
+    jsons = [at for at in below if at.suffix.lower() == ".json" and (at.stem in stems or fits(at))]
     files = defaultdict(list)
     for file, name in zip(jsons, _splits_of(jsons, root)):
         files[name].append(file)

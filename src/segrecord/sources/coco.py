@@ -13,7 +13,8 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Optional
@@ -45,7 +46,7 @@ OUTRANKS = ("folders",)
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_", "images_info_")
 _TOOL_NAMES = ("_annotations.coco", "annotations", "result", "labels", "instances", "instances_default")
-_DIGIT, _CROWD, _CVAT = re.compile(rb"[0-9]"), re.compile(rb'"?(1|[Tt]rue)'), re.compile(rb'"occluded"')
+_DIGIT, _CROWD = re.compile(rb"[0-9]"), re.compile(rb'"?(1|[Tt]rue)')
 
 
 def detect(path: Path) -> bool:
@@ -80,12 +81,8 @@ def _annotation_files(folder: Path) -> list[Path]:
 
 def _other_files(folder: Path, known: list[Path]) -> list[Path]:
     """The first few JSON files that are not `known`, and whose names are not those of other tasks."""
-    first = [
-        at / name for at in annotation_folders(folder) for name in names_in(at, (".json",))[:MOST_OPENED]
-    ]
-    return [
-        file for file in first[:MOST_OPENED] if file not in known and not file.name.startswith(_OTHER_TASKS)
-    ]
+    first = annotation_files.first_files(folder, ".json")[:MOST_OPENED]
+    return [file for file in first if file not in known and not file.name.startswith(_OTHER_TASKS)]
 
 
 def _is_usual_name(stem: str) -> bool:
@@ -120,16 +117,25 @@ class _Outline(msgspec.Struct):
     attributes: msgspec.Raw = msgspec.Raw()
 
 
-@dataclass
 class _Survey:
     """What one pass over a file's annotations shows."""
 
-    by_image: dict[str, list[msgspec.Raw]] = field(default_factory=lambda: defaultdict(list))
-    used: set[Id | None] = field(default_factory=set)  # category ids
-    objects: int = 0
-    crowds: int = 0
-    has_masks: bool = False
-    is_cvats: bool = False  # CVAT gives every annotation the attribute `occluded`.
+    def __init__(self, path: Path, raws: Sequence[msgspec.Raw], report: Report) -> None:
+        self.by_image: dict[str, list[msgspec.Raw]] = defaultdict(list)
+        self.used: set[Id | None] = set()  # category ids
+        self.objects, self.crowds, self.has_masks, self.is_cvats = len(raws), 0, False, False
+        for number, raw in enumerate(raws, 1):
+            try:
+                outline = read_entry(raw, _Outline, refuse_repeats=False)
+            except BadItem as bad:
+                with report.item(path, annotation_name(raw) or f"annotation number {number}"):
+                    raise bad from None
+            else:
+                self.by_image[id_text(outline.image_id)].append(raw)
+                self.used.add(outline.category_id)
+                self.crowds += bool(_CROWD.match(outline.iscrowd))
+                self.has_masks |= bool(_DIGIT.search(outline.segmentation))
+                self.is_cvats |= b'"occluded"' in bytes(outline.attributes)
 
 
 def _read(path: Path, split: str, request: Request, report: Report) -> Listing:
@@ -141,7 +147,7 @@ def _read(path: Path, split: str, request: Request, report: Report) -> Listing:
     report.state("labels", annotation_files.relative(path, request))
     categories = _read_categories(path, tables.categories or [], report)
     labels = {id: label for label, id in enumerate(categories)}
-    survey = _survey(path, tables.annotations or [], report)
+    survey = _Survey(path, tables.annotations or [], report)
     annotations, index = survey.by_image, annotation_files.image_index(path, split, request)
     items, federated = _read_images(path, tables.images or [], labels, index, report)
     for key in sorted(annotations.keys() - {item.key for item in items}):
@@ -154,20 +160,18 @@ def _read(path: Path, split: str, request: Request, report: Report) -> Listing:
         sample = _sample(path, items, annotations)
         boxes_settled = survey.has_masks or survey.is_cvats or request.options.boxes_as_masks
         notation = find_notation(path, sample, request.options.box_form, boxes_settled, report)
-        reader = partial(CocoLabels, path, labels, notation=notation)
-        reader = partial(reader, crowds=_has_crowds(path, survey, request, report))
-        items = [replace(item, labels=reader(tuple(annotations.get(item.key, ())))) for item in items]
+        rules = notation, _has_crowds(path, survey, request, report)
+        items = [replace(it, labels=CocoLabels(path, labels, annotations[it.key], *rules)) for it in items]
 
     def objects_of(item: Item) -> Hashable:
-        outlines = (read_entry(raw, _Outline, False) for raw in annotations.get(item.key, ()))
+        outlines = (read_entry(raw, _Outline, False) for raw in annotations[item.key])
         return tuple((it.category_id, bytes(it.segmentation), bytes(it.bbox)) for it in outlines)
 
     used = {id_text(id) for id in survey.used if id is not None}
+    found = [item for item in items if item.image is not path]
     return Listing(
         [_category(entry, id in used) for id, entry in categories.items()],
-        with_own_images(
-            path, [item for item in items if item.image is not path], report, labels_of=objects_of
-        ),
+        with_own_images(path, found, report, labels_of=objects_of),
         imageless=[item for item in items if item.image is path],
         federated=federated,
     )
@@ -178,14 +182,15 @@ def _has_crowds(path: Path, survey: _Survey, request: Request, report: Report) -
     crowds, options = survey.crowds, request.options
     if not crowds or options.keep_crowd:
         return True
-    flagged = f"{crowds:,} of {survey.objects:,} objects are flagged as crowds"
     if options.clear_crowd or survey.is_cvats:
-        why = ", since CVAT flags every brush mask" if survey.is_cvats else ""
-        report.state("crowds", f"{flagged}, and are ordinary objects{why}", "--clear-crowd")
+        report.state("crowds", "none" + ": CVAT flags every brush mask" * survey.is_cvats, "--clear-crowd")
         return False
     if crowds > survey.objects / (2 if crowds < 10 else 5):
-        readings = {"--clear-crowd": "they are single objects", "--keep-crowd": "they are crowds"}
-        raise Stop(f"{flagged}, and no model trains on those", readings, file=path)
+        readings = {
+            "--clear-crowd": "they are single objects",
+            "--keep-crowd": "no model is to train on them",
+        }
+        raise Stop(f"{crowds:,} of {survey.objects:,} objects are flagged as crowds", readings, file=path)
     return True
 
 
@@ -209,23 +214,6 @@ def _read_categories(path: Path, raws: list[msgspec.Raw], report: Report) -> dic
         return (0, int(key), "") if re.fullmatch(r"-?[0-9]{1,99}", key) else (1, 0, key)
 
     return {key: categories[key] for key in sorted(categories, key=order)}
-
-
-def _survey(path: Path, raws: Sequence[msgspec.Raw], report: Report) -> _Survey:
-    survey = _Survey(objects=len(raws))
-    for number, raw in enumerate(raws):
-        try:
-            outline = read_entry(raw, _Outline, refuse_repeats=False)
-        except BadItem as bad:
-            with report.item(path, annotation_name(raw) or f"annotation number {number + 1}"):
-                raise bad from None
-        else:
-            survey.by_image[id_text(outline.image_id)].append(raw)
-            survey.used.add(outline.category_id)
-            survey.crowds += bool(_CROWD.match(outline.iscrowd))
-            survey.has_masks = survey.has_masks or bool(_DIGIT.search(outline.segmentation))
-            survey.is_cvats = survey.is_cvats or bool(_CVAT.search(outline.attributes))
-    return survey
 
 
 def _read_images(
@@ -286,14 +274,7 @@ def _sample(
     owners = owners[:: math.ceil(len(owners) / SAMPLE) or 1]
     sample = []
     for item in owners:
-        size = item.size or _upright_size(item.image_file)
-        sample += [(raw, size) for raw in annotations[item.key][: SAMPLE // len(owners)] if size]
+        with suppress(OSError, ValueError):  # A bad image is reported when it is converted.
+            size = item.size or probe(item.image_file.read_bytes()).upright_size
+            sample += [(raw, size) for raw in annotations[item.key][: SAMPLE // len(owners)]]
     return sample
-
-
-def _upright_size(image: Path) -> Size | None:
-    """None for a bad image, which is reported when it is converted."""
-    try:
-        return probe(image.read_bytes()).upright_size
-    except (OSError, ValueError):
-        return None

@@ -12,22 +12,14 @@ from typing import Any, NamedTuple, Optional
 
 import msgspec
 import numpy as np
+from pycocotools import mask as coco_mask
 
 from segrecord.core import rle
 from segrecord.core.errors import Stop
 from segrecord.core.limits import MAX_NUMBERS, MAX_PIXELS
 from segrecord.core.problems import BadItem, Kind, Report
-from segrecord.formats.coco import (
-    CocoAnnotation,
-    Segmentation,
-    annotation_name,
-    check_in_pixels,
-    check_number_count,
-    filled,
-    id_text,
-    read_segmentation,
-    refuse_fractions,
-)
+from segrecord.formats import coco
+from segrecord.formats.coco import CocoAnnotation, Segmentation, read_segmentation
 from segrecord.formats.text_files import read_entry
 from segrecord.sources.base import Draft, Labels, check_edge_count, check_object_count
 from segrecord.sources.shapes import Canvas, turned_box
@@ -90,7 +82,7 @@ class CocoLabels:
         drafts: list[Draft] = []
         edges = 0
         for group in self._groups(height, width, report):
-            masks = filled([segmentation for _, segmentation in group], height, width)
+            masks = coco.filled([segmentation for _, segmentation in group], height, width)
             for (draft, _), mask in zip(group, masks):
                 drafts.append(replace(draft, edges=mask))
                 edges += 0 if mask is None else len(mask)
@@ -102,7 +94,7 @@ class CocoLabels:
         group: list[_Unfilled] = []
         outline = 0.0
         for number, raw in enumerate(self.annotations):
-            name = annotation_name(raw) or f"its annotation number {number + 1}"
+            name = coco.annotation_name(raw) or f"its annotation number {number + 1}"
             with report.item(self.path, name):
                 group.append(self._unfilled(name, raw, height, width, report))
                 outline += group[-1][1].outline
@@ -112,9 +104,9 @@ class CocoLabels:
         yield group
 
     def _unfilled(self, name: str, raw: msgspec.Raw, height: int, width: int, report: Report) -> _Unfilled:
-        check_number_count(raw)
+        coco.check_number_count(raw)
         annotation = read_entry(raw, CocoAnnotation)
-        label = self.labels.get(id_text(annotation.category_id))
+        label = self.labels.get(coco.id_text(annotation.category_id))
         if label is None:
             cause = f"its category_id {annotation.category_id} is not among the categories"
             raise BadItem(Kind.UNKNOWN_CLASS, cause)
@@ -124,29 +116,21 @@ class CocoLabels:
         flag = annotation.iscrowd.lower() if isinstance(annotation.iscrowd, str) else annotation.iscrowd
         if flag not in _NOT_CROWDS + _CROWDS:
             raise BadItem(Kind.BAD_ENTRY, f"its iscrowd is {annotation.iscrowd!r}, not 0 or 1")
-        notation = self.notation
-        fractions = notation.polygon_fractions
+        notation, fractions = self.notation, self.notation.polygon_fractions
         segmentation = read_segmentation(annotation.segmentation, height, width, report, fractions)
         if not fractions:
-            check_in_pixels(segmentation, height, width)
+            coco.check_in_pixels(segmentation, height, width)
         box_is_mask = segmentation.polygons is None and segmentation.edges is None
         if box and box_is_mask and not notation.box_fractions:
-            refuse_fractions([box], height, width)
+            coco.refuse_fractions([box], height, width)
         pixels = notation.box(box, height, width) if box else None
         degrees = annotation.attributes.get("rotation") if isinstance(annotation.attributes, dict) else 0
         if pixels and box_is_mask and degrees:  # CVAT leaves a box unturned, and notes its angle.
             polygon = turned_box(*Canvas(height, width, report).numbers(*pixels, degrees))
             segmentation, pixels = read_segmentation(polygon, height, width, report), None
-        draft = Draft(
-            name=name,
-            label=label,
-            edges=None,
-            box=pixels,
-            crowd=self.crowds and flag in _CROWDS,
-            area=_area(annotation.area) if notation == _STANDARD else None,
-            overhangs=segmentation.overhangs,
-            box_is_doubtful=notation.doubtful,
-        )
+        crowd = self.crowds and flag in _CROWDS
+        area = _area(annotation.area) if notation == _STANDARD else None
+        draft = Draft(name, label, None, pixels, crowd, area, segmentation.overhangs, notation.doubtful)
         return draft, segmentation
 
 
@@ -167,10 +151,6 @@ class _Measured(NamedTuple):
     is_polygon: bool
     area: float
 
-    def in_pixels(self) -> _Measured:
-        """With a polygon's extent turned from fractions to pixels."""
-        return self._replace(extent=np.tile(self.size[::-1], 2) * self.extent) if self.is_polygon else self
-
 
 def find_notation(
     path: Path, sample: Sequence[tuple[msgspec.Raw, Size]], form: str | None, settled: bool, report: Report
@@ -187,7 +167,7 @@ def find_notation(
     sampled = list(filter(None, (_measure(raw, size) for raw, size in sample)))
     polygon_fractions = _are_fractions([measured.extent for measured in sampled if measured.is_polygon])
     if polygon_fractions:
-        sampled = [measured.in_pixels() for measured in sampled]
+        sampled = list(filter(None, (_measure(raw, size, fractions=True) for raw, size in sample)))
     boxed = [measured for measured in sampled if measured.box]
     masked = [measured for measured in boxed if measured.extent is not None]
     box_fractions = _are_fractions([measured.box for measured in boxed])
@@ -196,10 +176,9 @@ def find_notation(
     ]
     notation, *others = [_by_masks(candidates, masked)] if masked else _by_boxes(candidates, boxed)
     if boxed and not settled:
+        flags = "--boxes-as-masks --box-form {}" if others else "--boxes-as-masks"
         readings = {
-            "--boxes-as-masks" + f" --box-form {option.boxes}" * bool(others): "each box, given as "
-            f"{_BOX_FORMS[option.boxes]}, is its object's mask"
-            for option in [notation, *others]
+            flags.format(it.boxes): f"fill boxes of {_BOX_FORMS[it.boxes]}" for it in [notation, *others]
         }
         raise Stop("no object has a segmentation: it is a dataset of boxes", readings, file=path)
     if polygon_fractions:
@@ -210,13 +189,13 @@ def find_notation(
     return notation
 
 
-def _measure(raw: msgspec.Raw, size: Size) -> _Measured | None:
+def _measure(raw: msgspec.Raw, size: Size, fractions: bool = False) -> _Measured | None:
     """None for a bad annotation, which is reported when its image is read."""
     if len(raw) > MAX_NUMBERS // 10 or size[0] * size[1] > MAX_PIXELS:
         return None
     try:
         annotation = read_entry(raw, CocoAnnotation)
-        segmentation = read_segmentation(annotation.segmentation, *size, Report())
+        segmentation = read_segmentation(annotation.segmentation, *size, Report(), fractions)
     except BadItem:
         return None
     extent = None
@@ -253,13 +232,8 @@ def _by_masks(candidates: list[Notation], sampled: Sequence[_Measured]) -> Notat
 
 def _mean_iou(first: np.ndarray, second: np.ndarray) -> float:
     """Boxes are grown by a pixel, so that rounding does not decide for small ones."""
-
-    def area(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        return (ends - starts + 2).clip(0).prod(axis=1)
-
-    shared = area(np.maximum(first, second)[:, :2], np.minimum(first, second)[:, 2:])
-    both = area(first[:, :2], first[:, 2:]) + area(second[:, :2], second[:, 2:])
-    return float(np.mean(shared / (both - shared)))
+    first, second = (np.hstack((at[:, :2], at[:, 2:] - at[:, :2] + 2.0)) for at in (first, second))
+    return float(np.diagonal(coco_mask.iou(first, second, [0] * len(second))).mean())
 
 
 def _by_boxes(candidates: list[Notation], sampled: Sequence[_Measured]) -> list[Notation]:
@@ -275,5 +249,5 @@ def _by_boxes(candidates: list[Notation], sampled: Sequence[_Measured]) -> list[
             notation is candidates[0] and (inside > 0.8 or len(sampled) < _FEWEST_BARE_BOXES)
         )
         of_area = np.allclose((ends - starts).prod(axis=1), [measured.area for measured in sampled], 0.02)
-        scores.append((fits, of_area))
+        scores.append((of_area, fits))
     return [notation for notation, score in zip(candidates, scores) if score == max(scores)]

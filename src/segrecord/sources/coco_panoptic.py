@@ -9,9 +9,8 @@ from segrecord.core.errors import DataError
 from segrecord.core.problems import Kind, Report
 from segrecord.core.tasks import Task
 from segrecord.formats.coco_panoptic import PanopticImage
-from segrecord.formats.directories import files_in
 from segrecord.formats.text_files import peek, read_entry
-from segrecord.sources.annotation_files import MOST_OPENED, relative, root_of
+from segrecord.sources.annotation_files import first_files, relative, root_of
 from segrecord.sources.base import Category, Item, Listing, Request, Split
 from segrecord.sources.image_search import ImageIndex, with_own_images
 from segrecord.sources.named_files import folder_named
@@ -38,19 +37,13 @@ def find_splits(request: Request) -> list[Split]:
 
 
 def _annotation_files(path: Path) -> list[Path]:
-    if path.is_file():
-        files = [path] if path.suffix.lower() == ".json" else []
-    else:
-        folders = filter(None, (path, folder_named(path, "annotations")))
-        files = [file for folder in folders for file in files_in(folder, (".json",))[:MOST_OPENED]]
+    files = [file for file in first_files(path, ".json") if file == path or root_of(file) == path]
     # A file that claims to hold instances is COCO's to refuse.
     return [file for file in files if not file.name.startswith("instances_") and _is_panoptic(file)]
 
 
 def _is_panoptic(file: Path) -> bool:
     """A file's name and its folder of PNGs count too, so that a broken file is read, and reported."""
-    if not file.is_file():
-        return False
     text = peek(file)
     return b'"segments_info"' in text or (file.stem.startswith("panoptic_") and file.with_suffix("").is_dir())
 

@@ -76,7 +76,7 @@ def find_splits(request: Request) -> list[Split]:
         document = _read_document(file)
         subsets = document.subsets
         if document.tracked:
-            subsets = {"": _frames_of_tracks(file, document, image_index(file, name, request).images())}
+            subsets = {"": _frames_of_tracks(file, document, image_index(file, name, request).images)}
         for subset, frames in subsets.items():
             unnamed = not subset or (subset == "default" and len(subsets) == 1)
             subset = (name if unnamed else "") or subset or document.subset
@@ -93,7 +93,7 @@ def _files(path: Path) -> list[Path]:
     return files_that(fits, ".xml", path)
 
 
-def _frames_of_tracks(file: Path, document: _CvatDocument, images: list[Path]) -> list[_CvatFrame]:
+def _frames_of_tracks(file: Path, document: _CvatDocument, images: set[Path]) -> list[_CvatFrame]:
     """Tracks name no files. A video's frames are frame_000000.PNG and so on. Images are in CVAT's order."""
 
     def refusal(cause: str) -> DataError:
@@ -110,7 +110,9 @@ def _frames_of_tracks(file: Path, document: _CvatDocument, images: list[Path]) -
         paths = sorted("/".join(path.parts[depth:]) for path in images)
         names = {positions.start + number * positions.step: path for number, path in enumerate(paths)}
     else:
-        names = {int(match[1]): at.name for at in images if (match := _FRAME_NUMBER.fullmatch(at.stem))}
+        names = {
+            int(match[1]): at.name for at in sorted(images) if (match := _FRAME_NUMBER.fullmatch(at.stem))
+        }
     if not names:
         raise refusal("it holds tracks, and no image is named as frame_000000.PNG is")
     numbers = sorted({*names, *document.tracked})

@@ -16,7 +16,7 @@ from segrecord.sources.base import Item
 from segrecord.sources.named_files import stem
 
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
-RENDERINGS = re.compile(r"(.*[-_ ])?(masks|vi[sz]|(visuali[sz]ation|preview|overlay|thumbnail)s?)", re.I)
+RENDERINGS = re.compile(r"(.*[-_ ])?(masks|vi[sz])|.*(visuali[sz]ation|preview|overlay|thumbnail)s?", re.I)
 
 
 class ImageIndex(FileIndex):
@@ -26,25 +26,20 @@ class ImageIndex(FileIndex):
         matches = super().longest_tail(name)
         if not matches or path_parts(name)[-2:-1] == [matches[0].parent.name]:
             return matches
-        originals = [path for path in matches if path.parent not in self._copies]
+        originals = [path for path in matches if path in self.images]
         return originals if originals or len(matches) == 1 else matches
 
-    def images(self) -> list[Path]:
-        """Every image outside the folders of copies."""
-        return [
-            at for at in self.files if at.suffix.lower() in IMAGE_SUFFIXES and at.parent not in self._copies
-        ]
-
     @cached_property
-    def _copies(self) -> set[Path]:
-        """Apart from the usual folders of images: those named as renderings, and those that repeat a name."""
-        images = [path for path in self.files if path.suffix.lower() in IMAGE_SUFFIXES]
-        folders = {path.parent for path in images}
+    def images(self) -> set[Path]:
+        """Those outside the folders of copies, which are named as renderings or repeat another's names."""
+        images = [at for at in self.files if at.suffix.lower() in IMAGE_SUFFIXES]
+        folders = {at.parent for at in images}
         usual = {at for at in folders if at in self.bases or at.name.lower() in IMAGE_FOLDERS}
-        stems = {path.stem for path in images if path.parent in usual}
-        names = Counter(path.name for path in images)
-        repeating = {path.parent for path in images if names[path.name] > 1 or path.stem in stems}
-        return {at for at in folders - usual if at in repeating or RENDERINGS.fullmatch(at.name)}
+        images = [at for at in images if at.parent in usual or not RENDERINGS.fullmatch(at.parent.name)]
+        every = Counter(at.stem for at in images)
+        photos = Counter(at.stem for at in images if at.parent in usual or at.suffix != ".png")  # no masks
+        copies = {at.parent for at in images if (every if at.suffix == ".png" else photos)[at.stem] > 1}
+        return {at for at in images if at.parent in usual or at.parent not in copies}
 
 
 def keyed_by_name(items: Sequence[Item]) -> list[Item]:
@@ -81,12 +76,8 @@ def with_own_images(
         for item in [item for item in rivals if not agree or name_of(item) not in names]:
             refused.add(id(item))
             with report.item(origin, f"image {item.key}"):
-                if name_of(item) not in names:
-                    raise BadItem(
-                        Kind.MISSING_FILE, f"'{name_of(item)}' is missing, and {image} is another's"
-                    )
-                cause = f"{image} is listed several times, with different labels"
-                raise BadItem(
-                    Kind.AMBIGUOUS_FILE, cause, remedy="Give each entry its own image, or join them."
-                )
+                if name_of(item) in names:
+                    cause = f"{image} is listed several times, with different labels"
+                    raise BadItem(Kind.AMBIGUOUS_FILE, cause, remedy="Give each its image, or join them.")
+                report.add(Kind.MISSING_FILE, f"'{name_of(item)}' is missing, and {image} is another's")
     return [item for item in items if id(item) not in refused]

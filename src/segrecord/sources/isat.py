@@ -90,9 +90,8 @@ def _read(split: Sidecars, report: Report) -> Listing:
 
 
 def _declared(path: Path) -> list[str]:
+    text = read_text(path, MAX_CONFIG_BYTES)
     try:
-        if path.stat().st_size <= MAX_CONFIG_BYTES:
-            return [label["name"].strip() for label in YAML(typ="base").load(read_text(path))["label"]]
+        return [label["name"].strip() for label in YAML(typ="base").load(text)["label"]]
     except (YAMLError, RecursionError, LookupError, TypeError, ValueError, AttributeError, AssertionError):
-        pass
-    raise DataError("it is not ISAT's list of labels", "Export it again, or remove it.", file=path)
+        raise DataError("it is not ISAT's list of labels", "Export it again.", file=path) from None

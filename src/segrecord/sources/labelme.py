@@ -54,11 +54,12 @@ class _LabelmeFile(msgspec.Struct):
     imageWidth: Optional[int] = None
 
 
-class _ShapeLabel(msgspec.Struct):
-    """All that listing needs of a shape."""
-
+class _LabelmeShape(msgspec.Struct):
     label: Union[str, int, None] = None
     shape_type: Optional[str] = None
+    points: list[tuple[Any, Any]] = []
+    group_id: Union[int, float, str, None] = None
+    mask: msgspec.Raw = _NULL
 
     @property
     def name(self) -> str:
@@ -67,12 +68,6 @@ class _ShapeLabel(msgspec.Struct):
     @property
     def kind(self) -> str:
         return self.shape_type or "polygon"
-
-
-class _LabelmeShape(_ShapeLabel):
-    points: list[tuple[Any, Any]] = msgspec.field(default_factory=list)
-    group_id: Union[int, float, str, None] = None
-    mask: msgspec.Raw = _NULL
 
 
 @dataclass(frozen=True)
@@ -105,7 +100,7 @@ def _fits(file: Path) -> bool:
 
 def _describe(file: Path, split: Sidecars) -> Described:
     content = read_item_json(file, _LabelmeFile)
-    classes = (it.name for it in shapes.good_entries(content.shapes, _ShapeLabel) if it.kind not in _POINTS)
+    classes = (it.name for it in shapes.good_entries(content.shapes, _LabelmeShape) if it.kind not in _POINTS)
     stated, size = content.imagePath or "", (content.imageHeight, content.imageWidth)
     copy = _ImageData(file, len(content.imageData) * 3 // 4, PureWindowsPath(stated or file.stem).name)
     # The file wins over its copy, which labelme may have compressed again. Another may be a mask.

@@ -8,17 +8,18 @@ from __future__ import annotations
 import math
 import reprlib
 import shlex
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Optional, Union
+from typing import Any, Optional, Union
 
 import msgspec
 import numpy as np
 
-from segrecord.core.errors import DataError, Stop, UsageError, suggest
+from segrecord.core.errors import Stop, UsageError, suggest
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
 from segrecord.formats.directories import natural_key
@@ -52,19 +53,20 @@ class _ViaImage(msgspec.Struct):
         return [region for region in regions if region != msgspec.Raw(b"null")]
 
 
-class _RegionLabel(msgspec.Struct):
-    """All that listing needs of a region."""
-
+class _ViaRegion(msgspec.Struct):
+    shape_attributes: Attributes = {}
     region_attributes: Optional[Attributes] = None
 
 
-class _ViaRegion(_RegionLabel):
-    shape_attributes: Attributes = msgspec.field(default_factory=dict)
-
-
-class _ViaProject(NamedTuple):
+class _ViaProject(msgspec.Struct, rename={"entries": "_via_img_metadata", "declared": "_via_attributes"}):
     entries: dict[str, msgspec.Raw]
-    options: dict[str, dict[str, str]]  # for each attribute, the name of each of its choices
+    declared: dict[str, dict[str, Attributes]] = {}
+
+    def choices(self, attribute: str) -> dict[str, str]:
+        """The name of each of an attribute's choices: its id, unless that is only a number."""
+        options = self.declared.get("region", {}).get(attribute, {}).get("options")
+        pairs = options.items() if isinstance(options, dict) else ()
+        return {id.strip(): str(text if text and id.isdigit() else id).strip() for id, text in pairs}
 
 
 @dataclass(frozen=True)
@@ -106,35 +108,18 @@ def _files(path: Path) -> list[Path]:
 def _read_project(path: Path) -> _ViaProject:
     top = read_json(path, Union[dict[str, msgspec.Raw], list[msgspec.Raw]])
     if isinstance(top, list):
-        return _ViaProject({str(number): raw for number, raw in enumerate(top, 1)}, {})
-    if "_via_img_metadata" not in top:
-        return _ViaProject(top, {})
-    try:
-        entries = read_entry(top["_via_img_metadata"], dict[str, msgspec.Raw])
-        declared = read_entry(
-            top.get("_via_attributes", msgspec.Raw(b"{}")), dict[str, dict[str, Attributes]]
-        )
-    except BadItem as bad:
-        raise DataError(f"it is not a whole VIA project: {bad.cause}", "Save it again.", file=path) from None
-    options = {
-        name: {
-            id.strip(): str(text or id).strip() if id.isdigit() else id.strip()
-            for id, text in attribute["options"].items()
-        }
-        for name, attribute in declared.get("region", {}).items()
-        if isinstance(attribute.get("options"), dict)
-    }
-    return _ViaProject(entries, options)
+        return _ViaProject({str(number): raw for number, raw in enumerate(top, 1)})
+    return read_json(path, _ViaProject) if "_via_img_metadata" in top else _ViaProject(top)
 
 
-def _region_labels(project: _ViaProject) -> Iterator[_RegionLabel]:
-    """The attributes of every region. A bad region is reported when its image is read."""
+def _regions(project: _ViaProject) -> Iterator[_ViaRegion]:
+    """Every region. A bad one is reported when its image is read."""
     for raw in project.entries.values():
         with suppress(BadItem):
-            yield from shapes.good_entries(read_entry(raw, _ViaImage).entries(), _RegionLabel)
+            yield from shapes.good_entries(read_entry(raw, _ViaImage).entries(), _ViaRegion)
 
 
-def _values(region: _RegionLabel, attribute: str | None) -> list[str]:
+def _values(region: _ViaRegion, attribute: str | None) -> list[str]:
     """The text, the choice or the ticked boxes of one attribute."""
     if attribute is None:
         return [UNNAMED]
@@ -145,22 +130,21 @@ def _values(region: _RegionLabel, attribute: str | None) -> list[str]:
 
 def _class_attribute(projects: Iterable[_ViaProject], request: Request) -> str | None:
     """VIA's users name their attributes freely. This is the one that holds the class."""
-    regions = [region for project in projects for region in _region_labels(project)]
-    filled = sorted(
-        {key for region in regions for key in region.region_attributes or () if _values(region, key)}
-    )
+    values = defaultdict(set)
+    for region in (region for project in projects for region in _regions(project)):
+        for key in region.region_attributes or ():
+            values[key].update(_values(region, key))
+    filled = sorted(key for key in values if values[key])
+    flags = {key: f"--class-attribute {shlex.quote(key)}" for key in filled}
     chosen = request.options.class_attribute
     if chosen is not None and chosen not in filled:
         raise UsageError(f"no region in {request.path} has the attribute '{chosen}'", suggest(chosen, filled))
     likely = [chosen] if chosen else [key for key in filled if key.lower() in _CLASS_WORDS] or filled
     if len(likely) > 1:
-        readings = {}
-        for key in filled:
-            values = sorted({value for region in regions for value in _values(region, key)})
-            readings[f"--class-attribute {shlex.quote(key)}"] = f"the classes are {reprlib.repr(values)}"
+        readings = {flags[key]: f"the classes are {reprlib.repr(sorted(values[key]))}" for key in filled}
         raise Stop(f"its regions have the attributes {', '.join(filled)}", readings, file=request.path)
     for key in likely:
-        request.report.state("classes", f"the attribute '{key}'", f"--class-attribute {shlex.quote(key)}")
+        request.report.state("classes", f"the attribute '{key}'", flags[key])
     return next(iter(likely), None)
 
 
@@ -169,9 +153,9 @@ def _read(
 ) -> Listing:
     index = image_index(path, split, request)
     report.state("labels", relative(path, request))
-    used = {value for region in _region_labels(project) for value in _values(region, attribute)}
-    names = {UNNAMED: shapes.lone_class(request)} if attribute is None else project.options.get(attribute, {})
-    names = {**names, **{value: value for value in sorted(used - names.keys(), key=natural_key)}}
+    used = {value for region in _regions(project) for value in _values(region, attribute)}
+    names = {UNNAMED: shapes.lone_class(request)} if attribute is None else project.choices(attribute)
+    names |= {value: value for value in sorted(used - names.keys(), key=natural_key)}
     labels = {value: label for label, value in enumerate(names)}
     items = []
     for key, raw in project.entries.items():
