@@ -28,13 +28,6 @@ class PanopticTables(msgspec.Struct):
     categories: Optional[list[msgspec.Raw]] = None
 
 
-class PanopticImage(msgspec.Struct):
-    id: Union[int, str]
-    file_name: str
-    height: Optional[int] = None
-    width: Optional[int] = None
-
-
 class PanopticCategory(msgspec.Struct):
     id: int
     name: str

@@ -45,14 +45,12 @@ LOOKS_FOR = (
 OUTRANKS = ("folders",)
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_", "images_info_")
-_TOOL_NAMES = ("_annotations.coco", "annotations", "result", "labels", "instances", "instances_default")
+_TOOL_NAMES = ("_annotations.coco", "annotations", "result", "labels", "instances")
 _DIGIT, _CROWD = re.compile(rb"[0-9]"), re.compile(rb'"?(1|[Tt]rue)')
 
 
 def detect(path: Path) -> bool:
-    if path.is_file():
-        return path.suffix.lower() == ".json"
-    return bool(_annotation_files(path))
+    return path.suffix.lower() == ".json" if path.is_file() else bool(_annotation_files(path))
 
 
 def find_splits(request: Request) -> list[Split]:
@@ -61,32 +59,28 @@ def find_splits(request: Request) -> list[Split]:
         files = [file for _, file in named if file.is_file()]
         # LVIS labels COCO's own images again, and is often kept beside it.
         others = [file for file in _other_files(request.path, files) if not file.name.startswith("lvis_")]
-        others = list(filter(_holds_instances, others))
         unread = [file for file in others if not any(filecmp.cmp(file, read, False) for read in files)]
         annotation_files.stop_at_unread(unread, request)
     return [Split(name, file, partial(_read, file, name, request)) for name, file in named]
 
 
 def _annotation_files(folder: Path) -> list[Path]:
-    places = [(place, names_in(place, (".json",))) for place in annotation_folders(folder)]
     # By name first: a folder of thousands of other JSON files is not worth opening one by one.
-    named = [place / name for place, names in places for name in names if _is_usual_name(name[:-5])]
+    names = ((at, name) for at in annotation_folders(folder) for name in names_in(at, (".json",)))
+    named = [at / name for at, name in names if name[:-5] in _TOOL_NAMES or name.startswith("instances_")]
     files = [file for file in named if _holds_instances(file)]
     others = _other_files(folder, named)
     if files:  # Beside files with the usual names, another counts only if it is of a further split.
         taken = {"", *(split_kind(split_name(file, folder)) or "train" for file in files)}
         others = [file for file in others if split_kind(split_name(file, folder)) not in taken]
-    return files + [file for file in others if _holds_instances(file)]
+    return files + others
 
 
 def _other_files(folder: Path, known: list[Path]) -> list[Path]:
-    """The first few JSON files that are not `known`, and whose names are not those of other tasks."""
+    """Those of the first few JSON files that hold instances and are not `known`."""
     first = annotation_files.first_files(folder, ".json")[:MOST_OPENED]
-    return [file for file in first if file not in known and not file.name.startswith(_OTHER_TASKS)]
-
-
-def _is_usual_name(stem: str) -> bool:
-    return stem in _TOOL_NAMES or stem.startswith("instances_")
+    others = (file for file in first if file not in known and not file.name.startswith(_OTHER_TASKS))
+    return list(filter(_holds_instances, others))
 
 
 def _holds_instances(file: Path) -> bool:
@@ -139,7 +133,6 @@ class _Survey:
 
 
 def _read(path: Path, split: str, request: Request, report: Report) -> Listing:
-    """One annotation file's images, in its order."""
     try:
         tables = coco.read_instances(path)
     except DataError as error:
@@ -149,7 +142,7 @@ def _read(path: Path, split: str, request: Request, report: Report) -> Listing:
     labels = {id: label for label, id in enumerate(categories)}
     survey = _Survey(path, tables.annotations or [], report)
     annotations, index = survey.by_image, annotation_files.image_index(path, split, request)
-    items, federated = _read_images(path, tables.images or [], labels, index, report)
+    items, federated = read_images(path, tables.images or [], labels, index, report)
     for key in sorted(annotations.keys() - {item.key for item in items}):
         for raw in annotations[key]:
             with report.item(path, annotation_name(raw) or "an annotation"):
@@ -170,7 +163,7 @@ def _read(path: Path, split: str, request: Request, report: Report) -> Listing:
     used = {id_text(id) for id in survey.used if id is not None}
     found = [item for item in items if item.image is not path]
     return Listing(
-        [_category(entry, id in used) for id, entry in categories.items()],
+        [replace(category, used=id in used) for id, category in categories.items()],
         with_own_images(path, found, report, labels_of=objects_of),
         imageless=[item for item in items if item.image is path],
         federated=federated,
@@ -194,20 +187,17 @@ def _has_crowds(path: Path, survey: _Survey, request: Request, report: Report) -
     return True
 
 
-def _category(entry: CocoCategory, used: bool) -> Category:
-    frequency = entry.frequency if entry.frequency in ("r", "c", "f") else None
-    return Category(str(entry.name), plain_id(entry.id), used=used, frequency=frequency)
-
-
-def _read_categories(path: Path, raws: list[msgspec.Raw], report: Report) -> dict[str, CocoCategory]:
+def _read_categories(path: Path, raws: list[msgspec.Raw], report: Report) -> dict[str, Category]:
     """By id, in the order of the ids: numbers first, and then words."""
-    categories: dict[str, CocoCategory] = {}
+    categories: dict[str, Category] = {}
     for number, raw in enumerate(raws):
         with report.item(path, f"category number {number + 1}"):
-            category = read_entry(raw, CocoCategory)
-            first = categories.setdefault(id_text(category.id), category)
+            entry = read_entry(raw, CocoCategory)
+            frequency = entry.frequency if entry.frequency in ("r", "c", "f") else None
+            category = Category(str(entry.name), plain_id(entry.id), frequency=frequency)
+            first = categories.setdefault(id_text(entry.id), category)
             if first.name != category.name:
-                cause = f"'{first.name}' and '{category.name}' both have the category id {category.id}"
+                cause = f"'{first.name}' and '{category.name}' both have the category id {entry.id}"
                 raise DataError(cause, Kind.DUPLICATE_ID.remedy, file=path)
 
     def order(key: str) -> tuple[int, int, str]:
@@ -216,7 +206,7 @@ def _read_categories(path: Path, raws: list[msgspec.Raw], report: Report) -> dic
     return {key: categories[key] for key in sorted(categories, key=order)}
 
 
-def _read_images(
+def read_images(
     path: Path, raws: Sequence[msgspec.Raw], labels: Mapping[str, int], index: ImageIndex, report: Report
 ) -> tuple[list[Item], bool]:
     """Every entry that has an id, and whether they are federated. A bad one has `path` for its image."""
@@ -253,10 +243,10 @@ def _file_names(image: CocoImage) -> list[str]:
 
 
 def _stated_size(image: CocoImage) -> tuple[int, int] | None:
-    if not image.height and not image.width:
-        return None
     height, width = image.height or 0.0, image.width or 0.0
-    if not (height > 0 and width > 0 and height.is_integer() and width.is_integer()):
+    if height == width == 0:
+        return None
+    if not (min(height, width) > 0 and height.is_integer() and width.is_integer()):
         raise BadItem(Kind.BAD_ENTRY, f"its size, {width:g}x{height:g}, is not a whole number of pixels")
     return int(height), int(width)
 

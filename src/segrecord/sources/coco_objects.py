@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple, Optional
 
@@ -45,7 +46,7 @@ _Unfilled = tuple[Draft, Segmentation]  # a draft that lacks its `edges`, and wh
 class Notation(NamedTuple):
     """How one file writes its boxes and polygons."""
 
-    boxes: str = "xywh"  # or "corners" or "centers"
+    boxes: str = "xywh"  # see `_BOX_FORMS`
     box_fractions: bool = False
     polygon_fractions: bool = False
     doubtful: bool = False  # Most boxes miss their masks, in any notation.
@@ -126,7 +127,7 @@ class CocoLabels:
         pixels = notation.box(box, height, width) if box else None
         degrees = annotation.attributes.get("rotation") if isinstance(annotation.attributes, dict) else 0
         if pixels and box_is_mask and degrees:  # CVAT leaves a box unturned, and notes its angle.
-            polygon = turned_box(*Canvas(height, width, report).numbers(*pixels, degrees))
+            polygon = turned_box(pixels, Canvas(height, width, report).numbers(*pixels, degrees)[-1])
             segmentation, pixels = read_segmentation(polygon, height, width, report), None
         crowd = self.crowds and flag in _CROWDS
         area = _area(annotation.area) if notation == _STANDARD else None
@@ -164,7 +165,7 @@ def find_notation(
     3. Without any masks, they have the form that gives the stated areas, or keeps them inside their images.
        Where several fit, as for corners in the upper left, the stop offers each. COCO's own comes first.
     """
-    sampled = list(filter(None, (_measure(raw, size) for raw, size in sample)))
+    sampled = list(filter(None, starmap(_measure, sample)))
     polygon_fractions = _are_fractions([measured.extent for measured in sampled if measured.is_polygon])
     if polygon_fractions:
         sampled = list(filter(None, (_measure(raw, size, fractions=True) for raw, size in sample)))
@@ -226,8 +227,7 @@ def _by_masks(candidates: list[Notation], sampled: Sequence[_Measured]) -> Notat
     if max(fits) >= _FITTING:
         return next(notation for notation, fit in zip(candidates, fits) if fit >= max(fits) - 0.01)
     margins = (extents - _corners(candidates[0], sampled)) * [1, 1, -1, -1]
-    missing = np.count_nonzero(margins.min(axis=1) < -2)
-    return candidates[0]._replace(doubtful=2 * int(missing) > len(sampled))
+    return candidates[0]._replace(doubtful=bool(np.mean(margins.min(axis=1) < -2) > 0.5))
 
 
 def _mean_iou(first: np.ndarray, second: np.ndarray) -> float:
@@ -237,7 +237,7 @@ def _mean_iou(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def _by_boxes(candidates: list[Notation], sampled: Sequence[_Measured]) -> list[Notation]:
-    """With no masks: the forms that give the stated areas, or in which the boxes lie inside their images."""
+    """The forms that fit best by rule 3 of `find_notation`."""
     if not sampled:
         return candidates
     sides = np.array([measured.size[::-1] for measured in sampled])

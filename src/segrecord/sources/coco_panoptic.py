@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from segrecord.core.errors import DataError
 from segrecord.core.problems import Kind, Report
 from segrecord.core.tasks import Task
-from segrecord.formats.coco_panoptic import PanopticImage
-from segrecord.formats.text_files import peek, read_entry
+from segrecord.formats.text_files import peek
 from segrecord.sources.annotation_files import first_files, relative, root_of
-from segrecord.sources.base import Category, Item, Listing, Request, Split
+from segrecord.sources.base import Category, Listing, Request, Split
+from segrecord.sources.coco import read_images
 from segrecord.sources.image_search import ImageIndex, with_own_images
 from segrecord.sources.named_files import folder_named
 from segrecord.sources.segments import PanopticFile, Scheme
@@ -37,7 +38,7 @@ def find_splits(request: Request) -> list[Split]:
 
 
 def _annotation_files(path: Path) -> list[Path]:
-    files = [file for file in first_files(path, ".json") if file == path or root_of(file) == path]
+    files = [file for file in first_files(path, ".json") if path in (file, file.parent, root_of(file))]
     # A file that claims to hold instances is COCO's to refuse.
     return [file for file in files if not file.name.startswith("instances_") and _is_panoptic(file)]
 
@@ -60,38 +61,25 @@ def _read(path: Path, split: str, request: Request, report: Report) -> Listing:
     own = folder_named(root, split) or folder_named(root / "images", split)
     index = ImageIndex([own or folder_named(root, "images", "input_images") or root])
     report.state("labels", relative(path, request))
-    images = []
-    for number, raw in enumerate(file.images):
-        with report.item(path, f"image number {number + 1}"):
-            images.append(read_entry(raw, PanopticImage))
-    items = []
-    for image in images:
-        key = str(image.id)
-        size = (image.height, image.width) if image.height and image.width else None
-        with report.item(path, f"image {key}"):
-            labels = file.labels(key, label_of, scheme)
-            image_path = index.find(image.file_name)
-            items.append(Item(key, image_path, image.file_name, labels, size, isinstance(image.id, int)))
-    for key in sorted(file.annotations.keys() - {str(image.id) for image in images}):
+    images, _ = read_images(path, file.images, {}, index, report)
+    for key in sorted(file.annotations.keys() - {image.key for image in images}):
         with report.item(path, f"annotation of image {key}"):
             report.add(Kind.UNKNOWN_IMAGE, f"its image_id {key} is not among the images")
+    items = []
+    for item in [item for item in images if item.image is not path]:
+        with report.item(path, f"image {item.key}"):
+            items.append(replace(item, labels=file.labels(item.key, label_of, scheme)))
     return scheme.listing(with_own_images(path, items, report))
 
 
 def _categories(file: PanopticFile) -> list[Category]:
     if not file.categories:
-        raise DataError(
-            "it has no 'categories' list", "Add it, with id, name and isthing for each.", file=file.path
-        )
+        raise DataError("it has no 'categories' list", "Give each an id, name and isthing.", file=file.path)
     by_id: dict[int, Category] = {}
     for entry in file.categories:
         if entry.isthing is None:
-            raise DataError(
-                f"the category '{entry.name}' has no 'isthing'", "Set it to 1 or 0.", file=file.path
-            )
+            raise DataError(f"the category '{entry.name}' has no 'isthing'", "Set 1 or 0.", file=file.path)
         category = Category(entry.name, entry.id, entry.isthing)
         if by_id.setdefault(entry.id, category) != category:
-            raise DataError(
-                f"two categories have the id {entry.id}", Kind.DUPLICATE_ID.remedy, file=file.path
-            )
+            raise DataError(f"two categories have the id {entry.id}", "Renumber one.", file=file.path)
     return [by_id[id] for id in sorted(by_id)]

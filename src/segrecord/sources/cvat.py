@@ -41,7 +41,7 @@ TASKS: tuple[Task, ...] = (Task.INSTANCE,)
 LOOKS_FOR = "annotations.xml beside images/"
 YIELDS_TO = shapes.MASKS_AND_COCO
 
-_FRAME_NUMBER = re.compile(r"frame_(\d+)")
+_PARTS, _FRAME_NUMBER = re.compile(rb"<(meta|image |track )"), re.compile(r"frame_(\d+)")
 _BLOCK = 2**20  # Expat parses an unfinished tag again with each block, so small ones take quadratic time.
 _LONGEST_TAG, _MOST_ELEMENTS = 8 * MAX_NUMBERS, 10 * MAX_OBJECTS  # the latter in one image or track
 
@@ -87,10 +87,7 @@ def find_splits(request: Request) -> list[Split]:
 
 
 def _files(path: Path) -> list[Path]:
-    def fits(text: bytes) -> bool:
-        return b"<annotations" in text and any(tag in text for tag in (b"<meta", b"<image ", b"<track "))
-
-    return files_that(fits, ".xml", path)
+    return files_that(lambda text: b"<annotations" in text and bool(_PARTS.search(text)), ".xml", path)
 
 
 def _frames_of_tracks(file: Path, document: _CvatDocument, images: set[Path]) -> list[_CvatFrame]:
@@ -119,11 +116,7 @@ def _frames_of_tracks(file: Path, document: _CvatDocument, images: set[Path]) ->
     following = dict(zip(numbers, numbers[1:]))
     for track, before, after in document.jumps:
         if following[before] < after:
-            raise DataError(
-                f"track {track} has no shape between frames {before} and {after}, and is not interpolated",
-                "Export it again from CVAT, which writes every frame.",
-                file=file,
-            )
+            raise refusal(f"track {track} has no shape between frames {before} and {after}")
     return [
         _CvatFrame(names.get(number, f"frame_{number:06}"), None, document.tracked.get(number, []))
         for number in numbers
@@ -140,7 +133,7 @@ def _read(
 ) -> Listing:
     report.state("labels", relative(file, request))
     if document.tracked and document.positions is not None:
-        report.state("frames", "the images in the order of their names, as the task is one of images")
+        report.state("frames", "the images, sorted by name")
     painted, index = request.will_be_painted, image_index(file, subset, request)
     names = document.labels or sorted(document.used)
     categories, labels = shapes.class_table(names, document.used, () if painted else BACKGROUND_NAMES)
@@ -150,10 +143,8 @@ def _read(
             # The frames of a video are named without an ending.
             endings = ("",) if name.lower().endswith(IMAGE_SUFFIXES) else ("", ".PNG", ".png", ".jpg")
             image = index.find(*(name + ending for ending in endings))
-            reader, file_name = (
-                CvatLabels(labels, painted, entries),
-                name if len(endings) == 1 else image.name,
-            )
+            file_name = name if len(endings) == 1 else image.name
+            reader = CvatLabels(labels, painted, entries)
             items.append(Item(name, image, file_name, reader, size, exif="upright"))
     return Listing(categories, with_own_images(file, keyed_by_name(items), report))
 
@@ -180,10 +171,8 @@ def _read_document(path: Path) -> _CvatDocument:
                 element.clear()
                 elements = 0
     except DefusedXmlException:
-        raise DataError(
-            "it declares XML entities, which CVAT never does", "Export it again.", file=path
-        ) from None
-    except (ParseError, ValueError, LookupError) as error:
+        raise DataError("it declares XML entities, unlike CVAT's", "Export it again.", file=path) from None
+    except (ParseError, ValueError) as error:
         raise DataError(f"the XML is cut off or wrong: {error}", "Export it again.", file=path) from None
     return document
 
@@ -225,7 +214,7 @@ def _read_track(track: Element, document: _CvatDocument) -> None:
 def _as_json(shape: Element, shared: dict[str, str], document: _CvatDocument) -> bytes:
     attributes = {**shape.attrib, **shared, "tag": shape.tag}
     attributes["label"] = attributes.get("label", "").strip()
-    document.used.update(filter(None, [attributes["label"]]))
+    document.used.add(attributes["label"])
     return msgspec.json.encode({**attributes, "z_order": _whole_number(shape, "z_order", "a shape")})
 
 
@@ -257,7 +246,7 @@ def _draw(shape: Mapping[str, str], canvas: Canvas) -> Draft:
     if kind == "box":
         x0, y0, x1, y1 = numbers("xtl", "ytl", "xbr", "ybr")
         box = min(x0, x1), min(y0, y1), abs(x1 - x0), abs(y1 - y0)
-        return canvas.filled(shapes.turned_box(*box, degrees)) if degrees else Draft("", 0, None, box)
+        return canvas.filled(shapes.turned_box(box, degrees)) if degrees else Draft("", 0, None, box)
     if kind == "ellipse":
         return _ellipse(numbers("cx", "cy", "rx", "ry"), degrees, canvas)
     if kind == "mask":

@@ -26,7 +26,7 @@ class ImageIndex(FileIndex):
         matches = super().longest_tail(name)
         if not matches or path_parts(name)[-2:-1] == [matches[0].parent.name]:
             return matches
-        originals = [path for path in matches if path in self.images]
+        originals = [at for at in matches if at in self.images or at.suffix.lower() not in IMAGE_SUFFIXES]
         return originals if originals or len(matches) == 1 else matches
 
     @cached_property
@@ -60,10 +60,7 @@ def with_own_images(
     name_of: Callable[[Item], str] = lambda item: item.file_name,
     labels_of: Callable[[Item], Hashable] = id,
 ) -> list[Item]:
-    """The items, less those that lead to one file with different labels. Those are reported.
-
-    A file belongs to the entries that name it in full: a/1.jpg is not the missing b/1.jpg.
-    """
+    """Reports and drops items that give one file different labels. Those that name it in full own it."""
     by_image = defaultdict(list)
     for item in items:
         by_image[item.image].append(item)

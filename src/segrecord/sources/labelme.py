@@ -116,11 +116,10 @@ def _read(split: Sidecars, report: Report) -> Listing:
     if renamed:
         report.state("numbered labels", "objects of one class", "--numbered-labels objects")
     used = {renamed.get(name, name) for name in used}
-    names = [name for name in [*listed, *sorted(used)] if painted or name not in _NO_OBJECTS]
-    categories, labels = shapes.class_table((name for name in names if name not in renamed), used)
-    return Listing(
-        categories, split.items(LabelmeLabels(labels, painted, renamed=renamed), "upright", report)
-    )
+    names = [name for name in listed + sorted(used) if painted or name not in _NO_OBJECTS]
+    categories, labels = shapes.class_table([renamed.get(name, name) for name in names], used)
+    reader = LabelmeLabels(labels, painted, renamed=renamed)
+    return Listing(categories, split.items(reader, "upright", report))
 
 
 def _numbered_objects(used: set[str], listed: list[str], split: Sidecars) -> dict[str, str]:
@@ -160,7 +159,7 @@ class LabelmeLabels(shapes.ShapeLabels):
             raise BadItem(Kind.NOT_AN_AREA, f"it is of the type '{shape.kind}', which has no area")
         if shape.name in _NO_OBJECTS and not self.layered:
             raise BadItem(Kind.NOT_AN_OBJECT, f"it is labelled {shape.name}")
-        group = None if shape.group_id is None or shape.group_id == "" else id_text(shape.group_id)
+        group = None if shape.group_id is None else id_text(shape.group_id) or None
         label, is_box = self.renamed.get(shape.name, shape.name), (shape.kind, len(shape.points)) == _BOX
         return Shape(_draw(shape, canvas), label, group if label == shape.name else shape.name, 0, is_box)
 
@@ -169,7 +168,7 @@ class LabelmeLabels(shapes.ShapeLabels):
         shapes = super().without_boxes(shapes, width)
         if not any(shape.is_box for shape in shapes):
             return shapes
-        masks = [rle.union() if it.draft.edges is None else it.draft.edges for it in shapes]
+        masks: list[Any] = [shape.draft.edges for shape in shapes]
         rows = np.array([(*rle.bounds(at, width), rle.area(at)) if len(at) else [0] * 5 for at in masks])
         starts, ends, areas = np.hsplit(rows, [2, 4])
         labels = np.array([-1 if shape.is_box else shape.draft.label for shape in shapes])

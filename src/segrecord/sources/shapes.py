@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -47,7 +48,7 @@ class Canvas(NamedTuple):
         try:
             numbers = list(map(float, values))
         except (TypeError, ValueError, OverflowError):
-            raise BadItem(Kind.BAD_POLYGON, "one of its coordinates is missing or is not a number") from None
+            raise BadItem(Kind.BAD_POLYGON, "a coordinate is missing or is not a number") from None
         for number in numbers:
             if not abs(number) <= 3 * max(self[:2]) + 360:
                 cause = f"it has the coordinate {number:g}, in a {self.width}x{self.height} image"
@@ -67,7 +68,7 @@ class Canvas(NamedTuple):
             return self.drawn(
                 "line" if line else "polygon", np.reshape(checked[: len(numbers)], (-1, 2)), line
             )
-        return Draft("", 0, None)
+        return Draft("", 0, rle.union())
 
     def drawn(self, method: str, points: np.ndarray, line: int = 0) -> Draft:
         """By a method of `ImageDraw`, on the shape's own rows. Shifting columns would change its rounding."""
@@ -133,10 +134,10 @@ class ShapeLabels:
             return Labels([shape.draft for shape in sorted(shapes, key=lambda it: it.layer)], layered=True)
         if any(shape.draft.label == HOLE for shape in shapes):
             shapes = _with_holes_cut(shapes, height, width)
-        parts: dict[Hashable, list[Draft]] = {}
+        parts = defaultdict(list)
         for draft, label, group, *_ in shapes:
             alone = group is None or draft.edges is None
-            parts.setdefault(id(draft) if alone else (label, draft.crowd, group), []).append(draft)
+            parts[id(draft) if alone else (label, draft.crowd, group)].append(draft)
         return Labels([drafts[0] if len(drafts) == 1 else _joined(drafts) for drafts in parts.values()])
 
 
@@ -145,7 +146,7 @@ def _with_holes_cut(shapes: list[Shape], height: int, width: int) -> list[Shape]
     for number, shape in sorted(enumerate(shapes), key=lambda pair: pair[1].layer)[::-1]:
         draft, edges = shape.draft, shape.draft.edges
         if draft.box:
-            edges = Canvas(height, width, Report()).filled(turned_box(*draft.box, degrees=0)).edges
+            edges = Canvas(height, width, Report()).filled(turned_box(draft.box)).edges
         if edges is not None and len(edges):
             first, last = int(edges[0]), int(edges[-1])
             mask, cut = rle.to_mask(edges - first, 1, last - first)[0], holes[first:last]
@@ -192,6 +193,7 @@ def turned(offsets: np.ndarray, center: Sequence[float], radians: float) -> list
     return [(offsets @ np.array([[cos, sin], [-sin, cos]]) + center).ravel().tolist()]
 
 
-def turned_box(x: float, y: float, width: float, height: float, degrees: float) -> list[list[float]]:
+def turned_box(box: Sequence[float], degrees: float = 0) -> list[list[float]]:
+    x, y, width, height = box
     offsets = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * (width / 2, height / 2)
     return turned(offsets, (x + width / 2, y + height / 2), math.radians(degrees))

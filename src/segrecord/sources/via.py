@@ -193,8 +193,7 @@ def _draw(shape: Attributes, canvas: Canvas) -> Draft:
         is_open = np.hypot(*steps.sum(axis=0)) > _CLOSED * np.hypot(*steps.T).sum()
         return canvas.outlined(flat, shapes.THIN_LINE) if is_open else canvas.filled([flat])
     if kind == "rect":
-        x, y, w, h = numbers("x", "y", "width", "height")
-        return canvas.filled([[x, y, x + w, y, x + w, y + h, x, y + h]])
+        return canvas.filled(shapes.turned_box(numbers("x", "y", "width", "height")))
     if kind in ("circle", "ellipse"):
         radii = numbers("r", "r") if kind == "circle" else numbers("rx", "ry")
         (angle,) = canvas.numbers(shape.get("theta") or 0)
