@@ -208,9 +208,14 @@ def test_the_image_is_found(tmp_path, name):
     assert objects(split) == expected(("cat", block(2, 3, 12, 9)))
 
 
-def test_parts_whose_files_have_the_same_names(tmp_path):
-    files = {f"{part}/labels/a.json": labelme_file([CAT]) for part in ("one", "two")}
-    source = write(tmp_path / "source", {**files, "one/images/a.jpg": PHOTO, "two/images/a.jpg": OTHER})
+@pytest.mark.parametrize(("labels", "images"), [("{}/labels", "{}/images"), ("json/{}", "photos/{}")])
+def test_parts_whose_files_have_the_same_names(tmp_path, labels, images):
+    source = tmp_path / "source"
+    for part, photo in {"one": PHOTO, "two": OTHER}.items():
+        write(
+            source,
+            {f"{labels}/a.json".format(part): labelme_file([CAT]), f"{images}/a.jpg".format(part): photo},
+        )
     records = segrecord.open(converted(source, tmp_path / "out"))
     assert [bytes(records.record(row).image.data) for row in (0, 1)] == [PHOTO, OTHER]
 

@@ -123,3 +123,22 @@ def test_previews_do_not_stand_in_where_all_images_are_missing(tmp_path, files):
     source = write(tmp_path / "source", {**files([SQUARE]), "Visualization/1.jpg": PREVIEW})
     with pytest.raises(segrecord.Error, match=r"1.jpg' is missing"):
         converted(source, tmp_path / "out")
+
+
+def test_a_preview_in_a_folder_of_the_same_name_does_not_stand_in(tmp_path):
+    data = document(1)
+    data["images"][0]["file_name"] = "images/clip/1.jpg"
+    with pytest.raises(segrecord.Error, match=r"1.jpg' is missing"):
+        converted(
+            write(tmp_path / "source", {"result.json": data, "viz/clip/1.jpg": PREVIEW}), tmp_path / "out"
+        )
+
+
+def test_a_mask_does_not_stand_in_for_a_sidecars_missing_photo(tmp_path):
+    files = {f"json/{n}.json": labelme_file([labelme_shape("cat", SQUARE)], f"{n}.jpg") for n in (1, 2)}
+    source = write(
+        tmp_path / "source", {**files, "photos/1.jpg": PHOTO, "drawn/1.png": PREVIEW, "drawn/2.png": PREVIEW}
+    )
+    split = converted(source, tmp_path / "out", format="labelme", on_error="skip")
+    assert bytes(segrecord.open(split).record(0).image.data) == PHOTO
+    assert [(each["item"], each["kind"]) for each in problems(split)] == [("image 2", "missing-file")]

@@ -43,7 +43,7 @@ def first_files(path: Path, suffix: str) -> list[Path]:
 
 
 def files_that(fits: Callable[[bytes], bool], suffix: str, path: Path) -> list[Path]:
-    """The annotation files at a path whose first and last bytes fit a format."""
+    """Those whose first and last bytes fit a format."""
     return [file for file in first_files(path, suffix) if fits(peek(file, 2**16))]
 
 
@@ -62,7 +62,6 @@ def name_files(request: Request, find: Callable[[Path], list[Path]]) -> list[tup
 
 
 def stop_at_unread(files: Sequence[Path], request: Request) -> None:
-    """These files hold labels, and belong to no split."""
     if files and not request.options.skip_unread:
         cause = "it holds further labels, which are not read. To convert them, give it as SRC"
         raise Stop(cause, {"--skip-unread": "convert the rest without them"}, file=files[0])
@@ -84,13 +83,13 @@ def root_of(path: Path) -> Path:
 
 def split_name(file: Path, root: Path) -> str:
     """As an annotation file's name or folder spells it, such as `train2017`. It is empty if neither does."""
+    parent = file.parent.name
+    folder = parent if _is_in_split_folder(file, root) else ""
     if file.stem == "instances_default":
-        return file.parent.name if _is_in_split_folder(file, root) and file.parent.name != "default" else ""
+        return "" if folder == "default" else folder
     if file.stem.startswith("instances_"):
         return file.stem.removeprefix("instances_")
-    if _is_in_split_folder(file, root):
-        return file.parent.name
-    return split_word(file.stem) or (split_word(file.parent.name) if is_split(file.parent.name) else "")
+    return folder or split_word(file.stem) or split_word(parent if is_split(parent) else "")
 
 
 def image_index(file: Path, split: str, request: Request) -> ImageIndex:
@@ -154,7 +153,6 @@ class Sidecars:
         return used
 
     def items(self, reader: ShapeLabels, exif: str | None, report: Report) -> list[Item]:
-        """What `survey` found, with its labels."""
         items = [
             replace(it, labels=replace(reader, files=(at,)), exif=exif) for at, it in self._items.items()
         ]
@@ -183,9 +181,10 @@ class Sidecars:
             raise BadItem(Kind.AMBIGUOUS_FILE, cause, remedy=f"Correct its {field}, or rename it.")
         if own or named:
             return named or only(own)
-        names = [relative(file.with_suffix(suffix), self.request) for suffix in IMAGE_SUFFIXES]
-        names.insert(0 if PureWindowsPath(stated).stem == file.stem else len(names), stated)
-        return self._index.find(*names)
+        path, index = PureWindowsPath(stated), self._index
+        names = [f"{file.parent}/{file.stem}{path.suffix}", *(file.stem + it for it in IMAGE_SUFFIXES)]
+        names.insert(0 if path.stem == file.stem else len(names), stated)
+        return index.find(*[name for name in names if len(index.longest_tail(name)) == 1] or names)
 
     def _named(self, file: Path, name: str) -> Path | None:
         path = Path(os.path.normpath(file.parent / name.replace("\\", "/")))

@@ -57,7 +57,7 @@ def find_splits(request: Request) -> list[Split]:
     named = annotation_files.name_files(request, _annotation_files)
     if request.path.is_dir():
         files = [file for _, file in named if file.is_file()]
-        # LVIS labels COCO's own images again, and is often kept beside it.
+        # LVIS only labels COCO's images again.
         others = [file for file in _other_files(request.path, files) if not file.name.startswith("lvis_")]
         unread = [file for file in others if not any(filecmp.cmp(file, read, False) for read in files)]
         annotation_files.stop_at_unread(unread, request)
@@ -190,8 +190,8 @@ def _has_crowds(path: Path, survey: _Survey, request: Request, report: Report) -
 def _read_categories(path: Path, raws: list[msgspec.Raw], report: Report) -> dict[str, Category]:
     """By id, in the order of the ids: numbers first, and then words."""
     categories: dict[str, Category] = {}
-    for number, raw in enumerate(raws):
-        with report.item(path, f"category number {number + 1}"):
+    for number, raw in enumerate(raws, 1):
+        with report.item(path, f"category number {number}"):
             entry = read_entry(raw, CocoCategory)
             frequency = entry.frequency if entry.frequency in ("r", "c", "f") else None
             category = Category(str(entry.name), plain_id(entry.id), frequency=frequency)

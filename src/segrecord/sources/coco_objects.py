@@ -80,8 +80,7 @@ class CocoLabels:
 
     def read(self, height: int, width: int, report: Report) -> Labels:
         check_object_count(len(self.annotations))
-        drafts: list[Draft] = []
-        edges = 0
+        drafts, edges = [], 0
         for group in self._groups(height, width, report):
             masks = coco.filled([segmentation for _, segmentation in group], height, width)
             for (draft, _), mask in zip(group, masks):
@@ -92,10 +91,9 @@ class CocoLabels:
 
     def _groups(self, height: int, width: int, report: Report) -> Iterator[list[_Unfilled]]:
         """The good annotations, in groups that take little memory to fill."""
-        group: list[_Unfilled] = []
-        outline = 0.0
-        for number, raw in enumerate(self.annotations):
-            name = coco.annotation_name(raw) or f"its annotation number {number + 1}"
+        group, outline = [], 0.0
+        for number, raw in enumerate(self.annotations, 1):
+            name = coco.annotation_name(raw) or f"its annotation number {number}"
             with report.item(self.path, name):
                 group.append(self._unfilled(name, raw, height, width, report))
                 outline += group[-1][1].outline
@@ -168,6 +166,7 @@ def find_notation(
     sampled = list(filter(None, starmap(_measure, sample)))
     polygon_fractions = _are_fractions([measured.extent for measured in sampled if measured.is_polygon])
     if polygon_fractions:
+        report.state("polygons", "fractions of the image's size")
         sampled = list(filter(None, (_measure(raw, size, fractions=True) for raw, size in sample)))
     boxed = [measured for measured in sampled if measured.box]
     masked = [measured for measured in boxed if measured.extent is not None]
@@ -182,10 +181,8 @@ def find_notation(
             flags.format(it.boxes): f"fill boxes of {_BOX_FORMS[it.boxes]}" for it in [notation, *others]
         }
         raise Stop("no object has a segmentation: it is a dataset of boxes", readings, file=path)
-    if polygon_fractions:
-        report.state("polygons", "fractions of the image's size")
     if boxed:
-        scale = ", as fractions of the image's size" if box_fractions else ""
+        scale = ", as fractions" if box_fractions else ""
         report.state("boxes", _BOX_FORMS[notation.boxes] + scale, f"--box-form {notation.boxes}")
     return notation
 
@@ -223,17 +220,17 @@ def _corners(notation: Notation, sampled: Sequence[_Measured]) -> np.ndarray:
 def _by_masks(candidates: list[Notation], sampled: Sequence[_Measured]) -> Notation:
     """The form in which the boxes fit their masks. The first, COCO's own, has the benefit of the doubt."""
     extents = np.array([measured.extent for measured in sampled])
-    fits = [_mean_iou(_corners(notation, sampled), extents) for notation in candidates]
+    boxes = (_grown(_corners(notation, sampled)) for notation in candidates)
+    fits = [np.diag(coco_mask.iou(rows, _grown(extents), [0] * len(rows))).mean() for rows in boxes]
     if max(fits) >= _FITTING:
         return next(notation for notation, fit in zip(candidates, fits) if fit >= max(fits) - 0.01)
     margins = (extents - _corners(candidates[0], sampled)) * [1, 1, -1, -1]
     return candidates[0]._replace(doubtful=bool(np.mean(margins.min(axis=1) < -2) > 0.5))
 
 
-def _mean_iou(first: np.ndarray, second: np.ndarray) -> float:
-    """Boxes are grown by a pixel, so that rounding does not decide for small ones."""
-    first, second = (np.hstack((at[:, :2], at[:, 2:] - at[:, :2] + 2.0)) for at in (first, second))
-    return float(np.diagonal(coco_mask.iou(first, second, [0] * len(second))).mean())
+def _grown(corners: np.ndarray) -> np.ndarray:
+    """Boxes that are a pixel larger, so that rounding does not decide for small ones."""
+    return np.hstack((corners[:, :2], corners[:, 2:] - corners[:, :2] + 2.0))
 
 
 def _by_boxes(candidates: list[Notation], sampled: Sequence[_Measured]) -> list[Notation]:

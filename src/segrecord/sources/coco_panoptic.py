@@ -38,15 +38,14 @@ def find_splits(request: Request) -> list[Split]:
 
 
 def _annotation_files(path: Path) -> list[Path]:
-    files = [file for file in first_files(path, ".json") if path in (file, file.parent, root_of(file))]
-    # A file that claims to hold instances is COCO's to refuse.
-    return [file for file in files if not file.name.startswith("instances_") and _is_panoptic(file)]
+    return [at for at in first_files(path, ".json") if path in (at, at.parent, root_of(at)) and _fits(at)]
 
 
-def _is_panoptic(file: Path) -> bool:
+def _fits(file: Path) -> bool:
     """A file's name and its folder of PNGs count too, so that a broken file is read, and reported."""
-    text = peek(file)
-    return b'"segments_info"' in text or (file.stem.startswith("panoptic_") and file.with_suffix("").is_dir())
+    named = file.stem.startswith("panoptic_") and file.with_suffix("").is_dir()
+    # A file that claims to hold instances is COCO's to refuse.
+    return named or (b'"segments_info"' in peek(file) and not file.name.startswith("instances_"))
 
 
 def _read(path: Path, split: str, request: Request, report: Report) -> Listing:

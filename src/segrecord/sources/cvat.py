@@ -76,7 +76,7 @@ def find_splits(request: Request) -> list[Split]:
         document = _read_document(file)
         subsets = document.subsets
         if document.tracked:
-            subsets = {"": _frames_of_tracks(file, document, image_index(file, name, request).images)}
+            subsets = {"": _frames_of_tracks(file, document, image_index(file, name, request).files)}
         for subset, frames in subsets.items():
             unnamed = not subset or (subset == "default" and len(subsets) == 1)
             subset = (name if unnamed else "") or subset or document.subset
@@ -90,8 +90,8 @@ def _files(path: Path) -> list[Path]:
     return files_that(lambda text: b"<annotations" in text and bool(_PARTS.search(text)), ".xml", path)
 
 
-def _frames_of_tracks(file: Path, document: _CvatDocument, images: set[Path]) -> list[_CvatFrame]:
-    """Tracks name no files. A video's frames are frame_000000.PNG and so on. Images are in CVAT's order."""
+def _frames_of_tracks(file: Path, document: _CvatDocument, files: list[Path]) -> list[_CvatFrame]:
+    """Tracks name no files: a frame is a video's frame_000000.PNG, or a position among sorted images."""
 
     def refusal(cause: str) -> DataError:
         return DataError(cause, 'Export the task with its images, or as "CVAT for images".', file=file)
@@ -100,6 +100,7 @@ def _frames_of_tracks(file: Path, document: _CvatDocument, images: set[Path]) ->
         raise refusal("it holds both tracks and the shapes of images, which CVAT never does")
     if document.tasks > 1:
         raise refusal(f"it holds the tracks of {document.tasks} tasks, whose frames cannot be told apart")
+    images = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
     if (positions := document.positions) is not None:
         depth, count = shared_depth(images), len(positions) or len(images)
         if count != len(images):
@@ -107,9 +108,7 @@ def _frames_of_tracks(file: Path, document: _CvatDocument, images: set[Path]) ->
         paths = sorted("/".join(path.parts[depth:]) for path in images)
         names = {positions.start + number * positions.step: path for number, path in enumerate(paths)}
     else:
-        names = {
-            int(match[1]): at.name for at in sorted(images) if (match := _FRAME_NUMBER.fullmatch(at.stem))
-        }
+        names = {int(match[1]): at.name for at in images if (match := _FRAME_NUMBER.fullmatch(at.stem))}
     if not names:
         raise refusal("it holds tracks, and no image is named as frame_000000.PNG is")
     numbers = sorted({*names, *document.tracked})
@@ -231,7 +230,7 @@ def _whole_number(element: Element, key: str, owner: str) -> int:
 class CvatLabels(shapes.ShapeLabels):
     def draw(self, entry: Any, canvas: Canvas) -> Shape:
         shape = msgspec.json.decode(entry)
-        group = None if shape.get("group_id", "") in ("", "0") else shape["group_id"]
+        group = shape.get("group_id", "").lstrip("0") or None
         return Shape(_draw(shape, canvas), shape["label"], group, shape["z_order"], shape["tag"] == "box")
 
 

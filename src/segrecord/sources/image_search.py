@@ -17,29 +17,32 @@ from segrecord.sources.named_files import stem
 
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
 RENDERINGS = re.compile(r"(.*[-_ ])?(masks|vi[sz])|.*(visuali[sz]ation|preview|overlay|thumbnail)s?", re.I)
+_MOST_COPIES = 16  # More namesakes are ambiguous.
 
 
 class ImageIndex(FileIndex):
-    """A file name alone does not lead into a folder of copies: viz/3.jpg is never a missing images/3.jpg."""
+    """No tail leads to `RENDERINGS`, and no bare name to a copy: old/3.jpg is not a missing images/3.jpg."""
 
     def longest_tail(self, name: str) -> list[Path]:
         matches = super().longest_tail(name)
-        if not matches or path_parts(name)[-2:-1] == [matches[0].parent.name]:
+        if not 0 < len(matches) <= _MOST_COPIES or path_parts(name)[-2:-1] == [matches[0].parent.name]:
             return matches
-        originals = [at for at in matches if at in self.images or at.suffix.lower() not in IMAGE_SUFFIXES]
+        originals = [at for at in matches if at.parent not in self._copies]
         return originals if originals or len(matches) == 1 else matches
 
     @cached_property
-    def images(self) -> set[Path]:
-        """Those outside the folders of copies, which are named as renderings or repeat another's names."""
+    def files(self) -> list[Path]:
+        depth = max(len(root.parts) for root in self._roots)
+        return [at for at in super().files if not any(map(RENDERINGS.fullmatch, at.parts[depth:-1]))]
+
+    @cached_property
+    def _copies(self) -> set[Path]:
+        """The folders, other than the usual ones, that repeat another's names."""
         images = [at for at in self.files if at.suffix.lower() in IMAGE_SUFFIXES]
-        folders = {at.parent for at in images}
-        usual = {at for at in folders if at in self.bases or at.name.lower() in IMAGE_FOLDERS}
-        images = [at for at in images if at.parent in usual or not RENDERINGS.fullmatch(at.parent.name)]
+        usual = {*self.bases, *(at.parent for at in images if at.parent.name.lower() in IMAGE_FOLDERS)}
         every = Counter(at.stem for at in images)
         photos = Counter(at.stem for at in images if at.parent in usual or at.suffix != ".png")  # no masks
-        copies = {at.parent for at in images if (every if at.suffix == ".png" else photos)[at.stem] > 1}
-        return {at for at in images if at.parent in usual or at.parent not in copies}
+        return {at.parent for at in images if (every if at.suffix == ".png" else photos)[at.stem] > 1} - usual
 
 
 def keyed_by_name(items: Sequence[Item]) -> list[Item]:

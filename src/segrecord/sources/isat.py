@@ -26,7 +26,7 @@ from segrecord.sources.annotation_files import Described, Sidecars, holds_sideca
 from segrecord.sources.base import Listing, Request, Split
 
 TASKS: tuple[Task, ...] = (Task.INSTANCE,)
-LOOKS_FOR = "a JSON file for each image, with `objects` and the description ISAT"
+LOOKS_FOR = "a JSON file of ISAT for each image"
 YIELDS_TO = shapes.MASKS_AND_COCO
 
 
@@ -59,7 +59,7 @@ class IsatLabels(shapes.ShapeLabels):
     def draw(self, entry: Any, canvas: shapes.Canvas) -> shapes.Shape:
         part = read_entry(entry, _IsatObject)
         draft = replace(canvas.filled([part.segmentation or []]), crowd=bool(part.iscrowd))
-        return shapes.Shape(draft, str(part.category), part.group, part.layer or 0)
+        return shapes.Shape(draft, str(part.category).strip(), part.group, part.layer or 0)
 
 
 def detect(path: Path) -> bool:
@@ -71,12 +71,12 @@ def find_splits(request: Request) -> list[Split]:
 
 
 def _fits(file: Path) -> bool:
-    return re.search(rb'"description"\s*:\s*"ISAT"', peek(file, 4096)) is not None
+    return bool(re.search(rb'"description"\s*:\s*"ISAT"', peek(file, 4096)))
 
 
 def _describe(file: Path, split: Sidecars) -> Described:
     info, objects = msgspec.structs.astuple(read_item_json(file, _IsatFile))
-    classes = (str(part.category) for part in shapes.good_entries(objects, _IsatObject))
+    classes = (str(part.category).strip() for part in shapes.good_entries(objects, _IsatObject))
     return split.image(file, "name", f"{info.folder or '.'}/{info.name}"), info.height, info.width, classes
 
 

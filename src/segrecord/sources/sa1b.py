@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any, Optional
 
@@ -58,7 +59,7 @@ def _fits(file: Path) -> bool:
     if not {"image", "annotations"} <= top_level_keys(file):
         return False
     text = peek(file, 4096)
-    others = b'"images"' in text or b'"categor' in text or b'"segments_info"' in text
+    others = re.search(rb'"(images"|categor|segments_info")', text)
     return b'"file_name"' in text and (b'"counts"' in text or b'"image_id"' in text) and not others
 
 

@@ -37,7 +37,7 @@ class Shape(NamedTuple):
 
 
 class Canvas(NamedTuple):
-    """Draws shapes at one image's size, as drafts with no name or label yet. Its methods raise `BadItem`."""
+    """Draws one image's shapes, as drafts with no name or label yet. Raises `BadItem`."""
 
     height: int
     width: int

@@ -36,7 +36,7 @@ LOOKS_FOR = "via_region_data.json, or another VIA export or project, at the top 
 YIELDS_TO = shapes.MASKS_AND_COCO
 
 _CLASS_WORDS = ("class", "classes", "class_name", "label", "labels", "category")
-_CLOSED = 0.05  # A polyline whose ends are within this share of its length of each other outlines an area.
+_CLOSED = 0.05  # the largest gap between a closed polyline's ends, as a share of its length
 _CIRCLE = np.column_stack([wave(np.radians(np.arange(0, 360, 5))) for wave in (np.cos, np.sin)])
 
 Attributes = dict[str, Any]
@@ -137,7 +137,7 @@ def _class_attribute(projects: Iterable[_ViaProject], request: Request) -> str |
     filled = sorted(key for key in values if values[key])
     flags = {key: f"--class-attribute {shlex.quote(key)}" for key in filled}
     chosen = request.options.class_attribute
-    if chosen is not None and chosen not in filled:
+    if chosen and chosen not in filled:
         raise UsageError(f"no region in {request.path} has the attribute '{chosen}'", suggest(chosen, filled))
     likely = [chosen] if chosen else [key for key in filled if key.lower() in _CLASS_WORDS] or filled
     if len(likely) > 1:
@@ -171,10 +171,10 @@ def _read(
 
 
 def _check_size(image: Path, stated: float | str | None) -> None:
-    """VIA stores no width or height, so only this shows that an image is not the one that was labelled."""
+    """VIA stores no width or height, so only this shows a resized image."""
     with suppress(OSError, ValueError):  # A bad image is reported when it is converted.
         size, length = float(stated or 0), image.stat().st_size
-        if size > 0 and size != length and size != math.prod(probe(image.read_bytes()).size):
+        if 0 < size != length and size != math.prod(probe(image.read_bytes()).size):
             cause = f"it has {length:,} bytes, and VIA recorded {size:,.0f}. If it was resized, restore it"
             raise Stop(cause, {"--via-size ignore": "the images kept their width and height"}, file=image)
 

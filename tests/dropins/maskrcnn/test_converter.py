@@ -11,6 +11,7 @@ import segrecord
 from segrecord.core.errors import ConfigError, UsageError
 from segrecord.maskrcnn import create_maskrcnn_dataset
 from segrecord.maskrcnn import data_to_mindrecord_byte_image as convert
+from tests.coco_sets import document, write_set
 from tests.dropins.maskrcnn.oracle import EVAL, TRAIN, drawn_row, write_rows
 
 
@@ -45,6 +46,16 @@ def test_labels_index_the_configs_classes(coco, tmp_path):
     expected = [[chosen.index(name) for name in each if name in chosen] for each in names]
     assert [sample.labels.tolist() for sample in segrecord.open(tmp_path / "maskrcnn.mindrecord")] == expected
     assert {1, 2} == {label for each in expected for label in each}
+
+
+def test_boxes_and_crowds_are_taken_as_they_are(tmp_path):
+    data = document()
+    data["annotations"] = [{**each, "segmentation": [], "iscrowd": 1} for each in data["annotations"]]
+    root = write_set(tmp_path / "source", data)
+    config = {"coco_root": str(root), "mindrecord_dir": str(tmp_path), "train_data_type": "train"}
+    convert("coco", True, "m.mindrecord", 1, config=config)
+    sample = segrecord.open(tmp_path / "m.mindrecord")[0]
+    assert (sample.crowd.tolist(), sample.masks[1].sum()) == ([True, True], 12 * 12)
 
 
 def test_a_finished_set_is_kept(coco, ours, old):
