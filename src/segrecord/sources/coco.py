@@ -150,9 +150,9 @@ def _read(path: Path, split: str, request: Request, report: Report) -> Listing:
     if tables.annotations is None:
         report.warn(f"{path} has no 'annotations' list, so its images are unlabelled.")
     else:
-        sample = _sample(path, items, annotations)
-        boxes_settled = survey.has_masks or survey.is_cvats or request.options.boxes_as_masks
-        notation = find_notation(path, sample, request.options.box_form, boxes_settled, report)
+        form = request.options.box_form
+        settled = survey.has_masks or survey.is_cvats or request.options.boxes_as_masks
+        notation = find_notation(path, _sample(path, items, annotations), form, settled, report)
         rules = notation, _has_crowds(path, survey, request, report)
         items = [replace(it, labels=CocoLabels(path, labels, annotations[it.key], *rules)) for it in items]
 
@@ -171,7 +171,7 @@ def _read(path: Path, split: str, request: Request, report: Report) -> Listing:
 
 
 def _has_crowds(path: Path, survey: _Survey, request: Request, report: Report) -> bool:
-    """Whether `iscrowd` means a crowd. COCO has 1% of them, but tools often set it on every RLE mask."""
+    """Whether `iscrowd` means a crowd. COCO has 1%, but tools often flag every RLE."""
     crowds, options = survey.crowds, request.options
     if not crowds or options.keep_crowd:
         return True

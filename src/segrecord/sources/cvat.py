@@ -43,7 +43,7 @@ YIELDS_TO = shapes.MASKS_AND_COCO
 
 _PARTS, _FRAME_NUMBER = re.compile(rb"<(meta|image |track )"), re.compile(r"frame_(\d+)")
 _BLOCK = 2**20  # Expat parses an unfinished tag again with each block, so small ones take quadratic time.
-_LONGEST_TAG, _MOST_ELEMENTS = 8 * MAX_NUMBERS, 10 * MAX_OBJECTS  # the latter in one image or track
+_LONGEST_TAG, _MOST_ELEMENTS = 8 * MAX_NUMBERS, 10 * MAX_OBJECTS  # per image or track
 
 
 class _CvatFrame(NamedTuple):
@@ -102,9 +102,9 @@ def _frames_of_tracks(file: Path, document: _CvatDocument, files: list[Path]) ->
         raise refusal(f"it holds the tracks of {document.tasks} tasks, whose frames cannot be told apart")
     images = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
     if (positions := document.positions) is not None:
-        depth, count = shared_depth(images), len(positions) or len(images)
-        if count != len(images):
-            raise refusal(f"its frames are positions among {count:,} images, and there are {len(images):,}")
+        if len(positions) not in (0, len(images)):
+            raise refusal(f"its frames are among {len(positions):,} images, and there are {len(images):,}")
+        depth = shared_depth(images)
         paths = sorted("/".join(path.parts[depth:]) for path in images)
         names = {positions.start + number * positions.step: path for number, path in enumerate(paths)}
     else:

@@ -42,7 +42,7 @@ _NO_OBJECTS = (IGNORE_NAME, "_background_")
 _NULL = msgspec.Raw(b"null")
 _POLYGONS = ("polygon", "rectangle", "oriented_rectangle", "rotation", "quadrilateral")
 _LINES, _POINTS = ("line", "linestrip"), ("point", "points")
-_BOX = "rectangle", 4  # X-AnyLabeling's models put one of four points around each object's polygons.
+_BOX = "rectangle", 4  # as X-AnyLabeling draws around an object's polygons
 _NUMBERED = re.compile(r"(?!class|label|category|type|grade)(.{0,99}[^\W\d_])[-_ ]?\d+", re.I)
 
 

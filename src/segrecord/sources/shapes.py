@@ -25,7 +25,7 @@ from segrecord.sources.base import Category, Draft, Labels, Request, check_edge_
 MASKS_AND_COCO = ("coco", "coco-panoptic", "cityscapes", "davis", "folders", "modelzoo")
 UNNAMED = "object"  # the class of objects whose format gives them none
 HOLE = -1  # Among instances, the label of a shape that is cut out of those beneath it.
-THIN_LINE = 3  # CVAT and VIA export no lines, and show them about this many pixels wide.
+THIN_LINE = 3  # pixels, about as CVAT and VIA show lines
 
 
 class Shape(NamedTuple):
@@ -65,9 +65,8 @@ class Canvas(NamedTuple):
         """A polygon through x, y, x, y, ..., or a line that is `line` pixels wide, as Pillow draws it."""
         spare = numbers[2:] if line and len(numbers) == 4 else []  # Only a polygon needs three points.
         for checked in coco.read_segmentation([numbers + spare], *self).polygons or ():
-            return self.drawn(
-                "line" if line else "polygon", np.reshape(checked[: len(numbers)], (-1, 2)), line
-            )
+            points = np.reshape(checked[: len(numbers)], (-1, 2))
+            return self.drawn("line" if line else "polygon", points, line)
         return Draft("", 0, rle.union())
 
     def drawn(self, method: str, points: np.ndarray, line: int = 0) -> Draft:
@@ -76,10 +75,8 @@ class Canvas(NamedTuple):
         size = self.width, self.height
         left, top = (points.min(axis=0).astype(int) - 1 - line).clip(0, size).tolist()
         right, bottom = (points.max(axis=0).astype(int) + 2 + line).clip(1, size).tolist()
-        band, style = (
-            Image.new("L", (right, max(bottom - top, 1))),
-            {"width": line} if line else {"outline": 1},
-        )
+        band = Image.new("L", (right, max(bottom - top, 1)))
+        style = {"width": line} if line else {"outline": 1}
         getattr(ImageDraw.Draw(band), method)((points - (0, top)).ravel().tolist(), fill=1, **style)
         draft = self.pasted(np.asarray(band)[:, left:], left, top)
         return replace(draft, overhangs=bool(points.min() < 0 or (points > size).any()))
@@ -118,8 +115,8 @@ class ShapeLabels:
         entries, shapes, edges = self.read_entries(), [], 0
         check_object_count(len(entries))
         for number, entry in enumerate(entries, 1):
-            name = coco.annotation_name(entry) if self.noun == "annotation" else ""
-            with report.item("", name := name or f"{self.noun} {number}"):
+            name = (self.noun == "annotation" and coco.annotation_name(entry)) or f"{self.noun} {number}"
+            with report.item("", name):
                 coco.check_number_count(entry)
                 shape = self.draw(entry, Canvas(height, width, report))
                 if shape.label not in self.labels:
@@ -136,7 +133,7 @@ class ShapeLabels:
             shapes = _with_holes_cut(shapes, height, width)
         parts = defaultdict(list)
         for draft, label, group, *_ in shapes:
-            alone = group is None or draft.edges is None
+            alone = group in (None, "") or draft.edges is None
             parts[id(draft) if alone else (label, draft.crowd, group)].append(draft)
         return Labels([drafts[0] if len(drafts) == 1 else _joined(drafts) for drafts in parts.values()])
 
@@ -187,13 +184,12 @@ def lone_class(request: Request) -> str:
     return names[0] if len(names) == 1 else UNNAMED
 
 
-def turned(offsets: np.ndarray, center: Sequence[float], radians: float) -> list[list[float]]:
+def turned(offsets: np.ndarray, center: Any, radians: float) -> list[list[float]]:
     """The polygon whose points lie at these offsets from a center, turned clockwise about it."""
     cos, sin = math.cos(radians), math.sin(radians)
     return [(offsets @ np.array([[cos, sin], [-sin, cos]]) + center).ravel().tolist()]
 
 
 def turned_box(box: Sequence[float], degrees: float = 0) -> list[list[float]]:
-    x, y, width, height = box
-    offsets = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * (width / 2, height / 2)
-    return turned(offsets, (x + width / 2, y + height / 2), math.radians(degrees))
+    half = np.divide(box[2:], 2)
+    return turned(half * [[-1, -1], [1, -1], [1, 1], [-1, 1]], half + box[:2], math.radians(degrees))
