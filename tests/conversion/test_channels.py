@@ -268,11 +268,12 @@ def test_three_can_be_chosen_from_two_bands_or_pages(convert, data):
     assert np.array_equal(image_of(convert(data, bands=[2, 1, 2])), BANDS[..., [1, 0, 1]])
 
 
-def test_outliers_do_not_raise_the_level_that_is_offered(convert):
-    values = RGB[..., 0].astype(np.uint16) * 16
-    values[:2], values[20, 20] = 65535, 40000
+@pytest.mark.parametrize(("type", "no_data"), [("u2", 65535), ("i2", 32767), ("f4", 3.4e38), ("f4", np.nan)])
+def test_outliers_do_not_raise_the_level_that_is_offered(convert, type, no_data):
+    values = RGB[..., 0].astype(type) * 16
+    values[:2], values[20, 20] = no_data, 30000
     with pytest.raises(Stop, match="--white-level 4095: "):
-        convert(by_opencv(".png", values))
+        convert(tiff(values))
 
 
 @pytest.mark.parametrize(("level", "looks"), [(65535, "black"), (1, "mostly white")])

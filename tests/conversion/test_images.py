@@ -107,10 +107,11 @@ def test_a_flat_jpeg_may_hold_many_zeros(tmp_path, optimize, progressive):
     assert problems(tmp_path / "train") == []
 
 
+@pytest.mark.parametrize("optimize", [False, True])
 @pytest.mark.parametrize(("damage", "most_missed"), [("zeros", 0), ("noise", 25)])
-def test_a_jpeg_with_a_damaged_stretch_is_an_error(tmp_path, damage, most_missed):
+def test_a_jpeg_with_a_damaged_stretch_is_an_error(tmp_path, damage, most_missed, optimize):
     """Noise that decodes to the right number of blocks cannot be seen."""
-    whole, generator = encoded(pixels(0, 128, 128)), np.random.default_rng(0)
+    whole, generator = encoded(pixels(0, 128, 128), optimize=optimize), np.random.default_rng(0)
     files = {"whole": whole}
     for start in range(1000, 8000, 70):
         stretch = bytes(64) if damage == "zeros" else generator.integers(0, 255, 200, np.uint8).tobytes()

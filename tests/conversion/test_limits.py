@@ -8,6 +8,7 @@ import zlib
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 import segrecord
@@ -38,6 +39,24 @@ def huge_image(source, data):
     put(source / "train/1.jpg", claiming(60_000, 60_000))
 
 
+def huge_jpeg(source, data):
+    whole = (source / "train/1.jpg").read_bytes()
+    size = whole.index(b"\xff\xc0") + 5
+    put(source / "train/1.jpg", whole[:size] + struct.pack(">HH", 60_000, 60_000) + whole[size + 4 :])
+
+
+def huge_tiff(source, data):
+    """Of five bands and 16 bits, and named so that it is looked at in advance too."""
+    data["images"][0]["file_name"] = "1.tif"
+    tifffile.imwrite(
+        source / "train/1.tif", np.ones((8, 8, 5), "u2"), photometric="rgb", planarconfig="contig"
+    )
+    with tifffile.TiffFile(source / "train/1.tif", mode="r+b") as file:
+        for tag in ("ImageWidth", "ImageLength", "RowsPerStrip"):
+            file.pages[0].tags[tag].overwrite(60_000)
+    (source / "train/1.jpg").unlink()
+
+
 def many_objects(source, data):
     data["annotations"] = [{"image_id": 1, "category_id": 1}] * 100_001
 
@@ -54,6 +73,8 @@ def on_a_large_image(*objects):
 PAST = {
     "bytes of a file": (huge_file, "has 4,294,967,296 bytes"),
     "pixels": (huge_image, "more pixels than the limit of 250,000,000"),
+    "pixels of a jpeg": (huge_jpeg, "more pixels than the limit"),
+    "pixels of a tiff": (huge_tiff, "more pixels than the limit"),
     "objects": (many_objects, "100,001 objects, and the limit is 100,000"),
     "vertices": (on_a_large_image(lambda: {"segmentation": [[1, 1] * 1_000_001]}), "1,000,000 vertices"),
     "outline": (on_a_large_image(lambda: {"segmentation": [[0, 0, SIDE, SIDE] * 5000]}), "pixels of outline"),
@@ -83,6 +104,8 @@ def test_past_a_limit(tmp_path, name):
         source,
         tmp_path / "out",
         "--dry-run",
+        "--boxes-as-masks",
+        "--box-form=xywh",
         "--workers",
         "1",
     ]

@@ -258,7 +258,6 @@ FAULTS = [
     ([instance(label_map=LABELS)], "either label_map, or masks"),
     ([instance(), semantic("b")], "image b: it has 'label_map', but this split has 'masks'"),
     ([semantic(label_map=MASKS[0] * 255)], "only 0 and 255, which is ignore.*mask > 0"),
-    ([semantic(label_map=LABELS * 0)], "no labelled image has any object"),
     ([instance(masks=[], labels=[])], "no labelled image has any object"),
     ([instance(masks=MASKS & False)], "2 of its 2 objects cover no pixel"),
     ([semantic(image=b"")], "no image that can be used"),

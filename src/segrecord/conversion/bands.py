@@ -24,7 +24,7 @@ _BLOCK_ROWS = 256  # that are scaled at a time, to bound memory
 _MOST_SAMPLED = 2**20  # pixels that a heuristic looks at
 
 _HOT_PIXELS = 0.001  # the share of values that may lie above a proposed white level
-_NO_DATA = 65535  # An area of this value says nothing of how bright the rest is.
+_NO_DATA, _ABSURD = (2**15 - 1, 2**16 - 1), 2**31 - 1  # Such values say nothing of how bright the rest is.
 _BLACK, _OPAQUE = 4, 240  # of 255
 
 
@@ -79,7 +79,7 @@ class Loss:
     causes: list[str] = field(default_factory=list)
     bands: Mapping[str, str] = field(default_factory=dict)  # each value to offer for --bands, and its meaning
     white: float | None = None  # the value to offer for --white-level
-    negative: bool = False  # Most values are below zero, so no white level suits them.
+    negative: bool = False  # Many values are below zero, so no white level suits them.
     has_usual_reading: bool = True  # Image viewers and OpenCV agree on a picture.
 
     @property
@@ -100,7 +100,7 @@ class Loss:
         """`others` is a remark on the rest of the set."""
         if self.negative:
             return DataError(
-                f"{self.cause}. Most values are below zero, and any --white-level would make those black",
+                f"{self.cause}. Many values are below zero, and any --white-level would make those black",
                 "Scale the images to 8 bits yourself. segrecord.write takes arrays.",
                 file=file,
                 item=item,
@@ -195,13 +195,14 @@ def _keep_high_bytes(values: np.ndarray, pixels: np.ndarray, loss: Loss) -> None
     sample = _sample(values)
     loss.white = _white_level(sample)
     below = sample[sample < 0]  # One value over a large area stands for no data.
-    loss.negative = 2 * below.size > sample.size and len(np.unique(below)) > 8
+    loss.negative = 5 * below.size > sample.size and len(np.unique(below)) > 8
 
 
 def _white_level(values: np.ndarray) -> float:
     """The top of the usual range that holds the values, outliers aside: 1, or that of 8, 10, 12... bits."""
-    counted = values[np.isfinite(values) & (values != _NO_DATA)].astype(np.float64)
-    top = float(np.quantile(counted, 1 - _HOT_PIXELS)) if counted.size else _NO_DATA
+    counted = values.astype(np.float64).ravel()
+    counted = counted[(np.abs(counted) < _ABSURD) & ~np.isin(counted, _NO_DATA)]
+    top = float(np.quantile(counted, 1 - _HOT_PIXELS)) if counted.size else max(_NO_DATA)
     if values.dtype.kind == "f" and top <= 1:
         return 1
     if top < 64 and values.dtype.kind == "f":  # 255 would leave these nearly black.

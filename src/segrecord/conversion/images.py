@@ -38,8 +38,9 @@ _SURVEYED, _SURVEYED_BYTES = 8, 2**26  # of the files of each form, at most so m
 
 _LOST_PIXELS = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")  # libjpeg's words
 _LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0x(d[0-79])")  # within or after the pixels
-_ZEROED = re.compile(bytes(32) + rb"[^\0\xff]")
-_STANDARD_CODES = bytes.fromhex("01020300041105122131")  # how the JPEG standard's table K.5 starts
+_ZEROS = bytes(32)
+_ZEROS_AMID_DATA = re.compile(_ZEROS + rb"[^\0\xff]")
+_SCAN, _CODES, _PROGRESSIVE = b"\xda", 0xC4, 0xC2  # JPEG's markers
 
 
 @dataclass(frozen=True)
@@ -286,19 +287,36 @@ def _is_garbled(data: bytes, complaint: str) -> bool:
 
     1. The picture is complete too early, and compressed data is left over. Cameras leave bytes over too, but
        only a few, or a filler that repeats.
-    2. A stretch is zeros. Only an optimized table of codes gives many zeros in a row, for a flat area.
+    2. A stretch is zeros, in a file whose codes give those no natural meaning.
 
-    It misses changed bytes that decode to just as many blocks.
+    It misses other changed bytes that decode to just as many blocks.
     """
-    start = 2
-    while data[start + 1 : start + 2] not in (b"\xda", b""):  # Each segment before the pixels has a length.
-        is_segment = data[start] == 0xFF and data[start + 1] not in (0, 0xFF)
-        start += 2 + int.from_bytes(data[start + 2 : start + 4], "big") if is_segment else 1
-    end = data.find(b"\xff\xd9", start)
+    start, zeros_are_flat = _jpeg_scan(data)
     left_over = _LEFT_OVER.search(complaint)
+    if not left_over and (zeros_are_flat or data.find(_ZEROS, start) < 0):
+        return False
+    end = data.find(b"\xff\xd9", start)
     if left_over and (count := int(left_over[1])) >= 8:
         tail = data[end - min(count, 128) : end]
         if left_over[2] != "d9" or 3 * len(set(tail)) > len(tail) + 4:
             return True
-    has_standard_codes = _STANDARD_CODES in data[max(start - 700, 0) : start]
-    return bool((left_over or has_standard_codes) and _ZEROED.search(data, start, end))
+    return not zeros_are_flat and bool(_ZEROS_AMID_DATA.search(data, start, end))
+
+
+def _jpeg_scan(data: bytes) -> tuple[int, bool]:
+    """Where a JPEG's pixels start, and whether many zero bits in a row may stand for a flat area.
+
+    Zero bits decode to a table's first symbol. In the luminance's AC table, 0 ends a block, and any other
+    would fill block after block with one coefficient. A progressive file has new tables for each scan.
+    """
+    start, ends_block, progressive = 2, False, False
+    while data[start + 1 : start + 2] not in (_SCAN, b""):
+        is_segment = data[start] == 0xFF and data[start + 1] not in (0, 0xFF)
+        end = start + (2 + int.from_bytes(data[start + 2 : start + 4], "big") if is_segment else 1)
+        progressive |= is_segment and data[start + 1] == _PROGRESSIVE
+        tables = data[start + 4 : end] if data[start + 1] == _CODES else b""
+        while len(tables) > 17:  # Each has its number, 16 counts of codes, and their symbols.
+            ends_block |= tables[0] == 0x10 and tables[17] == 0
+            tables = tables[17 + sum(tables[1:17]) :]
+        start = end
+    return start, ends_block or progressive

@@ -19,6 +19,7 @@ from segrecord.sources.base import Draft, check_edge_count, check_object_count
 Box = tuple[float, float, float, float]
 
 _ROUNDING = 0.02  # Tools round x and width apart, so a box may end this far past the image and be right.
+_FEW_EMPTY = 4  # So many stray clicks may be all that one image's label file holds.
 _SLACK = 2  # Pixels that rounding explains. Official COCO's masks leave their boxes by up to one.
 
 
@@ -40,6 +41,16 @@ def check_objects(
             edge_count += len(edges)
         check_edge_count(edge_count)
     return Objects.of(*zip(*kept))
+
+
+def refuse_misread(drafts: int, report: Report) -> None:
+    """Raise `BadItem` where most objects of one image's label file were dropped. `report` is that image's."""
+    empty = sum(problem.kind == Kind.EMPTY_OBJECT.label for problem in report.problems)
+    if empty > _FEW_EMPTY and 2 * empty > drafts:
+        remedy = "Check that its coordinates are those of this image, or export it again."
+        raise BadItem(
+            Kind.BAD_LABEL, f"{empty:,} of its objects cover no pixel, which is most", remedy=remedy
+        )
 
 
 def _shape(draft: Draft, height: int, width: int, report: Report) -> tuple[Box, np.ndarray]:

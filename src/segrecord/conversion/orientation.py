@@ -18,6 +18,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Optional
 
 import msgspec
 
@@ -34,7 +35,7 @@ _MEANINGS = {UPRIGHT: "turned as their EXIF tag says", STORED: "as their pixels 
 class Turns(msgspec.Struct):
     """How many rotated photos were taken each way."""
 
-    of_set: str | None = None  # what rule 4 was known to say
+    of_set: Optional[str] = None  # what rule 4 was known to say
     proven: dict[str, int] = {}  # by rule 1
     open: dict[str, int] = {}  # by any rule but 1 and 3
 

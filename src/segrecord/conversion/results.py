@@ -117,7 +117,7 @@ def refuse_misread(result: SplitResult) -> None:
 
 
 def refuse_unusable(whole_run: Sequence[SplitResult]) -> None:
-    """Raise for a split with no row, for labels that show nothing at all, and for doubtful rotations."""
+    """Raise for a split with no row, for a dataset with no object, and for doubtful rotations."""
     for result in whole_run:
         split = result.plan.split
         if not result.rows:
@@ -133,11 +133,14 @@ def refuse_unusable(whole_run: Sequence[SplitResult]) -> None:
 
 
 def _refuse_blank(whole_run: Sequence[SplitResult]) -> None:
-    """One split may well show only background, as MVTec's `train` does, if another has objects."""
+    """An export that lost its objects looks like images with none. One split of several may well have none.
+
+    Label maps that show only the background say so pixel by pixel, and get a warning.
+    """
     labelled = [result for result in whole_run if result.statistics.unlabelled < result.rows]
-    if not labelled or not labelled[0].plan.may_stop:
+    plan = labelled[0].plan if labelled else None
+    if not (plan and plan.may_stop and (plan.split.task.has_objects or plan.classes.painted)):
         return
-    plan = labelled[0].plan
     if any(_shows_something(result.statistics, plan.classes.labels) for result in labelled):
         return
     for path in _other_manifests(whole_run):
@@ -207,6 +210,9 @@ def _rules(labels: LabelSpace, listing: Listing) -> str:
 
 def _warnings(result: SplitResult) -> Iterator[str]:
     """About the split as a whole. None is about a choice that could have given other labels."""
+    statistics = result.statistics
+    if statistics.class_pixels and not _shows_something(statistics, result.plan.classes.labels):
+        yield "its label maps show nothing but the background."
     if count := result.counts[Kind.STRAY_BOX.label]:
         yield (
             f"the boxes of {count:,} of {result.objects_read:,} objects do not fit their masks, and were "

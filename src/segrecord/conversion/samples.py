@@ -270,7 +270,7 @@ class _Stream:
             if field not in sample:
                 remedy = "Give image, and either label_map, or masks and labels. None stands for no labels."
                 raise fault(f"it has no field '{field}'", remedy)
-        text = storable(str(key))
+        text = storable(str(key).encode(errors="backslashreplace").decode())
         if not self._keys.execute("INSERT OR IGNORE INTO keys VALUES (?, ?)", (text, self._count)).rowcount:
             (first,) = self._keys.execute("SELECT number FROM keys WHERE key = ?", (text,)).fetchone()
             raise fault(

@@ -127,6 +127,8 @@ def _read_labels(
             read = item.labels.read(*size, report) if item.labels else Labels()
         if read.objects:
             objects = labels.check_objects(read.objects, size, task.classes, task.options.clear_crowd, report)
+            if item.labels and item.labels.files:  # Those of a whole split are counted in `results`.
+                labels.refuse_misread(len(read.objects), report)
         if task.classes.painted and item.labels:
             label_map, pixels = labels.paint(objects, read.layered, size, space.ignore)
         elif read.label_map is not None:

@@ -209,10 +209,8 @@ def decode(data: bytes | memoryview, loaded: Image.Image | None = None) -> np.nd
     """
     if is_tiff(data):
         with open_tiff(data) as pages:
-            values = page_values(pages[0])
-            return (
-                values[..., _AS_RGBA] if values.shape[2:] == (2,) and any(pages[0].extrasamples) else values
-            )
+            values, has_alpha = page_values(pages[0]), any(pages[0].extrasamples)
+        return values[..., _AS_RGBA] if has_alpha and values.shape[2:] == (2,) else values
     image = open_image(data) if loaded is None else loaded
     if image.format != "PNG" or image.mode[0] == "I" or not is_deep(data, image):
         return np.asarray(image)
