@@ -8,7 +8,6 @@ import pytest
 import segrecord
 from segrecord import sources
 from segrecord.config.conversion import ConvertOptions
-from segrecord.core.problems import Report
 from segrecord.core.tasks import Task
 from segrecord.sources.base import Source
 from segrecord.sources.detection import choose
@@ -32,13 +31,13 @@ def test_coco_is_read_where_other_labels_are_there_too(tmp_path, folder):
     report = Report()
     assert choose(tmp_path, ConvertOptions(), report).format == "coco"
     assert "It also holds yolo labels, which --format yolo reads" in report.warnings[0]
-    assert choose(tmp_path, ConvertOptions(format="yolo"), Report()).format == "yolo"
+    assert choose(tmp_path, ConvertOptions(format="yolo")).format == "yolo"
 
 
 def test_masks_beside_yolo_labels_are_read_unless_objects_are_asked_for(tmp_path):
     write(tmp_path, {**YOLO, "masks/1.png": encoded(pixels()[..., 0] % 2, "PNG")})
     tasks = (None, Task.SEMANTIC, Task.INSTANCE)
-    assert [choose(tmp_path, ConvertOptions(task=task), Report()).format for task in tasks] == [
+    assert [choose(tmp_path, ConvertOptions(task=task)).format for task in tasks] == [
         "folders",
         "folders",
         "yolo",
@@ -53,19 +52,19 @@ def test_two_formats_that_fit_equally_are_an_error(tmp_path):
     with pytest.raises(
         segrecord.Error, match=r"(?s)more than one dataset.*yolo at.*labelme at.*via at.*--format"
     ):
-        choose(tmp_path, ConvertOptions(), Report())
+        choose(tmp_path, ConvertOptions())
 
 
 @pytest.mark.parametrize("content", [{"shapes": [[1, 3, 640, 640]]}, [{"version": 0, "shapes": []}]])
 def test_another_programs_shapes_are_not_labelmes(tmp_path, content):
     write(tmp_path, {**YOLO, "model.json": json.dumps(content)})
-    assert choose(tmp_path, ConvertOptions(), Report()).format == "yolo"
+    assert choose(tmp_path, ConvertOptions()).format == "yolo"
 
 
 def test_shapes_with_a_type_are_labelmes_without_its_other_keys(tmp_path):
     shape = {"label": "cat", "shape_type": "polygon", "points": corners(1, 1, 5, 5)}
     write(tmp_path, {"1.jpg": PHOTO, "1.json": {"shapes": [shape]}})
-    assert choose(tmp_path, ConvertOptions(), Report()).format == "labelme"
+    assert choose(tmp_path, ConvertOptions()).format == "labelme"
 
 
 def test_a_json_file_is_cocos_unless_another_format_knows_it(tmp_path):
@@ -77,7 +76,7 @@ def test_a_json_file_is_cocos_unless_another_format_knows_it(tmp_path):
         "via": via_file(a=[]),
     }
     write(tmp_path, {f"{name}.json": content for name, content in files.items()})
-    assert [choose(tmp_path / f"{name}.json", ConvertOptions(), Report()).format for name in files] == list(
+    assert [choose(tmp_path / f"{name}.json", ConvertOptions()).format for name in files] == list(
         files
     )
 
@@ -86,7 +85,7 @@ def test_each_folder_is_listed_once(tmp_path, monkeypatch):
     write(tmp_path, YOLO)
     listed, scandir = [], os.scandir
     monkeypatch.setattr(os, "scandir", lambda folder: listed.append(folder) or scandir(folder))
-    choose(tmp_path, ConvertOptions(), Report())
+    choose(tmp_path, ConvertOptions())
     assert len(listed) == len(set(listed)) >= 3
 
 

@@ -6,7 +6,7 @@ import argparse
 import dataclasses
 from typing import TYPE_CHECKING, Any, get_args, get_type_hints
 
-from segrecord.core.errors import DataError
+from segrecord.core.errors import DataError, printable
 from segrecord.sources import FORMATS
 
 if TYPE_CHECKING:
@@ -21,7 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--split", action="append", default=[], metavar="NAME", help="only this one (repeatable)"
     )
-    parser.add_argument("--images", metavar="DIR", help="where the images are, when they cannot be found")
+    parser.add_argument(
+        "--images", metavar="DIR", help="where the images are, or a pattern such as 'rgb/{name}.jpg'"
+    )
     parser.add_argument("--config", metavar="FILE", help="take options from this file's `convert:` section")
     groups = {
         RunOptions: parser.add_argument_group("how it runs"),
@@ -74,6 +76,8 @@ def run(args: argparse.Namespace) -> None:
 
     flags = {name: getattr(args, name) for name in args.option_names}
     results = convert_splits(args.src, args.out, args.split, args.images, args.config, flags)
+    for line in dict.fromkeys(line for result in results for line in result.manifest.description):
+        print(printable(line))
     for result in results:
         print(_checked(result) if args.dry_run else _converted(result))
     errors = sum(len(errors_in(result.problems)) for result in results)

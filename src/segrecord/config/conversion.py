@@ -67,6 +67,9 @@ class ConvertOptions:
     mask_channel: Optional[Literal["color", "alpha"]] = _option(
         None, "which holds the labels of masks with transparency (default: as the masks show)"
     )
+    mask_smoothing: Optional[Literal["yes", "no"]] = _option(
+        None, "whether values that fill no area are smoothed edges (default: as the masks show)"
+    )
     mask_white: Optional[Literal["object", "ignore"]] = _option(
         None, "what white (255) means in masks (default: as the masks show)"
     )

@@ -38,6 +38,9 @@ class SplitClasses:
     unknown: frozenset[int] = frozenset()
     painted: bool = False  # See `Listing.painted`.
     warnings: Sequence[str] = ()
+    uncovered: int = (
+        0  # the label that is painted where no object is. In a federated dataset that is unknown.
+    )
 
     @property
     def labels(self) -> LabelSpace:
@@ -61,7 +64,7 @@ def as_label_maps(listings: Sequence[Listing], chosen: Sequence[str] | None) -> 
     painted = [replace(listing, painted=True) for listing in listings]
     names = chosen or [name for listing in painted for name in _by_name(listing, Task.SEMANTIC)]
     ignore = ignore_for(len({BACKGROUND, *names}))
-    return [replace(listing, ignore=ignore, federated=False) for listing in painted]
+    return [replace(listing, ignore=ignore) for listing in painted]
 
 
 def refuse_typos(chosen: Sequence[str], listings: Sequence[Listing]) -> None:
@@ -159,11 +162,13 @@ def match(task: Task, listing: Listing, table: list[str], chosen: bool) -> Split
         if category.used and category is not own.get(category.name, category)
     ]
     if listing.painted and without_background(table[:1]):
-        warnings.append(
-            f"pixels that no object covers became '{table[0]}', the class 0 of the splits converted before. "
-            "If that is not their background, convert into a new folder."
+        raise UsageError(
+            f"pixels that no object covers would become '{table[0]}', the class 0 of the splits converted before",
+            "Convert into a new folder, or name that class 'background'.",
         )
-    return SplitClasses(relabelling, unknown, listing.painted, warnings)
+    return SplitClasses(
+        relabelling, unknown, listing.painted, warnings, listing.ignore if listing.federated else 0
+    )
 
 
 def _by_name(listing: Listing, task: Task) -> dict[str, Category]:

@@ -8,13 +8,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from segrecord.config.conversion import ConvertOptions
+from segrecord.conversion import parts
 from segrecord.conversion.classes import as_label_maps, refuse_typos
-from segrecord.core.errors import DataError, UsageError, suggest
+from segrecord.core.errors import DataError, Error, Stop, UsageError, suggest
 from segrecord.core.problems import Problem, Report
 from segrecord.core.tasks import Task
+from segrecord.formats.directories import listing_once
 from segrecord.formats.text_files import encoded_as
 from segrecord.sources.base import Listing, Request, Split
 from segrecord.sources.detection import Fit, choose
+from segrecord.sources.masks.patterns import is_pattern
 from segrecord.sources.split_names import standard_name
 
 _log = logging.getLogger("segrecord")
@@ -37,16 +40,14 @@ class ListedSplit:
 def list_splits(
     path: Path, images: Path | None, wanted: Sequence[str], options: ConvertOptions
 ) -> list[ListedSplit]:
-    """The wanted splits, or all, with `train` first because it leads the class table.
-
-    Warnings about the whole dataset are logged at once, since one such as "this fits two formats" may explain
-    an error, or be a reason to stop a long conversion.
-    """
-    if images is not None and not images.is_dir():
-        raise UsageError(f"--images {images} is not a folder", "Give the folder that holds the images.")
+    """The wanted splits, or all, with `train` first because it leads the class table."""
+    if images is not None and not is_pattern(images) and not images.is_dir():
+        raise UsageError(
+            f"--images {images} is not a folder", "Give the folder that holds the images, or a pattern."
+        )
     dataset_report = Report()
     try:
-        with encoded_as(options.encoding):
+        with encoded_as(options.encoding), listing_once():
             return _list(path, images, wanted, options, dataset_report)
     finally:
         for warning in dataset_report.warnings:
@@ -56,14 +57,17 @@ def list_splits(
 def _list(
     path: Path, images: Path | None, wanted: Sequence[str], options: ConvertOptions, dataset_report: Report
 ) -> list[ListedSplit]:
-    format, source, root, _ = fit = choose(path, options, dataset_report, images is not None)
-    task = options.task or fit.default_task()
+    fit = choose(path, options, images)
+    format, source, root = fit.format, fit.source, fit.path
+    task = options.task or (Task.SEMANTIC if is_pattern(images) else fit.default_task())
+    in_parts = f", in {len(fit.parts):,} parts" if fit.parts else ""
+    dataset_report.state("dataset", f"{root}{in_parts}", f"--format {format} --task {task}")
     painted = task not in source.TASKS
     request = Request(root, Task.INSTANCE if painted else task, images, options, dataset_report)
     for flag in options.given_for_other_formats(format):  # No error: one config may serve several datasets.
         request.report.warn(f"{flag.name} is only for {flag.format}, and {root} is {format}.")
     by_name: dict[str, Split] = {}
-    for split in _select(_find(fit, request), wanted, root):
+    for split in _select(parts.find_splits(fit, request), wanted, root):
         name = standard_name(split.name)
         if by_name.setdefault(name, split) is not split:
             raise DataError(
@@ -72,13 +76,11 @@ def _list(
             )
     reports = {name: Report() for name in sorted(by_name, key=lambda it: (it != "train", it != "val", it))}
     listings = [by_name[name].read(report) for name, report in reports.items()]
+    for listing in listings if fit.parts else ():
+        parts.refuse_copies(fit, listing.items)
+    for other in fit.others:
+        _refuse_more(fit, other, request, None if wanted else listings)
     if painted or any(listing.painted for listing in listings):
-        for listing, report in zip(listings, reports.values()):
-            if listing.federated:
-                report.warn(
-                    "only some classes are labelled in each image, and objects of the others become "
-                    "background."
-                )
         listings = as_label_maps(listings, options.classes)
     refuse_typos(options.classes or (), listings)
     # Tools export a subset that has no images too. It must not hold up the others.
@@ -87,7 +89,7 @@ def _list(
     ]
     left_out = [] if wanted or len(empty) == len(listings) else empty
     for name in left_out:
-        request.report.warn(f"{by_name[name].origin} lists no images, and was left out.")
+        request.report.state("left out", f"{by_name[name].origin}, which lists no images")
     listed: list[ListedSplit] = []
     for (name, report), listing in zip(reports.items(), listings):
         if name not in left_out:
@@ -98,17 +100,28 @@ def _list(
     return listed
 
 
-def _find(fit: Fit, request: Request) -> list[Split]:
-    """Where each split has a folder with a whole export in it, the folder names the split."""
-    if not fit.parts:
-        return fit.source.find_splits(request)
-    all_splits = []
-    for part in fit.parts:
-        own = request.images / part.name if request.images else None
-        images = own if own and own.is_dir() else request.images
-        splits = fit.source.find_splits(replace(request, path=part, images=images))
-        all_splits += [replace(splits[0], name=part.name)] if len(splits) == 1 else splits
-    return all_splits
+def _refuse_more(fit: Fit, other: Fit, request: Request, listings: Sequence[Listing] | None) -> None:
+    """Labels of another format beside those that are read are a rendering of them, unless there are more."""
+
+    def labelled(fit: Fit, listings: Sequence[Listing] | None) -> int:
+        own = replace(request, path=fit.path, task=fit.default_task(), report=Report())
+        listings = listings or [split.read(Report()) for split in parts.find_splits(fit, own)]
+        readers = (item.labels for listing in listings for item in listing.items if item.labels)
+        return sum(bool(reader.files) or fit.format != "yolo" for reader in readers)
+
+    ours = labelled(fit, listings)
+    try:
+        theirs = labelled(other, None)
+    except Error:  # They cannot be read as they are, so they are no second choice.
+        theirs = 0
+    if theirs > ours:
+        readings = {
+            f"--format {at.format}": f"{count:,} images" for at, count in ((other, theirs), (fit, ours))
+        }
+        raise Stop(
+            f"its {other.format} labels cover more images than its {fit.format} ones", readings, file=fit.path
+        )
+    request.report.state("not read", f"the same images' {other.format} labels", f"--format {other.format}")
 
 
 def _select(splits: Sequence[Split], wanted: Sequence[str], root: Path) -> list[Split]:

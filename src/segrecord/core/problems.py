@@ -41,7 +41,7 @@ class Kind(enum.Enum):
     REPEATED_OBJECT = "repeated-object", "repair", "The object was taken once."
     NOT_AN_AREA = "not-an-area", "repair", "The shape was left out."
     NOT_AN_OBJECT = "not-an-object", "repair", "The region was left out. --task semantic keeps it."
-    BLURRED_MASK = "blurred-mask", "repair", "Pixels from half white up were taken as white."
+    BLURRED_MASK = "blurred-mask", "repair", "Each pixel was given the nearest label that was drawn."
     OVERLAPPING_MASKS = "overlapping-masks", "repair", "The smaller mask lies on top."
     UNPAIRED_LABEL = "unpaired-label", "repair", "The label file was left out."
     NO_LABEL_DRAWN = "no-label-drawn", "repair", "All of it was taken as background."

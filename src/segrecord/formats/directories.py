@@ -80,7 +80,7 @@ def shared_depth(files: Iterable[Path]) -> int:
 @contextmanager
 def listing_once() -> Iterator[None]:
     """Within this block, each folder is read from the disk once, however many formats ask about it."""
-    token = _LISTED.set({})
+    token = _LISTED.set({} if _LISTED.get() is None else _LISTED.get())
     try:
         yield
     finally:

@@ -6,7 +6,7 @@ docs/label-maps.md. Which class a number or a color stands for is its caller's b
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -17,8 +17,12 @@ from segrecord.core.problems import BadItem, Kind
 from segrecord.formats import images
 
 WHITES = frozenset({255, 65535})
+NO_DATA = frozenset({-1, -9999, -32768})  # as GIS programs write it. NaN is read as -1.
+COLOR = 1 << 30  # `as_values` adds this to a packed color, so that no color is taken for a number.
 
 _MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "F", "I")  # Pillow's, short of an ending such as ";16"
+_GDAL_NODATA = 42113  # a TIFF tag
+_GRAY = 0x010101  # A packed gray is its shade times this.
 _STRETCH = 257  # An editor makes 16 bits of 8 by multiplying with this.
 
 
@@ -31,6 +35,7 @@ class LabelImage:
     def __init__(self, data: bytes | memoryview, path: Path | str = "") -> None:
         self._data, self._path = data, path
         self._loaded: Image.Image | None = None
+        self._samples: dict[bool, np.ndarray] = {}
         with self._as_bad_item():
             self._header = images.open_header(data)
 
@@ -66,26 +71,68 @@ class LabelImage:
         mode, triples = self._header.palette.getdata()
         return bytes(triples if mode == "RGB" else self._load().getpalette() or b"")
 
+    def palette_values(self) -> list[int]:
+        """The color of each of the 256 indices, as `as_values` gives it. A transparent one is black."""
+        swatch = self._load().crop((0, 0, 256, 1))
+        swatch.putdata(range(256))
+        colors = np.asarray(swatch.convert("RGBA"))
+        return as_values(colors[..., :3] * (colors[..., 3:] > 0))[0].tolist()
+
+    @property
+    def nodata(self) -> int | None:
+        """The value that a GeoTIFF declares as no-data, or -1 where that is NaN or no 32-bit whole number."""
+        if self.format != "TIFF":
+            return None
+        with self._as_bad_item(), images.open_tiff(self._data) as pages:
+            text = pages[0].tags.valueof(_GDAL_NODATA)
+            value = float(text) if text else None
+        return None if value is None else int(value) if value.is_integer() and abs(value) < 2**31 else -1
+
     def probe(self) -> images.Probe:
         with self._as_bad_item():
             return images.probe(self._data, self._loaded)
 
-    def pixels(self, by_color: bool = False, allow_lossy: bool = False) -> np.ndarray:
+    def pixels(
+        self, by_color: bool = False, allow_lossy: bool = False, alpha: bool | None = None
+    ) -> np.ndarray:
         """Whole numbers [H, W] or RGB colors [H, W, 3]. A file of one bit gives booleans.
 
         A palette gives its indices, unless `by_color`. An EXIF orientation is applied only to a TIFF.
+        `alpha` says whether an alpha channel holds the labels. By default it does if all else is black.
         """
         if self.is_lossy and not allow_lossy:
             raise jpeg_error(self._path)
-        with self._as_bad_item():
-            values = self._values(by_color)
-            if self._has_second_page():
-                remedy = "Merge the pages into one mask, or save each in a folder of its class."
-                raise BadItem(Kind.BAD_LABEL, "its label file has several pages", self._path, remedy)
-        if values.ndim == 2 or values.shape[2] == 3:
+        values, opacity = self._paint_and_alpha(by_color)
+        if opacity is None:
             return values
-        paint = _visible(values[..., :-1], values[..., -1:])
-        return paint[..., 0] if paint.shape[2] == 1 else paint
+        if alpha or (alpha is None and opacity.min() == 0 and self.flat_color(by_color) == 0):
+            return opacity
+        if opacity.max() == 0:  # Some programs leave the whole alpha channel at 0.
+            return np.zeros_like(values) if (values == values[0, 0]).all() else values
+        # One flat color is cut out at half of its alpha.
+        shown = opacity > (opacity.max() // 2 if opacity.min() == 0 and (values == values[0, 0]).all() else 0)
+        return values * (shown if values.ndim == 2 else shown[..., None])
+
+    def alpha(self) -> np.ndarray | None:
+        return self._paint_and_alpha(False)[1]
+
+    def flat_color(self, by_color: bool = False) -> int | None:
+        """The one value that a file with alpha has where it is not transparent, or -1 if it all is."""
+        values, opacity = self._paint_and_alpha(by_color)
+        shown = as_values(values)[opacity != 0]
+        return -1 if not shown.size else int(shown[0]) if (shown == shown[0]).all() else None
+
+    def _paint_and_alpha(self, by_color: bool) -> tuple[np.ndarray, np.ndarray | None]:
+        if by_color not in self._samples:
+            with self._as_bad_item():
+                self._samples[by_color] = self._values(by_color)
+                if self._has_second_page():
+                    remedy = "Merge the pages into one mask, or save each in a folder of its class."
+                    raise BadItem(Kind.BAD_LABEL, "its label file has several pages", self._path, remedy)
+        values = self._samples[by_color]
+        if values.ndim == 2 or values.shape[2] == 3:
+            return values, None
+        return values[..., 0] if values.shape[2] == 2 else values[..., :3], values[..., -1]
 
     def _values(self, by_color: bool) -> np.ndarray:
         """Whole numbers [H, W], or bytes [H, W, samples] that may end in alpha."""
@@ -174,23 +221,15 @@ def _narrowed(values: np.ndarray) -> np.ndarray:
 
 
 def _as_int32(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "f":  # GDAL's no-data for floats is NaN, or the lowest that they hold.
+        values = np.where(
+            np.isnan(values) | (values <= np.finfo(values.dtype).min / 2) | (values < -1e38), -1, values
+        )
     with np.errstate(invalid="ignore"):
         numbers = values.astype(np.int32, copy=False)
     if (numbers != values).any():
         raise ValueError("its values are not whole numbers of at most 32 bits")
     return numbers
-
-
-def _visible(paint: np.ndarray, alpha: np.ndarray) -> np.ndarray:
-    """The paint, with black wherever it is transparent. One flat color is cut out at half of its alpha."""
-    if alpha.min() > 0:
-        return paint
-    if alpha.max() == 0:  # Some programs leave the whole alpha channel at 0.
-        return np.zeros_like(paint) if (paint == paint[0, 0]).all() else paint
-    shown = paint * (alpha > 0)
-    if not shown.any():  # Black on nothing: the alpha channel is the mask.
-        return alpha
-    return paint * (alpha > alpha.max() // 2) if (paint == paint[0, 0]).all() else shown
 
 
 def check_size(pixels: np.ndarray, height: int, width: int, path: Path) -> None:
@@ -218,9 +257,33 @@ def pack_colors(pixels: np.ndarray) -> np.ndarray:
     return red | green << 8 | blue << 16
 
 
+def as_values(pixels: np.ndarray) -> np.ndarray:
+    """Decoded labels as [H, W]: a number or a gray as itself, a set bit as 255, and a color past `COLOR`."""
+    if not has_colors(pixels):
+        return (
+            pixels[..., 0] if pixels.ndim == 3 else pixels * np.uint8(255) if pixels.dtype == bool else pixels
+        )
+    packed = pack_colors(pixels)
+    return np.where(packed % _GRAY, packed | COLOR, pixels[..., 0])
+
+
+def color_value(rgb: Sequence[int]) -> int:
+    return int(as_values(np.array([[rgb]], np.uint8))[0, 0])
+
+
+def rgb_of(value: int) -> tuple[int, ...]:
+    return tuple((value - COLOR).to_bytes(3, "little")) if value >= COLOR else (value,) * 3
+
+
+def value_name(value: int, as_color: bool = False) -> str:
+    """Such as "7" or "#8429f6". `as_color` names a gray in the second way too."""
+    is_color = COLOR <= value < COLOR + 2**24 or (as_color and 0 <= value < 256)
+    return f"#{bytes(rgb_of(value)).hex()}" if is_color else str(value)
+
+
 def voc_color(index: int) -> int:
     """VOC's palette, which DAVIS shares: an index's bits go to red, green and blue in turn, top bit first."""
     return sum((index >> bit & 1) << (8 * (bit % 3) + 7 - bit // 3) for bit in range(8))
 
 
-VOC_PALETTE = {voc_color(index): index for index in range(256)}
+VOC_PALETTE = {color_value(list(voc_color(index).to_bytes(3, "little"))): index for index in range(256)}

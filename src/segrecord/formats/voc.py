@@ -23,12 +23,28 @@ from PIL import Image
 
 from segrecord.core.labels import IGNORE_NAME, LabelSpace
 from segrecord.core.problems import BadItem, Kind
+from segrecord.core.record import BACKGROUND
 from segrecord.formats.label_images import pack_colors, voc_color
 from segrecord.formats.text_files import read_text
 
 _LINE = re.compile(r"^(?!#)([^:\n]*):(\d{1,3}),(\d{1,3}),(\d{1,3}):", re.MULTILINE)
 
 XML_FOLDER = "Annotations"
+CLASSES = (
+    *(BACKGROUND, "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),
+    *(
+        "diningtable",
+        "dog",
+        "horse",
+        "motorbike",
+        "person",
+        "pottedplant",
+        "sheep",
+        "sofa",
+        "train",
+        "tvmonitor",
+    ),
+)
 
 
 def read_labelmap(path: Path) -> dict[int, str]:

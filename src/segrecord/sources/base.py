@@ -5,7 +5,7 @@ A source only finds and parses files. Every check that formats have in common is
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -155,6 +155,7 @@ class Listing:
     federated: bool = False  # As in LVIS, each image is labelled for only some of the classes.
     painted: bool = False  # Its readers give objects, which the conversion paints into label maps.
     has_void: bool = False  # Its objects are Cityscapes', and its readers give `Labels.void`.
+    object_values: Mapping[str, Sequence[int]] = field(default_factory=dict)  # see `Manifest.object_values`
 
 
 @dataclass(frozen=True)
@@ -171,7 +172,7 @@ class Source(Protocol):
     """A format: a module that is named in `sources.FORMATS`. It may also have:
 
     - `OUTRANKS`: the formats whose layout is part of its own, such as `folders` within DAVIS.
-    - `YIELDS_TO`: the formats that are read in its place, with a warning, where a dataset holds both.
+    - `YIELDS_TO`: the formats that are read in its place where a dataset holds both, for the same images.
     - `default_task(path)`: where the default is not always the first of `TASKS`.
     - `detect_labels(path)`: like `detect`, for labels alone. It is asked when nothing fits and the user has
       said where the images are.

@@ -17,14 +17,14 @@ from pathlib import Path
 
 import numpy as np
 
-from segrecord.core.errors import DataError
+from segrecord.core.errors import DataError, Stop
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
 from segrecord.formats.directories import files_in, folders_in
 from segrecord.sources.base import Category, Item, LabelReader, Labels, Listing, Request, Split
-from segrecord.sources.masks.class_tables import ClassTable, find_table, read_table
-from segrecord.sources.masks.readers import MaskDecoder, MaskLabels, choose_decoder
-from segrecord.sources.masks.survey import survey
+from segrecord.sources.masks.class_tables import ClassTable, find_tables, read_table
+from segrecord.sources.masks.readers import MaskDecoder, MaskLabels
+from segrecord.sources.masks.rules import describe_known
 from segrecord.sources.named_files import Named, folder_named, images_below, only, stem
 from segrecord.sources.segments import PanopticFile, Scheme, Segment, SegmentMask
 from segrecord.sources.split_names import is_split, is_test
@@ -160,7 +160,7 @@ def _is_city(folder: Path) -> bool:
 
 def _own_table(root: Path) -> ClassTable | None:
     """The classes of CVAT's export. None for Cityscapes itself."""
-    file = find_table(root, names=("label_colors.txt", "label_color.txt"))
+    file = next(iter(find_tables(root, ("label_colors.txt", "label_color.txt"))), None)
     if file is None and folder_named(root, _CVAT_IMAGES):
         raise DataError(
             f"{root} has {_CVAT_IMAGES}/, as CVAT's export does, so its label ids are its own and not "
@@ -184,7 +184,7 @@ def _read(request: Request, split: str, folder: Path, report: Report) -> Listing
     for name, paths in images.paths.items():
         with report.item(paths[0], f"image {name}"):
             image = only(paths)
-            items.append(Item(name, image, files[image], None if held_back else labels.reader(name, image)))
+            items.append(Item(name, image, files[image], None if held_back else labels.reader(name)))
     if not labels.own and _OFFICIAL_SIZES.get(split, len(files)) != len(files):
         official = f"Cityscapes' official split '{split}' has {_OFFICIAL_SIZES[split]:,}"
         report.warn(f"{official} images, and this one has {len(files):,}.")
@@ -196,26 +196,12 @@ def _name(nested: bool, relative: str) -> str:
     return _ENDING.sub("", stem(relative if nested else relative.rpartition("/")[2]))
 
 
-def _warn_of_train_ids(paths: Sequence[Path], decoder: MaskDecoder, report: Report) -> None:
-    """A heuristic for labelIds files that hold train ids: any real street has label ids above 18.
-
-    Sky, trees, people and cars all do.
-    """
-    low = set(range(len(CLASSES)))
-    surveyed = survey(paths, decoder.by_color, lambda surveyed: surveyed.exceed(low))
-    if not surveyed.exceed(low) and any(surveyed.values):
-        report.warn(
-            f"the labelIds files hold no value above {max(surveyed.values)}, so they may not hold "
-            f"Cityscapes' label ids, as which they were read. {LABEL_IDS.remedy}"
-        )
-
-
 class _SplitLabels:
     """One split's label files of every kind."""
 
     def __init__(self, request: Request, split: str, nested: bool, report: Report) -> None:
         self._request, self._split, self._report = request, split, report
-        self._decoders: dict[str, MaskDecoder] = {}
+        self._meanings: dict[str, tuple[ClassTable, MaskDecoder]] = {}
         self.own = _own_table(request.path)
         self.scheme = Scheme.of(
             self.own.categories if self.own else CLASSES, request, is_cityscapes=not self.own
@@ -248,13 +234,13 @@ class _SplitLabels:
                 "Unpack the labels there, or choose splits with --split.",
             )
 
-    def reader(self, name: str, image: Path) -> LabelReader:
+    def reader(self, name: str) -> LabelReader:
         """The best labels of one image. Raises `BadItem`."""
         for kind, files in self._files.items():
             if path := files.get(name):
                 if kind == "instanceIds":
                     return CityscapesInstances([path], self.own or LABEL_IDS, self.scheme)
-                return MaskLabels([path], image, self._table(kind), self._decoder(kind))
+                return MaskLabels([path], *self._meaning(kind))
         if self._prepared:
             file, label_of = self._prepared
             return file.labels(name, label_of, self.scheme)
@@ -263,19 +249,30 @@ class _SplitLabels:
             return BackgroundLabels(self.scheme)
         raise BadItem(Kind.MISSING_LABEL, f"{self.top} has no {self._kinds()} for it")
 
-    def _table(self, kind: str) -> ClassTable:
-        return self.own or (LABEL_IDS if kind == "labelIds" else TRAIN_IDS)
-
-    def _decoder(self, kind: str) -> MaskDecoder:
-        """The decoder for one kind of file. A PNG optimizer may have given gray files a palette."""
-        if kind not in self._decoders:
-            paths = [path for paths in self._files[kind].paths.values() for path in paths]
-            self._decoders[kind] = choose_decoder(
-                paths, self._table(kind), self._request.options, self._report
+    def _meaning(self, kind: str) -> tuple[ClassTable, MaskDecoder]:
+        """How one kind of file is read. Real streets have label ids above 18: sky, trees, people and cars."""
+        if kind not in self._meanings:
+            options, paths = self._request.options, [paths[0] for paths in self._files[kind].paths.values()]
+            as_labels = kind == "labelIds" and options.cityscapes_ids != "train"
+            table = self.own or (LABEL_IDS if as_labels else TRAIN_IDS)
+            table, decoder, used = describe_known(table, paths, options, self._report)
+            if (
+                as_labels
+                and not (self.own or options.cityscapes_ids)
+                and any(used)
+                and used <= {*TRAIN_IDS.values}
+            ):
+                readings = {
+                    "--cityscapes-ids train": "they hold train ids",
+                    "--cityscapes-ids label": "label ids",
+                }
+                cause = "the labelIds files hold no value from 19 to 33, as if they were labelTrainIds"
+                raise Stop(cause, readings, file=self.top or "")
+            self._report.state(
+                "masks", f"*_{kind}.png in {self.top}, read as {table.origin.partition(', as')[0]}"
             )
-            if kind == "labelIds" and not self.own:
-                _warn_of_train_ids(paths, self._decoders[kind], self._report)
-        return self._decoders[kind]
+            self._meanings[kind] = table, decoder
+        return self._meanings[kind]
 
     def _has_any_file(self, name: str) -> bool:
         return f"{name.rpartition('/')[2]}_gtFine" in self._drawn

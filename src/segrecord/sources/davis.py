@@ -10,24 +10,22 @@ A mask holds object ids, and 255 for void. In DAVIS 2016 it is black and white, 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from segrecord.config.conversion import ConvertOptions
-from segrecord.core.errors import DataError, UsageError, suggest
+from segrecord.core.errors import DataError, Stop, UsageError, suggest
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
 from segrecord.formats.directories import IMAGE_SUFFIXES, files_in, folders_in
-from segrecord.formats.label_images import VOC_PALETTE, WHITES, as_numbers, has_colors
-from segrecord.sources.base import Item, Labels, Listing, Request, Split
+from segrecord.formats.label_images import COLOR, VOC_PALETTE
+from segrecord.sources.base import Item, Listing, Request, Split
 from segrecord.sources.masks.class_tables import ClassTable
 from segrecord.sources.masks.folder_names import split_folders
-from segrecord.sources.masks.readers import MaskDecoder, choose_decoder
-from segrecord.sources.masks.survey import BLACK_AND_WHITE, DARKEST_VISIBLE, MaskValues, has_palette, survey
+from segrecord.sources.masks.readers import MaskLabels
+from segrecord.sources.masks.rules import Evidence, describe_objects
+from segrecord.sources.masks.survey import survey
 from segrecord.sources.named_files import LABEL_SUFFIXES, Named, folder_named, only, some_of, split_lists
 from segrecord.sources.split_names import is_split, is_test
 
@@ -95,9 +93,13 @@ def _splits_in(root: Path, given: Path | None, request: Request) -> list[Split]:
         name = root.name if is_split(root.name) else ""
         return [Split(name, root, partial(_read, videos, root, present))]
     listed = {name for names in lists.values() for name in names}
-    if unlisted := [name for name in present if name not in listed]:
-        folder = next(iter(lists)).parent
-        request.report.warn(f"videos that no list in {folder} names were left out: {some_of(unlisted)}.")
+    unlisted = [
+        name for name in present if name not in listed and videos.labels and files_in(videos.labels / name)
+    ]
+    if unlisted and not (request.options.skip_unread or request.options.davis_year):  # 2016 lists only some.
+        cause = f"no list there names the labelled videos {some_of(unlisted)}. Add them to one"
+        raise Stop(cause, {"--skip-unread": "leave them out"}, file=next(iter(lists)).parent)
+    request.report.state("frames", f"{videos.frames}, as listed in {next(iter(lists)).parent}")
     return [Split(file.stem, file, partial(_read, videos, file, lists[file])) for file in lists]
 
 
@@ -153,7 +155,7 @@ def _read(videos: _Videos, origin: Path, names: list[str], report: Report) -> Li
     }
     held_back = is_test(origin.stem) or not any(masks.values())
     items: list[Item] = []
-    doubts = Report()
+    grays: dict[str, list[int]] = {}
     for name in names:
         with report.item(origin, f"video {name}"):
             frames = files_in(videos.frames / name) if name in present else []
@@ -166,55 +168,10 @@ def _read(videos: _Videos, origin: Path, names: list[str], report: Report) -> Li
             if not masks[name] and not held_back:
                 cause = f"none of its frames has a label in {videos.labels}"
                 raise BadItem(Kind.MISSING_LABEL, cause, remedy="Restore its labels, or remove the video.")
-            items += _frame_items(name, frames, masks[name], videos.options, report, doubts)
-    if doubts.warnings:  # The videos of a dataset are alike, so the first warning stands for all.
-        report.warn(doubts.warnings[0])
-    shaded = {
-        item.video: None for item in items if isinstance(item.labels, FrameLabels) and item.labels.grays
-    }
-    if shaded and not videos.options.mask_white:
-        report.warn(
-            "each gray and white is an object, numbered from 1, in the videos whose masks hold spread-out "
-            f"grays: {some_of(list(shaded))}. --mask-white ignore keeps the values, and reads white as void."
-        )
-    unlabelled = sum(item.labels is None for item in items)
-    if unlabelled:
-        report.warn(f"{unlabelled:,} of {len(items):,} frames have no label, and are all ignore.")
-    return Listing((), items, _VOID)
-
-
-@dataclass(frozen=True)
-class FrameLabels:
-    """Reads one frame's object ids."""
-
-    files: Sequence[Path]
-    image: Path
-    decoder: MaskDecoder
-    white_is_object: bool
-    merge_objects: bool
-    grays: Sequence[int] = ()  # Where white is one of several objects: the values of objects 1, 2 and so on.
-
-    def fingerprint(self) -> object:
-        return self.decoder.fingerprint(), self.white_is_object, self.merge_objects, self.grays
-
-    def read(self, height: int, width: int, report: Report) -> Labels:
-        path = self.files[0]
-        pixels = self.decoder.pixels(path, self.image, report)
-        if has_colors(pixels):
-            ids = _PALETTE.paint_colors(pixels, path, self.decoder.remedy)
-        else:
-            ids = as_numbers(pixels, path)
-        if ids.min() < 0:
-            raise BadItem(Kind.BAD_LABEL, f"its label file has the negative object id {ids.min()}", path)
-        if self.grays:
-            ids = np.searchsorted(self.grays, ids * self.grays[-1] if ids.dtype == bool else ids, "right")
-        elif self.white_is_object or ids.dtype == bool:
-            ids = (ids > 0).astype(np.uint8)
-        elif ids.itemsize == 2:
-            ids = np.where(ids == 65535, _VOID, ids)
-        if self.merge_objects:
-            ids = np.where(ids == _VOID, ids, ids > 0)
-        return Labels(label_map=ids)
+            items += _frame_items(name, frames, masks[name], videos.options, report, grays)
+    if unlabelled := sum(item.labels is None for item in items):
+        report.state("unlabelled", f"{unlabelled:,} of {len(items):,} frames in {origin.stem} are all ignore")
+    return Listing((), items, _VOID, object_values=grays)
 
 
 def _frame_items(
@@ -223,56 +180,33 @@ def _frame_items(
     masks: list[Path],
     options: ConvertOptions,
     report: Report,
-    doubts: Report,
+    grays: dict[str, list[int]],
 ) -> list[Item]:
-    """One video's frames. `doubts` is warned of what had to be guessed about its masks. Raises `BadItem`."""
+    """One video's frames. If its objects are renumbered, `grays` gets their values. Raises `BadItem`.
+
+    Each video is described by itself, as its ids have nothing to do with another's.
+    """
     images, labels = (Named({path: path.name for path in paths}) for paths in (frames, masks))
     labels.report_unpaired(images.paths, report)
-    decoder = choose_decoder(masks, _PALETTE, options, doubts)
-    grays = _objects_with_white(masks, decoder.by_color, options.mask_white, doubts)
-    one_object, merge = len(grays) == 1, options.davis_year == 2016
-    decoder, grays = replace(decoder, cut=one_object), () if one_object else grays
+    surveyed = survey(masks)
+    numbers, decoder = describe_objects(Evidence(surveyed, options, _PALETTE, "tracks"), report)
+    used = surveyed.values[decoder.channel].used.union(decoder.drawn)
+    ids = {
+        value: numbers.get(value, value) for value in sorted(used) if value in numbers or 0 <= value < COLOR
+    }
+    if numbers.get(255, 0) > 1 or numbers.get(65535, 0) > 1:
+        grays[video] = [value for value, id in sorted(numbers.items()) if id > 0]
+    merged = options.davis_year == 2016
+    table = replace(
+        _PALETTE,
+        values={value: _VOID if id < 0 else min(id, 1) if merged else id for value, id in ids.items()},
+    )
     items = []
     for number, (name, paths) in enumerate(images.paths.items()):
         image, mask = only(paths), labels.get(name)
-        reader = FrameLabels([mask], image, decoder, one_object, merge, grays) if mask else None
-        items.append(
-            Item(f"{video}/{name}", image, f"{video}/{image.name}", reader, video=video, frame=number)
-        )
+        item = Item(f"{video}/{name}", image, f"{video}/{image.name}", None, video=video, frame=number)
+        if mask:
+            item, own = decoder.fitted(item, mask, surveyed.probes, options.exif)
+            item = replace(item, labels=MaskLabels([mask], table, own))
+        items.append(item)
     return items
-
-
-def _objects_with_white(
-    masks: list[Path], by_color: bool, white: str | None, report: Report
-) -> tuple[int, ...]:
-    """The values of a video's objects if white is one of them, and nothing if it is void. Raises `BadItem`.
-
-    This heuristic judges the video as a whole, because one frame that holds only void would look like the
-    black and white of DAVIS 2016.
-    """
-    if not masks or white == "ignore" or (has_palette(masks[0]) and not (by_color or white)):
-        return ()
-
-    def holds_ids(surveyed: MaskValues) -> bool:
-        return surveyed.colored or (
-            not white and any(1 < value < DARKEST_VISIBLE for value in surveyed.solid)
-        )
-
-    surveyed = survey(masks, by_color, holds_ids)
-    if holds_ids(surveyed):
-        return ()
-    if surveyed.is_black_and_white or (surveyed.is_smoothed and surveyed.solid <= BLACK_AND_WHITE):
-        return (255,)
-    if not surveyed.exceed({1, *BLACK_AND_WHITE}):
-        if surveyed.white_count and not white:
-            report.warn(
-                "other frames mark the object with 1, so white was taken as void in the masks of only 0 and "
-                f"255: {some_of(surveyed.white_files, surveyed.white_count)}. If it is the object, pass "
-                "--mask-white object."
-            )
-        return (255,) if white else ()
-    grays = tuple(sorted(surveyed.values - {0}))
-    if surveyed.is_smoothed:
-        cause = f"its masks hold {len(surveyed.values)} shades of gray, like masks with smoothed edges"
-        raise BadItem(Kind.BAD_LABEL, cause, masks[0].parent, "Export them without smoothing.")
-    return grays if grays and grays[-1] in WHITES and (white or grays[0] >= DARKEST_VISIBLE) else ()

@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from segrecord.config.conversion import ConvertOptions
-from segrecord.core.errors import DataError, UsageError, suggest
-from segrecord.core.problems import Report
+from segrecord.core.errors import DataError, Stop, UsageError, suggest
 from segrecord.core.tasks import Task
 from segrecord.formats.directories import IMAGE_SUFFIXES, folders_in, listing_once, names_in, walk
 from segrecord.formats.text_files import peek
 from segrecord.sources import FORMATS, load
 from segrecord.sources.base import Source
-from segrecord.sources.split_names import is_split
+from segrecord.sources.masks.patterns import groups_and_command, is_pattern
 
 _WRAPPERS = 2  # how many folders deep unzipping may have left a dataset
 _MOST_FOLDERS = 200  # A folder with more subfolders than this holds data, and is not a wrapper.
@@ -29,14 +28,15 @@ class Fit(NamedTuple):
     format: str
     source: Source
     path: Path
-    parts: Sequence[Path] = ()  # where it fits instead in each of these folders, which are named as splits
+    parts: Sequence[Path] = ()  # where it fits instead in each of these folders: its splits, or like parts
+    others: Sequence[Fit] = ()  # the formats that fit too, and yield to this one
 
     def default_task(self) -> Task:
         of_path = getattr(self.source, "default_task", None)
         return of_path(self.parts[0] if self.parts else self.path) if of_path else self.source.TASKS[0]
 
 
-def choose(path: Path, options: ConvertOptions, report: Report, images_given: bool = False) -> Fit:
+def choose(path: Path, options: ConvertOptions, images: Path | None = None) -> Fit:
     """The one format that fits at `path`, or in a folder that it wraps."""
     format = "folders" if options.masks and options.format == "auto" else options.format
     if format != "auto" and format not in FORMATS:
@@ -44,23 +44,23 @@ def choose(path: Path, options: ConvertOptions, report: Report, images_given: bo
     if not path.exists():
         raise UsageError(f"{path} does not exist", "Give a dataset's folder or its annotation file.")
     sources = {name: load(name) for name in (FORMATS if format == "auto" else [format])}
+    if is_pattern(options.masks) or is_pattern(images):
+        return _with_task([Fit("folders", load("folders"), path)], options.task)[0]
     with listing_once():
         fits = _nearest(path, sources, "detect")
-        if not fits and images_given:
+        if not fits and images:
             fits = _nearest(path, sources, "detect_labels")
-        if not images_given and any(map(_yields_to, fits)):
+        if not images and any(map(_yields_to, fits)):
             fits = [fit for fit in fits if not _is_bare_copy(fit)]
     if not fits and options.masks and format == "folders":
         fits = [Fit(format, sources[format], path)]
     if fits:
-        return _best_fit(path, _with_task(fits, options.task), report)
-    if error := unsupported_format(path):
+        return _best_fit(path, _with_task(fits, options.task))
+    files = groups_and_command(path) if path.is_dir() else ""
+    if (error := unsupported_format(path)) and "--masks" not in files.partition("try:")[2]:
         raise error
-    looked_for = "\n".join(f"  {name}: {source.LOOKS_FOR}" for name, source in sources.items())
-    raise DataError(
-        f"{path} holds no dataset of a known layout. Looked for:\n{looked_for}\n"
-        "Give the dataset's own folder, unpacked, or its annotation file."
-    )
+    looked_for = f"It needs {sources[format].LOOKS_FOR}. " if format != "auto" else ""
+    raise DataError(f"{path} holds no dataset of a known layout", looked_for + files)
 
 
 def _levels(path: Path) -> Iterator[list[Path]]:
@@ -103,14 +103,14 @@ def _with_task(fits: list[Fit], task: Task | None) -> list[Fit]:
     if not suitable and task is Task.SEMANTIC:
         suitable = [fit for fit in fits if Task.INSTANCE in fit.source.TASKS]
     if not suitable:
-        name, source, at, _ = fits[0]
+        name, source, at = fits[0][:3]
         painted = [Task.SEMANTIC] if Task.INSTANCE in source.TASKS else []
         tasks = dict.fromkeys([*source.TASKS, *painted])
         raise UsageError(f"{at} is {name}, which has no task '{task}'", suggest(task, map(str, tasks)))
     return suitable
 
 
-def _best_fit(path: Path, fits: list[Fit], report: Report) -> Fit:
+def _best_fit(path: Path, fits: list[Fit]) -> Fit:
     if path.is_file():  # COCO takes any JSON file, so that reading it can say what is wrong.
         fits = [fit for fit in fits if fit.format != "coco"] or fits
     outranked = {(name, fit.path) for fit in fits for name in getattr(fit.source, "OUTRANKS", ())}
@@ -118,25 +118,15 @@ def _best_fit(path: Path, fits: list[Fit], report: Report) -> Fit:
     formats = {fit.format for fit in fits}
     yielding = [fit for fit in fits if formats.intersection(_yields_to(fit))]
     best = [fit for fit in fits if fit not in yielding]
-    if len(best) > 1 and _are_splits(best):
+    if len(best) > 1 and len({(fit.format, fit.path.parent) for fit in best}) == 1:
         best = [best[0]._replace(path=best[0].path.parent, parts=[fit.path for fit in best])]
-    if len(best) != 1:
-        choices = "\n".join(f"  {fit.format} at {fit.path}: {fit.source.LOOKS_FOR}" for fit in fits)
-        raise DataError(
-            f"{path} fits more than one dataset:\n{choices}\nChoose with --format, or give one folder."
-        )
-    for other in dict.fromkeys(fit.format for fit in yielding):
-        report.warn(
-            f"{best[0].path} is read as {best[0].format}. It also holds {other} labels, "
-            f"which --format {other} reads."
-        )
-    return best[0]
-
-
-def _are_splits(fits: Sequence[Fit]) -> bool:
-    """Whether these are exports of one kind, unpacked side by side into train/, val/ and the like."""
-    alike = len({(fit.format, fit.path.parent) for fit in fits}) == 1
-    return alike and fits[0].source.TASKS[0].has_objects and all(is_split(fit.path.name) for fit in fits)
+    if len(best) == 1:
+        return best[0]._replace(others=[] if best[0].parts else yielding)
+    if len({fit.format for fit in best}) == len(best):
+        readings = {f"--format {fit.format}": f"{fit.source.LOOKS_FOR}, at {fit.path}" for fit in fits}
+        raise Stop(f"{path} fits more than one dataset", readings)
+    choices = "".join(f"\n  {fit.path} ({fit.format})" for fit in best[:20])
+    raise DataError(f"{path} fits more than one dataset", f"Give one of these as SRC:{choices}")
 
 
 # The formats that are not read, so that the error can say what to do about them

@@ -1,301 +1,343 @@
-"""Images with a mask file each, as in Pascal VOC and ADE20K.
+"""Images with mask files, as in Pascal VOC and ADE20K.
 
     classes.txt
     images/a.jpg
     masks/a.png
 
-`masks.layouts` finds the splits and their files. This module finds each split's class table, and chooses how
-the masks are read: as classes, as a folder per class, or as instances.
+`masks.layouts` or the user's patterns pair the files. This module has them surveyed, and chooses how they are
+read: as classes, as a mask for each class, or as objects.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 
-from segrecord.config.conversion import ConvertOptions
-from segrecord.core.errors import DataError, UsageError
+from segrecord.core.errors import DataError, Stop, UsageError, suggest
 from segrecord.core.labels import is_background
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import BACKGROUND
 from segrecord.core.tasks import Task
 from segrecord.formats import voc
+from segrecord.formats.directories import folders_in, is_below, names_in, natural_key
+from segrecord.formats.label_images import COLOR, VOC_PALETTE, WHITES
 from segrecord.sources.base import Category, Item, LabelReader, Listing, Request, Split
-from segrecord.sources.masks.class_tables import TABLE_FILES, ClassTable, find_table, numbered, read_table
-from segrecord.sources.masks.folder_names import VOC_FOLDERS, MaskSearch, numbers_instances
-from segrecord.sources.masks.instances import FromClassMask, FromXml, InstanceMask, settle_white
-from segrecord.sources.masks.layouts import (
-    FolderSplit,
-    find_folder_splits,
-    has_mask_folders,
-    has_masks_beside,
-    has_pair_lists,
-    holds_only_masks,
-)
-from segrecord.sources.masks.meanings import (
-    VOC_CLASSES,
-    choose_meaning,
-    find_class_folders,
-    folder_of,
-    hint_at_class_folders,
-)
-from segrecord.sources.masks.pairs import MaskPair
-from segrecord.sources.masks.readers import ClassMasks, MaskLabels, choose_decoder
-from segrecord.sources.masks.survey import MaskValues, survey
-from segrecord.sources.named_files import folder_named, only, report_unpaired
-from segrecord.sources.split_names import is_split, is_test
+from segrecord.sources.masks.class_tables import ClassTable, TableEntry, numbered, read_table
+from segrecord.sources.masks.folder_names import VOC_FOLDERS, MaskSearch, says_instances, split_folders
+from segrecord.sources.masks.instances import FromClassMask, FromXml, InstanceMasks
+from segrecord.sources.masks.layouts import Layout, find_layout, find_places, first_pairs, unread_masks
+from segrecord.sources.masks.lists import has_pair_lists, unread_list
+from segrecord.sources.masks.pairs import MaskPair, Pairing
+from segrecord.sources.masks.patterns import file_groups, groups_and_command, is_pattern, pair_files
+from segrecord.sources.masks.readers import MaskDecoder, MaskLabels
+from segrecord.sources.masks.rules import Evidence, describe_classes, describe_objects
+from segrecord.sources.masks.survey import Survey, survey
+from segrecord.sources.masks.table_choice import choose_table, in_use, stated_or_above, tables_near
+from segrecord.sources.named_files import LABEL_SUFFIXES, folder_named, only, report_unpaired, some_of
+from segrecord.sources.split_names import is_test
 
 TASKS: tuple[Task, ...] = (Task.SEMANTIC, Task.INSTANCE)
-LOOKS_FOR = (
-    "images/ beside masks/, labels/, annotations/ or instances/, with split folders inside or around them or "
-    "none; JPEGImages/ beside SegmentationClass/; masks beside their images; or lists of `image mask` pairs"
-)
+LOOKS_FOR = "images/ beside masks/ or the like, masks beside their images, or lists of `image mask` pairs"
 
 _CLASSES, _INSTANCES = MaskSearch(), MaskSearch(instances=True)
-
-# Gives the source of the objects' classes for a split, a pair and its image.
-_ObjectClasses = Callable[[FolderSplit, MaskPair, Path], "FromClassMask | FromXml | None"]
+_VOC_NAME, _ADE_NAME, _ADE_CLASSES = (
+    re.compile(r"20\d\d_\d{6}|\d{6}"),
+    re.compile(r"ADE_(train|val)_\d{8}"),
+    150,
+)
+_MANY_PARTS = 200  # Detection looks into fewer subfolders than this by itself.
 
 
 def detect(path: Path) -> bool:
-    return _has_class_masks(path) or has_mask_folders(path, _INSTANCES) or has_masks_beside(path)
+    inner = folders_in(path)
+    many = len(inner) > _MANY_PARTS and all(find_places(folder, _CLASSES) for folder in inner[:3])
+    return many or _has_class_masks(path) or bool(find_places(path, _INSTANCES))
 
 
 def detect_labels(path: Path) -> bool:
-    folders = (has_mask_folders(path, search, with_images=False) for search in (_CLASSES, _INSTANCES))
-    return any(folders) or holds_only_masks(path)
+    homes = [path, *split_folders(path)]
+    folders = any(search.folders(home) for search in (_CLASSES, _INSTANCES) for home in homes)
+    return folders or any(names_in(home, LABEL_SUFFIXES) for home in homes)
 
 
 def default_task(path: Path) -> Task:
-    return (
-        Task.INSTANCE
-        if _has_instances(path) and not _has_class_masks(path, with_images=False)
-        else Task.SEMANTIC
-    )
+    only_instances = find_places(path, _INSTANCES, path, 2) and not _has_class_masks(path, path)
+    return Task.INSTANCE if only_instances or first_pairs(path).per_object else Task.SEMANTIC
 
 
-def _has_class_masks(path: Path, with_images: bool = True) -> bool:
-    return has_mask_folders(path, _CLASSES, with_images) or has_pair_lists(path)
-
-
-def _has_instances(path: Path) -> bool:
-    return has_mask_folders(path, _INSTANCES, with_images=False)
+def _has_class_masks(path: Path, images: Path | None = None) -> bool:
+    return bool(find_places(path, _CLASSES, images)) or has_pair_lists(path)
 
 
 def find_splits(request: Request) -> list[Split]:
-    root, options, as_objects = request.path, request.options, request.task.has_objects
-    has_classes = _has_class_masks(root, with_images=False)
-    # Whether the masks to read lie in a folder that is named for instances, such as SegmentationObject.
-    if options.masks:
-        in_own_folder = numbers_instances(Path(options.masks)) and _has_instances(root)
+    root, options, report = request.path, request.options, request.report
+    class_layout, numbers_objects = None, request.task.has_objects
+    if is_pattern(options.masks) or is_pattern(request.images):
+        layout = _of_patterns(request)
     else:
-        in_own_folder = _has_instances(root) and (as_objects or not has_classes)
-    parts = find_folder_splits(root, request.images, MaskSearch(in_own_folder, options.masks), request.report)
-    class_parts = []
-    if in_own_folder and has_classes:  # These masks only give the objects their classes.
-        class_parts = find_folder_splits(root, request.images, _CLASSES, Report())
-    _check_chosen(options.masks, parts, root)
-    tables = [_table_file(part, parts, request) for part in parts]
-    texts = [file.read_bytes() if file else None for file in tables]
+        of_instances = bool(find_places(root, _INSTANCES, request.images, 2))
+        if of_instances and (not options.masks or says_instances(options.masks)):
+            class_layout = find_layout(root, _CLASSES, request.images)
+        own = says_instances(options.masks) if options.masks else numbers_objects or not class_layout
+        search = MaskSearch(of_instances and own, options.masks)
+        layout, numbers_objects = _of_folders(request, search), numbers_objects or search.instances
+        class_layout = class_layout if search.instances else None
+    _state_files(layout, request)
+    near = {name: tables_near(split.homes, root) for name, split in layout.splits.items()}
+    any_near = next(filter(None, near.values()), [])
+    tables = {name: stated_or_above(root, files or any_near, options) for name, files in near.items()}
+    texts = {name: tuple(file.read_bytes() for file in files) for name, files in tables.items()}
 
     @cache
-    def decide(table_text: bytes | None) -> tuple[SplitReaders, Report]:
+    def describe(text: tuple[bytes, ...]) -> _Readers:
         """What the masks mean is decided once for all splits whose tables say the same."""
-        sharing = [part for part, text in zip(parts, texts) if text == table_text]
-        file, decisions = tables[texts.index(table_text)], Report()
-        if in_own_folder or as_objects:
-            return _instance_readers(request, sharing, class_parts, file, decisions), decisions
-        return _class_readers(sharing, file, options, decisions), decisions
+        names = [name for name in texts if texts[name] == text]
+        splits = [layout.splits[name] for name in names]
+        if numbers_objects:
+            return _object_readers(request, splits, class_layout, tables[names[0]])
+        return _class_readers(request, splits, tables[names[0]], report)
 
-    def read(part: FolderSplit, file: Path | None, report: Report) -> Listing:
-        readers, decisions = decide(texts[tables.index(file)])
-        items = _items(part, readers, report)
-        if file:
-            _warn_of_table_choice(file, root, report)
-        for warning in (*decisions.warnings, *part.report.warnings):
-            report.warn(warning)
-        return Listing(readers.categories, items, readers.ignore)
+    def read(name: str, report: Report) -> Listing:
+        readers = describe(texts[name])
+        return Listing(
+            readers.categories, _items(name, layout.splits[name], readers, request, report), readers.ignore
+        )
 
     return [
-        Split("" if part.name == "default" else part.name, part.origin, partial(read, part, file))
-        for part, file in zip(parts, tables)
+        Split("" if name == "default" else name, split.listed_in or split.homes[0], partial(read, name))
+        for name, split in layout.splits.items()
     ]
 
 
-def _check_chosen(name: str | None, parts: Sequence[FolderSplit], root: Path) -> None:
-    """Refuse an option `masks` that names no folder or suffix of the masks that were found."""
-    masks = (mask for part in parts for mask in part.mask_files())
-    if name and not any(name.strip("/") in mask.as_posix().removeprefix(root.as_posix()) for mask in masks):
+def _of_patterns(request: Request) -> Layout:
+    root, images, masks = request.path, request.images, request.options.masks or ""
+    if not (is_pattern(images) and is_pattern(masks)):
         raise UsageError(
-            f"{root} has no masks in a folder '{name}' or with that suffix", "Correct the option 'masks'."
+            "only one of --images and --masks is a pattern", f"Give both. {groups_and_command(root)}"
         )
+    splits = pair_files(root, str(images), masks)
+    pairs = [pair for split in splits.values() for pair in split.pairs]
+    if not any(pair.masks for pair in pairs):
+        cause = f"no mask '{masks}' belongs to an image" if pairs else f"no image is '{images}'"
+        raise DataError(cause, groups_and_command(root), file=root)
+    for split in splits.values():
+        split.homes = sorted({mask.parent for pair in split.pairs for mask in pair.masks}) or [root]
+    return Layout(splits)
 
 
-def _table_file(part: FolderSplit, parts: Sequence[FolderSplit], request: Request) -> Path | None:
-    """The split's own table, or else the dataset's, another split's, or the one a folder up."""
-    root, chosen = request.path, request.options.classes
-
-    def around(split: FolderSplit) -> list[Path]:
-        folders = (split.masks.parent, split.masks) if split.masks else ()
-        return [at for at in folders if root in (at, *at.parents)]
-
-    batches = _tables_of_batches([part], root)
-    if len(batches) > 1:
-        return _agreed(batches)
-    own = [at for at in around(part) if is_split(at.name) or at.name == part.name]
-    near = find_table(*own, root, *around(part), *(at for other in parts for at in around(other)))
-    near = near or _agreed(batches or _tables_of_batches(parts, root))
-    above = None if near else find_table(root.parent)
-    if above and chosen and not is_split(root.name):  # A table up there may be another dataset's.
-        return above if set(read_table(above).names) >= set(chosen) else None
-    return near or above
-
-
-def _tables_of_batches(parts: Sequence[FolderSplit], root: Path) -> list[Path]:
-    """The tables that lie with the masks of each batch, as in train/<batch>/classes.txt."""
-    folders = {mask.parent for part in parts for mask in part.mask_files()}
-    places = sorted({at for folder in folders for at in (folder, folder.parent) if root in at.parents})
-    shared = {at for part in parts if part.masks for at in (part.masks, part.masks.parent)}
-    return list(filter(None, (find_table(at) for at in places if at not in shared)))
-
-
-def _agreed(files: Sequence[Path]) -> Path | None:
-    """The first of some tables that must give the same names, values and colors."""
-    tables = [read_table(file) for file in files]
-    for file, table in zip(files, tables):
-        if table != tables[0]:
-            raise DataError(
-                f"{files[0]} and {file} list different classes or colors", "Convert each batch by itself."
-            )
-    return files[0] if files else None
-
-
-def _warn_of_table_choice(file: Path, root: Path, report: Report) -> None:
-    """Warn if the class table lies outside the dataset, or a second one beside it gives other values."""
-    if file.parent == root.parent and not is_split(root.name):
-        report.warn(f"the class table is {file}, one folder above the dataset.")
-    other = find_table(file.parent, names=[name for name in TABLE_FILES if name != file.name.lower()])
-    if other is None:
-        return
-    try:
-        used, unused = (
-            {category.name: category.source_id for category in read_table(at).categories}
-            for at in (file, other)
+def _of_folders(request: Request, search: MaskSearch) -> Layout:
+    root, options = request.path, request.options
+    layout = find_layout(root, search, request.images)
+    masks = _masks(layout.splits.values()) if layout else []
+    if layout is None or not masks:
+        raise DataError("no mask there has the name of an image", groups_and_command(root), file=root)
+    if search.name and not any(search.name.strip("/") in str(mask).removeprefix(str(root)) for mask in masks):
+        cause = f"{root} has no masks in a folder '{search.name}' or with that suffix"
+        raise UsageError(cause, groups_and_command(root))
+    if layout.rivals:
+        fitting = [name for name in layout.rivals if _fits_table(request, replace(search, name=name))]
+        if len(fitting) != 1 or search.name in fitting:
+            readings = {f"--masks {shlex.quote(name)}": "these are the labels" for name in layout.rivals}
+            raise Stop("it has several folders of masks", readings, file=root)
+        request.report.state(
+            "mask folder", f"{fitting[0]}, the only one that the class table fits", "--masks NAME"
         )
-    except DataError:  # The second file need not be a table at all.
-        return
-    if moved := [name for name, value in used.items() if unused.get(name, value) != value]:
-        report.warn(
-            f"the class table is {file}, but {other.name} gives '{moved[0]}' another value. Remove the wrong "
-            "one."
+        return _of_folders(request, replace(search, name=fitting[0]))
+    if not options.skip_unread and (unread := unread_masks(root, layout, search)):
+        names = some_of([path.relative_to(root) for path in unread])
+        cause = f"further images have masks that would not be read: {names}. List them, or convert them too"
+        raise Stop(cause, {"--skip-unread": "leave them out"}, file=root)
+    if not options.skip_unread and list(layout.splits) == [""] and (file := unread_list(root)):
+        cause = (
+            f"it seems to hold out images, but is not a list that is read. Such a val.txt in {root} would be"
         )
+        raise Stop(cause, {"--skip-unread": "all images are one split"}, file=file)
+    return layout
 
 
-def _items(part: FolderSplit, readers: SplitReaders, report: Report) -> list[Item]:
-    """A split's images, each with its label reader. A test split that has no mask at all is unlabelled."""
-    paired = part.pairs()
-    report_unpaired(paired.unpaired, report)
-    held_back = is_test(part.name) and not paired.unpaired and not any(pair.masks for pair in paired.pairs)
-    items = []
-    for pair in paired.pairs:
-        with report.item(part.origin, f"image {pair.key}"):
-            if not pair.images:
-                raise BadItem(Kind.MISSING_FILE, f"it is listed, but missing from {part.images}")
-            image = only(pair.images)
-            if not pair.masks and not held_back:
-                where = part.masks or "a mask folder for this split"
-                raise BadItem(Kind.MISSING_LABEL, f"there is no mask of this name in {where}", image)
-            labels = readers.of(part, pair, image) if pair.masks else None
-            size = labels.mask_size() if isinstance(labels, InstanceMask) else None
-            items.append(Item(pair.key, image, pair.file_name, labels, size))
-    return items
+def _fits_table(request: Request, search: MaskSearch) -> bool:
+    """Whether the class table has all values of some masks of this folder, and they more than one class."""
+    layout = find_layout(request.path, search, request.images)
+    splits = list(layout.splits.values()) if layout else []
+    files = (
+        stated_or_above(request.path, tables_near(splits[0].homes, request.path), request.options)
+        if splits
+        else []
+    )
+    evidence = Evidence(survey(_masks(splits), sample=64), request.options)
+    table = choose_table(files, evidence, Report())
+    return table is not None and len(in_use(table, evidence) or ()) > 1
+
+
+def _state_files(layout: Layout, request: Request) -> None:
+    root, pairs = request.path, [pair for split in layout.splits.values() for pair in split.pairs]
+    images = [path for pair in pairs for path in pair.images]
+    for part, files in (("images", images), ("masks", _masks(layout.splits.values()))):
+        paths = [
+            path.parts[len(root.parts) if is_below(path, root) else -2 :] for path in dict.fromkeys(files)
+        ]
+        groups = [f"{count:,} as {pattern}" for pattern, count in file_groups(paths).most_common()]
+        request.report.state(part, ", ".join(groups[:3]) + ", ..." * (len(groups) > 3), f"--{part} PATTERN")
+    if layout.left_out:
+        request.report.state("left out", f"images that have no mask in any split: {some_of(layout.left_out)}")
+
+
+def _masks(splits: Iterable[Pairing]) -> list[Path]:
+    return list(dict.fromkeys(mask for split in splits for pair in split.pairs for mask in pair.masks))
 
 
 @dataclass(frozen=True)
-class SplitReaders:
-    """The classes of some splits. `of` gives the reader for a pair and its image, or raises `BadItem`."""
+class _Readers:
+    """What the masks of some splits mean. `of` gives a pair's reader, or raises `BadItem`."""
 
     categories: Sequence[Category]
     ignore: int
-    of: Callable[[FolderSplit, MaskPair, Path], LabelReader]
+    survey: Survey
+    decoder: MaskDecoder
+    of: Callable[[MaskPair, MaskDecoder], LabelReader]
 
 
-def _masks(parts: Sequence[FolderSplit]) -> list[Path]:
-    return list(dict.fromkeys(mask for part in parts for mask in part.mask_files()))
+def _items(name: str, split: Pairing, readers: _Readers, request: Request, report: Report) -> list[Item]:
+    """A split's images, each with its label reader. A test split that has no mask at all is unlabelled."""
+    masked = sum(bool(pair.masks) for pair in split.pairs)
+    report_unpaired(split.unpaired, report, masked)
+    no_mask = request.options.no_mask or (
+        "unlabelled" if is_test(name) and not masked and not split.unpaired else None
+    )
+    items = []
+    for pair in split.pairs:
+        with report.item(split.listed_in or split.homes[0], f"image {pair.key}"):
+            if not pair.images:
+                raise BadItem(Kind.MISSING_FILE, "it is listed, but missing")
+            item, decoder = Item(pair.key, only(pair.images), pair.file_name, None), readers.decoder
+            if pair.masks:
+                item, decoder = decoder.fitted(
+                    item, pair.masks[0], readers.survey.probes, request.options.exif
+                )
+            elif not (no_mask or pair.blank):
+                remedy = (
+                    "Restore it. Or say what such images are, with --no-mask empty or --no-mask unlabelled."
+                )
+                raise BadItem(Kind.MISSING_LABEL, "there is no mask of this name", item.image_file, remedy)
+            labelled = pair.masks or pair.blank or no_mask == "empty"
+            items.append(replace(item, labels=readers.of(pair, decoder) if labelled else None))
+    return items
+
+
+def _files(pair: MaskPair) -> Sequence[Path]:
+    return pair.masks if pair.may_merge or pair.classes or not pair.masks else [only(pair.masks)]
 
 
 def _class_readers(
-    parts: Sequence[FolderSplit], file: Path | None, options: ConvertOptions, report: Report
-) -> SplitReaders:
-    """For masks that hold classes. `file` is the class table."""
-    if folders := find_class_folders(parts, file, options, report):
+    request: Request, splits: Sequence[Pairing], tables: Sequence[Path], report: Report
+) -> _Readers:
+    """For masks that hold classes, or whose paths name them."""
+    evidence = Evidence(survey(_masks(splits)), request.options)
+    table = choose_table(tables, evidence, report)
+    if named := _classes_in_paths(request, splits, table, evidence.survey):
+        table, labels = _table_of_names(named, table, report)
+        _, decoder = describe_objects(
+            replace(evidence, kind="objects", options=replace(request.options, mask_white="object")), report
+        )
+        black = replace(table, categories=(), values={0: _background(table.categories) or 0})
 
-        def of_folders(part: FolderSplit, pair: MaskPair, image: Path) -> ClassMasks:
-            labels = [folders.label_of[folder_of(mask, part)] for mask in pair.masks]
-            return ClassMasks(pair.masks, labels, folders.rest, image, folders.decoder)
+        def of_classes(pair: MaskPair, decoder: MaskDecoder) -> MaskLabels:
+            return MaskLabels(pair.masks, black, decoder, [labels[mask] for mask in pair.masks])
 
-        return SplitReaders(folders.table.categories, folders.table.ignore, of_folders)
-    is_voc = any(part.masks and part.masks.name in VOC_FOLDERS for part in parts)
-    table, decoder = choose_meaning(file, _masks(parts), is_voc, options, report)
-    if not (file or options.classes) and len(table.categories) == 2 and table.values[255] == 1:
-        hint_at_class_folders(parts, report)
+        return _Readers(table.categories, table.ignore, evidence.survey, decoder, of_classes)
+    table, decoder = describe_classes(replace(evidence, table=_known_table(table, evidence, report)), report)
     lean = replace(table, categories=())  # Each image's reader is pickled with it.
 
-    def of(part: FolderSplit, pair: MaskPair, image: Path) -> MaskLabels:
-        return MaskLabels([only(pair.masks)], image, lean, decoder)
+    def of(pair: MaskPair, decoder: MaskDecoder) -> MaskLabels:
+        return MaskLabels(_files(pair), lean, decoder)
 
-    return SplitReaders(table.categories, table.ignore, of)
+    return _Readers(table.categories, table.ignore, evidence.survey, decoder, of)
 
 
-def _instance_readers(
-    request: Request,
-    parts: Sequence[FolderSplit],
-    class_parts: Sequence[FolderSplit],
-    file: Path | None,
-    report: Report,
-) -> SplitReaders:
-    """For masks that number objects. Their classes come from `class_parts`, from VOC's XML, or are one."""
-    masks, options, as_objects = _masks(parts), request.options, request.task.has_objects
-    decoder = choose_decoder(masks, None, options, report)
-    xml = folder_named(request.path, voc.XML_FOLDER)
-    xml_files = {
-        pair.key: xml / f"{pair.key}.xml"
-        for part in parts
-        for pair in part.pairs().pairs
-        if xml and pair.masks
+def _known_table(table: ClassTable | None, evidence: Evidence, report: Report) -> ClassTable | None:
+    """The table as it is, or else that of the option `classes`, or of a dataset that the masks' names show."""
+    options, masks, values = evidence.options, evidence.survey.probes, evidence.survey.values["indices"]
+    names = table.names if table else None if options.mask_values == "renumber" else options.classes
+    if not table and names and len(names) < 2:
+        raise UsageError(f"'classes' names the masks' values from 0, so list two: {BACKGROUND}, {names[0]}.")
+    guess = bool(masks) and not (options.mask_values or options.class_table == "none")
+    # ADE20K counts its classes from 1, unless a tool has shifted them and written 255 for ignore.
+    ade = guess and all(_ADE_NAME.fullmatch(mask.stem) for mask in masks) and max(values.used) <= _ADE_CLASSES
+    if ade and (not names or (len(names) == _ADE_CLASSES and not (table and table.numbered))):
+        report.state("classes", "ADE20K's, by the masks' names: 0 is ignore", "--mask-values keep")
+        return ClassTable.of(numbered(names or map(str, range(1, 151)), 1), "ADE20K", [TableEntry("", 0)])
+    in_voc = any(folder.name in VOC_FOLDERS for mask in islice(masks, 1) for folder in mask.parents)
+    if not names and guess and in_voc and all(_VOC_NAME.fullmatch(mask.stem) for mask in masks):
+        report.state("classes", "Pascal VOC's, by the folders' and the masks' names", "--class-table none")
+        names = voc.CLASSES
+    if table or not names:
+        return table
+    colors = dict(zip(VOC_PALETTE.values(), VOC_PALETTE)) if in_voc and len(names) < 256 else {}
+    entries = [entry._replace(color=colors.get(entry.value)) for entry in numbered(names)]
+    void = [TableEntry("", 255, colors[255])] if colors else []
+    named = ClassTable.of(entries, "the option 'classes'" if options.classes else "Pascal VOC", void)
+    return replace(named, numbered=False, named=named.named - WHITES if void else named.named)
+
+
+def _classes_in_paths(
+    request: Request, splits: Sequence[Pairing], table: ClassTable | None, surveyed: Survey
+) -> dict[Path, str]:
+    """Each mask's class, where its path names one. The docs have the rules, under "A mask for each class"."""
+    pairs = [pair for split in splits for pair in split.pairs]
+    if any(pair.classes for pair in pairs) or is_pattern(request.options.masks):
+        return {mask: name for pair in pairs for mask, name in zip(pair.masks, pair.classes)}
+    if any(split.per_object for split in splits):  # as a/cat_1.png, a/dog_1.png
+        words = {mask: re.sub(r"[_ -]*\d+$", "", mask.stem) for mask in _masks(splits)}
+        names = set(words.values())
+        return words if len(names) > 1 and all(re.fullmatch(r"[^\d]+", name) for name in names) else {}
+    homes = {home for split in splits for home in split.homes}
+    folders = {mask: next((at for at in mask.parents if at.parent in homes), None) for mask in _masks(splits)}
+    if None in folders.values():
+        return {}
+    classes = {mask: folder.name for mask, folder in folders.items() if folder}
+    stated = {name.lower() for name in (table.names if table else request.options.classes or ())} - {
+        BACKGROUND
     }
-    known: SplitReaders | ClassTable
-    has_classes = bool(class_parts) or any(path.is_file() for path in xml_files.values())
-    if class_parts:
-        known, classes = _from_class_masks(class_parts, file, options, report)
-    elif has_classes:
-        known, classes = _from_xml(xml_files, file, report)
-    else:
-        known, classes = _one_class(file, options, report), lambda part, pair, image: None
-    void = None
-    if survey(masks, decoder.by_color, MaskValues.exceed).is_black_and_white:
-        decoder = replace(decoder, cut=True)
-        if as_objects:
-            report.warn("the masks are black and white, so all that is white in an image is one object.")
-    elif not options.mask_white:
-        void = settle_white(masks, decoder.by_color, has_classes, report)
-    background = _background(known.categories)
+    across, values = any(split.across_folders for split in splits), surveyed.values["colors"]
+    if across and any(len({classes[mask] for mask in pair.masks}) > 1 for pair in pairs):
+        if values.several and len(values.solid - {0, 1, *WHITES}) > 0 and not values.thin:
+            places = sorted({str(at.relative_to(at.parent.parent)) for at in folders.values() if at})
+            readings = {f"--masks {shlex.quote(place)}": "these are the labels" for place in places}
+            raise Stop(
+                "an image has several masks, and this one has several values", readings, file=values.several
+            )
+        return classes
+    binary = values.solid <= {0, *WHITES, *([1] if across else [])} and max(values.used, default=0) < COLOR
+    names = {name.lower() for name in classes.values()}
+    meant = stated & names or (across and not stated and len(names) > 1)
+    return classes if binary and meant and (across or not (table and table.named & WHITES)) else {}
 
-    def of(part: FolderSplit, pair: MaskPair, image: Path) -> InstanceMask:
-        mask, ignore = only(pair.masks), None if as_objects else known.ignore
-        return InstanceMask(
-            mask, image, decoder, classes(part, pair, image), options.mask_white, background, ignore, void
-        )
 
-    things = [
-        replace(category, thing=True)
-        for label, category in enumerate(known.categories)
-        if label != background
-    ]
-    return SplitReaders(things if as_objects else known.categories, known.ignore, of)
+def _table_of_names(
+    classes: Mapping[Path, str], table: ClassTable | None, report: Report
+) -> tuple[ClassTable, dict[Path, int]]:
+    """The table, with a background for what no mask covers, and the label of each mask."""
+    own = sorted(set(classes.values()), key=natural_key)
+    names = table.names if table else own
+    if not table or not any(map(is_background, names)):
+        names = [
+            next(filter(is_background, names), BACKGROUND),
+            *(at for at in names if not is_background(at)),
+        ]
+    label_of = {name.lower(): label for label, name in enumerate(names)}
+    for name in own:
+        if table and name.lower() not in label_of:
+            raise DataError(f"the masks' class '{name}' is not among {table.origin}", suggest(name, names))
+    report.state("mask classes", f"named by their paths: {some_of(own)}", "{class} in --masks")
+    return ClassTable.of(numbered(names), "the masks"), {
+        at: label_of[name.lower()] for at, name in classes.items()
+    }
 
 
 def _background(categories: Sequence[Category]) -> int | None:
@@ -304,50 +346,76 @@ def _background(categories: Sequence[Category]) -> int | None:
     return next(named, 0 if categories[0].source_id == 0 else None)
 
 
-def _from_class_masks(
-    parts: Sequence[FolderSplit], file: Path | None, options: ConvertOptions, report: Report
-) -> tuple[SplitReaders, _ObjectClasses]:
-    readers = _class_readers(parts, file, options, report)
-    pairs = {
-        (part.name, pair.key): (part, pair) for part in parts for pair in part.pairs().pairs if pair.masks
+def _object_readers(
+    request: Request, splits: Sequence[Pairing], class_layout: Layout | None, tables: Sequence[Path]
+) -> _Readers:
+    """For masks of objects. Their classes come from other masks, their paths or VOC's XML, or are one."""
+    options, report = request.options, request.report
+    evidence = Evidence(survey(_masks(splits)), options, kind="objects")
+    numbers, decoder = describe_objects(evidence, report)
+    classes: Callable[[MaskPair], FromClassMask | FromXml | Sequence[int]]
+    known: _Readers | ClassTable
+    table = None if class_layout or not tables else read_table(tables[0])
+    xml = folder_named(request.path, voc.XML_FOLDER)
+    xml_files = {
+        pair.key: xml / f"{pair.key}.xml" for split in splits for pair in split.pairs if xml and pair.masks
     }
-
-    def classes(part: FolderSplit, pair: MaskPair, image: Path) -> FromClassMask:
-        if (part.name, pair.key) not in pairs:
-            raise BadItem(Kind.MISSING_LABEL, f"{parts[0].masks} has no mask of its objects' classes", image)
-        reader = readers.of(*pairs[part.name, pair.key], image)
-        return FromClassMask(reader, _background(readers.categories), readers.ignore)
-
-    return readers, classes
-
-
-def _from_xml(
-    files: Mapping[str, Path], file: Path | None, report: Report
-) -> tuple[ClassTable, _ObjectClasses]:
-    if file:
-        table = read_table(file, report)
-        table = table if any(map(is_background, table.names)) else table.with_background()
+    if class_layout:
+        known = _class_readers(request, list(class_layout.splits.values()), tables, report)
+        of_image = {
+            at.images[0]: at for split in class_layout.splits.values() for at in split.pairs if at.masks
+        }
+        classes = partial(_from_class_mask, known, of_image)
+    elif any(file.is_file() for file in xml_files.values()):
+        known = _table_of_xml(xml_files.values(), table)
+        label_of = {name: label for label, name in enumerate(known.names)}
+        classes = lambda pair: FromXml(xml_files[pair.key], label_of)  # noqa: E731
     else:
-        names: set[str] = set()
-        for path in files.values():
-            with suppress(BadItem):  # The file is reported when its turn comes to be converted.
-                names.update(name for name, _ in voc.read_objects(path))
-        own = [BACKGROUND, *sorted(names - {BACKGROUND})]
-        table = ClassTable.of(numbered(VOC_CLASSES if names <= set(VOC_CLASSES) else own), "the XML files")
-    label_of = {name: label for label, name in enumerate(table.names)}
-    return table, lambda part, pair, image: FromXml(files[pair.key], label_of)
+        named = _classes_in_paths(request, splits, table, evidence.survey)
+        known, labels = _table_of_names(named, table, report) if named else (_one_class(table, request), {})
+        classes = lambda pair: [labels.get(mask, 1) for mask in pair.masks]  # noqa: E731
+    background, ignore = _background(known.categories), None if request.task.has_objects else known.ignore
+
+    def of(pair: MaskPair, decoder: MaskDecoder) -> InstanceMasks:
+        return InstanceMasks(
+            _files(pair), decoder, numbers, classes(pair) if pair.masks else (), background, ignore
+        )
+
+    things = [replace(at, thing=True) for label, at in enumerate(known.categories) if label != background]
+    return _Readers(
+        things if ignore is None else known.categories, known.ignore, evidence.survey, decoder, of
+    )
 
 
-def _one_class(file: Path | None, options: ConvertOptions, report: Report) -> ClassTable:
-    names = read_table(file).names if file else options.classes or ["object"]
-    names = [name for name in names if not is_background(name)]
+def _from_class_mask(readers: _Readers, of_image: Mapping[Path, MaskPair], pair: MaskPair) -> FromClassMask:
+    if pair.images[0] not in of_image:
+        raise BadItem(Kind.MISSING_LABEL, "it has no mask of its objects' classes", pair.images[0])
+    reader = readers.of(of_image[pair.images[0]], readers.decoder)
+    return FromClassMask(reader, _background(readers.categories), readers.ignore)
+
+
+def _table_of_xml(files: Iterable[Path], table: ClassTable | None) -> ClassTable:
+    if table and any(map(is_background, table.names)):
+        return table
+    names = set()
+    for path in () if table else files:
+        with suppress(BadItem):  # The file is reported when its turn comes to be converted.
+            names |= {name for name, _ in voc.read_objects(path)} - {BACKGROUND}
+    own = table.names if table else voc.CLASSES[1:] if names.issubset(voc.CLASSES) else sorted(names)
+    return ClassTable.of(numbered([BACKGROUND, *own]), "the XML files")
+
+
+def _one_class(table: ClassTable | None, request: Request) -> ClassTable:
+    names = [
+        name
+        for name in (table.names if table else request.options.classes or ["object"])
+        if not is_background(name)
+    ]
     if len(names) != 1:
         raise DataError(
-            f"the masks number the objects, and nothing says which of the {len(names)} classes of "
-            f"{file or 'the option classes'} each one has",
+            f"the masks number the objects, and nothing says which of the {len(names)} classes each one has",
             "Put the masks of instances in instances/, and masks of their classes in masks/. Or name one "
             "class for all.",
         )
-    if not (file or options.classes):
-        report.warn("nothing names the objects' class, so it is 'object'. Name it with --classes.")
+    request.report.state("classes", f"all objects are '{names[0]}'", "--classes NAME")
     return ClassTable.of(numbered([BACKGROUND, *names]), "the masks")

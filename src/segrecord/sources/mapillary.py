@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import NamedTuple, Optional
 
 import msgspec
-import numpy as np
 
 from segrecord.core.errors import DataError, suggest
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
 from segrecord.formats.directories import files_in, names_in
-from segrecord.formats.label_images import pack_colors
+from segrecord.formats.label_images import color_value
 from segrecord.formats.text_files import peek, read_json
 from segrecord.sources.base import Category, Item, LabelReader, Listing, Request, Split
 from segrecord.sources.masks.class_tables import ClassTable, TableEntry
 from segrecord.sources.masks.folder_names import split_folders
-from segrecord.sources.masks.readers import MaskLabels, choose_decoder
+from segrecord.sources.masks.readers import MaskLabels
+from segrecord.sources.masks.rules import describe_known
 from segrecord.sources.named_files import Named, folder_named, images_below, only
 from segrecord.sources.segments import PanopticFile, Scheme, Segment, SegmentMask
 from segrecord.sources.split_names import is_test
@@ -64,11 +64,9 @@ def find_splits(request: Request) -> list[Split]:
     if version not in configs:
         versions = [name or "v1.2" for name in configs]
         raise DataError(f"{root} has no config_{wanted}.json", suggest(wanted, versions))
-    if wanted is None and len(present) > 1:
-        other = min(present) or "v1.2"
-        request.report.warn(
-            f"the labels are those of {version}. --mapillary-version {other} reads the others."
-        )
+    request.report.state(
+        "classes", f"those of {configs[version]}", f"--mapillary-version {version or 'v1.2'}"
+    )
     classes = _classes(configs[version])
     return [
         Split(folder.name, folder, partial(_read, request, folder, version, classes)) for folder in folders
@@ -90,7 +88,7 @@ def _classes(file: Path) -> _ConfigClasses:
     """A class's value is its place in the config. Those that Mapillary does not score are ignore."""
     labels = read_json(file, _ConfigFile).labels
     entries = [
-        TableEntry(label.name, value, label.color and int(pack_colors(np.array(label.color))))
+        TableEntry(label.name, value, label.color and color_value(label.color))
         for value, label in enumerate(labels)
     ]
     scored = [entry for entry in entries if labels[entry.value].evaluate]
@@ -118,13 +116,13 @@ def _read(request: Request, folder: Path, version: str, classes: _ConfigClasses,
     for name, paths in images.paths.items():
         with report.item(paths[0], f"image {name}"):
             image = only(paths)
-            items.append(Item(name, image, files[image], reader(name, image) if reader else None))
+            items.append(Item(name, image, files[image], reader(name) if reader else None))
     return scheme.listing(items)
 
 
 def _reader(
     request: Request, top: Path, classes: _ConfigClasses, images: Named, report: Report
-) -> Callable[[str, Path], LabelReader] | None:
+) -> Callable[[str], LabelReader] | None:
     """What gives an image's reader, from the best kind of label there. Only panoptic files mark crowds."""
     table, scheme = classes.table, Scheme.of(classes.table.categories, request)
     only_classes = not (request.task.has_objects or request.task.has_segments)
@@ -136,10 +134,10 @@ def _reader(
             masks = Named(files)
             masks.report_unpaired(images.paths, report)
             if kind == "instances":
-                return lambda name, image: MapillaryInstances([_mask(masks, name, top / kind)], table, scheme)
-            decoder = choose_decoder(list(files), table, request.options, report)
+                return lambda name: MapillaryInstances([_mask(masks, name, top / kind)], table, scheme)
+            table, decoder, _ = describe_known(table, list(files), request.options, report)
             lean = replace(table, categories=())  # Each image's reader is pickled with it.
-            return lambda name, image: MaskLabels([_mask(masks, name, top / kind)], image, lean, decoder)
+            return lambda name: MaskLabels([_mask(masks, name, top / kind)], lean, decoder)
     return None
 
 
@@ -152,7 +150,7 @@ def _mask(masks: Named, name: str, folder: Path) -> Path:
 
 def _panoptic_reader(
     path: Path, classes: _ConfigClasses, scheme: Scheme, images: Named, report: Report
-) -> Callable[[str, Path], LabelReader]:
+) -> Callable[[str], LabelReader]:
     """The JSON has category ids of its own, so its classes are matched with the config's by name."""
     file, (table, labels) = PanopticFile(path, report, path.parent), classes
     if not file.categories:
@@ -169,7 +167,7 @@ def _panoptic_reader(
             )
         label_of[category.id] = labels.get(name, table.ignore)
     file.report_unpaired(images.paths, report)
-    return lambda name, image: file.labels(name, label_of, scheme)
+    return lambda name: file.labels(name, label_of, scheme)
 
 
 class MapillaryInstances(SegmentMask):

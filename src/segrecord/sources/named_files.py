@@ -48,7 +48,8 @@ class Named:
 
     def report_unpaired(self, images: Collection[str], report: Report) -> None:
         """Note each of these label files that belongs to none of the images."""
-        report_unpaired({name: paths for name, paths in self.paths.items() if name not in images}, report)
+        unpaired = {name: paths for name, paths in self.paths.items() if name not in images}
+        report_unpaired(unpaired, report, len(self.paths) - len(unpaired))
 
 
 def only(paths: Sequence[Path]) -> Path:
@@ -59,11 +60,13 @@ def only(paths: Sequence[Path]) -> Path:
     return paths[0]
 
 
-def report_unpaired(labels: Mapping[str, Sequence[Path]], report: Report) -> None:
-    """Note label files, by name, that belong to no image."""
+def report_unpaired(labels: Mapping[str, Sequence[Path]], report: Report, paired: int) -> None:
+    """Note label files, by name, that belong to no image. If they outnumber the `paired`, images are missing."""
     for name, paths in labels.items():
         with report.item(paths[0], f"label {name}"):
-            report.add(Kind.UNPAIRED_LABEL, "no image has this name")
+            report.add(
+                Kind.MISSING_FILE if len(labels) > paired else Kind.UNPAIRED_LABEL, "no image has this name"
+            )
 
 
 def split_lists(files: Iterable[Path]) -> dict[Path, list[str]]:

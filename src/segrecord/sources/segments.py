@@ -165,7 +165,9 @@ class PanopticFile:
 
     def report_unpaired(self, images: Collection[str], report: Report) -> None:
         """Note each annotation that belongs to none of these image ids."""
-        report_unpaired({id: [self.path] for id in self.annotations if id not in images}, report)
+        report_unpaired(
+            {id: [self.path] for id in self.annotations if id not in images}, report, len(self.annotations)
+        )
 
     def labels(self, image_id: str, label_of: Mapping[int, int], scheme: Scheme) -> PanopticLabels:
         """The reader for one image. `label_of` is by category id. Raises `BadItem`."""

@@ -13,8 +13,8 @@ _SPELLINGS = {
     **dict.fromkeys(("testing", "test"), "test"),
 }
 _WORD = "|".join(_SPELLINGS)
-_NAME = re.compile(rf"({_WORD}|default)[-_]?(\d+|val|aug|extra|dev|challenge|all_frames)?", re.I)
-_INSIDE = re.compile(rf"(?<![a-z])({_WORD})(?![a-z])", re.I)
+_NAME = re.compile(rf"({_WORD}|default)[-_]?(\d+|set|data|val|aug|extra|dev|challenge|all_frames)?", re.I)
+_INSIDE = re.compile(rf"(?<![a-z])({_WORD})(?:set)?(?![a-z])", re.I)
 
 
 def is_split(name: str) -> bool:
@@ -54,6 +54,10 @@ def standard_name(name: str) -> str:
     Any other name, such as `train_extra` or `eval`, stays as it is, made fit to be a folder's.
     """
     known = _NAME.fullmatch(name or "train")
-    if known and re.fullmatch(r"(\d{4})?", known[2] or "") and not name.lower().startswith(("e", "d")):
+    if (
+        known
+        and re.fullmatch(r"(\d{4}|set|data)?", (known[2] or "").lower())
+        and not name.lower().startswith(("e", "d"))
+    ):
         return _SPELLINGS[known[1].lower()]
     return re.sub(r"[/\\]|^\.", "_", storable(name))

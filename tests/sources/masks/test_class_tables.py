@@ -6,13 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from segrecord.core.errors import DataError
-from segrecord.core.problems import Report
-from segrecord.sources.masks.class_tables import find_table, read_table
+from segrecord.formats.label_images import rgb_of
+from segrecord.sources.masks.class_tables import find_tables, read_table
 from segrecord.sources.masks.table_rows import as_plain_list
 from tests.sources.label_sets import convert, maps, row, stripes, warnings, write
 
 PETS = {0: "background", 1: "tabby cat", 2: "dog"}
-COLORS = {0x000000: "background", 0x0000C8: "tabby cat", 0x00C800: "dog"}
+COLORS = {(0, 0, 0): "background", (200, 0, 0): "tabby cat", (0, 200, 0): "dog"}
 
 
 def table(tmp_path, text, name="classes.txt"):
@@ -92,7 +92,8 @@ def test_ways_to_write_values(tmp_path, text):
 )
 def test_ways_to_write_colors(tmp_path, text):
     found = table(tmp_path, text)
-    assert (names(found, found.values), names(found, found.colors)) == (PETS, COLORS)
+    colors = {rgb_of(color): name for color, name in names(found, found.colors).items()}
+    assert (names(found, found.values), colors) == (PETS, COLORS)
 
 
 @pytest.mark.parametrize(
@@ -210,8 +211,8 @@ def test_any_names_that_the_csv_module_writes_come_back(tmp_path_factory, classe
 
 def test_a_list_of_images_is_not_a_class_table(tmp_path):
     write(tmp_path, {"labels.csv": "file,label\na.jpg,cat\n"})
-    assert find_table(tmp_path) is None
-    assert find_table(write(tmp_path, {"Codes.TXT": "a\nb # as in 7.png"})).name == "Codes.TXT"
+    assert find_tables(tmp_path) == []
+    assert find_tables(write(tmp_path, {"Codes.TXT": "a\nb # as in 7.png"}))[0].name == "Codes.TXT"
 
 
 @pytest.mark.parametrize(
@@ -222,7 +223,7 @@ def test_a_list_of_images_is_not_a_class_table(tmp_path):
     ],
 )
 def test_the_json_tables_of_hugging_face_and_supervisely(tmp_path, name, text):
-    found = read_table(find_table(write(tmp_path, {name: text})))
+    found = read_table(find_tables(write(tmp_path, {name: text}))[0])
     assert names(found, found.values) == PETS
     with pytest.raises(DataError, match=name):
         table(tmp_path, '{"cat": [1, 2]}', name)

@@ -1,9 +1,9 @@
-"""What the sources of label maps share: finding mask files, deciding what they mean, and reading them.
+"""What the sources of label maps share: finding mask files, describing what they mean, and reading them.
 
 | Step | Modules |
 |---|---|
-| Find the splits, and pair images with masks | `layouts`, `folder_names`, `pairs` |
+| Find the splits, and pair images with masks | `layouts`, `patterns`, `folder_names`, `pairs`, `lists` |
 | Read the class table | `class_tables`, `table_rows` |
-| Gather the masks' values, and decide their classes | `survey`, `meanings` |
-| Read one image's labels | `readers`, `instances` |
+| Read all masks once, and decide what they mean | `survey`, `table_choice`, `rules` |
+| Read one image's labels, deciding nothing | `readers`, `instances` |
 """

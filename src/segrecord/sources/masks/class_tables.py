@@ -1,6 +1,6 @@
 """Class tables: which class each number or color of a mask stands for.
 
-`find_table` and `read_table` give the `ClassTable` of a dataset of masks, with a background added and the
+`find_tables` and `read_table` give the `ClassTable` of a dataset of masks, with a background added and the
 ignore index set apart. `find_names` and `read_names` give a list of names as it stands, for YOLO and labelme.
 `table_rows` parses the text of both.
 """
@@ -8,52 +8,40 @@ ignore index set apart. `find_names` and `read_names` give a list of names as it
 from __future__ import annotations
 
 import json
+import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-import numpy as np
+import msgspec
 import xxhash
 
 from segrecord.core.errors import DataError
-from segrecord.core.labels import ignore_for
-from segrecord.core.problems import BadItem, Kind, Report
+from segrecord.core.labels import ignore_for, is_background
+from segrecord.core.problems import BadItem, Kind
 from segrecord.core.record import BACKGROUND
-from segrecord.core.regions import Regions
+from segrecord.core.limits import MAX_CLASSES
 from segrecord.formats.directories import names_in
-from segrecord.formats.label_images import WHITES, as_numbers, has_colors, pack_colors
-from segrecord.formats.text_files import read_json
+from segrecord.formats.label_images import COLOR, WHITES, color_value, rgb_of
+from segrecord.formats.text_files import peek, read_json
 from segrecord.sources.base import Category
 from segrecord.sources.masks.table_rows import TableRow, read_rows
 from segrecord.sources.named_files import LABEL_SUFFIXES
 
 _TABLE_SUFFIXES = (".txt", ".csv", ".tsv")
 _HUGGING_FACE, _SUPERVISELY = "id2label.json", "obj_class_to_machine_color.json"
+PROJECT_FILES = ("classes.json", "meta.json")  # Supervisely's, whose colors need not be those of the masks
 _TABLE_STEMS = (  # the best first
-    "labelmap",
-    "label_colors",
-    "label_color",
-    "classes",
-    "class_names",
-    "objectinfo150",
-    "labels",
-    "_classes",
-    "label_map",
-    "class_dict",
-    "label_class_dict",
-    "class_list",
-    "label_names",
-    "codes",
+    *("labelmap", "label_colors", "label_color", "classes", "class_names", "objectinfo150", "labels"),
+    *("_classes", "label_map", "class_dict", "label_class_dict", "class_list", "label_names", "codes"),
 )
 TABLE_FILES = (
     *(stem + suffix for suffix in _TABLE_SUFFIXES for stem in _TABLE_STEMS),
-    _HUGGING_FACE,
-    _SUPERVISELY,
+    *(_HUGGING_FACE, _SUPERVISELY, *PROJECT_FILES),
 )
-GRAY = 0x010101  # A packed gray is its shade times this.
 
 # Names for what is not scored. Only the first group in use counts: beside "ignore", "void" is a class.
 _IGNORE_NAMES = (
@@ -66,7 +54,7 @@ NAME_FILES = ("classes.txt", "labels.txt", "class_names.txt", "obj.names", "clas
 
 
 class TableEntry(NamedTuple):
-    """One class: its name, its number in label files, and its color as `pack_colors` gives it."""
+    """One class: its name, its number in label files, and its color as `color_value` gives it."""
 
     name: str
     value: int
@@ -75,7 +63,7 @@ class TableEntry(NamedTuple):
 
 @dataclass(frozen=True)
 class ClassTable:
-    """Classes, and the label (an index into them, or `ignore`) of each number and color."""
+    """Classes, and the label (an index into them, or `ignore`) of each value. A mask is read by `values`."""
 
     categories: Sequence[Category]
     values: Mapping[int, int]
@@ -83,11 +71,9 @@ class ClassTable:
     colors: Mapping[int, int] = field(default_factory=dict)  # The label is -1 where classes share a color.
     ignore: int = 255
     remedy: str = ""  # for a number that the table lacks
-    names_white: bool = False  # The table has a line for 255 or 65535.
+    named: frozenset[int] = frozenset()  # the values that the table has a line for
     numbered: bool = field(default=True, compare=False)  # false for a list whose lines state no values
-    grays_are_colors: bool = False  # A gray mask that fits both the values and the colors is read by color.
-    bit_is_one: bool = False  # White in a 1-bit file is the value 1, and not 255.
-    source: str = field(default="", compare=False)  # for messages: "classes.txt"
+    file: Path | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, entries: Sequence[TableEntry], source: str, void: Sequence[TableEntry] = ()) -> ClassTable:
@@ -99,14 +85,14 @@ class ClassTable:
             values[entry.value] = label
             if entry.color is not None:
                 colors[entry.color] = label if colors.get(entry.color, label) == label else -1
-        categories = [Category(entry.name, entry.value, thing=False) for entry in entries]
+        categories = [Category(name, name if value >= COLOR else value, False) for name, value, _ in entries]
         origin = f"the {len(entries)} classes of {source}"
         remedy = (
             "Correct the mask or the class table. A plain list starts with the class of 0, usually the "
             "background, and a line such as 128,road gives a class its value."
         )
-        names_white = any(entry.value in WHITES for entry in (*entries, *void))
-        return cls(categories, values, origin, colors, ignore, remedy, names_white, source=source)
+        named = frozenset(entry.value for entry in (*entries, *void))
+        return cls(categories, values, origin, colors, ignore, remedy, named)
 
     @property
     def names(self) -> list[str]:
@@ -115,52 +101,51 @@ class ClassTable:
     @cached_property
     def fingerprint(self) -> str:
         """A digest of all that decides which label a pixel gets. It is cached, as every mask asks for it."""
-        meaning = self.values, self.colors, self.ignore, self.grays_are_colors, self.bit_is_one
-        return xxhash.xxh3_64_hexdigest(json.dumps(meaning, sort_keys=True).encode())
+        return xxhash.xxh3_64_hexdigest(json.dumps([self.values, self.ignore], sort_keys=True).encode())
 
-    def with_background(self) -> ClassTable:
-        """The same names after a background, for masks that are matched with classes by name."""
-        names = [BACKGROUND, *(name for name in self.names if name != BACKGROUND)]
-        return ClassTable.of(numbered(names), self.source)
+    def is_blank(self, value: int) -> bool:
+        """Whether the table calls this value a background, void or the like."""
+        label = self.values.get(value)
+        name = "" if label is None or label == self.ignore else self.categories[label].name
+        return label == self.ignore or is_background(name) or name.lower() in _IGNORE_NAMES[-1]
 
-    def label(self, value: int, path: Path, remedy: str = "") -> int:
-        """The label of a number in the file at `path`. Raises `BadItem`."""
-        if value not in self.values:
-            cause = f"its label file has the value {value}, which is not among {self.origin}"
-            raise BadItem(Kind.UNKNOWN_CLASS, cause, path, f"{self.remedy} {remedy}".strip())
-        return self.values[value]
+    def by_color(self, used: Collection[int]) -> ClassTable:
+        """The table for masks that hold these values. Its colors become `values` if the masks hold those."""
+        grays = {value for value in used if value < COLOR}
+        if not self.colors or (len(grays) == len(used) and not (any(grays) and grays <= self.colors.keys())):
+            return self
+        colors = {color: label for color, label in self.colors.items() if label >= 0}
+        if grays - self.colors.keys() - {0, *WHITES}:  # Masks of numbers lie among them.
+            return replace(self, values={**colors, **self.values})
+        return replace(self, values=colors, named=frozenset(colors))
 
-    def paint(self, pixels: np.ndarray, path: Path, remedy: str = "") -> np.ndarray:
-        """A label file's numbers or colors, as labels. Raises `BadItem`, with `remedy` after its own."""
-        if self.colors and has_colors(pixels):
-            return self.paint_colors(pixels, path, remedy)
-        add_colors = "Give each class its color in a labelmap.txt, a line each, as in road:128,64,128."
-        if pixels.dtype == bool and not self.bit_is_one:
-            pixels = pixels * np.uint8(255)
-        regions = Regions(as_numbers(pixels, path, f"{add_colors} {remedy}".strip()))
-        grays = [self.colors.get(value * GRAY, -1) for value in regions.ids]
-        # Among masks of colors, an RGB mask that is only black and white holds colors too.
-        blank = self.grays_are_colors and {0, 255}.issuperset(regions.ids)
-        not_numbers = pixels.ndim == 3 and (blank or not all(value in self.values for value in regions.ids))
-        if self.colors and (not_numbers or (self.grays_are_colors and min(grays) >= 0)):
-            return regions.paint(grays) if min(grays) >= 0 else self.paint_colors(pixels, path, remedy)
-        return regions.paint([self.label(value, path, remedy) for value in regions.ids])
+    def ignoring(self, values: Collection[int]) -> ClassTable:
+        """The table with these values as ignore, and without their classes."""
+        gone = {self.values.get(value) for value in values}
+        kept = [label for label in range(len(self.categories)) if label not in gone]
+        if not kept:
+            raise DataError(f"all of {self.origin} would be ignore", "Correct --mask-ignore.")
+        label_of = {old: new for new, old in enumerate(kept)}
+        labels = {
+            value: label_of.get(self.values.get(value, -1), self.ignore) for value in (*self.values, *values)
+        }
+        return replace(self, categories=[self.categories[label] for label in kept], values=labels)
 
-    def paint_colors(self, pixels: np.ndarray, path: Path, remedy: str = "") -> np.ndarray:
-        """RGB pixels as labels. Raises `BadItem`."""
-        packed = pack_colors(pixels)
-        regions = Regions(packed)
-        for color in regions.ids:
-            if self.colors.get(color, -1) < 0:
-                y, x = np.argwhere(packed == color)[0]
-                owners = "more than one" if color in self.colors else "none"
-                cause = (
-                    f"its label file has the color {tuple(pixels[y, x].tolist())} at x={x}, y={y}, "
-                    f"which belongs to {owners} of {self.origin}"
-                )
-                own = "Give the color to one class, or export the labels again without smoothing."
-                raise BadItem(Kind.UNKNOWN_CLASS, cause, path, f"{own} {remedy}".strip())
-        return regions.paint([self.colors[color] for color in regions.ids])
+    def label(self, value: int, path: Path) -> int:
+        """The label of a value in the file at `path`. Raises `BadItem`."""
+        if value in self.values:
+            return self.values[value]
+        cause, remedy = f"the value {value}, which is not among {self.origin}", self.remedy
+        if self.colors and (value >= COLOR or (max(self.values) >= COLOR and 0 <= value < 256)):
+            near = min(self.colors, key=lambda color: math.dist(rgb_of(color), rgb_of(value)))
+            owners = "more than one" if near == value else "none"
+            cause = f"the color {rgb_of(value)}, which belongs to {owners} of {self.origin}"
+            cause += f". The nearest is {rgb_of(near)}" if near != value else ""
+            remedy = "Give the color to one class, or export the labels again without smoothing."
+        elif value >= COLOR:
+            cause = f"RGB colors such as {rgb_of(value)}, and {self.origin} have none"
+            remedy = "Give each class its color, as in road:128,64,128. With --class-table none, the colors name them."
+        raise BadItem(Kind.UNKNOWN_CLASS, f"its label file has {cause}", path, remedy)
 
 
 def numbered(names: Iterable[str], start: int = 0) -> list[TableEntry]:
@@ -168,68 +153,73 @@ def numbered(names: Iterable[str], start: int = 0) -> list[TableEntry]:
     return [TableEntry(name, value) for value, name in enumerate(names, start)]
 
 
-def find_table(*folders: Path, names: Sequence[str] = TABLE_FILES) -> Path | None:
-    """The class table in the first of these folders to have one."""
-    for folder in folders:
-        files = {name.lower(): folder / name for name in names_in(folder, (*_TABLE_SUFFIXES, ".json"))}
-        for name in names:
-            if name in files and not _lists_images(files[name]):
-                return files[name]
-    return None
+def find_tables(folder: Path, names: Sequence[str] = TABLE_FILES) -> list[Path]:
+    """The files in a folder that are named as class tables, the best first."""
+    files = {name.lower(): folder / name for name in names_in(folder, (*_TABLE_SUFFIXES, ".json"))}
+    return [files[name] for name in names if name in files and _may_be_table(files[name])]
 
 
-def _lists_images(path: Path) -> bool:
-    """A `labels.csv` may also hold a row for each image."""
-    with path.open("rb") as file:
-        head = re.sub(rb" #.*", b"", file.read(4096).lower())
-    return any(suffix.encode() in head for suffix in LABEL_SUFFIXES) and not head.startswith(b"#")
+def _may_be_table(path: Path) -> bool:
+    """A `labels.csv` may also hold a row for each image, and a `meta.json` anything."""
+    if path.name.lower() in PROJECT_FILES:
+        return all(word in peek(path) for word in (b'"classes"', b'"title"', b'"color"'))
+    head = re.sub(rb" #.*", b"", peek(path)[:4096].lower())
+    return head.startswith(b"#") or not any(suffix.encode() in head for suffix in LABEL_SUFFIXES)
 
 
 def read_names(path: Path) -> dict[int, str]:
     """Each line's name by its value, with no background added and nothing ignored."""
-    entries = _entries(read_rows(path, Report()))
+    entries = _entries(read_rows(path))
     _refuse_repeats(path, "number", (entry.value for entry in entries))
     return {entry.value: entry.name for entry in entries}
 
 
 def _entries(rows: Sequence[TableRow]) -> list[TableEntry]:
     return [
-        TableEntry(name, number if value is None else value, int(pack_colors(np.array(rgb))) if rgb else None)
+        TableEntry(name, number if value is None else value, color_value(rgb) if rgb else None)
         for number, (name, value, rgb) in enumerate(rows)
     ]
 
 
-def read_table(path: Path, report: Report | None = None) -> ClassTable:
-    """The classes in one of `TABLE_FILES`. `report` is warned of lines that could mean something else."""
-    report = report or Report()
-    rows = _json_rows(path) if path.suffix.lower() == ".json" else read_rows(path, report)
+def read_table(path: Path, second: bool = False, ignore: Sequence[str] = ()) -> ClassTable:
+    """The classes in a file. `second` is as for `read_rows`, and `ignore` is the option `mask_ignore`."""
+    rows = _json_rows(path) if path.suffix.lower() == ".json" else read_rows(path, second)
     entries, has_values = _entries(rows), rows[0].value is not None
-    void = _void(entries, has_values)
+    void = set(_void(entries, has_values and "none" not in ignore))
+    void |= {entry for entry in entries if entry.name in ignore}
     classes = sorted((entry for entry in entries if entry not in void), key=lambda entry: entry.value)
     _refuse_repeats(path, "class", (entry.name for entry in classes))
-    _refuse_repeats(path, "number", (entry.value for entry in entries))
-    if not classes:
-        raise DataError(f"{path} names no class that is not ignored", "Write one name on each line.")
+    _refuse_repeats(path, "number", (entry.value for entry in entries if entry.value not in WHITES))
+    if not 0 < len(classes) <= MAX_CLASSES:
+        cause = f"{path} names {len(classes):,} classes that are not ignored"
+        raise DataError(cause, f"Write one name on each line, for up to {MAX_CLASSES:,} classes.")
+    listed = list(classes)
     if path.stem.lower() == "objectinfo150" and classes[0].value == 1:  # ADE20K does not score 0.
-        void.append(TableEntry("", 0))
+        void.add(TableEntry("", 0))
     elif classes[0].value or not any(entry.name in _IGNORE_NAMES[0] for entry in void):
-        classes = _with_class_0(classes, void)
-    for name, value, _ in void:
-        if name.lower() in _IGNORE_NAMES[-1] and value not in WHITES:
-            report.warn(
-                f"{path}: the value {value} ('{name}') is ignore. Rename it to train on it as a class."
-            )
-    for name, _, _ in classes:
-        if name.lower() in _IGNORE_NAMES[-1] and not void:
-            report.warn(f"{path}: '{name}' is a class. Rename it to 'ignore' if it is not to be trained on.")
-    return replace(ClassTable.of(classes, str(path), void), numbered=has_values)
+        classes = _with_class_0(classes, sorted(void))
+    table = ClassTable.of(classes, str(path), sorted(void))
+    added = {0} if len(classes) > len(listed) else set()
+    return replace(table, named=table.named - added, numbered=has_values, file=path)
+
+
+class _ProjectClass(msgspec.Struct):
+    title: str
+    color: Annotated[str, msgspec.Meta(pattern="^#[0-9a-fA-F]{6}$")]
+
+
+class _Project(msgspec.Struct):
+    classes: list[_ProjectClass]
 
 
 def _json_rows(path: Path) -> list[TableRow]:
-    """Supervisely's masks hold a class's value in each of their three channels."""
-    if path.name.lower() == _SUPERVISELY:
+    if path.name.lower() == _SUPERVISELY:  # Its masks hold a class's value in each of their three channels.
+        colors = read_json(path, dict[str, tuple[int, int, int]])
+        rows = [TableRow(name, rgb[0]) for name, rgb in colors.items()]
+    elif b'"title"' in peek(path):
+        classes = enumerate(read_json(path, _Project).classes, 1)
         rows = [
-            TableRow(name, rgb[0]) for name, rgb in read_json(path, dict[str, tuple[int, int, int]]).items()
+            TableRow(entry.title, value, tuple(bytes.fromhex(entry.color[1:]))) for value, entry in classes
         ]
     else:
         rows = [TableRow(name, value) for value, name in read_json(path, dict[int, str]).items()]
@@ -242,11 +232,16 @@ def _void(entries: Sequence[TableEntry], has_values: bool) -> list[TableEntry]:
     """The lines that mean ignore, and are no classes."""
     groups = [[entry for entry in entries if entry.name.lower() in names] for names in _IGNORE_NAMES]
     white = [entry for group in groups for entry in group if entry.value in WHITES]
-    if groups[0]:
-        return groups[0]
     # In a plain list, or beside one other class, "void" and "unlabeled" are often the background.
     named = groups[1] or (groups[2] if has_values and len(entries) - len(groups[2]) > 1 else [])
-    return list(dict.fromkeys([*named, *white]))
+    return groups[0] or [*named, *white]
+
+
+def may_be_background(table: ClassTable) -> bool:
+    """Whether the table has no background, and ignores 0 under a name that is often a background's."""
+    rows = read_rows(table.file) if table.file and table.file.suffix.lower() != ".json" else []
+    vague = any(row.value == 0 and row.name.lower() in _IGNORE_NAMES[-1] for row in rows)
+    return vague and table.values.get(0) == table.ignore and not any(map(is_background, table.names))
 
 
 def _with_class_0(classes: list[TableEntry], void: Sequence[TableEntry]) -> list[TableEntry]:

@@ -1,4 +1,4 @@
-"""What a folder holds, to judge by its name: images, masks of classes, or masks of instances."""
+"""What a folder holds, to judge by its name: images, masks of classes, masks of instances, or previews."""
 
 from __future__ import annotations
 
@@ -6,29 +6,27 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from segrecord.core.errors import DataError
-from segrecord.core.problems import Report
 from segrecord.formats.directories import folders_in, names_in
 from segrecord.sources.named_files import LABEL_SUFFIXES, folder_named
 from segrecord.sources.split_names import is_split, split_kind
 
-SPLIT_KINDS = ("train", "val", "test")
 VOC_FOLDERS = ("SegmentationClassPNG", "SegmentationClass", "SegmentationClassAug")
 VOC_OBJECT_FOLDERS = ("SegmentationObjectPNG", "SegmentationObject")
 MASK_WORD = (
     "masks?|labels?|annotations?|annot|anns?|gts?|groundtruths?|truths?|segs?|segmentations?|semantic|manual"
     "|trimaps?|targets?"
 )
+# A name with one of these words is that of pictures for people to look at.
+PREVIEW_WORD = (
+    "vi[sz]|visuali[sz]ations?|overlays?|previews?|pred|predictions?|pseudo|cutout|colormaps?|human"
+)
 
-# The usual names, the best first. DRIVE's labels are in 1st_manual/, and its mask/ is the field of view.
-_IMAGE_FOLDERS = ("JPEGImages", "images", "image", "imgs", "img", "img_dir")
-_PLAIN_MASK_FOLDERS = ("masks", "mask", "labels", "label", "annotations", "ann_dir", "ann", "gt")
-_MASK_FOLDERS = (*VOC_FOLDERS, "1st_manual", *_PLAIN_MASK_FOLDERS, "masks_machine")
+_IMAGE_FOLDERS = ("JPEGImages", "images", "image", "imgs", "img", "img_dir")  # the best first
+_IMAGE_WORD = "images?|imgs?|photos?|pictures?|frames?|rgb|inputs?|originals?"
+# A known dataset's own labels, which win over any folder beside them. DRIVE's mask/ is the field of view.
+_KNOWN = (*VOC_FOLDERS, *VOC_OBJECT_FOLDERS, "1st_manual", "masks_machine")
 _INSTANCE_FOLDERS = (*VOC_OBJECT_FOLDERS, "PedMasks")
 _DEEPEST = 6  # folders below the one for images or masks
-_IMAGE_WORD = "images?|imgs?|photos?|pictures?|frames?|rgb|inputs?|originals?"
-# A folder with one of these words holds pictures for people to look at.
-_PICTURE_WORD = "vi[sz]|visuali[sz]ations?|overlays?|previews?|pred|predictions?"
 
 
 def _words(name: str) -> list[str]:
@@ -37,9 +35,22 @@ def _words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
-def _says(folder: Path, pattern: str) -> bool:
-    """Whether a word of the folder's name matches the pattern."""
-    return any(re.fullmatch(pattern, word) for word in _words(folder.name))
+def says(name: str, pattern: str) -> bool:
+    """Whether a word of the name matches the pattern."""
+    return any(re.fullmatch(pattern, word) for word in _words(name))
+
+
+def says_images(name: str) -> bool:
+    return says(name, _IMAGE_WORD)
+
+
+def says_masks(name: str) -> bool:
+    """Cityscapes' folders are left to its own source, as their ids need its mapping."""
+    return not name.startswith(("gtFine", "gtCoarse")) and (says(name, MASK_WORD) or says_instances(name))
+
+
+def says_instances(name: str) -> bool:
+    return name.lower() in map(str.lower, _INSTANCE_FOLDERS) or says(name, "inst|instances?")
 
 
 def split_of(folder: Path) -> str:
@@ -56,18 +67,6 @@ def holds_images(folder: Path, depth: int = _DEEPEST) -> bool:
     return bool(names_in(folder, LABEL_SUFFIXES)) or any(holds_images(inner, depth - 1) for inner in below)
 
 
-def numbers_instances(folder: Path) -> bool:
-    """Whether a folder's name says that its masks number objects, as SegmentationObject does."""
-    known = folder.name.lower() in map(str.lower, _INSTANCE_FOLDERS)
-    return known or (_says(folder, "inst|instances?") and not _says(folder, _PICTURE_WORD))
-
-
-def _is_for_masks(folder: Path) -> bool:
-    if folder.name.startswith(("gtFine", "gtCoarse")):  # Cityscapes' ids need its own mapping.
-        return False
-    return _is_usual(folder) or _says(folder, MASK_WORD) or numbers_instances(folder)
-
-
 def image_folder(home: Path, split: str = "") -> Path | None:
     """The folder of images in `home`: of all of them, or of a split that is a part of its name."""
     if not split and (usual := folder_named(home, *_IMAGE_FOLDERS)):
@@ -75,19 +74,15 @@ def image_folder(home: Path, split: str = "") -> Path | None:
     others = [
         folder
         for folder in folders_in(home)
-        if split_of(folder) == split and not _is_for_masks(folder) and not _says(folder, _PICTURE_WORD)
+        if not says_masks(folder.name) and not says(folder.name, PREVIEW_WORD) and split_of(folder) == split
     ]
-    named = [folder for folder in others if _says(folder, _IMAGE_WORD)]
+    named = [folder for folder in others if says_images(folder.name)]
     if split:
         named = named or [folder for folder in others if len(_words(folder.name)) == 1] or others
-    elif folder_named(home, "masks"):
+    elif folder_named(home, "masks", "labels"):
         named = named or others
     filled = [folder for folder in named if holds_images(folder)]
     return filled[0] if len(filled) == 1 else None
-
-
-def is_image_folder(name: str) -> bool:
-    return _says(Path(name), _IMAGE_WORD)
 
 
 @dataclass(frozen=True)
@@ -96,48 +91,29 @@ class MaskSearch:
 
     instances: bool = False
     name: str | None = None  # the option `masks`
-    passed_over: frozenset[str] = frozenset()  # names of folders that lost to a better one in some split
+    passed_over: frozenset[str] = frozenset()  # names of folders that lose to a known one in some split
+
+    def folders(self, home: Path, split: str = "") -> list[Path]:
+        """The folders in `home` that may be meant. More than one is a question for the caller."""
+        if self.name and (home / self.name).is_dir() and split_of(home / self.name) == split:
+            return [home / self.name]
+        folders = self.candidates(home, split)
+        named = [folder for folder in folders if self.name and self.name in folder.name]
+        known = [folder for name in _KNOWN for folder in folders if folder.name.lower() == name.lower()]
+        plain = [folder for folder in folders if not says(folder.name, "colou?r(s|ed)?|rgb")]
+        return named or known[:1] or plain or folders
 
     def candidates(self, home: Path, split: str = "") -> list[Path]:
-        """The folders in `home` that may hold such masks, the best first."""
-        folders = [
+        return [
             folder
             for folder in folders_in(home)
-            if split_of(folder) == split
-            and _is_for_masks(folder)
-            and numbers_instances(folder) == self.instances
-            and not _says(folder, _PICTURE_WORD)
-            and (_is_usual(folder) or not folder_named(folder, *_IMAGE_FOLDERS))  # not a whole dataset
+            if says_masks(folder.name)
+            and folder.name not in self.passed_over
+            and split_of(folder) == split
+            and says_instances(folder.name) == self.instances
+            and not says(folder.name, PREVIEW_WORD)
+            and (
+                len(_words(folder.name)) == 1 or not folder_named(folder, *_IMAGE_FOLDERS)
+            )  # not a whole set
             and holds_images(folder)
         ]
-        return sorted(folders, key=lambda folder: (_rank(folder) is None, _rank(folder)))
-
-    def folder(self, home: Path, split: str, report: Report) -> Path | None:
-        """The folder to read. There is a warning if another could be meant."""
-        if self.name and (home / self.name).is_dir() and split_of(home / self.name) == split:
-            return home / self.name
-        ranked = self.candidates(home, split)
-        if ranked and ranked[0].name in self.passed_over:
-            return None
-        if self.name and (named := [folder for folder in ranked if self.name in folder.name]):
-            ranked = named
-        others = [folder.name for folder in ranked[1:] if folder.name not in VOC_FOLDERS + VOC_OBJECT_FOLDERS]
-        if not others:
-            return ranked[0] if ranked else None
-        choose = f"Choose with --masks, as in --masks {others[0]}."
-        if not _is_usual(ranked[0]):
-            raise DataError(
-                f"{home} has several folders of masks: {ranked[0].name}, {', '.join(others)}", choose
-            )
-        report.warn(f"the masks were read from {ranked[0]}, not from {' or '.join(others)}. {choose}")
-        return ranked[0]
-
-
-def _is_usual(folder: Path) -> bool:
-    """Whether a folder's name leaves no doubt that it is for masks."""
-    return _rank(folder) is not None
-
-
-def _rank(folder: Path) -> int | None:
-    names = [name.lower() for name in (*_MASK_FOLDERS, *_INSTANCE_FOLDERS)]
-    return names.index(folder.name.lower()) if folder.name.lower() in names else None

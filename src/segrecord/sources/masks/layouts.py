@@ -1,343 +1,265 @@
-"""Where each split's images and masks lie. The layouts are tried in this order:
+"""Where each split's images and masks lie. All goes by names, and no image is opened.
 
-    train.txt with lines `images/a.jpg masks/a.png`                  _listed
-    images/[train/]a.jpg        masks/[train/]a.png                  _inside, with or without lists
-    train/[urban/]images/a.jpg  train/[urban/]masks/a.png            _around
-    train/a.jpg                 train_masks/a.png                    _side_by_side
-    [train/]a.jpg               [train/]a_mask.png                   masks beside their images
-
-`find_folder_splits` finds the splits. The `has_...` functions foretell its result cheaply, for detecting the
-format. All go by names, and open no image.
+A layout is a row of `LAYOUTS`. Where none fits a folder, its subfolders are splits or like parts, such as
+train/ or `Tile 1/`, and each may have a layout. `find_places` is quick enough to detect the format with, and
+`find_layout` then pairs the files of the same places.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
-from segrecord.core.errors import DataError
-from segrecord.core.problems import Report
+from segrecord.core.errors import Stop
 from segrecord.formats import voc
-from segrecord.formats.directories import files_in, folders_in, names_in
+from segrecord.formats.directories import folders_in, names_in
 from segrecord.sources.masks.folder_names import (
-    SPLIT_KINDS,
+    PREVIEW_WORD,
     VOC_FOLDERS,
-    VOC_OBJECT_FOLDERS,
     MaskSearch,
     holds_images,
     image_folder,
+    says,
+    says_instances,
+    says_masks,
     split_folders,
-    split_of,
 )
-from segrecord.sources.masks.pairs import (
-    ListedFiles,
-    Pairing,
-    find_lists,
-    has_columns,
-    match,
-    separate,
-    split_name,
-    warn_of_unread_list,
-)
-from segrecord.sources.named_files import LABEL_SUFFIXES, folder_named, images_below, some_of
+from segrecord.sources.masks.lists import find_lists, follow_lists, has_pair_lists
+from segrecord.sources.masks.pairs import Pairing, is_mixed, match, separate
+from segrecord.sources.named_files import LABEL_SUFFIXES, folder_named, images_below, stem
 from segrecord.sources.split_names import is_split, split_kind
 
-_SAMPLE_NAMES = 200  # that tell whether a folder has masks beside its images
+# The folders of images and of masks. {images} and {masks} are names that say so, and {split_images} and
+# {split_masks} name a split too, as train/ and train_masks/ do.
+LAYOUTS = (
+    ("{images}/{split}", "{masks}/{split}"),
+    ("{images}/{split}", "{masks}"),
+    ("{images}", "{masks}/{split}"),
+    ("{images}", "{masks}"),
+    ("{split_images}", "{split_masks}"),
+    ("{split}", "{ground_truth}"),  # MVTec, whose next folder is the class
+    ("{here}", "{masks}"),
+    ("{mixed}", "{mixed}"),
+)
+_FLAWLESS = "good/"  # MVTec's images that have no mask
 
 
-@dataclass(frozen=True)
-class FolderSplit:
-    """One split. Its files are listed when `pairs` is first called."""
+class Place(NamedTuple):
+    """A folder of images, and the folder of their masks."""
 
-    name: str
-    origin: Path
+    home: Path  # the folder that has the layout
+    split: str
     images: Path
-    masks: Path | None
-    pairs: Callable[[], Pairing]
-    report: Report  # the warnings of finding and listing this split, kept until it is read
-
-    def mask_files(self) -> Iterator[Path]:
-        """The masks that belong to an image."""
-        return (mask for pair in self.pairs().pairs for mask in pair.masks)
+    masks: Sequence[Path]  # Several are rivals, of which the first is read.
+    prefix: str = ""  # of the keys, in a part: "Tile 1/"
+    by_class: bool = False  # as in MVTec
 
 
-def find_folder_splits(
-    root: Path, given: Path | None, search: MaskSearch, report: Report
-) -> list[FolderSplit]:
-    """The splits of the first layout that fits.
+@dataclass
+class Layout:
+    splits: dict[str, Pairing]
+    rivals: list[str] = field(default_factory=list)  # the names of mask folders, where several may be meant
+    left_out: list[str] = field(default_factory=list)  # the keys of images that no split has
 
-    `given` is the option `images`, and `report` takes the warnings that concern the whole dataset.
+
+def find_places(root: Path, search: MaskSearch, given: Path | None = None, parts: int = 0) -> list[Place]:
+    """The places of the first layout that fits. `given` is the option `images`.
+
+    Split folders are searched too, and other subfolders down to `parts` levels.
     """
+    for images, masks in LAYOUTS:
+        labels = _folders(root, masks, search, None)
+        places = [
+            Place(root, split or of_masks, folders[0], own, by_class=masks == "{ground_truth}")
+            for split, folders in (_folders(root, images, search, given) if labels else {}).items()
+            for of_masks, own in _of_split(labels, split).items()
+        ]
+        if any(place.masks for place in places):
+            return places
+    has_splits, places = bool(split_folders(root)), []
+    for folder in folders_in(root) if parts or has_splits else ():
+        own = given and (folder_named(given, folder.name) or given)
+        deeper = 1 if is_split(folder.name) else max(parts - 1, 0)
+        inner = find_places(folder, search, own, deeper) or _without_masks(folder, own)
+        if has_splits and (is_split(folder.name) or any(place.masks and not place.split for place in inner)):
+            places += [place._replace(split=folder.name) for place in inner]
+        elif not has_splits:
+            places += [place._replace(prefix=f"{folder.name}/{place.prefix}") for place in inner]
+    return places if any(place.masks for place in places) else []
+
+
+def _folders(home: Path, pattern: str, search: MaskSearch, given: Path | None) -> dict[str, list[Path]]:
+    """The folders that fit one side of a layout, by their split, or by "" if they hold all."""
+    role, _, split = pattern.partition("/")
+    kinds, test = ("train", "val", "test") if "split_" in role else ("",), folder_named(home, "test")
+    folders: dict[str, Sequence[Path | None]] = {}
+    if role.endswith("images}"):
+        folders = {
+            kind: [given if given and not kind else image_folder(given or home, kind)] for kind in kinds
+        }
+    elif role.endswith("masks}"):
+        folders = {kind: search.folders(home, kind) for kind in kinds}
+    elif role == "{split}":
+        folders = {folder.name: [folder] for folder in split_folders(home)}
+    elif role == "{ground_truth}":
+        truth = None if search.instances else folder_named(home, "ground_truth")
+        by_class = test and truth and any((test / inner.name).is_dir() for inner in folders_in(truth))
+        folders = {test.name: [truth]} if test and by_class else {}
+    elif role == "{here}":  # JSON files beside the images are another format's labels.
+        folders = {"": [home]} if names_in(home) and not names_in(home, (".json",)) else {}
+    elif not search.instances:
+        inner = [] if split_folders(home) else folders_in(home)
+        folders = {"": [home]} if is_mixed(home) or (len(inner) > 1 and all(map(is_mixed, inner[:3]))) else {}
+    present = {kind: [at for at in some if at] for kind, some in folders.items() if any(some)}
+    if not split:
+        return present
+    tops = present.get("", [])
+    names = [inner.name for inner in folders_in(tops[0])] if tops and split_folders(tops[0]) else []
+    return {name: [top / name for top in tops] for name in names}
+
+
+def _of_split(masks: dict[str, list[Path]], split: str) -> dict[str, list[Path]]:
+    """The mask folders for a split's images. Its name may be spelled in another way."""
+    if "" in masks or not split:
+        return masks
+    alike = [name for name in masks if split_kind(name) == split_kind(split) != "" and split.isalpha()]
+    name = next(
+        (name for name in masks if name.lower() == split.lower()), alike[0] if len(alike) == 1 else ""
+    )
+    return {split: masks.get(name, [])}
+
+
+def _without_masks(folder: Path, given: Path | None) -> list[Place]:
+    """The images of a split or a part that has no masks. They are an error, unless it is a test split."""
+    if images := image_folder(given or folder):
+        return [Place(folder, "", images, ())]
+    if (
+        not is_split(folder.name)
+        or not holds_images(given or folder)
+        or (given and given.name != folder.name)
+    ):
+        return []
+    parts = [(inner, images) for inner in folders_in(folder) if (images := image_folder(inner))]
+    return [Place(at, "", images, (), f"{at.name}/") for at, images in parts] or [
+        Place(folder, "", given or folder, ())
+    ]
+
+
+def find_layout(root: Path, search: MaskSearch, given: Path | None) -> Layout | None:
+    """The pairs of each split. The option `masks` may also be a suffix, or name a folder of any name."""
     images = given or image_folder(root)
     if not search.instances and not search.name and has_pair_lists(root):
-        return _listed(root, images, next(iter(search.candidates(root)), None), search, as_pairs=True)
-    masks = search.folder(root, "", report if images else Report())  # With no images, they are not read.
-    if masks and images:
-        for folder in filter(search.candidates, split_folders(root)):
-            advice = "Convert that folder too, into the same records."
-            report.warn(f"{folder} has masks of its own, and was left out. {advice}")
-        return _inside(root, images, masks, search, report)
-    for layout in (_around, _side_by_side):
-        parts = layout(root, given, search)
-        if any(part.masks for part in parts):
-            return parts
-    if search.instances or not has_masks_beside(root):
-        if given:  # The dataset's own folder is that of the masks.
-            return _inside(root, given, root, search, report)
-        if masks:
-            raise _no_images(root)
-    if split_folders(root) and not is_mixed(root):
-        _warn_of_loose_images(root, report)
-        return [_part(at.name, at, at, at, search, Report()) for at in split_folders(root)]
-    if find_lists(root):
-        return _listed(root, root, root, search)
-    warn_of_unread_list(root, report)
-    return [_part(_name(root), root, root, root, search, Report())]
-
-
-def _warn_of_loose_images(folder: Path, report: Report) -> None:
-    if names := names_in(folder):
-        report.warn(f"images that lie in {folder} and in no split were left out: {some_of(names)}.")
-
-
-def _name(folder: Path) -> str:
-    return folder.name if is_split(folder.name) else ""
-
-
-def _no_images(folder: Path) -> DataError:
-    return DataError(f"{folder} has masks but no images/ folder", "Say where the images are with --images.")
-
-
-def _part(
-    name: str, origin: Path, images: Path, masks: Path | None, search: MaskSearch, report: Report
-) -> FolderSplit:
-    """A split of one folder of images and one of masks, which may be the same."""
-
-    @cache
-    def pairs() -> Pairing:
-        if images == masks:
-            return _pairs_in_mixed_folder(images, search.name, report)
-        return match(images_below(images), images_below(masks, LABEL_SUFFIXES), search.name)
-
-    return FolderSplit(name, origin, images, masks, pairs, report)
-
-
-def _pairs_in_mixed_folder(folder: Path, suffix: str | None, report: Report) -> Pairing:
-    files = images_below(folder, LABEL_SUFFIXES)
-    images, masks = separate(files, suffix)
-    if others := [name for path, name in files.items() if path not in images and path not in masks]:
-        report.warn(f"files that seem to be neither images nor their masks were left out: {some_of(others)}.")
-    return match(images, masks, suffix)
-
-
-def _same_split(parent: Path, name: str) -> Path | None:
-    """The subfolder of this name, or the only one that is another spelling of it."""
-    alike = [inner for inner in split_folders(parent) if split_kind(inner.name) == split_kind(name) != ""]
-    return folder_named(parent, name) or (alike[0] if len(alike) == 1 and name.isalpha() else None)
-
-
-def _inside(root: Path, images: Path, masks: Path, search: MaskSearch, report: Report) -> list[FolderSplit]:
-    """images/train and masks/train, or one pair of folders with or without lists."""
-    masks_by_split = split_folders(masks) and not names_in(masks)
-    if split_folders(images) and (masks_by_split or not names_in(images)):
-        _warn_of_loose_images(images, report)
-        return [
-            _part(at.name, at, at, _same_split(masks, at.name), search, Report()) for at in folders_in(images)
-        ]
-    if masks_by_split:
-        parts = [_part(at.name, at, images, at, search, Report()) for at in folders_in(masks)]
-        return [replace(part, pairs=cache(partial(_with_masks, part, parts))) for part in parts]
-    if find_lists(root, masks):
-        return _listed(root, images, masks, search)
-    warn_of_unread_list(root, report)
-    whole = _part(_name(root), root, images, masks, search, Report())
-    return [replace(whole, pairs=cache(partial(_without_unsegmented, whole, root)))]
-
-
-def _with_masks(part: FolderSplit, parts: Sequence[FolderSplit]) -> Pairing:
-    """Where the splits share one folder of images, a split has the images that it has masks for."""
-    paired = part.pairs()
-    masked = {pair.key for other in parts for pair in other.pairs().pairs if pair.masks}
-    if bare := [pair.key for pair in paired.pairs if pair.key not in masked]:
-        part.report.warn(f"images that no split has a mask for were left out: {some_of(bare)}.")
-    return replace(paired, pairs=[pair for pair in paired.pairs if pair.masks])
-
-
-def _without_unsegmented(part: FolderSplit, root: Path) -> Pairing:
-    """Most of VOC's images have boxes and no masks. Their XML says so, and they are left out."""
-    paired, xml = part.pairs(), folder_named(root, voc.XML_FOLDER)
-    if xml is None or not any(pair.masks for pair in paired.pairs):
-        return paired
-    bare = (pair.key for pair in paired.pairs if not pair.masks)
-    keys = [key for key in bare if voc.is_unsegmented(xml / f"{key}.xml")]
-    if keys:
-        part.report.warn(
-            f"images that have no mask, and no <segmented>1 in their XML, were left out: {some_of(keys)}."
+        masks = search.folders(root)
+        whole = (
+            match(images_below(images), images_below(masks[0], LABEL_SUFFIXES), None, True)
+            if masks
+            else Pairing()
         )
-    unsegmented = set(keys)
-    return replace(paired, pairs=[pair for pair in paired.pairs if pair.key not in unsegmented])
+        return Layout(follow_lists(root, find_lists(root), whole, images, next(iter(masks), None), True))
+    # A folder that loses to a known one in one split, as DRIVE's mask/ does, is read in no split.
+    losers = {
+        at.name for home in split_folders(root) for at in {*search.candidates(home)} - {*search.folders(home)}
+    }
+    places = find_places(root, replace(search, passed_over=frozenset(losers)), given, parts=2)
+    if not places and given and not search.instances:  # The dataset's own folder is that of the masks.
+        places = find_places(root.parent, MaskSearch(name=root.name), given)
+    if not places:
+        return None
+    layout = Layout({}, sorted({at.name for place in places if len(place.masks) > 1 for at in _tops(place)}))
+    pairings = [_paired(place, search.name) for place in places]
+    _share_out(places, pairings, layout)
+    lists = not any(place.split for place in places) and len(places) > 1 and find_lists(root)
+    for place, pairing in zip(places, pairings):
+        own = {place.split: pairing} if place.split or lists else _listed(place, pairing, search, layout)
+        for name, paired in own.items():
+            layout.splits.setdefault(name, Pairing()).extend(paired, place.prefix)
+    if lists:
+        layout.splits = follow_lists(root, lists, layout.splits[""], None, None)
+    return layout
 
 
-def _side_by_side(root: Path, given: Path | None, search: MaskSearch) -> list[FolderSplit]:
-    """train and train_masks, or train_images and train_labels."""
-    reports = {kind: Report() for kind in SPLIT_KINDS}
-    masks = {kind: search.folder(root, kind, reports[kind]) for kind in SPLIT_KINDS}
-    if not any(masks.values()):
-        return []
-    parts = []
-    for kind, folder in masks.items():
-        images = image_folder(given or root, kind) or (given if folder else None)
-        if images:
-            parts.append(_part(kind, folder or images, images, folder, search, reports[kind]))
-        elif folder:
-            raise _no_images(root)
-    return parts
+def first_pairs(root: Path) -> Pairing:
+    """The pairs of the first place that has masks of classes, which show what kind of set this is."""
+    with suppress(Stop):  # Reading the set reports it.
+        for place in (place for place in find_places(root, MaskSearch(), parts=2) if place.masks):
+            return _paired(place, None)
+    return Pairing()
 
 
-def _around(root: Path, given: Path | None, search: MaskSearch) -> list[FolderSplit]:
-    """train/images and train/masks, also with a level between: train/urban/images."""
-    if not search.name:
-        # DRIVE's mask/ is the field of view. Its train split has better labels beside it, and its test split
-        # has none, so a folder that loses in one split is read in no split.
-        rankings = [search.candidates(folder) for folder in split_folders(root)]
-        search = replace(search, passed_over=frozenset(at.name for ranked in rankings for at in ranked[1:]))
-    parts = []
-    for folder in folders_in(root):
-        home = (folder_named(given, folder.name) or given) if given else folder
-        part = _pair_of_folders(folder, home, bool(given), search, Report())
-        if part and (part.masks or is_split(folder.name)):
-            parts.append(part)
-        elif is_split(folder.name):
-            report = Report()
-            inner = (_pair_of_folders(at, at, False, search, report) for at in folders_in(folder))
-            if groups := [group for group in inner if group]:
-                masks = folder if any(group.masks for group in groups) else None
-                parts.append(
-                    FolderSplit(folder.name, folder, folder, masks, cache(partial(_joined, groups)), report)
-                )
-    return parts
+def _tops(place: Place) -> Iterator[Path]:
+    return (folder.parent if is_split(folder.name) else folder for folder in place.masks)
 
 
-def _pair_of_folders(
-    folder: Path, home: Path, given: bool, search: MaskSearch, report: Report
-) -> FolderSplit | None:
-    """The masks' folder in `folder`, with the images' folder in `home`. `given`: the user named `home`."""
-    kind = split_of(folder)  # as in train/train_masks
-    masks = search.folder(folder, "", report) or (search.folder(folder, kind, report) if kind else None)
-    images = image_folder(home) or (image_folder(home, kind) if kind else None)
-    images = images or (home if given and masks else None)
-    if masks and not images and is_split(folder.name):
-        raise _no_images(folder)
-    return _part(folder.name, folder, images, masks, search, report) if images else None
-
-
-def _joined(groups: Sequence[FolderSplit]) -> Pairing:
-    """The pairs of a split's groups, with keys such as urban/7."""
-    joined = Pairing([])
-    for group in groups:
-        paired, prefix = group.pairs(), f"{group.name}/"
-        joined.pairs += [
-            pair._replace(key=prefix + pair.key, file_name=prefix + pair.file_name) for pair in paired.pairs
+def _paired(place: Place, suffix: str | None) -> Pairing:
+    masks = images_below(next(iter(place.masks), None), LABEL_SUFFIXES)
+    if place.images in place.masks:
+        pairing = match(*separate(masks, suffix), suffix)
+    elif place.images == place.home and place.masks:
+        pairing = match({place.images / name: name for name in names_in(place.images)}, masks, suffix)
+    else:
+        pairing = match(images_below(place.images), masks, suffix, own_folder=place.home.name)
+    if place.by_class:
+        pairing.pairs = [
+            pair._replace(
+                classes=[pair.key.partition("/")[0]] * len(pair.masks), blank=pair.key.startswith(_FLAWLESS)
+            )
+            for pair in pairing.pairs
         ]
-        joined.unpaired |= {prefix + name: paths for name, paths in paired.unpaired.items()}
-    return joined
+        pairing.per_object = False
+    pairing.homes = [next(iter(place.masks), place.home)]
+    return pairing
 
 
-def _listed(
-    root: Path, images: Path | None, masks: Path | None, search: MaskSearch, as_pairs: bool = False
-) -> list[FolderSplit]:
-    """A split for each list. `as_pairs` takes the masks that its lines name, and not those in `masks`."""
-    lines_of = find_lists(root, masks)
-    locator = ListedFiles(root, images, masks)
-    extra = not search.instances and folder_named(root, "SegmentationClassAug")  # SBD's, for train_aug.txt
-
-    @cache
-    def whole(folder: Path | None) -> Pairing:
-        try:
-            return _part("", root, images, folder, search, Report()).pairs() if images else Pairing([])
-        except DataError:
-            if as_pairs:  # The lines choose among masks of several suffixes.
-                return Pairing([])
-            raise
-
-    def masks_of(file: Path) -> Path | None:
-        return extra if extra and "aug" in file.stem else masks
-
-    @cache
-    def listed(file: Path) -> Pairing:
-        paired = whole(masks_of(file))
-        by_name = {pair.key: pair for pair in paired.pairs}
-        columns = has_columns(lines_of[file])
-        pairs = (locator.pair(line, by_name, as_pairs, columns) for line in lines_of[file])
-        unique = {(pair.key, *pair.images, *pair.masks): pair for pair in pairs}
-        return Pairing(list(unique.values()), across_folders=paired.across_folders)
-
-    def pairs(file: Path, report: Report) -> Pairing:
-        used = {mask for other in lines_of for pair in listed(other).pairs for mask in pair.masks}
-        if masks and images:
-            named = {pair.key: pair.masks for pair in whole(masks).pairs} | whole(masks).unpaired
-            keys = {pair.key for other in lines_of for pair in listed(other).pairs}
-            unlisted = [key for key, paths in named.items() if paths and not (key in keys or used & {*paths})]
-        else:
-            folders = {mask.parent for mask in used}
-            used |= {image for other in lines_of for pair in listed(other).pairs for image in pair.images}
-            unlisted = [path.stem for at in sorted(folders) for path in files_in(at) if path not in used]
-        if unlisted:
-            report.warn(f"masks that no list in {file.parent} names were left out: {some_of(unlisted)}.")
-        return listed(file)
-
-    def part(file: Path, report: Report) -> FolderSplit:
-        name, cached = split_name(file), cache(partial(pairs, file, report))
-        return FolderSplit(name, file, images or root, masks_of(file) or root, cached, report)
-
-    return [part(file, Report()) for file in lines_of]
+def _share_out(places: Sequence[Place], pairings: Sequence[Pairing], layout: Layout) -> None:
+    """Where splits share a folder of images, each has those that it has masks for. So too the other way round."""
+    sharers = Counter(place.images for place in places)
+    masked = {pair.images[0] for pairing in pairings for pair in pairing.pairs if pair.masks}
+    taken = {mask for pairing in pairings for pair in pairing.pairs for mask in pair.masks}
+    for place, pairing in zip(places, pairings):
+        pairing.unpaired = {name: paths for name, paths in pairing.unpaired.items() if paths[0] not in taken}
+        taken.update(paths[0] for paths in pairing.unpaired.values())
+        if sharers[place.images] > 1:
+            layout.left_out += [pair.key for pair in pairing.pairs if pair.images[0] not in masked]
+            masked.update(pair.images[0] for pair in pairing.pairs)
+            pairing.pairs = [pair for pair in pairing.pairs if pair.masks]
 
 
-def has_mask_folders(root: Path, search: MaskSearch, with_images: bool = True) -> bool:
-    """Whether `find_folder_splits` would find folders of such masks. Keep the two in step.
-
-    Unless `with_images`, masks count even if no folder of images lies beside them.
-    """
-    splits = split_folders(root)
-    # A split's only subfolder is a wrapper, and several are groups such as train/urban and train/rural.
-    groups = [inner[:3] for inner in map(folders_in, splits) if len(inner) > 1]
-    homes = [root, *splits, *(folder for some in groups for folder in some)]
-    places = [*((home, "") for home in homes), *((root, kind) for kind in SPLIT_KINDS)]
-    for home, split in [*places, *((folder, split_of(folder)) for folder in splits)]:
-        if masks := search.candidates(home, split):
-            alone = masks[0].name in (*VOC_FOLDERS, *VOC_OBJECT_FOLDERS, "masks") and home in (root, *splits)
-            if alone or not with_images or image_folder(home, split):
-                return True
-    return False
-
-
-def has_pair_lists(root: Path) -> bool:
-    """Whether a list of `image mask` lines names masks that exist."""
-    try:
-        return any(map(ListedFiles(root).names_masks, find_lists(root).values()))
-    except DataError:  # The text files may belong to another format, and hold anything.
-        return False
+def _listed(place: Place, pairing: Pairing, search: MaskSearch, layout: Layout) -> dict[str, Pairing]:
+    """The splits that a place's lists make of it, or the whole of it as one."""
+    home, masks = place.home, next(iter(place.masks), None)
+    if lists := find_lists(home, masks):
+        splits = follow_lists(home, lists, pairing, place.images, masks)
+        extra = not search.instances and folder_named(home, VOC_FOLDERS[-1])  # SBD's, for train_aug.txt
+        if extra and (more := {file: lines for file, lines in lists.items() if "aug" in file.stem}):
+            splits |= follow_lists(
+                home, more, _paired(place._replace(masks=[extra]), None), place.images, extra
+            )
+        return splits
+    if xml := folder_named(home, voc.XML_FOLDER):  # Most of VOC's images have only boxes, as their XML says.
+        boxed = {
+            pair.key
+            for pair in pairing.pairs
+            if not pair.masks and voc.is_unsegmented(xml / f"{pair.key}.xml")
+        }
+        if len(boxed) < len(pairing.pairs):
+            layout.left_out += sorted(boxed)
+            pairing.pairs = [pair for pair in pairing.pairs if pair.key not in boxed]
+    return {home.name if is_split(home.name) and not place.prefix else "": pairing}
 
 
-def has_masks_beside(root: Path) -> bool:
-    """Whether masks lie beside their images: in the root, in a split folder, or in every subfolder."""
-    inner = folders_in(root)
-    in_all = len(inner) > 1 and all(map(is_mixed, inner[:3]))
-    return in_all or any(map(is_mixed, (root, *split_folders(root))))
-
-
-def is_mixed(folder: Path) -> bool:
-    """Whether at least half of a folder's first images have a mask beside them."""
-    files = {folder / name: name for name in names_in(folder, LABEL_SUFFIXES)[:_SAMPLE_NAMES]}
-    try:
-        paired = match(*separate(files), None)
-    except DataError:  # The masks have several suffixes, which reading the folder will report.
-        return True
-    return 2 * sum(bool(pair.masks) for pair in paired.pairs) >= max(len(paired.pairs), 1)
-
-
-def holds_only_masks(root: Path) -> bool:
-    """Whether a folder could be that of the masks itself, for images that lie elsewhere."""
-    return bool(names_in(root, LABEL_SUFFIXES)) or any(map(holds_images, split_folders(root)))
+def unread_masks(root: Path, layout: Layout, search: MaskSearch) -> list[Path]:
+    """The masks that no split has, of images that no split has."""
+    pairs = [pair for pairing in layout.splits.values() for pair in pairing.pairs]
+    read = {path for pair in pairs for path in (*pair.images, *pair.masks)}
+    rest = {path: name for path, name in images_below(root, LABEL_SUFFIXES).items() if path not in read}
+    rest = {path: name for path, name in rest.items() if not says(name, PREVIEW_WORD)}
+    masks = {path: path.name for path, name in rest.items() if says_masks(name)}
+    images = {path: path.name for path in rest if path not in masks}
+    for path in list(masks):  # Other versions and tasks of a known dataset are no further labels.
+        if path.parent.name == VOC_FOLDERS[-1] or says_instances(stem(rest[path])) != search.instances:
+            del masks[path]
+    return [pair.masks[0] for pair in match(images, masks, None, True).pairs if pair.masks]

@@ -1,27 +1,24 @@
 """Which mask belongs to which image. No image is opened for that.
 
-`match` pairs files by their names: a.jpg with a.png, a.jpg.png or a_mask.png. `separate` first tells images
-from masks where they share a folder. `find_lists` and `ListedFiles` follow a split's list, whose lines are
-VOC's names, or the `image mask` pairs of PaddleSeg, SegNet and DeepLab.
+`match` pairs files by their names: a.jpg with a.png, a.jpg.png, a_mask.png or the files in a/. `separate` first
+tells images from masks where they share a folder.
 """
 
 from __future__ import annotations
 
-import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import dropwhile
+from os.path import commonprefix
 from pathlib import Path
 from typing import NamedTuple
 
-from segrecord.core.errors import DataError
-from segrecord.core.problems import Report
-from segrecord.formats.directories import files_in
-from segrecord.sources.masks.folder_names import MASK_WORD, is_image_folder
-from segrecord.sources.named_files import LABEL_SUFFIXES, Named, split_lists, stem
-from segrecord.sources.split_names import is_split, split_kind
+from segrecord.core.errors import Stop
+from segrecord.formats.directories import names_in
+from segrecord.sources.masks.folder_names import MASK_WORD, PREVIEW_WORD, says
+from segrecord.sources.named_files import LABEL_SUFFIXES, Named, stem
 
 Files = Mapping[Path, str]  # each file, and its path relative to the folder of images or masks
 
@@ -31,50 +28,106 @@ _MASK_SUFFIX = re.compile(rf"[_. -]({MASK_WORD})$", re.I)
 _NUMBERED_MASK = re.compile(rf"([_. -](?:{MASK_WORD}))[_ -]?\d$", re.I)
 _MASK_WORD = re.compile(rf"(?<![a-z])({MASK_WORD})(?![a-z])", re.I)
 _LOSSY = (".jpg", ".jpeg")
-
-_FILE = rf".+?(?:{'|'.join(map(re.escape, LABEL_SUFFIXES))})"
-_PAIR = re.compile(rf'"?({_FILE})"?[\s,;|]+"?({_FILE})"?(?:[\s,;|].*)?', re.I)
-_LIST_WORD = re.compile(r"^list[-_]?|[-_]?list$", re.I)
-_LIST_SUFFIXES = (".txt", ".lst", ".csv")
-_SAMPLE_LINES = 20  # that tell whether a list is of pairs
+_SAMPLE_NAMES = 200  # that tell whether a folder has masks beside its images
 
 
 class MaskPair(NamedTuple):
-    """An image and its mask. More files of one name are an error, unless masks have a folder per class."""
+    """An image and its masks. Several images of one name are an error."""
 
     key: str
     file_name: str
     images: Sequence[Path]
     masks: Sequence[Path]
+    classes: Sequence[str] = ()  # of each mask, where its path names one
+    may_merge: bool = False  # Several masks add up, and are not rivals.
+    blank: bool = False  # Its place says that it has nothing to label.
 
 
 @dataclass
 class Pairing:
     """One split's pairs, in order."""
 
-    pairs: list[MaskPair]
+    pairs: list[MaskPair] = field(default_factory=list)
     unpaired: dict[str, list[Path]] = field(default_factory=dict)  # masks that have no image
     across_folders: bool = False  # The masks lie in subfolders that the images lack.
+    per_object: bool = False  # Each image has a folder of masks.
+    homes: list[Path] = field(default_factory=list)  # the folders of the masks
+    listed_in: Path | None = None
+
+    def extend(self, part: Pairing, prefix: str) -> None:
+        """Add a part's pairs, with keys such as urban/7. An image that is named as its part has no prefix."""
+        for pair in part.pairs:
+            start = prefix.removesuffix(f"{pair.key}/") if part.per_object else prefix
+            self.pairs.append(pair._replace(key=start + pair.key, file_name=start + pair.file_name))
+        self.unpaired |= {prefix + name: paths for name, paths in part.unpaired.items()}
+        self.across_folders |= part.across_folders
+        self.per_object |= part.per_object
+        self.homes += part.homes
+        self.listed_in = part.listed_in
 
 
-def match(images: Files, masks: Files, suffix: str | None) -> Pairing:
-    """Pairs by relative path, or else by name wherever the files lie. `suffix` is the option `masks`."""
+def match(
+    images: Files, masks: Files, suffix: str | None, lenient: bool = False, own_folder: str = ""
+) -> Pairing:
+    """Pairs by relative path, or else by name wherever the files lie. `suffix` is the option `masks`.
+
+    Masks of several suffixes are a stop, unless `lenient`. A lone image named `own_folder` has all the masks.
+    """
+    if lenient:
+        with suppress(Stop):
+            return match(images, masks, suffix)
+        return Pairing()
     if suffix and (chosen := {path: name for path, name in masks.items() if stem(name).endswith(suffix)}):
         masks = chosen
     keys = Named(images).paths
-    key_of = _keys({stem(name) for name in masks.values()}, keys)
-    across = bool(masks) and not key_of
+    names = {stem(name) for name in masks.values()}
+    names -= {name for name in names if _is_preview(name, keys)}
+    key_of = {name: key for name in names if (key := name.rpartition("/")[0]) in keys}
+    if list(keys) == [own_folder] and (len(names) > 1 or not _keys(names, keys)):
+        key_of = dict.fromkeys(names, own_folder)
+    per_object = bool(key_of)
+    key_of = key_of or _keys(names, keys)
+    across = bool(names) and not key_of
     if across:
-        key_of = _keys_across_folders(masks, keys)
-    # a_mask_1.png holds more of a's labels, so a_mask.png alone must not pass for them.
-    others = (name for name in map(stem, masks.values()) if name not in key_of)
-    key_of |= {name: key_of[first] for name in others if (first := _NUMBERED_MASK.sub(r"\1", name)) in key_of}
-    named = Named(masks, lambda name: key_of.get(stem(name), stem(name))).paths
-    pairs = [MaskPair(key, images[paths[0]], paths, named.pop(key, ())) for key, paths in keys.items()]
-    return Pairing(pairs, named, across and any("/" in name for name in key_of))
+        key_of = _keys_across_folders(names, keys)
+    # a_mask_1.png holds more of a's labels than a_mask.png alone.
+    further = {
+        name: key_of[first]
+        for name in names - {*key_of}
+        if (first := _NUMBERED_MASK.sub(r"\1", name)) in key_of
+    }
+    if not suffix and (others := _suffixes(names - {*key_of, *further}, {*key_of.values()})):
+        if 2 * max(others.values()) > len(key_of):  # Most images have a second mask, such as a_corrected.png.
+            raise _several_suffixes(
+                [*_suffixes(key_of, keys), *others], bare=not keys.keys().isdisjoint(key_of)
+            )
+    key_of, merged = key_of | further, set(further.values())
+    kept = {path: name for path, name in masks.items() if stem(name) in names}
+    named = Named(kept, lambda name: key_of.get(stem(name), stem(name))).paths
+    pairs = [
+        MaskPair(key, images[paths[0]], paths, named.pop(key, ()), may_merge=per_object or key in merged)
+        for key, paths in keys.items()
+    ]
+    return Pairing(pairs, named, across and any("/" in name for name in key_of), per_object)
 
 
-def _keys_across_folders(masks: Files, keys: Collection[str]) -> dict[str, str]:
+def _is_preview(name: str, images: Collection[str]) -> bool:
+    """Whether this is a picture of labels, such as a_pseudo or colormaps/a, and not the mask of an image."""
+    ending = re.search(rf"[_. -]({PREVIEW_WORD})$", name, re.I)
+    in_folder = (
+        "/" in name and says(name.partition("/")[0], PREVIEW_WORD) and name.partition("/")[2] in images
+    )
+    return name not in images and (in_folder or bool(ending and not _MASK_SUFFIX.search(name)))
+
+
+def _several_suffixes(suffixes: Sequence[str], bare: bool = False) -> Stop:
+    readings = {f"--masks={suffix}": "these are the masks" for suffix in suffixes[:5]}
+    patterns = "To read those with none, or one as each class," if bare else "To read one as each class,"
+    cause = f"the masks' names have several suffixes. {patterns} give --images and --masks patterns"
+    return Stop(cause, readings)
+
+
+def _keys_across_folders(masks: Collection[str], keys: Collection[str]) -> dict[str, str]:
     """The image of each mask, where masks lie in subfolders that the images lack.
 
     Each subfolder's masks may have a suffix of their own. Images of one name in two folders get no mask.
@@ -82,8 +135,8 @@ def _keys_across_folders(masks: Files, keys: Collection[str]) -> dict[str, str]:
     counts = Counter(key.rpartition("/")[2] for key in keys)
     by_name = {key.rpartition("/")[2]: key for key in keys if counts[key.rpartition("/")[2]] == 1}
     folders: dict[str, set[str]] = {}
-    for relative in masks.values():
-        folder, _, name = stem(relative).partition("/") if "/" in relative else ("", "", stem(relative))
+    for relative in masks:
+        folder, _, name = relative.partition("/") if "/" in relative else ("", "", relative)
         folders.setdefault(folder and f"{folder}/", set()).add(name)
     key_of: dict[str, str] = {}
     for folder, names in folders.items():
@@ -125,18 +178,14 @@ def _suffixes(masks: Iterable[str], images: Collection[str]) -> Counter[str]:
 
 
 def _shared_suffix(masks: Collection[str], images: Collection[str]) -> str | None:
-    """The suffix that most masks have. Raises `DataError` if several compete."""
+    """The suffix that most masks have. It is a stop if several compete."""
     counts = _suffixes(masks, images)
     if not counts:
         return None
     best = max(counts, key=lambda suffix: (counts[suffix], -len(suffix)))
     rivals = sorted(suffix for suffix in counts if not suffix.endswith(best))
     if rivals and 2 * (counts[best] + sum(counts[suffix] for suffix in rivals)) > len(masks):
-        raise DataError(
-            f"the masks' names have several suffixes: {', '.join([best, *rivals[:4]])}",
-            f"Choose one, as in --masks={best}. If each stands for a class, move the masks into a folder "
-            "per class.",
-        )
+        raise _several_suffixes([best, *rivals])
     return best if 2 * sum(name.endswith(best) for name in masks) > len(masks) else None
 
 
@@ -152,14 +201,9 @@ def _keys_by_shared_part(masks: Collection[str], images: Collection[str]) -> dic
     return {}
 
 
-def _shared_start(names: Sequence[str]) -> str:
-    first, last = min(names, default=""), max(names, default="")
-    return first[: next((at for at, (one, other) in enumerate(zip(first, last)) if one != other), len(first))]
-
-
 def _without_last_word(names: Collection[str]) -> tuple[str, dict[str, str]]:
     """The words that end all of the names, and each name without them."""
-    shared = _shared_start([name[::-1] for name in names])[::-1]
+    shared = commonprefix([name[::-1] for name in names])[::-1]
     ending = re.search(r"(?:[_. -][a-z]+\d?)+$", shared, re.I)
     words = ending[0] if ending else ""
     return words, {name: name.removesuffix(words) for name in names}
@@ -167,7 +211,7 @@ def _without_last_word(names: Collection[str]) -> tuple[str, dict[str, str]]:
 
 def _without_first_word(names: Collection[str]) -> tuple[str, dict[str, str]]:
     """The word that starts all of the file names, and each name without it."""
-    shared = _shared_start([name.rpartition("/")[2] for name in names])
+    shared = commonprefix([name.rpartition("/")[2] for name in names])
     start = re.match(r"[a-z]+(?:[_. -]|(?=\d|$))", shared, re.I)
     words = start[0] if start else ""
     parts = {name: name.rpartition("/") for name in names}
@@ -205,7 +249,7 @@ def _masks_among(names: Mapping[Path, str], suffix: str | None) -> set[Path]:
     1. Those with the suffix that the user gave.
     2. Those named like a_mask or a.jpg.png, if they are at least a quarter of the files, but not all.
     3. The lossless files that extend other files' names by one suffix, if they are at least a quarter.
-    4. The lossless files, if most of them have a JPEG of the same name.
+    4. The PNG and GIF files, or else all lossless ones, if most have an image of the same name.
     """
     if suffix and (chosen := {path for path, name in names.items() if name.endswith(suffix)}):
         return chosen
@@ -220,112 +264,17 @@ def _masks_among(names: Mapping[Path, str], suffix: str | None) -> set[Path]:
         suffixed = [name for name in exact.values() if name.endswith(tuple(dict(counts.most_common(5))))]
         shared = _shared_suffix(suffixed, stems)
         return {path for path, name in exact.items() if shared and name.endswith(shared)}
+    exact = {path: name for path, name in exact.items() if path.suffix.lower() in (".png", ".gif")} or exact
     photos = {name for path, name in names.items() if path not in exact}
     twins = sum(name in photos for name in exact.values())
     return set(exact) if 2 * twins > len(exact) else set()
 
 
-def split_name(file: Path) -> str:
-    """The split that a list is named for: "train" for train_list.txt."""
-    name = _LIST_WORD.sub("", file.stem)
-    return name if is_split(name) else file.stem
-
-
-def find_lists(root: Path, masks: Path | None = None) -> dict[Path, list[str]]:
-    """The lines of each list, in the first place that has any."""
-    own = [root / "ImageSets/Segmentation", root / "splits"]
-    for folder in filter(None, (*own, root, root / "list", root / "lists", masks, root / "ImageSets")):
-        files = [
-            file
-            for file in files_in(folder, _LIST_SUFFIXES)
-            if is_split(split_name(file)) or (folder in own and file.suffix.lower() == ".txt")
-        ]
-        lists = {}
-        for file, lines in split_lists(files).items():
-            if file.suffix.lower() != ".csv":
-                lists[file] = lines
-            elif rows := list(dropwhile(lambda line: not _PAIR.fullmatch(line), lines)):
-                # Any other table is not a list. This one may have a heading, and empty rows.
-                lists[file] = [row for row in rows if any(map(str.isalnum, row))]
-        if lists:
-            return lists
-    return {}
-
-
-def warn_of_unread_list(root: Path, report: Report) -> None:
-    """For a dataset with no splits: warn if a file seems to say that some images are held out."""
-    for folder in (root, root / "ImageSets/Main"):
-        for file in files_in(folder, _LIST_SUFFIXES):
-            if (
-                is_split(split_name(file))
-                and split_kind(file.stem) in ("val", "test")
-                and file.stat().st_size
-            ):
-                report.warn(
-                    f"{file} was not read as a list of images, so all images are in one split. To split "
-                    f"them, list their names, one on each line, in train.txt and val.txt in {root}."
-                )
-                return
-
-
-def has_columns(lines: Sequence[str]) -> bool:
-    """Whether other columns follow each name. If any line is one word, a space is part of a name."""
-    return all(len(line.split()) > 1 for line in lines)
-
-
-class ListedFiles:
-    """Finds the files that the lines of a list name. Their paths often start on another machine."""
-
-    def __init__(self, root: Path, images: Path | None = None, masks: Path | None = None) -> None:
-        self._root, self._images, self._masks = root, images, masks
-
-    def names_masks(self, lines: Sequence[str]) -> bool:
-        """Whether these lines are pairs whose masks are there."""
-        pairs = filter(None, map(_PAIR.fullmatch, lines[:_SAMPLE_LINES]))
-        return any(self._find(pair[2], self._masks) for pair in pairs)
-
-    def pair(self, line: str, by_name: Mapping[str, MaskPair], follow: bool, columns: bool) -> MaskPair:
-        """A line's image and mask. The mask is the one that the line names if `follow`, else `by_name`'s."""
-        texts = _PAIR.fullmatch(line)
-        image_text = texts[1] if texts else line
-        candidates = (line, line.split()[0]) if columns and not texts else (image_text,)
-        known = by_name.get(_name_in(candidates, by_name))
-        mask = self._find(texts[2], self._masks) if texts and follow else None
-        same_name = not texts or Path(stem(texts[1])).name in Path(stem(texts[2])).name
-        if known and not mask and (same_name or not follow):
-            return known
-        image = self._find(image_text, self._images) or (known.images[0] if known else None)
-        if image is None:
-            return MaskPair(image_text, image_text, (), ())
-        relative = self._relative(image)
-        return MaskPair(stem(relative), relative, [image], [mask] if mask else ())
-
-    def _relative(self, image: Path) -> str:
-        """An image's path below the folders that all images of a split share."""
-        inside = self._images and self._images in image.parents
-        parts = list(image.relative_to(self._images if self._images and inside else self._root).parts)
-        while len(parts) > 1 and (is_split(parts[0]) or (is_image_folder(parts[0]) and not inside)):
-            parts.pop(0)
-        return "/".join(parts)
-
-    def _find(self, text: str, folder: Path | None) -> Path | None:
-        """The longest tail of a path that is a file. The last folder stays, as it tells image from mask."""
-        parts = [part for part in text.replace("\\", "/").split("/") if part not in ("", ".", "..")]
-        tails = [parts[start:] for start in range(max(len(parts) - 1, 1))]
-        places = [(self._root, tail) for tail in tails]
-        if folder and (len(parts) == 1 or self._root not in folder.parents):
-            places = [*((folder, parts[start:]) for start in range(len(parts))), *places]
-        return next(
-            (top.joinpath(*tail) for top, tail in places if os.path.isfile(os.path.join(top, *tail))), None
-        )
-
-
-def _name_in(candidates: Sequence[str], names: Collection[str]) -> str:
-    """The key of the first candidate that names an image, by its name or its path."""
-    for text in candidates:
-        parts = text.replace("\\", "/").split("/")
-        for start in range(len(parts)):
-            tail = "/".join(parts[start:])
-            if tail in names or stem(tail) in names:
-                return tail if tail in names else stem(tail)
-    return candidates[0]
+def is_mixed(folder: Path) -> bool:
+    """Whether at least half of a folder's first images have a mask beside them."""
+    files = {folder / name: name for name in names_in(folder, LABEL_SUFFIXES)[:_SAMPLE_NAMES]}
+    try:
+        paired = match(*separate(files), None)
+    except Stop:  # The masks have several suffixes, which reading the folder will report.
+        return True
+    return 2 * sum(bool(pair.masks) for pair in paired.pairs) >= max(len(paired.pairs), 1)

@@ -1,98 +1,100 @@
-"""Reading a mask, once its meaning is decided.
+"""Reading masks as `rules` has described them. Nothing here decides what a value means.
 
-`MaskDecoder` gives a file's pixels, restored if they were blurred and turned to fit the image. `MaskLabels`
-and `ClassMasks` make label maps of them. Masks that number objects are read by `instances`.
+`MaskDecoder` gives a file's values, and `MaskLabels` makes a label map of them. Masks that number objects are
+read by `instances`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from segrecord.config.conversion import ConvertOptions
+from segrecord.core.errors import Stop
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.regions import Regions
-from segrecord.formats.images import orient, probe
-from segrecord.formats.label_images import LabelImage, check_size, has_colors, jpeg_error, pack_colors
-from segrecord.sources.base import Labels
+from segrecord.formats.images import Probe, orient, probe, turned_size
+from segrecord.formats.label_images import LabelImage, as_values, check_size, has_colors, jpeg_error, rgb_of
+from segrecord.sources.base import Item, Labels
 from segrecord.sources.masks.class_tables import ClassTable
-from segrecord.sources.masks.survey import colors_are_labels, flat_areas
+from segrecord.sources.masks.survey import flat_areas
 
-# Heuristics for restoring a blurred mask of black and white.
-_NOISE = 16  # how far JPEG moves a flat black or white
+NOISE = 16  # how far JPEG moves a flat black or white
 _TINT = 48  # how far JPEG moves the channels of a gray apart
-
-
-def choose_decoder(
-    paths: Sequence[Path], table: ClassTable | None, options: ConvertOptions, report: Report
-) -> MaskDecoder:
-    """The decoder for these masks: by the option `mask_palette`, or else by their palettes."""
-    option = options.mask_palette
-    by_color = option == "colors" if option else colors_are_labels(paths, table, report)
-    return MaskDecoder(by_color, exif=options.exif or "upright")
+_EDGE = 9  # A smoothed pixel has the areas that were mixed into it within a square of this side.
 
 
 @dataclass(frozen=True)
 class MaskDecoder:
-    """Gives the pixels of a mask file, in the way that was decided for all masks of a dataset."""
+    """Gives the values of a mask file, in the way that was decided for all masks of a dataset."""
 
-    by_color: bool = False  # A palette's colors are the labels, and not its indices.
-    cut: bool = False  # The masks are black and white, so blurred ones can be restored.
-    exif: str = "upright"  # the option of that name
+    channel: str = "indices"  # or "colors" or "alpha"; see `Survey.values`
+    drawn: tuple[int, ...] = ()  # If edges were smoothed, the values to which they are restored.
+    turned: bool = False  # The masks of this image are read as their EXIF orientation says.
 
     def fingerprint(self) -> object:
-        return self.by_color, self.cut, self.exif
+        return self.channel, self.drawn, self.turned
 
-    @property
-    def remedy(self) -> str:
-        """What to add to the remedy for a color or a value that no class has."""
-        if self.by_color:
-            return "To read a palette's indices and not its colors, pass --mask-palette indices."
-        return ""
-
-    def pixels(self, path: Path, image: Path, report: Report) -> np.ndarray:
-        """Numbers [H, W] or colors [H, W, 3], the same way round as the image. Raises `BadItem`."""
+    def regions(self, path: Path, height: int, width: int, report: Report) -> Regions:
+        """The values of the mask of an image of this size, as `as_values` gives them. Raises `BadItem`."""
         mask = LabelImage.open(path)
-        pixels = mask.pixels(self.by_color, allow_lossy=self.cut)
-        if self.cut and pixels.dtype == np.uint8:
-            pixels = _two_tones(pixels, mask.is_lossy, path, report)
+        two_tones = self.drawn == (0, 255)
+        pixels = mask.pixels(self.channel == "colors", two_tones, self.channel == "alpha")
+        if self.drawn and pixels.dtype == np.uint8:
+            restore = _two_tones if two_tones else self._restored
+            pixels = restore(pixels, mask.is_lossy, path, report)
         header = mask.probe()
-        if header.orientation == 1:
+        pixels = orient(pixels, header.to_upright if self.turned else header.to_stored)
+        check_size(pixels, height, width, path)
+        return Regions(as_values(pixels))
+
+    def _restored(self, pixels: np.ndarray, lossy: bool, path: Path, report: Report) -> np.ndarray:
+        """Each pixel as the likest of the drawn values that fill an area near it."""
+        import cv2
+
+        values = as_values(pixels)
+        if set(Regions(values).ids).issubset(self.drawn):
             return pixels
-        return self._turned_to_fit(image, orient(pixels, header.to_stored), header.orientation, path, report)
+        colors = np.broadcast_to(np.atleast_3d(pixels), (*values.shape, 3)).astype(np.int16)
+        flat, restored = flat_areas(values), np.zeros(values.shape, np.int32)
+        least, low, high = np.full(values.shape, 999), np.full_like(colors, 255), np.zeros_like(colors)
+        for value in self.drawn:
+            near = cv2.dilate((flat & (values == value)).astype(np.uint8), np.ones((_EDGE, _EDGE))) > 0
+            rgb = np.array(rgb_of(value), np.int16)
+            distance = np.where(near, np.abs(colors - rgb).sum(axis=2), 999)
+            restored[distance < least] = value
+            least = np.minimum(least, distance)
+            low[near], high[near] = np.minimum(low[near], rgb), np.maximum(high[near], rgb)
+        if len(stray := np.argwhere((colors < low - 2 * NOISE) | (colors > high + 2 * NOISE))):
+            cause = f"its mask was smoothed, and the part at x={stray[0, 1]}, y={stray[0, 0]} is too thin to restore"
+            raise BadItem(Kind.BAD_LABEL, cause, path, "Export the masks again without smoothing.")
+        report.add(Kind.BLURRED_MASK, "its mask has smoothed edges", path)
+        return restored
 
-    def size(self, path: Path, image: Path) -> tuple[int, int] | None:
-        """The height and width of `pixels`, which say which way up an image with EXIF was labelled."""
+    def fitted(
+        self, item: Item, mask: Path, probes: Mapping[Path, Probe], exif: str | None
+    ) -> tuple[Item, MaskDecoder]:
+        """The item with its mask's size, and the decoder that has the two end up the same way round."""
+        header = probes.get(mask)
+        if header is None or header.orientation == 1:
+            return replace(item, size=header and header.size), self
         try:
-            header = LabelImage.open(path).probe()
-            if header.orientation == 1:
-                return header.size
-            height, width = self.pixels(path, image, Report()).shape[:2]
-        except BadItem:  # The mask is reported when its turn comes to be converted.
-            return None
-        return height, width
-
-    def _turned_to_fit(
-        self, image: Path, stored: np.ndarray, code: int, path: Path, report: Report
-    ) -> np.ndarray:
-        """A mask that has the EXIF orientation `code`, turned if its image is. `exif` decides in doubt."""
-        try:
-            header = probe(image.read_bytes())
+            image = probe(item.image_file.read_bytes())
         except (OSError, ValueError):
-            return stored  # The image's own check reports it.
-        turned = orient(stored, code)
-        fits_upright = turned.shape[:2] == header.upright_size
-        if self.exif == "stored" and header.orientation == code and fits_upright:
-            return stored
-        if turned.shape != stored.shape:
-            return turned if fits_upright else stored
-        if header.orientation == 1:
-            cause = f"its mask has the EXIF rotation {code} and the image has none; taken as {self.exif}"
-            report.add(Kind.EXIF_GUESS, cause, path)
-        return turned if self.exif == "upright" else stored
+            return item, self  # The image's own check reports it.
+        stored, upright = turned_size(header.size, header.to_stored), header.upright_size
+        if stored == upright and image.orientation == 1 and not exif:
+            readings = {"--exif upright": "the mask is turned", "--exif stored": "the mask's tag is stale"}
+            cause = (
+                f"the mask has the EXIF rotation {header.orientation}, its image has none, and both ways fit"
+            )
+            raise Stop(cause, readings, file=mask)
+        as_stored = exif == "stored" and (stored == upright or image.orientation == header.orientation)
+        turned = upright == image.upright_size and not as_stored
+        item = replace(item, size=upright if turned else stored, exif="upright" if turned else None)
+        return item, replace(self, turned=turned)
 
 
 def _two_tones(pixels: np.ndarray, jpeg: bool, path: Path, report: Report) -> np.ndarray:
@@ -107,8 +109,8 @@ def _two_tones(pixels: np.ndarray, jpeg: bool, path: Path, report: Report) -> np
     if not jpeg and not between.any():
         return pixels
     # A third class shows as an area of one gray. Blur leaves grays only along edges.
-    noisy = jpeg or len(np.unique(gray[between])) > _NOISE
-    third = between & (gray >= _NOISE) & (gray <= 255 - _NOISE) if noisy else between
+    noisy = jpeg or len(np.unique(gray[between])) > NOISE
+    third = between & (gray >= NOISE) & (gray <= 255 - NOISE) if noisy else between
     flat = flat_areas(gray, 5, 4) if noisy else flat_areas(gray)
     if (third & flat).any() or 0 < gray.max() < 128:
         if jpeg:
@@ -120,65 +122,36 @@ def _two_tones(pixels: np.ndarray, jpeg: bool, path: Path, report: Report) -> np
 
 @dataclass(frozen=True)
 class MaskLabels:
-    """Reads a label map from one mask of class numbers or colors."""
+    """Reads a label map from an image's masks. Where they overlap, the smaller lies on top."""
 
     files: Sequence[Path]
-    image: Path
     table: ClassTable
     decoder: MaskDecoder
+    classes: Sequence[int] = ()  # each file's label, if each is a black and white mask of one class
 
     def fingerprint(self) -> object:
-        return self.table.fingerprint, self.decoder.fingerprint()
-
-    def mask_size(self) -> tuple[int, int] | None:
-        return self.decoder.size(self.files[0], self.image)
+        return self.table.fingerprint, self.decoder.fingerprint(), self.classes
 
     def read(self, height: int, width: int, report: Report) -> Labels:
-        pixels = self.decoder.pixels(self.files[0], self.image, report)
-        label_map = self.table.paint(pixels, self.files[0], self.decoder.remedy)
-        if pixels.dtype == bool and (label_map == self.table.ignore).any():
-            remedy = "If it is a class, save the mask with 8 bits and that class's value."
-            report.add(Kind.NOT_AN_OBJECT, "white in its 1-bit mask was taken as ignore", remedy=remedy)
-        return Labels(label_map=label_map)
-
-
-@dataclass(frozen=True)
-class ClassMasks:
-    """Reads a label map from one image's masks, each of one class. In an overlap the smaller lies on top."""
-
-    files: Sequence[Path]
-    labels: Sequence[int]
-    rest: int
-    image: Path
-    decoder: MaskDecoder
-
-    def fingerprint(self) -> object:
-        return self.labels, self.rest, self.decoder.fingerprint()
-
-    def read(self, height: int, width: int, report: Report) -> Labels:
-        masks = [
-            (label, self._mask(path, height, width, report)) for path, label in zip(self.files, self.labels)
-        ]
-        label_map = np.full((height, width), self.rest, np.int32)
-        overlap = 0
-        for label, mask in sorted(masks, key=lambda pair: -np.count_nonzero(pair[1])):
-            if label != self.rest:
-                under = label_map[mask]
-                overlap += np.count_nonzero((under != self.rest) & (under != label))
-                label_map[mask] = label
+        table, maps = self.table, []
+        for number, path in enumerate(self.files):
+            regions = self.decoder.regions(path, height, width, report)
+            if self.classes and sum(map(bool, regions.ids)) > 1:
+                cause = f"the mask of a class has one value besides 0, and this one has {regions.ids[-2:]}"
+                raise BadItem(Kind.BAD_LABEL, cause, path)
+            labels = [
+                self.classes[number] if self.classes and id else table.label(id, path) for id in regions.ids
+            ]
+            maps.append(regions.paint(labels))
+        if len(maps) == 1:
+            return Labels(label_map=maps[0])
+        rest, overlap = table.values.get(0, table.ignore), 0
+        label_map = np.full((height, width), rest, np.int32)
+        for layer in sorted(maps, key=lambda layer: -np.count_nonzero(layer != rest)):
+            drawn = (layer != rest) & ((layer != table.ignore) | (label_map == rest))
+            under = label_map[drawn]
+            overlap += np.count_nonzero((under != rest) & (under != table.ignore) & (under != layer[drawn]))
+            label_map[drawn] = layer[drawn]
         if overlap:
             report.add(Kind.OVERLAPPING_MASKS, f"{overlap:,} pixels are in the masks of more than one class")
         return Labels(label_map=label_map)
-
-    def _mask(self, path: Path, height: int, width: int, report: Report) -> np.ndarray:
-        pixels = self.decoder.pixels(path, self.image, report)
-        check_size(pixels, height, width, path)
-        numbers = pack_colors(pixels) if pixels.ndim == 3 else pixels
-        drawn = len([value for value in Regions(numbers).ids if value])
-        if drawn > 1:
-            cause = f"a mask in a class's folder has one value besides 0, and this one has {drawn}"
-            remedy = (
-                "If only one of the folders holds the labels, name it with --masks, as in masks/semantic."
-            )
-            raise BadItem(Kind.BAD_LABEL, cause, path, remedy)
-        return numbers != 0

@@ -21,7 +21,7 @@ from typing import NamedTuple, Optional
 
 from segrecord.core.errors import DataError
 from segrecord.core.labels import is_background
-from segrecord.core.problems import Report
+from segrecord.core.limits import MAX_CLASSES
 from segrecord.formats.text_files import read_text
 
 _SEPARATORS = "\t;,:=|\uff1b\uff0c\uff1a"  # The last three are ; , and : as Chinese and Japanese have them.
@@ -35,6 +35,7 @@ _STRAY_NUMBERS = re.compile(
 )
 
 _LONGEST_LINE = 500
+_SAMPLE_LINES = 2000  # that decide the form
 _TITLE_LINES = 3  # that may stand above a heading
 # How many numbers stand before and after the name.
 _FORMS = ((4, 0), (1, 3), (0, 4), (3, 1), (3, 0), (0, 3), (1, 0), (0, 1))
@@ -72,8 +73,14 @@ class TableRow(NamedTuple):
 _Parser = Callable[[str], Optional[TableRow]]  # It gives None for a line that has another form.
 
 
-def read_rows(path: Path, report: Report) -> list[TableRow]:
-    """The table's rows. Whatever could also be read in another way gets a warning."""
+def read_rows(path: Path, second: bool = False) -> list[TableRow]:
+    """The table's rows. With `second`, by the less likely reading where its text allows two.
+
+    A first line "label" may be a class and not a heading, "Objets" a heading above "background", and
+    "Boeing 737" a name. Of the columns "id" and "trainId", either may hold the values.
+    """
+    if second and (plain := as_plain_list(path)):
+        return [TableRow(name) for name in plain]
     numbered_lines = _lines(path)
     lines = list(numbered_lines.values())
     if len(lines) == 1:
@@ -81,7 +88,7 @@ def read_rows(path: Path, report: Report) -> list[TableRow]:
             raise DataError(f"{path} has a heading and no classes", "Write one class on each line below it.")
         if names := _names_in_one_line(lines[0]):
             return [TableRow(name) for name in names]
-    start, parse = _form(lines, lambda doubt: report.warn(f"{path}: {doubt}"))
+    start, parse = _form(lines, second)
     rows = []
     for number, line in list(numbered_lines.items())[start:]:
         row = parse(line)
@@ -102,11 +109,7 @@ def read_rows(path: Path, report: Report) -> list[TableRow]:
 
 
 def as_plain_list(path: Path) -> list[str]:
-    """The lines as they stand, where `read_rows` took one for a heading, or their numbers for values.
-
-    A first line "label" may be a class too, and "Boeing 737" a name. The caller lets the labels in use
-    decide. The list is empty where there is no such doubt.
-    """
+    """The lines as they stand, if `read_rows` may have taken a class for a heading, or a name for a value."""
     lines = list(_lines(path).values())
     plain = [row.name for line in lines if (row := _by_form(0, 0, line))]
     if len(set(plain)) < len(lines) or len(lines) < 2:
@@ -123,6 +126,8 @@ def _lines(path: Path) -> dict[int, str]:
     if (literal := _LITERAL.fullmatch(text)) and re.search("['\"]", text):
         text = re.sub(r""", *(?=['"]|\d+:)""", "\n", literal[1] or literal[2])
     lines = text.splitlines()
+    if len(lines) > MAX_CLASSES + 1000:  # Parsing so many takes long.
+        raise DataError(f"{path} has {len(lines):,} lines", f"List at most {MAX_CLASSES:,} classes.")
     kept = {}
     if all(len(line) <= _LONGEST_LINE and "\0" not in line for line in lines):
         for number, line in enumerate(lines, 1):
@@ -134,15 +139,12 @@ def _lines(path: Path) -> dict[int, str]:
     return kept
 
 
-def _form(lines: Sequence[str], warn: Callable[[str], None]) -> tuple[int, _Parser]:
+def _form(lines: Sequence[str], second: bool) -> tuple[int, _Parser]:
     """The index of the first line that is a class, and the parser for the lines from there."""
     if all(map(_CVAT_LINE.fullmatch, lines)):
         return 0, partial(_by_columns, ":", 4, 0, None, [1])
     if len(lines) > 1 and _word(lines[0]) in _NAME_LIST and not re.search(r"\d", lines[0]):
-        parse = _shared_form(lines[1:])
-        if (parse(lines[1]) or TableRow("")).value is None:
-            warn(f"'{lines[0]}' was taken as a heading, not as the class 0.")
-        return 1, parse
+        return 1, _shared_form(lines[1:])
     for start in range(1, min(len(lines), _TITLE_LINES + 2)):
         separator = next((mark for mark in _SEPARATORS if mark in lines[start - 1]), " ")
         words = [_word(cell) for cell in _cells_of(lines[start - 1], separator)]
@@ -150,11 +152,10 @@ def _form(lines: Sequence[str], warn: Callable[[str], None]) -> tuple[int, _Pars
         named = columns and bool(set(_NAME_LIST).intersection(words)) and not re.search(r"\d", lines[0])
         heading = named or _is_heading(words, separator, lines[start:])
         if heading and (start == 1 or _HEADINGS.intersection(words)):
-            return start, _headed_form(words, separator, lines[start:], warn) or _shared_form(lines[start:])
+            return start, _headed_form(words, separator, lines[start:], second) or _shared_form(lines[start:])
     parse = _shared_form(lines)
-    if len(lines) > 2 and is_background(lines[1]) and parse(lines[1]) == TableRow(lines[1]):
-        warn(f"'{lines[0]}' is the class 0, and '{lines[1]}' is 1. Remove it if it is a heading.")
-    return 0, parse
+    above_background = len(lines) > 2 and is_background(lines[1]) and parse(lines[1]) == TableRow(lines[1])
+    return int(second and above_background), parse
 
 
 def _is_heading(words: Sequence[str], separator: str, below: Sequence[str]) -> bool:
@@ -180,9 +181,7 @@ def _has_numbers(lines: Sequence[str]) -> bool:
     return 2 * sum(any(map(_numbers_in, cells)) for cells in spaced) > len(lines)
 
 
-def _headed_form(
-    words: Sequence[str], separator: str, below: Sequence[str], warn: Callable[[str], None]
-) -> _Parser | None:
+def _headed_form(words: Sequence[str], separator: str, below: Sequence[str], second: bool) -> _Parser | None:
     """The parser for the columns that a heading names. None if the heading does not fit the lines."""
     rows = [_cells_of(line, separator) for line in below]
     counts = Counter(
@@ -198,17 +197,15 @@ def _headed_form(
     color = columns(_COLOR)[:1] or [index for channel in _CHANNELS for index in columns(channel)[:1]]
     if not names or (not values and not color and numeric):
         return None
-    parse = partial(_by_columns, separator, len(words), names[0], values[0] if values else None, color)
-    if not (all if separator == " " else any)(map(parse, below)):  # Spaces also stand within headings.
-        return None
-    if len(values) > 1:
-        used, other = (words[index] for index in values[:2])
-        warn(f"the masks' values were taken from '{used}'. If they are '{other}', remove that column.")
-    return parse
+    value = values[min(second, len(values) - 1)] if values else None
+    parse = partial(_by_columns, separator, len(words), names[0], value, color)
+    fits = (all if separator == " " else any)(map(parse, below))  # Spaces also stand within headings.
+    return parse if fits else None
 
 
 def _shared_form(lines: Sequence[str]) -> _Parser:
     """The form of most lines. Numbers that are not a column belong to the names: "3 seater", "zone 2"."""
+    lines = lines[:_SAMPLE_LINES]
     fitting = {form: [row for line in lines if (row := _by_form(form[0], form[1], line))] for form in _FORMS}
     form, rows = max(fitting.items(), key=lambda pair: len(pair[1]))
     if 2 * len(rows) < len(lines):

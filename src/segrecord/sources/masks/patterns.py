@@ -1,0 +1,195 @@
+"""Patterns of paths, such as `Tile {tile}/images/{name}.jpg`: following them, and finding a folder's own.
+
+A field matches some of a folder's or a file's name, and so does `*`. The fields that the patterns of images
+and of masks both have pair the files. `{split}` names the split, and `{class}` a mask's class.
+"""
+
+from __future__ import annotations
+
+import re
+import shlex
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from segrecord.core.errors import UsageError
+from segrecord.formats.directories import folders_in, names_in, natural_key, walk
+from segrecord.formats.file_index import path_parts
+from segrecord.sources.masks.folder_names import says_images, says_masks
+from segrecord.sources.masks.pairs import MaskPair, Pairing
+from segrecord.sources.masks.survey import looks_like_mask
+from segrecord.sources.named_files import LABEL_SUFFIXES
+from segrecord.sources.split_names import is_split, split_word
+
+_TOKEN = re.compile(r"(\{\w+\}|\*+)")
+_HEAD = re.compile(r"[^\W\d]*")  # of a file's name: img_ in img_7_gt
+_TAIL = re.compile(r"(?:(?<=\d)[^\W\d_]+|[_. -]+\d?[^\W\d_]+\d?)*$")  # _gt
+_MOST_FILES, _MOST_GROUPS = 200_000, 12  # that an error looks at, and shows
+
+Fields = dict[str, str]
+
+
+def is_pattern(value: object) -> bool:
+    return "{" in str(value or "")
+
+
+def _find(top: Path, steps: Sequence[str], fields: Fields, greedy: bool) -> Iterator[tuple[Path, Fields]]:
+    """The image files that match, each with its fields. A field takes as little as it can, unless `greedy`."""
+    regex, own = "", list(dict.fromkeys(name for name in _fields(steps[0]) if name not in fields))
+    for number, token in enumerate(_TOKEN.split(unicodedata.normalize("NFC", steps[0]))):
+        name = token.strip("{}")
+        if not number % 2 or name in fields:
+            regex += re.escape(fields[name] if number % 2 else token)
+        elif name in own:
+            group = f"f{own.index(name)}"
+            regex += f"(?P={group})" if f"<{group}>" in regex else f"(?P<{group}>.+{'' if greedy else '?'})"
+        else:
+            regex += "[^.]*" if regex.endswith(r"\.") else ".*"
+    matches = re.compile(regex, re.I).fullmatch
+    for name in [at.name for at in folders_in(top)] if steps[1:] else names_in(top, LABEL_SUFFIXES):
+        if match := matches(unicodedata.normalize("NFC", name)):
+            known = {**fields, **dict(zip(own, match.groups()))}
+            yield from _find(top / name, steps[1:], known, greedy) if steps[1:] else [(top / name, known)]
+
+
+def _fields(pattern: str) -> list[str]:
+    return re.findall(r"\{(\w+)\}", pattern)
+
+
+def pair_files(root: Path, images: str, masks: str) -> dict[str, Pairing]:
+    """The pairs of each split, which is "" where no pattern has `{split}`."""
+    image_steps, mask_steps = (_steps(root, pattern) for pattern in (images, masks))
+    shared = [name for name in dict.fromkeys(_fields(images)) if name in _fields(masks)]
+    if not set(shared) - {"split"}:
+        remedy = "Give both a field for the part of the names that they share, as in 'images/{name}.jpg'."
+        raise UsageError(f"'{images}' and '{masks}' have no field in common", remedy)
+
+    def link(fields: Fields) -> tuple[str, str]:
+        return fields["split"] if "split" in shared else "", "/".join(
+            fields[at] for at in shared if at != "split"
+        )
+
+    photos, labels = (dict(_find(root, steps, {}, False)) for steps in (image_steps, mask_steps))
+    # A file that both patterns match, as a_mask.png does, belongs to the one that says more.
+    vaguer = photos if len(_TOKEN.sub("", images)) <= len(_TOKEN.sub("", masks)) else labels
+    for path in photos.keys() & labels.keys():
+        del vaguer[path]
+    by_link: dict[tuple[str, str], list[Path]] = defaultdict(list)
+    for path in sorted(photos, key=lambda path: natural_key(link(photos[path])[1])):
+        by_link[link(photos[path])].append(path)
+    # In a_1_cat.png, `{name}_{class}` may end the name at either `_`. The images show which.
+    for path, fields in _find(root, mask_steps, {}, True):
+        if path in labels and link(labels[path]) not in by_link:
+            labels[path] = fields
+    masks_of: dict[tuple[str, str], list[Path]] = defaultdict(list)
+    for path in sorted(labels, key=lambda path: natural_key(str(path))):
+        masks_of[link(labels[path])].append(path)
+    splits: dict[str, Pairing] = defaultdict(Pairing)
+    for (split, key), paths in by_link.items():
+        own = masks_of.pop((split, key), [])
+        stated = [{**photos[paths[0]], **labels[mask]} for mask in own]
+        classes = [fields["class"] for fields in stated if "class" in fields]
+        pair = MaskPair(key, key + paths[0].suffix, paths, own, classes, may_merge=True)
+        splits[(stated or [photos[paths[0]]])[0].get("split", "")].pairs.append(pair)
+    for (split, key), paths in masks_of.items():
+        splits[split if split in splits else next(iter(splits), "")].unpaired[key] = paths
+    return splits
+
+
+def _steps(root: Path, pattern: str) -> list[str]:
+    steps = path_parts(pattern.removeprefix(f"{root}/"))
+    if ".." in steps or (pattern.startswith("/") and not pattern.startswith(f"{root}/")):
+        raise UsageError(
+            f"the pattern '{pattern}' leaves {root}", "Give a folder that holds all files as SRC."
+        )
+    if re.search(r"[{}]", _TOKEN.sub("", pattern)) or re.search(r"[}*][{]|[}][*]", pattern):
+        raise UsageError(
+            f"'{pattern}' is not a pattern", "Write each field as {word}, with some text between two."
+        )
+    return steps
+
+
+def file_groups(paths: Sequence[tuple[str, ...]], above: str = "") -> Counter[str]:
+    """Patterns that cover these relative paths, and how many each does. It is a heuristic, for messages only."""
+    groups = _name_groups([path[0] for path in paths if len(path) == 1], above)
+    inside: dict[str, list[tuple[str, ...]]] = defaultdict(list)
+    for path in paths:
+        if len(path) > 1:
+            inside[path[0]].append(path[1:])
+    alike: dict[object, list[str]] = defaultdict(list)
+    for name, below in inside.items():
+        folders = {re.sub(r"\d+", "", path[0]) for path in below if len(path) > 1}
+        shape = frozenset(folders or {Path(path[0]).suffix.lower() for path in below})
+        has_role = says_masks(name) or says_images(name)
+        alike["{split}" if is_split(name) else name if has_role else shape].append(name)
+    for kind, names in alike.items():
+        below = [path for name in names for path in inside[name]]
+        numbered = len({re.sub(r"\d+", "", name) for name in names}) == 1
+        # A few folders whose files have the same names, as rgb/ and depth/, hold different things.
+        differ = len(names) <= 5 and max(map(len, below)) == 1 and not numbered
+        if kind == "{split}":
+            groups += file_groups(below, f"{above}{{split}}/")
+        elif len(names) > 1 and (not differ or says_masks(above) or says_images(above)):
+            count = above.count("{folder")
+            groups += file_groups(below, f"{above}{{folder{count + 1 if count else ''}}}/")
+        else:
+            for name in names:
+                groups += file_groups(inside[name], f"{above}{name}/")
+    return groups
+
+
+def _name_groups(names: Sequence[str], above: str) -> Counter[str]:
+    """Words at a name's start or end stay if all files of a type have them, or if they tell twins apart."""
+    parts = []
+    for name in names:
+        stem, dot, ending = name.rpartition(".") if "." in name else (name, "", "")
+        tail = _TAIL.search(stem)[0]  # type: ignore[index]
+        head = _HEAD.match(stem.removesuffix(tail))[0]  # type: ignore[index]
+        parts.append((head, stem[len(head) : len(stem) - len(tail)], tail, dot + ending))
+    kinds = Counter((head, tail, ending) for head, _, tail, ending in parts)
+    heads, tails = (Counter((part[at], part[3]) for part in parts) for at in (0, 2))
+    cores, endings = Counter(head + core for head, core, _, _ in parts), Counter(part[3] for part in parts)
+    groups: Counter[str] = Counter()
+    for head, core, tail, ending in parts:
+        if not core and (kinds[head, tail, ending] > 1 or len(parts) < _MOST_GROUPS):
+            groups[above + head + tail + ending] += 1
+            continue
+        twin = 1 < tails[tail, ending] and cores[head + core] > 1
+        start = (
+            head if heads[head, ending] == endings[ending] or says_masks(head) or says_images(head) else ""
+        )
+        end = "_*" if split_word(tail) else tail if twin or tails[tail, ending] == endings[ending] else ""
+        groups[f"{above}{start if core else ''}{{name}}{end}{ending}"] += 1
+    return groups
+
+
+def groups_and_command(root: Path) -> str:
+    """For an error: the folder's own groups of files, and the flags that pair the most images with masks."""
+    paths = [path.parts[len(root.parts) :] for path in islice(walk(root), _MOST_FILES)]
+    groups = file_groups(paths).most_common(_MOST_GROUPS)
+    if not groups:
+        return "It holds no files."
+    masks: list[str] = []
+    images: list[str] = []
+    for pattern in (pattern for pattern, _ in groups if is_pattern(pattern)):
+        if files := [path for path, _ in islice(_find(root, path_parts(pattern), {}, False), 3)]:
+            (masks if all(map(looks_like_mask, files)) else images).append(pattern)
+    tried: Counter[str] = Counter()
+    for image, mask in ((image, mask) for image in images for mask in masks):
+        if "{folder}" in mask and "{folder}" not in image:
+            mask = mask.replace("{folder}", "{class}" if "{name}" in mask else "{name}")
+        if set(_fields(image)) & set(_fields(mask)) - {"split"}:
+            pairs = (pair for split in pair_files(root, image, mask).values() for pair in split.pairs)
+            command = shlex.join(
+                ["segrecord", "convert", str(root), "OUT", "--images", image, "--masks", mask]
+            )
+            tried[command] = sum(len(pair.images) == 1 and bool(pair.masks) for pair in pairs)
+    lines = ["Its files are:", *(f"  {count:>7,}  {pattern}" for pattern, count in groups)]
+    for command, count in (+tried).most_common(3):
+        lines += [f"To pair {count:,} images with masks, try:", f"  {command}"]
+    advice = (
+        "If it has masks, say where they and the images are, as in --images 'a/{n}.jpg' --masks 'b/{n}.png'."
+    )
+    return "\n".join(lines if +tried else [*lines, advice])

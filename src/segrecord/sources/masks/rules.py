@@ -1,0 +1,454 @@
+"""From a survey of the masks to what they mean. No rule opens a file.
+
+Four questions are answered in turn: which channel holds the labels, whether edges were smoothed, what white
+is, and which classes there are. Each has a list of rules, and the first rule that applies gives the answer or
+stops. "What masks mean" in docs/label-maps.md has a row for each rule, under the name that it has here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal, Optional, TypeVar
+
+from segrecord.config.conversion import ConvertOptions
+from segrecord.core.errors import DataError, Stop, UsageError
+from segrecord.core.labels import is_background
+from segrecord.core.limits import MAX_CLASSES
+from segrecord.core.problems import Report
+from segrecord.core.record import BACKGROUND
+from segrecord.formats.label_images import COLOR, NO_DATA, VOC_PALETTE, WHITES, value_name
+from segrecord.sources.masks.class_tables import ClassTable, TableEntry, numbered
+from segrecord.sources.masks.readers import NOISE, MaskDecoder
+from segrecord.sources.masks.survey import DARKEST_VISIBLE, Survey, Values, survey
+from segrecord.sources.named_files import some_of
+
+T = TypeVar("T")
+
+_GRAY_STEP = 10  # Grays that were chosen to be told apart are at least this far from each other.
+_FEW = 3  # More thin values than this come from smoothing, and fewer may be thin classes.
+_MOST_COLORS = 1024  # Masks with more are pictures, or number objects.
+_VOC_OUTLINE = next(color for color, index in VOC_PALETTE.items() if index == 255)
+_HOW_TO_NAME = "A classes.txt beside the masks names them, a line each, as in 1,road or road:128,64,128"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that the rules go by. Answers fill in the last three fields for later questions."""
+
+    survey: Survey
+    options: ConvertOptions
+    table: Optional[ClassTable] = None
+    kind: Literal["classes", "objects", "tracks"] = "classes"  # what the values number
+    values: Values = field(default_factory=Values)
+    by_index: bool = False  # All masks have a palette, whose indices are read.
+    white: bool = False  # It is a class or an object, and not ignore.
+
+    @property
+    def file(self) -> Path | str:
+        """A place to name in messages."""
+        return next((path.parent for path in self.survey.probes), "")
+
+    @property
+    def classes(self) -> ClassTable | None:
+        """The table, if it names the values. That of objects gives only a palette's colors."""
+        return self.table if self.kind == "classes" else None
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether there can be only one label besides the background."""
+        return len(self.classes.categories) == 2 if self.classes else self.values.others in ([], [1])
+
+
+def _ask(rules: Mapping[str, Callable[[Evidence], T | None]], evidence: Evidence) -> tuple[T, str]:
+    """The answer of the first rule that applies, and that rule's name. The last rule always applies."""
+    return next((answer, name) for name, rule in rules.items() if (answer := rule(evidence)) is not None)
+
+
+# Which channel holds the labels: "indices", "colors" or "alpha". Files with no palette have both of the first.
+
+
+def _stated_channel(it: Evidence) -> str | None:
+    return "alpha" if it.options.mask_channel == "alpha" else it.options.mask_palette
+
+
+def _only_alpha(it: Evidence) -> str | None:
+    flat = it.survey.flat - {-1}  # The last is that of a file that is transparent all over.
+    varies = len(it.survey.values["alpha"].used) > 1
+    return "alpha" if varies and flat in ({0}, {255}) and not it.options.mask_channel else None
+
+
+def _own_palettes(it: Evidence) -> str | None:
+    return "colors" if it.survey.own_palettes else None
+
+
+def _colors_of_the_table(it: Evidence) -> str | None:
+    table, palette = it.table, it.survey.palette
+    if not (table and palette and all(color in table.colors for color in palette.values())):
+        return None
+    agree = all(table.colors[color] in (-1, table.values.get(index)) for index, color in palette.items())
+    return "indices" if agree else "colors"
+
+
+def _palette_of_values(it: Evidence) -> str | None:
+    """A PNG optimizer has made a palette of the values: other masks hold them, or no eye tells them apart."""
+    palette, known = it.survey.palette, set(it.table.values if it.table else ())
+    shown = set(palette.values())
+    if not palette or all(index == color for index, color in palette.items()):
+        return None
+    in_others = shown & it.survey.plain - {0} and not (it.table and it.table.colors)
+    return "colors" if in_others or max(shown) < NOISE or shown <= known and palette.keys() - known else None
+
+
+def _black_is_not_first(it: Evidence) -> str | None:
+    """Pillow's adaptive palettes agree among files of the same colors, and put black last."""
+    palette, table = it.survey.palette, it.table
+    black = min((index for index, color in palette.items() if color == 0), default=0)
+    if black in (0, 255) or (table and (table.colors or table.is_blank(black))):
+        return None
+    if len(palette) == 2 or max(palette.values()) < COLOR:
+        return "colors"
+    by_color = f"--mask-palette colors{' --class-table none' if table and table.file else ''}"
+    readings = {"--mask-palette indices": f"black is the label {black}", by_color: "each color is a class"}
+    raise Stop(
+        f"black is not the first color of the masks' palette, but number {black}", readings, file=it.file
+    )
+
+
+CHANNEL_RULES: dict[str, Callable[[Evidence], str | None]] = {
+    "stated": _stated_channel,
+    "only alpha": _only_alpha,
+    "own palettes": _own_palettes,
+    "the table's colors": _colors_of_the_table,
+    "a palette of values": _palette_of_values,
+    "black is not first": _black_is_not_first,
+    "one palette": lambda it: "indices",
+}
+
+
+# Whether edges were smoothed: the values that were drawn, to which the others are restored, or nothing.
+
+
+def _solid(it: Evidence) -> tuple[int, ...]:
+    drawn = it.values.solid | it.values.used & {0}
+    two_tones = all(value < NOISE or 255 - NOISE < value <= 255 for value in drawn)
+    return (0, 255) if two_tones else tuple(sorted(drawn))
+
+
+def _stated_smoothing(it: Evidence) -> tuple[int, ...] | None:
+    if it.options.mask_smoothing:
+        return _solid(it) if it.options.mask_smoothing == "yes" else ()
+    one_object = it.options.mask_white == "object" and it.kind == "classes" and _solid(it) == (0, 255)
+    return (0, 255) if one_object and max(it.values.thin, default=0) >= DARKEST_VISIBLE else None
+
+
+def _all_are_labels(it: Evidence) -> tuple[int, ...] | None:
+    """Smoothing leaves no indices, no 16-bit values, and none that the table names."""
+    thin, table = it.values.thin, it.classes
+    numbers = it.by_index or it.options.mask_values or any(255 < value < COLOR for value in it.values.used)
+    if (
+        numbers
+        or max(thin, default=0) < DARKEST_VISIBLE
+        or (table and thin <= {*table.values, *table.colors})
+    ):
+        return (0, 255) if it.survey.lossy and it.is_binary else ()
+    return None
+
+
+def _with_table(it: Evidence) -> tuple[int, ...] | None:
+    if it.classes is None:
+        return None
+    return (0, 255) if it.is_binary and max(it.values.used) < COLOR else ()
+
+
+def _small_objects(it: Evidence) -> tuple[int, ...] | None:
+    """Objects may be too small to fill an area. Smoothing shows as grays that fade out from a white one."""
+    thin = it.values.thin
+    counted = 255 not in it.values.solid and 2 * len(it.values.used) > max(it.values.used)
+    fades = len(thin) > _FEW and 128 <= max(thin) < 255 and max(it.values.used) >= 255 - NOISE
+    return () if it.kind != "classes" and (counted or not fades) else None
+
+
+def _many_thin_values(it: Evidence) -> tuple[int, ...] | None:
+    thin = it.values.thin
+    return _solid(it) if len(thin) > max(_FEW, len(_solid(it))) else None
+
+
+def _few_thin_values(it: Evidence) -> tuple[int, ...]:
+    if _are_ids(it.values):
+        return ()
+    thin = some_of([value_name(value) for value in sorted(it.values.thin)])
+    readings = {"--mask-smoothing yes": "they are smoothed edges", "--mask-smoothing no": "they are labels"}
+    raise Stop(f"some of the masks' values fill no area: {thin}", readings, file=it.file)
+
+
+SMOOTHING_RULES: dict[str, Callable[[Evidence], tuple[int, ...] | None]] = {
+    "stated": _stated_smoothing,
+    "all are labels": _all_are_labels,
+    "a class table": _with_table,
+    "small objects": _small_objects,
+    "many thin values": _many_thin_values,
+    "few thin values": _few_thin_values,
+}
+
+
+# Whether white (255 or 65535) is a class or an object. If not, it is ignore.
+
+
+def _white_stop(it: Evidence, cause: str, file: Path | str | None) -> Stop:
+    many = it.classes and not it.is_binary
+    as_object = "--class-table none --mask-white object" if many else "--mask-white object"
+    readings = {
+        as_object: "white is a label like any other",
+        "--mask-white ignore": "white is not trained on",
+    }
+    if many and it.table and not it.table.file:
+        del readings[as_object]
+    hint = ". If it is one of the table's classes, give that class the value 255" if many else ""
+    return Stop(cause + hint, readings, file=file or it.file)
+
+
+def _white_in_table(it: Evidence) -> bool | None:
+    named = it.values.used & WHITES & it.classes.named if it.classes else None
+    return it.classes.values[max(named)] != it.classes.ignore if it.classes and named else None
+
+
+def _only_label(it: Evidence) -> bool | None:
+    if it.values.others or it.by_index:
+        return None
+    if it.is_binary and not it.survey.nodata & WHITES:
+        return True
+    why = "the files declare it as no-data" if it.is_binary else "the table has more than two classes"
+    raise _white_stop(it, f"white is the masks' only label, but {why}", it.values.white_alone)
+
+
+def _ones_and_whites(it: Evidence) -> bool | None:
+    """Two tools have marked one object, with 1 and with 255."""
+    alone, beside = it.values.white_alone, it.values.white_beside
+    if it.by_index or it.survey.nodata & WHITES or not (alone and it.is_binary or it.survey.one_bit):
+        return None
+    if it.is_binary and not beside:
+        return True
+    others = f"{beside} has it beside another label" if beside else "other masks hold several classes"
+    raise _white_stop(it, f"white is this mask's only label, and {others}", it.survey.one_bit or alone)
+
+
+def _among_colors(it: Evidence) -> bool | None:
+    """Objects that were drawn on white, with no black, have it as their background."""
+    if max(it.values.used) < COLOR or it.classes:
+        return None
+    return it.kind == "classes" or 0 in it.values.used
+
+
+def _counted_up(it: Evidence) -> bool | None:
+    return True if it.kind == "objects" and 254 in it.values.used else None
+
+
+def _after_grays(it: Evidence) -> bool | None:
+    others, white = it.values.others, max(it.values.used)
+    if it.by_index or not others or others[0] < _GRAY_STEP or it.classes:
+        return None
+    step = white / (len(others) + 1)
+    even = all(abs(gray - step * number) <= white / 100 for number, gray in enumerate(others, 1))
+    if even or (it.kind == "objects" and others[0] >= DARKEST_VISIBLE):  # Each mask may have its own steps.
+        return True
+    cause = f"the masks hold white and the grays {some_of(others)}, which do not lead up to it in even steps"
+    raise _white_stop(it, cause, it.values.white_beside)
+
+
+WHITE_RULES: dict[str, Callable[[Evidence], bool | None]] = {
+    "stated": lambda it: it.options.mask_white == "object" if it.options.mask_white else None,
+    "in the table": _white_in_table,
+    "the only label": _only_label,
+    "ones and whites": _ones_and_whites,
+    "among colors": _among_colors,
+    "counted up to": _counted_up,
+    "after grays": _after_grays,
+    "beside numbers": lambda it: False,
+}
+
+
+# Which classes there are.
+
+
+def _of_table(it: Evidence) -> ClassTable | None:
+    table, others = it.table, it.values.others
+    if table is None:
+        return None
+    values, named = dict(table.values), sorted(WHITES & table.named)
+    if it.white and not (it.is_binary or named):
+        raise UsageError(f"white cannot be any one of {table.origin}", "Give its class the value 255 there.")
+    if it.white and it.is_binary and not (named and values[named[0]] != table.ignore):
+        values |= dict.fromkeys(WHITES, 1) | ({} if 0 in values else {0: 0})
+    elif it.options.mask_white == "ignore":
+        values |= dict.fromkeys(WHITES, table.ignore)
+    if it.is_binary and not table.colors and len(others) == 1 and others[0] >= COLOR and not it.white:
+        values[others[0]] = 1  # One color on black can only be the second class.
+    return replace(table, values=values)
+
+
+def _black_and_white(it: Evidence) -> ClassTable | None:
+    if it.values.others and not (it.white and it.is_binary):
+        return None
+    return _of_table(replace(it, table=ClassTable.of(numbered([BACKGROUND, "object"]), "the masks")))
+
+
+def _each_value(it: Evidence) -> ClassTable:
+    """A class for each value in use, black first. The option `classes` may name them, in that order."""
+    used = it.values.used if it.white else it.values.used - WHITES
+    colored = max(used) >= COLOR
+    if colored and len(used) > _MOST_COLORS:
+        cause = f"the masks hold {len(used):,} colors, like photographs"
+        raise DataError(cause, "Choose other files with --masks, or pass --task instance.", file=it.file)
+    void = {_VOC_OUTLINE} if used.issubset(VOC_PALETTE) else set()
+    name_of = {value: value_name(value, colored) for value in used - void}
+    values = sorted(name_of, key=name_of.__getitem__ if colored else None)
+    names = it.options.classes if it.options.mask_values and it.options.classes else map(name_of.get, values)
+    entries = [TableEntry(str(name), value) for name, value in zip(names, values)]
+    if it.options.mask_values and len(it.options.classes or values) != len(values):
+        raise UsageError(f"the masks hold the values {some_of([name_of[at] for at in values])}", "Name each.")
+    return ClassTable.of(entries, "the masks", [TableEntry("", value) for value in void])
+
+
+def _are_ids(values: Values) -> bool:
+    others = values.others
+    return others[0] < _GRAY_STEP and others[-1] < max(DARKEST_VISIBLE, 8 * len(others))
+
+
+def _as_they_stand(it: Evidence) -> ClassTable:
+    highest = max(
+        value for value in it.values.used - (set() if it.white else WHITES) | {0} if value < MAX_CLASSES
+    )
+    entries = [TableEntry(str(value), value) for value in range(highest + 1)]
+    return ClassTable.of(entries, "the masks")
+
+
+def _stated_values(it: Evidence) -> ClassTable | None:
+    stated = it.options.mask_values
+    return (_as_they_stand if stated == "keep" else _each_value)(it) if stated and not it.table else None
+
+
+def _spread_out(it: Evidence) -> ClassTable | None:
+    grays = [0, *it.values.others]
+    apart = all(lighter - darker >= _GRAY_STEP for darker, lighter in zip(grays, grays[1:]))
+    return _each_value(it) if apart or it.white else None
+
+
+def _neither(it: Evidence) -> ClassTable:
+    others = it.values.others
+    readings = {
+        "--mask-values keep": f"they are the labels, of {others[-1] + 1:,} classes",
+        "--mask-values renumber": "each is a class, and the classes are numbered from 0",
+    }
+    cause = (
+        f"there is no class table, and the masks' values are neither ids nor even grays: {some_of(others)}"
+    )
+    raise Stop(f"{cause}. {_HOW_TO_NAME}", readings, file=it.file)
+
+
+CLASS_RULES: dict[str, Callable[[Evidence], ClassTable | None]] = {
+    "stated": _stated_values,
+    "a class table": _of_table,
+    "black and white": _black_and_white,
+    "colors": lambda it: _each_value(it) if max(it.values.used) >= COLOR else None,
+    "ids": lambda it: _as_they_stand(it) if not it.white and (it.by_index or _are_ids(it.values)) else None,
+    "spread-out grays": _spread_out,
+    "neither": _neither,
+}
+
+
+def read_channel(evidence: Evidence, report: Report) -> tuple[Evidence, MaskDecoder]:
+    """The evidence with the `values` of the labels' channel, and the decoder that gives those values."""
+    surveyed, table = evidence.survey, evidence.table
+    channel, rule = _ask(CHANNEL_RULES, evidence)
+    if channel == "alpha":
+        report.state("labels", f"the alpha channel, by the rule '{rule}'", "--mask-channel alpha")
+    elif surveyed.palette:
+        report.state("labels", f"the palettes' {channel}, by the rule '{rule}'", f"--mask-palette {channel}")
+    if channel == "indices" and surveyed.own_palettes:
+        report.warn(
+            f"the masks' palettes differ, as in {surveyed.odd_palette}: one index has several colors."
+        )
+    values = surveyed.values[channel]
+    by_index = channel == "indices" and bool(surveyed.palette) and not surveyed.plain
+    table = table.by_color(values.used) if table and not by_index else table
+    return replace(evidence, values=values, table=table, by_index=by_index), MaskDecoder(channel)
+
+
+def _read_values(evidence: Evidence, report: Report) -> tuple[Evidence, MaskDecoder, set[int]]:
+    """Answers all questions but the last. The third result has the values that are ignore."""
+    it, decoder = read_channel(evidence, report)
+    ignored = _ignored(it, report)
+    it = replace(it, values=it.values.without(ignored))
+    drawn, rule = _ask(SMOOTHING_RULES, it)
+    if drawn:
+        report.state("edges", f"smoothed, by the rule '{rule}'", "--mask-smoothing yes")
+        blurred = it.values.used - {*drawn} if it.values.thin and not it.classes else it.values.thin - {1}
+        it = replace(it, values=it.values.without(blurred))
+        it.values.used.update(drawn)
+    if it.values.used & WHITES:
+        white, rule = _ask(WHITE_RULES, it)
+        word = "object" if white else "ignore"
+        report.state("white", f"{'a label' if white else word}, by the rule '{rule}'", f"--mask-white {word}")
+        it = replace(it, white=white)
+    return it, replace(decoder, drawn=drawn), ignored
+
+
+def _ignored(it: Evidence, report: Report) -> set[int]:
+    """The values in use that are ignore, besides white and those that the table calls so."""
+    table, stated, used = it.classes, it.options.mask_ignore, it.values.used
+    named = table.named if table else set()
+    values = used.intersection(NO_DATA | it.survey.nodata - WHITES).difference(named)
+    if stated:
+        words = {word.lower() for word in stated}
+        values = {value for value in used if words & {value_name(value), value_name(value, True)}}
+        values |= NO_DATA & used - named
+    elif 0 in values and not (table and table.numbered):
+        readings = {"--mask-ignore 0": "0 is not trained on", "--mask-ignore none": "0 is the background"}
+        if it.kind == "classes":
+            raise Stop(
+                "the masks declare 0 as no-data, as GIS programs do by default", readings, file=it.file
+            )
+        values -= {0}
+    if values:
+        listed = ",".join(map(value_name, sorted(values)))
+        report.state("ignore", f"the values {listed}", f"--mask-ignore={listed}")
+    return values
+
+
+def describe_classes(evidence: Evidence, report: Report) -> tuple[ClassTable, MaskDecoder]:
+    """The classes of masks that hold classes, with the label of each value, and the masks' decoder."""
+    it, decoder, ignored = _read_values(evidence, report)
+    table, rule = _ask(CLASS_RULES, it)
+    if not it.table:
+        kept = "keep" if all(table.values.get(at) == at for at in it.values.others) else "renumber"
+        flag = "" if rule == "black and white" else f"--mask-values {kept}"
+        report.state("classes", f"{some_of(table.names)}, by the rule '{rule}'. {_HOW_TO_NAME}", flag)
+    return table.ignoring(ignored), decoder
+
+
+def describe_known(
+    table: ClassTable, masks: Sequence[Path], options: ConvertOptions, report: Report
+) -> tuple[ClassTable, MaskDecoder, set[int]]:
+    """For a known dataset, of which only the palettes are in question. The values are those of a sample."""
+    it, decoder = read_channel(Evidence(survey(masks, sample=100), options, table), report)
+    return it.table or table, decoder, it.values.used
+
+
+def describe_objects(evidence: Evidence, report: Report) -> tuple[dict[int, int], MaskDecoder]:
+    """For masks that number objects: the values that stand for another number, and the masks' decoder.
+
+    The number is 0 for the background, and -1 for what is no object. Other values stand for themselves.
+    """
+    it, decoder, ignored = _read_values(evidence, report)
+    used, numbers = it.values.used, dict.fromkeys(ignored, -1)
+    if it.white and it.is_binary:
+        return numbers | dict.fromkeys(WHITES, 1), decoder
+    if it.white and it.kind == "tracks" and max(used) < COLOR:  # In a video's labels, 255 is void.
+        return numbers | {value: number for number, value in enumerate(sorted(used - {0}), 1)}, decoder
+    highest = max(used - WHITES, default=0)
+    if highest >= COLOR and (it.kind == "tracks" or used.issubset(VOC_PALETTE)):
+        return numbers | VOC_PALETTE | {_VOC_OUTLINE: -1}, decoder
+    whites = {65535} if 255 < highest < COLOR else WHITES  # Where ids go past 255, that is one of them.
+    return numbers | dict.fromkeys(() if it.white else whites, 0 if highest >= COLOR else -1), decoder
