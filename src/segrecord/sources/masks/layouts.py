@@ -69,7 +69,7 @@ class Layout:
 def find_places(root: Path, search: MaskSearch, given: Path | None = None, parts: int = 0) -> list[Place]:
     """The places of the first layout that fits. `given` is the option `images`.
 
-    Split folders are searched too, and other subfolders down to `parts` levels.
+    Split folders and their parts are searched too, and other subfolders down to `parts` levels.
     """
     for images, masks in LAYOUTS:
         labels = _folders(root, masks, search, None)
@@ -81,9 +81,9 @@ def find_places(root: Path, search: MaskSearch, given: Path | None = None, parts
         if any(place.masks for place in places):
             return places
     has_splits, places = bool(split_folders(root)), []
-    for folder in folders_in(root) if parts or has_splits else ():
+    for folder in folders_in(root) if parts > 0 or (has_splits and not parts) else ():
         own = given and (folder_named(given, folder.name) or given)
-        deeper = 1 if is_split(folder.name) else max(parts - 1, 0)
+        deeper = parts - 1 or -1 if parts else 1 if is_split(folder.name) else -1
         inner = find_places(folder, search, own, deeper) or _without_masks(folder, own)
         if has_splits and (is_split(folder.name) or any(place.masks and not place.split for place in inner)):
             places += [place._replace(split=folder.name) for place in inner]
@@ -176,7 +176,7 @@ def find_layout(root: Path, search: MaskSearch, given: Path | None) -> Layout | 
     for place, pairing in zip(places, pairings):
         own = {place.split: pairing} if place.split or lists else _listed(place, pairing, search, layout)
         for name, paired in own.items():
-            layout.splits.setdefault(name, Pairing()).extend(paired, place.prefix)
+            layout.splits.setdefault(name, Pairing()).extend(paired, place.prefix if len(places) > 1 else "")
     if lists:
         layout.splits = follow_lists(root, lists, layout.splits[""], None, None)
     return layout

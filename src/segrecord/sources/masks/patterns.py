@@ -175,7 +175,7 @@ def groups_and_command(root: Path) -> str:
     images: list[str] = []
     for pattern in (pattern for pattern, _ in groups if is_pattern(pattern)):
         if files := [path for path, _ in islice(_find(root, path_parts(pattern), {}, False), 3)]:
-            (masks if all(map(looks_like_mask, files)) else images).append(pattern)
+            (masks if (says_masks(pattern) or ".jp" not in pattern.lower()) and all(map(looks_like_mask, files)) else images).append(pattern)
     tried: Counter[str] = Counter()
     for image, mask in ((image, mask) for image in images for mask in masks):
         if "{folder}" in mask and "{folder}" not in image:

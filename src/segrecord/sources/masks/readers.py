@@ -23,7 +23,7 @@ from segrecord.sources.masks.survey import flat_areas
 
 NOISE = 16  # how far JPEG moves a flat black or white
 _TINT = 48  # how far JPEG moves the channels of a gray apart
-_EDGE = 9  # A smoothed pixel has the areas that were mixed into it within a square of this side.
+_EDGE = 13  # A smoothed pixel has the areas that were mixed into it within a square of this side.
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from segrecord.sources.named_files import some_of
 T = TypeVar("T")
 
 _GRAY_STEP = 10  # Grays that were chosen to be told apart are at least this far from each other.
-_FEW = 3  # More thin values than this come from smoothing, and fewer may be thin classes.
+_FEW = 2  # More thin values than this come from smoothing, and so few may be thin classes.
 _MOST_COLORS = 1024  # Masks with more are pictures, or number objects.
 _VOC_OUTLINE = next(color for color, index in VOC_PALETTE.items() if index == 255)
 _HOW_TO_NAME = "A classes.txt beside the masks names them, a line each, as in 1,road or road:128,64,128"
@@ -215,7 +215,7 @@ def _white_in_table(it: Evidence) -> bool | None:
 
 
 def _only_label(it: Evidence) -> bool | None:
-    if it.values.others or it.by_index:
+    if it.values.others or it.by_index or (it.survey.lossy and not it.is_binary):  # Such files get errors.
         return None
     if it.is_binary and not it.survey.nodata & WHITES:
         return True
@@ -226,12 +226,17 @@ def _only_label(it: Evidence) -> bool | None:
 def _ones_and_whites(it: Evidence) -> bool | None:
     """Two tools have marked one object, with 1 and with 255."""
     alone, beside = it.values.white_alone, it.values.white_beside
-    if it.by_index or it.survey.nodata & WHITES or not (alone and it.is_binary or it.survey.one_bit):
+    if it.by_index or it.survey.nodata & WHITES or not (alone and it.is_binary):
         return None
-    if it.is_binary and not beside:
-        return True
-    others = f"{beside} has it beside another label" if beside else "other masks hold several classes"
-    raise _white_stop(it, f"white is this mask's only label, and {others}", it.survey.one_bit or alone)
+    if beside:
+        raise _white_stop(it, f"white is this mask's only label, and {beside} has it beside another", alone)
+    return True
+
+
+def _beside_numbers(it: Evidence) -> bool:
+    if it.survey.one_bit:  # It is an array of booleans, or a PNG optimizer has made it of 0 and 255.
+        raise _white_stop(it, "this mask has one bit, and others hold several labels", it.survey.one_bit)
+    return False
 
 
 def _among_colors(it: Evidence) -> bool | None:
@@ -265,7 +270,7 @@ WHITE_RULES: dict[str, Callable[[Evidence], bool | None]] = {
     "among colors": _among_colors,
     "counted up to": _counted_up,
     "after grays": _after_grays,
-    "beside numbers": lambda it: False,
+    "beside numbers": _beside_numbers,
 }
 
 
