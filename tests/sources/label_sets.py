@@ -1,6 +1,7 @@
 """Writing small label-map datasets, and reading back what a conversion makes of them."""
 
 import json
+import shlex
 import tempfile
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from PIL import Image
 
 import segrecord
+from segrecord.core.errors import Stop
 
 SHAPE = (6, 8)
 
@@ -57,6 +59,28 @@ def refusal(source, tmp_path, **options):
     with pytest.raises(segrecord.Error) as caught:
         convert(source, tmp_path, **options)
     return str(caught.value)
+
+
+def readings(source, tmp_path, **options):
+    """The conversion stops. For each line of flags that it offers, the records that those flags give."""
+    with pytest.raises(Stop) as caught:
+        convert(source, tmp_path, **options)
+    results = {}
+    for flags in caught.value.readings:
+        words = shlex.split(flags.replace("=", " ", 1) if flags.startswith("--masks=") else flags)
+        values = [*words[1:], "--"]
+        chosen = {
+            word[2:].replace("-", "_"): True if value.startswith("--") else value
+            for word, value in zip(words, values)
+            if word.startswith("--")
+        }
+        chosen |= {"mask_ignore": [chosen["mask_ignore"]]} if "mask_ignore" in chosen else {}
+        results[flags] = convert(source, tmp_path, **{**options, **chosen})
+    return results
+
+
+def described(records):
+    return "\n".join(records.manifest.description)
 
 
 def problems(records):

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from PIL import Image, ImageFilter
@@ -5,14 +7,15 @@ from PIL import Image, ImageFilter
 import segrecord
 from tests.sources.label_sets import (
     convert,
+    described,
     maps,
     palette,
     pixels,
     problems,
+    readings,
     refusal,
     row,
     stripes,
-    warnings,
     write,
 )
 
@@ -50,10 +53,10 @@ def test_no_video_is_dropped_and_lists_are_read_however_saved(tmp_path):
     for name in (*names, "last", "unlisted"):
         files |= video(name, [palette(stripes(0, 1, 2, 255))] * 2)
     write(tmp_path / "DAVIS", files)
-    found = convert(tmp_path, tmp_path, shard_rows=17)
+    assert "1 (unlisted)" in refusal(tmp_path, tmp_path)
+    found = readings(tmp_path, tmp_path, shard_rows=17)["--skip-unread"]
     assert found["train"].videos == {name: range(2 * n, 2 * n + 2) for n, name in enumerate(names)}
     assert maps(found["val"]) == {"last/00000": row(0, 1, 2, 255), "last/00001": row(0, 1, 2, 255)}
-    assert "left out: 1 (unlisted)" in warnings(found["train"])
     assert maps(convert(tmp_path, tmp_path, davis_year=2016)["val"])["train/00000"] == row(0, 1, 1, 255)
 
 
@@ -89,7 +92,7 @@ def test_youtube_vos_with_unlabelled_frames_and_a_late_object(tmp_path):
     assert list(maps(found["train"]).values()) == [row(0, 2), row(255), row(5, 2)]
     assert [found["train"].record(n).labelled for n in range(3)] == [True, False, True]
     assert found["val"].videos == {"9c1b": range(2)}
-    assert "1 of 2 frames have no label" in warnings(found["val"])
+    assert "1 of 2 frames in valid are all ignore" in described(found["val"])
     assert list(convert(tmp_path / "valid", tmp_path)) == ["val"]
 
 
@@ -138,23 +141,29 @@ def test_spread_out_grays_are_objects_and_so_is_white_among_them(tmp_path):
     files |= video("ids", [stripes(0, 1, 2, 65535, dtype=np.uint16)])
     records = convert(write(tmp_path, files), tmp_path)["train"]
     assert list(maps(records).values()) == [row(0, 2), row(0, 1, 2), row(0, 2), row(0, 1, 2, 255)]
-    assert "1 (grays). --mask-white ignore" in warnings(records)
     assert maps(convert(tmp_path, tmp_path, mask_white="ignore")["train"])["grays/00001"] == row(0, 128, 255)
     records = convert(tmp_path, tmp_path, mask_white="object")["train"]
-    assert (maps(records)["ids/00000"], warnings(records)) == (row(0, 1, 2, 3), "")
+    assert maps(records)["ids/00000"] == row(0, 1, 2, 3)
 
 
-def test_smoothed_edges_of_several_objects_are_not_objects(tmp_path):
-    mask = np.zeros((40, 60), np.uint8)
-    mask[5:35, 5:25], mask[5:35, 35:55] = 128, 255
-    files = video("a", [Image.fromarray(mask).filter(ImageFilter.GaussianBlur(1))])
-    assert "smoothed edges" in refusal(
-        write(tmp_path, files | {"JPEGImages/480p/a/00000.jpg": mask}), tmp_path
+def test_a_videos_own_grays_score_1(tmp_path, run):
+    frames = [stripes(0, 128, 255), stripes(0, 128, 255), stripes(0, 255), stripes(0)]
+    root = write(tmp_path / "set", video("a", frames))
+    segrecord.convert(root, tmp_path / "out", workers=1)
+    assert (
+        json.loads(run("score", tmp_path / "out/train", root / "Annotations/480p", "--json").out)["j_and_f"]
+        == 1
     )
 
 
-def test_frames_of_ones_and_whites_name_the_files_and_the_option(tmp_path):
+def test_smoothed_edges_of_several_objects_are_not_objects(tmp_path):
+    mask = np.zeros((40, 70), np.uint8)
+    mask[:, 5:25], mask[:, 45:65] = 128, 255
+    files = video("a", [Image.fromarray(mask).filter(ImageFilter.GaussianBlur(1))])
+    records = convert(write(tmp_path, files | {"JPEGImages/480p/a/00000.jpg": mask}), tmp_path)["train"]
+    assert np.array_equal(records[0].label_map, mask // 127)
+
+
+def test_frames_of_ones_and_whites_are_one_object(tmp_path):
     records = convert(write(tmp_path, video("a", [stripes(0, 1), stripes(0, 255)])), tmp_path)["train"]
-    assert list(maps(records).values()) == [row(0, 1), row(0, 255)]
-    assert "a/00001.png). If it is the object, pass --mask-white object" in warnings(records)
-    assert list(maps(convert(tmp_path, tmp_path, mask_white="object")["train"]).values()) == [row(0, 1)] * 2
+    assert list(maps(records).values()) == [row(0, 1)] * 2

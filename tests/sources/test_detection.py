@@ -13,6 +13,7 @@ from segrecord.sources.base import Source
 from segrecord.sources.detection import choose
 from tests.coco_sets import converted, document, encoded, pixels
 from tests.sources.instance_sets import PHOTO, corners, labelme_file, via_file, via_region, write, yolo_line
+from tests.sources.label_sets import convert, described, readings
 
 YOLO = {"images/1.jpg": PHOTO, "labels/1.txt": yolo_line(0, 1, 1, 9, 9)}
 
@@ -26,12 +27,22 @@ def test_every_format_is_a_source_and_is_in_the_help(run, name):
 
 
 @pytest.mark.parametrize("folder", ["", "export/"])
-def test_coco_is_read_where_other_labels_are_there_too(tmp_path, folder):
+def test_coco_is_read_unless_other_labels_there_cover_more_images(tmp_path, folder):
     write(tmp_path, {**YOLO, f"{folder}annotations.json": document(1), f"{folder}images/1.jpg": PHOTO})
-    report = Report()
-    assert choose(tmp_path, ConvertOptions(), report).format == "coco"
-    assert "It also holds yolo labels, which --format yolo reads" in report.warnings[0]
-    assert choose(tmp_path, ConvertOptions(format="yolo")).format == "yolo"
+    records = convert(tmp_path, tmp_path)["train"]
+    assert records.manifest.source_format == "coco" and "(--format yolo)" in described(records)
+    write(tmp_path, {"images/2.jpg": PHOTO, "labels/2.txt": YOLO["labels/1.txt"]})
+    counts = {flag: len(found["train"]) for flag, found in readings(tmp_path, tmp_path).items()}
+    assert counts == {"--format yolo": 2, "--format coco": 1}
+
+
+def test_exports_in_parts_are_joined_and_their_classes_matched_by_name(tmp_path):
+    for part, names in (("batch 1", "cat\ndog"), ("batch 2", "dog\nbird"), ("batch_val", "bird")):
+        files = {"images/1.jpg": encoded(pixels(len(names))), "labels/1.txt": YOLO["labels/1.txt"]}
+        write(tmp_path / part, {**files, "classes.txt": names})
+    found = convert(tmp_path, tmp_path)
+    seen = {sample.key: records.classes[sample.labels[0]] for records in found.values() for sample in records}
+    assert (list(found), seen) == (["train", "val"], {"batch 1/1": "cat", "batch 2/1": "dog", "1": "bird"})
 
 
 def test_masks_beside_yolo_labels_are_read_unless_objects_are_asked_for(tmp_path):
@@ -50,7 +61,7 @@ def test_two_formats_that_fit_equally_are_an_error(tmp_path):
         {**YOLO, "1.json": labelme_file([]), "via.json": via_file(a=[via_region(corners(1, 1, 5, 5))])},
     )
     with pytest.raises(
-        segrecord.Error, match=r"(?s)more than one dataset.*yolo at.*labelme at.*via at.*--format"
+        segrecord.Error, match=r"(?s)more than one dataset.*--format yolo.*--format labelme.*--format via"
     ):
         choose(tmp_path, ConvertOptions())
 
@@ -76,9 +87,7 @@ def test_a_json_file_is_cocos_unless_another_format_knows_it(tmp_path):
         "via": via_file(a=[]),
     }
     write(tmp_path, {f"{name}.json": content for name, content in files.items()})
-    assert [choose(tmp_path / f"{name}.json", ConvertOptions()).format for name in files] == list(
-        files
-    )
+    assert [choose(tmp_path / f"{name}.json", ConvertOptions()).format for name in files] == list(files)
 
 
 def test_each_folder_is_listed_once(tmp_path, monkeypatch):

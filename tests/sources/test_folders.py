@@ -7,7 +7,18 @@ from PIL import Image
 
 from segrecord.core import rle
 from segrecord.core.regions import Regions
-from tests.sources.label_sets import convert, maps, palette, problems, refusal, row, stripes, warnings, write
+from tests.sources.label_sets import (
+    convert,
+    described,
+    maps,
+    palette,
+    problems,
+    readings,
+    refusal,
+    row,
+    stripes,
+    write,
+)
 
 NAMES = "sky\nroad\ntraffic light\n"
 RED, GREEN, BLACK, WHITE = (200, 0, 0), (0, 200, 0), (0, 0, 0), (255, 255, 255)
@@ -53,14 +64,14 @@ def test_images_and_masks_pair_by_name_not_position(tmp_path):
     assert found == [("1", 10, 1), ("2", 20, 2), ("10", 100, 10), ("café", 30, 3)]
     assert problems(records) == [("unpaired-label", "label 0")]
     assert records.classes == [str(value) for value in range(11)]
-    assert "named by value" in warnings(records)
+    assert "--mask-values keep" in described(records)
 
 
 def test_every_bad_mask_is_named_in_one_run_and_can_be_skipped(tmp_path):
     bad = {
         "outside": (stripes(0, 3), "the value 3, which is not among the 3 classes of"),
         "small": (stripes(0)[:4], "the label map is 8x4, but the image is 8x6"),
-        "colors": (stripes(RED), "holds RGB colors, not numbers. Give each class its color"),
+        "colors": (stripes(RED), "has RGB colors such as (200, 0, 0)"),
         "empty": (b"", "the file is empty"),
         "text": (b"not an image", "it is not a JPEG, PNG"),
     }
@@ -110,7 +121,8 @@ def test_color_masks_follow_the_table(tmp_path, name, table):
 @pytest.mark.parametrize(
     ("table", "cause"),
     [
-        ("sky:0,0,0\ncar:200,0,0", "the color (0, 200, 0) at x=1, y=0, which belongs to none of"),
+        ("sky:0,0,0\ncar:200,0,0", "the color (0, 200, 0), which belongs to none of"),
+        ("sky:0,0,0\ncar:200,0,0\ntree:9,190,0", "The nearest is (9, 190, 0)"),
         ("sky:0,0,0\ncar:0,200,0\ntree:0,200,0", "which belongs to more than one of"),
         ("sky:0,0,0\ncar:0,300,0", "'car:0,300,0' has a color value above 255"),
         ("sky\ncar\nsky", "lists the class 'sky' twice"),
@@ -156,15 +168,17 @@ def test_masks_of_0_and_255_are_one_object(tmp_path, mask, table):
     assert (records.classes, maps(records)) == (["background", "object"], {"a": row(0, 1)})
 
 
-@pytest.mark.parametrize("table", [{}, {"classes.txt": "background\nobject"}])
+@pytest.mark.parametrize("table", [{}, {"classes.txt": NAMES}])
 def test_255_is_ignore_when_any_split_has_another_label(tmp_path, table):
     files = {"images/train/a.jpg": 0, "masks/train/a.png": stripes(0, 255), **table}
-    write(tmp_path, {**files, "images/val/b.jpg": 0, "masks/val/b.png": stripes(0, 1)})
+    write(tmp_path, {**files, "images/val/b.jpg": 0, "masks/val/b.png": stripes(0, 1, 2)})
     assert maps(convert(tmp_path, tmp_path, splits=["train"])["train"]) == {"a": row(0, 255)}
 
 
-def test_smoothed_masks_are_not_taken_for_hundreds_of_classes(tmp_path):
-    assert "smoothed" in refusal(one_mask(tmp_path, stripes(0, 3, 245, 250, 253, 254, 255), None), tmp_path)
+def test_noisy_masks_are_not_taken_for_hundreds_of_classes(tmp_path):
+    assert "neither ids nor even grays" in refusal(
+        one_mask(tmp_path, stripes(0, 3, 245, 250, 253, 254, 255), None), tmp_path
+    )
 
 
 def test_the_option_classes_names_values_or_chooses_from_the_table(tmp_path):
@@ -176,27 +190,27 @@ def test_the_option_classes_names_values_or_chooses_from_the_table(tmp_path):
 
 
 def test_voc(tmp_path):
-    files = {f"JPEGImages/{name}.jpg": 0 for name in ("a", "b", "c", "boxes_only", "unlisted")}
+    a, b, c, boxes_only, unlisted = (f"2007_00000{n}" for n in range(5))
+    files = {f"JPEGImages/{name}.jpg": 0 for name in (a, b, c, boxes_only, unlisted)}
     files |= {
-        "Annotations/a.xml": "<annotation/>",
-        "SegmentationClass/a.png": palette(stripes(0, 255)),
-        "SegmentationClass/b.png": stripes((192, 128, 128), (0, 64, 128), (224, 224, 192)),
-        "SegmentationClass/c.png": palette(stripes(1)),
-        "SegmentationClass/unlisted.png": palette(stripes(1)),
-        "SegmentationClassAug/boxes_only.png": stripes(7),
-        "ImageSets/Segmentation/train.txt": "\ufeffb\r\n\r\na \r\n",
-        "ImageSets/Segmentation/val.txt": "c\n",
-        "ImageSets/Segmentation/trainval.txt": "a\nb\nc\n",
-        "ImageSets/Segmentation/train_aug.txt": "/JPEGImages/boxes_only.jpg /Aug/boxes_only.png\n",
+        f"Annotations/{a}.xml": "<annotation/>",
+        f"SegmentationClass/{a}.png": palette(stripes(0, 255)),
+        f"SegmentationClass/{b}.png": stripes((192, 128, 128), (0, 64, 128), (224, 224, 192)),
+        f"SegmentationClass/{c}.png": palette(stripes(1)),
+        f"SegmentationClass/{unlisted}.png": palette(stripes(1)),
+        f"SegmentationClassAug/{boxes_only}.png": stripes(7),
+        "ImageSets/Segmentation/train.txt": f"\ufeff{b}\r\n\r\n{a} \r\n",
+        "ImageSets/Segmentation/val.txt": f"{c}\n",
+        "ImageSets/Segmentation/trainval.txt": f"{a}\n{b}\n{c}\n",
+        "ImageSets/Segmentation/train_aug.txt": f"/JPEGImages/{boxes_only}.jpg /Aug/{boxes_only}.png\n",
     }
-    write(tmp_path / "VOCdevkit/VOC2012", files)
-    found = convert(tmp_path, tmp_path)
+    assert f"{unlisted}.png" in refusal(write(tmp_path / "VOCdevkit/VOC2012", files), tmp_path)
+    found = readings(tmp_path, tmp_path)["--skip-unread"]
     assert list(found) == ["train", "train_aug", "val"]
-    assert list(maps(found["train"]).items()) == [("b", row(15, 20, 255)), ("a", row(0, 255))]
-    assert maps(found["train_aug"]) == {"boxes_only": row(7)}
+    assert list(maps(found["train"]).items()) == [(b, row(15, 20, 255)), (a, row(0, 255))]
+    assert maps(found["train_aug"]) == {boxes_only: row(7)}
     assert [found["val"].classes[label] for label in (1, 15, 20)] == ["aeroplane", "person", "tvmonitor"]
-    assert "left out: 1 (unlisted)" in warnings(found["train"])
-    write(tmp_path / "VOCdevkit/VOC2012", {"ImageSets/Segmentation/val.txt": "c\ngone\n"})
+    write(tmp_path / "VOCdevkit/VOC2012", {"ImageSets/Segmentation/val.txt": f"{c}\n{unlisted}\ngone\n"})
     assert "val.txt: image gone: it is listed, but missing" in refusal(tmp_path, tmp_path)
 
 

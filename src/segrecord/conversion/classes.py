@@ -163,7 +163,7 @@ def match(task: Task, listing: Listing, table: list[str], chosen: bool) -> Split
     ]
     if listing.painted and without_background(table[:1]):
         raise UsageError(
-            f"pixels that no object covers would become '{table[0]}', the class 0 of the splits converted before",
+            f"pixels that no object covers would become '{table[0]}', the earlier splits' class 0",
             "Convert into a new folder, or name that class 'background'.",
         )
     return SplitClasses(

@@ -48,19 +48,11 @@ def _joined(parts: Mapping[str, Split], report: Report) -> Listing:
         categories[category.name] = replace(known, used=known.used or category.used)
     label_of = {name: label for label, name in enumerate(categories)}
     items, imageless = [], []
-    object_values: dict[str, Sequence[int]] = {}
     for name, listing in listings.items():
         labels = tuple(label_of[category.name] for category in listing.categories)
         items += [_in_part(name, item, labels) for item in listing.items]
         imageless += [_in_part(name, item, labels) for item in listing.imageless]
-        object_values |= {f"{name}/{video}": values for video, values in listing.object_values.items()}
-    return replace(
-        first,
-        categories=[*categories.values()],
-        items=items,
-        imageless=imageless,
-        object_values=object_values,
-    )
+    return replace(first, categories=[*categories.values()], items=items, imageless=imageless)
 
 
 def _in_part(part: str, item: Item, labels: tuple[int, ...]) -> Item:

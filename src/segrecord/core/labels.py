@@ -41,9 +41,23 @@ class LabelSpace:
         return cls(task, tuple(names), things, (None,) * len(names), ignore)
 
     @property
+    def grays(self) -> tuple[int, ...]:
+        """Each class's value in the source's masks, where those were renumbered and name the classes."""
+        values = tuple(
+            id for name, id in zip(self.names, self.source_ids) if name == str(id) and type(id) is int
+        )
+        is_renumbered = len(values) == len(self.names) and values != tuple(range(len(values)))
+        return values if is_renumbered and self.task is Task.SEMANTIC else ()
+
+    @property
     def void(self) -> int:
         """The value of an ignored pixel in a label map."""
         return self.ignore * (self.divisor or 1)
+
+
+def as_grays(label_map: np.ndarray, grays: Sequence[int]) -> np.ndarray:
+    """A label map in the values of `LabelSpace.grays`. Ignore stays as it is."""
+    return np.where(label_map < len(grays), np.take(grays, label_map, mode="clip"), label_map)
 
 
 def class_areas(label_map: np.ndarray, labels: LabelSpace) -> dict[int, int]:

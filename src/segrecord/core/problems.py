@@ -45,7 +45,6 @@ class Kind(enum.Enum):
     OVERLAPPING_MASKS = "overlapping-masks", "repair", "The smaller mask lies on top."
     UNPAIRED_LABEL = "unpaired-label", "repair", "The label file was left out."
     NO_LABEL_DRAWN = "no-label-drawn", "repair", "All of it was taken as background."
-    EXIF_GUESS = "exif-guess", "repair", "If labels do not sit on the image, change --exif upright|stored."
 
     ODD_JPEG = "odd-jpeg", "warning", "The file was kept as it is. Check that the image looks right."
     EXTRA_BANDS = "extra-bands", "warning", "Choose three with --bands, such as --bands 1,2,3."

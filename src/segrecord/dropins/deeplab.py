@@ -12,7 +12,7 @@ import numpy as np
 
 from segrecord.core.errors import DataError, UsageError
 from segrecord.core.extras import require
-from segrecord.core.labels import is_background
+from segrecord.core.labels import as_grays, is_background
 from segrecord.dropins import samples
 from segrecord.formats.modelzoo import DEEPLAB_IGNORE, deeplab_classes
 from segrecord.store.file_records import FileRecords
@@ -147,6 +147,8 @@ class SegDataset:
             label_maps = label_maps // labels.divisor
         if labels.ignore != self.ignore_label:
             label_maps = np.where(label_maps == labels.ignore, self.ignore_label, label_maps)
+        if labels.grays and len(labels.grays) <= max(labels.grays) < self.num_classes:
+            label_maps = as_grays(label_maps, labels.grays)  # The model has a class for each of these values.
         if 0 <= self.ignore_label < 256 and self.num_classes <= 256:
             label_maps = label_maps.astype(np.uint8)
         if not checked:  # ModelZoo's files have no counts to check at the start.

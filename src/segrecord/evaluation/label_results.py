@@ -15,18 +15,21 @@ from segrecord.core.regions import Regions
 from segrecord.evaluation.lookup import LEFT_OUT, OTHER_CLASSES, RowFinder, unknown_class
 from segrecord.evaluation.predictions import unknown_value
 from segrecord.formats.directories import walk
-from segrecord.formats.label_images import LabelImage, has_colors, pack_colors
+from segrecord.formats.label_images import LabelImage, as_values, has_colors, pack_colors, value_name
 from segrecord.formats.voc import labelmap_names, read_labelmap
+from segrecord.store import codecs
+from segrecord.store.records import videos
 from segrecord.views.statistics import class_pixels
 
 _log = logging.getLogger("segrecord")
-_WHITE = 255
+_WHITE, _DARKEST_GRAY = 255, 10
 
 
 class LabelFolder:
     """A PNG for each labelled image, named by its key or after its file.
 
-    It holds the records' own values, or the colors that a `labelmap` file names.
+    It holds the records' own values, the colors that a `labelmap` file names, or the grays or colors that the
+    source's masks had.
     """
 
     def __init__(self, folder: Path, finder: RowFinder, labelmap: Path | None = None) -> None:
@@ -35,6 +38,7 @@ class LabelFolder:
         self._label_of_name = {name: label for label, name in labelmap_names(records.labels).items()}
         self.listed = {self._label_of_name.get(name) for name in self._names.values()}
         self._files: dict[int, Path] = {}
+        self._ids_of_grays: dict[str, dict[int, int]] = {}  # by video
         files, unknown = [file for file in walk(folder) if file.suffix.lower() == ".png"], []
         names = [file.relative_to(folder).as_posix() for file in files]
         # The folders that `predict` writes have a labelmap, and go by the images' names.
@@ -87,11 +91,53 @@ class LabelFolder:
             labels.append(self._label_of_name[self._names[color]])
         return regions.paint(labels)
 
+    def _of_source_values(self, pixels: np.ndarray, record: Record) -> np.ndarray | None:
+        """The labels of a file that is drawn like the source's masks, where no value of it can be a label."""
+        labels = self._records.labels
+        if labels.task.has_segments or pixels.max() < len(labels.names):
+            return None
+        regions = Regions(as_values(pixels))
+        if labels.task.has_tracks:
+            label_of = self._gray_ids(record.video) if regions.ids[-1] >= _DARKEST_GRAY else {}
+        else:
+            sources = {str(id): label for label, id in enumerate(labels.source_ids)}
+            label_of = {labels.ignore: labels.ignore}
+            label_of |= {
+                value: sources[name] for value in regions.ids if (name := value_name(value)) in sources
+            }
+            if any(
+                type(id) is int and id != label and id < len(sources)
+                for label, id in enumerate(labels.source_ids)
+            ):
+                return None  # The source's values overlap with the labels, as ADE20K's do.
+        return (
+            regions.paint([label_of[value] for value in regions.ids])
+            if label_of.keys() >= {*regions.ids}
+            else None
+        )
+
+    def _gray_ids(self, video: str) -> dict[int, int]:
+        """The ids of a video whose files have grays in even steps up to white, one for each object."""
+        if video not in self._ids_of_grays:
+            true, drawn = {0}, {0}
+            for row in videos(self._records)[video]:
+                record = self._records.record(row)
+                true.update(Regions(np.atleast_2d(np.asarray(codecs.decode_label_map(record)))).ids)
+                if row in self._files:
+                    drawn.update(Regions(as_values(read_predicted_png(self._files[row], record))).ids)
+            step = _WHITE / max(*true - {self._records.labels.ignore}, 1)
+            even = all(abs(gray / step - round(gray / step)) * step < 3 for gray in drawn)
+            are_grays = even and drawn - {0, _WHITE} and not drawn & true - {0, _WHITE}
+            self._ids_of_grays[video] = {gray: round(gray / step) for gray in drawn if are_grays}
+        return self._ids_of_grays[video]
+
     def read(self, row: int, record: Record) -> np.ndarray:
         file = self._files[row]
         labels, pixels = self._records.labels, read_predicted_png(file, record, by_color=bool(self._names))
         if pixels.ndim == 3 and self._names:
             return self._of_colors(file, pixels)
+        if (as_labels := self._of_source_values(pixels, record)) is not None:
+            return as_labels
         if pixels.ndim == 3 and labels.task.has_segments:
             pixels = pack_colors(pixels)
         elif pixels.ndim == 3:

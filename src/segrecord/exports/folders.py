@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import csv
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from segrecord.core.labels import IGNORE_NAME
+from segrecord.core.errors import DataError
+from segrecord.core.labels import IGNORE_NAME, as_grays
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
@@ -15,12 +17,13 @@ from segrecord.exports.destination import Destination, Stems
 from segrecord.exports.job import ExportFormat, ExportJob, Splits, shared_classes
 from segrecord.sources.masks.table_rows import as_text_cell
 from segrecord.store import codecs
+from segrecord.store.records import Records
 
 
 def write(job: ExportJob) -> None:
     stems = Stems()
     dtype = np.uint8 if job.records.labels.ignore < 2**8 else np.uint16
-    for key, (data, suffix), mask in job.map(partial(_files, dtype=dtype)):
+    for key, (data, suffix), mask in job.map(partial(_files, dtype=dtype, grays=_grays(job.records))):
         stem = f"{job.split}/{stems.take(key)}"
         job.write(f"images/{stem}{suffix}", data, key)
         if mask is not None:
@@ -30,18 +33,26 @@ def write(job: ExportJob) -> None:
 
 def describe(splits: Splits, destination: Destination) -> None:
     """The last row keeps masks that hold only 0 and 255 from being taken for black and white ones."""
-    ignore = next(iter(splits.values())).labels.ignore
+    first = next(iter(splits.values()))
+    ignore, names = first.labels.ignore, shared_classes(splits)
+    values = _grays(first) or range(len(names))
     with destination.claim("classes.csv").open("w", encoding="utf-8", newline="") as file:
-        rows = [
-            ("value", "name"),
-            *enumerate(map(as_text_cell, shared_classes(splits))),
-            (ignore, IGNORE_NAME),
-        ]
+        rows = [("value", "name"), *zip(values, map(as_text_cell, names))]
+        rows += [] if ignore in values else [(ignore, IGNORE_NAME)]
         csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
 
 
-def _files(record: Record, dtype: type) -> tuple[str, tuple[bytes, str], bytes | None]:
+def _grays(records: Records) -> tuple[int, ...]:
+    """The values of the source's masks, which are written again if they fit 8 bits."""
+    return records.labels.grays if max(records.labels.grays, default=0) <= records.labels.ignore else ()
+
+
+def _files(record: Record, dtype: type, grays: Sequence[int]) -> tuple[str, tuple[bytes, str], bytes | None]:
     label_map = codecs.decode_label_map(record)
+    if grays and label_map is not None:
+        if 255 in grays and label_map.max() == 255:
+            raise DataError(f"'{record.key}' has ignored pixels, and white is a class", "Name the classes.")
+        label_map = as_grays(label_map, grays)
     mask = None if label_map is None else image_bytes.encode(label_map.astype(dtype, copy=False))
     return record.key, image_bytes.upright(record), mask
 

@@ -5,7 +5,7 @@ A source only finds and parses files. Every check that formats have in common is
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -155,7 +155,6 @@ class Listing:
     federated: bool = False  # As in LVIS, each image is labelled for only some of the classes.
     painted: bool = False  # Its readers give objects, which the conversion paints into label maps.
     has_void: bool = False  # Its objects are Cityscapes', and its readers give `Labels.void`.
-    object_values: Mapping[str, Sequence[int]] = field(default_factory=dict)  # see `Manifest.object_values`
 
 
 @dataclass(frozen=True)

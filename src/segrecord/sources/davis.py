@@ -155,7 +155,6 @@ def _read(videos: _Videos, origin: Path, names: list[str], report: Report) -> Li
     }
     held_back = is_test(origin.stem) or not any(masks.values())
     items: list[Item] = []
-    grays: dict[str, list[int]] = {}
     for name in names:
         with report.item(origin, f"video {name}"):
             frames = files_in(videos.frames / name) if name in present else []
@@ -168,24 +167,16 @@ def _read(videos: _Videos, origin: Path, names: list[str], report: Report) -> Li
             if not masks[name] and not held_back:
                 cause = f"none of its frames has a label in {videos.labels}"
                 raise BadItem(Kind.MISSING_LABEL, cause, remedy="Restore its labels, or remove the video.")
-            items += _frame_items(name, frames, masks[name], videos.options, report, grays)
+            items += _frame_items(name, frames, masks[name], videos.options, report)
     if unlabelled := sum(item.labels is None for item in items):
         report.state("unlabelled", f"{unlabelled:,} of {len(items):,} frames in {origin.stem} are all ignore")
-    return Listing((), items, _VOID, object_values=grays)
+    return Listing((), items, _VOID)
 
 
 def _frame_items(
-    video: str,
-    frames: list[Path],
-    masks: list[Path],
-    options: ConvertOptions,
-    report: Report,
-    grays: dict[str, list[int]],
+    video: str, frames: list[Path], masks: list[Path], options: ConvertOptions, report: Report
 ) -> list[Item]:
-    """One video's frames. If its objects are renumbered, `grays` gets their values. Raises `BadItem`.
-
-    Each video is described by itself, as its ids have nothing to do with another's.
-    """
+    """A video is described by itself, as its ids have nothing to do with another's. Raises `BadItem`."""
     images, labels = (Named({path: path.name for path in paths}) for paths in (frames, masks))
     labels.report_unpaired(images.paths, report)
     surveyed = survey(masks)
@@ -194,8 +185,6 @@ def _frame_items(
     ids = {
         value: numbers.get(value, value) for value in sorted(used) if value in numbers or 0 <= value < COLOR
     }
-    if numbers.get(255, 0) > 1 or numbers.get(65535, 0) > 1:
-        grays[video] = [value for value, id in sorted(numbers.items()) if id > 0]
     merged = options.davis_year == 2016
     table = replace(
         _PALETTE,
@@ -207,6 +196,6 @@ def _frame_items(
         item = Item(f"{video}/{name}", image, f"{video}/{image.name}", None, video=video, frame=number)
         if mask:
             item, own = decoder.fitted(item, mask, surveyed.probes, options.exif)
-            item = replace(item, labels=MaskLabels([mask], table, own))
+            item = replace(item, labels=MaskLabels([mask], table, own), size=None)  # The first frame sets it.
         items.append(item)
     return items

@@ -183,6 +183,8 @@ def _state_files(layout: Layout, request: Request) -> None:
             path.parts[len(root.parts) if is_below(path, root) else -2 :] for path in dict.fromkeys(files)
         ]
         groups = [f"{count:,} as {pattern}" for pattern, count in file_groups(paths).most_common()]
+        if part == "masks" and any(split.per_object for split in layout.splits.values()):
+            groups = [re.sub(r"[^/]*\{name\}[^/.]*", "*", group) for group in groups]
         request.report.state(part, ", ".join(groups[:3]) + ", ..." * (len(groups) > 3), f"--{part} PATTERN")
     if layout.left_out:
         request.report.state("left out", f"images that have no mask in any split: {some_of(layout.left_out)}")
@@ -261,7 +263,7 @@ def _class_readers(
 
 
 def _known_table(table: ClassTable | None, evidence: Evidence, report: Report) -> ClassTable | None:
-    """The table as it is, or else that of the option `classes`, or of a dataset that the masks' names show."""
+    """The table as it is, or that of the option `classes`, or of a dataset that the masks' names show."""
     options, masks, values = evidence.options, evidence.survey.probes, evidence.survey.values["indices"]
     names = table.names if table else None if options.mask_values == "renumber" else options.classes
     if not table and names and len(names) < 2:

@@ -61,7 +61,7 @@ def only(paths: Sequence[Path]) -> Path:
 
 
 def report_unpaired(labels: Mapping[str, Sequence[Path]], report: Report, paired: int) -> None:
-    """Note label files, by name, that belong to no image. If they outnumber the `paired`, images are missing."""
+    """Note label files that belong to no image. If they outnumber the `paired`, that is an error."""
     for name, paths in labels.items():
         with report.item(paths[0], f"label {name}"):
             report.add(

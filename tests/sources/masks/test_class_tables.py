@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 
 import pytest
 from hypothesis import given, settings
@@ -9,7 +10,16 @@ from segrecord.core.errors import DataError
 from segrecord.formats.label_images import rgb_of
 from segrecord.sources.masks.class_tables import find_tables, read_table
 from segrecord.sources.masks.table_rows import as_plain_list
-from tests.sources.label_sets import convert, maps, row, stripes, warnings, write
+from tests.sources.label_sets import (
+    convert,
+    described,
+    maps,
+    readings,
+    refusal,
+    row,
+    stripes,
+    write,
+)
 
 PETS = {0: "background", 1: "tabby cat", 2: "dog"}
 COLORS = {(0, 0, 0): "background", (200, 0, 0): "tabby cat", (0, 200, 0): "dog"}
@@ -175,20 +185,72 @@ def test_a_line_of_another_form_is_an_error_and_never_a_name(tmp_path, text, lin
     assert "does not have the form" in caught.value.cause
 
 
-@pytest.mark.parametrize(
-    ("text", "warning"),
-    [
-        ("label\nbottle\ncap", "'label' was taken as a heading"),
-        ("name,id,trainId\nroad,7,0\ncar,26,13", "taken from 'id'. If they are 'trainid'"),
-        ("Objets\nbackground\ncap", "'Objets' is the class 0"),
-        ("0 void\n1 sky\n2 sea", "the value 0 ('void') is ignore"),
-        ("sky\nsea\nVoid", "'Void' is a class"),
-    ],
-)
-def test_a_second_reading_is_named(tmp_path, text, warning):
-    report = Report()
-    read_table(write(tmp_path, {"classes.txt": text}) / "classes.txt", report)
-    assert warning in "".join(report.warnings)
+def masked(tmp_path, text, *values):
+    return write(tmp_path, {"images/a.png": 1, "masks/a.png": stripes(*values), "classes.txt": text})
+
+
+def seen(records):
+    """The name of each of the first three pixels' labels, or None for ignore."""
+    names = dict(enumerate(records["train"].classes))
+    return [names.get(label) for label in maps(records["train"])["a"][:3]]
+
+
+@pytest.mark.parametrize("first", ["label", "Objets"])
+def test_a_first_line_that_the_masks_leave_open_is_a_stop(tmp_path, first):
+    second = "bottle" if first == "label" else "background"
+    results = readings(masked(tmp_path, f"{first}\n{second}\ncap\nlid", 0, 1, 1), tmp_path)
+    assert {flag: seen(records) for flag, records in results.items()} == {
+        "--table-heading yes": [second, "cap", "cap"],
+        "--table-heading no": [first, second, second],
+    }
+
+
+def test_the_masks_choose_between_two_columns_of_values(tmp_path):
+    text = "name,id,trainId\nroad,7,0\ncar,26,13\nsky,23,10"
+    for values in ((7, 26, 23), (0, 13, 10)):
+        assert seen(convert(masked(tmp_path, text, *values), tmp_path)) == ["road", "car", "sky"]
+    assert "two of its columns" in refusal(masked(tmp_path, "name,id,trainId\na,0,1\nb,1,0", 0, 1), tmp_path)
+
+
+def test_0_as_unlabeled_is_a_stop_unless_there_is_a_background(tmp_path):
+    results = readings(masked(tmp_path, "0,unlabeled\n1,crack\n2,rust", 0, 1, 2), tmp_path)
+    assert seen(results["--mask-ignore none"]) == ["unlabeled", "crack", "rust"]
+    assert seen(results["--mask-ignore 0"]) == [None, "crack", "rust"]
+    records = convert(masked(tmp_path, "0,unlabeled\n1,background\n2,rust", 0, 1, 2), tmp_path)
+    assert seen(records) == [None, "background", "rust"] and "0 is ignore" in described(records["train"])
+
+
+@pytest.mark.parametrize("ignored", ["Void", "1"])
+def test_a_class_is_ignored_by_its_name_or_its_value(tmp_path, ignored):
+    root = masked(tmp_path, "sky\nVoid\nsea", 0, 1, 2)
+    assert seen(convert(root, tmp_path)) == ["sky", "Void", "sea"]
+    records = convert(root, tmp_path, mask_ignore=[ignored])
+    assert (seen(records), records["train"].classes) == (["sky", None, "sea"], ["sky", "sea"])
+
+
+def test_a_table_of_any_name_or_none(tmp_path):
+    root = masked(tmp_path / "set", "a\nb\nc", 0, 1, 2)
+    write(tmp_path, {"my names.csv": "x\ny\nz", "set/own.txt": "p\nq\nr"})
+    assert seen(convert(root, tmp_path, class_table=str(tmp_path / "my names.csv"))) == ["x", "y", "z"]
+    assert seen(convert(root, tmp_path, class_table="own.txt")) == ["p", "q", "r"]
+    assert seen(convert(root, tmp_path, class_table="none")) == ["0", "1", "2"]
+    assert "is not a file" in refusal(root, tmp_path, class_table="gone.txt")
+
+
+def test_a_table_past_the_limit_is_refused(tmp_path):
+    with pytest.raises(DataError, match="at most 65,535"):
+        table(tmp_path, "\n".join(f"class{n}" for n in range(70_000)))
+
+
+def test_superviselys_project_file_counts_only_if_the_masks_have_its_colors(tmp_path):
+    classes = [{"title": "sea", "color": "#0000C8"}, {"title": "land", "color": "#00c800"}]
+    write(tmp_path, {"images/a.png": 1, "classes.json": json.dumps({"classes": classes})})
+    write(tmp_path, {"masks/a.png": stripes((0, 200, 0), (0, 0, 0), (0, 0, 200))})
+    assert seen(convert(tmp_path, tmp_path)) == ["land", "background", "sea"]
+    records = convert(
+        write(tmp_path, {"masks/a.png": stripes((9, 200, 0), (0, 0, 0), (0, 0, 200))}), tmp_path
+    )
+    assert seen(records) == ["#09c800", "#000000", "#0000c8"] and "not theirs" in described(records["train"])
 
 
 def test_a_lone_line_that_ends_in_a_number_may_be_a_name(tmp_path):
@@ -252,11 +314,13 @@ def test_the_masks_show_whether_the_lines_are_plain_names(tmp_path, text, last, 
     assert (list(records.classes), maps(records)["z"]) == (classes, row(0, last))
 
 
-@pytest.mark.parametrize(("second", "warned"), [("sky\ndog\ncat", True), ("sky\ncat", False)])
-def test_a_second_table_that_disagrees_is_named(tmp_path, second, warned):
-    files = {"images/a.png": 1, "masks/a.png": stripes(0, 1), "classes.txt": "sky\ncat\ndog"}
-    records = convert(write(tmp_path, {**files, "labels.txt": second}), tmp_path)["train"]
-    assert ("labels.txt gives 'cat' another value" in warnings(records)) == warned
+def test_of_two_tables_that_disagree_the_masks_choose_or_it_is_a_stop(tmp_path):
+    root = write(masked(tmp_path, "sky\ncat\ndog", 0, 1, 2), {"labels.txt": "sky\ndog\ncat"})
+    assert list(map(seen, readings(root, tmp_path).values())) == [
+        ["sky", "cat", "dog"],
+        ["sky", "dog", "cat"],
+    ]
+    assert seen(convert(write(root, {"classes.txt": "sky\ncat"}), tmp_path)) == ["sky", "dog", "cat"]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,19 @@ import pytest
 from PIL import Image, ImageFilter
 
 import segrecord
-from tests.sources.label_sets import convert, maps, palette, pixels, refusal, row, stripes, warnings, write
+from tests.sources.label_sets import (
+    convert,
+    described,
+    maps,
+    palette,
+    pixels,
+    problems,
+    readings,
+    refusal,
+    row,
+    stripes,
+    write,
+)
 
 
 def objects(records, index=0):
@@ -53,15 +65,14 @@ def test_real_voc_objects_get_their_classes_from_either_file(shared, tmp_path, k
 @pytest.mark.parametrize(
     ("mask", "expected"),
     [
-        (stripes(0, 7, 300, 65535, dtype=np.uint16), [(0, 1, 0, 0), (0, 0, 1, 0), (0, 0, 0, 1)]),
+        (stripes(0, 255, 300, 65535, dtype=np.uint16), [(0, 1, 0, 0), (0, 0, 1, 0)]),
         (stripes(0, 1, 2, 255), [(0, 1, 0, 0), (0, 0, 1, 0)]),
         (stripes(0, 85, 170, 255), [(0, 1, 0, 0), (0, 0, 1, 0), (0, 0, 0, 1)]),
         (stripes(0, 255), [(0, 1)]),
         (stripes((0, 0, 0), (255, 0, 0), (9, 9, 200), (255, 0, 0)), [(0, 1), (0, 0, 1, 0)]),
         (stripes((0, 0, 0), (128, 0, 0), (224, 224, 192), (0, 0, 0)), [(0, 1, 0, 0)]),
-        (stripes(0), []),
     ],
-    ids=["16-bit", "outline", "spread", "white", "colors", "VOC's colors", "empty"],
+    ids=["16-bit", "outline", "spread", "white", "colors", "VOC's colors"],
 )
 def test_each_number_or_color_is_an_object(tmp_path, mask, expected):
     write(tmp_path, {"images/a.jpg": 0, "masks/a.png": mask})
@@ -75,12 +86,12 @@ def test_255_is_an_object_among_300(tmp_path):
     assert len(convert(tmp_path, tmp_path)["train"][0].labels) == 300
 
 
-def test_instance_numbers_are_never_classes_in_silence(tmp_path):
+def test_a_folders_name_says_that_its_masks_number_objects(tmp_path):
     write(tmp_path / "named", {"images/a.jpg": 0, "instance_masks/a.png": stripes(0, 1, 2, 3)})
     assert len(objects(convert(tmp_path / "named", tmp_path)["train"])) == 3
     assert maps(convert(tmp_path / "named", tmp_path, task="semantic")["train"]) == {"a": row(0, 1, 1, 1)}
     root = write(tmp_path / "plain", {"images/a.jpg": 0, "masks/a.png": stripes(0, 1, 2, 3)})
-    assert "--task instance" in warnings(convert(root, tmp_path)["train"])
+    assert "--task semantic" in described(convert(root, tmp_path)["train"])
     write(root, {"classes.txt": "background\ncat\ndog"})
     assert "which of the 2 classes" in refusal(root, tmp_path, task="instance")
 
@@ -121,13 +132,23 @@ def test_classes_from_xml_are_checked_against_the_boxes(tmp_path):
         assert cause in refusal(write(tmp_path, {"Annotations/a.xml": text}), tmp_path)
 
 
-@pytest.mark.parametrize("mask", [stripes(255, 10), stripes((255, 255, 255), (200, 0, 0))])
-def test_white_is_left_out_aloud(tmp_path, mask):
-    root = write(tmp_path, {"images/a.jpg": 0, "masks/a.png": mask})
-    records = convert(root, tmp_path, task="instance")["train"]
-    assert objects(records) == [("object", row(0, 1))]
-    assert "--mask-white object" in records.problems_path.read_text()
+def test_colors_on_white_have_it_as_their_background(tmp_path):
+    root = write(tmp_path, {"images/a.jpg": 0, "masks/a.png": stripes((255, 255, 255), (200, 0, 0))})
+    assert objects(convert(root, tmp_path, task="instance")["train"]) == [("object", row(0, 1))]
     assert len(objects(convert(root, tmp_path, task="instance", mask_white="object")["train"])) == 2
+
+
+def test_white_beside_dark_grays_is_a_stop(tmp_path):
+    results = readings(write(tmp_path, {"images/a.jpg": 0, "instances/a.png": stripes(0, 10, 255)}), tmp_path)
+    assert objects(results["--mask-white object"]["train"]) == [
+        ("object", row(0, 1, 0)),
+        ("object", row(0, 0, 1)),
+    ]
+    ignored = results["--mask-white ignore"]["train"]
+    assert (objects(ignored), problems(ignored)) == (
+        [("object", row(0, 1, 0))],
+        [("not-an-object", "image a")],
+    )
 
 
 @pytest.mark.parametrize("width", [7, 20])
@@ -135,25 +156,54 @@ def test_smoothed_edges_are_not_objects(tmp_path, width):
     mask = np.pad(np.full((20, width), 255, np.uint8), 8)
     blurred = Image.fromarray(mask).filter(ImageFilter.GaussianBlur(1))
     root = write(tmp_path, {"images/a.jpg": mask, "masks/a.png": blurred})
-    assert "smoothed edges" in refusal(root, tmp_path, task="instance")
+    assert np.array_equal(
+        convert(root, tmp_path, task="instance")["train"][0].masks, [np.array(blurred) >= 128]
+    )
 
 
 @pytest.mark.parametrize(
-    ("masks", "counts", "option"),
+    ("masks", "counts"),
     [
-        ([stripes(0, 1, 2, 255), stripes(0, 255)], [2, 0], "object"),
-        ([stripes(0, 1, 255), stripes(0, 2, 255), stripes(0, 40, 255)], [1, 1, 1], "object"),
-        ([stripes(0, 85, 170, 255), stripes(0, 128, 255), stripes(0, 10, 255)], [3, 2, 2], "ignore"),
-        ([stripes((255, 255, 255), (200, 0, 0)), stripes((255, 255, 255))], [1, 0], "object"),
+        ([stripes(0, 1, 2, 255), stripes(0, 255)], [2, 0]),
+        ([stripes(0, 1, 255), stripes(0, 2, 255), stripes(0, 40, 255)], [1, 1, 1]),
+        ([stripes(0, 85, 170, 255), stripes(0, 128, 255)], [3, 2]),
+        ([stripes((255, 255, 255), (200, 0, 0)), stripes((255, 255, 255))], [1, 0]),
+        ([stripes(0, 1), stripes(0)], [1, 0]),
     ],
-    ids=["only an outline", "a high number", "a dark gray", "a blank page"],
+    ids=["only an outline", "a high number", "steps of their own", "a blank page", "empty"],
 )
-def test_white_means_the_same_in_every_mask(tmp_path, masks, counts, option):
+def test_white_means_the_same_in_every_mask(tmp_path, masks, counts):
     for n, mask in enumerate(masks):
-        write(tmp_path, {f"images/{n}.jpg": 0, f"instances/{n}.png": mask})
+        write(tmp_path, {f"images/{n}.jpg": n, f"instances/{n}.png": mask})
+    assert [len(sample.labels) for sample in convert(tmp_path, tmp_path)["train"]] == counts
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"), [("{0}/images/{0}.png", "{0}/masks/{1}.png"), ("images/{0}.png", "masks/{0}/{1}.png")]
+)
+@pytest.mark.parametrize(
+    ("names", "classes"), [(("f3a", "9b"), ["object"] * 2), (("cat_1", "dog_1"), ["cat", "dog"])]
+)
+def test_a_folder_of_masks_for_each_image_gives_objects(tmp_path, image, mask, names, classes):
+    drawn = [(0, 255, 255, 0), (0, 0, 255, 255)]
+    write(tmp_path, {image.format("a"): 1, image.format("b"): 2, mask.format("b", names[0]): stripes(255, 0)})
+    write(tmp_path, {mask.format("a", name): stripes(*values) for name, values in zip(names, drawn)})
     records = convert(tmp_path, tmp_path)["train"]
-    assert [len(sample.labels) for sample in records] == counts
-    assert f"instances/{len(masks) - 1}.png). --mask-white {option}" in warnings(records)
+    assert [sample.key for sample in records] == ["a", "b"] and objects(records, 1) == [
+        (classes[0], row(1, 0))
+    ]
+    assert sorted(objects(records)) == sorted(zip(classes, [row(0, 1, 1, 0), row(0, 0, 1, 1)]))
+
+
+def test_real_nuclei_are_the_objects_of_their_files(shared, tmp_path):
+    root = shared / "data/layouts/nuclei"
+    records = convert(root, tmp_path)["train"]
+    assert len(records) == 3
+    for sample in records:
+        files = (root / sample.key / "masks").iterdir()
+        assert sorted(mask.tobytes() for mask in sample.masks) == sorted(
+            (pixels(at) > 0).tobytes() for at in files
+        )
 
 
 def test_an_edit_to_any_mask_of_the_objects_classes_is_noticed(tmp_path):

@@ -1,7 +1,19 @@
 import numpy as np
 import pytest
+from PIL import Image
 
-from tests.sources.label_sets import convert, maps, pixels, problems, refusal, row, stripes, warnings, write
+from tests.sources.label_sets import (
+    convert,
+    described,
+    maps,
+    pixels,
+    problems,
+    readings,
+    refusal,
+    row,
+    stripes,
+    write,
+)
 
 A, B = stripes(0, 1, 2), stripes(2, 0)
 PETS = "background\ncat\ndog"
@@ -57,6 +69,9 @@ def test_real_sets_convert_with_no_flags(shared, tmp_path, name, splits, mask_of
         ("images/{}.jpg", "annotations/trimaps/{}.png"),
         ("Original/{}.jpg", "Ground Truth/{}.png"),
         ("data/{}.jpg", "masks/{}.png"),
+        ("data/{}.jpg", "labels/{}.png"),
+        ("{}.bmp", "{}.png"),
+        ("trainingset/images/{}.jpg", "trainingset/masks/{}.png"),
         ("train/{}.jpg", "train_masks/{}_mask.gif"),
         ("train/{}.png", "trainannot/{}.png"),
         ("Training_Input/{}.jpg", "Training_GroundTruth/{}_segmentation.png"),
@@ -81,7 +96,7 @@ def test_names_of_folders_and_files(tmp_path, image, mask):
     ("image", "mask"), [("images/{}.jpg", "masks/{}0.png"), ("images/cat_{}.jpg", "masks/dog_{}.png")]
 )
 def test_names_that_only_look_alike_are_not_paired(tmp_path, image, mask):
-    assert "no mask of this name" in refusal(write(tmp_path, pairs(image, mask, ("1", "2"))), tmp_path)
+    assert "has the name of an image" in refusal(write(tmp_path, pairs(image, mask, ("1", "2"))), tmp_path)
 
 
 def test_masks_beside_images_with_one_of_each_missing(tmp_path):
@@ -91,13 +106,98 @@ def test_masks_beside_images_with_one_of_each_missing(tmp_path):
     ]
     assert maps(records) == {"1": row(0, 1, 2), "10": row(2, 0)}
     assert problems(records) == [("unpaired-label", "label 3_mask"), ("missing-label", "image 4")]
-    assert "2 (1_overlay.jpg, 10_overlay.jpg)" in warnings(records)
 
 
 @pytest.mark.parametrize("folder", ["images", "masks"])
-def test_a_second_mask_of_an_image_is_not_dropped(tmp_path, folder):
-    files = pairs("images/{}.png", folder + "/{}_mask.png") | {f"{folder}/1_mask_1.png": B}
-    assert "image 1: 2 files have this name" in refusal(write(tmp_path, files), tmp_path)
+def test_numbered_masks_of_an_image_are_one_label_map(tmp_path, folder):
+    masks = {"1_mask": stripes(255, 0, 0), "1_mask_1": stripes(0, 0, 255), "2_mask": stripes(0, 255)}
+    write(
+        tmp_path, {"images/1.png": 1, "images/2.png": 2, **{f"{folder}/{at}.png": masks[at] for at in masks}}
+    )
+    assert maps(convert(tmp_path, tmp_path)["train"]) == {"1": row(1, 0, 1), "2": row(0, 1)}
+
+
+@pytest.mark.parametrize(
+    "preview", ["masks/{}_pseudo.png", "masks/colormaps/{}.png", "masks_color/{}.png", "colormaps/{}.png"]
+)
+@pytest.mark.parametrize("image", ["images/{}.jpg", "{}.jpg"])
+def test_previews_beside_the_masks_are_passed_over(tmp_path, image, preview):
+    previews = {preview.format(name): stripes((9, 0, 200), (0, 80, 0)) for name in (1, 10)}
+    records = convert(write(tmp_path, pairs(image, "masks/{}.png") | previews), tmp_path)["train"]
+    assert (labels(records), problems(records)) == ([row(0, 1, 2), row(2, 0)], [])
+
+
+def test_a_second_mask_that_is_no_preview_is_a_stop(tmp_path):
+    files = pairs("images/{}.jpg", "masks/{}.png") | {f"masks/{name}_fixed.png": B for name in (1, 10)}
+    assert labels(readings(write(tmp_path, files), tmp_path)["--masks=_fixed"]["train"]) == [row(2, 0)] * 2
+
+
+def test_like_parts_are_one_split_and_are_described_together(tmp_path):
+    for tile, mask in ((1, stripes(0, 255)), (2, stripes(0, 2, 255))):
+        write(tmp_path / f"Tile {tile}", {"images/a.jpg": 10 * tile, "masks/a.png": mask})
+    assert maps(convert(tmp_path, tmp_path)["train"]) == {"Tile 1/a": row(0, 255), "Tile 2/a": row(0, 2, 255)}
+    assert "Tile 3/a: there is no mask" in refusal(write(tmp_path, {"Tile 3/images/a.jpg": 5}), tmp_path)
+
+
+def test_two_versions_of_a_set_are_not_its_parts(tmp_path):
+    for version, mask in (("v1", A), ("v2", B)):
+        write(tmp_path / version, {"images/a.jpg": 9, "masks/a.png": mask})
+    assert "v1 and v2 hold the same images" in refusal(tmp_path, tmp_path)
+
+
+def test_real_aerial_tiles_are_named_by_their_colors(shared, tmp_path):
+    root = shared / "data/layouts/dubai"
+    records = convert(root, tmp_path)["train"]
+    assert records.classes == ["#000000", "#3c1098", "#6ec1e4", "#8429f6", "#9b9b9b", "#e2a929", "#fedd3a"]
+    assert len(records) == 36 and "classes.json, so it is not theirs" in described(records)
+    colors = np.array([list(bytes.fromhex(name[1:])) for name in records.classes])
+    for sample in records:
+        shown = Image.open(root / f"{sample.key.replace('/', '/masks/')}.png").convert("RGB")
+        assert np.array_equal(colors[sample.label_map], shown)
+
+
+@pytest.mark.parametrize("parts", [[""], ["bottle/", "cable/"]])
+def test_mvtec(tmp_path, parts):
+    for n, part in enumerate(parts):
+        images = ["train/good", "test/good", "test/crack", "test/hole"]
+        write(tmp_path, {f"{part}{folder}/000.png": 10 * n + at for at, folder in enumerate(images)})
+        write(
+            tmp_path,
+            {f"{part}ground_truth/{name}/000_mask.png": stripes(0, 255) for name in ("crack", "hole")},
+        )
+    found = convert(tmp_path, tmp_path)
+    assert found["test"].classes == ["background", "crack", "hole"]
+    assert maps(found["train"]) == {f"{part}good/000": row(0) for part in parts}
+    drawn = {"crack": row(0, 1), "good": row(0), "hole": row(0, 2)}
+    assert maps(found["test"]) == {f"{part}{name}/000": drawn[name] for part in parts for name in drawn}
+    assert "hole/001: there is no mask" in refusal(
+        write(tmp_path, {f"{part}test/hole/001.png": 99}), tmp_path
+    )
+
+
+def test_of_several_mask_folders_the_table_chooses_or_it_is_a_stop(tmp_path):
+    files = pairs("images/{}.jpg", "annotations/{}.png") | {
+        f"masks/{n}.png": stripes(0, 255) for n in (1, 10)
+    }
+    results = readings(write(tmp_path, files), tmp_path)
+    assert labels(results["--masks annotations"]["train"]) == [row(0, 1, 2), row(2, 0)]
+    assert labels(results["--masks masks"]["train"]) == [row(0, 1)] * 2
+    assert labels(convert(write(tmp_path, {"classes.txt": PETS}), tmp_path)["train"]) == [
+        row(0, 1, 2),
+        row(2, 0),
+    ]
+
+
+def test_an_image_without_a_mask_is_what_the_option_says(tmp_path):
+    root = write(tmp_path, pairs("images/{}.jpg", "masks/{}.png") | {"images/20.jpg": 9})
+    assert "--no-mask empty" in refusal(root, tmp_path)
+    assert maps(convert(root, tmp_path, no_mask="empty")["train"])["20"] == row(0)
+    assert convert(root, tmp_path, no_mask="unlabelled")["train"][2].label_map is None
+
+
+def test_most_masks_without_images_are_errors(tmp_path):
+    files = pairs("images/{}.jpg", "masks/{}.png") | {f"masks/{n}.png": A for n in (2, 3, 4)}
+    assert "3 items cannot be converted" in refusal(write(tmp_path, files), tmp_path)
 
 
 def test_masks_beside_images_with_lists_of_names(tmp_path):
@@ -121,14 +221,14 @@ def test_drive_has_its_labels_beside_a_folder_called_mask(tmp_path):
     files |= {f"training/mask/{n}_training_mask.gif": stripes(1) for n in (1, 10)}
     files |= {"test/images/2_test.tif": 0, "test/mask/2_test_mask.gif": stripes(1)}
     found = convert(write(tmp_path, files), tmp_path)
-    assert labels(found["train"]) == [row(0, 1, 2), row(2, 0)] and "--masks mask" in warnings(found["train"])
+    assert labels(found["train"]) == [row(0, 1, 2), row(2, 0)] and "1st_manual" in described(found["train"])
     assert found["test"][0].label_map is None
     assert labels(convert(tmp_path, tmp_path, masks="mask")["train"]) == [row(1)] * 2
 
 
 def test_folders_of_unusual_names_need_a_choice(tmp_path):
     files = pairs("images/{}.jpg", "gt_fine/{}.png") | {"gt_rough/1.png": B, "odd/1.png": B, "odd/10.png": A}
-    assert "several folders of masks: gt_fine, gt_rough" in refusal(write(tmp_path, files), tmp_path)
+    assert "--masks gt_rough" in refusal(write(tmp_path, files), tmp_path)
     assert labels(convert(tmp_path, tmp_path, masks="odd")["train"]) == [row(2, 0), row(0, 1, 2)]
 
 
@@ -160,7 +260,7 @@ def test_a_list_of_pairs_says_which_mask_an_image_has(tmp_path, image, mask, lis
         write(tmp_path, files | {"test.txt": image.format("c")} if "/" not in list_name else files), tmp_path
     )
     assert (labels(found["train"]), labels(found["val"])) == ([row(2, 0)], [row(0, 1, 2)])
-    assert found["val"].classes == PETS.split() and "left out: 1 (spare)" in warnings(found["val"])
+    assert found["val"].classes == PETS.split()
     assert "/" in list_name or found["test"][0].label_map is None
     write(tmp_path, {list_name.format("val"): line("b", "gone") + line("lost", "a")})
     message = refusal(tmp_path, tmp_path)
@@ -179,7 +279,9 @@ def test_a_stray_image_does_not_merge_the_splits(tmp_path, images, masks):
     for split in ("train", "val"):
         files |= pairs(f"{images}{split}/{{}}.jpg", f"{masks}{split}/{{}}_mask.png")
     found = convert(write(tmp_path, files), tmp_path)
-    assert list(found) == ["train", "val"] and "1 (sample.jpg)" in warnings(found["train"])
+    assert {name: len(records) for name, records in found.items()} == {"train": 2, "val": 2}
+    write(tmp_path, {f"{masks}sample_mask.png": A})
+    assert len(readings(tmp_path, tmp_path)["--skip-unread"]["train"]) == 2
 
 
 def test_a_wrapper_inside_a_splits_folder_keeps_its_table(tmp_path):
@@ -203,9 +305,9 @@ def test_lists_may_lie_in_image_sets(tmp_path):
 
 @pytest.mark.parametrize("name", ["val.csv", "ImageSets/Main/test.txt"])
 @pytest.mark.parametrize("layout", [("images/{}.jpg", "masks/{}.png"), ("{}.jpg", "{}_mask.png")])
-def test_a_list_that_is_not_read_is_named(tmp_path, layout, name):
-    found = convert(write(tmp_path, pairs(*layout) | {name: "10\n"}), tmp_path)
-    assert list(found) == ["train"] and f"{name} was not read" in warnings(found["train"])
+def test_a_list_that_is_not_read_is_a_stop(tmp_path, layout, name):
+    assert name in refusal(write(tmp_path, pairs(*layout) | {name: "10\n"}), tmp_path)
+    assert list(readings(tmp_path, tmp_path)["--skip-unread"]) == ["train"]
 
 
 def test_a_missing_name_with_a_space_is_not_taken_for_its_first_word(tmp_path):
@@ -225,7 +327,7 @@ def test_each_split_may_have_a_table_of_its_own(tmp_path):
 
 def test_a_table_one_folder_up_is_named_and_yields_to_the_option_classes(tmp_path):
     root = write(write(tmp_path, {"classes.txt": PETS}) / "set", pairs("images/{}.jpg", "masks/{}.png"))
-    assert "one folder above" in warnings(convert(root, tmp_path)["train"])
+    assert str(tmp_path / "classes.txt") in described(convert(root, tmp_path)["train"])
     assert labels(convert(root, tmp_path, classes=["x", "y", "z"])["train"])[0] == row(0, 1, 2)
 
 
@@ -240,7 +342,7 @@ def test_a_folder_per_class(tmp_path):
     assert problems(records) == [("overlapping-masks", "image a")]
     records = convert(write(tmp_path, {"classes.txt": "dog\nbird\ncat"}), tmp_path)["train"]
     assert (records.classes, maps(records)["a"]) == (["background", "dog", "bird", "cat"], row(1, 1, 3, 0))
-    assert "the mask folder 'cat' is not among" in refusal(
+    assert "the masks' class 'cat' is not among" in refusal(
         write(tmp_path, {"classes.txt": "dog\ncats"}), tmp_path
     )
 
@@ -248,7 +350,7 @@ def test_a_folder_per_class(tmp_path):
 def test_folders_of_masks_with_several_values_are_not_classes(tmp_path):
     files = {"images/a.jpg": 0, "images/b.jpg": 0, "masks/day/a.png": A, "masks/night/b.png": B}
     assert labels(convert(write(tmp_path, files), tmp_path)["train"]) == [row(0, 1, 2), row(2, 0)]
-    assert "--masks" in refusal(write(tmp_path, {"masks/night/a.png": A}), tmp_path)
+    assert "--masks masks/night" in refusal(write(tmp_path, {"masks/night/a.png": A}), tmp_path)
     assert labels(convert(tmp_path, tmp_path, masks="masks/night")["train"]) == [row(0, 1, 2), row(2, 0)]
 
 
@@ -256,7 +358,7 @@ def test_images_sorted_into_folders_that_are_named_as_classes(tmp_path):
     files = {f"images/{name}/1.jpg": 0 for name in ("cat", "dog")}
     write(tmp_path, files | {f"masks/{name}/1.png": stripes(0, 255) for name in ("cat", "dog")})
     records = convert(tmp_path, tmp_path)["train"]
-    assert labels(records) == [row(0, 1)] * 2 and "--classes background,cat,dog" in warnings(records)
+    assert labels(records) == [row(0, 1)] * 2
     assert labels(convert(tmp_path, tmp_path, classes=PETS.split())["train"]) == [row(0, 1), row(0, 2)]
     write(tmp_path, {"classes.csv": "value,name\n0,background\n1,cat\n2,dog\n255,__ignore__"})
     assert labels(convert(tmp_path, tmp_path)["train"]) == [row(0, 255)] * 2
@@ -265,7 +367,8 @@ def test_images_sorted_into_folders_that_are_named_as_classes(tmp_path):
 def test_a_split_folder_beside_the_top_folders_is_not_dropped_in_silence(tmp_path):
     files = {"images/a.png": 1, "masks/a.png": stripes(0, 1), "test/images/b.png": 2}
     source = write(tmp_path / "set", {**files, "test/masks/b.png": stripes(1, 0)})
-    assert "test has masks of its own" in warnings(convert(source, tmp_path)["train"])
+    assert "test/masks/b.png" in refusal(source, tmp_path)
+    assert maps(readings(source, tmp_path)["--skip-unread"]["train"]) == {"a": row(0, 1)}
 
 
 def test_class_tables_in_each_batch(tmp_path):
@@ -296,8 +399,7 @@ def test_a_spreadsheet_of_pairs_may_have_a_title_and_empty_rows(tmp_path):
     assert maps(convert(tmp_path, tmp_path)["val"]) == {"a": row(0, 1)}
 
 
-def test_what_no_class_folder_covers_is_not_a_class_in_silence(tmp_path):
+def test_what_no_class_folder_covers_is_the_background(tmp_path):
     files = {"images/a.jpg": 0, "masks/cat/a.png": stripes(0, 255), "classes.txt": "bird\ncat"}
-    assert "what no mask covers was taken as 'bird'" in warnings(
-        convert(write(tmp_path, files), tmp_path)["train"]
-    )
+    records = convert(write(tmp_path, files), tmp_path)["train"]
+    assert (records.classes, maps(records)) == (["background", "bird", "cat"], {"a": row(0, 2)})

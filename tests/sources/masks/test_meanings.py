@@ -1,12 +1,18 @@
 """What masks mean: palettes, white, greys, JPEG and EXIF."""
 
 import io
+import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
-from tests.sources.label_sets import convert, palette, problems, refusal, warnings, write
+import segrecord
+from segrecord.sources.masks import rules
+from tests.sources.label_sets import convert, described, palette, problems, readings, refusal, warnings, write
 
 PETS, CRACKS = "background\ncat\ndog", "background\ncrack"
 PET_COLORS = "background:0,0,0::\ncat:255,0,0::\ndog:0,255,0::"
@@ -41,6 +47,16 @@ def dataset(tmp_path, masks, table=None, ending="png"):
     return write(tmp_path / "set", files | ({"classes.txt": table} if table else {}))
 
 
+def each_reading(root):
+    """The label maps that each of a stop's flags gives."""
+    results = readings(root, root.parent).items()
+    return {flags: [sample.label_map.tolist() for sample in found["train"]] for flags, found in results}
+
+
+def lists(*maps):
+    return [np.asarray(each, int).tolist() for each in maps]
+
+
 def check(root, expected, **options):
     records = convert(root, root.parent, **options)["train"]
     assert np.array_equal([sample.label_map for sample in records], expected)
@@ -51,7 +67,7 @@ def check(root, expected, **options):
 def test_colors_decide_where_each_file_has_its_own_palette(tmp_path, ending):
     drawn = [blocks(1, 2), blocks(0, 2), blocks(1, 1, around=2)]
     root = dataset(tmp_path, [adaptive(RGB[each]) for each in drawn], PET_COLORS, ending)
-    assert "--mask-palette indices" in warnings(check(root, drawn))
+    assert "--mask-palette colors" in described(check(root, drawn))
 
 
 def test_one_palette_that_differs_is_found_among_many(tmp_path):
@@ -73,18 +89,26 @@ def test_palettes_that_agree_but_contradict_the_table_are_read_by_color(tmp_path
     check(root, [np.array(mask)] * 2, mask_palette="indices")
 
 
-def test_adaptive_palettes_that_happen_to_agree_do_not_make_black_a_class_in_silence(tmp_path):
+def test_adaptive_palettes_that_happen_to_agree_do_not_make_black_a_class(tmp_path):
     root = dataset(tmp_path, [adaptive(RGB[blocks(1, 1)]), adaptive(RGB[blocks(1, 0)])], CRACKS)
-    assert "--mask-palette indices" in refusal(root, tmp_path)
-    check(write(root, {"classes.txt": "background:0,0,0\ncrack:255,0,0"}), [blocks(1, 1), blocks(1, 0)])
-    root = dataset(tmp_path, [adaptive(RGB[blocks(1, 2)])] * 2, PETS)
-    assert "--mask-palette colors" in warnings(convert(root, tmp_path)["train"])
+    check(root, [blocks(1, 1), blocks(1, 0)])
+    mask = adaptive(RGB[blocks(1, 2)])
+    assert each_reading(dataset(tmp_path, [mask] * 2, PETS)) == {
+        "--mask-palette indices": lists(mask, mask),
+        "--mask-palette colors --class-table none": lists(blocks(2, 1)) * 2,  # #00ff00 comes before #ff0000.
+    }
 
 
-def test_own_palettes_with_no_colors_to_go_by_are_refused(tmp_path):
+def test_own_palettes_need_a_table_of_colors_or_none(tmp_path):
     root = dataset(tmp_path, [adaptive(RGB[blocks(1, 2)]), adaptive(RGB[blocks(0, 2)])], PETS)
     message = refusal(root, tmp_path)
-    assert "labelmap.txt" in message and "--mask-palette indices" in message
+    assert "--class-table none" in message and "--mask-palette" not in message
+    assert check(root, [blocks(2, 1), blocks(0, 1)], class_table="none").classes == [
+        "#000000",
+        "#00ff00",
+        "#ff0000",
+    ]
+    assert "palettes differ" in warnings(convert(root, tmp_path, mask_palette="indices")["train"])
 
 
 @pytest.mark.parametrize(
@@ -131,17 +155,21 @@ def test_16_bit_white_is_the_object(tmp_path, table):
 
 
 @pytest.mark.parametrize("table", [None, CRACKS])
-def test_ones_and_whites_name_the_files_and_the_option(tmp_path, table):
-    root = dataset(tmp_path, [blocks(1, 1)] * 30 + [blocks(255, 0)], table)
-    warning = warnings(check(root, [blocks(1, 1)] * 30 + [blocks(255, 0)]))
-    assert "masks/30.png" in warning and "--mask-white object" in warning
-    records = check(root, [blocks(1, 1)] * 30 + [blocks(1, 0)], mask_white="object")
-    assert "white" not in warnings(records)
+def test_ones_and_whites_are_one_object_unless_a_file_has_both(tmp_path, table):
+    check(dataset(tmp_path, [blocks(1, 1), blocks(255, 0)], table), [blocks(1, 1), blocks(1, 0)])
+    check(dataset(tmp_path, [blocks(1, 255), blocks(1, 0)], table), [blocks(1, 255), blocks(1, 0)])
+    assert each_reading(dataset(tmp_path, [blocks(1, 255), blocks(255, 0)], table)) == {
+        "--mask-white object": lists(blocks(1, 1), blocks(1, 0)),
+        "--mask-white ignore": lists(blocks(1, 255), blocks(255, 0)),
+    }
 
 
 def test_white_among_many_classes(tmp_path):
     root = dataset(tmp_path, [blocks(255, 0)], PETS)
-    assert "only 'background' occurs" in warnings(check(root, [blocks(255, 0)]))
+    assert each_reading(root) == {
+        "--class-table none --mask-white object": lists(blocks(1, 0)),
+        "--mask-white ignore": lists(blocks(255, 0)),
+    }
     assert "the value 255 there" in refusal(root, tmp_path, mask_white="object")
 
 
@@ -156,7 +184,7 @@ def test_what_is_transparent_is_background(tmp_path, under):
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "dtype"), [(128, 255, "u1"), (38, 75, "u1"), (1, 200, "u1"), (32896, 65535, "u2")]
+    ("first", "second", "dtype"), [(128, 255, "u1"), (38, 75, "u1"), (10, 20, "u1"), (32896, 65535, "u2")]
 )
 def test_spread_out_greys_are_the_classes_that_were_drawn(tmp_path, first, second, dtype):
     root = dataset(tmp_path, [blocks(first, 0, dtype=dtype), blocks(first, second, dtype=dtype)])
@@ -164,27 +192,104 @@ def test_spread_out_greys_are_the_classes_that_were_drawn(tmp_path, first, secon
     assert "128,road" in refusal(write(root, {"classes.txt": PETS}), tmp_path)
 
 
-@pytest.mark.parametrize(("first", "second", "labels"), [(10, 20, 1), (15, 30, 1), (5, 10, 5), (12, 20, 12)])
-def test_even_steps_are_greys_and_other_sparse_values_are_class_ids(tmp_path, first, second, labels):
-    root = dataset(tmp_path, [blocks(first, 255), blocks(first, second)])
-    check(root, [blocks(labels, 255), blocks(labels, 2 if labels == 1 else second)])
+@pytest.mark.parametrize("values", [(1, 2), (5, 10), (7, 26), (3, 255)])
+def test_low_values_are_ids(tmp_path, values):
+    check(dataset(tmp_path, [blocks(*values)]), [blocks(*values)])
+
+
+@pytest.mark.parametrize(("first", "second"), [(20, 21), (12, 20), (1, 200)])
+def test_values_that_are_neither_ids_nor_grays_are_a_stop(tmp_path, first, second):
+    root = dataset(tmp_path, [blocks(first, second)])
+    assert each_reading(root) == {
+        "--mask-values keep": lists(blocks(first, second)),
+        "--mask-values renumber": lists(blocks(1, 2)),
+    }
+    assert check(root, [blocks(1, 2)], mask_values="renumber", classes=PETS.split()).classes == PETS.split()
+
+
+def test_white_after_uneven_grays_is_a_stop(tmp_path):
+    assert each_reading(dataset(tmp_path, [blocks(50, 100), blocks(50, 255)])) == {
+        "--mask-white object": lists(blocks(1, 2), blocks(1, 3)),
+        "--mask-white ignore": lists(blocks(1, 2), blocks(1, 255)),
+    }
+
+
+def geotiff(mask, nodata=None):
+    data = io.BytesIO()
+    tifffile.imwrite(data, mask, extratags=[] if nodata is None else [(42113, "s", 0, str(nodata), True)])
+    return data.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype", "tagged"),
+    [
+        (15, "u1", True),
+        (-1, "i2", False),
+        (-9999, "f4", False),
+        (np.nan, "f4", True),
+        (-3.4028235e38, "f4", True),
+    ],
+)
+@pytest.mark.parametrize("table", [None, PETS])
+def test_no_data_is_ignore(tmp_path, value, dtype, tagged, table):
+    masks = [geotiff(blocks(first, value, dtype=dtype), value if tagged else None) for first in (1, 2)]
+    assert len(check(dataset(tmp_path, masks, table, "tif"), [blocks(1, 255), blocks(2, 255)]).classes) == 3
+
+
+def test_no_data_of_0_is_a_stop_unless_the_table_settles_it(tmp_path):
+    root = dataset(tmp_path, [geotiff(blocks(1, 2), 0)], ending="tif")
+    assert each_reading(root) == {
+        "--mask-ignore 0": lists(blocks(0, 1, 255)),
+        "--mask-ignore none": lists(blocks(1, 2)),
+    }
+    assert check(write(root, {"classes.txt": "1 cat\n2 dog"}), [blocks(0, 1, 255)]).classes == ["cat", "dog"]
+    check(write(root, {"classes.txt": PETS}), [blocks(1, 2)])
+
+
+def test_the_alpha_channel_is_judged_for_the_whole_set(tmp_path):
+    margin = np.pad(np.full((44, 60), 255, np.uint8), 2)
+    check(
+        dataset(tmp_path, [np.dstack([at, margin]) for at in (blocks(255, 0), blocks(0, 0))]),
+        [blocks(1, 0), blocks(0, 0)],
+    )
+    drawn = [blocks(1, 2), blocks(2, 2, around=2)]
+    for paint in (0, 255):
+        check(dataset(tmp_path, [np.dstack([blocks(paint, paint, paint), at]) for at in drawn]), drawn)
 
 
 @pytest.mark.parametrize("mask", [disc(2).reduce(2), disc().filter(ImageFilter.GaussianBlur(2))])
-def test_smoothed_edges_are_cut_only_where_there_is_one_object(tmp_path, mask):
+def test_smoothed_black_and_white_is_cut_at_half(tmp_path, mask):
     root, drawn = dataset(tmp_path, [mask, blocks(255, 0)]), [np.array(mask) >= 128, blocks(1, 0)]
-    assert "--mask-white object" in refusal(root, tmp_path)
+    check(root, drawn)
     check(root, drawn, mask_white="object")
     assert problems(check(write(root, {"classes.txt": CRACKS}), drawn)) == [("blurred-mask", "image 0")]
     assert "masks/0.png" in refusal(write(root, {"classes.txt": PETS}), tmp_path)
 
 
-def test_smoothed_masks_that_are_not_white_or_have_a_third_class_are_refused(tmp_path):
-    assert "smoothed" in refusal(dataset(tmp_path, [np.array(disc(8).reduce(8)) // 2]), tmp_path)
-    root = dataset(
-        tmp_path, [Image.fromarray(blocks(255, 0).repeat(2, 0)[1:-1]).reduce((1, 2)).crop((0, 0, 64, 48))]
-    )
-    assert "3 shades of gray" in refusal(root, tmp_path)
+@pytest.mark.parametrize("colors", [RGB, np.array([0, 128, 255], np.uint8), np.array([0, 60, 120], np.uint8)])
+def test_smoothed_edges_go_to_the_class_that_covers_most_of_the_pixel(tmp_path, colors):
+    large = Image.new("L", (64 * 7, 48 * 7))
+    ImageDraw.Draw(large).ellipse((20, 30, 170, 300), fill=1)
+    ImageDraw.Draw(large).ellipse((290, 40, 430, 290), fill=2)
+    votes = [(np.array(large) == label).reshape(48, 7, 64, 7).sum((1, 3)) for label in range(3)]
+    root = dataset(tmp_path, [Image.fromarray(colors[np.array(large)]).reduce(7)])
+    expected = np.array([0, 2, 1] if colors is RGB else [0, 1, 2])[np.argmax(votes, 0)]
+    assert problems(check(root, [expected])) == [("blurred-mask", "image 0")]
+    ImageDraw.Draw(large).line((225, 0, 235, 336), fill=2, width=5)
+    root = dataset(tmp_path, [Image.fromarray(colors[np.array(large)]).reduce(7)])
+    assert "too thin to restore" in refusal(root, tmp_path)
+
+
+def test_one_thin_gray_may_be_an_edge_or_a_class(tmp_path):
+    mask = blocks(255, 0)
+    mask[20, 4:24] = 128
+    assert each_reading(dataset(tmp_path, [mask])) == {
+        "--mask-smoothing yes": lists(mask > 0),
+        "--mask-smoothing no": lists(mask // 127),
+    }
+
+
+def test_a_third_class_among_smoothed_masks_of_two_is_refused(tmp_path):
     root = dataset(tmp_path, [disc(8).reduce(8), blocks(128, 255)], CRACKS)
     assert "masks/1.png: image 1: its label file has the value 128" in refusal(root, tmp_path)
 
@@ -246,10 +351,11 @@ def test_a_mask_and_its_image_end_up_the_same_way_round(tmp_path, exif, task):
         assert np.array_equal(found, sample.image[..., 0] > 0), sample.key
 
 
-def test_a_half_turn_on_the_mask_alone_is_a_guess(tmp_path):
-    root = dataset(tmp_path, [tagged(blocks(1, 2), 3)], PETS)
-    assert problems(check(root, [blocks(1, 2)[::-1, ::-1]])) == [("exif-guess", "image 0")]
-    check(root, [blocks(1, 2)], exif="stored")
+def test_a_half_turn_on_the_mask_alone_is_a_stop(tmp_path):
+    assert each_reading(dataset(tmp_path, [tagged(blocks(1, 2), 3)], PETS)) == {
+        "--exif upright": lists(blocks(1, 2)[::-1, ::-1]),
+        "--exif stored": lists(blocks(1, 2)),
+    }
 
 
 @pytest.mark.parametrize("table", [{}, {"classes.txt": "\n".join(f"c{n}" for n in range(150))}])
@@ -264,9 +370,12 @@ def test_ade20k_is_known_by_its_names(tmp_path, table):
     check(write(root, {f"annotations/{name}.png": shifted}), [shifted])
 
 
-def test_black_and_white_masks_in_vocs_layout_are_not_vocs_classes(tmp_path):
+def test_other_masks_in_vocs_layout_are_not_vocs_classes(tmp_path):
     files = {"JPEGImages/a.jpg": np.zeros((48, 64, 3), "u1"), "SegmentationClass/a.png": blocks(255, 0)}
     assert check(write(tmp_path / "set", files), [blocks(1, 0)]).classes == ["background", "object"]
+    assert check(
+        write(tmp_path / "set", {"SegmentationClass/a.png": blocks(1, 2)}), [blocks(1, 2)]
+    ).classes == list("012")
 
 
 @pytest.mark.parametrize(("count", "ignore"), [(1, 255), (2, 255), (255, 255), (256, 65535), (300, 65535)])
@@ -277,28 +386,50 @@ def test_a_table_that_names_ignore_is_taken_at_its_word(tmp_path, count, ignore)
     assert (len(records.classes), records.manifest.ignore, warnings(records)) == (count, ignore, "")
 
 
-def test_the_warning_about_even_steps_names_a_way_to_keep_the_values(tmp_path):
+def test_spread_out_grays_can_be_kept(tmp_path):
     root = dataset(tmp_path, [blocks(10, 20)])
-    assert "a name for each of 0 to 20 in --classes" in warnings(check(root, [blocks(1, 2)]))
+    assert "--mask-values renumber" in described(check(root, [blocks(1, 2)]))
+    check(root, [blocks(10, 20)], mask_values="keep")
     check(root, [blocks(10, 20)], classes=[f"c{n}" for n in range(21)])
 
 
-@pytest.mark.parametrize(
-    ("others", "table", "options", "white", "said"),
-    [
-        ([blocks(1, 0)], CRACKS, {}, 1, ""),
-        ([], CRACKS, {"mask_white": "ignore"}, 255, "1-bit mask was taken as ignore"),
-        ([], PETS, {}, 1, "white is 'cat'"),
-        ([blocks(2, 255)], PETS, {}, 255, "1-bit mask was taken as ignore"),
-        ([blocks(1, 0)], "0 background\n1 cat\n255 dog", {}, 2, ""),
-    ],
-)
-def test_one_bit_masks_are_black_and_white(tmp_path, others, table, options, white, said):
+@pytest.mark.parametrize("drawn", [np.array([0, 128, 255], np.uint8), np.array([0, 10, 20], np.uint8), RGB])
+def test_the_sources_own_masks_score_1_and_grays_are_exported_again(tmp_path, run, drawn):
+    root = dataset(tmp_path, [drawn[blocks(1, 2)], drawn[blocks(0, 2)]])
+    segrecord.convert(root, tmp_path / "out", workers=1)
+    assert json.loads(run("score", tmp_path / "out/train", root / "masks", "--json").out)["miou"] == 1
+    assert run("export", tmp_path / "out", tmp_path / "again", "--to", "folders").status == 0
+    assert drawn is RGB or np.array_equal(
+        Image.open(tmp_path / "again/masks/train/0.png"), drawn[blocks(1, 2)]
+    )
+    check(tmp_path / "again", [sample.label_map for sample in segrecord.open(tmp_path / "out/train")])
+
+
+def test_each_mask_is_read_once_to_describe_it_and_once_to_convert_it(tmp_path, monkeypatch):
+    opened, read_bytes = [], Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: opened.append(path.name) or read_bytes(path))
+    check(dataset(tmp_path, [palette(blocks(1, 2))], PETS), [blocks(1, 2)])
+    assert opened.count("0.png") == 2
+
+
+def test_every_rule_is_a_row_of_the_docs():
+    text = (Path(segrecord.__file__).parents[2] / "docs/label-maps.md").read_text(encoding="utf-8")
+    section = text.partition("### What masks mean")[2].partition("\n### ")[0]
+    rows = [name for name in re.findall(r"^\| ([a-z][^|]*?) \|", section, re.M)]
+    assert rows == [*rules.CHANNEL_RULES, *rules.SMOOTHING_RULES, *rules.WHITE_RULES, *rules.CLASS_RULES]
+
+
+def test_one_bit_masks_are_black_and_white(tmp_path):
     """A PNG optimizer makes one of every mask that holds only 0 and 255."""
-    root = dataset(tmp_path, [blocks(1, 0) > 0, *others], table)
-    records = check(root, [blocks(white, 0), *others], **options)
-    told = warnings(records) + (records.problems_path.read_text() if records.manifest.problems else "")
-    assert said in told and bool(told) == bool(said)
+    bits = blocks(1, 0) > 0
+    check(dataset(tmp_path, [bits, blocks(1, 0)], CRACKS), [blocks(1, 0)] * 2)
+    check(
+        dataset(tmp_path, [bits, blocks(1, 0)], "0 background\n1 cat\n255 dog"), [blocks(2, 0), blocks(1, 0)]
+    )
+    assert each_reading(dataset(tmp_path, [bits, blocks(1, 2)], PETS)) == {
+        "--class-table none --mask-white object": lists(blocks(3, 0), blocks(1, 2)),
+        "--mask-white ignore": lists(blocks(255, 0), blocks(1, 2)),
+    }
 
 
 @pytest.mark.parametrize("shade", [0, 255])

@@ -21,11 +21,11 @@ import xxhash
 
 from segrecord.core.errors import DataError
 from segrecord.core.labels import ignore_for, is_background
+from segrecord.core.limits import MAX_CLASSES
 from segrecord.core.problems import BadItem, Kind
 from segrecord.core.record import BACKGROUND
-from segrecord.core.limits import MAX_CLASSES
 from segrecord.formats.directories import names_in
-from segrecord.formats.label_images import COLOR, WHITES, color_value, rgb_of
+from segrecord.formats.label_images import COLOR, WHITES, color_value, rgb_of, value_name
 from segrecord.formats.text_files import peek, read_json
 from segrecord.sources.base import Category
 from segrecord.sources.masks.table_rows import TableRow, read_rows
@@ -85,7 +85,9 @@ class ClassTable:
             values[entry.value] = label
             if entry.color is not None:
                 colors[entry.color] = label if colors.get(entry.color, label) == label else -1
-        categories = [Category(name, name if value >= COLOR else value, False) for name, value, _ in entries]
+        categories = [
+            Category(name, value if value < COLOR else value_name(value), False) for name, value, _ in entries
+        ]
         origin = f"the {len(entries)} classes of {source}"
         remedy = (
             "Correct the mask or the class table. A plain list starts with the class of 0, usually the "
@@ -144,7 +146,7 @@ class ClassTable:
             remedy = "Give the color to one class, or export the labels again without smoothing."
         elif value >= COLOR:
             cause = f"RGB colors such as {rgb_of(value)}, and {self.origin} have none"
-            remedy = "Give each class its color, as in road:128,64,128. With --class-table none, the colors name them."
+            remedy = "Give each class its color, as in road:128,64,128, or pass --class-table none."
         raise BadItem(Kind.UNKNOWN_CLASS, f"its label file has {cause}", path, remedy)
 
 

@@ -215,7 +215,7 @@ def _paired(place: Place, suffix: str | None) -> Pairing:
 
 
 def _share_out(places: Sequence[Place], pairings: Sequence[Pairing], layout: Layout) -> None:
-    """Where splits share a folder of images, each has those that it has masks for. So too the other way round."""
+    """Where splits share a folder of images, each has those that it has masks for, and the reverse."""
     sharers = Counter(place.images for place in places)
     masked = {pair.images[0] for pairing in pairings for pair in pairing.pairs if pair.masks}
     taken = {mask for pairing in pairings for pair in pairing.pairs for mask in pair.masks}

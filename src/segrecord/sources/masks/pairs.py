@@ -1,7 +1,7 @@
 """Which mask belongs to which image. No image is opened for that.
 
-`match` pairs files by their names: a.jpg with a.png, a.jpg.png, a_mask.png or the files in a/. `separate` first
-tells images from masks where they share a folder.
+`match` pairs files by their names: a.jpg with a.png, a.jpg.png, a_mask.png or the files in a/. `separate`
+first tells images from masks where they share a folder.
 """
 
 from __future__ import annotations
@@ -96,11 +96,9 @@ def match(
         for name in names - {*key_of}
         if (first := _NUMBERED_MASK.sub(r"\1", name)) in key_of
     }
-    if not suffix and (others := _suffixes(names - {*key_of, *further}, {*key_of.values()})):
-        if 2 * max(others.values()) > len(key_of):  # Most images have a second mask, such as a_corrected.png.
-            raise _several_suffixes(
-                [*_suffixes(key_of, keys), *others], bare=not keys.keys().isdisjoint(key_of)
-            )
+    others = _suffixes(names - {*key_of, *further}, {*key_of.values()})
+    if not suffix and 2 * max(others.values(), default=0) > len(key_of):  # Most have an a_corrected.png too.
+        raise _several_suffixes([*_suffixes(key_of, keys), *others], bare=not keys.keys().isdisjoint(key_of))
     key_of, merged = key_of | further, set(further.values())
     kept = {path: name for path, name in masks.items() if stem(name) in names}
     named = Named(kept, lambda name: key_of.get(stem(name), stem(name))).paths
@@ -203,7 +201,7 @@ def _keys_by_shared_part(masks: Collection[str], images: Collection[str]) -> dic
 
 def _without_last_word(names: Collection[str]) -> tuple[str, dict[str, str]]:
     """The words that end all of the names, and each name without them."""
-    shared = commonprefix([name[::-1] for name in names])[::-1]
+    shared = commonprefix([name[::-1] for name in names])[::-1]  # noqa: RUF071
     ending = re.search(r"(?:[_. -][a-z]+\d?)+$", shared, re.I)
     words = ending[0] if ending else ""
     return words, {name: name.removesuffix(words) for name in names}
@@ -211,7 +209,7 @@ def _without_last_word(names: Collection[str]) -> tuple[str, dict[str, str]]:
 
 def _without_first_word(names: Collection[str]) -> tuple[str, dict[str, str]]:
     """The word that starts all of the file names, and each name without it."""
-    shared = commonprefix([name.rpartition("/")[2] for name in names])
+    shared = commonprefix([name.rpartition("/")[2] for name in names])  # noqa: RUF071
     start = re.match(r"[a-z]+(?:[_. -]|(?=\d|$))", shared, re.I)
     words = start[0] if start else ""
     parts = {name: name.rpartition("/") for name in names}

@@ -27,6 +27,7 @@ _TOKEN = re.compile(r"(\{\w+\}|\*+)")
 _HEAD = re.compile(r"[^\W\d]*")  # of a file's name: img_ in img_7_gt
 _TAIL = re.compile(r"(?:(?<=\d)[^\W\d_]+|[_. -]+\d?[^\W\d_]+\d?)*$")  # _gt
 _MOST_FILES, _MOST_GROUPS = 200_000, 12  # that an error looks at, and shows
+_FEW_FOLDERS = 5
 
 Fields = dict[str, str]
 
@@ -36,7 +37,7 @@ def is_pattern(value: object) -> bool:
 
 
 def _find(top: Path, steps: Sequence[str], fields: Fields, greedy: bool) -> Iterator[tuple[Path, Fields]]:
-    """The image files that match, each with its fields. A field takes as little as it can, unless `greedy`."""
+    """The image files that match, with their fields. A field takes as little as it can, unless `greedy`."""
     regex, own = "", list(dict.fromkeys(name for name in _fields(steps[0]) if name not in fields))
     for number, token in enumerate(_TOKEN.split(unicodedata.normalize("NFC", steps[0]))):
         name = token.strip("{}")
@@ -112,7 +113,7 @@ def _steps(root: Path, pattern: str) -> list[str]:
 
 
 def file_groups(paths: Sequence[tuple[str, ...]], above: str = "") -> Counter[str]:
-    """Patterns that cover these relative paths, and how many each does. It is a heuristic, for messages only."""
+    """Patterns that cover these relative paths, with their counts. It is a heuristic, for messages."""
     groups = _name_groups([path[0] for path in paths if len(path) == 1], above)
     inside: dict[str, list[tuple[str, ...]]] = defaultdict(list)
     for path in paths:
@@ -122,13 +123,15 @@ def file_groups(paths: Sequence[tuple[str, ...]], above: str = "") -> Counter[st
     for name, below in inside.items():
         folders = {re.sub(r"\d+", "", path[0]) for path in below if len(path) > 1}
         shape = frozenset(folders or {Path(path[0]).suffix.lower() for path in below})
+        if len(inside) <= _FEW_FOLDERS and not folders:
+            shape = frozenset(_name_groups([path[0] for path in below], ""))
         has_role = says_masks(name) or says_images(name)
         alike["{split}" if is_split(name) else name if has_role else shape].append(name)
     for kind, names in alike.items():
         below = [path for name in names for path in inside[name]]
         numbered = len({re.sub(r"\d+", "", name) for name in names}) == 1
         # A few folders whose files have the same names, as rgb/ and depth/, hold different things.
-        differ = len(names) <= 5 and max(map(len, below)) == 1 and not numbered
+        differ = len(names) <= _FEW_FOLDERS and max(map(len, below)) == 1 and not numbered
         if kind == "{split}":
             groups += file_groups(below, f"{above}{{split}}/")
         elif len(names) > 1 and (not differ or says_masks(above) or says_images(above)):
@@ -146,6 +149,8 @@ def _name_groups(names: Sequence[str], above: str) -> Counter[str]:
     for name in names:
         stem, dot, ending = name.rpartition(".") if "." in name else (name, "", "")
         tail = _TAIL.search(stem)[0]  # type: ignore[index]
+        word = re.search(r"[_. -][^\W\d_]+$|$", tail)[0]  # type: ignore[index]
+        tail = word if re.search(r"\d", tail.removesuffix(word)) or (tail[:1].isalpha() and word) else tail
         head = _HEAD.match(stem.removesuffix(tail))[0]  # type: ignore[index]
         parts.append((head, stem[len(head) : len(stem) - len(tail)], tail, dot + ending))
     kinds = Counter((head, tail, ending) for head, _, tail, ending in parts)
@@ -156,7 +161,7 @@ def _name_groups(names: Sequence[str], above: str) -> Counter[str]:
         if not core and (kinds[head, tail, ending] > 1 or len(parts) < _MOST_GROUPS):
             groups[above + head + tail + ending] += 1
             continue
-        twin = 1 < tails[tail, ending] and cores[head + core] > 1
+        twin = tails[tail, ending] > 1 and cores[head + core] > 1
         start = (
             head if heads[head, ending] == endings[ending] or says_masks(head) or says_images(head) else ""
         )
@@ -175,7 +180,11 @@ def groups_and_command(root: Path) -> str:
     images: list[str] = []
     for pattern in (pattern for pattern, _ in groups if is_pattern(pattern)):
         if files := [path for path, _ in islice(_find(root, path_parts(pattern), {}, False), 3)]:
-            (masks if (says_masks(pattern) or ".jp" not in pattern.lower()) and all(map(looks_like_mask, files)) else images).append(pattern)
+            (
+                masks
+                if (says_masks(pattern) or ".jp" not in pattern.lower()) and all(map(looks_like_mask, files))
+                else images
+            ).append(pattern)
     tried: Counter[str] = Counter()
     for image, mask in ((image, mask) for image in images for mask in masks):
         if "{folder}" in mask and "{folder}" not in image:

@@ -68,7 +68,9 @@ class MaskDecoder:
             least = np.minimum(least, distance)
             low[near], high[near] = np.minimum(low[near], rgb), np.maximum(high[near], rgb)
         if len(stray := np.argwhere((colors < low - 2 * NOISE) | (colors > high + 2 * NOISE))):
-            cause = f"its mask was smoothed, and the part at x={stray[0, 1]}, y={stray[0, 0]} is too thin to restore"
+            cause = (
+                f"its mask has smoothed edges, and is too thin to restore at x={stray[0, 1]}, y={stray[0, 0]}"
+            )
             raise BadItem(Kind.BAD_LABEL, cause, path, "Export the masks again without smoothing.")
         report.add(Kind.BLURRED_MASK, "its mask has smoothed edges", path)
         return restored

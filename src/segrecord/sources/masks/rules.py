@@ -14,7 +14,6 @@ from typing import Literal, Optional, TypeVar
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.core.errors import DataError, Stop, UsageError
-from segrecord.core.labels import is_background
 from segrecord.core.limits import MAX_CLASSES
 from segrecord.core.problems import Report
 from segrecord.core.record import BACKGROUND
@@ -66,7 +65,7 @@ def _ask(rules: Mapping[str, Callable[[Evidence], T | None]], evidence: Evidence
     return next((answer, name) for name, rule in rules.items() if (answer := rule(evidence)) is not None)
 
 
-# Which channel holds the labels: "indices", "colors" or "alpha". Files with no palette have both of the first.
+# Which channel holds the labels: "indices", "colors" or "alpha".
 
 
 def _stated_channel(it: Evidence) -> str | None:
@@ -92,13 +91,15 @@ def _colors_of_the_table(it: Evidence) -> str | None:
 
 
 def _palette_of_values(it: Evidence) -> str | None:
-    """A PNG optimizer has made a palette of the values: other masks hold them, or no eye tells them apart."""
+    """A PNG optimizer has made a palette of values that other masks or the table have, or all dark."""
     palette, known = it.survey.palette, set(it.table.values if it.table else ())
     shown = set(palette.values())
     if not palette or all(index == color for index, color in palette.items()):
         return None
     in_others = shown & it.survey.plain - {0} and not (it.table and it.table.colors)
-    return "colors" if in_others or max(shown) < NOISE or shown <= known and palette.keys() - known else None
+    return (
+        "colors" if in_others or max(shown) < NOISE or (shown <= known and palette.keys() - known) else None
+    )
 
 
 def _black_is_not_first(it: Evidence) -> str | None:
@@ -429,7 +430,7 @@ def describe_classes(evidence: Evidence, report: Report) -> tuple[ClassTable, Ma
     if not it.table:
         kept = "keep" if all(table.values.get(at) == at for at in it.values.others) else "renumber"
         flag = "" if rule == "black and white" else f"--mask-values {kept}"
-        report.state("classes", f"{some_of(table.names)}, by the rule '{rule}'. {_HOW_TO_NAME}", flag)
+        report.state("classes", f"{some_of(table.names)}, by the rule '{rule}', as no table names them", flag)
     return table.ignoring(ignored), decoder
 
 

@@ -1,4 +1,4 @@
-"""Which class table a set of masks has, and which reading of it. Where several lie there, the masks choose."""
+"""Which class table a set of masks has, and which reading of it. Among several, the masks choose."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from segrecord.sources.split_names import is_split
 
 
 def tables_near(homes: Iterable[Path], root: Path) -> list[Path]:
-    """The tables nearest above these folders of masks, up to the root. Those of several folders must agree."""
+    """The tables nearest above these folders of masks, up to the root. Those of all folders must agree."""
     nearest = {}
     for home in homes:
         folders = [*takewhile(lambda folder: folder != root.parent, (home, *home.parents))]
