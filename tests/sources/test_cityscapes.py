@@ -13,6 +13,7 @@ from tests.sources.label_sets import (
     maps,
     pixels,
     problems,
+    readings,
     refusal,
     row,
     stripes,
@@ -140,16 +141,16 @@ def test_fine_and_coarse(tmp_path):
         ("coarse", {"train": 1, "train_extra": 1}),
         ("fine", {"train": 0}),
     ):
-        found = convert(tmp_path, tmp_path, cityscapes_labels=wanted)
+        found = convert(tmp_path, tmp_path, cityscapes_labels=wanted, cityscapes_ids="label")
         assert {name: records[0].label_map[0, 0] for name, records in found.items()} == expected
 
 
 @pytest.mark.parametrize(
     ("kind", "task", "label", "cause"),
     [
-        ("labelIds", "semantic", stripes(0, 255), "value 255, which is not among Cityscapes' label ids"),
+        ("labelIds", "semantic", stripes(26, 255), "value 255, which is not among Cityscapes' label ids"),
         ("labelTrainIds", "semantic", stripes(7, 26), "value 26, which is not among Cityscapes' train ids"),
-        ("labelIds", "semantic", stripes((128, 64, 128)), "holds RGB colors"),
+        ("labelIds", "semantic", stripes((128, 64, 128)), "has RGB colors"),
         ("instanceIds", "panoptic", stripes(13_001, dtype=np.uint16), "value 13001, which is neither"),
         ("instanceIds", "instance", stripes(7, 255), "value 255, which is neither"),
         ("instanceIds", "instance", stripes(26)[:2], "the label map is 8x2, but the image is 8x6"),
@@ -212,10 +213,11 @@ def test_cvats_export_never_falls_back_on_cityscapes_classes(cvat):
     assert "label_colors.txt" in refusal(cvat, cvat)
 
 
-@pytest.mark.parametrize(("values", "warned"), [((0, 1, 13, 18), True), ((0, 7, 26), False)])
-def test_label_ids_that_look_like_train_ids_get_a_warning(tmp_path, values, warned):
-    files = {"leftImg8bit/val/a_leftImg8bit.png": 0, "gtFine/val/a_gtFine_labelIds.png": stripes(*values)}
-    assert ("_labelTrainIds.png" in warnings(convert(write(tmp_path, files), tmp_path)["val"])) == warned
+def test_label_ids_that_look_like_train_ids_are_a_stop(tmp_path):
+    files = {"leftImg8bit/val/a_leftImg8bit.png": 0, "gtFine/val/a_gtFine_labelIds.png": stripes(0, 11, 13)}
+    results = readings(write(tmp_path, files), tmp_path)
+    assert maps(results["--cityscapes-ids train"]["val"]) == {"a": row(0, 11, 13)}
+    assert maps(results["--cityscapes-ids label"]["val"]) == {"a": row(255, 2, 4)}
 
 
 def test_instance_ids_with_a_palette_are_its_grays(tmp_path):

@@ -196,19 +196,19 @@ def test_names_in_any_script_under_an_ascii_locale(tmp_path):
     assert "'图 2é.jpg' is missing" in problems(tmp_path / "out/train")[0]["cause"]
 
 
-def test_a_layout_that_fits_nothing_lists_what_was_looked_for(tmp_path, run):
+def test_a_layout_that_fits_nothing_lists_its_files(tmp_path, run):
     put(tmp_path / "source/labels.json", ["cat", "dog"])
     result = run("convert", tmp_path / "source", tmp_path / "out")
     assert result.status == 1
     assert "no dataset of a known layout" in result.err
-    assert "coco: annotations/instances_<split>.json" in result.err
+    assert "1  labels.json" in result.err
     assert not (tmp_path / "out").exists()
 
 
-def test_two_datasets_side_by_side_are_an_error(tmp_path):
+def test_two_copies_of_a_dataset_are_an_error(tmp_path):
     write_set(tmp_path / "source/a")
     write_set(tmp_path / "source/b")
-    with pytest.raises(segrecord.Error, match=r"(?s)more than one dataset.*source/a.*source/b"):
+    with pytest.raises(segrecord.Error, match="a and b hold the same images"):
         converted(tmp_path / "source", tmp_path / "out")
 
 
@@ -238,10 +238,10 @@ def test_a_lone_set_takes_the_name_asked_for(tmp_path):
     assert len(segrecord.open(tmp_path / "out/val")) == 3
 
 
-def test_a_split_of_no_images_does_not_hold_up_the_others(tmp_path, caplog):
+def test_a_split_of_no_images_does_not_hold_up_the_others(tmp_path):
     source = write_set(write_set(tmp_path / "source"), count=0, split="test")
     assert len(segrecord.open(converted(source, tmp_path / "out"))) == 3
-    assert "instances_test.json lists no images" in caplog.text
+    assert "instances_test.json, which lists no images" in (tmp_path / "out/train/manifest.json").read_text()
     for dry_run in (False, True):
         with pytest.raises(segrecord.Error, match=r"'test' has no image that can be used"):
             converted(source, tmp_path / "other", splits=["test"], dry_run=dry_run)

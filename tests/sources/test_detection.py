@@ -32,7 +32,10 @@ def test_coco_is_read_unless_other_labels_there_cover_more_images(tmp_path, fold
     records = convert(tmp_path, tmp_path)["train"]
     assert records.manifest.source_format == "coco" and "(--format yolo)" in described(records)
     write(tmp_path, {"images/2.jpg": PHOTO, "labels/2.txt": YOLO["labels/1.txt"]})
-    counts = {flag: len(found["train"]) for flag, found in readings(tmp_path, tmp_path).items()}
+    counts = {
+        flag: sum(len(sample.labels) > 0 for sample in found["train"])
+        for flag, found in readings(tmp_path, tmp_path).items()
+    }
     assert counts == {"--format yolo": 2, "--format coco": 1}
 
 

@@ -8,6 +8,7 @@ from PIL import Image
 from tests.sources.label_sets import (
     convert,
     deeplab2_labels,
+    described,
     maps,
     palette,
     pixels,
@@ -110,6 +111,6 @@ def test_each_version_is_read_with_its_own_config(tmp_path):
     vistas(tmp_path, "v2.0")
     assert "has no config_v1.2.json" in refusal(tmp_path, tmp_path, mapillary_version="v1.2")
     vistas(tmp_path, "v1.2", LABELS[::-1])
-    assert "--mapillary-version v1.2" in warnings(convert(tmp_path, tmp_path)["train"])
+    assert "--mapillary-version v2.0" in described(convert(tmp_path, tmp_path)["train"])
     records = convert(tmp_path, tmp_path, mapillary_version="v1.2")["train"]
     assert (records.classes, maps(records)) == (["vehicle--car", "flat--road"], {"a": row(0, 255, 1, 1)})

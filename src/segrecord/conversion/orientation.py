@@ -45,6 +45,9 @@ class Turns(msgspec.Struct):
         """The EXIF code to apply to an image whose labels have this size. Raises `BadItem`."""
         codes = {UPRIGHT: probe.to_upright, STORED: probe.to_stored}
         fitting = [way for way in codes if size in (None, images.turned_size(probe.size, codes[way]))]
+        if size and not fitting and item.labels and _has_mask(item) and not item.video:
+            cause = f"the label map is {size[1]}x{size[0]}, but the image is {probe.size[1]}x{probe.size[0]}"
+            raise BadItem(Kind.WRONG_SIZE, cause, item.labels.files[0])
         if size and not fitting:
             stated = "the video's first frame is" if item.video else "its annotations say"
             cause = f"the image is {probe.size[1]}x{probe.size[0]}, but {stated} {size[1]}x{size[0]}"

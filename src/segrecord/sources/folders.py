@@ -179,13 +179,13 @@ def _state_files(layout: Layout, request: Request) -> None:
     root, pairs = request.path, [pair for split in layout.splits.values() for pair in split.pairs]
     images = [path for pair in pairs for path in pair.images]
     for part, files in (("images", images), ("masks", _masks(layout.splits.values()))):
-        paths = [
-            path.parts[len(root.parts) if is_below(path, root) else -2 :] for path in dict.fromkeys(files)
-        ]
-        groups = [f"{count:,} as {pattern}" for pattern, count in file_groups(paths).most_common()]
+        some = files[:: len(files) // 2000 + 1]
+        paths = [path.parts[len(root.parts) if is_below(path, root) else -2 :] for path in some]
+        groups = [pattern for pattern, _ in file_groups(paths).most_common()]
         if part == "masks" and any(split.per_object for split in layout.splits.values()):
             groups = [re.sub(r"[^/]*\{name\}[^/.]*", "*", group) for group in groups]
-        request.report.state(part, ", ".join(groups[:3]) + ", ..." * (len(groups) > 3), f"--{part} PATTERN")
+        text = f"{len(set(files)):,} as {', '.join(groups[:3])}{', ...' * (len(groups) > 3)}"
+        request.report.state(part, text, f"--{part} PATTERN")
     if layout.left_out:
         request.report.state("left out", f"images that have no mask in any split: {some_of(layout.left_out)}")
 

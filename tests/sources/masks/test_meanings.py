@@ -415,7 +415,7 @@ def test_each_mask_is_read_once_to_describe_it_and_once_to_convert_it(tmp_path, 
 def test_every_rule_is_a_row_of_the_docs():
     text = (Path(segrecord.__file__).parents[2] / "docs/label-maps.md").read_text(encoding="utf-8")
     section = text.partition("### What masks mean")[2].partition("\n### ")[0]
-    rows = [name for name in re.findall(r"^\| ([a-z][^|]*?) \|", section, re.M)]
+    rows = re.findall(r"^\| ([a-z][^|]*?) \|", section, re.M)
     assert rows == [*rules.CHANNEL_RULES, *rules.SMOOTHING_RULES, *rules.WHITE_RULES, *rules.CLASS_RULES]
 
 

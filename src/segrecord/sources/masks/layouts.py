@@ -111,7 +111,7 @@ def _folders(home: Path, pattern: str, search: MaskSearch, given: Path | None) -
         folders = {test.name: [truth]} if test and by_class else {}
     elif role == "{here}":  # JSON files beside the images are another format's labels.
         folders = {"": [home]} if names_in(home) and not names_in(home, (".json",)) else {}
-    elif not search.instances:
+    elif not search.instances and not any(map(is_mixed, split_folders(home))):
         inner = [] if split_folders(home) else folders_in(home)
         folders = {"": [home]} if is_mixed(home) or (len(inner) > 1 and all(map(is_mixed, inner[:3]))) else {}
     present = {kind: [at for at in some if at] for kind, some in folders.items() if any(some)}

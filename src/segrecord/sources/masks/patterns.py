@@ -121,17 +121,18 @@ def file_groups(paths: Sequence[tuple[str, ...]], above: str = "") -> Counter[st
             inside[path[0]].append(path[1:])
     alike: dict[object, list[str]] = defaultdict(list)
     for name, below in inside.items():
-        folders = {re.sub(r"\d+", "", path[0]) for path in below if len(path) > 1}
-        shape = frozenset(folders or {Path(path[0]).suffix.lower() for path in below})
-        if len(inside) <= _FEW_FOLDERS and not folders:
-            shape = frozenset(_name_groups([path[0] for path in below], ""))
+        shape = frozenset(re.sub(r"\d+", "", path[0]) if path[1:] else Path(path[0]).suffix for path in below)
+        if len(inside) <= _FEW_FOLDERS:
+            shape = frozenset(file_groups(below[:: len(below) // 50 + 1]))
         has_role = says_masks(name) or says_images(name)
         alike["{split}" if is_split(name) else name if has_role else shape].append(name)
     for kind, names in alike.items():
         below = [path for name in names for path in inside[name]]
+        # A few folders of one kind of file each, as rgb/ and depth/, hold different things.
         numbered = len({re.sub(r"\d+", "", name) for name in names}) == 1
-        # A few folders whose files have the same names, as rgb/ and depth/, hold different things.
-        differ = len(names) <= _FEW_FOLDERS and max(map(len, below)) == 1 and not numbered
+        differ = (
+            len(inside) <= _FEW_FOLDERS and isinstance(kind, frozenset) and len(kind) == 1 and not numbered
+        )
         if kind == "{split}":
             groups += file_groups(below, f"{above}{{split}}/")
         elif len(names) > 1 and (not differ or says_masks(above) or says_images(above)):

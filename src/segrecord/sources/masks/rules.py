@@ -247,13 +247,13 @@ def _among_colors(it: Evidence) -> bool | None:
     return it.kind == "classes" or 0 in it.values.used
 
 
-def _counted_up(it: Evidence) -> bool | None:
-    return True if it.kind == "objects" and 254 in it.values.used else None
+def _among_objects(it: Evidence) -> bool | None:
+    return True if it.kind == "objects" and (254 in it.values.used or not it.values.several) else None
 
 
 def _after_grays(it: Evidence) -> bool | None:
-    others, white = it.values.others, max(it.values.used)
-    if it.by_index or not others or others[0] < _GRAY_STEP or it.classes:
+    others, white = it.values.others, max(it.values.used & WHITES)
+    if it.by_index or it.classes or not others or others[0] < _GRAY_STEP * white / 255 or others[-1] > white:
         return None
     step = white / (len(others) + 1)
     even = all(abs(gray - step * number) <= white / 100 for number, gray in enumerate(others, 1))
@@ -269,7 +269,7 @@ WHITE_RULES: dict[str, Callable[[Evidence], bool | None]] = {
     "the only label": _only_label,
     "ones and whites": _ones_and_whites,
     "among colors": _among_colors,
-    "counted up to": _counted_up,
+    "among objects": _among_objects,
     "after grays": _after_grays,
     "beside numbers": _beside_numbers,
 }
@@ -391,7 +391,7 @@ def _read_values(evidence: Evidence, report: Report) -> tuple[Evidence, MaskDeco
     if drawn:
         report.state("edges", f"smoothed, by the rule '{rule}'", "--mask-smoothing yes")
         blurred = it.values.used - {*drawn} if it.values.thin and not it.classes else it.values.thin - {1}
-        it = replace(it, values=it.values.without(blurred))
+        it = replace(it, values=replace(it.values.without(blurred), white_beside=None))
         it.values.used.update(drawn)
     if it.values.used & WHITES:
         white, rule = _ask(WHITE_RULES, it)
