@@ -79,10 +79,10 @@ class ConvertOptions:
     exif: Optional[Literal["upright", "stored"]] = _option(
         None, "how rotated photos were labelled, where both fit (default: as the other photos show)"
     )
-    white_level: Optional[float] = _option(
-        None, "the value that is white in 16-bit images (default: 65535)", "N"
+    white_level: Optional[float] = _option(None, "the value that is white, in images past 8 bits", "N")
+    bands: Optional[tuple[int, ...]] = _option(
+        None, "three bands or pages of an image, counted from 1", "R,G,B"
     )
-    bands: Optional[tuple[int, ...]] = _option(None, "three bands of a TIFF, counted from 1", "R,G,B")
     keep_bytes: bool = _option(
         False, "store PNG and other lossless files as they are, though they decode slower"
     )

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -80,13 +80,6 @@ class _Opened(NamedTuple):
     codec: str  # the codec that stores the file's own bytes, or "" if those would read as other pixels
     pixels: np.ndarray | None = None  # uint8 RGB, if the image may be stored in tiles
     loss: Loss | None = None
-
-
-@runtime_checkable
-class _SizedLabels(Protocol):
-    """A label reader that knows the height and width of its mask without reading the labels."""
-
-    def mask_size(self) -> tuple[int, int] | None: ...
 
 
 def read_image(
@@ -261,13 +254,11 @@ def _suits_tiles(header: Image.Image, deep: bool) -> bool:
 
 def _label_size(item: Item, height: int, width: int) -> tuple[int, int] | None:
     """Where no size is stated, a label map's own size says which way up it was drawn."""
-    if isinstance(item.labels, _SizedLabels):
-        return item.labels.mask_size()
-    try:
-        label_map = item.labels.read(height, width, Report()).label_map if item.labels else None
-    except BadItem:
-        return None
-    return None if label_map is None else (label_map.shape[0], label_map.shape[1])
+    for size in ((height, width), (width, height)):
+        with suppress(BadItem):
+            label_map = item.labels.read(*size, Report()).label_map if item.labels else None
+            return None if label_map is None else (label_map.shape[0], label_map.shape[1])
+    return None
 
 
 def _jpeg_decodes(data: bytes, report: Report) -> bool:

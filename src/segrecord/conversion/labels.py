@@ -111,7 +111,7 @@ def check_crowds(crowds: Sequence[tuple[int, np.ndarray]], width: int, classes: 
 
 
 def paint(
-    objects: Objects, layered: bool, size: tuple[int, int], ignore: int
+    objects: Objects, layered: bool, size: tuple[int, int], ignore: int, uncovered: int
 ) -> tuple[np.ndarray, dict[int, int]]:
     """The label map of an image's objects, and the pixels of each class. Crowds are ignored.
 
@@ -121,7 +121,7 @@ def paint(
     order = list(range(len(objects)))
     if not layered:
         order.sort(key=lambda index: (not objects.crowd[index], -rle.area(masks[index])))
-    flat = np.zeros(size[0] * size[1], np.uint8 if ignore < 256 else np.int32)
+    flat = np.full(size[0] * size[1], uncovered, np.uint8 if ignore < 256 else np.int32)
     for index in order:
         first, last = int(masks[index][0]), int(masks[index][-1])
         covered = rle.to_mask(masks[index] - first, 1, last - first)[0]

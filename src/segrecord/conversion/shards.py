@@ -130,7 +130,9 @@ def _read_labels(
             if item.labels and item.labels.files:  # Those of a whole split are counted in `results`.
                 labels.refuse_misread(len(read.objects), report)
         if task.classes.painted and item.labels:
-            label_map, pixels = labels.paint(objects, read.layered, size, space.ignore)
+            label_map, pixels = labels.paint(
+                objects, read.layered, size, space.ignore, task.classes.uncovered
+            )
         elif read.label_map is not None:
             label_map, pixels = labels.check_label_map(read.label_map, size, task.classes, item.key)
         elif space.task.has_tracks:

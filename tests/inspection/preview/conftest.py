@@ -35,7 +35,7 @@ def instances(tmp_path_factory):
     root = tmp_path_factory.mktemp("instances")
     ell = {"image_id": 1, "category_id": 1, "segmentation": [[4, 4, 12, 4, 12, 20, 20, 20, 20, 28, 4, 28]]}
     document = {
-        "images": [{"id": key, "file_name": "plain.png"} for key in (1, 2, ODD_KEY, 4)],
+        "images": [{"id": key, "file_name": f"{n}/plain.png"} for n, key in enumerate((1, 2, ODD_KEY, 4))],
         "categories": [{"id": n, "name": name} for n, name in enumerate([MARKUP, CHINESE, "unused"], 1)],
         "annotations": [
             ell,
@@ -48,7 +48,8 @@ def instances(tmp_path_factory):
     }
     for split, level in (("train", BACKDROP), ("val", 0)):
         coco_sets.put(root / f"source/annotations/instances_{split}.json", document)
-        coco_sets.put(root / f"source/{split}/plain.png", plain_image(level))
+        for n in range(4):
+            coco_sets.put(root / f"source/{split}/{n}/plain.png", plain_image(level))
     segrecord.convert(root / "source", root / "records", workers=1)
     return root / "records"
 
