@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from segrecord.core.errors import Stop
-from tests.coco_sets import HEIGHT, WIDTH, encoded, pixels
-from tests.sources.instance_sets import PHOTO, block, write
+from tests.coco_sets import HEIGHT, WIDTH, converted, encoded, pixels
+from tests.sources.instance_sets import PHOTO, block, description, write
 from tests.sources.label_sets import convert, refusal
 
 FIRST, SECOND = block(0, 0, 12, 9) | block(3, 0, 5, HEIGHT), block(20, 10, WIDTH, HEIGHT)
@@ -80,6 +80,12 @@ def test_each_shape_needs_no_flags(tmp_path, name):
     assert records.classes == ["background", *dict.fromkeys(classes)]
     assert objects(records) == {"a": list(zip(classes, (FIRST.tolist(), SECOND.tolist()))), "b": []}
     assert records.record(1).labelled
+
+
+@pytest.mark.parametrize(("name", "way"), [("airbus", "down the columns"), ("sartorius", "along the rows")])
+def test_the_description_says_which_way_the_runs_were_read(tmp_path, name, way):
+    split = converted(dataset(tmp_path / "source", SHAPES[name][0]), tmp_path / "out")
+    assert f"runs: from 1, {way}" in description(split)
 
 
 def test_a_submission_is_not_labels_and_test_images_are_unlabelled(tmp_path):

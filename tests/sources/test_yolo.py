@@ -168,6 +168,26 @@ def test_polygons_that_resemble_them_convert(convert, line):
 
 
 @pytest.mark.parametrize(
+    ("val", "train"),
+    [
+        ("0 0.1 0.1 0.5 0.1 0.5 0.5 0.1 0.5 0.88 1", LINES["train"]),
+        ("0 0.1 0.1 0.5 0.1 0.5 0.5 0.1 0.5 0.88 1", "0 0.5 0.5 0.2 1"),
+        ("0 0.7 0.7 0.2 0.2 0.65 0.65 0.75 0.62", "0 0.5 0.5 0.2 0.2"),
+        (
+            "0 0.7 0.7 0.2 0.2 0.65 0.65 0.75 0.62",
+            "0 0.45 0.45 0.55 0.45 0.55 0.55 0.45 0.55\n0 0.4 0.4 0.55 0.4 0.55 0.55 0.4 0.55",
+        ),
+    ],
+)
+def test_a_split_of_one_look_alike_is_judged_with_the_rest(convert, val, train):
+    with pytest.raises(segrecord.Error, match="its lines"):
+        convert(val)
+    more = {"d.yaml": f"train: images\nval: val/images\n{NAMES}", "val/images/b.jpg": PHOTO}
+    split = convert(train, {**more, "val/labels/b.txt": val})
+    assert segrecord.open(split.with_name("val"))[0].labels.tolist() == [1]
+
+
+@pytest.mark.parametrize(
     ("line", "cause"),
     [
         (yolo_line(2, *CAT), "its class 2 is not among the 2 named ones, 0 to 1"),

@@ -99,23 +99,24 @@ def _row(line: int, words: list[str]) -> YoloLine:
 
 
 def refuse_poses_and_tracks(files: Sequence[Path]) -> None:
-    """Raise `DataError` if a split's lines would pass as polygons, and are none.
+    """Raise `DataError` if a dataset's lines would pass as polygons, and are none.
 
-    This is a heuristic, which a split of very few polygons may fit by chance. In a sample of the lines:
-    1. Poses are all equally long, each is a box that holds its other points, and some are no outline.
+    This is a heuristic, which one polygon in 600 fits by chance, so it takes several. In a sample of lines:
+    1. Poses are all equally long, each is a box around its other points, and three or half are no outline.
     2. With tracks, half end in a confidence and an id, which would be a lone vertex on the bottom edge.
+       They are at least three, or all.
     """
     lines, tracks = [], 0
     for path in files[:: len(files) // 100 + 1]:
         with suppress(BadItem, ValueError):
-            for words in (words for _, words in islice(_lines(path), 10) if 6 < len(words) < 10_000):
+            for words in (words for _, words in islice(_lines(path), 10) if 4 < len(words) < 10_000):
                 lines.append(numbers := np.array(words[1:], float))
-                lone = numbers[1:-2:2].max() < 1 <= numbers[-1]
+                lone = len(words) > 6 and numbers[1:-2:2].max() < 1 <= numbers[-1]
                 tracks += lone and numbers[-2] <= 1 and words[-1].isdigit()
     signs = [max(_pose_signs(numbers, 2), _pose_signs(numbers, 3)) for numbers in lines]
-    if len(set(map(len, lines))) == 1 and all(signs) and 2 in signs:
+    if len(set(map(len, lines))) == 1 and all(signs) and signs.count(2) >= min(len(lines) / 2, 3):
         raise DataError("its lines are poses: boxes with keypoints", "Export polygons.", file=files[0].parent)
-    if lines and 2 * tracks >= len(lines):
+    if lines and tracks >= max(len(lines) / 2, min(len(lines), 3)):
         remedy = "Remove those two numbers. If they are a vertex, write the last as 1.0."
         raise DataError("its lines end in a confidence and a track id", remedy, file=files[0].parent)
 
@@ -123,7 +124,7 @@ def refuse_poses_and_tracks(files: Sequence[Path]) -> None:
 def _pose_signs(numbers: np.ndarray, step: int) -> int:
     """1 if a box holds the keypoints of `step` numbers after it; 2 if a polygon would hardly start so."""
     center, size, rest = numbers[:2], numbers[2:4], numbers[4:]
-    if len(rest) % step or len(rest) == step:
+    if len(rest) % step or len(rest) <= step:
         return 0
     points, flags = np.hsplit(rest.reshape(-1, step), [2])
     points = points[points.any(axis=1)] - center  # A point that is not labelled is 0, 0.

@@ -92,7 +92,8 @@ def _read(
     names = sorted({row.name for row in rows if row.name}, key=natural_key)
     labels = {name: label for label, name in enumerate(names)}
     along_rows = bool(re.search(_ALONG, str(_headings(file))))
-    report.state("runs", f"from 1, {'along the rows' if along_rows else 'down the columns'}")
+    way = "along the rows, as its headings show" if along_rows else "down the columns, by Kaggle's convention"
+    report.state("runs", f"from 1, {way}")
     items: dict[Path, Item] = {}
     for key, own in tables[file].items():
         with report.item(file, f"image {key}"):

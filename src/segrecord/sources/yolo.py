@@ -117,6 +117,8 @@ class _YoloDataset:
             )
         self._reports = {name: Report() for name in self.splits}
         self._pairs = {name: self._pair(places, self._reports[name]) for name, places in self.splits.items()}
+        self._files = [file for pairs in self._pairs.values() for file in pairs.values() if file]
+        yolo.refuse_poses_and_tracks(self._files)
 
     def read(self, split: str, report: Report) -> Listing:
         for place in filterfalse(os.path.exists, self.splits[split]):
@@ -134,7 +136,6 @@ class _YoloDataset:
                 raise Stop(cause, NO_MASK)
             report.state("images", "unlabelled, since none has a label file", "--no-mask unlabelled")
         self._check_unused(files, report)
-        yolo.refuse_poses_and_tracks(files)
         names = self._class_names(files, report)
         labels, depth, items = {number: label for label, number in enumerate(names)}, shared_depth(pairs), []
         for image, file in pairs.items():
@@ -146,7 +147,7 @@ class _YoloDataset:
         """A label file must have an image, which must be in a split."""
         imageless = set(self._spare.values())
         own = {file.parent for file in files}
-        others = {file.parent for pairs in self._pairs.values() for file in pairs.values() if file} - own
+        others = {file.parent for file in self._files} - own
         broken = not all(self._pairs.values())  # A split that has no images has its own error.
         for path in self._unused:
             if path in imageless and path.parent in own:
@@ -232,8 +233,7 @@ class _YoloDataset:
     @cached_property
     def _unused(self) -> list[Path]:
         """The label files that no split reads. Ultralytics saves its predictions in runs/."""
-        used = {file for pairs in self._pairs.values() for file in pairs.values()}
-        folders = {image.parent for image in self._images}
+        used, folders = set(self._files), {image.parent for image in self._images}
         rest = (at for key, at in self._labels.items() if at not in used and not key.startswith("runs/"))
         placed = (at for at in rest if at.parent in folders or _without(at, self._root, _LABEL_FOLDERS)[1])
         return list(filter(yolo.looks_like_labels, placed))
