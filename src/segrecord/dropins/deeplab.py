@@ -14,7 +14,7 @@ from segrecord.core.errors import DataError, UsageError
 from segrecord.core.extras import require
 from segrecord.core.labels import as_grays, is_background
 from segrecord.dropins import samples
-from segrecord.formats.modelzoo import DEEPLAB_IGNORE, deeplab_classes
+from segrecord.formats.modelzoo import DEEPLAB_IGNORE, numbered_classes
 from segrecord.store.file_records import FileRecords
 from segrecord.store.modelzoo import ModelZooRecords
 from segrecord.store.opening import open_split
@@ -109,7 +109,7 @@ class SegDataset:
         A class that is known only by its number counts as named where `ignore_label` has its default.
         """
         label, name = self.ignore_label, records.labels.names[self.ignore_label]
-        unnamed = name == deeplab_classes(label + 1)[label] and label != SegDataset.ignore_label
+        unnamed = [name] == numbered_classes(label, label) and label != SegDataset.ignore_label
         if (
             label >= self.num_classes
             or unnamed

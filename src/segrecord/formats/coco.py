@@ -50,8 +50,11 @@ class CocoTables(msgspec.Struct):
     categories: Optional[list[msgspec.Raw]] = None
 
 
-class CocoImage(msgspec.Struct):
+class CocoEntry(msgspec.Struct):
     id: Id
+
+
+class CocoImage(CocoEntry):
     file_name: Optional[str] = None
     coco_url: Any = None
     height: Optional[float] = None
@@ -60,8 +63,7 @@ class CocoImage(msgspec.Struct):
     not_exhaustive_category_ids: Optional[list[Id]] = None
 
 
-class CocoCategory(msgspec.Struct):
-    id: Id
+class CocoCategory(CocoEntry):
     name: Union[str, int]
     frequency: Any = None  # LVIS's "r", "c" or "f". Other tools have a count here.
 
@@ -74,10 +76,6 @@ class CocoAnnotation(msgspec.Struct):
     iscrowd: Union[bool, float, str, None] = None
     attributes: Any = None  # CVAT's
     image_id: msgspec.Raw = msgspec.Raw()  # only so that a second one is noticed
-
-
-class _OptionalId(msgspec.Struct):
-    id: Optional[Id] = None
 
 
 def read_instances(path: Path) -> CocoTables:
@@ -107,16 +105,15 @@ def plain_id(value: Id) -> int | str:
 
 def id_text(value: Id) -> str:
     """One spelling for 7, 7.0 and "7"."""
-    return str(plain_id(value) if isinstance(value, float) else value)
+    return str(plain_id(value))
 
 
 def annotation_name(raw: msgspec.Raw) -> str:
     """What to call an annotation in a message, such as "annotation 17". It is empty if there is no id."""
     try:
-        id = read_entry(raw, _OptionalId, refuse_repeats=False).id
+        return f"annotation {read_entry(raw, CocoEntry, refuse_repeats=False).id}"
     except BadItem:
         return ""
-    return "" if id is None else f"annotation {id}"
 
 
 # Results

@@ -185,7 +185,7 @@ def find_files(path: Path) -> list[Path]:
     names = names_in(path, ("",))
     indexed = {name.removesuffix(".db") for name in names if name.endswith(".db")}
     likely = sorted(path / name for name in names if "mindrecord" in name or name in indexed)
-    return [file for file in likely if _is_member(file)]
+    return list(filter(_is_member, likely))
 
 
 def _is_member(path: Path) -> bool:
@@ -230,14 +230,9 @@ def each_row(files: Sequence[ModelZooFile]) -> Iterator[tuple[ModelZooFile, int]
     yield from tqdm(places, total=sum(map(len, files)), desc="listing", unit=" rows", delay=2, disable=None)
 
 
-def numbered_classes(highest: int) -> list[str]:
-    """Names for the labels from 1 up. The files hold none."""
-    return [f"class_{label}" for label in range(1, highest + 1)]
-
-
-def deeplab_classes(count: int) -> list[str]:
-    """Names for the labels from 0 up, since a semantic set need not have a background."""
-    return [f"class_{label}" for label in range(count)]
+def numbered_classes(first: int, last: int) -> list[str]:
+    """Names for these labels. The files hold none."""
+    return [f"class_{label}" for label in range(first, last + 1)]
 
 
 def _columns(header: layout.FileHeader) -> dict[str, Any]:

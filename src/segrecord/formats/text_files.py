@@ -1,4 +1,4 @@
-"""Reading users' text and JSON files, however they were saved and however large.
+"""Reading users' text, YAML and JSON files, however they were saved and however large.
 
 msgspec reads all JSON. It can leave the entries of a table unparsed, as `msgspec.Raw`, so a COCO file takes
 little more memory than its size, and each entry is parsed by the worker that needs it. The standard library
@@ -22,8 +22,10 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import msgspec
+from ruamel.yaml import YAML, YAMLError
 
 from segrecord.core.errors import DataError, Stop
+from segrecord.core.limits import MAX_CONFIG_BYTES
 from segrecord.core.problems import BadItem, Kind
 
 T = TypeVar("T")
@@ -31,6 +33,12 @@ T = TypeVar("T")
 _BLOCK = 2**20
 _SMALL_FILE = 2**18  # bytes of JSON that detection parses whole
 _EXPORT_AGAIN = "Download or export it again."
+# The YAML parser is slow, the more so within brackets, and each alias may double the content.
+_YAML_LIMITS = (
+    ("values", r"[,\n]|[-?] ", 20_000),
+    ("brackets", r"[\[{]", 500),
+    ("aliases", r"[\s\[{,:]\*[^\s*]", 8),
+)
 
 _ENCODING: ContextVar[str | None] = ContextVar("encoding", default=None)  # None where there is no such flag
 
@@ -74,6 +82,25 @@ def _encoding_of(start: bytes) -> str:
 def read_lines(path: Path) -> list[str]:
     """The lines of a user's text file that are not blank, stripped."""
     return [line.strip() for line in read_text(path).splitlines() if line.strip()]
+
+
+def read_yaml(path: Path) -> Any:
+    """Every value stays text, so that classes named `no` or `007` keep their names. Raises `DataError`."""
+    doubt = "Does it describe a dataset?"
+    text = read_text(path, MAX_CONFIG_BYTES)
+    for noun, pattern, most in _YAML_LIMITS:
+        if len(re.findall(pattern, text)) > most:
+            raise DataError(f"it is past the limit of {most:,} {noun}", doubt, file=path)
+    try:
+        return YAML(typ="base").load(text)
+    except RecursionError:
+        raise DataError("its nesting is past the limit", doubt, file=path) from None
+    except TypeError:  # The parser makes a key of a list, and fails to hash one that holds another.
+        raise DataError("one of its keys is a list", "Correct the YAML.", file=path) from None
+    except (YAMLError, ValueError, OverflowError, AssertionError) as error:  # `\UFFFFFFFF`, `%YAML 1.9`
+        mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", None) or str(error)
+        line = f"line {mark.line + 1}" if mark else ""
+        raise DataError(cause[:200], "Correct the YAML.", file=path, item=line) from None
 
 
 def read_json(path: Path, type: Any = Any, refuse_repeats: bool = False) -> Any:
@@ -120,15 +147,9 @@ def read_entries(path: Path, table: Iterable[msgspec.Raw] | None, type: type[T],
     return entries
 
 
-def read_item_text(path: Path, most_bytes: int) -> str:
-    """As `read_text`, for the label file of one image. Raises `BadItem`, which fails that image alone."""
-    with _failing_one_image():
-        return read_text(path, most_bytes)
-
-
 def read_item_json(path: Path, type: type[T]) -> T:
-    """As `read_item_text`, for JSON."""
-    with _failing_one_image():
+    """As `read_json`, for the label file of one image. Raises `BadItem`."""
+    with failing_one_image():
         return read_json(path, type, refuse_repeats=True)
 
 
@@ -159,7 +180,8 @@ def top_level_keys(path: Path) -> set[str]:
 
 
 @contextmanager
-def _failing_one_image() -> Iterator[None]:
+def failing_one_image() -> Iterator[None]:
+    """Within this block, a file that cannot be read is a `BadItem`, which fails its image alone."""
     try:
         yield
     except Stop:

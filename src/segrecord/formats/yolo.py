@@ -17,23 +17,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
 
 from segrecord.core.errors import DataError
-from segrecord.core.limits import MAX_CLASSES, MAX_CONFIG_BYTES, MAX_OBJECTS, MAX_ROW_BYTES, MAX_VERTICES
+from segrecord.core.limits import MAX_CLASSES, MAX_OBJECTS, MAX_ROW_BYTES, MAX_VERTICES
 from segrecord.core.problems import BadItem, Kind, Report
-from segrecord.formats.text_files import peek, read_item_text, read_text
+from segrecord.formats.text_files import failing_one_image, peek, read_text, read_yaml
 
 _REACH = 0.5  # how far outside the image a coordinate may lie, as a fraction of its size
 _MOST_LABEL_BYTES = MAX_ROW_BYTES // 4
 _LINE = re.compile(rb"^\W*\d+(\.0*)?([ \t]+[-+.\de]+){4}", re.M | re.I)
 _CLASSES_KEY = re.compile(rb"""(?:^|[\s{,\xbf\xfe\xff])["']?(?:names|nc)["']?\s*:""")
-# The parser is slow, the more so within brackets, and each alias may double the content.
-_YAML_LIMITS = (
-    ("values", r"[,\n]|[-?] ", 20_000),
-    ("brackets", r"[\[{]", 500),
-    ("aliases", r"[\s\[{,:]\*[^\s*]", 8),
-)
 _NOTHING = ("", "null", "~", "None")
 _REMOVE_EXTRAS = "Remove any confidence, track id or keypoints."
 
@@ -68,7 +62,8 @@ def read_rows(path: Path, report: Report) -> list[YoloLine]:
 
 def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
     """The number and the words of each line that has any. Splitting stops just past the limits."""
-    lines = re.split(r"\r\n?|\n", read_item_text(path, _MOST_LABEL_BYTES), maxsplit=MAX_OBJECTS)
+    with failing_one_image():
+        lines = re.split(r"\r\n?|\n", read_text(path, _MOST_LABEL_BYTES), maxsplit=MAX_OBJECTS)
     if "".join(lines[MAX_OBJECTS:]).strip():
         raise BadItem(Kind.OVER_LIMIT, f"its label file is past the limit of {MAX_OBJECTS:,} lines", path)
     for number, line in enumerate(lines, 1):
@@ -162,7 +157,9 @@ def is_description(path: Path) -> bool:
 
 def read_description(path: Path, is_split: Callable[[str], bool]) -> YoloDescription:
     """`is_split` tells which keys name a split."""
-    content = _load(path)
+    content = read_yaml(path)
+    if not isinstance(content, dict):
+        raise DataError("it is not lines of `key: value`", "It needs `names` and `train`.", file=path)
     if isinstance(content.get("data"), dict):  # MindYOLO's form, with `train_set` for `train`
         content = {str(key).removesuffix("_set"): value for key, value in content["data"].items()}
     if "kpt_shape" in content:
@@ -186,28 +183,6 @@ def write_description(path: Path, splits: Mapping[str, str | None], names: Seque
     yaml = YAML()
     yaml.version = (1, 1)  # As Ultralytics reads it, so that a class named "no" or "on" is put in quotes.
     yaml.dump({**splits, "names": dict(enumerate(names))}, path)
-
-
-def _load(path: Path) -> dict[Any, Any]:
-    """Every value stays text, so that classes named `no` or `007` keep their names."""
-    doubt = "Does it describe a dataset?"
-    text = read_text(path, MAX_CONFIG_BYTES)
-    for noun, pattern, most in _YAML_LIMITS:
-        if len(re.findall(pattern, text)) > most:
-            raise DataError(f"it is past the limit of {most:,} {noun}", doubt, file=path)
-    try:
-        content = YAML(typ="base").load(text)
-    except RecursionError:
-        raise DataError("its nesting is past the limit", doubt, file=path) from None
-    except TypeError:  # The parser makes a key of a list, and fails to hash one that holds another.
-        raise DataError("one of its keys is a list", "Correct the YAML.", file=path) from None
-    except (YAMLError, ValueError, OverflowError, AssertionError) as error:  # `\UFFFFFFFF`, `%YAML 1.9`
-        mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", None) or str(error)
-        line = f"line {mark.line + 1}" if mark else ""
-        raise DataError(cause[:200], "Correct the YAML.", file=path, item=line) from None
-    if not isinstance(content, dict):
-        raise DataError("it is not lines of `key: value`", "It needs `names` and `train`.", file=path)
-    return content
 
 
 def _texts(value: Any) -> list[str]:

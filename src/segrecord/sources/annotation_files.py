@@ -51,9 +51,8 @@ def name_files(request: Request, find: Callable[[Path], list[Path]]) -> list[tup
     """Each annotation file, with its split's name. One elsewhere, as batch2/annotations.xml is, is a stop."""
     root, files = root_of(request.path), [request.path]
     if request.path.is_dir():
-        with directories.listing_once():
-            files, searched = find(root), annotation_folders(root)
-            deeper = [file for folder in folders_in(root)[:MOST_OPENED] for file in find(folder)]
+        files, searched = find(root), annotation_folders(root)
+        deeper = [file for folder in folders_in(root)[:MOST_OPENED] for file in find(folder)]
         stop_at_unread([file for file in deeper if file.parent not in searched], request)
     names = [split_name(file, root) for file in files]
     if len(files) > 1 and names.count("") == 1 and any(name.lower().startswith("train") for name in names):

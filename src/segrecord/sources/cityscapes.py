@@ -82,13 +82,6 @@ _ENDING = re.compile(r"_leftImg8bit$|(_gt(Fine|Coarse))?_(labelIds|instanceIds|l
 _FILE_KINDS = ("labelIds", "instanceIds", "labelTrainIds")
 
 
-def _cvat_classes(table: ClassTable) -> ClassTable:
-    """In CVAT's export, every class but the background, 0, has instances."""
-    return replace(
-        table, categories=[replace(category, thing=category.source_id != 0) for category in table.categories]
-    )
-
-
 class CityscapesInstances(SegmentMask):
     """Reads one `instanceIds` file."""
 
@@ -160,14 +153,16 @@ def _is_city(folder: Path) -> bool:
 
 def _own_table(root: Path) -> ClassTable | None:
     """The classes of CVAT's export. None for Cityscapes itself."""
-    file = next(iter(find_tables(root, ("label_colors.txt", "label_color.txt"))), None)
-    if file is None and folder_named(root, _CVAT_IMAGES):
+    if files := find_tables(root, ("label_colors.txt", "label_color.txt")):
+        table = read_table(files[0])  # Every class but the background, 0, has instances.
+        return replace(table, categories=[replace(it, thing=it.source_id != 0) for it in table.categories])
+    if folder_named(root, _CVAT_IMAGES):
         raise DataError(
             f"{root} has {_CVAT_IMAGES}/, as CVAT's export does, so its label ids are its own and not "
             "Cityscapes'",
             "Restore the export's label_colors.txt, which names them.",
         )
-    return _cvat_classes(read_table(file)) if file else None
+    return None
 
 
 def _read(request: Request, split: str, folder: Path, report: Report) -> Listing:
@@ -183,8 +178,7 @@ def _read(request: Request, split: str, folder: Path, report: Report) -> Listing
     items = []
     for name, paths in images.paths.items():
         with report.item(paths[0], f"image {name}"):
-            image = only(paths)
-            items.append(Item(name, image, files[image], None if held_back else labels.reader(name)))
+            items.append(Item(name, only(paths), files[paths[0]], None if held_back else labels.reader(name)))
     if not labels.own and _OFFICIAL_SIZES.get(split, len(files)) != len(files):
         official = f"Cityscapes' official split '{split}' has {_OFFICIAL_SIZES[split]:,}"
         report.warn(f"{official} images, and this one has {len(files):,}.")
@@ -203,14 +197,13 @@ class _SplitLabels:
         self._request, self._split, self._report = request, split, report
         self._meanings: dict[str, tuple[ClassTable, MaskDecoder]] = {}
         self.own = _own_table(request.path)
-        self.scheme = Scheme.of(
-            self.own.categories if self.own else CLASSES, request, is_cityscapes=not self.own
-        )
+        self.scheme = Scheme.of((self.own or LABEL_IDS).categories, request, is_cityscapes=not self.own)
         wanted = request.options.cityscapes_labels
         self._names = [_LABELS[wanted]] if wanted else list(_LABELS.values())
         tops = [top for name in self._names for top in _unpacked(request.path, name)]
         self.top = next((top for top in tops if (top / split).is_dir() or self._prepared_in(top)), None)
         label_files = images_below(self.top and self.top / split)
+        self._drawn = {path.stem.rpartition("_")[0] for path in label_files}  # with a file of any kind
         self._files = {
             kind: Named(
                 {path: relative for path, relative in label_files.items() if path.stem.endswith(f"_{kind}")},
@@ -244,7 +237,7 @@ class _SplitLabels:
         if self._prepared:
             file, label_of = self._prepared
             return file.labels(name, label_of, self.scheme)
-        if self.own and self.top and not self._has_any_file(name):
+        if self.own and self.top and f"{name.rpartition('/')[2]}_gtFine" not in self._drawn:
             self._report.add(Kind.NO_LABEL_DRAWN, "it has no label files, like any image left blank in CVAT")
             return BackgroundLabels(self.scheme)
         raise BadItem(Kind.MISSING_LABEL, f"{self.top} has no {self._kinds()} for it")
@@ -256,12 +249,8 @@ class _SplitLabels:
             as_labels = kind == "labelIds" and options.cityscapes_ids != "train"
             table = self.own or (LABEL_IDS if as_labels else TRAIN_IDS)
             table, decoder, used = describe_known(table, paths, options, self._report)
-            if (
-                as_labels
-                and not (self.own or options.cityscapes_ids)
-                and any(used)
-                and used <= {*TRAIN_IDS.values}
-            ):
+            in_doubt = as_labels and not (self.own or options.cityscapes_ids)
+            if in_doubt and any(used) and used <= {*TRAIN_IDS.values}:
                 readings = {
                     "--cityscapes-ids train": "they hold train ids",
                     "--cityscapes-ids label": "label ids",
@@ -273,13 +262,6 @@ class _SplitLabels:
             )
             self._meanings[kind] = table, decoder
         return self._meanings[kind]
-
-    def _has_any_file(self, name: str) -> bool:
-        return f"{name.rpartition('/')[2]}_gtFine" in self._drawn
-
-    @cached_property
-    def _drawn(self) -> set[str]:
-        return {path.stem.rpartition("_")[0] for path in images_below(self.top and self.top / self._split)}
 
     def _kinds(self) -> str:
         return f"{', '.join(f'*_{kind}.png' for kind in self._files)} or panoptic files"

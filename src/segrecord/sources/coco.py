@@ -25,7 +25,7 @@ from segrecord.core.errors import DataError, Stop
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
 from segrecord.formats import coco
-from segrecord.formats.coco import CocoCategory, CocoImage, Id, annotation_name, id_text, plain_id
+from segrecord.formats.coco import CocoCategory, CocoEntry, CocoImage, Id, annotation_name, id_text, plain_id
 from segrecord.formats.directories import names_in
 from segrecord.formats.images import probe
 from segrecord.formats.text_files import peek, read_entry
@@ -94,10 +94,6 @@ def _holds_instances(file: Path) -> bool:
     return b'"segments_info"' not in text and (
         tables or (shapes and classes) if file.stem in _TOOL_NAMES else tables and shapes and classes
     )
-
-
-class _ImageId(msgspec.Struct):
-    id: Id
 
 
 class _Outline(msgspec.Struct):
@@ -214,7 +210,7 @@ def read_images(
     for number, raw in enumerate(raws, 1):
         id = None
         with report.item(path, f"image number {number}"):
-            id = plain_id(read_entry(raw, _ImageId).id)
+            id = plain_id(read_entry(raw, CocoEntry).id)
         if id is None:
             continue
         items.append(Item(str(id), path, "", None, key_is_number=isinstance(id, int)))

@@ -54,6 +54,7 @@ class _CvatFrame(NamedTuple):
 
 @dataclass
 class _CvatDocument:
+    file: Path
     labels: list[str] = field(default_factory=list)  # as declared
     used: set[str] = field(default_factory=set)
     subset: str = ""  # of a lone task or job
@@ -76,12 +77,12 @@ def find_splits(request: Request) -> list[Split]:
         document = _read_document(file)
         subsets = document.subsets
         if document.tracked:
-            subsets = {"": _frames_of_tracks(file, document, image_index(file, name, request).files)}
+            subsets = {"": _frames_of_tracks(document, image_index(file, name, request).files)}
         for subset, frames in subsets.items():
             unnamed = not subset or (subset == "default" and len(subsets) == 1)
             subset = (name if unnamed else "") or subset or document.subset
             lone = subset == "default" and not any(split_kind(other) == "train" for other in subsets)
-            read = partial(_read, file, subset, document, frames, request)
+            read = partial(_read, subset, document, frames, request)
             splits.append(Split("" if lone else subset, file, read))
     return splits
 
@@ -90,11 +91,13 @@ def _files(path: Path) -> list[Path]:
     return files_that(lambda text: b"<annotations" in text and bool(_PARTS.search(text)), ".xml", path)
 
 
-def _frames_of_tracks(file: Path, document: _CvatDocument, files: list[Path]) -> list[_CvatFrame]:
+def _frames_of_tracks(document: _CvatDocument, files: list[Path]) -> list[_CvatFrame]:
     """Tracks name no files: a frame is a video's frame_000000.PNG, or a position among sorted images."""
 
     def refusal(cause: str) -> DataError:
-        return DataError(cause, 'Export the task with its images, or as "CVAT for images".', file=file)
+        return DataError(
+            cause, 'Export the task with its images, or as "CVAT for images".', file=document.file
+        )
 
     if any(frame.shapes for frames in document.subsets.values() for frame in frames):
         raise refusal("it holds both tracks and the shapes of images, which CVAT never does")
@@ -123,13 +126,9 @@ def _frames_of_tracks(file: Path, document: _CvatDocument, files: list[Path]) ->
 
 
 def _read(
-    file: Path,
-    subset: str,
-    document: _CvatDocument,
-    frames: list[_CvatFrame],
-    request: Request,
-    report: Report,
+    subset: str, document: _CvatDocument, frames: list[_CvatFrame], request: Request, report: Report
 ) -> Listing:
+    file = document.file
     report.state("labels", relative(file, request))
     if document.tracked and document.positions is not None:
         report.state("frames", "the images, sorted by name")
@@ -152,7 +151,7 @@ def _read(
 
 
 def _read_document(path: Path) -> _CvatDocument:
-    document = _CvatDocument()
+    document = _CvatDocument(path)
     readers = {"meta": _read_meta, "image": _read_image, "track": _read_track}
     text, depth, elements = read_text(path), 0, 0
     blocks = (text[start : start + _BLOCK] for start in range(0, len(text), _BLOCK))
@@ -235,21 +234,18 @@ class CvatLabels(shapes.ShapeLabels):
 
 
 def _draw(shape: Mapping[str, str], canvas: Canvas) -> Draft:
-    def numbers(*keys: str) -> list[float]:
-        return canvas.numbers(*map(shape.get, keys))
-
     kind, (degrees,) = shape["tag"], canvas.numbers(shape.get("rotation") or 0)
     if kind in ("polygon", "polyline"):
         points = shape.get("points", "").replace(";", " ").replace(",", " ").split(maxsplit=MAX_NUMBERS)
         return canvas.filled([points]) if kind == "polygon" else canvas.outlined(points, shapes.THIN_LINE)
     if kind == "box":
-        x0, y0, x1, y1 = numbers("xtl", "ytl", "xbr", "ybr")
+        x0, y0, x1, y1 = canvas.fields(shape, "xtl", "ytl", "xbr", "ybr")
         box = min(x0, x1), min(y0, y1), abs(x1 - x0), abs(y1 - y0)
         return canvas.filled(shapes.turned_box(box, degrees)) if degrees else Draft("", 0, None, box)
     if kind == "ellipse":
-        return _ellipse(numbers("cx", "cy", "rx", "ry"), degrees, canvas)
+        return _ellipse(canvas.fields(shape, "cx", "cy", "rx", "ry"), degrees, canvas)
     if kind == "mask":
-        left, top, width, height = map(int, numbers("left", "top", "width", "height"))
+        left, top, width, height = map(int, canvas.fields(shape, "left", "top", "width", "height"))
         return canvas.pasted(_patch(shape.get("rle", ""), height, width), left, top)
     if kind in ("points", "skeleton"):
         raise BadItem(Kind.NOT_AN_AREA, f"it is of the type '{kind}', which has no area")

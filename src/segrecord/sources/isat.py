@@ -14,13 +14,11 @@ from pathlib import Path
 from typing import Any, Optional, Union
 
 import msgspec
-from ruamel.yaml import YAML, YAMLError
 
 from segrecord.core.errors import DataError
-from segrecord.core.limits import MAX_CONFIG_BYTES
 from segrecord.core.problems import Report
 from segrecord.core.tasks import Task
-from segrecord.formats.text_files import peek, read_entry, read_item_json, read_text
+from segrecord.formats.text_files import peek, read_entry, read_item_json, read_yaml
 from segrecord.sources import shapes
 from segrecord.sources.annotation_files import Described, Sidecars, holds_sidecars, sidecar_splits
 from segrecord.sources.base import Listing, Request, Split
@@ -90,8 +88,7 @@ def _read(split: Sidecars, report: Report) -> Listing:
 
 
 def _declared(path: Path) -> list[str]:
-    text = read_text(path, MAX_CONFIG_BYTES)
     try:
-        return [label["name"].strip() for label in YAML(typ="base").load(text)["label"]]
-    except (YAMLError, RecursionError, LookupError, TypeError, ValueError, AttributeError, AssertionError):
+        return [label["name"].strip() for label in read_yaml(path)["label"]]
+    except (LookupError, TypeError, AttributeError):
         raise DataError("it is not ISAT's list of labels", "Export it again.", file=path) from None

@@ -115,8 +115,7 @@ def _read(request: Request, folder: Path, version: str, classes: _ConfigClasses,
     items = []
     for name, paths in images.paths.items():
         with report.item(paths[0], f"image {name}"):
-            image = only(paths)
-            items.append(Item(name, image, files[image], reader(name) if reader else None))
+            items.append(Item(name, only(paths), files[paths[0]], reader(name) if reader else None))
     return scheme.listing(items)
 
 
@@ -142,10 +141,9 @@ def _reader(
 
 
 def _mask(masks: Named, name: str, folder: Path) -> Path:
-    path = masks.get(name)
-    if path is None:
-        raise BadItem(Kind.MISSING_LABEL, f"there is no label file of this name in {folder}")
-    return path
+    if path := masks.get(name):
+        return path
+    raise BadItem(Kind.MISSING_LABEL, f"there is no label file of this name in {folder}")
 
 
 def _panoptic_reader(

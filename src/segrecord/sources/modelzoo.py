@@ -107,7 +107,7 @@ def _item(entry: ModelZooRow, labels: _DenseMasks | _LabelColumn | None) -> Item
 
 def _label_maps(entries: Sequence[ModelZooRow], classes: Sequence[str] | None) -> Listing:
     """`classes` names the labels from 0 up. Without it, all label maps are read to count the classes."""
-    names = classes or modelzoo.deeplab_classes(max(map(_highest_label, entries), default=0) + 1)
+    names = classes or modelzoo.numbered_classes(0, max(map(_highest_label, entries), default=0))
     items = [_item(entry, _LabelColumn(entry.labels)) for entry in entries]
     return Listing(
         [Category(name, label, thing=False) for label, name in enumerate(names)], items, DEEPLAB_IGNORE
@@ -125,7 +125,7 @@ def _highest_label(entry: ModelZooRow) -> int:
 def _class_names(classes: Sequence[str] | None, highest: int, file: Path) -> Sequence[str]:
     """The names of Mask R-CNN's labels, from 1 up."""
     if classes is None:
-        return modelzoo.numbered_classes(highest)
+        return modelzoo.numbered_classes(1, highest)
     names = without_background(classes)
     if highest > len(names):
         raise UsageError(

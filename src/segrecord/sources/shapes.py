@@ -55,6 +55,9 @@ class Canvas(NamedTuple):
                 raise BadItem(Kind.BAD_POLYGON, cause.replace("nan", "NaN"))
         return numbers
 
+    def fields(self, shape: Mapping[str, Any], *keys: str) -> list[float]:
+        return self.numbers(*map(shape.get, keys))
+
     def filled(self, segmentation: Any) -> Draft:
         """Polygons or an RLE, with the pixels that pycocotools gives them."""
         checked = coco.read_segmentation(segmentation, *self)

@@ -180,9 +180,6 @@ def _check_size(image: Path, stated: float | str | None) -> None:
 
 
 def _draw(shape: Attributes, canvas: Canvas) -> Draft:
-    def numbers(*keys: str) -> list[float]:
-        return canvas.numbers(*map(shape.get, keys))
-
     kind = shape.get("name")
     if kind in ("polygon", "polyline"):
         xs, ys = shape.get("all_points_x"), shape.get("all_points_y")
@@ -193,11 +190,11 @@ def _draw(shape: Attributes, canvas: Canvas) -> Draft:
         is_open = np.hypot(*steps.sum(axis=0)) > _CLOSED * np.hypot(*steps.T).sum()
         return canvas.outlined(flat, shapes.THIN_LINE) if is_open else canvas.filled([flat])
     if kind == "rect":
-        return canvas.filled(shapes.turned_box(numbers("x", "y", "width", "height")))
+        return canvas.filled(shapes.turned_box(canvas.fields(shape, "x", "y", "width", "height")))
     if kind in ("circle", "ellipse"):
-        radii = numbers("r", "r") if kind == "circle" else numbers("rx", "ry")
+        radii = canvas.fields(shape, *(("r", "r") if kind == "circle" else ("rx", "ry")))
         (angle,) = canvas.numbers(shape.get("theta") or 0)
-        return canvas.filled(shapes.turned(_CIRCLE * radii, numbers("cx", "cy"), angle))
+        return canvas.filled(shapes.turned(_CIRCLE * radii, canvas.fields(shape, "cx", "cy"), angle))
     if kind == "point":
         raise BadItem(Kind.NOT_AN_AREA, "it is a point, which has no area")
     raise BadItem(Kind.BAD_ENTRY, f"its shape's name, {reprlib.repr(kind)}, is unknown")

@@ -11,15 +11,20 @@ from __future__ import annotations
 
 import os
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from itertools import chain, filterfalse
 from pathlib import Path
 from shlex import quote
 
+import numpy as np
+
+from segrecord.core import rle
 from segrecord.core.errors import DataError, Stop, UsageError
 from segrecord.core.labels import ignore_for, without_background
+from segrecord.core.limits import MAX_OUTLINE
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
 from segrecord.formats import yolo
@@ -27,14 +32,13 @@ from segrecord.formats.directories import IMAGE_SUFFIXES, files_in, folders_in, 
 from segrecord.formats.file_index import FileIndex, path_parts
 from segrecord.formats.text_files import read_lines
 from segrecord.sources.annotation_files import MOST_OPENED
-from segrecord.sources.base import Category, Item, Listing, Request, Split
+from segrecord.sources.base import Category, Draft, Item, Labels, Listing, Request, Split, check_edge_count
 from segrecord.sources.image_search import IMAGE_FOLDERS, keyed_by_name
 from segrecord.sources.masks.class_tables import NAME_FILES, find_name_file, read_names
 from segrecord.sources.masks.table_rows import as_plain_list
 from segrecord.sources.named_files import images_below, split_lists
 from segrecord.sources.shapes import MASKS_AND_COCO
 from segrecord.sources.split_names import is_split, is_test, split_kind, split_word, splits_of_folders
-from segrecord.sources.yolo_objects import YoloLabels
 
 TASKS: tuple[Task, ...] = (Task.INSTANCE,)
 LOOKS_FOR = "images/ beside labels/ of text files, with split folders inside or around them or none"
@@ -275,9 +279,8 @@ class _YoloDataset:
         """The list of names that lies nearest to each of these files, no further up than the dataset."""
         nearest, ways = cache(find_name_file), {file.parent: file.parents for file in files}
         above = ([*way][: max(len(way) - len(self._root.parents), 1)] for way in ways.values())
-        return list(
-            dict.fromkeys(filter(None, (next(filter(None, map(nearest, way)), None) for way in above)))
-        )
+        lists = (next(filter(None, map(nearest, way)), None) for way in above)
+        return list(dict.fromkeys(filter(None, lists)))
 
     def _names_in(self, file: Path) -> dict[int, str]:
         """A list's first line is a class, and not a heading, if the labels need all of its lines."""
@@ -322,3 +325,59 @@ def _split_of(folder: str) -> str:
 
 def _splits_along(parts: Sequence[str]) -> set[str]:
     return {split_kind(name) for name in parts[:-1] if is_split(name)}
+
+
+# Drawing the objects
+
+
+@dataclass(frozen=True)
+class YoloLabels:
+    files: Sequence[Path]  # none for an image with no objects
+    labels: Mapping[int, int]  # by each class's number
+
+    def fingerprint(self) -> object:
+        return list(self.labels)
+
+    def read(self, height: int, width: int, report: Report) -> Labels:
+        rows = []
+        for row in yolo.read_rows(self.files[0], report) if self.files else ():
+            if row.label in self.labels:
+                rows.append(row._replace(label=self.labels[row.label]))
+            else:
+                with report.item("", f"line {row.line}"):
+                    known = f"the {len(self.labels)} named ones, {min(self.labels)} to {max(self.labels)}"
+                    report.add(Kind.UNKNOWN_CLASS, f"its class {row.label} is not among {known}")
+        return Labels(drafts_of(rows, height, width))
+
+
+def drafts_of(rows: Iterable[yolo.YoloLine], height: int, width: int) -> list[Draft]:
+    """Filled as Ultralytics does: vertices cut to whole pixels, the outline included. Raises `BadItem`."""
+    drafts = []
+    count = 0
+    for line, label, numbers in rows:
+        points = numbers.reshape(-1, 2) * np.array((width, height), np.float32)
+        if len(points) == 2:
+            # Six decimals leave a box that touches the border a hair outside it.
+            center, size = points
+            box = np.array([center - size / 2, size], float).round(2) + 0  # Adding 0 turns -0.0 into 0.0.
+            x, y, w, h = box.ravel().tolist()
+            drafts.append(Draft(f"line {line}", label, None, (x, y, w, h)))
+            continue
+        edges = _filled(points.astype(np.int32), height, width)
+        drafts.append(Draft(f"line {line}", label, edges, overhangs=numbers.min() < 0 or numbers.max() > 1))
+        count += len(edges)
+        check_edge_count(count)
+    return drafts
+
+
+def _filled(points: np.ndarray, height: int, width: int) -> np.ndarray:
+    import cv2
+
+    if np.abs(np.diff(points, axis=0)).sum() > MAX_OUTLINE:
+        raise BadItem(Kind.OVER_LIMIT, f"a polygon is past the limit of {MAX_OUTLINE:,} pixels of outline")
+    left, top = np.maximum(points.min(axis=0), 0).tolist()
+    right, bottom = np.minimum(points.max(axis=0) + 1, (width, height)).tolist()
+    patch = np.zeros((max(bottom - top, 0), max(right - left, 0)), np.uint8)
+    if patch.size:
+        cv2.fillPoly(patch, [points - np.array((left, top), np.int32)], 1)
+    return rle.from_patch(patch, left, top, height, width)

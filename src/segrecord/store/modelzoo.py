@@ -145,7 +145,7 @@ class _MaskRCNNRecords(ModelZooRecords):
         return manifest(
             task=Task.INSTANCE,
             split="val" if total.unlabelled or self.has_ids else "train",
-            classes=[BACKGROUND, *modelzoo.numbered_classes(highest)],
+            classes=[BACKGROUND, *modelzoo.numbered_classes(1, highest)],
             source_ids=[None, *range(1, highest + 1)],
             things=[label > 0 for label in range(highest + 1)],
             statistics=total,
@@ -193,7 +193,7 @@ class _DeepLabRecords(ModelZooRecords):
         return manifest(
             task=Task.SEMANTIC,
             split="train",
-            classes=modelzoo.deeplab_classes(count),
+            classes=modelzoo.numbered_classes(0, count - 1),
             source_ids=list(range(count)),
             things=[False] * count,
             ignore=DEEPLAB_IGNORE,

@@ -130,7 +130,7 @@ def _relabelled(records: FileRecords, source: CocoSettings) -> Records:
     """The records, with labels that index `config.coco_classes`, and that the network has outputs for."""
     stored, names = records.labels.names, source.coco_classes or records.labels.names
     used = sorted(records.manifest.statistics.class_objects)
-    if list(stored[1:]) == numbered_classes(len(stored) - 1) and not set(stored[1:]) & set(names):
+    if list(stored[1:]) == numbered_classes(1, len(stored) - 1) and not set(stored[1:]) & set(names):
         table = [label if label < len(names) else DROPPED for label in range(len(stored))]
         if used and used[-1] >= len(names):  # ModelZoo's files hold only numbers.
             raise ConfigError(

@@ -27,7 +27,7 @@ from segrecord.dropins.samples import LooseImages
 from segrecord.formats.directories import IMAGE_SUFFIXES, walk
 from segrecord.formats.text_files import read_lines
 from segrecord.formats.yolo import YoloLine, read_rows, refuse_poses_and_tracks
-from segrecord.sources.yolo_objects import drafts_of
+from segrecord.sources.yolo import drafts_of
 from segrecord.store.records import ColumnName
 from segrecord.views.image_files import ImageFile
 
