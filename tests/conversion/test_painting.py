@@ -63,10 +63,19 @@ def test_masks_that_are_there_are_read_rather_than_painted(tmp_path):
     assert np.array_equal(segrecord.open(split)[0].label_map, CROWD)
 
 
-def test_a_table_whose_class_0_is_no_background_is_warned_of(tmp_path, caplog):
+def test_a_table_whose_class_0_is_no_background_is_refused(tmp_path):
     put(tmp_path / "masks/images/1.jpg", encoded(np.zeros((30, 40, 3), np.uint8)))
     put(tmp_path / "masks/masks/1.png", encoded(CROWD.astype(np.uint8), "PNG"))
     put(tmp_path / "masks/classes.txt", b"road\ncat\ndog")
     converted(tmp_path / "masks", tmp_path / "out")
-    converted(source(tmp_path / "source", "val"), tmp_path / "out", task="semantic")
-    assert "val: pixels that no object covers became 'road'" in caplog.text
+    with pytest.raises(segrecord.Error, match="pixels that no object covers would become 'road'"):
+        converted(source(tmp_path / "source", "val"), tmp_path / "out", task="semantic")
+
+
+def test_what_no_object_covers_is_ignore_where_only_some_classes_are_labelled(tmp_path):
+    data = document(1)
+    data["images"][0].update(neg_category_ids=[], not_exhaustive_category_ids=[])
+    root = write_set(tmp_path / "source", data)
+    covered = segrecord.open(converted(root, tmp_path / "objects"))[0].masks.any(axis=0)
+    label_map = segrecord.open(converted(root, tmp_path / "out", task="semantic"))[0].label_map
+    assert np.array_equal(label_map == 255, ~covered) and label_map.min() > 0

@@ -37,7 +37,7 @@ def test_a_dry_run_reports_everything_by_kind_and_writes_nothing(flawed, tmp_pat
     before = files_of(tmp_path)
     result = run("convert", flawed, tmp_path / "out", "--dry-run", "--workers", 1)
     assert result.status == 1
-    assert [line for line in result.out.splitlines()[1:] if not line.startswith(" ")] == [
+    assert [line for line in result.out.partition("nothing written\n")[2].splitlines() if line[0] != " "] == [
         "bad-image (error): 1",
         "bad-polygon (error): 8",
         "missing-file (error): 1",
@@ -53,7 +53,7 @@ def test_a_dry_run_reports_everything_by_kind_and_writes_nothing(flawed, tmp_pat
 
 def test_a_dry_run_of_a_sound_set_succeeds(source, tmp_path, run):
     result = run("convert", source, tmp_path / "out", "--dry-run")
-    assert (result.status, result.out) == (
+    assert (result.status, result.out[result.out.index("train: ") :]) == (
         0,
         "train: 3 images, 6 objects, 3 classes; nothing written\nno problems\n",
     )

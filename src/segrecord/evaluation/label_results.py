@@ -15,7 +15,7 @@ from segrecord.core.regions import Regions
 from segrecord.evaluation.lookup import LEFT_OUT, OTHER_CLASSES, RowFinder, unknown_class
 from segrecord.evaluation.predictions import unknown_value
 from segrecord.formats.directories import walk
-from segrecord.formats.label_images import LabelImage, as_values, has_colors, pack_colors, value_name
+from segrecord.formats.label_images import COLOR, LabelImage, as_values, has_colors, pack_colors, value_name
 from segrecord.formats.voc import labelmap_names, read_labelmap
 from segrecord.store import codecs
 from segrecord.store.records import videos
@@ -100,21 +100,14 @@ class LabelFolder:
         if labels.task.has_tracks:
             label_of = self._gray_ids(record.video) if regions.ids[-1] >= _DARKEST_GRAY else {}
         else:
-            sources = {str(id): label for label, id in enumerate(labels.source_ids)}
-            label_of = {labels.ignore: labels.ignore}
-            label_of |= {
-                value: sources[name] for value in regions.ids if (name := value_name(value)) in sources
-            }
-            if any(
-                type(id) is int and id != label and id < len(sources)
-                for label, id in enumerate(labels.source_ids)
-            ):
+            sources = {id: label for label, id in enumerate(labels.source_ids)}
+            if any(type(id) is int and label != id < len(labels.names) for id, label in sources.items()):
                 return None  # The source's values overlap with the labels, as ADE20K's do.
-        return (
-            regions.paint([label_of[value] for value in regions.ids])
-            if label_of.keys() >= {*regions.ids}
-            else None
-        )
+            ids = {value: value if value < COLOR else value_name(value) for value in regions.ids}
+            label_of = {value: sources[id] for value, id in ids.items() if id in sources}
+        if any(label_of) and label_of.keys() >= {*regions.ids} - {labels.ignore}:
+            return regions.paint([label_of.get(value, labels.ignore) for value in regions.ids])
+        return None
 
     def _gray_ids(self, video: str) -> dict[int, int]:
         """The ids of a video whose files have grays in even steps up to white, one for each object."""

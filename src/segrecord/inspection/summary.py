@@ -39,6 +39,7 @@ def as_json(manifest: Manifest) -> dict[str, Any]:
         "divisor": manifest.divisor,
         "problems": manifest.problems,
         "warnings": manifest.warnings,
+        "description": manifest.description,
     }
 
 

@@ -96,6 +96,15 @@ def test_a_folders_name_says_that_its_masks_number_objects(tmp_path):
     assert "which of the 2 classes" in refusal(root, tmp_path, task="instance")
 
 
+def test_masks_that_count_with_no_gap_may_number_objects(tmp_path):
+    drawn = [np.minimum(np.arange(48, dtype=np.uint8), count).reshape(6, 8) for count in (3, 9, 5)]
+    for n, mask in enumerate(drawn):
+        write(tmp_path, {f"images/{n}.jpg": n, f"masks/{n}.png": mask})
+    results = readings(tmp_path, tmp_path)
+    assert [len(sample.masks) for sample in results["--task instance"]["train"]] == [3, 9, 5]
+    assert np.array_equal([sample.label_map for sample in results["--mask-values keep"]["train"]], drawn)
+
+
 def test_classes_from_masks_beside_the_instances(tmp_path):
     files = {
         "classes.txt": "background\ncat\ndog",

@@ -8,7 +8,7 @@ train/ or `Tile 1/`, and each may have a layout. `find_places` is quick enough t
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -45,7 +45,8 @@ LAYOUTS = (
     ("{here}", "{masks}"),
     ("{mixed}", "{mixed}"),
 )
-_FLAWLESS = "good/"  # MVTec's images that have no mask
+_DEEPEST = 2  # levels of splits and parts above a layout
+_FLAWLESS = "good"  # MVTec's images that have no mask
 
 
 class Place(NamedTuple):
@@ -65,12 +66,23 @@ class Layout:
     rivals: list[str] = field(default_factory=list)  # the names of mask folders, where several may be meant
     left_out: list[str] = field(default_factory=list)  # the keys of images that no split has
 
+    def joined(self, names: Iterable[str] | None = None) -> Pairing:
+        """The pairs of these splits, or of all."""
+        whole = Pairing()
+        for name in self.splits if names is None else names:
+            whole.extend(self.splits[name])
+        return whole
 
-def find_places(root: Path, search: MaskSearch, given: Path | None = None, parts: int = 0) -> list[Place]:
+
+def find_places(root: Path, search: MaskSearch, given: Path | None = None, parts: bool = True) -> list[Place]:
     """The places of the first layout that fits. `given` is the option `images`.
 
-    Split folders and their parts are searched too, and other subfolders down to `parts` levels.
+    Without `parts`, the only subfolders that are searched are splits.
     """
+    return _places(root, search, given, _DEEPEST if parts or split_folders(root) else 0)
+
+
+def _places(root: Path, search: MaskSearch, given: Path | None, depth: int) -> list[Place]:
     for images, masks in LAYOUTS:
         labels = _folders(root, masks, search, None)
         places = [
@@ -81,10 +93,10 @@ def find_places(root: Path, search: MaskSearch, given: Path | None = None, parts
         if any(place.masks for place in places):
             return places
     has_splits, places = bool(split_folders(root)), []
-    for folder in folders_in(root) if parts > 0 or (has_splits and not parts) else ():
+    for folder in folders_in(root) if depth else ():
         own = given and (folder_named(given, folder.name) or given)
-        deeper = parts - 1 or -1 if parts else 1 if is_split(folder.name) else -1
-        inner = find_places(folder, search, own, deeper) or _without_masks(folder, own)
+        below = depth - 1 if is_split(folder.name) or not has_splits else 0
+        inner = _places(folder, search, own, below) or _without_masks(folder, own)
         if has_splits and (is_split(folder.name) or any(place.masks and not place.split for place in inner)):
             places += [place._replace(split=folder.name) for place in inner]
         elif not has_splits:
@@ -99,7 +111,7 @@ def _folders(home: Path, pattern: str, search: MaskSearch, given: Path | None) -
     folders: dict[str, Sequence[Path | None]] = {}
     if role.endswith("images}"):
         folders = {
-            kind: [given if given and not kind else image_folder(given or home, kind)] for kind in kinds
+            kind: [image_folder(given or home, kind) if kind or not given else given] for kind in kinds
         }
     elif role.endswith("masks}"):
         folders = {kind: search.folders(home, kind) for kind in kinds}
@@ -127,49 +139,38 @@ def _of_split(masks: dict[str, list[Path]], split: str) -> dict[str, list[Path]]
     if "" in masks or not split:
         return masks
     alike = [name for name in masks if split_kind(name) == split_kind(split) != "" and split.isalpha()]
-    name = next(
-        (name for name in masks if name.lower() == split.lower()), alike[0] if len(alike) == 1 else ""
-    )
-    return {split: masks.get(name, [])}
+    same = [name for name in masks if name.lower() == split.lower()] or alike
+    return {split: masks[same[0]] if len(same) == 1 else []}
 
 
 def _without_masks(folder: Path, given: Path | None) -> list[Place]:
     """The images of a split or a part that has no masks. They are an error, unless it is a test split."""
     if images := image_folder(given or folder):
         return [Place(folder, "", images, ())]
-    if (
-        not is_split(folder.name)
-        or not holds_images(given or folder)
-        or (given and given.name != folder.name)
-    ):
+    home = given or folder
+    if not (is_split(folder.name) and home.name == folder.name and holds_images(home)):
         return []
-    parts = [(inner, images) for inner in folders_in(folder) if (images := image_folder(inner))]
-    return [Place(at, "", images, (), f"{at.name}/") for at, images in parts] or [
-        Place(folder, "", given or folder, ())
+    parts = [
+        Place(at, "", images, (), f"{at.name}/") for at in folders_in(home) if (images := image_folder(at))
     ]
+    return parts or [Place(folder, "", home, ())]
 
 
-def find_layout(root: Path, search: MaskSearch, given: Path | None) -> Layout | None:
+def find_layout(root: Path, search: MaskSearch, given: Path | None) -> Layout:
     """The pairs of each split. The option `masks` may also be a suffix, or name a folder of any name."""
     images = given or image_folder(root)
     if not search.instances and not search.name and has_pair_lists(root):
-        masks = search.folders(root)
-        whole = (
-            match(images_below(images), images_below(masks[0], LABEL_SUFFIXES), None, True)
-            if masks
-            else Pairing()
-        )
-        return Layout(follow_lists(root, find_lists(root), whole, images, next(iter(masks), None), True))
+        masks = next(iter(search.folders(root)), None)
+        whole = match(images_below(images), images_below(masks, LABEL_SUFFIXES), None, lenient=True)
+        return Layout(follow_lists(root, find_lists(root), whole, images, masks, as_pairs=True))
     # A folder that loses to a known one in one split, as DRIVE's mask/ does, is read in no split.
-    losers = {
-        at.name for home in split_folders(root) for at in {*search.candidates(home)} - {*search.folders(home)}
-    }
-    places = find_places(root, replace(search, passed_over=frozenset(losers)), given, parts=2)
+    homes = split_folders(root)
+    losers = {at.name for home in homes for at in search.candidates(home) if at not in search.folders(home)}
+    places = find_places(root, replace(search, passed_over=frozenset(losers)), given)
     if not places and given and not search.instances:  # The dataset's own folder is that of the masks.
         places = find_places(root.parent, MaskSearch(name=root.name), given)
-    if not places:
-        return None
-    layout = Layout({}, sorted({at.name for place in places if len(place.masks) > 1 for at in _tops(place)}))
+    rivals = (folder for place in places if len(place.masks) > 1 for folder in place.masks)
+    layout = Layout({}, sorted({at.parent.name if is_split(at.name) else at.name for at in rivals}))
     pairings = [_paired(place, search.name) for place in places]
     _share_out(places, pairings, layout)
     lists = not any(place.split for place in places) and len(places) > 1 and find_lists(root)
@@ -185,13 +186,9 @@ def find_layout(root: Path, search: MaskSearch, given: Path | None) -> Layout | 
 def first_pairs(root: Path) -> Pairing:
     """The pairs of the first place that has masks of classes, which show what kind of set this is."""
     with suppress(Stop):  # Reading the set reports it.
-        for place in (place for place in find_places(root, MaskSearch(), parts=2) if place.masks):
+        for place in (place for place in find_places(root, MaskSearch()) if place.masks):
             return _paired(place, None)
     return Pairing()
-
-
-def _tops(place: Place) -> Iterator[Path]:
-    return (folder.parent if is_split(folder.name) else folder for folder in place.masks)
 
 
 def _paired(place: Place, suffix: str | None) -> Pairing:
@@ -203,12 +200,9 @@ def _paired(place: Place, suffix: str | None) -> Pairing:
     else:
         pairing = match(images_below(place.images), masks, suffix, own_folder=place.home.name)
     if place.by_class:
-        pairing.pairs = [
-            pair._replace(
-                classes=[pair.key.partition("/")[0]] * len(pair.masks), blank=pair.key.startswith(_FLAWLESS)
-            )
-            for pair in pairing.pairs
-        ]
+        for number, pair in enumerate(pairing.pairs):
+            name = pair.key.partition("/")[0]
+            pairing.pairs[number] = pair._replace(classes=[name] * len(pair.masks), blank=name == _FLAWLESS)
         pairing.per_object = False
     pairing.homes = [next(iter(place.masks), place.home)]
     return pairing
@@ -235,16 +229,12 @@ def _listed(place: Place, pairing: Pairing, search: MaskSearch, layout: Layout) 
         splits = follow_lists(home, lists, pairing, place.images, masks)
         extra = not search.instances and folder_named(home, VOC_FOLDERS[-1])  # SBD's, for train_aug.txt
         if extra and (more := {file: lines for file, lines in lists.items() if "aug" in file.stem}):
-            splits |= follow_lists(
-                home, more, _paired(place._replace(masks=[extra]), None), place.images, extra
-            )
+            augmented = _paired(place._replace(masks=[extra]), None)
+            splits |= follow_lists(home, more, augmented, place.images, extra)
         return splits
     if xml := folder_named(home, voc.XML_FOLDER):  # Most of VOC's images have only boxes, as their XML says.
-        boxed = {
-            pair.key
-            for pair in pairing.pairs
-            if not pair.masks and voc.is_unsegmented(xml / f"{pair.key}.xml")
-        }
+        bare = (pair.key for pair in pairing.pairs if not pair.masks)
+        boxed = {key for key in bare if voc.is_unsegmented(xml / f"{key}.xml")}
         if len(boxed) < len(pairing.pairs):
             layout.left_out += sorted(boxed)
             pairing.pairs = [pair for pair in pairing.pairs if pair.key not in boxed]
@@ -253,8 +243,7 @@ def _listed(place: Place, pairing: Pairing, search: MaskSearch, layout: Layout) 
 
 def unread_masks(root: Path, layout: Layout, search: MaskSearch) -> list[Path]:
     """The masks that no split has, of images that no split has."""
-    pairs = [pair for pairing in layout.splits.values() for pair in pairing.pairs]
-    read = {path for pair in pairs for path in (*pair.images, *pair.masks)}
+    read = {path for pair in layout.joined().pairs for path in (*pair.images, *pair.masks)}
     rest = {path: name for path, name in images_below(root, LABEL_SUFFIXES).items() if path not in read}
     rest = {path: name for path, name in rest.items() if not says(name, PREVIEW_WORD)}
     masks = {path: path.name for path, name in rest.items() if says_masks(name)}

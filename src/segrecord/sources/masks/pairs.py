@@ -54,7 +54,11 @@ class Pairing:
     homes: list[Path] = field(default_factory=list)  # the folders of the masks
     listed_in: Path | None = None
 
-    def extend(self, part: Pairing, prefix: str) -> None:
+    @property
+    def masks(self) -> list[Path]:
+        return list(dict.fromkeys(mask for pair in self.pairs for mask in pair.masks))
+
+    def extend(self, part: Pairing, prefix: str = "") -> None:
         """Add a part's pairs, with keys such as urban/7. An image that is named as its part has no prefix."""
         for pair in part.pairs:
             start = prefix.removesuffix(f"{pair.key}/") if part.per_object else prefix

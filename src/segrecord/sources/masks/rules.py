@@ -27,6 +27,7 @@ T = TypeVar("T")
 
 _GRAY_STEP = 10  # Grays that were chosen to be told apart are at least this far from each other.
 _FEW = 2  # More thin values than this come from smoothing, and so few may be thin classes.
+_MANY_OBJECTS = 8  # Fewer classes may well be nested, so that no mask has a gap.
 _MOST_COLORS = 1024  # Masks with more are pictures, or number objects.
 _VOC_OUTLINE = next(color for color, index in VOC_PALETTE.items() if index == 255)
 _HOW_TO_NAME = "A classes.txt beside the masks names them, a line each, as in 1,road or road:128,64,128"
@@ -97,9 +98,8 @@ def _palette_of_values(it: Evidence) -> str | None:
     if not palette or all(index == color for index, color in palette.items()):
         return None
     in_others = shown & it.survey.plain - {0} and not (it.table and it.table.colors)
-    return (
-        "colors" if in_others or max(shown) < NOISE or (shown <= known and palette.keys() - known) else None
-    )
+    only_in_table = shown <= known and palette.keys() - known
+    return "colors" if in_others or only_in_table or max(shown) < NOISE else None
 
 
 def _black_is_not_first(it: Evidence) -> str | None:
@@ -112,9 +112,7 @@ def _black_is_not_first(it: Evidence) -> str | None:
         return "colors"
     by_color = f"--mask-palette colors{' --class-table none' if table and table.file else ''}"
     readings = {"--mask-palette indices": f"black is the label {black}", by_color: "each color is a class"}
-    raise Stop(
-        f"black is not the first color of the masks' palette, but number {black}", readings, file=it.file
-    )
+    raise Stop(f"black is not the first color of the masks' palette, but {black}", readings, file=it.file)
 
 
 CHANNEL_RULES: dict[str, Callable[[Evidence], str | None]] = {
@@ -148,11 +146,8 @@ def _all_are_labels(it: Evidence) -> tuple[int, ...] | None:
     """Smoothing leaves no indices, no 16-bit values, and none that the table names."""
     thin, table = it.values.thin, it.classes
     numbers = it.by_index or it.options.mask_values or any(255 < value < COLOR for value in it.values.used)
-    if (
-        numbers
-        or max(thin, default=0) < DARKEST_VISIBLE
-        or (table and thin <= {*table.values, *table.colors})
-    ):
+    in_table = table and thin <= {*table.values, *table.colors}
+    if numbers or in_table or max(thin, default=0) < DARKEST_VISIBLE:
         return (0, 255) if it.survey.lossy and it.is_binary else ()
     return None
 
@@ -200,10 +195,7 @@ SMOOTHING_RULES: dict[str, Callable[[Evidence], tuple[int, ...] | None]] = {
 def _white_stop(it: Evidence, cause: str, file: Path | str | None) -> Stop:
     many = it.classes and not it.is_binary
     as_object = "--class-table none --mask-white object" if many else "--mask-white object"
-    readings = {
-        as_object: "white is a label like any other",
-        "--mask-white ignore": "white is not trained on",
-    }
+    readings = {as_object: "white is a label", "--mask-white ignore": "white is not trained on"}
     if many and it.table and not it.table.file:
         del readings[as_object]
     hint = ". If it is one of the table's classes, give that class the value 255" if many else ""
@@ -303,7 +295,7 @@ def _black_and_white(it: Evidence) -> ClassTable | None:
 def _each_value(it: Evidence) -> ClassTable:
     """A class for each value in use, black first. The option `classes` may name them, in that order."""
     used = it.values.used if it.white else it.values.used - WHITES
-    colored = max(used) >= COLOR
+    colored = max(used, default=0) >= COLOR
     if colored and len(used) > _MOST_COLORS:
         cause = f"the masks hold {len(used):,} colors, like photographs"
         raise DataError(cause, "Choose other files with --masks, or pass --task instance.", file=it.file)
@@ -323,16 +315,22 @@ def _are_ids(values: Values) -> bool:
 
 
 def _as_they_stand(it: Evidence) -> ClassTable:
-    highest = max(
-        value for value in it.values.used - (set() if it.white else WHITES) | {0} if value < MAX_CLASSES
-    )
-    entries = [TableEntry(str(value), value) for value in range(highest + 1)]
-    return ClassTable.of(entries, "the masks")
+    used = {0} | (it.values.used if it.white else it.values.used - WHITES)
+    highest = max(value for value in used if value < MAX_CLASSES)
+    return ClassTable.of(numbered(map(str, range(highest + 1))), "the masks")
 
 
 def _stated_values(it: Evidence) -> ClassTable | None:
     stated = it.options.mask_values
     return (_as_they_stand if stated == "keep" else _each_value)(it) if stated and not it.table else None
+
+
+def _numbered_objects(it: Evidence) -> None:
+    """Every mask counts from 0 with no gap, and they count up to different numbers."""
+    counts = it.values.counts
+    if len(counts) > 2 and min(counts) >= 0 and max(counts) >= _MANY_OBJECTS:
+        readings = {"--task instance": "they number objects", "--mask-values keep": "they are classes"}
+        raise Stop(f"each mask counts from 0 with no gap, up to {max(counts)}", readings, file=it.file)
 
 
 def _spread_out(it: Evidence) -> ClassTable | None:
@@ -358,6 +356,7 @@ CLASS_RULES: dict[str, Callable[[Evidence], ClassTable | None]] = {
     "a class table": _of_table,
     "black and white": _black_and_white,
     "colors": lambda it: _each_value(it) if max(it.values.used) >= COLOR else None,
+    "numbered objects": _numbered_objects,
     "ids": lambda it: _as_they_stand(it) if not it.white and (it.by_index or _are_ids(it.values)) else None,
     "spread-out grays": _spread_out,
     "neither": _neither,

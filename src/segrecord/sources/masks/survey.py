@@ -32,12 +32,14 @@ class Values:
     white_alone: Path | None = None  # the first mask of nothing but black and white
     white_beside: Path | None = None  # the first that has white and another label
     several: Path | None = None  # the first that has two values besides black
+    counts: set[int] = field(default_factory=set)  # n for a mask of 0, 1, ... n, and -1 for one with a gap
 
     def add(self, path: Path, used: Collection[int], solid: Collection[int]) -> None:
         if len(self.used) < _MOST_VALUES:
             self.used.update(used)
             self.solid.update(solid)
         several = len(used) - (0 in used) > 1
+        self.counts.add(len(used) - 1 if len(used) - 1 == max(used, default=0) else -1)
         self.several = self.several or (path if several else None)
         if not WHITES.isdisjoint(used):
             self.white_beside = self.white_beside or (path if several else None)
