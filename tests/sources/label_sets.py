@@ -74,7 +74,7 @@ def readings(source, tmp_path, **options):
             for word, value in zip(words, values)
             if word.startswith("--")
         }
-        chosen |= {"mask_ignore": [chosen["mask_ignore"]]} if "mask_ignore" in chosen else {}
+        chosen |= {name: chosen[name].split(",") for name in chosen.keys() & {"mask_ignore", "classes"}}
         results[flags] = convert(source, tmp_path, **{**options, **chosen})
     return results
 

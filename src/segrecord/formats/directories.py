@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -26,7 +25,7 @@ _LITTER = {
 
 class _FolderContent(NamedTuple):
     files: list[str]
-    folders: list[str]
+    folders: list[Path]  # in natural order
 
 
 _LISTED: ContextVar[dict[Path, _FolderContent] | None] = ContextVar("listed", default=None)
@@ -49,7 +48,7 @@ def names_in(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> list[s
 
 def folders_in(folder: Path) -> list[Path]:
     """The subfolders, in natural order."""
-    return [folder / name for name in sorted(_entries(folder).folders, key=natural_key)]
+    return list(_entries(folder).folders)
 
 
 def walk(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
@@ -58,8 +57,8 @@ def walk(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     if real in _above:
         return
     files, folders = _entries(folder)
-    inner = set(folders)
-    for name in heapq.merge(files, folders):
+    inner = {at.name for at in folders}
+    for name in sorted([*files, *inner]):
         if name in inner:
             yield from walk(folder / name, _above | {real})
         else:
@@ -91,14 +90,14 @@ def _entries(folder: Path) -> _FolderContent:
     listed = _LISTED.get()
     if listed is not None and folder in listed:
         return listed[folder]
-    content = _FolderContent([], [])
+    files: list[str] = []
+    folders: list[str] = []
     if folder.is_dir():
         with os.scandir(folder) as entries:
             for entry in entries:
                 if entry.name[0] != "." and entry.name.lower() not in _LITTER:
-                    (content.folders if entry.is_dir() else content.files).append(entry.name)
-    content.files.sort()
-    content.folders.sort()
+                    (folders if entry.is_dir() else files).append(entry.name)
+    content = _FolderContent(sorted(files), [folder / name for name in sorted(folders, key=natural_key)])
     if listed is not None:
         listed[folder] = content
     return content

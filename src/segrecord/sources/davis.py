@@ -21,7 +21,7 @@ from segrecord.core.tasks import Task
 from segrecord.formats.directories import IMAGE_SUFFIXES, files_in, folders_in
 from segrecord.formats.label_images import COLOR, VOC_PALETTE
 from segrecord.sources.base import Item, Listing, Request, Split
-from segrecord.sources.masks.class_tables import ClassTable
+from segrecord.sources.masks.class_tables import ClassTable, find_tables
 from segrecord.sources.masks.folder_names import split_folders
 from segrecord.sources.masks.readers import MaskLabels
 from segrecord.sources.masks.rules import Evidence, describe_objects
@@ -76,7 +76,7 @@ def _split_roots(path: Path) -> list[Path]:
 
 def _holds_videos(root: Path) -> bool:
     """Whether JPEGImages/ has a folder for each video. In VOC's layout it has images, or split folders."""
-    if folder_named(root, "SegmentationClass"):
+    if folder_named(root, "SegmentationClass") or find_tables(root):
         return False
     frames = folder_named(root, _FRAMES)
     if frames is None:  # The frames may be elsewhere, for --images to name.

@@ -6,6 +6,7 @@ import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
+from os.path import commonpath
 from pathlib import Path
 from typing import NamedTuple
 
@@ -118,8 +119,14 @@ def _best_fit(path: Path, fits: list[Fit]) -> Fit:
     formats = {fit.format for fit in fits}
     yielding = [fit for fit in fits if formats.intersection(_yields_to(fit))]
     best = [fit for fit in fits if fit not in yielding]
-    if len(best) > 1 and len({(fit.format, fit.path.parent) for fit in best}) == 1:
-        best = [best[0]._replace(path=best[0].path.parent, parts=[fit.path for fit in best])]
+    # The parts of a set of masks may lie deeper, as in roads_train/1/ and roads_val/2/.
+    kinds = {(fit.format, fit.format == "folders" or fit.path.parent) for fit in best}
+    if len(best) > 1 and len(kinds) == 1:
+        best = [
+            best[0]._replace(
+                path=Path(commonpath([fit.path for fit in best])), parts=[fit.path for fit in best]
+            )
+        ]
     if len(best) == 1:
         return best[0]._replace(others=[] if best[0].parts else yielding)
     if len({fit.format for fit in best}) == len(best):

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import re
 import shlex
+from collections import Counter
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -51,15 +52,19 @@ def detect(path: Path) -> bool:
 
 
 def detect_labels(path: Path) -> bool:
-    homes = [path, *split_folders(path)]
-    folders = any(search.folders(home) for search in (_CLASSES, _INSTANCES) for home in homes)
-    return folders or any(names_in(home, LABEL_SUFFIXES) for home in homes)
+    loose = any(names_in(home, LABEL_SUFFIXES) for home in (path, *split_folders(path)))
+    return loose or _has_folder(path, _CLASSES) or _has_folder(path, _INSTANCES)
 
 
 def default_task(path: Path) -> Task:
-    has_classes = find_places(path, _CLASSES, path) or has_pair_lists(path)  # whatever the images' folder is
-    has_objects = first_pairs(path).per_object if has_classes else find_places(path, _INSTANCES, path)
-    return Task.INSTANCE if has_objects else Task.SEMANTIC
+    if (first := first_pairs(path)).pairs or has_pair_lists(path) or _has_folder(path, _CLASSES):
+        return Task.INSTANCE if first.per_object else Task.SEMANTIC
+    return Task.INSTANCE if _has_folder(path, _INSTANCES) or find_places(path, _INSTANCES) else Task.SEMANTIC
+
+
+def _has_folder(path: Path, search: MaskSearch) -> bool:
+    """Whether there is a folder of such masks, wherever their images are."""
+    return any(search.folders(home) for home in (path, *split_folders(path)))
 
 
 def find_splits(request: Request) -> list[Split]:
@@ -136,7 +141,16 @@ def _of_folders(request: Request, search: MaskSearch) -> Layout:
         names = some_of([path.relative_to(root) for path in unread])
         cause = f"further images have masks that would not be read: {names}. List them, or convert them too"
         raise Stop(cause, {"--skip-unread": "leave them out"}, file=root)
-    if not options.skip_unread and list(layout.splits) == [""] and (file := unread_list(root)):
+    for split in layout.splits.values():
+        second = split.second_masks()
+        if second and not options.skip_unread:
+            ends = [end for end, count in Counter(second.values()).items() if count == len(split.pairs)]
+            readings = {f"--masks={end}": "read only those" for end in ends if end}
+            cause = f"some images have further masks: {some_of(list(second))}"
+            raise Stop(cause, {"--skip-unread": "leave them out", **readings}, file=split.homes[0])
+        split.unpaired = {name: paths for name, paths in split.unpaired.items() if name not in second}
+    keys = {pair.key for pair in layout.joined().pairs}
+    if not options.skip_unread and list(layout.splits) == [""] and (file := unread_list(root, keys)):
         cause = f"it seems to hold out images, but is not read. A val.txt of their names in {root} would be"
         raise Stop(cause, {"--skip-unread": "all images are one split"}, file=file)
     return layout

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from segrecord.core.files import storable
 
 _SPELLINGS = {
-    **dict.fromkeys(("training", "train"), "train"),
+    **dict.fromkeys(("training", "train", "trn"), "train"),
     **dict.fromkeys(("validation", "valid", "val", "evaluation", "eval"), "val"),
     **dict.fromkeys(("testing", "test"), "test"),
 }
 _WORD = "|".join(_SPELLINGS)
-_NAME = re.compile(rf"({_WORD}|default)[-_]?(\d+|set|data|val|aug|extra|dev|challenge|all_frames)?", re.I)
+_NAME = re.compile(rf"({_WORD}|default|dev)[-_]?(\d+|set|data|val|aug|extra|dev|challenge|all_frames)?", re.I)
 _INSIDE = re.compile(rf"(?<![a-z])({_WORD})(?:set)?(?![a-z])", re.I)
 
 

@@ -129,7 +129,82 @@ def test_previews_beside_the_masks_are_passed_over(tmp_path, image, preview):
 
 def test_a_second_mask_that_is_no_preview_is_a_stop(tmp_path):
     files = pairs("images/{}.jpg", "masks/{}.png") | {f"masks/{name}_fixed.png": B for name in (1, 10)}
-    assert labels(readings(write(tmp_path, files), tmp_path)["--masks=_fixed"]["train"]) == [row(2, 0)] * 2
+    results = {
+        flag: labels(found["train"]) for flag, found in readings(write(tmp_path, files), tmp_path).items()
+    }
+    assert results == {"--masks=_fixed": [row(2, 0)] * 2, "--skip-unread": [row(0, 1, 2), row(2, 0)]}
+
+
+@pytest.mark.parametrize("second", ["masks/1_tumor.png", "masks/old/1.png"])
+def test_one_further_mask_is_not_left_out_unasked(tmp_path, second):
+    results = readings(write(tmp_path, pairs("images/{}.jpg", "masks/{}.png") | {second: B}), tmp_path)
+    assert {flag: problems(found["train"]) for flag, found in results.items()} == {"--skip-unread": []}
+
+
+@pytest.mark.parametrize(
+    ("image", "mask", "names"),
+    [
+        ("{}/images/a.jpg", "{}/masks/a.png", ("roads_train", "roads_test")),
+        ("{}/images/a.jpg", "{}/masks/a.png", ("TrainDataset", "TestDataset")),
+        ("{0}/{0}-Image/a.jpg", "{0}/{0}-Mask/a.png", ("DUTS-TR", "DUTS-TE")),
+        ("{0}/{0}1/images/a.jpg", "{0}/{0}1/labels/a.png", ("city_train", "city_test")),
+        ("images/{}/a.jpg", "masks/{}/a.png", ("Training Set", "Test Set")),
+        ("{}_1.bmp", "{}_1_anno.bmp", ("train", "testA")),
+        ("{}images/a.jpg", "{}masks/a.png", ("", "test_")),
+    ],
+)
+def test_held_out_images_never_join_the_training_split(tmp_path, image, mask, names):
+    for n, (name, drawn) in enumerate(zip(names, (A, B))):
+        write(tmp_path, {image.format(name): n, mask.format(name): drawn})
+    found = {name: labels(records) for name, records in convert(tmp_path, tmp_path).items()}
+    assert found == {"train": [row(0, 1, 2)], "test": [row(2, 0)]}
+
+
+def test_predictions_beside_test_images_are_neither_labels_nor_images(tmp_path):
+    write(
+        tmp_path,
+        pairs("train/image/{}.png", "train/label/{}.png") | {"test/5.png": 5, "test/5_predict.png": A},
+    )
+    assert [sample.label_map for sample in convert(tmp_path, tmp_path)["test"]] == [None]
+
+
+def test_a_word_for_renderings_may_be_a_class(tmp_path):
+    files = {
+        "images/a.jpg": 0,
+        "masks/car/a.png": stripes(255, 0, 0),
+        "masks/human/a.png": stripes(0, 255, 0),
+    }
+    assert maps(convert(write(tmp_path, files), tmp_path)["train"]) == {"a": row(1, 2, 0)}
+
+
+def test_numbered_folders_of_masks_may_be_annotators(tmp_path):
+    files = {
+        "images/a.jpg": 0,
+        "masks/expert1/a.png": stripes(255, 0, 0),
+        "masks/expert2/a.png": stripes(0, 255, 0),
+    }
+    results = readings(write(tmp_path, files), tmp_path)
+    assert [labels(found["train"]) for found in results.values()] == [
+        [row(1, 0, 0)],
+        [row(0, 1, 0)],
+        [row(1, 2, 0)],
+    ]
+
+
+def test_a_folder_of_any_name_whose_files_look_like_masks_is_a_rival(tmp_path):
+    view, vessels = np.full((6, 8), 255, np.uint8), np.zeros((6, 8), np.uint8)
+    view[0], vessels[2] = 0, 255
+    results = readings(
+        write(tmp_path, {"images/a.jpg": 0, "mask/a.png": view, "vessel/a.png": vessels}), tmp_path
+    )
+    assert np.array_equal(
+        [found["train"][0].label_map for found in results.values()], [view > 0, vessels > 0]
+    )
+
+
+def test_a_readmes_figures_are_no_sample(tmp_path):
+    files = pairs("part {0}/{0}.jpg", "part {0}/{0}.png") | {"figure.jpg": 9, "figure.png": stripes(85, 102)}
+    assert labels(convert(write(tmp_path, files), tmp_path)["train"]) == [row(0, 1, 2), row(2, 0)]
 
 
 def test_like_parts_are_one_split_and_are_described_together(tmp_path):
@@ -303,7 +378,9 @@ def test_lists_may_lie_in_image_sets(tmp_path):
     assert (maps(found["train"]), maps(found["val"])) == ({"10": row(2, 0)}, {"1": row(0, 1, 2)})
 
 
-@pytest.mark.parametrize("name", ["val.csv", "ImageSets/Main/test.txt"])
+@pytest.mark.parametrize(
+    "name", ["val.csv", "ImageSets/Main/test.txt", "50_50/test.txt", "train_test_split.yaml"]
+)
 @pytest.mark.parametrize("layout", [("images/{}.jpg", "masks/{}.png"), ("{}.jpg", "{}_mask.png")])
 def test_a_list_that_is_not_read_is_a_stop(tmp_path, layout, name):
     assert name in refusal(write(tmp_path, pairs(*layout) | {name: "10\n"}), tmp_path)
@@ -367,7 +444,9 @@ def test_images_sorted_into_folders_that_are_named_as_classes(tmp_path):
 def test_a_split_folder_beside_the_top_folders_is_not_dropped_in_silence(tmp_path):
     files = {"images/a.png": 1, "masks/a.png": stripes(0, 1), "test/images/b.png": 2}
     source = write(tmp_path / "set", {**files, "test/masks/b.png": stripes(1, 0)})
-    assert "test/masks/b.png" in refusal(source, tmp_path)
+    assert maps(convert(source, tmp_path)["test"]) == {"b": row(1, 0)}
+    (source / "test").rename(source / "more")
+    assert "more/masks/b.png" in refusal(source, tmp_path)
     assert maps(readings(source, tmp_path)["--skip-unread"]["train"]) == {"a": row(0, 1)}
 
 

@@ -257,7 +257,7 @@ def test_the_alpha_channel_is_judged_for_the_whole_set(tmp_path):
         check(dataset(tmp_path, [np.dstack([blocks(paint, paint, paint), at]) for at in drawn]), drawn)
 
 
-@pytest.mark.parametrize("mask", [disc(2).reduce(2), disc().filter(ImageFilter.GaussianBlur(2))])
+@pytest.mark.parametrize("mask", [disc(8).reduce(8), disc().filter(ImageFilter.GaussianBlur(2))])
 def test_smoothed_black_and_white_is_cut_at_half(tmp_path, mask):
     root, drawn = dataset(tmp_path, [mask, blocks(255, 0)]), [np.array(mask) >= 128, blocks(1, 0)]
     check(root, drawn)
@@ -278,6 +278,36 @@ def test_smoothed_edges_go_to_the_class_that_covers_most_of_the_pixel(tmp_path, 
     ImageDraw.Draw(large).line((225, 0, 235, 336), fill=2, width=5)
     root = dataset(tmp_path, [Image.fromarray(colors[np.array(large)]).reduce(7)])
     assert "too thin to restore" in refusal(root, tmp_path)
+
+
+@pytest.mark.parametrize("form", ["P", "web", "GIF", "16-bit", "tinted"])
+def test_black_and_white_however_it_was_saved(tmp_path, form):
+    soft = disc(8).reduce(8)
+    mask = {
+        "P": disc().convert("P"),
+        "web": disc().convert("RGB").convert("P"),
+        "GIF": saved(soft, "GIF"),
+        "16-bit": np.array(soft).astype("u2") * 257,
+        "tinted": np.dstack(
+            [np.array(soft), soft, np.where(np.array(soft) % 255, np.array(soft) // 8 * 8, soft)]
+        ),
+    }[form]
+    check(dataset(tmp_path, [mask]), [np.array(disc() if form in ("P", "web") else soft) >= 128])
+
+
+def test_a_stray_value_does_not_make_the_white_object_ignore(tmp_path):
+    stray = blocks(255, 0)
+    stray[0, 0] = 3
+    results = each_reading(dataset(tmp_path, [blocks(255, 0), stray]))
+    assert results["--mask-smoothing yes"] == lists(blocks(1, 0)) * 2
+    assert results["--mask-white ignore"] == lists(blocks(255, 0), stray)
+    assert results["--mask-white object"][0] == blocks(2, 0).tolist()
+
+
+def test_thin_lines_on_black_are_classes(tmp_path):
+    lanes = np.zeros((48, 64), np.uint8)
+    lanes[:, 10:50:10] = 1, 2, 3, 4
+    check(dataset(tmp_path, [np.array([0, 20, 70, 120, 170], np.uint8)[lanes]]), [lanes])
 
 
 def test_one_thin_gray_may_be_an_edge_or_a_class(tmp_path):

@@ -17,9 +17,9 @@ MASK_WORD = (
     "|trimaps?|targets?"
 )
 # A name with one of these words is that of pictures for people to look at.
-PREVIEW_WORD = (
-    "vi[sz]|visuali[sz]ations?|overlays?|previews?|pred|predictions?|pseudo|cutout|colormaps?|human"
-)
+PREVIEW_WORD = "vi[sz]|visuali[sz]ations?|overlays?|previews?|pred|predict(ed|ions?)?|colormaps?"
+# These say so only beside other masks.
+RENDERING_WORD = f"{PREVIEW_WORD}|pseudo|cutout|human|colou?r(s|ed)?|rgb"
 
 _IMAGE_FOLDERS = ("JPEGImages", "images", "image", "imgs", "img", "img_dir")  # the best first
 _IMAGE_WORD = "images?|imgs?|photos?|pictures?|frames?|rgb|inputs?|originals?"
@@ -53,9 +53,10 @@ def says_instances(name: str) -> bool:
     return name.lower() in map(str.lower, _INSTANCE_FOLDERS) or says(name, "inst|instances?")
 
 
-def split_of(folder: Path) -> str:
-    """The split that a name such as train_masks speaks of, or nothing."""
-    return split_kind(" ".join(_words(folder.name)))
+def split_of(name: str) -> str:
+    """The split that a name such as train_masks or DUTS-TE speaks of, or nothing."""
+    short = re.search(r"[-_]T([RE])\b", name)
+    return {"R": "train", "E": "test"}[short[1]] if short else split_kind(" ".join(_words(name)))
 
 
 def split_folders(folder: Path) -> list[Path]:
@@ -74,7 +75,9 @@ def image_folder(home: Path, split: str = "") -> Path | None:
     others = [
         folder
         for folder in folders_in(home)
-        if not says_masks(folder.name) and not says(folder.name, PREVIEW_WORD) and split_of(folder) == split
+        if not says_masks(folder.name)
+        and not says(folder.name, PREVIEW_WORD)
+        and split_of(folder.name) == split
     ]
     named = [folder for folder in others if says_images(folder.name)]
     if split:
@@ -95,12 +98,12 @@ class MaskSearch:
 
     def folders(self, home: Path, split: str = "") -> list[Path]:
         """The folders in `home` that may be meant. More than one is a question for the caller."""
-        if self.name and (home / self.name).is_dir() and split_of(home / self.name) == split:
+        if self.name and (home / self.name).is_dir() and split_of(Path(self.name).name) == split:
             return [home / self.name]
         folders = self.candidates(home, split)
         named = [folder for folder in folders if self.name and self.name in folder.name]
         known = [folder for name in _KNOWN for folder in folders if folder.name.lower() == name.lower()]
-        plain = [folder for folder in folders if not says(folder.name, "colou?r(s|ed)?|rgb")]
+        plain = [folder for folder in folders if not says(folder.name, RENDERING_WORD)]
         return named or known[:1] or plain or folders
 
     def candidates(self, home: Path, split: str = "") -> list[Path]:
@@ -109,7 +112,7 @@ class MaskSearch:
             for folder in folders_in(home)
             if says_masks(folder.name)
             and folder.name not in self.passed_over
-            and split_of(folder) == split
+            and split_of(folder.name) == split
             and says_instances(folder.name) == self.instances
             and not says(folder.name, PREVIEW_WORD)
             and (

@@ -1,4 +1,4 @@
-"""Where each split's images and masks lie. All goes by names, and no image is opened.
+"""Where each split's images and masks lie.
 
 A layout is a row of `LAYOUTS`. Where none fits a folder, its subfolders are splits or like parts, such as
 train/ or `Tile 1/`, and each may have a layout. `find_places` is quick enough to detect the format with, and
@@ -19,6 +19,7 @@ from segrecord.formats import voc
 from segrecord.formats.directories import folders_in, names_in
 from segrecord.sources.masks.folder_names import (
     PREVIEW_WORD,
+    RENDERING_WORD,
     VOC_FOLDERS,
     MaskSearch,
     holds_images,
@@ -27,11 +28,13 @@ from segrecord.sources.masks.folder_names import (
     says_instances,
     says_masks,
     split_folders,
+    split_of,
 )
 from segrecord.sources.masks.lists import find_lists, follow_lists, has_pair_lists
 from segrecord.sources.masks.pairs import Pairing, is_mixed, match, separate
+from segrecord.sources.masks.survey import looks_like_mask
 from segrecord.sources.named_files import LABEL_SUFFIXES, folder_named, images_below, stem
-from segrecord.sources.split_names import is_split, split_kind
+from segrecord.sources.split_names import is_split, split_kind, split_word
 
 # The folders of images and of masks. {images} and {masks} are names that say so, and {split_images} and
 # {split_masks} name a split too, as train/ and train_masks/ do.
@@ -91,10 +94,11 @@ def _places(root: Path, search: MaskSearch, given: Path | None, depth: int) -> l
             for of_masks, own in _of_split(labels, split).items()
         ]
         if any(place.masks for place in places):
-            return places
+            return [*places, *_held_out(root, places, search, given, images)]
     has_splits, places = bool(split_folders(root)), []
+    of_given = {at.name.lower(): at for at in folders_in(given)} if given and depth else {}
     for folder in folders_in(root) if depth else ():
-        own = given and (folder_named(given, folder.name) or given)
+        own = given and of_given.get(folder.name.lower(), given)
         below = depth - 1 if is_split(folder.name) or not has_splits else 0
         inner = _places(folder, search, own, below) or _without_masks(folder, own)
         if has_splits and (is_split(folder.name) or any(place.masks and not place.split for place in inner)):
@@ -102,6 +106,18 @@ def _places(root: Path, search: MaskSearch, given: Path | None, depth: int) -> l
         elif not has_splits:
             places += [place._replace(prefix=f"{folder.name}/{place.prefix}") for place in inner]
     return places if any(place.masks for place in places) else []
+
+
+def _held_out(root: Path, top: list[Place], search: MaskSearch, given: Path | None, row: str) -> list[Place]:
+    """Beside images/ and masks/: test/ with a layout of its own, or test_images/ with test_masks/."""
+    if row != "{images}" or given or top[0].split:
+        return []
+    places = [
+        at._replace(split=home.name) for home in split_folders(root) for at in _places(home, search, None, 0)
+    ]
+    for kind, masks in _folders(root, "{split_masks}", search, None).items():
+        places += [Place(root, kind, images, masks) for images in [image_folder(root, kind)] if images]
+    return [] if any(split_kind(place.split) == "train" for place in places) else places
 
 
 def _folders(home: Path, pattern: str, search: MaskSearch, given: Path | None) -> dict[str, list[Path]]:
@@ -125,13 +141,19 @@ def _folders(home: Path, pattern: str, search: MaskSearch, given: Path | None) -
         folders = {"": [home]} if names_in(home) and not names_in(home, (".json",)) else {}
     elif not search.instances and not any(map(is_mixed, split_folders(home))):
         inner = [] if split_folders(home) else folders_in(home)
-        folders = {"": [home]} if is_mixed(home) or (len(inner) > 1 and all(map(is_mixed, inner[:3]))) else {}
+        at_top = is_mixed(home) and not _has_figures(home)
+        folders = {"": [home]} if at_top or (len(inner) > 1 and all(map(is_mixed, inner[:3]))) else {}
     present = {kind: [at for at in some if at] for kind, some in folders.items() if any(some)}
     if not split:
         return present
     tops = present.get("", [])
     names = [inner.name for inner in folders_in(tops[0])] if tops and split_folders(tops[0]) else []
     return {name: [top / name for top in tops] for name in names}
+
+
+def _has_figures(home: Path) -> bool:
+    """Whether the images at the top are a README's: one or two, above folders of more."""
+    return len(names_in(home)) <= 2 and sum(map(holds_images, folders_in(home)[:3])) > 1
 
 
 def _of_split(masks: dict[str, list[Path]], split: str) -> dict[str, list[Path]]:
@@ -169,9 +191,13 @@ def find_layout(root: Path, search: MaskSearch, given: Path | None) -> Layout:
     places = find_places(root, replace(search, passed_over=frozenset(losers)), given)
     if not places and given and not search.instances:  # The dataset's own folder is that of the masks.
         places = find_places(root.parent, MaskSearch(name=root.name), given)
-    rivals = (folder for place in places if len(place.masks) > 1 for folder in place.masks)
-    layout = Layout({}, sorted({at.parent.name if is_split(at.name) else at.name for at in rivals}))
     pairings = [_paired(place, search.name) for place in places]
+    if places and not search.name:
+        places[0] = places[0]._replace(masks=[*places[0].masks, *_unnamed_rivals(places[0], pairings[0])])
+    rivals = (
+        at.parent if is_split(at.name) else at for place in places if place.masks[1:] for at in place.masks
+    )
+    layout = Layout({}, sorted({at.name.replace(split_word(at.name), "").strip("_- ") for at in rivals}))
     _share_out(places, pairings, layout)
     lists = not any(place.split for place in places) and len(places) > 1 and find_lists(root)
     for place, pairing in zip(places, pairings):
@@ -180,7 +206,39 @@ def find_layout(root: Path, search: MaskSearch, given: Path | None) -> Layout:
             layout.splits.setdefault(name, Pairing()).extend(paired, place.prefix if len(places) > 1 else "")
     if lists:
         layout.splits = follow_lists(root, lists, layout.splits[""], None, None)
+    if list(layout.splits) == [""]:
+        layout.splits = _by_words(layout.splits[""])
     return layout
+
+
+def _by_words(whole: Pairing) -> dict[str, Pairing]:
+    """The splits that the keys name: in a folder, as roads_val/1, or all in their names, as testA_1."""
+    kinds = [split_of(pair.key.rpartition("/")[0]) or "train" for pair in whole.pairs]
+    if len(set(kinds)) < 2:
+        kinds = [split_of(pair.key) for pair in whole.pairs]
+    if len(set(kinds)) < 2 or "" in kinds:
+        return {"": whole}
+    splits = {kind: replace(whole, pairs=[], unpaired={}) for kind in kinds}
+    for kind, pair in zip(kinds, whole.pairs):
+        splits[kind].pairs.append(pair)
+    splits[kinds[0]].unpaired = whole.unpaired
+    return splits
+
+
+def _unnamed_rivals(place: Place, pairing: Pairing) -> list[Path]:
+    """Folders such as vessels/ beside mask/, whose files have the images' names and look like masks."""
+    names = {pair.key for pair in pairing.pairs}
+    others = [
+        at for at in folders_in(place.home) if at != place.images and place.masks and at not in place.masks
+    ]
+    return [
+        folder
+        for folder in (others if place.images.parent == place.home and not place.split else ())
+        if not (says_masks(folder.name) or says(folder.name, f"{RENDERING_WORD}|depths?"))
+        and (files := [name for name in names_in(folder, LABEL_SUFFIXES) if stem(name) in names])
+        and 2 * len(files) > len(names)
+        and looks_like_mask(folder / files[0])
+    ]
 
 
 def first_pairs(root: Path) -> Pairing:
@@ -194,6 +252,8 @@ def first_pairs(root: Path) -> Pairing:
 def _paired(place: Place, suffix: str | None) -> Pairing:
     masks = images_below(next(iter(place.masks), None), LABEL_SUFFIXES)
     if place.images in place.masks:
+        if _has_figures(place.images):
+            masks = {path: name for path, name in masks.items() if "/" in name}
         pairing = match(*separate(masks, suffix), suffix)
     elif place.images == place.home and place.masks:
         pairing = match({place.images / name: name for name in names_in(place.images)}, masks, suffix)
@@ -246,7 +306,7 @@ def unread_masks(root: Path, layout: Layout, search: MaskSearch) -> list[Path]:
     read = {path for pair in layout.joined().pairs for path in (*pair.images, *pair.masks)}
     rest = {path: name for path, name in images_below(root, LABEL_SUFFIXES).items() if path not in read}
     rest = {path: name for path, name in rest.items() if not says(name, PREVIEW_WORD)}
-    masks = {path: path.name for path, name in rest.items() if says_masks(name)}
+    masks = {path: path.name for path, name in rest.items() if says_masks("/".join(name.split("/")[-2:]))}
     images = {path: path.name for path in rest if path not in masks}
     for path in list(masks):  # Other versions and tasks of a known dataset are no further labels.
         if path.parent.name == VOC_FOLDERS[-1] or says_instances(stem(rest[path])) != search.instances:

@@ -9,16 +9,17 @@ from itertools import dropwhile
 from pathlib import Path
 
 from segrecord.core.errors import DataError
-from segrecord.formats.directories import files_in, is_below
+from segrecord.formats.directories import files_in, folders_in, is_below
 from segrecord.formats.file_index import FileIndex, path_parts
-from segrecord.sources.masks.folder_names import says_images
+from segrecord.formats.text_files import peek
+from segrecord.sources.masks.folder_names import says, says_images
 from segrecord.sources.masks.pairs import MaskPair, Pairing
 from segrecord.sources.named_files import LABEL_SUFFIXES, split_lists, stem
-from segrecord.sources.split_names import is_split, split_kind
+from segrecord.sources.split_names import is_split
 
 _FILE = rf".+?(?:{'|'.join(map(re.escape, LABEL_SUFFIXES))})"
 _PAIR = re.compile(rf'"?({_FILE})"?[\s,;|]+"?({_FILE})"?(?:[\s,;|].*)?', re.I)
-_LIST_WORD = re.compile(r"^list[-_]?|[-_]?list$", re.I)
+_LIST_WORD = re.compile(r"^list[-_]?|[-_]?(list|ids?|names|files)$", re.I)
 _LIST_SUFFIXES = (".txt", ".lst", ".csv")
 _SAMPLE_LINES = 20  # that tell whether a list is of pairs
 
@@ -50,13 +51,15 @@ def find_lists(root: Path, masks: Path | None = None) -> dict[Path, list[str]]:
     return {}
 
 
-def unread_list(root: Path) -> Path | None:
-    """For a dataset with no splits: a file that seems to say that some images are held out."""
-    files = (file for at in (root, root / "ImageSets/Main") for file in files_in(at, _LIST_SUFFIXES))
-    held_out = (
-        file for file in files if is_split(split_name(file)) and split_kind(file.stem) in ("val", "test")
-    )
-    return next((file for file in held_out if file.stat().st_size), None)
+def unread_list(root: Path, keys: Collection[str]) -> Path | None:
+    """For a dataset with no splits: a file near its top that seems to say that some images are held out."""
+    folders = [root, root / "ImageSets/Main", *folders_in(root)[:_SAMPLE_LINES]]
+    for file in (file for at in folders for file in files_in(at, (*_LIST_SUFFIXES, ".yaml", ".json"))):
+        if says(file.stem, "val|valid|validation|test"):
+            words = re.findall(r"[\w-]+", peek(file).decode(errors="replace"))
+            if says(file.stem, "splits?") or any(word in keys for word in words[:_SAMPLE_LINES]):
+                return file
+    return None
 
 
 def has_pair_lists(root: Path) -> bool:

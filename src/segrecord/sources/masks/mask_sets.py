@@ -156,14 +156,22 @@ def _classes_in_paths(paired: Pairing, table: ClassTable | None, evidence: Evide
         return {}
     classes = {mask: folder.name for mask, folder in folders.items()}
     across, values = paired.across_folders, evidence.survey.values["colors"]
-    if across and any(len({classes[mask] for mask in pair.masks}) > 1 for pair in paired.pairs):
-        if values.several and values.solid - {0, 1, *WHITES} and not values.thin:
-            places = sorted({f"{at.parent.name}/{at.name}" for at in folders.values()})
-            readings = {f"--masks {shlex.quote(place)}": "these are the labels" for place in places}
-            raise Stop("it has several values, and its image several masks", readings, file=values.several)
-        return classes
     known = {name.lower() for name in (table.names if table else evidence.options.classes or ())}
     names = {name.lower() for name in classes.values()}
+    several = across and any(len({classes[mask] for mask in pair.masks}) > 1 for pair in paired.pairs)
+    places = sorted({f"{at.parent.name}/{at.name}" for at in folders.values()})
+    readings = {f"--masks {shlex.quote(place)}": "these are the labels" for place in places}
+    if several and values.several and not values.thin:
+        raise Stop("it has several values, and its image several masks", readings, file=values.several)
+    stems = {re.sub(r"[\W\d_]", "", name) for name in names}
+    numbered_alike = len(stems) == 1 < len(names) and stems.isdisjoint(("", "class", "label"))
+    if across and numbered_alike and not known and not values.several:
+        each = shlex.quote(",".join([BACKGROUND, *sorted(set(classes.values()), key=natural_key)]))
+        readings = readings if several else {"--classes background,object": "all masks show one class"}
+        cause = "its folders are numbered, like batches or annotators"
+        raise Stop(cause, {**readings, f"--classes {each}": "each folder is a class"}, file=paired.homes[0])
+    if several:
+        return classes
     binary = values.solid <= {0, *WHITES, *([1] if across else [])} and max(values.used, default=0) < COLOR
     meant = known & names - {BACKGROUND} or (across and not known and len(names) > 1)
     return classes if binary and meant and (across or not (table and table.named & WHITES)) else {}

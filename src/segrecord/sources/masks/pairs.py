@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from segrecord.core.errors import Stop
 from segrecord.formats.directories import names_in
-from segrecord.sources.masks.folder_names import MASK_WORD, PREVIEW_WORD, says
+from segrecord.sources.masks.folder_names import MASK_WORD, PREVIEW_WORD, RENDERING_WORD, says
 from segrecord.sources.named_files import LABEL_SUFFIXES, Named, stem
 
 Files = Mapping[Path, str]  # each file, and its path relative to the folder of images or masks
@@ -25,7 +25,7 @@ Files = Mapping[Path, str]  # each file, and its path relative to the folder of 
 _USUAL_SUFFIX = re.compile(r"[_.-](mask|label|seg|segmentation|gt|L)$", re.I)
 _MASK_SUFFIX = re.compile(rf"[_. -]({MASK_WORD})$", re.I)
 # The ending of a further mask of one image, as in a_mask_1.
-_NUMBERED_MASK = re.compile(rf"([_. -](?:{MASK_WORD}))[_ -]?\d$", re.I)
+_NUMBERED_MASK = re.compile(rf"([_. -](?:{MASK_WORD}))[_ -]?\d+$", re.I)
 _MASK_WORD = re.compile(rf"(?<![a-z])({MASK_WORD})(?![a-z])", re.I)
 _LOSSY = (".jpg", ".jpeg")
 _SAMPLE_NAMES = 200  # that tell whether a folder has masks beside its images
@@ -58,6 +58,17 @@ class Pairing:
     def masks(self) -> list[Path]:
         return list(dict.fromkeys(mask for pair in self.pairs for mask in pair.masks))
 
+    def second_masks(self) -> dict[str, str]:
+        """The unpaired masks that are named after an image, as a_fixed or old/a, each with what it adds."""
+        keys = {pair.key for pair in self.pairs if pair.masks}
+        in_folders = {name: "" for name in self.unpaired if name.partition("/")[2] in keys}
+        return in_folders | {
+            name: suffix
+            for name in self.unpaired
+            for suffix in _suffixes([name], keys)
+            if re.search(r"[^\W\d_]", suffix)
+        }
+
     def extend(self, part: Pairing, prefix: str = "") -> None:
         """Add a part's pairs, with keys such as urban/7. An image that is named as its part has no prefix."""
         for pair in part.pairs:
@@ -85,7 +96,8 @@ def match(
         masks = chosen
     keys = Named(images).paths
     names = {stem(name) for name in masks.values()}
-    names -= {name for name in names if _is_preview(name, keys)}
+    names -= {name for name in names if name not in keys and _is_preview(name, keys, names)}
+    keys = {key: paths for key, paths in keys.items() if key in names or not _is_preview(key, keys, ())}
     key_of = {name: key for name in names if (key := name.rpartition("/")[0]) in keys}
     if list(keys) == [own_folder] and (len(names) > 1 or not _keys(names, keys)):
         key_of = dict.fromkeys(names, own_folder)
@@ -100,9 +112,6 @@ def match(
         for name in names - {*key_of}
         if (first := _NUMBERED_MASK.sub(r"\1", name)) in key_of
     }
-    others = _suffixes(names - {*key_of, *further}, {*key_of.values()})
-    if not suffix and 2 * max(others.values(), default=0) > len(key_of):  # Most have an a_corrected.png too.
-        raise _several_suffixes([*_suffixes(key_of, keys), *others], bare=not keys.keys().isdisjoint(key_of))
     key_of, merged = key_of | further, set(further.values())
     kept = {path: name for path, name in masks.items() if stem(name) in names}
     named = Named(kept, lambda name: key_of.get(stem(name), stem(name))).paths
@@ -113,20 +122,14 @@ def match(
     return Pairing(pairs, named, across and any("/" in name for name in key_of), per_object)
 
 
-def _is_preview(name: str, images: Collection[str]) -> bool:
-    """Whether this is a picture of labels, such as a_pseudo or colormaps/a, and not the mask of an image."""
-    ending = re.search(rf"[_. -]({PREVIEW_WORD})$", name, re.I)
-    in_folder = (
-        "/" in name and says(name.partition("/")[0], PREVIEW_WORD) and name.partition("/")[2] in images
+def _is_preview(name: str, images: Collection[str], masks: Collection[str]) -> bool:
+    """Whether this is a picture of an image's labels: a_overlay, colormaps/a, or a_pseudo beside a."""
+    ending, (folder, _, inner) = re.search(r"[_. -]([a-z]+)$", name, re.I), name.partition("/")
+    readings = [(ending[1], name[: ending.start()])] if ending else []
+    return any(
+        rest in images and says(word, RENDERING_WORD if rest in masks else PREVIEW_WORD)
+        for word, rest in (*readings, (folder, inner))
     )
-    return name not in images and (in_folder or bool(ending and not _MASK_SUFFIX.search(name)))
-
-
-def _several_suffixes(suffixes: Sequence[str], bare: bool = False) -> Stop:
-    readings = {f"--masks={suffix}": "these are the masks" for suffix in suffixes[:5]}
-    patterns = "To read those with none, or one as each class," if bare else "To read one as each class,"
-    cause = f"the masks' names have several suffixes. {patterns} give --images and --masks patterns"
-    return Stop(cause, readings)
 
 
 def _keys_across_folders(masks: Collection[str], keys: Collection[str]) -> dict[str, str]:
@@ -187,7 +190,9 @@ def _shared_suffix(masks: Collection[str], images: Collection[str]) -> str | Non
     best = max(counts, key=lambda suffix: (counts[suffix], -len(suffix)))
     rivals = sorted(suffix for suffix in counts if not suffix.endswith(best))
     if rivals and 2 * (counts[best] + sum(counts[suffix] for suffix in rivals)) > len(masks):
-        raise _several_suffixes([best, *rivals])
+        readings = {f"--masks={suffix}": "these are the masks" for suffix in (best, *rivals[:4])}
+        cause = "the masks' names have several suffixes. If each is a class, give patterns such as"
+        raise Stop(f"{cause} --images 'a/{{n}}.jpg' --masks 'b/{{n}}_{{class}}.png'", readings)
     return best if 2 * sum(name.endswith(best) for name in masks) > len(masks) else None
 
 

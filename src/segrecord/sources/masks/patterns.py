@@ -17,7 +17,7 @@ from pathlib import Path
 from segrecord.core.errors import UsageError
 from segrecord.formats.directories import folders_in, names_in, natural_key, walk
 from segrecord.formats.file_index import path_parts
-from segrecord.sources.masks.folder_names import says_images, says_masks
+from segrecord.sources.masks.folder_names import PREVIEW_WORD, says, says_images, says_masks
 from segrecord.sources.masks.pairs import MaskPair, Pairing
 from segrecord.sources.masks.survey import looks_like_mask
 from segrecord.sources.named_files import LABEL_SUFFIXES
@@ -25,7 +25,7 @@ from segrecord.sources.split_names import is_split, split_word
 
 _TOKEN = re.compile(r"(\{\w+\}|\*+)")
 _HEAD = re.compile(r"[^\W\d]*")  # of a file's name: img_ in img_7_gt
-_TAIL = re.compile(r"(?:(?<=\d)[^\W\d_]+|[_. -]+\d?[^\W\d_]+\d?)*$")  # _gt
+_TAIL = re.compile(r"(?:(?<=\d)[^\W\d_]+|[_. -]+\d?[^\W\d_]+\d?|_0000)*$")  # _gt
 _MOST_FILES, _MOST_GROUPS = 200_000, 12  # that an error looks at, and shows
 _FEW_FOLDERS = 5
 
@@ -119,28 +119,28 @@ def file_groups(paths: Sequence[tuple[str, ...]], above: str = "") -> Counter[st
     for path in paths:
         if len(path) > 1:
             inside[path[0]].append(path[1:])
-    alike: dict[object, list[str]] = defaultdict(list)
+    count = above.count("{folder")
+    field = f"{{folder{count + 1 if count else ''}}}"
+    alike: dict[tuple[str, frozenset[str]], list[str]] = defaultdict(list)
     for name, below in inside.items():
         shape = frozenset(re.sub(r"\d+", "", path[0]) if path[1:] else Path(path[0]).suffix for path in below)
         if len(inside) <= _FEW_FOLDERS:
-            shape = frozenset(file_groups(below[:: len(below) // 50 + 1]))
-        has_role = says_masks(name) or says_images(name)
-        alike["{split}" if is_split(name) else name if has_role else shape].append(name)
-    for kind, names in alike.items():
-        below = [path for name in names for path in inside[name]]
-        # A few folders of one kind of file each, as rgb/ and depth/, hold different things.
-        numbered = len({re.sub(r"\d+", "", name) for name in names}) == 1
-        differ = (
-            len(inside) <= _FEW_FOLDERS and isinstance(kind, frozenset) and len(kind) == 1 and not numbered
-        )
-        if kind == "{split}":
-            groups += file_groups(below, f"{above}{{split}}/")
-        elif len(names) > 1 and (not differ or says_masks(above) or says_images(above)):
-            count = above.count("{folder")
-            groups += file_groups(below, f"{above}{{folder{count + 1 if count else ''}}}/")
-        else:
-            for name in names:
-                groups += file_groups(inside[name], f"{above}{name}/")
+            patterns = file_groups(below[:: len(below) // 50 + 1])
+            shape = frozenset(re.sub(r"\d+(?=.*/)", "", pattern) for pattern in patterns)
+        if word := name if is_split(name) else split_word(name):
+            alike[name.replace(word, "{split}"), frozenset()].append(name)
+        elif len(re.findall(r"\d+", name)) == 1:
+            alike[re.sub(r"\d+", field, name), shape].append(name)
+        elif says_images(name) or (says_masks(name) and not says_masks(above)):
+            alike[name, shape].append(name)
+        else:  # A few folders of one kind of file each, as rgb/ and depth/, hold different things.
+            differ = len(inside) <= _FEW_FOLDERS and len(shape) == 1
+            alike[name if differ and not (says_masks(above) or says_images(above)) else field, shape].append(
+                name
+            )
+    for (step, _), names in alike.items():
+        step = step if names[1:] or "{split}" in step else names[0]
+        groups += file_groups([path for name in names for path in inside[name]], f"{above}{step}/")
     return groups
 
 
@@ -150,8 +150,8 @@ def _name_groups(names: Sequence[str], above: str) -> Counter[str]:
     for name in names:
         stem, dot, ending = name.rpartition(".") if "." in name else (name, "", "")
         tail = _TAIL.search(stem)[0]  # type: ignore[index]
-        word = re.search(r"[_. -][^\W\d_]+$|$", tail)[0]  # type: ignore[index]
-        tail = word if re.search(r"\d", tail.removesuffix(word)) or (tail[:1].isalpha() and word) else tail
+        if word := re.search(r"(?<=\w)[_. -][^\W\d_]+$", tail):  # A hash may end in letters, as in 3fa_mask.
+            tail = word[0] if re.search(r"^[^\W_]|\d", tail) else tail
         head = _HEAD.match(stem.removesuffix(tail))[0]  # type: ignore[index]
         parts.append((head, stem[len(head) : len(stem) - len(tail)], tail, dot + ending))
     kinds = Counter((head, tail, ending) for head, _, tail, ending in parts)
@@ -179,15 +179,16 @@ def groups_and_command(root: Path) -> str:
         return "It holds no files."
     masks: list[str] = []
     images: list[str] = []
-    for pattern in (pattern for pattern, _ in groups if is_pattern(pattern)):
+    for pattern in (
+        pattern for pattern, _ in groups if is_pattern(pattern) and not says(pattern, PREVIEW_WORD)
+    ):
         if files := [path for path, _ in islice(_find(root, path_parts(pattern), {}, False), 3)]:
-            (
-                masks
-                if (says_masks(pattern) or ".jp" not in pattern.lower()) and all(map(looks_like_mask, files))
-                else images
-            ).append(pattern)
+            (masks if all(map(looks_like_mask, files)) else images).append(pattern)
     tried: Counter[str] = Counter()
     for image, mask in ((image, mask) for image in images for mask in masks):
+        start = mask.rpartition("/")[2].partition("{")[0]  # cat_ belongs with cat_, if there are such images.
+        if start and f"/{start}" not in image and any(f"/{start}{{" in other for other in images):
+            continue
         if "{folder}" in mask and "{folder}" not in image:
             mask = mask.replace("{folder}", "{class}" if "{name}" in mask else "{name}")
         if set(_fields(image)) & set(_fields(mask)) - {"split"}:
@@ -197,7 +198,7 @@ def groups_and_command(root: Path) -> str:
             )
             tried[command] = sum(len(pair.images) == 1 and bool(pair.masks) for pair in pairs)
     lines = ["Its files are:", *(f"  {count:>7,}  {pattern}" for pattern, count in groups)]
-    for command, count in (+tried).most_common(3):
+    for command, count in (+tried).most_common(5):
         lines += [f"To pair {count:,} images with masks, try:", f"  {command}"]
     advice = (
         "If it has masks, say where they and the images are, as in --images 'a/{n}.jpg' --masks 'b/{n}.png'."

@@ -16,13 +16,14 @@ from segrecord.core.errors import Stop
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.regions import Regions
 from segrecord.formats.images import Probe, orient, probe, turned_size
-from segrecord.formats.label_images import LabelImage, as_values, check_size, has_colors, jpeg_error, rgb_of
+from segrecord.formats.label_images import LabelImage, as_values, check_size, jpeg_error, rgb_of
 from segrecord.sources.base import Item, Labels
 from segrecord.sources.masks.class_tables import ClassTable
 from segrecord.sources.masks.survey import flat_areas
 
 NOISE = 16  # how far JPEG moves a flat black or white
 _TINT = 48  # how far JPEG moves the channels of a gray apart
+_SPECK = 8  # A flat gray of no more pixels lies within a smoothed edge.
 _EDGE = 13  # A smoothed pixel has the areas that were mixed into it within a square of this side.
 
 
@@ -42,6 +43,8 @@ class MaskDecoder:
         mask = LabelImage.open(path)
         two_tones = self.drawn == (0, 255)
         pixels = mask.pixels(self.channel == "colors", two_tones, self.channel == "alpha")
+        if two_tones and pixels.dtype == np.uint16 and pixels.max() > 255:
+            pixels = (pixels >> 8).astype(np.uint8)
         if self.drawn and pixels.dtype == np.uint8:
             restore = _two_tones if two_tones else self._restored
             pixels = restore(pixels, mask.is_lossy, path, report)
@@ -101,20 +104,13 @@ class MaskDecoder:
 
 def _two_tones(pixels: np.ndarray, jpeg: bool, path: Path, report: Report) -> np.ndarray:
     """0 and 255 from a black and white mask that was blurred. Any other mask is returned as it is."""
-    if pixels.ndim == 3:
-        if jpeg and (np.ptp(pixels, axis=2) > _TINT).any():
-            raise jpeg_error(path)
-        if not jpeg and has_colors(pixels):
-            return pixels
     gray = pixels[..., 1] if pixels.ndim == 3 else pixels
-    between = (gray > 1) & (gray < 255)
-    if not jpeg and not between.any():
+    if not jpeg and not ((gray > 1) & (gray < 255)).any():
         return pixels
-    # A third class shows as an area of one gray. Blur leaves grays only along edges.
-    noisy = jpeg or len(np.unique(gray[between])) > NOISE
-    third = between & (gray >= NOISE) & (gray <= 255 - NOISE) if noisy else between
-    flat = flat_areas(gray, 5, 4) if noisy else flat_areas(gray)
-    if (third & flat).any() or 0 < gray.max() < 128:
+    # A third class shows as a color, or as an area of one gray. Blur leaves grays only along edges.
+    colored = pixels.ndim == 3 and (np.ptp(pixels, axis=2) > _TINT).any()
+    third = (gray >= NOISE) & (gray <= 255 - NOISE) & flat_areas(gray, 5, 4 * jpeg)
+    if colored or third.sum() > _SPECK * (not jpeg) or 0 < gray.max() < 128:
         if jpeg:
             raise jpeg_error(path)
         return pixels

@@ -7,7 +7,7 @@ stops. "What masks mean" in docs/label-maps.md has a row for each rule, under th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Optional, TypeVar
@@ -26,7 +26,7 @@ from segrecord.sources.named_files import some_of
 T = TypeVar("T")
 
 _GRAY_STEP = 10  # Grays that were chosen to be told apart are at least this far from each other.
-_FEW = 2  # More thin values than this come from smoothing, and so few may be thin classes.
+_FEW = 8  # More thin values than this come from smoothing, and so few may be thin classes.
 _MANY_OBJECTS = 8  # Fewer classes may well be nested, so that no mask has a gap.
 _MOST_COLORS = 1024  # Masks with more are pictures, or number objects.
 _VOC_OUTLINE = next(color for color, index in VOC_PALETTE.items() if index == 255)
@@ -102,6 +102,16 @@ def _palette_of_values(it: Evidence) -> str | None:
     return "colors" if in_others or only_in_table or max(shown) < NOISE else None
 
 
+def _picture(it: Evidence) -> str | None:
+    """A picture of one object was given a palette, in which that object has any index, or fades out."""
+    palette, table = it.survey.palette, it.classes
+    if (table and len(table.categories) > 2) or palette.get(0) != 0:
+        return None
+    one_object = len(palette) == 2 and 1 not in palette and (255 in palette or 255 in palette.values())
+    fades = max(palette.values()) < COLOR and len(it.survey.values["colors"].thin) > _FEW
+    return "colors" if one_object or fades else None
+
+
 def _black_is_not_first(it: Evidence) -> str | None:
     """Pillow's adaptive palettes agree among files of the same colors, and put black last."""
     palette, table = it.survey.palette, it.table
@@ -121,6 +131,7 @@ CHANNEL_RULES: dict[str, Callable[[Evidence], str | None]] = {
     "own palettes": _own_palettes,
     "the table's colors": _colors_of_the_table,
     "a palette of values": _palette_of_values,
+    "a picture": _picture,
     "black is not first": _black_is_not_first,
     "one palette": lambda it: "indices",
 }
@@ -129,9 +140,13 @@ CHANNEL_RULES: dict[str, Callable[[Evidence], str | None]] = {
 # Whether edges were smoothed: the values that were drawn, to which the others are restored, or nothing.
 
 
+def _is_black_or_white(values: Iterable[int]) -> bool:
+    return all(value < NOISE or 255 - NOISE < value <= 255 or value in WHITES for value in values)
+
+
 def _solid(it: Evidence) -> tuple[int, ...]:
     drawn = it.values.solid | it.values.used & {0}
-    two_tones = all(value < NOISE or 255 - NOISE < value <= 255 for value in drawn)
+    two_tones = _is_black_or_white(drawn) and any(255 - NOISE < at <= 65535 for at in it.values.used)
     return (0, 255) if two_tones else tuple(sorted(drawn))
 
 
@@ -139,15 +154,14 @@ def _stated_smoothing(it: Evidence) -> tuple[int, ...] | None:
     if it.options.mask_smoothing:
         return _solid(it) if it.options.mask_smoothing == "yes" else ()
     one_object = it.options.mask_white == "object" and it.kind == "classes" and _solid(it) == (0, 255)
-    return (0, 255) if one_object and max(it.values.thin, default=0) >= DARKEST_VISIBLE else None
+    return (0, 255) if one_object and it.values.thin else None
 
 
 def _all_are_labels(it: Evidence) -> tuple[int, ...] | None:
-    """Smoothing leaves no indices, no 16-bit values, and none that the table names."""
+    """Smoothing leaves no indices, none that the table names, and 16-bit values only around white."""
     thin, table = it.values.thin, it.classes
-    numbers = it.by_index or it.options.mask_values or any(255 < value < COLOR for value in it.values.used)
-    in_table = table and thin <= {*table.values, *table.colors}
-    if numbers or in_table or max(thin, default=0) < DARKEST_VISIBLE:
+    deep = 65535 not in it.values.solid and any(255 < value < COLOR for value in it.values.used)
+    if not thin or deep or it.by_index or it.options.mask_values or (table and thin <= table.values.keys()):
         return (0, 255) if it.survey.lossy and it.is_binary else ()
     return None
 
@@ -162,17 +176,17 @@ def _small_objects(it: Evidence) -> tuple[int, ...] | None:
     """Objects may be too small to fill an area. Smoothing shows as grays that fade out from a white one."""
     thin = it.values.thin
     counted = 255 not in it.values.solid and 2 * len(it.values.used) > max(it.values.used)
-    fades = len(thin) > _FEW and 128 <= max(thin) < 255 and max(it.values.used) >= 255 - NOISE
+    fades = len(thin) > 2 and 128 <= max(thin) < 255 and max(it.values.used) >= 255 - NOISE
     return () if it.kind != "classes" and (counted or not fades) else None
 
 
 def _many_thin_values(it: Evidence) -> tuple[int, ...] | None:
     thin = it.values.thin
-    return _solid(it) if len(thin) > max(_FEW, len(_solid(it))) else None
+    return _solid(it) if len(thin) > max(_FEW, len(_solid(it))) and len(_solid(it)) > 1 else None
 
 
 def _few_thin_values(it: Evidence) -> tuple[int, ...]:
-    if _are_ids(it.values):
+    if _are_ids(it.values) or len(_solid(it)) < 2:  # With only a solid background, there is no edge.
         return ()
     thin = some_of([value_name(value) for value in sorted(it.values.thin)])
     readings = {"--mask-smoothing yes": "they are smoothed edges", "--mask-smoothing no": "they are labels"}
@@ -198,6 +212,8 @@ def _white_stop(it: Evidence, cause: str, file: Path | str | None) -> Stop:
     readings = {as_object: "white is a label", "--mask-white ignore": "white is not trained on"}
     if many and it.table and not it.table.file:
         del readings[as_object]
+    if not it.table and not it.is_binary and _is_black_or_white(it.values.used):
+        readings["--mask-smoothing yes"] = "white is the one object, and the other values are noise"
     hint = ". If it is one of the table's classes, give that class the value 255" if many else ""
     return Stop(cause + hint, readings, file=file or it.file)
 
@@ -229,6 +245,10 @@ def _ones_and_whites(it: Evidence) -> bool | None:
 def _beside_numbers(it: Evidence) -> bool:
     if it.survey.one_bit:  # It is an array of booleans, or a PNG optimizer has made it of 0 and 255.
         raise _white_stop(it, "this mask has one bit, and others hold several labels", it.survey.one_bit)
+    only_solid = not it.values.white_alone and it.values.solid - {0} in ({255}, {65535})
+    if not it.table and not it.by_index and (it.values.white_lead > 0 or only_solid):
+        cause = f"white fills most masks' labelled areas, beside the values {some_of(it.values.others)}"
+        raise _white_stop(it, cause, it.values.white_beside)
     return False
 
 
@@ -311,7 +331,11 @@ def _each_value(it: Evidence) -> ClassTable:
 
 def _are_ids(values: Values) -> bool:
     others = values.others
-    return others[0] < _GRAY_STEP and others[-1] < max(DARKEST_VISIBLE, 8 * len(others))
+    return (
+        len(others) <= _MOST_COLORS
+        and others[0] < _GRAY_STEP
+        and others[-1] < max(DARKEST_VISIBLE, 8 * len(others))
+    )
 
 
 def _as_they_stand(it: Evidence) -> ClassTable:
@@ -389,7 +413,7 @@ def _read_values(evidence: Evidence, report: Report) -> tuple[Evidence, MaskDeco
     drawn, rule = _ask(SMOOTHING_RULES, it)
     if drawn:
         report.state("edges", f"smoothed, by the rule '{rule}'", "--mask-smoothing yes")
-        blurred = it.values.used - {*drawn} if it.values.thin and not it.classes else it.values.thin - {1}
+        blurred = it.values.thin - {1} if it.classes else it.values.used - {*drawn, *it.values.solid & {1}}
         it = replace(it, values=replace(it.values.without(blurred), white_beside=None))
         it.values.used.update(drawn)
     if it.values.used & WHITES:

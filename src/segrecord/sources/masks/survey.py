@@ -15,11 +15,13 @@ from segrecord.core.progress import progress
 from segrecord.core.regions import Regions
 from segrecord.formats.images import Probe
 from segrecord.formats.label_images import WHITES, LabelImage, as_values
+from segrecord.sources.masks.folder_names import says_masks
 
 BLACK_AND_WHITE = frozenset({0, *WHITES})
 DARKEST_VISIBLE = 32  # Lower values all look black, so they were not chosen to be seen.
 
 _THREADS, _AHEAD = 4, 256  # The second bounds the results that wait to be added.
+_SMOOTH, _PATCH = 16, 25  # In a mask of more values, smaller flat patches are a part of the smoothing.
 _MOST_VALUES = 2**20  # Photographs that are taken for masks must not fill the memory.
 
 
@@ -32,6 +34,7 @@ class Values:
     white_alone: Path | None = None  # the first mask of nothing but black and white
     white_beside: Path | None = None  # the first that has white and another label
     several: Path | None = None  # the first that has two values besides black
+    white_lead: int = 0  # the masks whose only label is white, less those that have another
     counts: set[int] = field(default_factory=set)  # n for a mask of 0, 1, ... n, and -1 for one with a gap
 
     def add(self, path: Path, used: Collection[int], solid: Collection[int]) -> None:
@@ -41,6 +44,7 @@ class Values:
         several = len(used) - (0 in used) > 1
         self.counts.add(len(used) - 1 if len(used) - 1 == max(used, default=0) else -1)
         self.several = self.several or (path if several else None)
+        self.white_lead += (1 if BLACK_AND_WHITE.issuperset(used) else -1) * any(used)
         if not WHITES.isdisjoint(used):
             self.white_beside = self.white_beside or (path if several else None)
             self.white_alone = self.white_alone or (None if several else path)
@@ -55,8 +59,9 @@ class Values:
 
     @property
     def thin(self) -> set[int]:
-        """The values that fill no area in any mask, as smoothing leaves them along edges."""
-        return self.used - self.solid - BLACK_AND_WHITE if self.solid else set()
+        """The values that fill no area in any mask, as smoothing leaves them, unless all are dark."""
+        thin = self.used - self.solid - BLACK_AND_WHITE
+        return thin if self.solid and max(thin, default=0) >= DARKEST_VISIBLE else set()
 
 
 class _Mask(NamedTuple):
@@ -146,7 +151,7 @@ def _read(path: Path, decode: bool) -> _Mask:
     by_channel, colors, flat, one_bit = {"indices": (known, known)}, {}, None, False
     if decode and not file.is_lossy:
         pixels = file.pixels(alpha=False)
-        used, solid = by_channel["indices"] = _used_and_solid(as_values(pixels), file.has_palette)
+        used, solid = by_channel["indices"] = _used_and_solid(as_values(pixels))
         one_bit = pixels.dtype == bool
         if file.has_palette:
             shown = file.palette_values()
@@ -157,20 +162,25 @@ def _read(path: Path, decode: bool) -> _Mask:
     return _Mask(file.probe(), file.palette(), file.nodata, file.is_lossy, one_bit, by_channel, colors, flat)
 
 
-def _used_and_solid(values: np.ndarray, are_indices: bool = False) -> tuple[list[int], list[int]]:
+def _used_and_solid(values: np.ndarray) -> tuple[list[int], list[int]]:
     used = Regions(values).ids
-    if not are_indices and max(set(used) - WHITES, default=0) < DARKEST_VISIBLE:
+    if BLACK_AND_WHITE.issuperset(used):
         return used, used
     inner = values[flat_areas(values)]
-    return used, Regions(inner).ids if inner.size else []
+    least = _PATCH if len(used) > _SMOOTH else 1
+    return used, [
+        value for value, area in Regions(inner).areas().items() if area >= least
+    ] if inner.size else []
 
 
 def looks_like_mask(path: Path) -> bool:
-    """A heuristic, for messages only: a mask is mostly areas of one value, and a photograph is not."""
+    """A heuristic, for errors and stops only: a mask is mostly areas of one value, unlike a photograph."""
     try:
         file = LabelImage.open(path)
         values = as_values(file.pixels(allow_lossy=True))
     except BadItem:
+        return False
+    if file.is_lossy and not says_masks("/".join(path.parts[-2:])):
         return False
     return bool((values[:, 1:] == values[:, :-1]).mean() > 0.85) and len(Regions(values).ids) <= 256
 
