@@ -17,7 +17,7 @@ from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import BACKGROUND
 from segrecord.formats import voc
 from segrecord.formats.directories import natural_key
-from segrecord.formats.label_images import COLOR, VOC_PALETTE, WHITES
+from segrecord.formats.label_images import VOC_PALETTE, WHITES
 from segrecord.sources.base import Category, LabelReader, Request
 from segrecord.sources.masks.class_tables import ClassTable, TableEntry, numbered, read_table
 from segrecord.sources.masks.folder_names import VOC_FOLDERS
@@ -172,7 +172,7 @@ def _classes_in_paths(paired: Pairing, table: ClassTable | None, evidence: Evide
         raise Stop(cause, {**readings, f"--classes {each}": "each folder is a class"}, file=paired.homes[0])
     if several:
         return classes
-    binary = values.solid <= {0, *WHITES, *([1] if across else [])} and max(values.used, default=0) < COLOR
+    binary = values.used - values.thin <= {0, *WHITES, *([1] if across else [])}
     meant = known & names - {BACKGROUND} or (across and not known and len(names) > 1)
     return classes if binary and meant and (across or not (table and table.named & WHITES)) else {}
 

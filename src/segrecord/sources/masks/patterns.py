@@ -15,7 +15,7 @@ from itertools import islice
 from pathlib import Path
 
 from segrecord.core.errors import UsageError
-from segrecord.formats.directories import folders_in, names_in, natural_key, walk
+from segrecord.formats.directories import folders_in, names_in, natural_key, shared_depth, walk
 from segrecord.formats.file_index import path_parts
 from segrecord.sources.masks.folder_names import PREVIEW_WORD, says, says_images, says_masks
 from segrecord.sources.masks.pairs import MaskPair, Pairing
@@ -171,6 +171,12 @@ def _name_groups(names: Sequence[str], above: str) -> Counter[str]:
     return groups
 
 
+def _kinship(image: str, mask: str) -> tuple[int, bool]:
+    """How many folders two patterns share, and whether their names start alike, as cat_{n} and cat_{n}_gt."""
+    starts = {pattern.rpartition("/")[2].partition("{")[0] for pattern in (image, mask)}
+    return shared_depth(map(Path, (image, mask))), len(starts) == 1 and "" not in starts
+
+
 def groups_and_command(root: Path) -> str:
     """For an error: the folder's own groups of files, and the flags that pair the most images with masks."""
     paths = [path.parts[len(root.parts) :] for path in islice(walk(root), _MOST_FILES)]
@@ -186,8 +192,7 @@ def groups_and_command(root: Path) -> str:
             (masks if all(map(looks_like_mask, files)) else images).append(pattern)
     tried: Counter[str] = Counter()
     for image, mask in ((image, mask) for image in images for mask in masks):
-        start = mask.rpartition("/")[2].partition("{")[0]  # cat_ belongs with cat_, if there are such images.
-        if start and f"/{start}" not in image and any(f"/{start}{{" in other for other in images):
+        if _kinship(image, mask) < max(_kinship(other, mask) for other in images):
             continue
         if "{folder}" in mask and "{folder}" not in image:
             mask = mask.replace("{folder}", "{class}" if "{name}" in mask else "{name}")

@@ -245,7 +245,7 @@ def _ones_and_whites(it: Evidence) -> bool | None:
 def _beside_numbers(it: Evidence) -> bool:
     if it.survey.one_bit:  # It is an array of booleans, or a PNG optimizer has made it of 0 and 255.
         raise _white_stop(it, "this mask has one bit, and others hold several labels", it.survey.one_bit)
-    only_solid = not it.values.white_alone and it.values.solid - {0} in ({255}, {65535})
+    only_solid = it.values.solid - {0} in ({255}, {65535})
     if not it.table and not it.by_index and (it.values.white_lead > 0 or only_solid):
         cause = f"white fills most masks' labelled areas, beside the values {some_of(it.values.others)}"
         raise _white_stop(it, cause, it.values.white_beside)

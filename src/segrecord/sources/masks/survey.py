@@ -164,8 +164,6 @@ def _read(path: Path, decode: bool) -> _Mask:
 
 def _used_and_solid(values: np.ndarray) -> tuple[list[int], list[int]]:
     used = Regions(values).ids
-    if BLACK_AND_WHITE.issuperset(used):
-        return used, used
     inner = values[flat_areas(values)]
     least = _PATCH if len(used) > _SMOOTH else 1
     return used, [
