@@ -140,9 +140,7 @@ class LabelImage:
         if header is None:
             return _narrowed(images.decode(self._data))
         if header.mode.partition(";")[0] not in _MODES:
-            cause = (
-                f"its label file has the mode {header.mode}, and holds neither whole numbers nor RGB colors"
-            )
+            cause = f"its label file has the mode {header.mode}, with neither numbers nor RGB colors"
             raise BadItem(Kind.BAD_LABEL, cause, self._path)
         if images.is_deep(self._data, header) or _is_boolean_array(header):
             return _narrowed(images.decode(self._data, None if self.format == "TIFF" else self._load()))
@@ -206,9 +204,7 @@ def _narrowed(values: np.ndarray) -> np.ndarray:
     if values.ndim == 2:
         return values if values.dtype in (bool, np.uint16) else _as_int32(values)
     if values.shape[2] not in (3, 4) or values.dtype.kind not in "iu":
-        raise ValueError(
-            f"it holds {values.dtype} values in the shape {values.shape}, not one for each pixel"
-        )
+        raise ValueError(f"it holds {values.dtype} in the shape {values.shape}, not one for each pixel")
     paint, alpha = values[..., :3], values[..., 3:]
     if alpha.max(initial=0) > 255:
         alpha = alpha >> 8
@@ -222,9 +218,7 @@ def _narrowed(values: np.ndarray) -> np.ndarray:
 
 def _as_int32(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "f":  # GDAL's no-data for floats is NaN, or the lowest that they hold.
-        values = np.where(
-            np.isnan(values) | (values <= np.finfo(values.dtype).min / 2) | (values < -1e38), -1, values
-        )
+        values = np.where(np.isnan(values) | (values < np.float32(-1e38)), -1, values)
     with np.errstate(invalid="ignore"):
         numbers = values.astype(np.int32, copy=False)
     if (numbers != values).any():
@@ -260,9 +254,8 @@ def pack_colors(pixels: np.ndarray) -> np.ndarray:
 def as_values(pixels: np.ndarray) -> np.ndarray:
     """Decoded labels as [H, W]: a number or a gray as itself, a set bit as 255, and a color past `COLOR`."""
     if not has_colors(pixels):
-        return (
-            pixels[..., 0] if pixels.ndim == 3 else pixels * np.uint8(255) if pixels.dtype == bool else pixels
-        )
+        numbers = pixels[..., 0] if pixels.ndim == 3 else pixels
+        return numbers * np.uint8(255) if numbers.dtype == bool else numbers
     packed = pack_colors(pixels)
     return np.where(packed % _GRAY, packed | COLOR, pixels[..., 0])
 

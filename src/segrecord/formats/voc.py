@@ -61,9 +61,7 @@ def labelmap_names(labels: LabelSpace) -> dict[int, str]:
 
 def labelmap_text(labels: LabelSpace) -> str:
     colors = _colors(labels.ignore)
-    lines = [
-        f"{name}:{','.join(map(str, colors[label]))}::" for label, name in labelmap_names(labels).items()
-    ]
+    lines = ["{}:{},{},{}::".format(name, *colors[label]) for label, name in labelmap_names(labels).items()]
     return "\n".join(["# label:color_rgb:parts:actions", *lines, ""])
 
 

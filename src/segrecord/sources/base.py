@@ -82,9 +82,7 @@ def check_object_count(count: int) -> None:
 def check_edge_count(count: int) -> None:
     """Raise `BadItem` once an image's masks have too many edges, as `core.rle` counts them."""
     if count > MAX_EDGES:
-        raise BadItem(
-            Kind.OVER_LIMIT, f"its masks' outlines are past the limit of {MAX_EDGES:,} pixels in all"
-        )
+        raise BadItem(Kind.OVER_LIMIT, f"its masks' outlines are past the limit of {MAX_EDGES:,} pixels")
 
 
 class LabelReader(Protocol):

@@ -91,10 +91,8 @@ class CityscapesInstances(SegmentMask):
         scored = label is not None and label != self.table.ignore
         thing = label is not None and scored and self.table.categories[label].thing
         if label is None or value == _CLIPPED or (single and scored and not thing):
-            cause = (
-                f"its label file has the value {value}, which is neither a class's id nor id x 1000 + "
-                f"instance for a class with instances, among {self.table.origin}"
-            )
+            cause = f"its label file has the value {value}, which is neither a class's id nor id x 1000 + "
+            cause += f"instance for a class with instances, among {self.table.origin}"
             raise BadItem(Kind.UNKNOWN_CLASS, cause, path, "Export it again as a 16-bit PNG of label ids.")
         return Segment(value, label, crowd=thing and not single)
 
@@ -157,11 +155,8 @@ def _own_table(root: Path) -> ClassTable | None:
         table = read_table(files[0])  # Every class but the background, 0, has instances.
         return replace(table, categories=[replace(it, thing=it.source_id != 0) for it in table.categories])
     if folder_named(root, _CVAT_IMAGES):
-        raise DataError(
-            f"{root} has {_CVAT_IMAGES}/, as CVAT's export does, so its label ids are its own and not "
-            "Cityscapes'",
-            "Restore the export's label_colors.txt, which names them.",
-        )
+        cause = f"it has {_CVAT_IMAGES}/, as CVAT's export does, so its label ids are not Cityscapes'"
+        raise DataError(cause, "Restore the export's label_colors.txt, which names them.", file=root)
     return None
 
 
@@ -204,13 +199,10 @@ class _SplitLabels:
         self.top = next((top for top in tops if (top / split).is_dir() or self._prepared_in(top)), None)
         label_files = images_below(self.top and self.top / split)
         self._drawn = {path.stem.rpartition("_")[0] for path in label_files}  # with a file of any kind
-        self._files = {
-            kind: Named(
-                {path: relative for path, relative in label_files.items() if path.stem.endswith(f"_{kind}")},
-                partial(_name, nested),
-            )
-            for kind in (_FILE_KINDS if request.task is Task.SEMANTIC else ("instanceIds",))
-        }
+        self._files = {}
+        for kind in _FILE_KINDS if request.task is Task.SEMANTIC else ("instanceIds",):
+            own = {path: name for path, name in label_files.items() if path.stem.endswith(f"_{kind}")}
+            self._files[kind] = Named(own, partial(_name, nested))
 
     def check(self, names: Collection[str]) -> None:
         """Refuse a split that has no labels for the task, and note the labels that have no image."""
@@ -221,11 +213,8 @@ class _SplitLabels:
             self._prepared[0].report_unpaired(names, self._report)
         elif not (self.own and self.top):
             folders = " or ".join(f"{name}/{self._split}" for name in self._names)
-            raise DataError(
-                f"{self._request.path} has no {self._kinds()} in {folders}, and the task "
-                f"'{self._request.task}' needs them",
-                "Unpack the labels there, or choose splits with --split.",
-            )
+            cause = f"{self._request.path} has no {self._kinds()} in {folders}, and the task needs them"
+            raise DataError(cause, "Unpack the labels there, or choose splits with --split.")
 
     def reader(self, name: str) -> LabelReader:
         """The best labels of one image. Raises `BadItem`."""
@@ -251,15 +240,10 @@ class _SplitLabels:
             table, decoder, used = describe_known(table, paths, options, self._report)
             in_doubt = as_labels and not (self.own or options.cityscapes_ids)
             if in_doubt and any(used) and used <= {*TRAIN_IDS.values}:
-                readings = {
-                    "--cityscapes-ids train": "they hold train ids",
-                    "--cityscapes-ids label": "label ids",
-                }
+                readings = {f"--cityscapes-ids {ids}": f"they hold {ids} ids" for ids in ("train", "label")}
                 cause = "the labelIds files hold no value from 19 to 33, as if they were labelTrainIds"
                 raise Stop(cause, readings, file=self.top or "")
-            self._report.state(
-                "masks", f"*_{kind}.png in {self.top}, read as {table.origin.partition(', as')[0]}"
-            )
+            self._report.state("masks", f"*_{kind}.png, as {table.origin.partition(', as')[0]}")
             self._meanings[kind] = table, decoder
         return self._meanings[kind]
 
@@ -283,8 +267,7 @@ class _SplitLabels:
         label_of = {id: label for id, label in table.values.items() if label != table.ignore}
         for category in file.categories or ():
             if category.id not in label_of or CLASSES[label_of[category.id]].name != category.name:
-                raise DataError(
-                    f"{path} gives '{category.name}' the id {category.id}, which does not fit {table.origin}",
-                    "Only the name of a file of train ids ends in _trainId: rename the file and its folder.",
-                )
+                cause = f"{path} gives '{category.name}' the id {category.id}, which does not fit"
+                remedy = "Only a file of train ids ends in _trainId: rename the file and its folder."
+                raise DataError(f"{cause} {table.origin}", remedy)
         return file, label_of

@@ -49,12 +49,13 @@ class _Videos:
     labels: Path | None
     options: ConvertOptions
 
+    def masks(self, video: str) -> list[Path]:
+        return files_in(self.labels / video, LABEL_SUFFIXES) if self.labels else []
+
 
 def detect(path: Path) -> bool:
-    return any(
-        _holds_videos(root) and folder_named(root, *_LABELS, "ImageSets")
-        for root in (path, *_split_roots(path))
-    )
+    roots = (path, *_split_roots(path))
+    return any(_holds_videos(root) and folder_named(root, *_LABELS, "ImageSets") for root in roots)
 
 
 def find_splits(request: Request) -> list[Split]:
@@ -63,11 +64,8 @@ def find_splits(request: Request) -> list[Split]:
     if _holds_videos(request.path):
         return _splits_in(request.path, request.images, request)
     given = request.images
-    return [
-        split
-        for root in _split_roots(request.path)
-        for split in _splits_in(root, given and (folder_named(given, root.name) or given), request)
-    ]
+    homes = {root: given and (folder_named(given, root.name) or given) for root in _split_roots(request.path)}
+    return [split for root, images in homes.items() for split in _splits_in(root, images, request)]
 
 
 def _split_roots(path: Path) -> list[Path]:
@@ -93,9 +91,7 @@ def _splits_in(root: Path, given: Path | None, request: Request) -> list[Split]:
         name = root.name if is_split(root.name) else ""
         return [Split(name, root, partial(_read, videos, root, present))]
     listed = {name for names in lists.values() for name in names}
-    unlisted = [
-        name for name in present if name not in listed and videos.labels and files_in(videos.labels / name)
-    ]
+    unlisted = [name for name in present if name not in listed and videos.masks(name)]
     if unlisted and not (request.options.skip_unread or request.options.davis_year):  # 2016 lists only some.
         cause = f"no list there names the labelled videos {some_of(unlisted)}. Add them to one"
         raise Stop(cause, {"--skip-unread": "leave them out"}, file=next(iter(lists)).parent)
@@ -149,10 +145,7 @@ def _video_in(line: str) -> str:
 
 def _read(videos: _Videos, origin: Path, names: list[str], report: Report) -> Listing:
     present = {folder.name for folder in folders_in(videos.frames)}
-    masks = {
-        name: files_in(videos.labels / name, LABEL_SUFFIXES) if videos.labels and name in present else []
-        for name in names
-    }
+    masks = {name: videos.masks(name) if name in present else [] for name in names}
     held_back = is_test(origin.stem) or not any(masks.values())
     items: list[Item] = []
     for name in names:
@@ -182,14 +175,9 @@ def _frame_items(
     surveyed = survey(masks)
     numbers, decoder = describe_objects(Evidence(surveyed, options, _PALETTE, "tracks"), report)
     used = surveyed.values[decoder.channel].used.union(decoder.drawn)
-    ids = {
-        value: numbers.get(value, value) for value in sorted(used) if value in numbers or 0 <= value < COLOR
-    }
-    merged = options.davis_year == 2016
-    table = replace(
-        _PALETTE,
-        values={value: _VOID if id < 0 else min(id, 1) if merged else id for value, id in ids.items()},
-    )
+    ids = {value: numbers.get(value, value) for value in used if value in numbers or 0 <= value < COLOR}
+    most = 1 if options.davis_year == 2016 else COLOR  # That year has one object in a video.
+    table = replace(_PALETTE, values={value: _VOID if id < 0 else min(id, most) for value, id in ids.items()})
     items = []
     for number, (name, paths) in enumerate(images.paths.items()):
         image, mask = only(paths), labels.get(name)

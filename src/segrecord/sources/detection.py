@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from os.path import commonpath
@@ -89,11 +88,8 @@ def _yields_to(fit: Fit) -> Sequence[str]:
 
 def _is_bare_copy(fit: Fit) -> bool:
     """Whether this is a COCO file that has no images, such as a conversion of another format's labels."""
-    return (
-        fit.format == "coco"
-        and fit.path.is_dir()
-        and not any(at.suffix.lower() in IMAGE_SUFFIXES for at in walk(fit.path))
-    )
+    images = (at for at in walk(fit.path) if at.suffix.lower() in IMAGE_SUFFIXES)
+    return fit.format == "coco" and fit.path.is_dir() and not any(images)
 
 
 def _with_task(fits: list[Fit], task: Task | None) -> list[Fit]:
@@ -122,11 +118,8 @@ def _best_fit(path: Path, fits: list[Fit]) -> Fit:
     # The parts of a set of masks may lie deeper, as in roads_train/1/ and roads_val/2/.
     kinds = {(fit.format, fit.format == "folders" or fit.path.parent) for fit in best}
     if len(best) > 1 and len(kinds) == 1:
-        best = [
-            best[0]._replace(
-                path=Path(commonpath([fit.path for fit in best])), parts=[fit.path for fit in best]
-            )
-        ]
+        parts = [fit.path for fit in best]
+        best = [best[0]._replace(path=Path(commonpath(parts)), parts=parts)]
     if len(best) == 1:
         return best[0]._replace(others=[] if best[0].parts else yielding)
     if len({fit.format for fit in best}) == len(best):
@@ -142,102 +135,52 @@ _FILES_OF_A_KIND = 3  # from each folder, for each format's endings
 _AS_COCO = "Export the project as COCO, with polygons or masks."
 _TO_COCO = "Convert it to COCO, or to a folder of PNG masks."
 _TO_SLICES = "Save the slices as images/ and their labels as masks/ of PNG files."
-
-
-class _Unsupported(NamedTuple):
-    name: str
-    suffixes: tuple[str, ...]
-    remedy: str
-    marks: tuple[bytes, ...] = ()  # patterns that its files all match
-
-
+_WRITE = "Read it in Python, and pass its samples to segrecord.write."
+_SHARD_NUMBER = re.compile(r"-\d+-of-\d+$")  # as in train.tfrecord-00000-of-00010
 _JSON = (".json", ".jsonl", ".ndjson")
-# Those that are known by their content come first, since they say the most.
-_UNSUPPORTED = (
-    _Unsupported(
-        "segrecord's own records", ("manifest.json",), "They need no converting.", (b'"source_digest"',)
-    ),
-    _Unsupported("Supervisely's format", _JSON, _AS_COCO, (b'"classTitle"',)),
-    _Unsupported("Supervisely's format", ("meta.json",), _AS_COCO, (b'"classes"', b'"title"', b'"shape"')),
-    _Unsupported("a Labelbox export", _JSON, _TO_COCO, (b'"data_row"|"Labeled Data"|"DataRow ID"',)),
-    _Unsupported(
-        "Label Studio's own JSON", _JSON, _AS_COCO, (b'"from_name"|"(polygon|brush|rectangle)labels"',)
-    ),
-    _Unsupported("V7 Darwin's JSON", _JSON, _AS_COCO, (b'"schema_ref"|"slot_names"',)),
-    _Unsupported("Datumaro's own JSON", _JSON, _AS_COCO, (b'"items"', b'"label_id"')),
-    _Unsupported("BDD100K's Scalabel JSON", _JSON, _TO_COCO, (b'"poly2d"|"box2d"',)),
-    _Unsupported(
-        "a VIA 3 project", _JSON, "Export it from VIA 2, or convert it to COCO.", (b'"vid"', b'"xy"')
-    ),
-    _Unsupported("VIA's CSV export", (".csv",), "Export it as JSON.", (b"region_shape_attributes",)),
-    _Unsupported(
-        "Cityscapes' polygons", _JSON, "Add the labelIds PNG files.", (b'"imgHeight"', b'"polygon"')
-    ),
-    _Unsupported("GeoJSON", (*_JSON, ".geojson"), "Rasterize it to PNG masks.", (b'"FeatureCollection"',)),
-    _Unsupported("Create ML's boxes", _JSON, _AS_COCO, (b'"annotations"', rb'"coordinates"\s*:\s*\{')),
-    _Unsupported("Open Images' CSV", (".csv",), _TO_COCO, (b"ImageID", b"LabelName")),
-    _Unsupported("the XML of MIT's LabelMe", (".xml",), _TO_COCO, (b"<annotation[ >]", b"<pt>")),
-    _Unsupported(
-        "Pascal VOC's XML, which has only boxes",
-        (".xml",),
-        "Add the masks in SegmentationClass/ or SegmentationObject/.",
-        (b"<annotation[ >]", b"<bndbox>"),
-    ),
-    _Unsupported(
-        "a TFRecord file",
-        (".tfrecord", ".tfrecords", ".record"),
-        "Convert the dataset that it was made from.",
-    ),
-    _Unsupported("a NIfTI volume", (".nii", ".nii.gz"), _TO_SLICES),
-    _Unsupported("a DICOM file", (".dcm", ".dicom"), _TO_SLICES),
-    _Unsupported("an NRRD or MetaImage volume", (".nrrd", ".mha", ".mhd"), _TO_SLICES),
-    _Unsupported("a Parquet or Arrow table", (".parquet", ".arrow"), _TO_COCO),
-    _Unsupported(
-        "a file of HDF5, NumPy or MATLAB arrays", (".h5", ".hdf5", ".npy", ".npz", ".mat"), _TO_COCO
-    ),
-    _Unsupported("a shapefile", (".shp",), "Rasterize it to PNG masks."),
-    _Unsupported(
-        "an archive that is still packed",
-        (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z", ".rar"),
-        "Unpack it, and give the folder.",
-    ),
-    _Unsupported(
-        "a video file", (".mp4", ".avi", ".mov", ".mkv"), "Save its frames as images, beside their labels."
-    ),
+_TO_PNG = "Rasterize it to PNG masks."
+_ARRAYS = (".h5", ".hdf5", ".npy", ".npz", ".mat")
+_ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z", ".rar")
+# Each format's name, its files' endings, the remedy, and the patterns that its files all match. Those that are
+# known by their content come first, since they say the most.
+_UNSUPPORTED: tuple[tuple[str, tuple[str, ...], str, Sequence[bytes]], ...] = (
+    ("segrecord's own records", ("manifest.json",), "They need no converting.", [b'"source_digest"']),
+    ("Supervisely's format", _JSON, _AS_COCO, [b'"classTitle"']),
+    ("Supervisely's format", ("meta.json",), _AS_COCO, [b'"classes"', b'"title"', b'"shape"']),
+    ("a Labelbox export", _JSON, _TO_COCO, [b'"data_row"|"Labeled Data"|"DataRow ID"']),
+    ("Label Studio's own JSON", _JSON, _AS_COCO, [b'"from_name"|"(polygon|brush|rectangle)labels"']),
+    ("V7 Darwin's JSON", _JSON, _AS_COCO, [b'"schema_ref"|"slot_names"']),
+    ("Datumaro's own JSON", _JSON, _AS_COCO, [b'"items"', b'"label_id"']),
+    ("BDD100K's Scalabel JSON", _JSON, _TO_COCO, [b'"poly2d"|"box2d"']),
+    ("a VIA 3 project", _JSON, "Export it from VIA 2, or convert it to COCO.", [b'"vid"', b'"xy"']),
+    ("VIA's CSV export", (".csv",), "Export it as JSON.", [b"region_shape_attributes"]),
+    ("Cityscapes' polygons", _JSON, "Add the labelIds PNG files.", [b'"imgHeight"', b'"polygon"']),
+    ("GeoJSON", (*_JSON, ".geojson"), _TO_PNG, [b'"FeatureCollection"']),
+    ("Create ML's boxes", _JSON, _AS_COCO, [b'"annotations"', rb'"coordinates"\s*:\s*\{']),
+    ("Open Images' CSV", (".csv",), _TO_COCO, [b"ImageID", b"LabelName"]),
+    ("the XML of MIT's LabelMe", (".xml",), _TO_COCO, [b"<annotation[ >]", b"<pt>"]),
+    ("Pascal VOC's XML, which has only boxes", (".xml",), "Add masks.", [b"<annotation[ >]", b"<bndbox>"]),
+    ("a TFRecord file", (".tfrecord", ".tfrecords", ".record"), "Convert its source dataset.", []),
+    ("a NIfTI volume", (".nii", ".nii.gz"), _TO_SLICES, []),
+    ("a DICOM file", (".dcm", ".dicom"), _TO_SLICES, []),
+    ("an NRRD or MetaImage volume", (".nrrd", ".mha", ".mhd"), _TO_SLICES, []),
+    ("a Parquet or Arrow table", (".parquet", ".arrow"), _WRITE, []),
+    ("a file of HDF5, NumPy or MATLAB arrays", _ARRAYS, _WRITE, []),
+    ("a shapefile", (".shp",), _TO_PNG, []),
+    ("an archive that is still packed", _ARCHIVES, "Unpack it, and give the folder.", []),
+    ("a video file", (".mp4", ".avi", ".mov", ".mkv"), "Save its frames as images, beside their labels.", []),
 )
 
 
 def unsupported_format(path: Path) -> DataError | None:
     """An error that names the format of this file, or of files near this folder's top, if it is known."""
-    if path.is_file():
-        listed = [(path.parent, [path.name])]
-    else:
-        listed = [
-            (folder, names_in(folder, ("",))) for folder in islice(_folders_by_depth(path), _MOST_FOLDERS)
-        ]
-    for format in _UNSUPPORTED:
-        for folder, names in listed:
-            fitting = (name for name in names if _without_shard_number(name).endswith(format.suffixes))
+    folders = [folder for level in _levels(path) for folder in level][:_MOST_FOLDERS]
+    listed = {path.parent: [path.name]} if path.is_file() else {at: names_in(at, ("",)) for at in folders}
+    for format, suffixes, remedy, marks in _UNSUPPORTED:
+        for folder, names in listed.items():
+            fitting = (name for name in names if _SHARD_NUMBER.sub("", name.lower()).endswith(suffixes))
             for file in (folder / name for name in islice(fitting, _FILES_OF_A_KIND)):
-                if not format.marks or _matches(file, format.marks):
-                    cause = f"it looks like {format.name}, and convert does not read that"
-                    return DataError(cause, format.remedy, file=file)
+                if all(re.search(mark, peek(file)) for mark in marks):
+                    cause = f"it looks like {format}, and convert does not read that"
+                    return DataError(cause, remedy, file=file)
     return None
-
-
-def _folders_by_depth(top: Path) -> Iterator[Path]:
-    waiting = deque([top])
-    while waiting:
-        yield waiting[0]
-        waiting += folders_in(waiting.popleft())[:_MOST_FOLDERS]
-
-
-def _without_shard_number(name: str) -> str:
-    """train.tfrecord-00000-of-00010 becomes train.tfrecord."""
-    name = name.lower()
-    return name.rsplit("-", 3)[0] if "-of-" in name and name[-1].isdigit() else name
-
-
-def _matches(file: Path, marks: tuple[bytes, ...]) -> bool:
-    text = peek(file)
-    return all(re.search(mark, text) for mark in marks)

@@ -44,11 +44,8 @@ _MANY_PARTS = 200  # Detection looks into fewer subfolders than this by itself.
 def detect(path: Path) -> bool:
     inner = folders_in(path)
     many = len(inner) > _MANY_PARTS and all(find_places(at, _CLASSES, parts=False) for at in inner[:3])
-    return (
-        many
-        or has_pair_lists(path)
-        or any(find_places(path, at, parts=False) for at in (_CLASSES, _INSTANCES))
-    )
+    places = (find_places(path, search, parts=False) for search in (_CLASSES, _INSTANCES))
+    return many or has_pair_lists(path) or any(places)
 
 
 def detect_labels(path: Path) -> bool:
@@ -96,14 +93,11 @@ def find_splits(request: Request) -> list[Split]:
 
     def read(name: str, report: Report) -> Listing:
         masks = describe(texts[name])
-        return Listing(
-            masks.categories, _items(name, layout.splits[name], masks, request, report), masks.ignore
-        )
+        items = _items(name, layout.splits[name], masks, request, report)
+        return Listing(masks.categories, items, masks.ignore)
 
-    return [
-        Split("" if name == "default" else name, split.listed_in or split.homes[0], partial(read, name))
-        for name, split in layout.splits.items()
-    ]
+    origins = {name: split.listed_in or split.homes[0] for name, split in layout.splits.items()}
+    return [Split("" if name == "default" else name, at, partial(read, name)) for name, at in origins.items()]
 
 
 def _of_patterns(request: Request) -> Layout:
@@ -111,10 +105,8 @@ def _of_patterns(request: Request) -> Layout:
     if not (is_pattern(images) and is_pattern(masks)):
         raise UsageError("only one of --images and --masks is a pattern", groups_and_command(root))
     layout = Layout(pair_files(root, str(images), masks))
-    if not layout.joined().masks:
-        cause = (
-            f"no mask '{masks}' belongs to an image" if layout.joined().pairs else f"no image is '{images}'"
-        )
+    if not (paired := layout.joined()).masks:
+        cause = f"no mask '{masks}' belongs to an image" if paired.pairs else f"no image is '{images}'"
         raise DataError(cause, groups_and_command(root), file=root)
     for split in layout.splits.values():
         split.homes = sorted({mask.parent for mask in split.masks}) or [root]

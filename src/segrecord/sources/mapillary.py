@@ -64,13 +64,9 @@ def find_splits(request: Request) -> list[Split]:
     if version not in configs:
         versions = [name or "v1.2" for name in configs]
         raise DataError(f"{root} has no config_{wanted}.json", suggest(wanted, versions))
-    request.report.state(
-        "classes", f"those of {configs[version]}", f"--mapillary-version {version or 'v1.2'}"
-    )
+    request.report.state("classes", configs[version].name, f"--mapillary-version {version or 'v1.2'}")
     classes = _classes(configs[version])
-    return [
-        Split(folder.name, folder, partial(_read, request, folder, version, classes)) for folder in folders
-    ]
+    return [Split(at.name, at, partial(_read, request, at, version, classes)) for at in folders]
 
 
 def _configs(root: Path) -> dict[str, Path]:
@@ -87,10 +83,7 @@ def _lists_labels(text: bytes) -> bool:
 def _classes(file: Path) -> _ConfigClasses:
     """A class's value is its place in the config. Those that Mapillary does not score are ignore."""
     labels = read_json(file, _ConfigFile).labels
-    entries = [
-        TableEntry(label.name, value, label.color and color_value(label.color))
-        for value, label in enumerate(labels)
-    ]
+    entries = [TableEntry(at.name, n, at.color and color_value(at.color)) for n, at in enumerate(labels)]
     scored = [entry for entry in entries if labels[entry.value].evaluate]
     if not scored:
         raise DataError(f"{file} has no label that is evaluated", "Restore the dataset's own file.")
@@ -108,10 +101,8 @@ def _read(request: Request, folder: Path, version: str, classes: _ConfigClasses,
     images, scheme = Named(files), Scheme.of(classes.table.categories, request)
     reader = _reader(request, folder / version, classes, images, report)
     if reader is None and not is_test(folder.name):
-        raise DataError(
-            f"{folder / version} has no labels for the task '{request.task}'",
-            "Unpack them there, or choose splits with --split.",
-        )
+        cause = f"{folder / version} has no labels for the task '{request.task}'"
+        raise DataError(cause, "Unpack them there, or choose splits with --split.")
     items = []
     for name, paths in images.paths.items():
         with report.item(paths[0], f"image {name}"):
@@ -156,13 +147,11 @@ def _panoptic_reader(
     label_of = {}
     for category in file.categories:
         # In the official files, the name is "Bird", and the config's "animal--bird" is the supercategory.
-        name = (
-            category.name if "--" in category.name or category.name in labels else str(category.supercategory)
-        )
+        is_full = "--" in category.name or category.name in labels
+        name = category.name if is_full else str(category.supercategory)
         if name not in labels and not name.startswith("void--"):
-            raise DataError(
-                f"{path} has the class '{category.name}', which is not among {table.origin}", table.remedy
-            )
+            cause = f"{path} has the class '{category.name}', which is not among {table.origin}"
+            raise DataError(cause, table.remedy)
         label_of[category.id] = labels.get(name, table.ignore)
     file.report_unpaired(images.paths, report)
     return lambda name: file.labels(name, label_of, scheme)

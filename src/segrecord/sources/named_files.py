@@ -62,22 +62,18 @@ def only(paths: Sequence[Path]) -> Path:
 
 def report_unpaired(labels: Mapping[str, Sequence[Path]], report: Report, paired: int) -> None:
     """Note label files that belong to no image. If they outnumber the `paired`, that is an error."""
+    kind = Kind.MISSING_FILE if len(labels) > paired else Kind.UNPAIRED_LABEL
     for name, paths in labels.items():
         with report.item(paths[0], f"label {name}"):
-            report.add(
-                Kind.MISSING_FILE if len(labels) > paired else Kind.UNPAIRED_LABEL, "no image has this name"
-            )
+            report.add(kind, "no image has this name")
 
 
 def split_lists(files: Iterable[Path]) -> dict[Path, list[str]]:
     """The lines of each list. Empty lists are left out, and so is a `trainval` that only repeats others."""
     lists = {file: read_lines(file) for file in files}
     others = {line for file, lines in lists.items() if file.stem != "trainval" for line in lines}
-    return {
-        file: lines
-        for file, lines in lists.items()
-        if lines and not (file.stem == "trainval" and others.issuperset(lines))
-    }
+    repeats = {file for file, lines in lists.items() if file.stem == "trainval" and others.issuperset(lines)}
+    return {file: lines for file, lines in lists.items() if lines and file not in repeats}
 
 
 def some_of(names: Sequence[object], count: int | None = None) -> str:

@@ -91,13 +91,8 @@ class Scheme:
 
     def _objects(self, edges: Mapping[int, np.ndarray], segments: Sequence[Segment]) -> list[Draft]:
         things = [label for label, category in enumerate(self.categories) if category.thing]
-        return [
-            Draft(
-                f"segment {segment.id}", things.index(segment.label), edges[segment.id], crowd=segment.crowd
-            )
-            for segment in segments
-            if segment.label in things
-        ]
+        own = [(id, things.index(label), crowd) for id, label, crowd in segments if label in things]
+        return [Draft(f"segment {id}", label, edges[id], crowd=crowd) for id, label, crowd in own]
 
     def _panoptic(self, segments: Sequence[Segment], path: Path) -> dict[int, int]:
         """DeepLab2's encoding: things are counted per class from 1; stuff and crowds are instance 0."""
@@ -150,9 +145,7 @@ class PanopticFile:
     def __init__(self, path: Path, report: Report, folder: Path | None = None) -> None:
         tables = read_panoptic(path)
         if tables.annotations and b'"segments_info"' not in bytes(tables.annotations[0]):
-            raise DataError(
-                "it has no 'segments_info', so it is not panoptic", "Try --format coco.", file=path
-            )
+            raise DataError("with no 'segments_info', it is not panoptic", "Try --format coco.", file=path)
         self.path, self.images = path, tables.images
         self.categories = read_entries(path, tables.categories, PanopticCategory, "category")
         self._folder = folder or _png_folder(path)
@@ -165,9 +158,8 @@ class PanopticFile:
 
     def report_unpaired(self, images: Collection[str], report: Report) -> None:
         """Note each annotation that belongs to none of these image ids."""
-        report_unpaired(
-            {id: [self.path] for id in self.annotations if id not in images}, report, len(self.annotations)
-        )
+        unpaired = {id: [self.path] for id in self.annotations if id not in images}
+        report_unpaired(unpaired, report, len(self.annotations) - len(unpaired))
 
     def labels(self, image_id: str, label_of: Mapping[int, int], scheme: Scheme) -> PanopticLabels:
         """The reader for one image. `label_of` is by category id. Raises `BadItem`."""

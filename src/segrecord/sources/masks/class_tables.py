@@ -24,7 +24,7 @@ from segrecord.core.labels import ignore_for, is_background
 from segrecord.core.limits import MAX_CLASSES
 from segrecord.core.problems import BadItem, Kind
 from segrecord.core.record import BACKGROUND
-from segrecord.formats.directories import names_in
+from segrecord.formats.directories import files_in, names_in
 from segrecord.formats.label_images import COLOR, WHITES, color_value, rgb_of, value_name
 from segrecord.formats.text_files import peek, read_json
 from segrecord.sources.base import Category
@@ -44,11 +44,9 @@ TABLE_FILES = (
 )
 
 # Names for what is not scored. Only the first group in use counts: beside "ignore", "void" is a class.
-_IGNORE_NAMES = (
-    ("__ignore__",),
-    ("ignore", "ignored", "_ignore_", "ignore_index", "ignore_label"),
-    ("void", "unlabeled", "unlabelled"),
-)
+VAGUE_NAMES = ("void", "unlabeled", "unlabelled")  # These are often a background's too.
+_PLAIN_NAMES = ("ignore", "ignored", "_ignore_", "ignore_index", "ignore_label")
+_IGNORE_NAMES = (("__ignore__",), _PLAIN_NAMES, VAGUE_NAMES)
 
 NAME_FILES = ("classes.txt", "labels.txt", "class_names.txt", "obj.names", "classes.names", "_darknet.labels")
 
@@ -74,6 +72,7 @@ class ClassTable:
     named: frozenset[int] = frozenset()  # the values that the table has a line for
     numbered: bool = field(default=True, compare=False)  # false for a list whose lines state no values
     file: Path | None = field(default=None, compare=False)
+    zero_name: str = ""  # that of the value 0, if it is ignore
 
     @classmethod
     def of(cls, entries: Sequence[TableEntry], source: str, void: Sequence[TableEntry] = ()) -> ClassTable:
@@ -85,14 +84,10 @@ class ClassTable:
             values[entry.value] = label
             if entry.color is not None:
                 colors[entry.color] = label if colors.get(entry.color, label) == label else -1
-        categories = [
-            Category(name, value if value < COLOR else value_name(value), False) for name, value, _ in entries
-        ]
+        categories = [Category(name, at if at < COLOR else value_name(at), False) for name, at, _ in entries]
         origin = f"the {len(entries)} classes of {source}"
-        remedy = (
-            "Correct the mask or the class table. A plain list starts with the class of 0, usually the "
-            "background, and a line such as 128,road gives a class its value."
-        )
+        remedy = "Correct the mask or the class table. A plain list starts with the class of 0, usually the "
+        remedy += "background, and a line such as 128,road gives a class its value."
         named = frozenset(entry.value for entry in (*entries, *void))
         return cls(categories, values, origin, colors, ignore, remedy, named)
 
@@ -109,7 +104,7 @@ class ClassTable:
         """Whether the table calls this value a background, void or the like."""
         label = self.values.get(value)
         name = "" if label is None or label == self.ignore else self.categories[label].name
-        return label == self.ignore or is_background(name) or name.lower() in _IGNORE_NAMES[-1]
+        return label == self.ignore or is_background(name) or name.lower() in VAGUE_NAMES
 
     def by_color(self, used: Collection[int]) -> ClassTable:
         """The table for masks that hold these values. Its colors become `values` if the masks hold those."""
@@ -128,9 +123,7 @@ class ClassTable:
         if not kept:
             raise DataError(f"all of {self.origin} would be ignore", "Correct --mask-ignore.")
         label_of = {old: new for new, old in enumerate(kept)}
-        labels = {
-            value: label_of.get(self.values.get(value, -1), self.ignore) for value in (*self.values, *values)
-        }
+        labels = {at: label_of.get(self.values.get(at, -1), self.ignore) for at in (*self.values, *values)}
         return replace(self, categories=[self.categories[label] for label in kept], values=labels)
 
     def label(self, value: int, path: Path) -> int:
@@ -157,7 +150,7 @@ def numbered(names: Iterable[str], start: int = 0) -> list[TableEntry]:
 
 def find_tables(folder: Path, names: Sequence[str] = TABLE_FILES) -> list[Path]:
     """The files in a folder that are named as class tables, the best first."""
-    files = {name.lower(): folder / name for name in names_in(folder, (*_TABLE_SUFFIXES, ".json"))}
+    files = {name.lower(): folder / name for name in names_in(folder, tuple(names))}
     return [files[name] for name in names if name in files and _may_be_table(files[name])]
 
 
@@ -202,7 +195,8 @@ def read_table(path: Path, second: bool = False, ignore: Sequence[str] = ()) -> 
         classes = _with_class_0(classes, sorted(void))
     table = ClassTable.of(classes, str(path), sorted(void))
     added = {0} if len(classes) > len(listed) else set()
-    return replace(table, named=table.named - added, numbered=has_values, file=path)
+    zero_name = next((entry.name for entry in void if entry.value == 0), "")
+    return replace(table, named=table.named - added, numbered=has_values, file=path, zero_name=zero_name)
 
 
 class _ProjectClass(msgspec.Struct):
@@ -220,9 +214,7 @@ def _json_rows(path: Path) -> list[TableRow]:
         rows = [TableRow(name, rgb[0]) for name, rgb in colors.items()]
     elif b'"title"' in peek(path):
         classes = enumerate(read_json(path, _Project).classes, 1)
-        rows = [
-            TableRow(entry.title, value, tuple(bytes.fromhex(entry.color[1:]))) for value, entry in classes
-        ]
+        rows = [TableRow(at.title, value, tuple(bytes.fromhex(at.color[1:]))) for value, at in classes]
     else:
         rows = [TableRow(name, value) for value, name in read_json(path, dict[int, str]).items()]
     if not rows:
@@ -237,13 +229,6 @@ def _void(entries: Sequence[TableEntry], has_values: bool) -> list[TableEntry]:
     # In a plain list, or beside one other class, "void" and "unlabeled" are often the background.
     named = groups[1] or (groups[2] if has_values and len(entries) - len(groups[2]) > 1 else [])
     return groups[0] or [*named, *white]
-
-
-def may_be_background(table: ClassTable) -> bool:
-    """Whether the table has no background, and ignores 0 under a name that is often a background's."""
-    rows = read_rows(table.file) if table.file and table.file.suffix.lower() != ".json" else []
-    vague = any(row.value == 0 and row.name.lower() in _IGNORE_NAMES[-1] for row in rows)
-    return vague and table.values.get(0) == table.ignore and not any(map(is_background, table.names))
 
 
 def _with_class_0(classes: list[TableEntry], void: Sequence[TableEntry]) -> list[TableEntry]:
@@ -272,9 +257,5 @@ def find_names(*folders: Path) -> dict[int, str]:
 
 def find_name_file(*folders: Path) -> Path | None:
     """The list in the first of these folders to have one."""
-    for folder in folders:
-        present = {name.lower(): name for name in names_in(folder, (*NAME_FILES, ".names"))}
-        for name in (*NAME_FILES, *(other for other in present if other.endswith(".names"))):
-            if name in present:
-                return folder / present[name]
-    return None
+    files = (file for at in folders for file in (*find_tables(at, NAME_FILES), *files_in(at, (".names",))))
+    return next(files, None)

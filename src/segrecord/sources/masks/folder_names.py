@@ -72,13 +72,8 @@ def image_folder(home: Path, split: str = "") -> Path | None:
     """The folder of images in `home`: of all of them, or of a split that is a part of its name."""
     if not split and (usual := folder_named(home, *_IMAGE_FOLDERS)):
         return usual
-    others = [
-        folder
-        for folder in folders_in(home)
-        if not says_masks(folder.name)
-        and not says(folder.name, PREVIEW_WORD)
-        and split_of(folder.name) == split
-    ]
+    unnamed = (at for at in folders_in(home) if not (says_masks(at.name) or says(at.name, PREVIEW_WORD)))
+    others = [folder for folder in unnamed if split_of(folder.name) == split]
     named = [folder for folder in others if says_images(folder.name)]
     if split:
         named = named or [folder for folder in others if len(_words(folder.name)) == 1] or others
@@ -107,16 +102,8 @@ class MaskSearch:
         return named or known[:1] or plain or folders
 
     def candidates(self, home: Path, split: str = "") -> list[Path]:
-        return [
-            folder
-            for folder in folders_in(home)
-            if says_masks(folder.name)
-            and folder.name not in self.passed_over
-            and split_of(folder.name) == split
-            and says_instances(folder.name) == self.instances
-            and not says(folder.name, PREVIEW_WORD)
-            and (
-                len(_words(folder.name)) == 1 or not folder_named(folder, *_IMAGE_FOLDERS)
-            )  # not a whole set
-            and holds_images(folder)
-        ]
+        some = (at for at in folders_in(home) if says_masks(at.name) and not says(at.name, PREVIEW_WORD))
+        own = (at for at in some if split_of(at.name) == split and says_instances(at.name) == self.instances)
+        # A folder such as lung_segmentation/ that has images/ is a whole dataset.
+        parts = (at for at in own if len(_words(at.name)) == 1 or not folder_named(at, *_IMAGE_FOLDERS))
+        return [folder for folder in parts if folder.name not in self.passed_over and holds_images(folder)]

@@ -122,10 +122,8 @@ class InstanceMasks:
             values = self.decoder.regions(path, height, width, report)
             if values.ids[0] < 0 and values.ids[0] not in self.numbers:
                 raise BadItem(Kind.BAD_LABEL, f"its label file has the negative id {values.ids[0]}", path)
-            ids = (
-                values.paint([self.numbers.get(value, value) + 1 for value in values.ids]).astype(np.int32)
-                - 1
-            )
+            shifted = [self.numbers.get(value, value) + 1 for value in values.ids]  # `paint` takes no -1.
+            ids = values.paint(shifted).astype(np.int32) - 1
             regions = Regions(ids)
             objects = [id for id in regions.ids if id > 0]
             check_object_count(len(drafts) + len(objects))

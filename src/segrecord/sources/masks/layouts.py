@@ -8,7 +8,7 @@ train/ or `Tile 1/`, and each may have a layout. `find_places` is quick enough t
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,19 +17,8 @@ from typing import NamedTuple
 from segrecord.core.errors import Stop
 from segrecord.formats import voc
 from segrecord.formats.directories import folders_in, names_in
-from segrecord.sources.masks.folder_names import (
-    PREVIEW_WORD,
-    RENDERING_WORD,
-    VOC_FOLDERS,
-    MaskSearch,
-    holds_images,
-    image_folder,
-    says,
-    says_instances,
-    says_masks,
-    split_folders,
-    split_of,
-)
+from segrecord.sources.masks import folder_names as names
+from segrecord.sources.masks.folder_names import MaskSearch, image_folder, says, says_masks, split_folders
 from segrecord.sources.masks.lists import find_lists, follow_lists, has_pair_lists
 from segrecord.sources.masks.pairs import Pairing, is_mixed, match, separate
 from segrecord.sources.masks.survey import looks_like_mask
@@ -112,9 +101,8 @@ def _held_out(root: Path, top: list[Place], search: MaskSearch, given: Path | No
     """Beside images/ and masks/: test/ with a layout of its own, or test_images/ with test_masks/."""
     if row != "{images}" or given or top[0].split:
         return []
-    places = [
-        at._replace(split=home.name) for home in split_folders(root) for at in _places(home, search, None, 0)
-    ]
+    homes = split_folders(root)
+    places = [at._replace(split=home.name) for home in homes for at in _places(home, search, None, 0)]
     for kind, masks in _folders(root, "{split_masks}", search, None).items():
         places += [Place(root, kind, images, masks) for images in [image_folder(root, kind)] if images]
     return [] if any(split_kind(place.split) == "train" for place in places) else places
@@ -126,9 +114,7 @@ def _folders(home: Path, pattern: str, search: MaskSearch, given: Path | None) -
     kinds, test = ("train", "val", "test") if "split_" in role else ("",), folder_named(home, "test")
     folders: dict[str, Sequence[Path | None]] = {}
     if role.endswith("images}"):
-        folders = {
-            kind: [image_folder(given or home, kind) if kind or not given else given] for kind in kinds
-        }
+        folders = {at: [image_folder(given or home, at) if at or not given else given] for at in kinds}
     elif role.endswith("masks}"):
         folders = {kind: search.folders(home, kind) for kind in kinds}
     elif role == "{split}":
@@ -147,13 +133,13 @@ def _folders(home: Path, pattern: str, search: MaskSearch, given: Path | None) -
     if not split:
         return present
     tops = present.get("", [])
-    names = [inner.name for inner in folders_in(tops[0])] if tops and split_folders(tops[0]) else []
-    return {name: [top / name for top in tops] for name in names}
+    own = [inner.name for inner in folders_in(tops[0])] if tops and split_folders(tops[0]) else []
+    return {name: [top / name for top in tops] for name in own}
 
 
 def _has_figures(home: Path) -> bool:
     """Whether the images at the top are a README's: one or two, above folders of more."""
-    return len(names_in(home)) <= 2 and sum(map(holds_images, folders_in(home)[:3])) > 1
+    return len(names_in(home)) <= 2 and sum(map(names.holds_images, folders_in(home)[:3])) > 1
 
 
 def _of_split(masks: dict[str, list[Path]], split: str) -> dict[str, list[Path]]:
@@ -170,11 +156,9 @@ def _without_masks(folder: Path, given: Path | None) -> list[Place]:
     if images := image_folder(given or folder):
         return [Place(folder, "", images, ())]
     home = given or folder
-    if not (is_split(folder.name) and home.name == folder.name and holds_images(home)):
+    if not (is_split(folder.name) and home.name == folder.name and names.holds_images(home)):
         return []
-    parts = [
-        Place(at, "", images, (), f"{at.name}/") for at in folders_in(home) if (images := image_folder(at))
-    ]
+    parts = [Place(at, "", own, (), f"{at.name}/") for at in folders_in(home) if (own := image_folder(at))]
     return parts or [Place(folder, "", home, ())]
 
 
@@ -194,9 +178,8 @@ def find_layout(root: Path, search: MaskSearch, given: Path | None) -> Layout:
     pairings = [_paired(place, search.name) for place in places]
     if places and not search.name:
         places[0] = places[0]._replace(masks=[*places[0].masks, *_unnamed_rivals(places[0], pairings[0])])
-    rivals = (
-        at.parent if is_split(at.name) else at for place in places if place.masks[1:] for at in place.masks
-    )
+    rivals = (at for place in places if place.masks[1:] for at in place.masks)
+    rivals = (at.parent if is_split(at.name) else at for at in rivals)
     layout = Layout({}, sorted({at.name.replace(split_word(at.name), "").strip("_- ") for at in rivals}))
     _share_out(places, pairings, layout)
     lists = not any(place.split for place in places) and len(places) > 1 and find_lists(root)
@@ -213,9 +196,9 @@ def find_layout(root: Path, search: MaskSearch, given: Path | None) -> Layout:
 
 def _by_words(whole: Pairing) -> dict[str, Pairing]:
     """The splits that the keys name: in a folder, as roads_val/1, or all in their names, as testA_1."""
-    kinds = [split_of(pair.key.rpartition("/")[0]) or "train" for pair in whole.pairs]
+    kinds = [names.split_of(pair.key.rpartition("/")[0]) or "train" for pair in whole.pairs]
     if len(set(kinds)) < 2:
-        kinds = [split_of(pair.key) for pair in whole.pairs]
+        kinds = [names.split_of(pair.key) for pair in whole.pairs]
     if len(set(kinds)) < 2 or "" in kinds:
         return {"": whole}
     splits = {kind: replace(whole, pairs=[], unpaired={}) for kind in kinds}
@@ -225,20 +208,14 @@ def _by_words(whole: Pairing) -> dict[str, Pairing]:
     return splits
 
 
-def _unnamed_rivals(place: Place, pairing: Pairing) -> list[Path]:
+def _unnamed_rivals(place: Place, pairing: Pairing) -> Iterator[Path]:
     """Folders such as vessels/ beside mask/, whose files have the images' names and look like masks."""
-    names = {pair.key for pair in pairing.pairs}
-    others = [
-        at for at in folders_in(place.home) if at != place.images and place.masks and at not in place.masks
-    ]
-    return [
-        folder
-        for folder in (others if place.images.parent == place.home and not place.split else ())
-        if not (says_masks(folder.name) or says(folder.name, f"{RENDERING_WORD}|depths?"))
-        and (files := [name for name in names_in(folder, LABEL_SUFFIXES) if stem(name) in names])
-        and 2 * len(files) > len(names)
-        and looks_like_mask(folder / files[0])
-    ]
+    keys, beside = {pair.key for pair in pairing.pairs}, place.masks and place.images.parent == place.home
+    for folder in set(folders_in(place.home)) - {place.images} if beside and not place.split else ():
+        if not (says_masks(folder.name) or says(folder.name, f"{names.RENDERING_WORD}|depths?")):
+            files = [name for name in names_in(folder, LABEL_SUFFIXES) if stem(name) in keys]
+            if 2 * len(files) > len(keys) and looks_like_mask(folder / files[0]):
+                yield folder
 
 
 def first_pairs(root: Path) -> Pairing:
@@ -287,7 +264,7 @@ def _listed(place: Place, pairing: Pairing, search: MaskSearch, layout: Layout) 
     home, masks = place.home, next(iter(place.masks), None)
     if lists := find_lists(home, masks):
         splits = follow_lists(home, lists, pairing, place.images, masks)
-        extra = not search.instances and folder_named(home, VOC_FOLDERS[-1])  # SBD's, for train_aug.txt
+        extra = not search.instances and folder_named(home, names.VOC_FOLDERS[-1])  # SBD's, for train_aug.txt
         if extra and (more := {file: lines for file, lines in lists.items() if "aug" in file.stem}):
             augmented = _paired(place._replace(masks=[extra]), None)
             splits |= follow_lists(home, more, augmented, place.images, extra)
@@ -305,10 +282,13 @@ def unread_masks(root: Path, layout: Layout, search: MaskSearch) -> list[Path]:
     """The masks that no split has, of images that no split has."""
     read = {path for pair in layout.joined().pairs for path in (*pair.images, *pair.masks)}
     rest = {path: name for path, name in images_below(root, LABEL_SUFFIXES).items() if path not in read}
-    rest = {path: name for path, name in rest.items() if not says(name, PREVIEW_WORD)}
+    rest = {path: name for path, name in rest.items() if not says(name, names.PREVIEW_WORD)}
     masks = {path: path.name for path, name in rest.items() if says_masks("/".join(name.split("/")[-2:]))}
     images = {path: path.name for path in rest if path not in masks}
     for path in list(masks):  # Other versions and tasks of a known dataset are no further labels.
-        if path.parent.name == VOC_FOLDERS[-1] or says_instances(stem(rest[path])) != search.instances:
+        if (
+            path.parent.name == names.VOC_FOLDERS[-1]
+            or names.says_instances(stem(rest[path])) != search.instances
+        ):
             del masks[path]
     return [pair.masks[0] for pair in match(images, masks, None, True).pairs if pair.masks]

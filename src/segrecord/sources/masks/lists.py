@@ -34,11 +34,8 @@ def find_lists(root: Path, masks: Path | None = None) -> dict[Path, list[str]]:
     """The lines of each list, in the first place that has any."""
     own = [root / "ImageSets/Segmentation", root / "splits"]
     for folder in filter(None, (*own, root, root / "list", root / "lists", masks, root / "ImageSets")):
-        files = [
-            file
-            for file in files_in(folder, _LIST_SUFFIXES)
-            if is_split(split_name(file)) or (folder in own and file.suffix.lower() == ".txt")
-        ]
+        files = files_in(folder, _LIST_SUFFIXES)
+        files = [at for at in files if is_split(split_name(at)) or (folder in own and at.suffix == ".txt")]
         lists = {}
         for file, lines in split_lists(files).items():
             if file.suffix.lower() != ".csv":
@@ -87,9 +84,8 @@ def follow_lists(
     def pair_of(line: str, has_columns: bool) -> MaskPair:
         texts = _PAIR.fullmatch(line)
         image_text = texts[1] if texts else line
-        known = by_key.get(
-            _name_in((line, line.split()[0]) if has_columns and not texts else (image_text,), by_key)
-        )
+        candidates = (line, line.split()[0]) if has_columns and not texts else (image_text,)
+        known = by_key.get(_name_in(candidates, by_key))
         mask = _find(index, texts[2], masks or root) if texts and as_pairs else None
         same_name = not texts or Path(stem(texts[1])).name in Path(stem(texts[2])).name
         if known and not mask and (same_name or not as_pairs):
@@ -103,16 +99,11 @@ def follow_lists(
             parts.pop(0)  # All images of the split share such a folder, so it is no part of the key.
         return MaskPair(stem("/".join(parts)), "/".join(parts), [image], [mask] if mask else ())
 
-    splits = {}
+    splits, listed = {}, replace(whole, unpaired={}, homes=whole.homes or [masks or root])
     for file, lines in lists.items():
         has_columns = all(len(line.split()) > 1 for line in lines)  # If one is a word, a space is in a name.
-        pairs = {
-            (pair.key, *pair.images, *pair.masks): pair for pair in (pair_of(at, has_columns) for at in lines)
-        }
-        homes = whole.homes or [masks or root]
-        splits[split_name(file)] = replace(
-            whole, pairs=list(pairs.values()), unpaired={}, homes=homes, listed_in=file
-        )
+        pairs = {(at.key, *at.images, *at.masks): at for at in (pair_of(line, has_columns) for line in lines)}
+        splits[split_name(file)] = replace(listed, pairs=list(pairs.values()), listed_in=file)
     return splits
 
 
@@ -120,9 +111,7 @@ def _find(index: FileIndex, text: str, folder: Path) -> Path | None:
     """The file that a path means. Its last folder tells an image from its mask, so that must match."""
     above = [name.lower() for name in path_parts(text)[-2:-1]]
     matches = [exact] if (exact := index.exact(text)) else index.longest_tail(text)
-    matches = [
-        path for path in matches if ([path.parent.name.lower()] == above if above else is_below(path, folder))
-    ]
+    matches = [at for at in matches if ([at.parent.name.lower()] == above if above else is_below(at, folder))]
     return matches[0] if len(matches) == 1 else None
 
 

@@ -93,9 +93,8 @@ def of_objects(request: Request, paired: Pairing, tables: Sequence[Path], classe
             own = FromClassMask(mask, background, class_masks.ignore)
         elif has_xml and pair.masks:
             own = FromXml(xml_files[pair.key], label_of)
-        return InstanceMasks(
-            pair.masks if labels else _files(pair), decoder, numbers, own, background, ignore
-        )
+        files = pair.masks if labels else _files(pair)
+        return InstanceMasks(files, decoder, numbers, own, background, ignore)
 
     things = [replace(at, thing=True) for label, at in enumerate(known.categories) if label != background]
     return MaskSet(known.categories if ignore else things, known.ignore, evidence.survey, decoder, reader)
@@ -145,13 +144,8 @@ def _classes_in_paths(paired: Pairing, table: ClassTable | None, evidence: Evide
         names = set(words.values())
         return words if len(names) > 1 and all(re.fullmatch(r"\D+", name) for name in names) else {}
     homes = set(paired.homes)
-    folders = {
-        mask: at
-        for mask in paired.masks
-        if mask.parent not in homes
-        for at in mask.parents
-        if at.parent in homes
-    }
+    nested = (mask for mask in paired.masks if mask.parent not in homes)
+    folders = {mask: at for mask in nested for at in mask.parents if at.parent in homes}
     if len(folders) < len(paired.masks):
         return {}
     classes = {mask: folder.name for mask, folder in folders.items()}
@@ -208,10 +202,7 @@ def _one_class(table: ClassTable | None, request: Request) -> ClassTable:
     stated = table.names if table else request.options.classes or ["object"]
     names = [name for name in stated if not is_background(name)]
     if len(names) != 1:
-        raise DataError(
-            f"the masks number the objects, and nothing says which of the {len(names)} classes each one has",
-            "Put the masks of instances in instances/, and masks of their classes in masks/. Or name one "
-            "class for all.",
-        )
+        cause = f"the masks number the objects, and nothing says which of the {len(names)} classes each has"
+        raise DataError(cause, "Put them in instances/, and masks of classes in masks/. Or name one class.")
     request.report.state("classes", f"all objects are '{names[0]}'", "--classes NAME")
     return ClassTable.of(numbered([BACKGROUND, *names]), "the masks")

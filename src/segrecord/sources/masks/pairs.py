@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from os.path import commonprefix
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +25,8 @@ _USUAL_SUFFIX = re.compile(r"[_.-](mask|label|seg|segmentation|gt|L)$", re.I)
 _MASK_SUFFIX = re.compile(rf"[_. -]({MASK_WORD})$", re.I)
 # The ending of a further mask of one image, as in a_mask_1.
 _NUMBERED_MASK = re.compile(rf"([_. -](?:{MASK_WORD}))[_ -]?\d+$", re.I)
-_MASK_WORD = re.compile(rf"(?<![a-z])({MASK_WORD})(?![a-z])", re.I)
+_LAST_WORDS = re.compile(r"(?:[_. -][a-z]+\d?){1,2}$", re.I)
+_FIRST_WORD = re.compile(r"(?<![^/])[a-z]+(?:[_. -]|(?=\d))(?=[^/]*$)", re.I)
 _LOSSY = (".jpg", ".jpeg")
 _SAMPLE_NAMES = 200  # that tell whether a folder has masks beside its images
 
@@ -62,12 +62,8 @@ class Pairing:
         """The unpaired masks that are named after an image, as a_fixed or old/a, each with what it adds."""
         keys = {pair.key for pair in self.pairs if pair.masks}
         in_folders = {name: "" for name in self.unpaired if name.partition("/")[2] in keys}
-        return in_folders | {
-            name: suffix
-            for name in self.unpaired
-            for suffix in _suffixes([name], keys)
-            if re.search(r"[^\W\d_]", suffix)
-        }
+        suffixes = ((name, suffix) for name in self.unpaired for suffix in _suffixes([name], keys))
+        return in_folders | {name: suffix for name, suffix in suffixes if re.search(r"[^\W\d_]", suffix)}
 
     def extend(self, part: Pairing, prefix: str = "") -> None:
         """Add a part's pairs, with keys such as urban/7. An image that is named as its part has no prefix."""
@@ -107,18 +103,13 @@ def match(
     if across:
         key_of = _keys_across_folders(names, keys)
     # a_mask_1.png holds more of a's labels than a_mask.png alone.
-    further = {
-        name: key_of[first]
-        for name in names - {*key_of}
-        if (first := _NUMBERED_MASK.sub(r"\1", name)) in key_of
-    }
-    key_of, merged = key_of | further, set(further.values())
+    firsts = {name: _NUMBERED_MASK.sub(r"\1", name) for name in names - {*key_of}}
+    further = {name: key_of[first] for name, first in firsts.items() if first in key_of}
+    key_of, merged = key_of | further, keys if per_object else set(further.values())
     kept = {path: name for path, name in masks.items() if stem(name) in names}
     named = Named(kept, lambda name: key_of.get(stem(name), stem(name))).paths
-    pairs = [
-        MaskPair(key, images[paths[0]], paths, named.pop(key, ()), may_merge=per_object or key in merged)
-        for key, paths in keys.items()
-    ]
+    own = ((key, paths, named.pop(key, ())) for key, paths in keys.items())
+    pairs = [MaskPair(key, images[paths[0]], paths, masks, (), key in merged) for key, paths, masks in own]
     return Pairing(pairs, named, across and any("/" in name for name in key_of), per_object)
 
 
@@ -198,33 +189,19 @@ def _shared_suffix(masks: Collection[str], images: Collection[str]) -> str | Non
 
 def _keys_by_shared_part(masks: Collection[str], images: Collection[str]) -> dict[str, str]:
     """The image of each mask, where both have words of their own: img_7 and mask_7, or 7_sat and 7_mask."""
-    for cut in (_without_last_word, _without_first_word):
-        mask_words, mask_cores = cut(masks)
-        image_cores = {core: name for name, core in cut(images)[1].items()}
-        for keys in (image_cores, {name: name for name in images}):
-            matched = {name: keys[core] for name, core in mask_cores.items() if core in keys}
-            if matched and _MASK_WORD.search(mask_words):
+    for place in (_LAST_WORDS, _FIRST_WORD):
+        mask_words, mask_cores = _cores(masks, place)
+        for keys in (_cores(images, place)[1], {name: name for name in images}):
+            matched = {name: keys[core] for core, name in mask_cores.items() if core in keys}
+            if matched and says(mask_words, MASK_WORD):
                 return matched
     return {}
 
 
-def _without_last_word(names: Collection[str]) -> tuple[str, dict[str, str]]:
-    """The words that end all of the names, and each name without them."""
-    shared = commonprefix([name[::-1] for name in names])[::-1]  # noqa: RUF071
-    ending = re.search(r"(?:[_. -][a-z]+\d?)+$", shared, re.I)
-    words = ending[0] if ending else ""
-    return words, {name: name.removesuffix(words) for name in names}
-
-
-def _without_first_word(names: Collection[str]) -> tuple[str, dict[str, str]]:
-    """The word that starts all of the file names, and each name without it."""
-    shared = commonprefix([name.rpartition("/")[2] for name in names])  # noqa: RUF071
-    start = re.match(r"[a-z]+(?:[_. -]|(?=\d|$))", shared, re.I)
-    words = start[0] if start else ""
-    parts = {name: name.rpartition("/") for name in names}
-    return words, {
-        name: folder + slash + end.removeprefix(words) for name, (folder, slash, end) in parts.items()
-    }
+def _cores(names: Collection[str], place: re.Pattern[str]) -> tuple[str, dict[str, str]]:
+    """The words that all of the names have in this place, and the names by what is left of them."""
+    words = {"".join(place.findall(name)) for name in names}
+    return (words.pop(), {place.sub("", name): name for name in names}) if len(words) == 1 else ("", {})
 
 
 def separate(files: Files, suffix: str | None = None) -> tuple[Files, Files]:
@@ -233,21 +210,12 @@ def separate(files: Files, suffix: str | None = None) -> tuple[Files, Files]:
     masks = _masks_among(names, suffix)
     # Other images that were made from an image, such as a_overlay.png, are neither.
     others = {name for path, name in names.items() if path not in masks}
-    extras = tuple(
-        ending for ending, count in _suffixes(others, others).items() if 2 * count >= len(masks) > 0
-    )
+    extras = tuple(end for end, count in _suffixes(others, others).items() if 2 * count >= len(masks) > 0)
     masked = {names[path] for path in masks}
     labelled = set(_keys(masked, others).values()) if extras else ()
-    return (
-        {
-            path: relative
-            for path, relative in files.items()
-            if path not in masks
-            and not path.name.lower().endswith(".gif")
-            and (names[path] in labelled or not names[path].endswith(extras))
-        },
-        {path: relative for path, relative in files.items() if path in masks},
-    )
+    rest = (path for path in files if path not in masks and path.suffix.lower() != ".gif")
+    images = {at: files[at] for at in rest if names[at] in labelled or not names[at].endswith(extras)}
+    return images, {path: relative for path, relative in files.items() if path in masks}
 
 
 def _masks_among(names: Mapping[Path, str], suffix: str | None) -> set[Path]:

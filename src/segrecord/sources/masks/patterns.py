@@ -68,9 +68,8 @@ def pair_files(root: Path, images: str, masks: str) -> dict[str, Pairing]:
         raise UsageError(f"'{images}' and '{masks}' have no field in common", remedy)
 
     def link(fields: Fields) -> tuple[str, str]:
-        return fields["split"] if "split" in shared else "", "/".join(
-            fields[at] for at in shared if at != "split"
-        )
+        key = "/".join(fields[name] for name in shared if name != "split")
+        return fields["split"] if "split" in shared else "", key
 
     photos, labels = (dict(_find(root, steps, {}, False)) for steps in (image_steps, mask_steps))
     # A file that both patterns match, as a_mask.png does, belongs to the one that says more.
@@ -102,13 +101,9 @@ def pair_files(root: Path, images: str, masks: str) -> dict[str, Pairing]:
 def _steps(root: Path, pattern: str) -> list[str]:
     steps = path_parts(pattern.removeprefix(f"{root}/"))
     if ".." in steps or (pattern.startswith("/") and not pattern.startswith(f"{root}/")):
-        raise UsageError(
-            f"the pattern '{pattern}' leaves {root}", "Give a folder that holds all files as SRC."
-        )
+        raise UsageError(f"the pattern '{pattern}' leaves {root}", "Give a folder with all files as SRC.")
     if re.search(r"[{}]", _TOKEN.sub("", pattern)) or re.search(r"[}*][{]|[}][*]", pattern):
-        raise UsageError(
-            f"'{pattern}' is not a pattern", "Write each field as {word}, with some text between two."
-        )
+        raise UsageError(f"'{pattern}' is not a pattern", "Write fields as {word}, with text between them.")
     return steps
 
 
@@ -119,7 +114,7 @@ def file_groups(paths: Sequence[tuple[str, ...]], above: str = "") -> Counter[st
     for path in paths:
         if len(path) > 1:
             inside[path[0]].append(path[1:])
-    count = above.count("{folder")
+    count, has_role = above.count("{folder"), says_masks(above) or says_images(above)
     field = f"{{folder{count + 1 if count else ''}}}"
     alike: dict[tuple[str, frozenset[str]], list[str]] = defaultdict(list)
     for name, below in inside.items():
@@ -134,10 +129,8 @@ def file_groups(paths: Sequence[tuple[str, ...]], above: str = "") -> Counter[st
         elif says_images(name) or (says_masks(name) and not says_masks(above)):
             alike[name, shape].append(name)
         else:  # A few folders of one kind of file each, as rgb/ and depth/, hold different things.
-            differ = len(inside) <= _FEW_FOLDERS and len(shape) == 1
-            alike[name if differ and not (says_masks(above) or says_images(above)) else field, shape].append(
-                name
-            )
+            differ = len(inside) <= _FEW_FOLDERS and len(shape) == 1 and not has_role
+            alike[name if differ else field, shape].append(name)
     for (step, _), names in alike.items():
         step = step if names[1:] or "{split}" in step else names[0]
         groups += file_groups([path for name in names for path in inside[name]], f"{above}{step}/")
@@ -163,11 +156,9 @@ def _name_groups(names: Sequence[str], above: str) -> Counter[str]:
             groups[above + head + tail + ending] += 1
             continue
         twin = tails[tail, ending] > 1 and cores[head + core] > 1
-        start = (
-            head if heads[head, ending] == endings[ending] or says_masks(head) or says_images(head) else ""
-        )
+        kept = heads[head, ending] == endings[ending] or says_masks(head) or says_images(head)
         end = "_*" if split_word(tail) else tail if twin or tails[tail, ending] == endings[ending] else ""
-        groups[f"{above}{start if core else ''}{{name}}{end}{ending}"] += 1
+        groups[f"{above}{head if kept and core else ''}{{name}}{end}{ending}"] += 1
     return groups
 
 
@@ -198,14 +189,10 @@ def groups_and_command(root: Path) -> str:
             mask = mask.replace("{folder}", "{class}" if "{name}" in mask else "{name}")
         if set(_fields(image)) & set(_fields(mask)) - {"split"}:
             pairs = (pair for split in pair_files(root, image, mask).values() for pair in split.pairs)
-            command = shlex.join(
-                ["segrecord", "convert", str(root), "OUT", "--images", image, "--masks", mask]
-            )
+            command = shlex.join(["convert", str(root), "OUT", "--images", image, "--masks", mask])
             tried[command] = sum(len(pair.images) == 1 and bool(pair.masks) for pair in pairs)
     lines = ["Its files are:", *(f"  {count:>7,}  {pattern}" for pattern, count in groups)]
     for command, count in (+tried).most_common(5):
-        lines += [f"To pair {count:,} images with masks, try:", f"  {command}"]
-    advice = (
-        "If it has masks, say where they and the images are, as in --images 'a/{n}.jpg' --masks 'b/{n}.png'."
-    )
+        lines += [f"To pair {count:,} images with masks, try:", f"  segrecord {command}"]
+    advice = "If it has masks, give patterns, as in --images 'a/{n}.jpg' --masks 'b/{n}.png'."
     return "\n".join(lines if +tried else [*lines, advice])

@@ -71,9 +71,7 @@ class MaskDecoder:
             least = np.minimum(least, distance)
             low[near], high[near] = np.minimum(low[near], rgb), np.maximum(high[near], rgb)
         if len(stray := np.argwhere((colors < low - 2 * NOISE) | (colors > high + 2 * NOISE))):
-            cause = (
-                f"its mask has smoothed edges, and is too thin to restore at x={stray[0, 1]}, y={stray[0, 0]}"
-            )
+            cause = "its mask has smoothed edges, and is too thin to restore at y={}, x={}".format(*stray[0])
             raise BadItem(Kind.BAD_LABEL, cause, path, "Export the masks again without smoothing.")
         report.add(Kind.BLURRED_MASK, "its mask has smoothed edges", path)
         return restored
@@ -92,9 +90,7 @@ class MaskDecoder:
         stored, upright = turned_size(header.size, header.to_stored), header.upright_size
         if stored == upright and image.orientation == 1 and not exif:
             readings = {"--exif upright": "the mask is turned", "--exif stored": "the mask's tag is stale"}
-            cause = (
-                f"the mask has the EXIF rotation {header.orientation}, its image has none, and both ways fit"
-            )
+            cause = f"it has the EXIF rotation {header.orientation}, its image has none, and both ways fit"
             raise Stop(cause, readings, file=mask)
         as_stored = exif == "stored" and (stored == upright or image.orientation == header.orientation)
         turned = upright == image.upright_size and not as_stored
@@ -137,9 +133,8 @@ class MaskLabels:
             if self.classes and sum(map(bool, regions.ids)) > 1:
                 cause = f"the mask of a class has one value besides 0, and this one has {regions.ids[-2:]}"
                 raise BadItem(Kind.BAD_LABEL, cause, path)
-            labels = [
-                self.classes[number] if self.classes and id else table.label(id, path) for id in regions.ids
-            ]
+            own = self.classes[number] if self.classes else None
+            labels = [own if id and own is not None else table.label(id, path) for id in regions.ids]
             maps.append(regions.paint(labels))
         if len(maps) == 1:
             return Labels(label_map=maps[0])

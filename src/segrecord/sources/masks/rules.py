@@ -69,18 +69,10 @@ def _ask(rules: Mapping[str, Callable[[Evidence], T | None]], evidence: Evidence
 # Which channel holds the labels: "indices", "colors" or "alpha".
 
 
-def _stated_channel(it: Evidence) -> str | None:
-    return "alpha" if it.options.mask_channel == "alpha" else it.options.mask_palette
-
-
 def _only_alpha(it: Evidence) -> str | None:
     flat = it.survey.flat - {-1}  # The last is that of a file that is transparent all over.
     varies = len(it.survey.values["alpha"].used) > 1
     return "alpha" if varies and flat in ({0}, {255}) and not it.options.mask_channel else None
-
-
-def _own_palettes(it: Evidence) -> str | None:
-    return "colors" if it.survey.own_palettes else None
 
 
 def _colors_of_the_table(it: Evidence) -> str | None:
@@ -126,9 +118,9 @@ def _black_is_not_first(it: Evidence) -> str | None:
 
 
 CHANNEL_RULES: dict[str, Callable[[Evidence], str | None]] = {
-    "stated": _stated_channel,
+    "stated": lambda it: "alpha" if it.options.mask_channel == "alpha" else it.options.mask_palette,
     "only alpha": _only_alpha,
-    "own palettes": _own_palettes,
+    "own palettes": lambda it: "colors" if it.survey.own_palettes else None,
     "the table's colors": _colors_of_the_table,
     "a palette of values": _palette_of_values,
     "a picture": _picture,
@@ -331,11 +323,8 @@ def _each_value(it: Evidence) -> ClassTable:
 
 def _are_ids(values: Values) -> bool:
     others = values.others
-    return (
-        len(others) <= _MOST_COLORS
-        and others[0] < _GRAY_STEP
-        and others[-1] < max(DARKEST_VISIBLE, 8 * len(others))
-    )
+    dense = len(others) <= _MOST_COLORS and others[-1] < max(DARKEST_VISIBLE, 8 * len(others))
+    return dense and others[0] < _GRAY_STEP
 
 
 def _as_they_stand(it: Evidence) -> ClassTable:
@@ -365,13 +354,8 @@ def _spread_out(it: Evidence) -> ClassTable | None:
 
 def _neither(it: Evidence) -> ClassTable:
     others = it.values.others
-    readings = {
-        "--mask-values keep": f"they are the labels, of {others[-1] + 1:,} classes",
-        "--mask-values renumber": "each is a class, and the classes are numbered from 0",
-    }
-    cause = (
-        f"there is no class table, and the masks' values are neither ids nor even grays: {some_of(others)}"
-    )
+    readings = {"--mask-values keep": "they are the labels", "--mask-values renumber": "each is a class"}
+    cause = f"the masks have no table, and values that are neither ids nor even grays: {some_of(others)}"
     raise Stop(f"{cause}. {_HOW_TO_NAME}", readings, file=it.file)
 
 
@@ -396,9 +380,7 @@ def read_channel(evidence: Evidence, report: Report) -> tuple[Evidence, MaskDeco
     elif surveyed.palette:
         report.state("labels", f"the palettes' {channel}, by the rule '{rule}'", f"--mask-palette {channel}")
     if channel == "indices" and surveyed.own_palettes:
-        report.warn(
-            f"the masks' palettes differ, as in {surveyed.odd_palette}: one index has several colors."
-        )
+        report.warn(f"the palettes differ, as in {surveyed.odd_palette}: one index has several colors.")
     values = surveyed.values[channel]
     by_index = channel == "indices" and bool(surveyed.palette) and not surveyed.plain
     table = table.by_color(values.used) if table and not by_index else table
@@ -436,9 +418,7 @@ def _ignored(it: Evidence, report: Report) -> set[int]:
     elif 0 in values and not (table and table.numbered):
         readings = {"--mask-ignore 0": "0 is not trained on", "--mask-ignore none": "0 is the background"}
         if it.kind == "classes":
-            raise Stop(
-                "the masks declare 0 as no-data, as GIS programs do by default", readings, file=it.file
-            )
+            raise Stop("the masks declare 0 as no-data, as GIS programs often do", readings, file=it.file)
         values -= {0}
     if values:
         listed = ",".join(map(value_name, sorted(values)))

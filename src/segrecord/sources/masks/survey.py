@@ -20,6 +20,7 @@ from segrecord.sources.masks.folder_names import says_masks
 BLACK_AND_WHITE = frozenset({0, *WHITES})
 DARKEST_VISIBLE = 32  # Lower values all look black, so they were not chosen to be seen.
 
+_CHANNELS = ("indices", "colors", "alpha")
 _THREADS, _AHEAD = 4, 256  # The second bounds the results that wait to be added.
 _SMOOTH, _PATCH = 16, 25  # In a mask of more values, smaller flat patches are a part of the smoothing.
 _MOST_VALUES = 2**20  # Photographs that are taken for masks must not fill the memory.
@@ -82,9 +83,7 @@ class Survey:
     """A lossy file counts as black and white, and is checked when it is read."""
 
     # By where labels may be: a palette's "indices", the "colors" that a viewer shows, or the "alpha".
-    values: dict[str, Values] = field(
-        default_factory=lambda: {name: Values() for name in ("indices", "colors", "alpha")}
-    )
+    values: dict[str, Values] = field(default_factory=lambda: {name: Values() for name in _CHANNELS})
     probes: dict[Path, Probe] = field(default_factory=dict)  # of each file that can be read
     palette: dict[int, int] = field(default_factory=dict)  # the color of each index in use
     odd_palette: Path | None = None  # the first file whose palette differs from those before it
@@ -166,9 +165,8 @@ def _used_and_solid(values: np.ndarray) -> tuple[list[int], list[int]]:
     used = Regions(values).ids
     inner = values[flat_areas(values)]
     least = _PATCH if len(used) > _SMOOTH else 1
-    return used, [
-        value for value, area in Regions(inner).areas().items() if area >= least
-    ] if inner.size else []
+    areas = Regions(inner).areas() if inner.size else {}
+    return used, [value for value, area in areas.items() if area >= least]
 
 
 def looks_like_mask(path: Path) -> bool:

@@ -11,13 +11,14 @@ from pathlib import Path
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.core.errors import DataError, Stop, UsageError
+from segrecord.core.labels import is_background
 from segrecord.core.problems import Report
 from segrecord.formats.label_images import NO_DATA, WHITES
 from segrecord.sources.masks.class_tables import (
     PROJECT_FILES,
+    VAGUE_NAMES,
     ClassTable,
     find_tables,
-    may_be_background,
     read_table,
 )
 from segrecord.sources.masks.rules import Evidence, read_channel
@@ -35,9 +36,7 @@ def tables_near(homes: Iterable[Path], root: Path) -> list[Path]:
             nearest[files[0]] = files
     for file in list(nearest)[1:]:
         if read_table(file) != read_table(first := next(iter(nearest))):
-            raise DataError(
-                f"{first} and {file} list different classes or colors", "Convert each part by itself."
-            )
+            raise DataError(f"{first} and {file} list different classes or colors", "Convert each alone.")
     return next(iter(nearest.values()), [])
 
 
@@ -46,11 +45,7 @@ def stated_or_above(root: Path, near: Sequence[Path], options: ConvertOptions) -
     if options.class_table == "none":
         return []
     if options.class_table:
-        files = [
-            file
-            for file in (Path(options.class_table).absolute(), root / options.class_table)
-            if file.is_file()
-        ]
+        files = list(filter(Path.is_file, (Path(options.class_table).absolute(), root / options.class_table)))
         if not files:
             raise UsageError(f"--class-table {options.class_table} is not a file", "Give its path, or none.")
         return files[:1]
@@ -88,9 +83,7 @@ def choose_table(files: Sequence[Path], evidence: Evidence, report: Report) -> C
                 raise
             continue  # A second file need not be a table at all.
         if file.name.lower() in PROJECT_FILES and not options.class_table and in_use(table, evidence) is None:
-            report.state(
-                "class table", f"none. The masks do not have the colors of {file}, so it is not theirs"
-            )
+            report.state("class table", f"none: the masks lack the colors of {file}, so it is not theirs")
         else:
             tables.append(table)
     fitting = [table for table in tables if in_use(table, evidence) is not None] or tables[:1]
@@ -100,11 +93,10 @@ def choose_table(files: Sequence[Path], evidence: Evidence, report: Report) -> C
     ours = {category.name: category.source_id for category in table.categories}
     for other in fitting[1:] if not options.class_table else ():
         if moved := [at.name for at in other.categories if ours.get(at.name, at.source_id) != at.source_id]:
-            readings = {
-                f"--class-table {shlex.quote(str(at.file))}": "this one is right" for at in (table, other)
-            }
+            readings = {f"--class-table {shlex.quote(str(at.file))}": "it is right" for at in (table, other)}
             raise Stop(f"two class tables fit the masks, and give '{moved[0]}' different values", readings)
-    if may_be_background(table) and not options.mask_ignore and 0 in evidence.survey.values["indices"].used:
+    vague = table.zero_name.lower() in VAGUE_NAMES and not any(map(is_background, table.names))
+    if vague and not options.mask_ignore and 0 in evidence.survey.values["indices"].used:
         readings = {"--mask-ignore none": "0 is the background", "--mask-ignore 0": "0 is not trained on"}
         raise Stop("it calls 0 void or unlabeled, and has no background", readings, file=table.file or "")
     ignored = sorted(value for value in table.named - WHITES if table.values[value] == table.ignore)

@@ -94,13 +94,9 @@ def read_rows(path: Path, second: bool = False) -> list[TableRow]:
         row = parse(line)
         if row is None:
             example = next(filter(parse, lines[start:]), "1,road")
-            raise DataError(
-                f"'{line}' does not have the form of the other lines, such as '{example}'",
-                "Correct it, put a name that has numbers in quotes, or name the columns in a heading such "
-                "as value,name,r,g,b.",
-                file=path,
-                item=f"line {number}",
-            )
+            cause = f"'{line}' does not have the form of the other lines, such as '{example}'"
+            remedy = "Correct it, quote a name with numbers, or add a heading such as value,name,r,g,b."
+            raise DataError(cause, remedy, file=path, item=f"line {number}")
         if not all(0 <= channel <= 255 for channel in row.rgb):
             cause = f"'{line}' has a color value above 255"
             raise DataError(cause, "Correct it.", file=path, item=f"line {number}")
@@ -184,9 +180,7 @@ def _has_numbers(lines: Sequence[str]) -> bool:
 def _headed_form(words: Sequence[str], separator: str, below: Sequence[str], second: bool) -> _Parser | None:
     """The parser for the columns that a heading names. None if the heading does not fit the lines."""
     rows = [_cells_of(line, separator) for line in below]
-    counts = Counter(
-        index for cells in rows for index, cell in enumerate(cells) if len(_numbers_in(cell)) == 1
-    )
+    counts = Counter(at for cells in rows for at, cell in enumerate(cells) if len(_numbers_in(cell)) == 1)
     numeric = {index for index, count in counts.items() if 2 * count >= len(rows)}
 
     def columns(headings: Sequence[str]) -> list[int]:
