@@ -8,6 +8,7 @@ import pytest
 import segrecord
 from segrecord import sources
 from segrecord.config.conversion import ConvertOptions
+from segrecord.conversion.listing import list_splits
 from segrecord.core.tasks import Task
 from segrecord.sources.base import Source
 from segrecord.sources.detection import choose
@@ -97,7 +98,7 @@ def test_each_folder_is_listed_once(tmp_path, monkeypatch):
     write(tmp_path, YOLO)
     listed, scandir = [], os.scandir
     monkeypatch.setattr(os, "scandir", lambda folder: listed.append(folder) or scandir(folder))
-    choose(tmp_path, ConvertOptions())
+    list_splits(tmp_path, None, [], ConvertOptions())
     assert len(listed) == len(set(listed)) >= 3
 
 

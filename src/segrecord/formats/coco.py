@@ -182,12 +182,7 @@ def filled(segmentations: Sequence[Segmentation], height: int, width: int) -> li
 
 
 def read_segmentation(
-    segmentation: Any,
-    height: int,
-    width: int,
-    report: Report,
-    fractions: bool = False,
-    reach: float | None = None,
+    segmentation: Any, height: int, width: int, report: Report, fractions: bool = False, reach: float = 0
 ) -> Segmentation:
     """Check a segmentation in any of the forms that scripts write. Raises `BadItem`.
 
@@ -251,22 +246,18 @@ def run_lengths(encoded: JsonObject, height: int, width: int) -> np.ndarray:
     try:
         if not isinstance(counts, (str, list)):
             raise ValueError("it has no counts")
-        numbers = (
-            rle.parse_coco_string(counts.encode()) if isinstance(counts, str) else np.array(counts, float)
-        )
+        is_text = isinstance(counts, str)
+        numbers = rle.parse_coco_string(str(counts).encode()) if is_text else np.array(counts, float)
         size = [float(side) for side in encoded.get("size") or (height, width)]
         # A mask of one run is empty whichever way round it is.
         if size != [height, width] and not (size == [width, height] and numbers.size == 1):
             swapped = ": it is swapped" if size == [width, height] else ""
-            raise ValueError(
-                f"its size is {encoded['size']} and the image's [height, width] is {[height, width]}{swapped}"
-            )
+            cause = f"its size is {encoded['size']} and the image's [height, width] is {[height, width]}"
+            raise ValueError(cause + swapped)
         if numbers.ndim != 1 or not np.all((numbers >= 0) & (numbers == np.floor(numbers))):
             raise ValueError("its counts are not all whole numbers from 0 up")
-        if numbers.sum(dtype=float) != height * width:
-            raise ValueError(
-                f"its runs add up to {numbers.sum(dtype=float):,.0f} pixels, not {height * width:,}"
-            )
+        if (total := numbers.sum(dtype=float)) != height * width:
+            raise ValueError(f"its runs add up to {total:,.0f} pixels, not {height * width:,}")
     except (ValueError, TypeError, OverflowError) as error:
         raise BadItem(Kind.BAD_RLE, f"its RLE is wrong: {error}") from None
     return numbers.astype(np.int64)
@@ -296,9 +287,8 @@ def _polygons(
         if math.isnan(sum(numbers)) or max(-left, -top, right - width, bottom - height) > reach:
             worst = points.flat[np.argmax(np.abs(points))]
             value = "NaN" if math.isnan(worst) else f"{worst:g}"
-            raise BadItem(
-                Kind.BAD_POLYGON, f"its polygon has the coordinate {value}, in a {width}x{height} image"
-            )
+            cause = f"its polygon has the coordinate {value}, in a {width}x{height} image"
+            raise BadItem(Kind.BAD_POLYGON, cause)
         overhangs |= left < 0 or top < 0 or right > width or bottom > height
         vertices += len(points)
         outline += np.abs(points[1:] - points[:-1]).sum() + (right - left) + (bottom - top)

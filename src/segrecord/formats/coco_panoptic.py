@@ -69,15 +69,8 @@ def encode_segments(label_map: np.ndarray, labels: LabelSpace) -> tuple[np.ndarr
     for id in np.setdiff1d(ids, [0]).tolist():
         edges = rle.from_mask(ids == id)
         x0, y0, x1, y1 = rle.bounds(edges, ids.shape[1])
-        segments.append(
-            {
-                "id": id,
-                "category_id": (id - 1) // (labels.divisor or 1) + 1,
-                "iscrowd": 0,
-                "area": rle.area(edges),
-                "bbox": [x0, y0, x1 - x0, y1 - y0],
-            }
-        )
+        entry = {"id": id, "category_id": (id - 1) // (labels.divisor or 1) + 1, "iscrowd": 0}
+        segments.append({**entry, "area": rle.area(edges), "bbox": [x0, y0, x1 - x0, y1 - y0]})
     return ids.view(np.uint8).reshape(*ids.shape, 4)[..., :3], segments
 
 

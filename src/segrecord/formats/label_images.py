@@ -33,7 +33,7 @@ class LabelImage:
     """
 
     def __init__(self, data: bytes | memoryview, path: Path | str = "") -> None:
-        self._data, self._path = data, path
+        self._data, self.path = data, path
         self._loaded: Image.Image | None = None
         self._samples: dict[bool, np.ndarray] = {}
         with self._as_bad_item():
@@ -92,17 +92,15 @@ class LabelImage:
         with self._as_bad_item():
             return images.probe(self._data, self._loaded)
 
-    def pixels(
-        self, by_color: bool = False, allow_lossy: bool = False, alpha: bool | None = None
-    ) -> np.ndarray:
+    def pixels(self, by_color: bool = False, lossy: bool = False, alpha: bool | None = None) -> np.ndarray:
         """Whole numbers [H, W] or RGB colors [H, W, 3]. A file of one bit gives booleans.
 
         A palette gives its indices, unless `by_color`. An EXIF orientation is applied only to a TIFF.
         `alpha` says whether an alpha channel holds the labels. By default it does if all else is black.
         """
-        if self.is_lossy and not allow_lossy:
-            raise jpeg_error(self._path)
-        values, opacity = self._paint_and_alpha(by_color)
+        if self.is_lossy and not lossy:
+            raise jpeg_error(self.path)
+        values, opacity = self.paint_and_alpha(by_color)
         if opacity is None:
             return values
         if alpha or (alpha is None and opacity.min() == 0 and self.flat_color(by_color) == 0):
@@ -113,22 +111,19 @@ class LabelImage:
         shown = opacity > (opacity.max() // 2 if opacity.min() == 0 and (values == values[0, 0]).all() else 0)
         return values * (shown if values.ndim == 2 else shown[..., None])
 
-    def alpha(self) -> np.ndarray | None:
-        return self._paint_and_alpha(False)[1]
-
     def flat_color(self, by_color: bool = False) -> int | None:
         """The one value that a file with alpha has where it is not transparent, or -1 if it all is."""
-        values, opacity = self._paint_and_alpha(by_color)
+        values, opacity = self.paint_and_alpha(by_color)
         shown = as_values(values)[opacity != 0]
         return -1 if not shown.size else int(shown[0]) if (shown == shown[0]).all() else None
 
-    def _paint_and_alpha(self, by_color: bool) -> tuple[np.ndarray, np.ndarray | None]:
+    def paint_and_alpha(self, by_color: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
         if by_color not in self._samples:
             with self._as_bad_item():
                 self._samples[by_color] = self._values(by_color)
                 if self._has_second_page():
                     remedy = "Merge the pages into one mask, or save each in a folder of its class."
-                    raise BadItem(Kind.BAD_LABEL, "its label file has several pages", self._path, remedy)
+                    raise BadItem(Kind.BAD_LABEL, "its label file has several pages", self.path, remedy)
         values = self._samples[by_color]
         if values.ndim == 2 or values.shape[2] == 3:
             return values, None
@@ -141,7 +136,7 @@ class LabelImage:
             return _narrowed(images.decode(self._data))
         if header.mode.partition(";")[0] not in _MODES:
             cause = f"its label file has the mode {header.mode}, with neither numbers nor RGB colors"
-            raise BadItem(Kind.BAD_LABEL, cause, self._path)
+            raise BadItem(Kind.BAD_LABEL, cause, self.path)
         if images.is_deep(self._data, header) or _is_boolean_array(header):
             return _narrowed(images.decode(self._data, None if self.format == "TIFF" else self._load()))
         image = self._load()
@@ -171,7 +166,7 @@ class LabelImage:
             yield
         except ValueError as error:
             kind = Kind.OVER_LIMIT if isinstance(error, images.TooLarge) else Kind.BAD_LABEL
-            raise BadItem(kind, f"its label file cannot be read: {error}", self._path) from None
+            raise BadItem(kind, f"its label file cannot be read: {error}", self.path) from None
 
 
 def read_label(path: Path, by_color: bool = False) -> np.ndarray:
@@ -238,10 +233,10 @@ def has_colors(pixels: np.ndarray) -> bool:
     return pixels.ndim == 3 and bool((pixels[..., 1:] != pixels[..., :1]).any())
 
 
-def as_numbers(pixels: np.ndarray, path: Path | str, remedy: str = "") -> np.ndarray:
+def as_numbers(pixels: np.ndarray, path: Path | str) -> np.ndarray:
     """Decoded labels as [H, W]. Gray saved as RGB counts as numbers."""
     if has_colors(pixels):
-        raise BadItem(Kind.BAD_LABEL, "its label file holds RGB colors, not numbers", path, remedy)
+        raise BadItem(Kind.BAD_LABEL, "its label file holds RGB colors, not numbers", path)
     return pixels[..., 0] if pixels.ndim == 3 else pixels
 
 

@@ -37,6 +37,7 @@ DEEPLAB_IGNORE = 255
 
 _WITH_IDS = {**SCHEMA, "image_id": {"type": "int32"}}  # as PointRend writes for evaluation
 _DEEPLAB = {"file_name": {"type": "string"}, "data": {"type": "bytes"}, "label": {"type": "bytes"}}
+_NO_OBJECTS = np.empty((0, 6), np.int32)
 _SUFFIXES = {b"\x89P": "png", b"BM": "bmp", b"II": "tif", b"MM": "tif", b"RI": "webp"}  # by the first bytes
 
 
@@ -87,9 +88,7 @@ class ModelZooFile(reader.MindRecordFile):
         spans, scalars = self.locate(index), self._scalars(index)
         if self.is_deeplab:
             image, label = UnreadColumn(self.path, spans["data"]), UnreadColumn(self.path, spans["label"])
-            return ModelZooRow(
-                str(number), scalars["file_name"], image, label, np.empty((0, 6), np.int32), None
-            )
+            return ModelZooRow(str(number), scalars["file_name"], image, label, _NO_OBJECTS, None)
         annotation, shape = (self.array(name, spans[name]) for name in ("annotation", "mask_shape"))
         objects, size = objects_in(annotation, shape, spans["mask"].size)
         image, key = UnreadColumn(self.path, spans["image"]), scalars.get("image_id", number)

@@ -57,9 +57,7 @@ def read_text(path: Path, most_bytes: float = math.inf) -> str:
     """A user's text file, in Unicode or as `encoded_as` says. Raises `DataError`."""
     try:
         if path.stat().st_size > most_bytes:
-            raise DataError(
-                f"it is past the limit of {most_bytes:,} bytes", "Is it the right file?", file=path
-            )
+            raise DataError(f"it is past the limit of {most_bytes:,} bytes", "Check the path.", file=path)
         data = path.read_bytes()
         return data.decode(_encoding_of(data))
     except OSError as error:

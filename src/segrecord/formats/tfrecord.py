@@ -27,9 +27,7 @@ def example(features: Mapping[str, Value]) -> bytes:
 
 
 def sequence_example(context: Mapping[str, Value], lists: Mapping[str, Sequence[Value]]) -> bytes:
-    entries = (
-        _entry(name, *(_field(1, _feature(value)) for value in values)) for name, values in lists.items()
-    )
+    entries = (_entry(name, *(_field(1, _feature(value)) for value in lists[name])) for name in lists)
     return example(context) + _field(2, *entries)
 
 

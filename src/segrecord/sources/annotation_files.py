@@ -152,9 +152,7 @@ class Sidecars:
         return used
 
     def items(self, reader: ShapeLabels, exif: str | None, report: Report) -> list[Item]:
-        items = [
-            replace(it, labels=replace(reader, files=(at,)), exif=exif) for at, it in self._items.items()
-        ]
+        items = [replace(it, labels=replace(reader, files=[at]), exif=exif) for at, it in self._items.items()]
         folders = {item.image_file.parent for item in items}
         stems = {path.stem for path in [*self._files, *(item.image_file for item in items)]}
         rest = [at for at in self._images if at.parent in folders and at.stem not in stems]

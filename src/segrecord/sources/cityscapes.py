@@ -10,19 +10,18 @@ CVAT's export has imgsFine/, and classes of its own in label_colors.txt.
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-
-import numpy as np
 
 from segrecord.core.errors import DataError, Stop
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
 from segrecord.formats.directories import files_in, folders_in
-from segrecord.sources.base import Category, Item, LabelReader, Labels, Listing, Request, Split
+from segrecord.sources.base import Category, Item, LabelReader, Listing, Request, Split
 from segrecord.sources.masks.class_tables import ClassTable, find_tables, read_table
+from segrecord.sources.masks.instances import InstanceMasks
 from segrecord.sources.masks.readers import MaskDecoder, MaskLabels
 from segrecord.sources.masks.rules import describe_known
 from segrecord.sources.named_files import Named, folder_named, images_below, only, stem
@@ -95,20 +94,6 @@ class CityscapesInstances(SegmentMask):
             cause += f"instance for a class with instances, among {self.table.origin}"
             raise BadItem(Kind.UNKNOWN_CLASS, cause, path, "Export it again as a 16-bit PNG of label ids.")
         return Segment(value, label, crowd=thing and not single)
-
-
-@dataclass(frozen=True)
-class BackgroundLabels:
-    """An image with nothing drawn on it, for which CVAT writes no label files."""
-
-    scheme: Scheme
-    files: Sequence[Path] = ()
-
-    def fingerprint(self) -> object:
-        return self.scheme.fingerprint()
-
-    def read(self, height: int, width: int, report: Report) -> Labels:
-        return Labels() if self.scheme.task.has_objects else Labels(label_map=np.zeros((height, width), "u1"))
 
 
 def detect(path: Path) -> bool:
@@ -228,7 +213,8 @@ class _SplitLabels:
             return file.labels(name, label_of, self.scheme)
         if self.own and self.top and f"{name.rpartition('/')[2]}_gtFine" not in self._drawn:
             self._report.add(Kind.NO_LABEL_DRAWN, "it has no label files, like any image left blank in CVAT")
-            return BackgroundLabels(self.scheme)
+            blank = InstanceMasks((), MaskDecoder(), {}, (), 0)
+            return blank if self.scheme.task.has_objects else MaskLabels((), self.own, MaskDecoder())
         raise BadItem(Kind.MISSING_LABEL, f"{self.top} has no {self._kinds()} for it")
 
     def _meaning(self, kind: str) -> tuple[ClassTable, MaskDecoder]:

@@ -175,10 +175,7 @@ def _has_crowds(path: Path, survey: _Survey, request: Request, report: Report) -
         report.state("crowds", "none" + ": CVAT flags every brush mask" * survey.is_cvats, "--clear-crowd")
         return False
     if crowds > survey.objects / (2 if crowds < 10 else 5):
-        readings = {
-            "--clear-crowd": "they are single objects",
-            "--keep-crowd": "no model is to train on them",
-        }
+        readings = {"--clear-crowd": "they are single objects", "--keep-crowd": "nothing trains on them"}
         raise Stop(f"{crowds:,} of {survey.objects:,} objects are flagged as crowds", readings, file=path)
     return True
 

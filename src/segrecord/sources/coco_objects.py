@@ -171,15 +171,11 @@ def find_notation(
     boxed = [measured for measured in sampled if measured.box]
     masked = [measured for measured in boxed if measured.extent is not None]
     box_fractions = _are_fractions([measured.box for measured in boxed])
-    candidates = [
-        Notation(name, box_fractions, polygon_fractions) for name in ([form] if form else _BOX_FORMS)
-    ]
+    candidates = [Notation(at, box_fractions, polygon_fractions) for at in ([form] if form else _BOX_FORMS)]
     notation, *others = [_by_masks(candidates, masked)] if masked else _by_boxes(candidates, boxed)
     if boxed and not settled:
         flags = "--boxes-as-masks --box-form {}" if others else "--boxes-as-masks"
-        readings = {
-            flags.format(it.boxes): f"fill boxes of {_BOX_FORMS[it.boxes]}" for it in [notation, *others]
-        }
+        readings = {flags.format(it.boxes): f"boxes of {_BOX_FORMS[it.boxes]}" for it in [notation, *others]}
         raise Stop("no object has a segmentation: it is a dataset of boxes", readings, file=path)
     if boxed:
         scale = ", as fractions" if box_fractions else ""
@@ -242,9 +238,7 @@ def _by_boxes(candidates: list[Notation], sampled: Sequence[_Measured]) -> list[
     for notation in candidates:
         starts, ends = np.hsplit(_corners(notation, sampled), 2)
         inside = ((starts < ends) & (starts >= -0.02 * sides) & (ends <= 1.02 * sides)).all(axis=1).mean()
-        fits = inside == 1 or (
-            notation is candidates[0] and (inside > 0.8 or len(sampled) < _FEWEST_BARE_BOXES)
-        )
+        excused = notation is candidates[0] and (inside > 0.8 or len(sampled) < _FEWEST_BARE_BOXES)
         of_area = np.allclose((ends - starts).prod(axis=1), [measured.area for measured in sampled], 0.02)
-        scores.append((of_area, fits))
+        scores.append((of_area, inside == 1 or excused))
     return [notation for notation, score in zip(candidates, scores) if score == max(scores)]

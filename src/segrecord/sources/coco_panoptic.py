@@ -51,9 +51,7 @@ def _fits(file: Path) -> bool:
 def _read(path: Path, split: str, request: Request, report: Report) -> Listing:
     file = PanopticFile(path, report)
     if file.images is None:
-        raise DataError(
-            "it has no 'images' list", "If it is Cityscapes', give the dataset's folder.", file=path
-        )
+        raise DataError("it has no 'images' list", "For Cityscapes, give the dataset's folder.", file=path)
     scheme = Scheme.of(_categories(file), request)
     label_of = {int(category.source_id or 0): label for label, category in enumerate(scheme.categories)}
     root = request.images or root_of(path)

@@ -95,9 +95,7 @@ def _frames_of_tracks(document: _CvatDocument, files: list[Path]) -> list[_CvatF
     """Tracks name no files: a frame is a video's frame_000000.PNG, or a position among sorted images."""
 
     def refusal(cause: str) -> DataError:
-        return DataError(
-            cause, 'Export the task with its images, or as "CVAT for images".', file=document.file
-        )
+        return DataError(cause, 'Export the task with its images, or "for images".', file=document.file)
 
     if any(frame.shapes for frames in document.subsets.values() for frame in frames):
         raise refusal("it holds both tracks and the shapes of images, which CVAT never does")

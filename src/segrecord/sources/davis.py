@@ -54,7 +54,7 @@ class _Videos:
 
 
 def detect(path: Path) -> bool:
-    roots = (path, *_split_roots(path))
+    roots = (path, *split_folders(path))
     return any(_holds_videos(root) and folder_named(root, *_LABELS, "ImageSets") for root in roots)
 
 
@@ -64,12 +64,9 @@ def find_splits(request: Request) -> list[Split]:
     if _holds_videos(request.path):
         return _splits_in(request.path, request.images, request)
     given = request.images
-    homes = {root: given and (folder_named(given, root.name) or given) for root in _split_roots(request.path)}
+    roots = filter(_holds_videos, split_folders(request.path))
+    homes = {root: given and (folder_named(given, root.name) or given) for root in roots}
     return [split for root, images in homes.items() for split in _splits_in(root, images, request)]
-
-
-def _split_roots(path: Path) -> list[Path]:
-    return list(filter(_holds_videos, split_folders(path)))
 
 
 def _holds_videos(root: Path) -> bool:
@@ -183,7 +180,7 @@ def _frame_items(
         image, mask = only(paths), labels.get(name)
         item = Item(f"{video}/{name}", image, f"{video}/{image.name}", None, video=video, frame=number)
         if mask:
-            item, own = decoder.fitted(item, mask, surveyed.probes, options.exif)
+            item, own = decoder.fitted(item, mask, surveyed, options.exif)
             item = replace(item, labels=MaskLabels([mask], table, own), size=None)  # The first frame sets it.
         items.append(item)
     return items

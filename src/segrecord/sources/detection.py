@@ -12,7 +12,7 @@ from typing import NamedTuple
 from segrecord.config.conversion import ConvertOptions
 from segrecord.core.errors import DataError, Stop, UsageError, suggest
 from segrecord.core.tasks import Task
-from segrecord.formats.directories import IMAGE_SUFFIXES, folders_in, listing_once, names_in, walk
+from segrecord.formats.directories import IMAGE_SUFFIXES, folders_in, names_in, walk
 from segrecord.formats.text_files import peek
 from segrecord.sources import FORMATS, load
 from segrecord.sources.base import Source
@@ -46,12 +46,9 @@ def choose(path: Path, options: ConvertOptions, images: Path | None = None) -> F
     sources = {name: load(name) for name in (FORMATS if format == "auto" else [format])}
     if is_pattern(options.masks) or is_pattern(images):
         return _with_task([Fit("folders", load("folders"), path)], options.task)[0]
-    with listing_once():
-        fits = _nearest(path, sources, "detect")
-        if not fits and images:
-            fits = _nearest(path, sources, "detect_labels")
-        if not images and any(map(_yields_to, fits)):
-            fits = [fit for fit in fits if not _is_bare_copy(fit)]
+    fits = _nearest(path, sources, "detect") or (_nearest(path, sources, "detect_labels") if images else [])
+    if not images and any(map(_yields_to, fits)):
+        fits = [fit for fit in fits if not _is_bare_copy(fit)]
     if not fits and options.masks and format == "folders":
         fits = [Fit(format, sources[format], path)]
     if fits:
@@ -141,8 +138,8 @@ _JSON = (".json", ".jsonl", ".ndjson")
 _TO_PNG = "Rasterize it to PNG masks."
 _ARRAYS = (".h5", ".hdf5", ".npy", ".npz", ".mat")
 _ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z", ".rar")
-# Each format's name, its files' endings, the remedy, and the patterns that its files all match. Those that are
-# known by their content come first, since they say the most.
+# Each format's name, its files' endings, the remedy, and the patterns that its files all match. Those that
+# are known by their content come first, since they say the most.
 _UNSUPPORTED: tuple[tuple[str, tuple[str, ...], str, Sequence[bytes]], ...] = (
     ("segrecord's own records", ("manifest.json",), "They need no converting.", [b'"source_digest"']),
     ("Supervisely's format", _JSON, _AS_COCO, [b'"classTitle"']),

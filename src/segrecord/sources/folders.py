@@ -77,9 +77,9 @@ def find_splits(request: Request) -> list[Split]:
         search = MaskSearch(of_instances and wanted, options.masks)
         layout, numbers_objects = _of_folders(request, search), numbers_objects or search.instances
     _state_files(layout, request)
-    near = {name: tables_near(split.homes, root) for name, split in layout.splits.items()}
+    near = {name: tables_near(split.homes, request) for name, split in layout.splits.items()}
     any_near = next(filter(None, near.values()), [])
-    tables = {name: stated_or_above(root, files or any_near, options) for name, files in near.items()}
+    tables = {name: stated_or_above(files or any_near, request) for name, files in near.items()}
     texts = {name: tuple(file.read_bytes() for file in files) for name, files in tables.items()}
 
     @cache
@@ -150,8 +150,8 @@ def _of_folders(request: Request, search: MaskSearch) -> Layout:
 
 def _fits_table(request: Request, search: MaskSearch) -> bool:
     """Whether the class table has all values of some masks of this folder, and they more than one class."""
-    root, paired = request.path, find_layout(request.path, search, request.images).joined()
-    files = stated_or_above(root, tables_near(paired.homes[:1], root), request.options)
+    paired = find_layout(request.path, search, request.images).joined()
+    files = stated_or_above(tables_near(paired.homes[:1], request), request)
     evidence = Evidence(survey(paired.masks, sample=64), request.options)
     table = choose_table(files, evidence, Report())
     return table is not None and len(in_use(table, evidence) or ()) > 1
@@ -183,7 +183,7 @@ def _items(name: str, split: Pairing, masks: MaskSet, request: Request, report: 
                 raise BadItem(Kind.MISSING_FILE, "it is listed, but missing")
             item, decoder = Item(pair.key, only(pair.images), pair.file_name, None), masks.decoder
             if pair.masks:
-                item, decoder = decoder.fitted(item, pair.masks[0], masks.survey.probes, request.options.exif)
+                item, decoder = decoder.fitted(item, pair.masks[0], masks.survey, request.options.exif)
             elif not (no_mask or pair.blank):
                 remedy = "Restore it, or say what the image is: --no-mask empty or --no-mask unlabelled."
                 raise BadItem(Kind.MISSING_LABEL, "there is no mask of this name", item.image_file, remedy)

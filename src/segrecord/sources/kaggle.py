@@ -53,6 +53,7 @@ class _Row(NamedTuple):
 
 
 _Table = dict[str, list[_Row]]  # by image
+_Kinds = dict[Path, str]  # the split that each image's folder names, if any
 
 
 def detect(path: Path) -> bool:
@@ -76,14 +77,8 @@ def find_splits(request: Request) -> list[Split]:
 
 
 def _read(
-    request: Request,
-    tables: dict[Path, _Table],
-    kinds: dict[Path, str],
-    file: Path,
-    split: str,
-    report: Report,
+    request: Request, tables: dict[Path, _Table], kinds: _Kinds, file: Path, split: str, report: Report
 ) -> Listing:
-    """`kinds` has the split that each image's folder names, if any."""
     top, rows = request.images or file.parent, [row for own in tables[file].values() for row in own]
     folder = "train" if split == "val" and split not in kinds.values() else split
     images = [image for image, kind in kinds.items() if kind in ("", folder)]

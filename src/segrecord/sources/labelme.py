@@ -30,7 +30,7 @@ from segrecord.formats.text_files import peek, read_entry, read_item_json, top_l
 from segrecord.sources import shapes
 from segrecord.sources.annotation_files import Described, Sidecars, holds_sidecars, sidecar_splits
 from segrecord.sources.base import Draft, Listing, Request, Split
-from segrecord.sources.masks.class_tables import find_names
+from segrecord.sources.masks.class_tables import find_name_file, read_names
 from segrecord.sources.shapes import Canvas, Shape
 
 TASKS: tuple[Task, ...] = (Task.INSTANCE,)
@@ -111,7 +111,8 @@ def _describe(file: Path, split: Sidecars) -> Described:
 
 def _read(split: Sidecars, report: Report) -> Listing:
     used, painted = split.survey(_describe, report), split.request.will_be_painted
-    listed = list(find_names(*split.folders).values())
+    file = find_name_file(*split.folders)
+    listed = [name for _, name in sorted(read_names(file).items())] if file else []
     renamed = _numbered_objects(used, listed, split)
     if renamed:
         report.state("numbered labels", "objects of one class", "--numbered-labels objects")
@@ -176,14 +177,11 @@ class LabelmeLabels(shapes.ShapeLabels):
         def bounds_others(n: int) -> bool:
             sides = ends[n] - starts[n]
             inside = np.maximum(starts[n] - starts, ends - ends[n]) <= sides / 10 + 1
-            parts = (inside & (areas > 0) & (areas < areas[n])).all(axis=1) & (
-                labels == shapes[n].draft.label
-            )
+            smaller = (areas > 0) & (areas < areas[n])
+            parts = (inside & smaller).all(axis=1) & (labels == shapes[n].draft.label)
             return parts.any() and all(ends[parts].max(axis=0) - starts[parts].min(axis=0) > 0.6 * sides)
 
-        return [
-            it for n, it in enumerate(shapes) if not (it.is_box and it.group is None and bounds_others(n))
-        ]
+        return [it for n, it in enumerate(shapes) if not it.is_box or it.group or not bounds_others(n)]
 
 
 def _draw(shape: _LabelmeShape, canvas: Canvas) -> Draft:

@@ -73,11 +73,8 @@ def _configs(root: Path) -> dict[str, Path]:
     """The config files, by the name of their version's folder: "v2.0", or "" for config.json."""
     named = filter(None, map(_CONFIG.fullmatch, names_in(root, (".json",))))
     files = {match[1] or "": root / match[0] for match in named}
-    return {version: file for version, file in files.items() if _lists_labels(peek(file))}
-
-
-def _lists_labels(text: bytes) -> bool:
-    return b'"labels"' in text and b'"instances"' in text and b'"name"' in text
+    keys = (b'"labels"', b'"instances"', b'"name"')
+    return {version: file for version, file in files.items() if all(key in peek(file) for key in keys)}
 
 
 def _classes(file: Path) -> _ConfigClasses:

@@ -109,9 +109,8 @@ def _label_maps(entries: Sequence[ModelZooRow], classes: Sequence[str] | None) -
     """`classes` names the labels from 0 up. Without it, all label maps are read to count the classes."""
     names = classes or modelzoo.numbered_classes(0, max(map(_highest_label, entries), default=0))
     items = [_item(entry, _LabelColumn(entry.labels)) for entry in entries]
-    return Listing(
-        [Category(name, label, thing=False) for label, name in enumerate(names)], items, DEEPLAB_IGNORE
-    )
+    categories = [Category(name, label, thing=False) for label, name in enumerate(names)]
+    return Listing(categories, items, DEEPLAB_IGNORE)
 
 
 def _highest_label(entry: ModelZooRow) -> int:

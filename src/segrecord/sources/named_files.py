@@ -76,7 +76,6 @@ def split_lists(files: Iterable[Path]) -> dict[Path, list[str]]:
     return {file: lines for file, lines in lists.items() if lines and file not in repeats}
 
 
-def some_of(names: Sequence[object], count: int | None = None) -> str:
+def some_of(names: Sequence[object]) -> str:
     """How many there are, and the first few: "7 (a, b, c, d, e, ...)"."""
-    count = len(names) if count is None else count
-    return f"{count:,} ({', '.join(map(str, names[:5]))}{', ...' if count > 5 else ''})"
+    return f"{len(names):,} ({', '.join(map(str, names[:5]))}{', ...' if names[5:] else ''})"

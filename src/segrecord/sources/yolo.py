@@ -116,9 +116,7 @@ class _YoloDataset:
         self.splits = self._described(request.report) or self._undescribed()
         if not self._labels or not self.splits:
             remedy = "Give the dataset's own folder, or say where the images are with --images."
-            raise DataError(
-                f"it has no {'images/' if self._labels else 'label files'}", remedy, file=self._root
-            )
+            raise DataError(f"{self._root} has no {'images/' if self._labels else 'label files'}", remedy)
         self._reports = {name: Report() for name in self.splits}
         self._pairs = {name: self._pair(places, self._reports[name]) for name, places in self.splits.items()}
         self._files = [file for pairs in self._pairs.values() for file in pairs.values() if file]
@@ -258,9 +256,7 @@ class _YoloDataset:
             report.state("classes", os.path.relpath(file, self._root))
             for number, name in self._names_in(file).items():
                 if names.setdefault(number, name) != name:
-                    cause = (
-                        f"it calls the class {number} '{name}', which another list calls '{names[number]}'"
-                    )
+                    cause = f"it calls the class {number} '{name}', and another list '{names[number]}'"
                     raise DataError(cause, "Convert each folder by itself.", file=file)
         if names:
             return dict(sorted(names.items()))

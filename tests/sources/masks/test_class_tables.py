@@ -205,6 +205,11 @@ def test_a_first_line_that_the_masks_leave_open_is_a_stop(tmp_path, first):
     }
 
 
+def test_any_first_line_is_a_heading_if_the_option_says_so(tmp_path):
+    root = masked(tmp_path, "Tiere\nHund\nKatze", 0, 1, 1)
+    assert seen(convert(root, tmp_path, table_heading="yes")) == ["Hund", "Katze", "Katze"]
+
+
 def test_the_masks_choose_between_two_columns_of_values(tmp_path):
     text = "name,id,trainId\nroad,7,0\ncar,26,13\nsky,23,10"
     for values in ((7, 26, 23), (0, 13, 10)):

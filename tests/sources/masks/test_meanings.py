@@ -246,6 +246,15 @@ def test_no_data_of_0_is_a_stop_unless_the_table_settles_it(tmp_path):
     check(write(root, {"classes.txt": PETS}), [blocks(1, 2)])
 
 
+def test_black_on_nothing_among_opaque_masks_is_a_stop(tmp_path):
+    drawn = np.dstack([blocks(0, 0), blocks(255, 0)])
+    check(dataset(tmp_path, [drawn, blocks(0, 0)]), [blocks(1, 0), blocks(0, 0)])
+    assert each_reading(dataset(tmp_path, [drawn, blocks(0, 255)])) == {
+        "--mask-channel alpha": lists(blocks(1, 0), blocks(0, 1)),
+        "--mask-channel color": lists(blocks(0, 0), blocks(0, 1)),
+    }
+
+
 def test_the_alpha_channel_is_judged_for_the_whole_set(tmp_path):
     margin = np.pad(np.full((44, 60), 255, np.uint8), 2)
     check(

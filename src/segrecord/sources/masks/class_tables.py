@@ -1,8 +1,7 @@
 """Class tables: which class each number or color of a mask stands for.
 
-`find_tables` and `read_table` give the `ClassTable` of a dataset of masks, with a background added and the
-ignore index set apart. `find_names` and `read_names` give a list of names as it stands, for YOLO and labelme.
-`table_rows` parses the text of both.
+`read_table` gives the `ClassTable` of a dataset of masks, with a background added and the ignore index set
+apart. `read_names` gives a list as it stands, for YOLO and labelme. `table_rows` parses the text of both.
 """
 
 from __future__ import annotations
@@ -19,6 +18,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 import xxhash
 
+from segrecord.config.conversion import ConvertOptions
 from segrecord.core.errors import DataError
 from segrecord.core.labels import ignore_for, is_background
 from segrecord.core.limits import MAX_CLASSES
@@ -44,9 +44,9 @@ TABLE_FILES = (
 )
 
 # Names for what is not scored. Only the first group in use counts: beside "ignore", "void" is a class.
-VAGUE_NAMES = ("void", "unlabeled", "unlabelled")  # These are often a background's too.
+_VAGUE_NAMES = ("void", "unlabeled", "unlabelled")
 _PLAIN_NAMES = ("ignore", "ignored", "_ignore_", "ignore_index", "ignore_label")
-_IGNORE_NAMES = (("__ignore__",), _PLAIN_NAMES, VAGUE_NAMES)
+_IGNORE_NAMES = (("__ignore__",), _PLAIN_NAMES, _VAGUE_NAMES)
 
 NAME_FILES = ("classes.txt", "labels.txt", "class_names.txt", "obj.names", "classes.names", "_darknet.labels")
 
@@ -72,7 +72,7 @@ class ClassTable:
     named: frozenset[int] = frozenset()  # the values that the table has a line for
     numbered: bool = field(default=True, compare=False)  # false for a list whose lines state no values
     file: Path | None = field(default=None, compare=False)
-    zero_name: str = ""  # that of the value 0, if it is ignore
+    vague_zero: bool = False  # It has no background, and ignores 0 under a name that is often a background's.
 
     @classmethod
     def of(cls, entries: Sequence[TableEntry], source: str, void: Sequence[TableEntry] = ()) -> ClassTable:
@@ -104,7 +104,7 @@ class ClassTable:
         """Whether the table calls this value a background, void or the like."""
         label = self.values.get(value)
         name = "" if label is None or label == self.ignore else self.categories[label].name
-        return label == self.ignore or is_background(name) or name.lower() in VAGUE_NAMES
+        return label == self.ignore or is_background(name) or name.lower() in _VAGUE_NAMES
 
     def by_color(self, used: Collection[int]) -> ClassTable:
         """The table for masks that hold these values. Its colors become `values` if the masks hold those."""
@@ -176,9 +176,10 @@ def _entries(rows: Sequence[TableRow]) -> list[TableEntry]:
     ]
 
 
-def read_table(path: Path, second: bool = False, ignore: Sequence[str] = ()) -> ClassTable:
-    """The classes in a file. `second` is as for `read_rows`, and `ignore` is the option `mask_ignore`."""
-    rows = _json_rows(path) if path.suffix.lower() == ".json" else read_rows(path, second)
+def read_table(path: Path, second: bool = False, options: ConvertOptions | None = None) -> ClassTable:
+    """The classes in a file. `second` is as for `read_rows`."""
+    ignore, heading = (options.mask_ignore or (), options.table_heading == "yes") if options else ((), False)
+    rows = _json_rows(path) if path.suffix.lower() == ".json" else read_rows(path, second, heading)
     entries, has_values = _entries(rows), rows[0].value is not None
     void = set(_void(entries, has_values and "none" not in ignore))
     void |= {entry for entry in entries if entry.name in ignore}
@@ -195,8 +196,9 @@ def read_table(path: Path, second: bool = False, ignore: Sequence[str] = ()) -> 
         classes = _with_class_0(classes, sorted(void))
     table = ClassTable.of(classes, str(path), sorted(void))
     added = {0} if len(classes) > len(listed) else set()
-    zero_name = next((entry.name for entry in void if entry.value == 0), "")
-    return replace(table, named=table.named - added, numbered=has_values, file=path, zero_name=zero_name)
+    vague = any(at.value == 0 and at.name.lower() in _VAGUE_NAMES for at in void)
+    vague &= not any(map(is_background, table.names))
+    return replace(table, named=table.named - added, numbered=has_values, file=path, vague_zero=vague)
 
 
 class _ProjectClass(msgspec.Struct):
@@ -247,12 +249,6 @@ def _refuse_repeats(path: Path, what: str, values: Iterable[object]) -> None:
         if value in seen:
             raise DataError(f"{path} lists the {what} '{value}' twice", "List each once.")
         seen.add(value)
-
-
-def find_names(*folders: Path) -> dict[int, str]:
-    """The names, by number, in the first of these folders to have a list."""
-    file = find_name_file(*folders)
-    return dict(sorted(read_names(file).items())) if file else {}
 
 
 def find_name_file(*folders: Path) -> Path | None:

@@ -167,7 +167,9 @@ def find_layout(root: Path, search: MaskSearch, given: Path | None) -> Layout:
     images = given or image_folder(root)
     if not search.instances and not search.name and has_pair_lists(root):
         masks = next(iter(search.folders(root)), None)
-        whole = match(images_below(images), images_below(masks, LABEL_SUFFIXES), None, lenient=True)
+        whole = Pairing()
+        with suppress(Stop):  # The lines choose among masks of several suffixes.
+            whole = match(images_below(images), images_below(masks, LABEL_SUFFIXES))
         return Layout(follow_lists(root, find_lists(root), whole, images, masks, as_pairs=True))
     # A folder that loses to a known one in one split, as DRIVE's mask/ does, is read in no split.
     homes = split_folders(root)
@@ -241,8 +243,7 @@ def _paired(place: Place, suffix: str | None) -> Pairing:
             name = pair.key.partition("/")[0]
             pairing.pairs[number] = pair._replace(classes=[name] * len(pair.masks), blank=name == _FLAWLESS)
         pairing.per_object = False
-    pairing.homes = [next(iter(place.masks), place.home)]
-    return pairing
+    return replace(pairing, homes=[next(iter(place.masks), place.home)])
 
 
 def _share_out(places: Sequence[Place], pairings: Sequence[Pairing], layout: Layout) -> None:
@@ -291,4 +292,6 @@ def unread_masks(root: Path, layout: Layout, search: MaskSearch) -> list[Path]:
             or names.says_instances(stem(rest[path])) != search.instances
         ):
             del masks[path]
-    return [pair.masks[0] for pair in match(images, masks, None, True).pairs if pair.masks]
+    with suppress(Stop):
+        return match(images, masks).masks
+    return list(masks)

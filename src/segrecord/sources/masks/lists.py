@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import dropwhile
 from pathlib import Path
@@ -16,6 +16,8 @@ from segrecord.sources.masks.folder_names import says, says_images
 from segrecord.sources.masks.pairs import MaskPair, Pairing
 from segrecord.sources.named_files import LABEL_SUFFIXES, split_lists, stem
 from segrecord.sources.split_names import is_split
+
+Lists = dict[Path, list[str]]  # the lines of each
 
 _FILE = rf".+?(?:{'|'.join(map(re.escape, LABEL_SUFFIXES))})"
 _PAIR = re.compile(rf'"?({_FILE})"?[\s,;|]+"?({_FILE})"?(?:[\s,;|].*)?', re.I)
@@ -30,7 +32,7 @@ def split_name(file: Path) -> str:
     return name if is_split(name) else file.stem
 
 
-def find_lists(root: Path, masks: Path | None = None) -> dict[Path, list[str]]:
+def find_lists(root: Path, masks: Path | None = None) -> Lists:
     """The lines of each list, in the first place that has any."""
     own = [root / "ImageSets/Segmentation", root / "splits"]
     for folder in filter(None, (*own, root, root / "list", root / "lists", masks, root / "ImageSets")):
@@ -70,12 +72,7 @@ def has_pair_lists(root: Path) -> bool:
 
 
 def follow_lists(
-    root: Path,
-    lists: Mapping[Path, Sequence[str]],
-    whole: Pairing,
-    images: Path | None,
-    masks: Path | None,
-    as_pairs: bool = False,
+    root: Path, lists: Lists, whole: Pairing, images: Path | None, masks: Path | None, as_pairs: bool = False
 ) -> dict[str, Pairing]:
     """A split for each list. An image has the mask that it has in `whole`, or if `as_pairs`, its line's."""
     index = FileIndex([root, *([images] if images and not is_below(images, root) else [])])
@@ -117,10 +114,5 @@ def _find(index: FileIndex, text: str, folder: Path) -> Path | None:
 
 def _name_in(candidates: Sequence[str], names: Collection[str]) -> str:
     """The key of the first candidate that names an image, by its name or its path."""
-    for text in candidates:
-        parts = path_parts(text)
-        for start in range(len(parts)):
-            tail = "/".join(parts[start:])
-            if tail in names or stem(tail) in names:
-                return tail if tail in names else stem(tail)
-    return candidates[0]
+    tails = ("/".join(parts[at:]) for parts in map(path_parts, candidates) for at in range(len(parts)))
+    return next((name for tail in tails for name in (tail, stem(tail)) if name in names), candidates[0])

@@ -9,7 +9,6 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -77,17 +76,11 @@ class Pairing:
         self.listed_in = part.listed_in
 
 
-def match(
-    images: Files, masks: Files, suffix: str | None, lenient: bool = False, own_folder: str = ""
-) -> Pairing:
-    """Pairs by relative path, or else by name wherever the files lie. `suffix` is the option `masks`.
+def match(images: Files, masks: Files, suffix: str | None = None, own_folder: str = "") -> Pairing:
+    """Pairs by relative path, or else by name wherever the files lie. Masks of several suffixes are a stop.
 
-    Masks of several suffixes are a stop, unless `lenient`. A lone image named `own_folder` has all the masks.
+    `suffix` is the option `masks`. A lone image that is named `own_folder` has all the masks.
     """
-    if lenient:
-        with suppress(Stop):
-            return match(images, masks, suffix)
-        return Pairing()
     if suffix and (chosen := {path: name for path, name in masks.items() if stem(name).endswith(suffix)}):
         masks = chosen
     keys = Named(images).paths

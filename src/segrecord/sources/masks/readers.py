@@ -6,7 +6,7 @@ read by `instances`.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,11 +15,11 @@ import numpy as np
 from segrecord.core.errors import Stop
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.regions import Regions
-from segrecord.formats.images import Probe, orient, probe, turned_size
+from segrecord.formats.images import orient, probe, turned_size
 from segrecord.formats.label_images import LabelImage, as_values, check_size, jpeg_error, rgb_of
 from segrecord.sources.base import Item, Labels
 from segrecord.sources.masks.class_tables import ClassTable
-from segrecord.sources.masks.survey import flat_areas
+from segrecord.sources.masks.survey import Survey, flat_areas
 
 NOISE = 16  # how far JPEG moves a flat black or white
 _TINT = 48  # how far JPEG moves the channels of a gray apart
@@ -46,14 +46,13 @@ class MaskDecoder:
         if two_tones and pixels.dtype == np.uint16 and pixels.max() > 255:
             pixels = (pixels >> 8).astype(np.uint8)
         if self.drawn and pixels.dtype == np.uint8:
-            restore = _two_tones if two_tones else self._restored
-            pixels = restore(pixels, mask.is_lossy, path, report)
+            pixels = _two_tones(pixels, mask, report) if two_tones else self._restored(pixels, path, report)
         header = mask.probe()
         pixels = orient(pixels, header.to_upright if self.turned else header.to_stored)
         check_size(pixels, height, width, path)
         return Regions(as_values(pixels))
 
-    def _restored(self, pixels: np.ndarray, lossy: bool, path: Path, report: Report) -> np.ndarray:
+    def _restored(self, pixels: np.ndarray, path: Path, report: Report) -> np.ndarray:
         """Each pixel as the likest of the drawn values that fill an area near it."""
         import cv2
 
@@ -76,11 +75,9 @@ class MaskDecoder:
         report.add(Kind.BLURRED_MASK, "its mask has smoothed edges", path)
         return restored
 
-    def fitted(
-        self, item: Item, mask: Path, probes: Mapping[Path, Probe], exif: str | None
-    ) -> tuple[Item, MaskDecoder]:
+    def fitted(self, item: Item, mask: Path, seen: Survey, exif: str | None) -> tuple[Item, MaskDecoder]:
         """The item with its mask's size, and the decoder that has the two end up the same way round."""
-        header = probes.get(mask)
+        header = seen.probes.get(mask)
         if header is None or header.orientation == 1:
             return replace(item, size=header and header.size), self
         try:
@@ -98,9 +95,9 @@ class MaskDecoder:
         return item, replace(self, turned=turned)
 
 
-def _two_tones(pixels: np.ndarray, jpeg: bool, path: Path, report: Report) -> np.ndarray:
+def _two_tones(pixels: np.ndarray, mask: LabelImage, report: Report) -> np.ndarray:
     """0 and 255 from a black and white mask that was blurred. Any other mask is returned as it is."""
-    gray = pixels[..., 1] if pixels.ndim == 3 else pixels
+    gray, jpeg, path = pixels[..., 1] if pixels.ndim == 3 else pixels, mask.is_lossy, mask.path
     if not jpeg and not ((gray > 1) & (gray < 255)).any():
         return pixels
     # A third class shows as a color, or as an area of one gray. Blur leaves grays only along edges.

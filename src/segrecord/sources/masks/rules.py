@@ -20,7 +20,7 @@ from segrecord.core.record import BACKGROUND
 from segrecord.formats.label_images import COLOR, NO_DATA, VOC_PALETTE, WHITES, value_name
 from segrecord.sources.masks.class_tables import ClassTable, TableEntry, numbered
 from segrecord.sources.masks.readers import NOISE, MaskDecoder
-from segrecord.sources.masks.survey import DARKEST_VISIBLE, Survey, Values, survey
+from segrecord.sources.masks.survey import BLANK, DARKEST_VISIBLE, OPAQUE, Survey, Values, survey
 from segrecord.sources.named_files import some_of
 
 T = TypeVar("T")
@@ -70,9 +70,13 @@ def _ask(rules: Mapping[str, Callable[[Evidence], T | None]], evidence: Evidence
 
 
 def _only_alpha(it: Evidence) -> str | None:
-    flat = it.survey.flat - {-1}  # The last is that of a file that is transparent all over.
-    varies = len(it.survey.values["alpha"].used) > 1
-    return "alpha" if varies and flat in ({0}, {255}) and not it.options.mask_channel else None
+    flat = it.survey.flat - {BLANK}
+    if it.options.mask_channel or len(it.survey.values["alpha"].used) < 2:
+        return None
+    if flat == {0, OPAQUE}:
+        readings = {"--mask-channel alpha": "that is the label", "--mask-channel color": "they are empty"}
+        raise Stop("some masks are all black, and opaque in places", readings, file=it.file)
+    return "alpha" if flat in ({0}, {255}) else None
 
 
 def _colors_of_the_table(it: Evidence) -> str | None:

@@ -20,6 +20,7 @@ from segrecord.sources.masks.folder_names import says_masks
 BLACK_AND_WHITE = frozenset({0, *WHITES})
 DARKEST_VISIBLE = 32  # Lower values all look black, so they were not chosen to be seen.
 
+BLANK, OPAQUE = -1, -2  # for a mask that shows nothing, and for one that has labels and no alpha
 _CHANNELS = ("indices", "colors", "alpha")
 _THREADS, _AHEAD = 4, 256  # The second bounds the results that wait to be added.
 _SMOOTH, _PATCH = 16, 25  # In a mask of more values, smaller flat patches are a part of the smoothing.
@@ -75,7 +76,7 @@ class _Mask(NamedTuple):
     one_bit: bool
     by_channel: dict[str, tuple[list[int], list[int]]]  # the used values and the solid ones
     colors: dict[int, int]  # of the palette's indices in use
-    flat: int | None  # the one color that it has where it is not transparent
+    flat: int | None  # the one color that it has where it is not transparent, or BLANK or OPAQUE
 
 
 @dataclass
@@ -151,12 +152,12 @@ def _read(path: Path, decode: bool) -> _Mask:
     if decode and not file.is_lossy:
         pixels = file.pixels(alpha=False)
         used, solid = by_channel["indices"] = _used_and_solid(as_values(pixels))
-        one_bit = pixels.dtype == bool
+        one_bit, flat = pixels.dtype == bool, OPAQUE if any(used) else BLANK
         if file.has_palette:
             shown = file.palette_values()
             colors = {index: shown[index] for index in used}
             by_channel["colors"] = list(set(colors.values())), [shown[index] for index in solid]
-        elif (alpha := file.alpha()) is not None:
+        elif (alpha := file.paint_and_alpha()[1]) is not None:
             by_channel["alpha"], flat = _used_and_solid(alpha), file.flat_color()
     return _Mask(file.probe(), file.palette(), file.nodata, file.is_lossy, one_bit, by_channel, colors, flat)
 
@@ -173,7 +174,7 @@ def looks_like_mask(path: Path) -> bool:
     """A heuristic, for errors and stops only: a mask is mostly areas of one value, unlike a photograph."""
     try:
         file = LabelImage.open(path)
-        values = as_values(file.pixels(allow_lossy=True))
+        values = as_values(file.pixels(lossy=True))
     except BadItem:
         return False
     if file.is_lossy and not says_masks("/".join(path.parts[-2:])):

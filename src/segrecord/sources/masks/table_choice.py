@@ -9,26 +9,19 @@ from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
-from segrecord.config.conversion import ConvertOptions
 from segrecord.core.errors import DataError, Stop, UsageError
-from segrecord.core.labels import is_background
 from segrecord.core.problems import Report
 from segrecord.formats.label_images import NO_DATA, WHITES
-from segrecord.sources.masks.class_tables import (
-    PROJECT_FILES,
-    VAGUE_NAMES,
-    ClassTable,
-    find_tables,
-    read_table,
-)
+from segrecord.sources.base import Request
+from segrecord.sources.masks.class_tables import PROJECT_FILES, ClassTable, find_tables, read_table
 from segrecord.sources.masks.rules import Evidence, read_channel
 from segrecord.sources.split_names import is_split
 
 
-def tables_near(homes: Iterable[Path], root: Path) -> list[Path]:
+def tables_near(homes: Iterable[Path], request: Request) -> list[Path]:
     """The tables nearest above these folders of masks, up to the root. Those of all folders must agree."""
-    nearest = {}
-    for home in homes:
+    root, nearest = request.path, {}
+    for home in () if request.options.class_table else homes:
         folders = [*takewhile(lambda folder: folder != root.parent, (home, *home.parents))]
         # A table beside the folder of masks comes before one inside it.
         folders[:2] = folders[1::-1]
@@ -40,16 +33,15 @@ def tables_near(homes: Iterable[Path], root: Path) -> list[Path]:
     return next(iter(nearest.values()), [])
 
 
-def stated_or_above(root: Path, near: Sequence[Path], options: ConvertOptions) -> Sequence[Path]:
+def stated_or_above(near: Sequence[Path], request: Request) -> Sequence[Path]:
     """The tables to choose from: the option's, or else those `near` the masks, or those one folder up."""
-    if options.class_table == "none":
-        return []
-    if options.class_table:
+    root, options = request.path, request.options
+    if options.class_table and options.class_table != "none":
         files = list(filter(Path.is_file, (Path(options.class_table).absolute(), root / options.class_table)))
         if not files:
             raise UsageError(f"--class-table {options.class_table} is not a file", "Give its path, or none.")
         return files[:1]
-    above = [] if near else find_tables(root.parent)
+    above = [] if near or options.class_table else find_tables(root.parent)
     if above and options.classes and not is_split(root.name):  # A table up there may be another dataset's.
         return above if set(read_table(above[0]).names) >= set(options.classes) else []
     return near or above
@@ -95,8 +87,7 @@ def choose_table(files: Sequence[Path], evidence: Evidence, report: Report) -> C
         if moved := [at.name for at in other.categories if ours.get(at.name, at.source_id) != at.source_id]:
             readings = {f"--class-table {shlex.quote(str(at.file))}": "it is right" for at in (table, other)}
             raise Stop(f"two class tables fit the masks, and give '{moved[0]}' different values", readings)
-    vague = table.zero_name.lower() in VAGUE_NAMES and not any(map(is_background, table.names))
-    if vague and not options.mask_ignore and 0 in evidence.survey.values["indices"].used:
+    if table.vague_zero and not options.mask_ignore and 0 in evidence.survey.values["indices"].used:
         readings = {"--mask-ignore none": "0 is the background", "--mask-ignore 0": "0 is not trained on"}
         raise Stop("it calls 0 void or unlabeled, and has no background", readings, file=table.file or "")
     ignored = sorted(value for value in table.named - WHITES if table.values[value] == table.ignore)
@@ -107,10 +98,10 @@ def choose_table(files: Sequence[Path], evidence: Evidence, report: Report) -> C
 
 def _reading(file: Path, evidence: Evidence) -> ClassTable:
     """Of a text's two readings, the one that fits the masks, or else the one whose classes they all hold."""
-    ignore, heading = evidence.options.mask_ignore or (), evidence.options.table_heading
-    first = second = read_table(file, False, ignore)
+    heading = evidence.options.table_heading
+    first = second = read_table(file, False, evidence.options)
     with suppress(DataError):
-        second = read_table(file, True, ignore)
+        second = read_table(file, True, evidence.options)
     if first == second:
         return first
     headed, plain = sorted((first, second), key=lambda table: len(table.named))

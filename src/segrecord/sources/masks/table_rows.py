@@ -73,13 +73,14 @@ class TableRow(NamedTuple):
 _Parser = Callable[[str], Optional[TableRow]]  # It gives None for a line that has another form.
 
 
-def read_rows(path: Path, second: bool = False) -> list[TableRow]:
+def read_rows(path: Path, second: bool = False, heading: bool = False) -> list[TableRow]:
     """The table's rows. With `second`, by the less likely reading where its text allows two.
 
     A first line "label" may be a class and not a heading, "Objets" a heading above "background", and
     "Boeing 737" a name. Of the columns "id" and "trainId", either may hold the values.
+    With `heading`, the first line is no class.
     """
-    if second and (plain := as_plain_list(path)):
+    if second and not heading and (plain := as_plain_list(path)):
         return [TableRow(name) for name in plain]
     numbered_lines = _lines(path)
     lines = list(numbered_lines.values())
@@ -89,6 +90,7 @@ def read_rows(path: Path, second: bool = False) -> list[TableRow]:
         if names := _names_in_one_line(lines[0]):
             return [TableRow(name) for name in names]
     start, parse = _form(lines, second)
+    start, parse = (1, _shared_form(lines[1:])) if heading and not start and lines[1:] else (start, parse)
     rows = []
     for number, line in list(numbered_lines.items())[start:]:
         row = parse(line)
