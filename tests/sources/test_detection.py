@@ -40,6 +40,12 @@ def test_coco_is_read_unless_other_labels_there_cover_more_images(tmp_path, fold
     assert counts == {"--format yolo": 2, "--format coco": 1}
 
 
+def test_a_dataset_of_other_images_beside_coco_is_no_rendering_of_it(tmp_path):
+    write(tmp_path / "a", {"annotations.json": document(1), "images/1.jpg": PHOTO})
+    write(tmp_path / "b", {"images/7.jpg": PHOTO, "labels/7.txt": YOLO["labels/1.txt"]})
+    assert [found["train"][0].key for found in readings(tmp_path, tmp_path).values()] == ["7", "1"]
+
+
 def test_exports_in_parts_are_joined_and_their_classes_matched_by_name(tmp_path):
     for part, names in (("batch 1", "cat\ndog"), ("batch 2", "dog\nbird"), ("batch_val", "bird")):
         files = {"images/1.jpg": encoded(pixels(len(names))), "labels/1.txt": YOLO["labels/1.txt"]}

@@ -18,6 +18,7 @@ from segrecord.formats.text_files import encoded_as
 from segrecord.sources.base import Listing, Request, Split
 from segrecord.sources.detection import Fit, choose
 from segrecord.sources.masks.patterns import is_pattern
+from segrecord.sources.named_files import some_of
 from segrecord.sources.split_names import standard_name
 
 _log = logging.getLogger("segrecord")
@@ -101,26 +102,24 @@ def _list(
 
 
 def _refuse_more(fit: Fit, other: Fit, request: Request, listings: Sequence[Listing] | None) -> None:
-    """Labels of another format beside those that are read are a rendering of them, unless there are more."""
+    """Another format's labels are a rendering of those that are read, unless they are of other images."""
 
-    def labelled(fit: Fit, listings: Sequence[Listing] | None) -> int:
+    def labelled(fit: Fit, listings: Sequence[Listing] | None) -> set[str]:
         own = replace(request, path=fit.path, task=fit.default_task(), report=Report())
         listings = listings or [split.read(Report()) for split in parts.find_splits(fit, own)]
-        readers = (item.labels for listing in listings for item in listing.items if item.labels)
-        return sum(bool(reader.files) or fit.format != "yolo" for reader in readers)
+        items = (item for listing in listings for item in listing.items)
+        # YOLO takes any image that it finds for one with no objects.
+        return {it.image_file.stem for it in items if it.labels and (it.labels.files or fit.format != "yolo")}
 
     ours = labelled(fit, listings)
     try:
         theirs = labelled(other, None)
     except Error:  # They cannot be read as they are, so they are no second choice.
-        theirs = 0
-    if theirs > ours:
-        readings = {
-            f"--format {at.format}": f"{count:,} images" for at, count in ((other, theirs), (fit, ours))
-        }
-        raise Stop(
-            f"its {other.format} labels cover more images than its {fit.format} ones", readings, file=fit.path
-        )
+        return
+    if further := sorted(theirs - ours):
+        counts = ((other, theirs), (fit, ours))
+        readings = {f"--format {at.format}": f"{len(names):,} images at {at.path}" for at, names in counts}
+        raise Stop(f"{other.format} labels images that {fit.format} does not: {some_of(further)}", readings)
     request.report.state("not read", f"the same images' {other.format} labels", f"--format {other.format}")
 
 
