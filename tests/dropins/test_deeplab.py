@@ -16,6 +16,7 @@ from segrecord.deeplab import SegDataset
 from tests.dropins.clients import Client, client_folder, guide_block, totals
 from tests.dropins.deeplab_sets import build_seg_data, write_modelzoo, write_pairs
 from tests.dropins.maskrcnn.oracle import batches_of, samples_of
+from tests.sources.label_sets import write
 
 MEAN, STD = [103.53, 116.28, 123.675], [57.375, 57.12, 58.395]
 COLORS = np.array([[20, 200, 90], [220, 40, 40], [40, 60, 230], [240, 230, 30]], np.uint8)
@@ -218,6 +219,17 @@ def test_class_255_is_not_taken_for_the_default_ignore_label(tmp_path):
         make(records, num_classes=300)
     (sample,) = samples_of(make(records, num_classes=300, ignore_label=65535, **WHOLE))
     assert np.unique(sample["label"]).tolist() == [255, 65535]
+
+
+def test_spread_out_grays_come_back_where_the_model_has_room_for_them(tmp_path):
+    write(
+        tmp_path / "source",
+        {"images/a.png": np.zeros((8, 8, 3), "u1"), "masks/a.png": halves(10, 20).astype("u1")},
+    )
+    segrecord.convert(tmp_path / "source", tmp_path / "records", workers=1)
+    for count, expected in ((2, [0, 1]), (21, [10, 20])):
+        (sample,) = samples_of(make(tmp_path / "records", num_classes=count, **WHOLE))
+        assert np.unique(sample["label"]).tolist() == expected
 
 
 def test_the_background_may_be_ignored_and_a_named_class_may_not(tmp_path, sets):

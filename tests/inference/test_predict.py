@@ -232,3 +232,10 @@ def test_predictions_score_as_the_checkpoint_does_and_need_no_records(run, shape
 def test_bad_arguments(run, shapes, tmp_path, flags, message):
     result = run("predict", shapes / "config.yaml", shapes / "source", tmp_path / "out", *flags)
     assert result.status == 2 and message in result.err and not (tmp_path / "out").exists()
+
+
+def test_an_image_of_12_bits_needs_the_white_level(tmp_path):
+    Image.fromarray(np.arange(4096, dtype=np.uint16).reshape(64, 64)).save(tmp_path / "a.png")
+    with pytest.raises(segrecord.Error, match=r"convert\.white_level"):
+        find_images(tmp_path, ConvertOptions(), tmp_path / "out", False)
+    assert len(find_images(tmp_path, ConvertOptions(white_level=4095), tmp_path / "out", False)) == 1

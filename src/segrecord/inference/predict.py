@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,7 +24,7 @@ from segrecord.config.conversion import ConvertOptions
 from segrecord.core import parallel, rle
 from segrecord.core.errors import ConfigError, DataError, UsageError
 from segrecord.core.labels import LabelSpace, ignore_for
-from segrecord.core.problems import Problem, Report, errors_in
+from segrecord.core.problems import Kind, Problem, Report, errors_in
 from segrecord.core.progress import progress
 from segrecord.core.record import Encoded, Objects, Record
 from segrecord.evaluation.canvas import ImageAssembler
@@ -122,7 +123,10 @@ def find_images(
         report = Report()
         with report.item(image.path, image.name):
             image.read(options, report)
-        return errors_in(report.problems)
+        lossy = {Kind.EXTRA_BANDS.label, *([] if options.white_level else [Kind.DIM_IMAGE.label])}
+        advice = "Set convert.bands or convert.white_level in the config, as for the records"
+        losses = [replace(at, cause=f"{at.cause}. {advice}") for at in report.problems if at.kind in lossy]
+        return errors_in(report.problems) + losses
 
     images, readable, bad = [ImageFile(path, path.relative_to(root).as_posix()) for path in paths], [], []
     pool = ThreadPoolExecutor(min(parallel.usable_cpus(), _MOST_THREADS))
