@@ -84,7 +84,7 @@ PAST = {
         on_a_large_image(lambda: {"segmentation": {"counts": [SIDE] * SIDE}}),
         "outline is past the limit",
     ),
-    "edges": (on_a_large_image(*[lambda: {"bbox": [1, 0, 5, SIDE]}] * 50_000), "32,000,000 pixels in all"),
+    "edges": (on_a_large_image(*[lambda: {"bbox": [1, 0, 5, SIDE]}] * 50_000), "limit of 32,000,000 pixels"),
 }
 
 

@@ -48,7 +48,7 @@ def write_odd_images(root):
     files = {
         "plain.jpg": coco_sets.encoded(pixels),
         "turned.jpg": coco_sets.encoded(coco_sets.pixels(1, coco_sets.WIDTH, coco_sets.HEIGHT), exif=turned),
-        "alpha.png": coco_sets.encoded(np.dstack([pixels, pixels[..., 0]]), "PNG"),
+        "alpha.png": coco_sets.encoded(np.dstack([pixels, (pixels[..., 0] > 20) * np.uint8(255)]), "PNG"),
         "other.webp": coco_sets.encoded(pixels, "WEBP", lossless=True),
     }
     for name, data in files.items():
