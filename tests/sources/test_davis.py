@@ -72,8 +72,9 @@ def test_the_2016_release(tmp_path):
 def test_255_is_void_in_palettes_and_beside_other_ids(tmp_path):
     files = video("a", [palette(stripes(0, 255))]) | video("b", [stripes(0, 255), stripes(0, 3)])
     files |= video("c", [stripes((0, 0, 0), (0, 128, 0), (224, 224, 192))])
+    files |= video("d", [stripes(0, 12, 255)])
     found = maps(convert(write(tmp_path, files), tmp_path)["train"])
-    assert list(found.values()) == [row(0, 255), row(0, 255), row(0, 3), row(0, 2, 255)]
+    assert list(found.values()) == [row(0, 255), row(0, 255), row(0, 3), row(0, 2, 255), row(0, 12, 255)]
 
 
 def test_frames_are_in_numeric_order_and_pair_by_name(tmp_path):

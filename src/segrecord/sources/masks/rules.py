@@ -261,7 +261,8 @@ def _among_objects(it: Evidence) -> bool | None:
 
 def _after_grays(it: Evidence) -> bool | None:
     others, white = it.values.others, max(it.values.used & WHITES)
-    if it.by_index or it.classes or not others or others[0] < _GRAY_STEP * white / 255 or others[-1] > white:
+    by_id = it.by_index or (it.kind == "tracks" and max(others, default=0) < DARKEST_VISIBLE)
+    if by_id or it.classes or not others or others[0] < _GRAY_STEP * white / 255 or others[-1] > white:
         return None
     step = white / (len(others) + 1)
     even = all(abs(gray - step * number) <= white / 100 for number, gray in enumerate(others, 1))
