@@ -38,9 +38,8 @@ class SplitClasses:
     unknown: frozenset[int] = frozenset()
     painted: bool = False  # See `Listing.painted`.
     warnings: Sequence[str] = ()
-    uncovered: int = (
-        0  # the label that is painted where no object is. In a federated dataset that is unknown.
-    )
+    # The label that is painted where no object is. In a federated dataset that is unknown.
+    uncovered: int = 0
 
     @property
     def labels(self) -> LabelSpace:

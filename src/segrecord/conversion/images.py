@@ -31,7 +31,7 @@ _LARGE_PIXELS = 4_000_000  # With more, a gray, palette or alpha image is worth 
 _WORTH_RECODING = 1.15  # A file that tiles would outgrow by more than this is kept as it is.
 _MOST_TILE_BYTES = MAX_ROW_BYTES - 2**24  # The labels need room too.
 _LOSSLESS = ("PNG", "BMP", "TIFF", "PPM")
-_WITH_ALPHA = ("RGBA", "LA")  # Pillow's modes
+WITH_ALPHA = ("RGBA", "LA")  # Pillow's modes
 _PREMULTIPLIED = 1  # TIFF's kind of alpha
 
 _SURVEYED, _SURVEYED_BYTES = 8, 2**26  # of the files of each form, at most so many are decoded in advance
@@ -201,13 +201,13 @@ def _open(data: bytes, options: ConvertOptions, report: Report) -> _Opened:
     images.to_rgb(loaded.crop((0, 0, 1, 1)))  # Some modes have no way to RGB.
     if (
         deep
-        or loaded.mode in _WITH_ALPHA
+        or loaded.mode in WITH_ALPHA
         or (options.bands and (header.format, header.mode) == ("TIFF", "RGB"))
     ):
         values = images.decode(data, loaded) if deep else array_of(loaded)
         if loaded.mode == "I":  # Pillow widens the 16 bits of a PGM, and in older versions of a PNG.
             values = values.astype(np.uint16)
-        reduced = reduce(Bands.of_array(values, loaded.mode in _WITH_ALPHA), options, report)
+        reduced = reduce(Bands.of_array(values, loaded.mode in WITH_ALPHA), options, report)
         if reduced.by_options:
             return _Opened(probe, "", reduced.pixels, reduced.loss)
         loss = reduced.loss
@@ -216,7 +216,7 @@ def _open(data: bytes, options: ConvertOptions, report: Report) -> _Opened:
 
 def array_of(image: Image.Image) -> np.ndarray:
     """The values of a Pillow image as gray or RGB, with alpha where the mode has a band for it."""
-    is_plain = image.mode in ("L", "RGB", *_WITH_ALPHA) or image.mode[0] in "IF"
+    is_plain = image.mode in ("L", "RGB", *WITH_ALPHA) or image.mode[0] in "IF"
     return np.asarray(image) if is_plain else images.to_rgb(image)
 
 

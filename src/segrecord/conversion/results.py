@@ -31,9 +31,8 @@ _EXAMPLES = 20  # of each kind of error, in a message
 @dataclass(frozen=True)
 class SplitResult:
     plan: SplitPlan
-    outcomes: Sequence[
-        Outcome
-    ]  # in the order of the tasks; each may be read from the disk when it is asked for
+    # In the order of the tasks. Each may be read from the disk when it is asked for.
+    outcomes: Sequence[Outcome]
     dry_run: bool
 
     def problems(self, kind: Kind | None = None) -> Iterator[Problem]:
@@ -102,11 +101,8 @@ def refuse_errors(problems: Sequence[Problem], on_error: str | None, lists: Sequ
 
 def refuse_misread(result: SplitResult) -> None:
     """Raise where repairs have left few of a file's objects: its numbers mean something else."""
-    origin, kept, empty = (
-        result.plan.split.origin,
-        result.objects_read,
-        result.counts[Kind.EMPTY_OBJECT.label],
-    )
+    origin = result.plan.split.origin
+    kept, empty = result.objects_read, result.counts[Kind.EMPTY_OBJECT.label]
     if empty > kept:
         cause = f"{empty:,} of its {empty + kept:,} objects cover no pixel, so it has been misread"
         remedy = "Check that its coordinates are pixels of these images, or export it again."

@@ -26,6 +26,7 @@ from segrecord.core.errors import RunError, UsageError, suggest
 from segrecord.core.files import local_path
 from segrecord.core.problems import Problem
 from segrecord.core.progress import progress
+from segrecord.sources.masks.patterns import is_pattern
 from segrecord.store import manifest
 from segrecord.store.manifest import Manifest
 from segrecord.store.writer import finish_shards
@@ -75,7 +76,7 @@ def convert_splits(
     source, folder = Path(os.path.abspath(local_path(src))), local_path(out).absolute()
     wanted = [splits] if isinstance(splits, str) else splits
     where = None if images is None else local_path(images)
-    if where is not None and "{" not in str(where):  # A value with a field is a pattern under SRC.
+    if where is not None and not is_pattern(where):  # A pattern lies under SRC.
         where = Path(os.path.abspath(where))
     with _explaining_os_errors():
         listed = list_splits(source, where, wanted, options)

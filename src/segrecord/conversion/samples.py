@@ -24,7 +24,7 @@ from PIL import Image
 from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion import destination, plans, results
 from segrecord.conversion.classes import match
-from segrecord.conversion.images import Pixels, array_of
+from segrecord.conversion.images import WITH_ALPHA, Pixels, array_of
 from segrecord.conversion.listing import ListedSplit
 from segrecord.conversion.plans import SplitPlan
 from segrecord.conversion.results import BadItems, SplitResult
@@ -346,7 +346,7 @@ def _image(value: Any, label_size: tuple[int, int] | None) -> Path | Embedded:
         raise _bad(f"its image has the shape {values.shape}, and not [H, W, 3] or [H, W]", remedy)
     if values.dtype == np.int64 and 0 <= values.min() <= values.max() <= 255:  # as nested lists give
         values = values.astype(np.uint8)
-    return Pixels(_ORIGIN, values, isinstance(value, Image.Image) and value.mode in ("RGBA", "LA"))
+    return Pixels(_ORIGIN, values, isinstance(value, Image.Image) and value.mode in WITH_ALPHA)
 
 
 def _array(value: Any, field: str) -> np.ndarray:
@@ -368,9 +368,9 @@ def _array(value: Any, field: str) -> np.ndarray:
         remedy = "Give the index of each class in `classes`." if field == "labels" else "Give a NumPy array."
         raise _bad(f"its {field} is {value!r:.60}, and no array of numbers", remedy)
     _check_pixels(*sorted((1, 1, *values.shape))[-2:])
-    return (
-        values.view(np.uint8) != 0 if is_pillow and values.dtype == bool else values
-    )  # Pillow's True is 255.
+    if is_pillow and values.dtype == bool:  # Pillow's True is 255.
+        return values.view(np.uint8) != 0
+    return values
 
 
 def _check_pixels(height: int, width: int) -> None:

@@ -116,7 +116,8 @@ def _of_patterns(request: Request) -> Layout:
 def _of_folders(request: Request, search: MaskSearch) -> Layout:
     root, options = request.path, request.options
     layout = find_layout(root, search, request.images)
-    masks = layout.joined().masks
+    paired = layout.joined()
+    masks = paired.masks
     if not masks:
         raise DataError("no mask there has the name of an image", groups_and_command(root), file=root)
     if search.name and not any(search.name.strip("/") in str(mask).removeprefix(str(root)) for mask in masks):
@@ -141,7 +142,7 @@ def _of_folders(request: Request, search: MaskSearch) -> Layout:
             cause = f"some images have further masks: {some_of(list(second))}"
             raise Stop(cause, {"--skip-unread": "leave them out", **readings}, file=split.homes[0])
         split.unpaired = {name: paths for name, paths in split.unpaired.items() if name not in second}
-    keys = {pair.key for pair in layout.joined().pairs}
+    keys = {pair.key for pair in paired.pairs}
     if not options.skip_unread and list(layout.splits) == [""] and (file := unread_list(root, keys)):
         cause = f"it seems to hold out images, but is not read. A val.txt of their names in {root} would be"
         raise Stop(cause, {"--skip-unread": "all images are one split"}, file=file)

@@ -10,6 +10,7 @@ import msgspec
 
 from segrecord.core.problems import Report
 from segrecord.core.tasks import Task
+from segrecord.formats.coco import annotation_name
 from segrecord.formats.text_files import peek, read_entry, read_item_json, top_level_keys
 from segrecord.sources import shapes
 from segrecord.sources.annotation_files import Described, Sidecars, holds_sidecars, sidecar_splits
@@ -40,6 +41,9 @@ class Sa1bLabels(shapes.ShapeLabels):
 
     def read_entries(self) -> list[msgspec.Raw]:
         return read_item_json(self.files[0], _Sa1bFile).annotations
+
+    def name_of(self, entry: Any, number: int) -> str:
+        return annotation_name(entry) or super().name_of(entry, number)
 
     def draw(self, entry: Any, canvas: shapes.Canvas) -> shapes.Shape:
         mask = read_entry(entry, dict[str, Any])

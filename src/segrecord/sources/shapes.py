@@ -106,6 +106,10 @@ class ShapeLabels:
     def read_entries(self) -> Sequence[Any]:
         return self.entries
 
+    def name_of(self, entry: Any, number: int) -> str:
+        """What to call a shape in a message."""
+        return f"{self.noun} {number}"
+
     def draw(self, entry: Any, canvas: Canvas) -> Shape:
         raise NotImplementedError
 
@@ -118,7 +122,7 @@ class ShapeLabels:
         entries, shapes, edges = self.read_entries(), [], 0
         check_object_count(len(entries))
         for number, entry in enumerate(entries, 1):
-            name = (self.noun == "annotation" and coco.annotation_name(entry)) or f"{self.noun} {number}"
+            name = self.name_of(entry, number)
             with report.item("", name):
                 coco.check_number_count(entry)
                 shape = self.draw(entry, Canvas(height, width, report))

@@ -35,7 +35,7 @@ from segrecord.sources.annotation_files import MOST_OPENED
 from segrecord.sources.base import Category, Draft, Item, Labels, Listing, Request, Split, check_edge_count
 from segrecord.sources.image_search import IMAGE_FOLDERS, keyed_by_name
 from segrecord.sources.masks.class_tables import NAME_FILES, find_name_file, read_names
-from segrecord.sources.masks.table_rows import as_plain_list
+from segrecord.sources.masks.table_rows import HEADING_OR_CLASS, as_plain_list
 from segrecord.sources.named_files import images_below, split_lists
 from segrecord.sources.shapes import MASKS_AND_COCO
 from segrecord.sources.split_names import is_split, is_test, split_kind, split_word, splits_of_folders
@@ -113,6 +113,7 @@ class _YoloDataset:
                 if in_labels or key not in self._labels:
                     self._labels[key] = path
         self._images = list(images_below(self._top))
+        self._index = FileIndex([self._top], [self._top / "images"], self._images)
         self.splits = self._described(request.report) or self._undescribed()
         if not self._labels or not self.splits:
             remedy = "Give the dataset's own folder, or say where the images are with --images."
@@ -205,16 +206,15 @@ class _YoloDataset:
         for place in places:
             inside = list(images_below(place))  # A split's folder may hold images/ beside other things.
             images += [path for path in inside if _without(path, place, IMAGE_FOLDERS)[1]] or inside
-            index = FileIndex([self._top], [self._top / "images"], self._images)
             for line in read_lines(place) if os.path.isfile(place) else ():
                 with report.item(place, f"image {line}"):
-                    images.append(self._listed(line, place, index))
+                    images.append(self._listed(line, place))
         return {image: self._label_of(image) for image in images}
 
-    def _listed(self, line: str, file: Path, index: FileIndex) -> Path:
+    def _listed(self, line: str, file: Path) -> Path:
         endings = () if line.lower().endswith(IMAGE_SUFFIXES) else IMAGE_SUFFIXES
         beside = os.path.relpath(file.parent / line, self._top)
-        image = index.exact(beside) or index.find(line, *(line + ending for ending in endings))
+        image = self._index.exact(beside) or self._index.find(line, *(line + ending for ending in endings))
         stated, lies = _splits_along(path_parts(line)), _splits_along(image.relative_to(self._top).parts)
         if stated and lies and lies.isdisjoint({*stated, split_kind(file.stem)}):
             raise BadItem(Kind.MISSING_FILE, f"it is missing, and its namesake {image} is another split's")
@@ -289,8 +289,7 @@ class _YoloDataset:
         if heading == "no" or (highest < len(plain) and highest not in listed):
             return dict(enumerate(plain))
         if len(plain) > len(listed):
-            readings = {"--table-heading yes": "it is a heading", "--table-heading no": "it is the class 0"}
-            raise Stop(f"'{plain[0]}' may be a heading or a class", readings, file=file)
+            raise Stop(f"'{plain[0]}' may be a heading or a class", HEADING_OR_CLASS, file=file)
         return listed
 
     @cached_property

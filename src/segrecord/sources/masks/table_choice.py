@@ -15,6 +15,7 @@ from segrecord.formats.label_images import NO_DATA, WHITES
 from segrecord.sources.base import Request
 from segrecord.sources.masks.class_tables import PROJECT_FILES, ClassTable, find_tables, read_table
 from segrecord.sources.masks.rules import Evidence, read_channel
+from segrecord.sources.masks.table_rows import HEADING_OR_CLASS
 from segrecord.sources.split_names import is_split
 
 
@@ -113,8 +114,8 @@ def _reading(file: Path, evidence: Evidence) -> ClassTable:
     if len(fitting) < 2 or len(whole) == 1:
         return next(iter(whole or [table for table, _ in fitting]), first)
     if is_about_heading:
-        readings = {"--table-heading yes": "it is a heading", "--table-heading no": "it is the class 0"}
-        raise Stop(f"its first line, '{plain.names[0]}', may be a heading or a class", readings, file=file)
+        cause = f"its first line, '{plain.names[0]}', may be a heading or a class"
+        raise Stop(cause, HEADING_OR_CLASS, file=file)
     if not second.numbered:
         return first
     raise DataError("two of its columns may hold the masks' values", "Remove the other one.", file=file)

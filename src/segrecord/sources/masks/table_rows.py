@@ -34,6 +34,7 @@ _STRAY_NUMBERS = re.compile(
     re.I,
 )
 
+HEADING_OR_CLASS = {"--table-heading yes": "it is a heading", "--table-heading no": "it is the class 0"}
 _LONGEST_LINE = 500
 _SAMPLE_LINES = 2000  # that decide the form
 _TITLE_LINES = 3  # that may stand above a heading
