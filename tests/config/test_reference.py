@@ -7,7 +7,7 @@ import pytest
 
 import segrecord
 from segrecord.config import Config
-from segrecord.config.experiment import OutputOptions
+from segrecord.config.output import OutputOptions
 from segrecord.config.typed import to_plain
 from segrecord.core import limits
 from segrecord.core.errors import ConfigError

@@ -6,8 +6,8 @@ from mindspore import Tensor
 from safetensors.numpy import save_file
 
 import segrecord
-from segrecord.config.experiment import OutputOptions
 from segrecord.config.models import config_for
+from segrecord.config.output import OutputOptions
 from segrecord.core.errors import ConfigError
 from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task

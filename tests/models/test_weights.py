@@ -13,7 +13,7 @@ import pytest
 from mindspore import Tensor
 from safetensors.numpy import save, save_file
 
-from segrecord.config.experiment import OutputOptions
+from segrecord.config.output import OutputOptions
 from segrecord.core.errors import DataError
 from segrecord.models.layers import ResNet
 from segrecord.models.weights import load_backbone

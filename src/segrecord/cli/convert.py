@@ -22,7 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--split", action="append", default=[], metavar="NAME", help="only this one (repeatable)"
     )
     parser.add_argument(
-        "--images", metavar="DIR", help="where the images are, or a pattern such as 'rgb/{name}.jpg'"
+        "--images",
+        action="append",
+        metavar="DIR",
+        help="where the images are, or a pattern such as 'rgb/{name}.jpg'; several are stacked as bands",
     )
     parser.add_argument("--config", metavar="FILE", help="take options from this file's `convert:` section")
     groups = {
@@ -102,7 +105,7 @@ def _converted(result: Converted) -> str:
     if result.already_there:
         lines.append(f"  already converted in {result.folder}; --overwrite converts it again")
     else:
-        lines.append(f"  {megabytes(sum(shard.bytes for shard in manifest.shards))} in {result.folder}")
+        lines.append(f"  {megabytes(manifest.bytes)} in {result.folder}")
     for severity, heading in (("repair", "repaired"), ("warning", "worth a look"), ("error", "skipped")):
         labels = sorted(
             kind.label for kind in Kind if kind.severity == severity and kind.label in manifest.problems

@@ -16,6 +16,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "out", metavar="OUT", type=local_path, help="the folder for the dataset and its overlays"
     )
+    parser.add_argument(
+        "--images",
+        dest="places",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="a folder or a pattern under IMAGES; several are stacked as bands, as in convert",
+    )
     add_checkpoint_argument(parser)
     parser.add_argument(
         "--min-score", type=float, default=0.3, metavar="S", help="leave out less sure objects (default: 0.3)"
@@ -43,6 +51,7 @@ def run(args: argparse.Namespace) -> None:
             args.min_score,
             args.overwrite,
             args.on_error == "skip",
+            args.places,
         )
     objects = "" if counts.objects is None else f" and found {plural(counts.objects, 'object')}"
     print(f"Labelled {plural(counts.images, 'image')}{objects}, with step {trained.step:,} of {trained.path}")

@@ -9,9 +9,10 @@ import codecs
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Optional
+from typing import Any, Literal, NamedTuple, Optional, Union
 
 from segrecord.config.typed import BadValue, at_least
+from segrecord.core.limits import MAX_BANDS
 from segrecord.core.tasks import Task
 
 
@@ -79,12 +80,17 @@ class ConvertOptions:
     exif: Optional[Literal["upright", "stored"]] = _option(
         None, "how rotated photos were labelled, where both fit (default: as the other photos show)"
     )
-    white_level: Optional[float] = _option(None, "the value that is white, in images past 8 bits", "N")
+    white_level: Optional[float] = _option(
+        None, "reduce deeper images to 8 bits, with this value as white", "N"
+    )
     bands: Optional[tuple[int, ...]] = _option(
-        None, "three bands or pages of an image, counted from 1", "R,G,B"
+        None, "keep only these bands or pages, counted from 1 (default: all)", "N,N,..."
+    )
+    no_data: Union[str, float, None] = _option(
+        None, "the value that stands for no data in images, or none (default: as the files say)", "N"
     )
     keep_bytes: bool = _option(
-        False, "store PNG and other lossless files as they are, though they decode slower"
+        False, "store 8-bit PNG and other lossless pictures as they are, though they decode slower"
     )
     shard_rows: Optional[int] = _option(None, "rows per shard (default: 32 to 128 MB of them)", "N")
 
@@ -128,8 +134,24 @@ class ConvertOptions:
             raise BadValue("encoding", f"must name a text encoding, not {self.encoding}") from None
         if self.white_level is not None and not 0 < self.white_level < math.inf:
             raise BadValue("white_level", f"must be a number above 0, not {self.white_level}")
-        if self.bands is not None and (len(self.bands) != 3 or min(self.bands) < 1):
-            raise BadValue("bands", "must list three band numbers, counted from 1, such as 3,2,1")
+        if self.bands is not None and not (0 < len(self.bands) <= MAX_BANDS and min(self.bands) >= 1):
+            raise BadValue("bands", "must list band numbers, counted from 1, such as 3,2,1")
+        try:
+            self.no_data_value()
+        except ValueError:
+            raise BadValue("no_data", f"must be a number or none, not {self.no_data}") from None
+
+    def no_data_value(self) -> float | None:
+        """NaN where only NaN is no data, and None where the files are to say."""
+        return None if self.no_data is None else math.nan if self.no_data == "none" else float(self.no_data)
+
+    def for_pixels(self) -> dict[str, Any]:
+        """Those that are set and decide the values of images. Loose images for a model need them too."""
+        return {
+            name: getattr(self, name)
+            for name in ("bands", "white_level", "no_data")
+            if getattr(self, name) is not None
+        }
 
     def given_for_other_formats(self, format: str) -> list[Flag]:
         """The flags that are set, but that only another format than `format` reads."""

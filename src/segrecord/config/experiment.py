@@ -7,13 +7,12 @@ from typing import Any, Literal, Optional, Union
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.config.models import MODELS
-from segrecord.config.typed import BadOption, BadValue, above_zero, at_least, at_most, within
+from segrecord.config.output import OutputOptions
+from segrecord.config.typed import BadValue, above_zero, at_least, at_most, within
 from segrecord.core import limits
 
 _MOST_SUPPRESSED = 2864  # the limit of MindSpore's operator for non-maximum suppression
 _MOST_CHANNELS, _MOST_REPEATS, _MOST_EPOCHS = 1024, 32, 10**9
-
-_LARGEST = {"float16": 65504.0, "float32": 1e30, "uint8": 1e30}  # of a normalised pixel
 
 
 @dataclass(frozen=True)
@@ -159,45 +158,6 @@ class ClipOptions:
 
     def __post_init__(self) -> None:
         within(self, 1, limits.MAX_CLIP_FRAMES, "frames", "stride")
-
-
-@dataclass(frozen=True)
-class OutputOptions:
-    mean: tuple[float, float, float] = (123.675, 116.28, 103.53)  # in the order of `channels`
-    std: tuple[float, float, float] = (58.395, 57.12, 57.375)
-    dtype: Literal["float16", "float32", "uint8"] = "float16"
-    channels: Literal["rgb", "bgr"] = "rgb"
-    allow_small_mean_std: bool = False  # They are meant for pixels from 0 to 255, though they look too small.
-    max_instances: Union[Literal["auto"], int] = "auto"
-    drop_extra_objects: bool = False  # Objects past `max_instances` may lose their labels.
-    keep_empty_masks: bool = False  # An object whose mask has no pixel left keeps its box and its label.
-    masks: Literal["dense", "packed", "roi", "index"] = "dense"
-    mask_stride: int = 4
-    roi_size: int = 112
-    with_index: bool = False
-    reduced_decode: bool = False
-
-    def __post_init__(self) -> None:
-        within(self, 1, limits.MAX_OBJECTS, "max_instances")
-        within(self, 1, limits.MAX_ROI_SIZE, "roi_size", "mask_stride")
-        if min(self.std) <= 0:
-            raise BadValue("std", f"must be above 0, not {list(self.std)}")
-        largest = max(max(abs(mean), abs(255 - mean)) / std for mean, std in zip(self.mean, self.std))
-        given = max(*self.std, *map(abs, self.mean))
-        if largest > _LARGEST[self.dtype] or given > _LARGEST["float32"]:
-            cause = "is too small" if given < 1e4 else "and mean are out of range"
-            raise BadValue("std", f"{cause} for {self.dtype}. Give mean and std for pixels from 0 to 255")
-
-    def check_scale(self) -> None:
-        """For whoever normalises: refuse a mean and a std that are meant for pixels from 0 to 1."""
-        if (max(self.std) < 1 or 0 < max(self.mean) < 1) and not self.allow_small_mean_std:
-            name = "std" if max(self.std) < 1 else "mean"
-            raise BadOption(
-                ("output", name),
-                f"output.{name} is below 1, as for pixels from 0 to 1, but they run from 0 to 255",
-                "Multiply output.mean and output.std by 255. If these values are meant, as for weights that "
-                "were trained with them, set output.allow_small_mean_std to true.",
-            )
 
 
 @dataclass(frozen=True)

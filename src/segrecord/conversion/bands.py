@@ -1,26 +1,23 @@
-"""Reducing an image of more bands or bits to the 8-bit RGB that records hold, and telling what that loses."""
+"""An item's bands as they will be stored: its files stacked, and reduced where the options ask for that.
+
+It also tells what 8-bit RGB would lose of an image, for a set whose other images are ordinary pictures.
+"""
 
 from __future__ import annotations
 
-import functools
-import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from segrecord.config.conversion import ConvertOptions
+from segrecord.core.bands import RGB, Bands
 from segrecord.core.errors import DataError, Stop
 from segrecord.core.problems import BadItem, Kind, Report
-from segrecord.formats import images
+from segrecord.formats.rasters import Raster, Rect
 
-_INVERTED, _GRAY, _RGB, _CMYK = 0, 1, 2, 5  # TIFF's photometric interpretations
-_MASK_PAGE = 4  # the flag of a page that only says which pixels have data
-_MOST_PAGES = 4096  # that are looked at
-_BLOCK_ROWS = 256  # that are scaled at a time, to bound memory
 _MOST_SAMPLED = 2**20  # pixels that a heuristic looks at
 
 _HOT_PIXELS = 0.001  # the share of values that may lie above a proposed white level
@@ -28,63 +25,135 @@ _NO_DATA, _ABSURD = (2**15 - 1, 2**16 - 1), 2**31 - 1  # Such values say nothing
 _BLACK, _OPAQUE = 4, 240  # of 255
 
 
-@dataclass(frozen=True)
-class Bands:
-    """An image's values. A TIFF's pages are further bands."""
+def stored_as(raster: Raster) -> Bands:
+    """One band of 8 bits is a gray picture, which is stored as RGB."""
+    bands = Bands(raster.count, raster.dtype.name)
+    return RGB if bands == Bands(1, "uint8") else bands
 
-    count: int
-    read: Callable[[int], np.ndarray]  # from a band's number, counted from 1, to its [H, W] values
-    alpha: bool = False  # The bands are red, green, blue, and one that is marked as alpha.
-    is_rgb: bool = False  # The first three are known to be red, green and blue.
-    pages: int = 1
-    inverted: bool = False  # Zero is white.
 
-    @classmethod
-    def of_array(cls, values: np.ndarray, alpha: bool) -> Bands:
-        """From [H, W] or [H, W, bands]. Gray with alpha counts as RGBA."""
-        values = np.atleast_3d(values)
-        order = (0, 0, 0, 1) if alpha and values.shape[2] == 2 else range(values.shape[2])
-        return cls(len(order), lambda band: values[..., order[band - 1]], alpha, len(order) in (3, 4))
+def picked(raster: Raster, numbers: Sequence[int]) -> Raster:
+    """These bands, counted from 0."""
+    order = list(numbers)
+    if order == list(range(raster.count)):
+        return replace(raster, alpha=False)
+    return replace(
+        raster,
+        count=len(order),
+        read=lambda rect: raster.read(rect)[order],
+        no_data=raster.no_data and tuple(raster.no_data[number] for number in order),
+        alpha=False,
+        is_rgb=raster.is_rgb and order[:3] == [0, 1, 2],
+        is_picture=raster.is_picture and order == list(range(raster.count - raster.alpha)),
+    )
 
-    @classmethod
-    def of_tiff(cls, all_pages: Sequence[Any]) -> Bands | None:
-        """None for a file that is left to Pillow: one picture of 8 bits, in a palette or in CMYK."""
-        first, samples = all_pages[0], all_pages[0].samplesperpixel
-        looked_at = itertools.islice(all_pages, _MOST_PAGES)
-        # Pages of another size are thumbnails and overviews.
-        pages = [
-            page for page in looked_at if page.shape == first.shape and not page.subfiletype & _MASK_PAGE
-        ]
-        pages = pages or [first]
-        colors = {_INVERTED: 1, _GRAY: 1, _RGB: 3, _CMYK: 4}.get(first.photometric, min(samples, 3))
-        alpha = len(pages) == 1 and samples == colors + 1 and any(first.extrasamples)
-        is_picture = len(pages) == 1 and samples == colors + alpha
-        fits_bytes = first.dtype is None or first.dtype in (np.uint8, bool)
-        if is_picture and (fits_bytes or first.photometric not in (_INVERTED, _GRAY, _RGB)):
-            return None
-        order = (0, 0, 0, 1) if alpha and samples == 2 else range(samples * len(pages))
-        values_of = functools.lru_cache(1)(lambda page: np.atleast_3d(images.page_values(pages[page])))
 
-        def read(band: int) -> np.ndarray:
-            page, sample = divmod(order[band - 1], samples)
-            return values_of(page)[..., sample]
+def has_transparency(raster: Raster) -> bool:
+    """Whether it has a band that is dropped, unless `holds_a_picture`. Deeper images keep their alpha."""
+    return raster.alpha and raster.dtype == np.uint8
 
-        return cls(len(order), read, alpha, colors == 3, len(pages), first.photometric == _INVERTED)
+
+def stacked(parts: Sequence[Raster]) -> Raster:
+    """The bands of images of one size, in a type that holds them all. The first gives the georeference."""
+    if len(parts) == 1:
+        return parts[0]
+    dtype = np.result_type(*(part.dtype for part in parts))
+    if dtype == np.int32 and all(part.dtype.itemsize <= 2 for part in parts):  # int16 beside uint16
+        dtype = np.dtype("float32")
+    return Raster(
+        parts[0].probe,
+        sum(part.count for part in parts),
+        dtype,
+        lambda rect: np.concatenate([part.read(rect) for part in parts], dtype=dtype),
+        (max(part.chunk[0] for part in parts), max(part.chunk[1] for part in parts)),
+        tuple(value for part in parts for value in part.no_data or [None] * part.count),
+        next((part.georeference for part in parts if part.georeference), ""),
+    )
+
+
+def chosen(raster: Raster, numbers: Sequence[int] | None) -> Raster:
+    """As `--bands` asks, which leaves a single band alone. Raises `BadItem` for one that the image lacks."""
+    if not numbers or raster.count == 1:
+        return raster
+    if raster.alpha and raster.count == 2:  # Gray with alpha counts as RGBA.
+        raster = picked(raster, (0, 0, 0, 1))
+    if max(numbers) > raster.count:
+        cause = f"it has {raster.count} bands, and no band {max(numbers)}"
+        raise BadItem(Kind.BAD_IMAGE, cause, remedy=f"Give --bands numbers from 1 to {raster.count}.")
+    return picked(raster, [number - 1 for number in numbers])
+
+
+class WhiteLevel:
+    """`--white-level`, for the files of one item. It leaves those of 8 bits alone."""
+
+    def __init__(self, options: ConvertOptions) -> None:
+        self._level = options.white_level or 0.0
+        self._brightest, self._clipped, self._values = 0.0, 0, 0
+
+    def applied(self, raster: Raster) -> Raster:
+        if not self._level or raster.dtype == np.uint8:
+            return raster
+
+        def read(rect: Rect) -> np.ndarray:
+            planes = np.stack(list(map(self._scaled, raster.read(rect))))
+            return ~planes if raster.inverted else planes
+
+        return replace(raster, dtype=np.dtype("uint8"), read=read, no_data=(), inverted=False)
+
+    def report(self, report: Report) -> None:
+        """Once the image has been read, note if the level does not suit it."""
+        if 0 < self._brightest < _BLACK * self._level / 255 or 2 * self._clipped > self._values:
+            looks = "mostly white" if self._clipped else "black"
+            cause = f"its values reach {self._brightest:g}, so at this white level it looks {looks}"
+            report.add(Kind.DIM_IMAGE, cause)
+
+    def _scaled(self, plane: np.ndarray) -> np.ndarray:
+        values = np.nan_to_num(plane.astype(np.float64))
+        self._brightest, self._values = max(self._brightest, values.max()), self._values + values.size
+        self._clipped += np.count_nonzero(values > self._level)
+        return np.rint(values.clip(0, self._level) * (255 / self._level)).astype(np.uint8)
+
+
+def holds_a_picture(raster: Raster) -> bool:
+    """A heuristic. Alpha is a picture, such as depth or infrared, and not transparency, if:
+
+    1. most pixels are neither clear nor opaque, and they have many levels; or
+    2. it varies, while the colors do not.
+
+    It takes a photograph that fades out from one side to the other for such a picture too.
+    """
+    *colors, alpha = _sample(raster)
+    if alpha.min() == alpha.max():
+        return False
+    opaque = np.iinfo(alpha.dtype).max if alpha.dtype.kind in "iu" else max(alpha.max(), 1)
+    between = alpha[(alpha > 0) & (alpha < opaque * _OPAQUE / 255)]
+    if 2 * between.size > alpha.size and len(np.unique(between)) > 8:
+        return True
+    return all(color.min() == color.max() for color in colors)
 
 
 @dataclass
 class Loss:
-    """What 8-bit RGB cannot hold of an image, where no option has said how to reduce it."""
+    """What would be lost of an image, and the flags that would ask for that or prevent it."""
 
     causes: list[str] = field(default_factory=list)
     bands: Mapping[str, str] = field(default_factory=dict)  # each value to offer for --bands, and its meaning
     white: float | None = None  # the value to offer for --white-level
     negative: bool = False  # Many values are below zero, so no white level suits them.
     has_usual_reading: bool = True  # Image viewers and OpenCV agree on a picture.
+    beside_pictures: bool = True  # It could be stored whole, but for the other images.
+
+    @classmethod
+    def of_alpha(cls, alpha: int = 4, count: int = 4) -> Loss:
+        """For the band number `alpha` of `count`."""
+        numbers = [str(number) for number in range(1, count + 1)]
+        without = ",".join(numbers[: alpha - 1] + numbers[alpha:])
+        bands = {without: "alpha is left out", ",".join(numbers): "alpha is a band like the others"}
+        bands |= {"4": "alpha alone is the image"} if count == 4 == alpha else {}
+        return cls(["its alpha band holds a picture and not transparency"], bands, beside_pictures=False)
 
     @property
     def cause(self) -> str:
-        return f"{', and '.join(self.causes)}, but records hold 8-bit RGB"
+        return ", and ".join(self.causes)
 
     @property
     def readings(self) -> dict[str, str]:
@@ -96,106 +165,74 @@ class Loss:
         both = {f"{flag} {level}": f"{meaning}, and {scale}" for flag, meaning in choices.items()}
         return both or {level: scale}
 
-    def error(self, file: Path, item: str, others: str = "") -> DataError:
-        """`others` is a remark on the rest of the set."""
+    def error(self, file: Path, item: str, pictures: str, others: str = "") -> DataError:
+        """`pictures` names the images that are 8-bit RGB, and `others` is a remark on the rest of the set."""
+        cause = self.cause + f", but {pictures} are 8-bit RGB" * self.beside_pictures + others
         if self.negative:
             return DataError(
-                f"{self.cause}. Many values are below zero, and any --white-level would make those black",
-                "Scale the images to 8 bits yourself. segrecord.write takes arrays.",
+                f"{cause}. Many values are below zero, and any --white-level would make those black",
+                "Convert the two kinds of image apart, or give them all one type.",
                 file=file,
                 item=item,
             )
-        return Stop(f"{self.cause}{others}", self.readings, file=file, item=item)
+        return Stop(cause, self.readings, file=file, item=item)
 
 
-class Reduced(NamedTuple):
-    pixels: np.ndarray  # uint8 [H, W, 3]; despite a loss, the first bands and the high byte
-    loss: Loss | None
-    by_options: bool  # Bands were chosen or a white level applied, which reading the file would not do.
+def as_picture(raster: Raster) -> tuple[np.ndarray, Loss | None]:
+    """uint8 [H, W, 1 or 3], and what that loses. With a loss they are the first bands and the high byte."""
+    loss = Loss()
+    values = picked(raster, _usual_bands(raster, loss)).whole()
+    if values.dtype != np.uint8:
+        values = _high_bytes(values, loss)
+    if loss.white is not None:  # The level must suit whichever bands are then chosen.
+        offered = {int(number) - 1 for flag in loss.bands for number in flag.split(",")}
+        sample = _sample(raster)[
+            sorted(offered & {*range(raster.count)}) or slice(raster.count - raster.alpha)
+        ]
+        below = sample[sample < 0]  # One value over a large area stands for no data.
+        loss.white = _white_level(sample)
+        loss.negative = 5 * below.size > sample.size and len(np.unique(below)) > 8
+    return ~values if raster.inverted else values, loss if loss.causes else None
 
 
-def reduce(bands: Bands, options: ConvertOptions, report: Report) -> Reduced:
-    """Raises `BadItem` for a chosen band that the image lacks."""
-    loss, chosen = Loss(), options.bands if bands.count > 1 else None
-    if chosen and max(chosen) > bands.count:
-        cause = f"it has {bands.count} bands, and no band {max(chosen)}"
-        raise BadItem(Kind.BAD_IMAGE, cause, remedy=f"Give --bands three numbers from 1 to {bands.count}.")
-    numbers = chosen or _usual_bands(bands, loss)
-    values = np.dstack([bands.read(number) for number in numbers])
-    values = values * np.uint8(255) if values.dtype == bool else values
-    scaled = values.dtype != np.uint8 and options.white_level is not None
-    pixels = np.empty((*values.shape[:2], 3), np.uint8)
-    if values.dtype == np.uint8:
-        pixels[:] = values
-    elif options.white_level:
-        _scale(values, options.white_level, pixels, report)
-    else:
-        _keep_high_bytes(values, pixels, loss)
-    if loss.white is not None and loss.bands:  # The level must suit whichever bands are then chosen.
-        offered = {int(number) for flag in loss.bands for number in flag.split(",")}
-        loss.white = _white_level(np.dstack([_sample(bands.read(number)) for number in sorted(offered)]))
-    by_options = scaled or (chosen is not None and not (bands.is_rgb and chosen == (1, 2, 3)))
-    return Reduced(~pixels if bands.inverted else pixels, loss if loss.causes else None, by_options)
-
-
-def _usual_bands(bands: Bands, loss: Loss) -> tuple[int, ...]:
+def _usual_bands(raster: Raster, loss: Loss) -> Sequence[int]:
     """The bands that a viewer shows. It notes in `loss` if the others hold anything."""
-    if bands.count == 1 or (bands.count == 3 and bands.pages == 1):
-        return tuple(range(1, bands.count + 1))
-    if bands.alpha:
-        if _holds_a_picture(bands):
-            loss.causes.append("its alpha band holds a picture and not transparency")
-            loss.bands = {"1,2,3": "alpha is left out", "4,4,4": "alpha alone is the image"}
-        return 1, 2, 3
-    if bands.is_rgb and bands.count == 4 and (fourth := bands.read(4)).min() == fourth.max():
-        return 1, 2, 3  # Some programs write an opaque alpha, and do not mark it.
-    loss.causes.append(f"it has {bands.pages} pages" if bands.pages > 1 else f"it has {bands.count} bands")
-    loss.has_usual_reading = bands.is_rgb or bands.pages > 1
-    if bands.count == 2:
-        loss.bands = {"1,1,1": "band 1 is gray", "1,2,2": "band 1 is red, and band 2 green and blue"}
+    if raster.count in (1, 3):
+        return range(raster.count)
+    if raster.alpha:
+        if holds_a_picture(raster):
+            loss.causes, loss.bands = Loss.of_alpha().causes, {"1,2,3": "alpha is left out"}
+        return range(raster.count - 1)
+    if raster.is_rgb and raster.count == 4 and (fourth := picked(raster, [3]).whole()).min() == fourth.max():
+        return range(3)  # Some programs write an opaque alpha, and do not mark it.
+    loss.causes.append(f"it has {raster.count} bands")
+    loss.has_usual_reading = raster.is_rgb or raster.paged
+    if raster.count == 2:
+        loss.bands = {"1,1,1": "band 1 is gray"}
     else:
-        loss.bands = {"1,2,3": f"these of its {bands.count} bands, or any others, are red, green and blue"}
-    return (1, 2, 3) if bands.is_rgb else (1,)
+        loss.bands = {"1,2,3": f"these of its {raster.count} bands, or any others, are red, green and blue"}
+    return range(3 if raster.is_rgb else 1)
 
 
-def _holds_a_picture(bands: Bands) -> bool:
-    """A heuristic. Alpha is a picture, such as depth or infrared, and not transparency, if:
-
-    1. most pixels are neither clear nor opaque, and they have many levels; or
-    2. it varies, while the colors do not.
-
-    It takes a photograph that fades out from one side to the other for such a picture too.
-    """
-    alpha = _sample(bands.read(4))
-    if alpha.min() == alpha.max():
-        return False
-    opaque = np.iinfo(alpha.dtype).max if alpha.dtype.kind in "iu" else max(alpha.max(), 1)
-    between = alpha[(alpha > 0) & (alpha < opaque * _OPAQUE / 255)]
-    if 2 * between.size > alpha.size and len(np.unique(between)) > 8:
-        return True
-    return all(color.min() == color.max() for color in map(bands.read, (1, 2, 3)))
+def _sample(raster: Raster) -> np.ndarray:
+    """[bands, pixels], spread evenly over the image."""
+    step = math.ceil(math.sqrt(raster.size[0] * raster.size[1] * max(raster.count / 4, 1) / _MOST_SAMPLED))
+    parts = (raster.read(window)[:, ::step, ::step] for window in raster.windows(step, 2**25))
+    return np.concatenate([part.reshape(raster.count, -1) for part in parts], axis=1)
 
 
-def _sample(values: np.ndarray) -> np.ndarray:
-    step = math.ceil(math.sqrt(values.shape[0] * values.shape[1] / _MOST_SAMPLED))
-    return values[::step, ::step]
-
-
-def _keep_high_bytes(values: np.ndarray, pixels: np.ndarray, loss: Loss) -> None:
+def _high_bytes(values: np.ndarray, loss: Loss) -> np.ndarray:
     """Nothing is lost where each 16-bit value is one byte twice, as in an 8-bit image that was widened."""
-    if values.dtype.kind == "u" and values.itemsize == 2:
-        pixels[:] = values >> 8
-        if (values.astype(np.uint8) == pixels).all():
-            return
-        loss.causes.append("its values have 16 bits")
-    else:
+    if values.dtype != np.uint16:
         kind = {"f": "floating-point", "i": "signed"}.get(values.dtype.kind, "unsigned")
         loss.causes.append(f"its values are {8 * values.itemsize}-bit {kind} numbers")
-        loss.has_usual_reading = False
-    sample = _sample(values)
-    loss.white = _white_level(sample)
-    below = sample[sample < 0]  # One value over a large area stands for no data.
-    loss.negative = 5 * below.size > sample.size and len(np.unique(below)) > 8
+        loss.white, loss.has_usual_reading = 0, False
+        return np.zeros(values.shape, np.uint8)
+    pixels = (values >> 8).astype(np.uint8)
+    if (values.astype(np.uint8) != pixels).any():
+        loss.causes.append("its values have 16 bits")
+        loss.white = 0
+    return pixels
 
 
 def _white_level(values: np.ndarray) -> float:
@@ -211,14 +248,3 @@ def _white_level(values: np.ndarray) -> float:
     return min(
         2 ** (bits + bits % 2) - 1, np.iinfo(values.dtype).max if values.dtype.kind != "f" else math.inf
     )
-
-
-def _scale(values: np.ndarray, white_level: float, pixels: np.ndarray, report: Report) -> None:
-    brightest, clipped = 0.0, 0
-    for top in range(0, len(values), _BLOCK_ROWS):
-        block = np.nan_to_num(values[top : top + _BLOCK_ROWS].astype(np.float64))
-        brightest, clipped = max(brightest, block.max()), clipped + np.count_nonzero(block > white_level)
-        pixels[top : top + _BLOCK_ROWS] = np.rint(block.clip(0, white_level) * (255 / white_level))
-    if 0 < brightest < _BLACK * white_level / 255 or 2 * clipped > values.size:
-        looks = "mostly white" if clipped else "black"
-        report.add(Kind.DIM_IMAGE, f"its values reach {brightest:g}, so at this white level it looks {looks}")

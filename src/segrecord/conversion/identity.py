@@ -22,7 +22,7 @@ from segrecord.sources.base import Item, Listing
 
 # Raise this whenever the same files and options would give other rows: when a reader or a check is corrected,
 # or a default changes. `convert` then asks for --overwrite, where it would have said "already converted".
-READERS_REVISION = 3
+READERS_REVISION = 4
 
 
 class Stamp(NamedTuple):
@@ -34,14 +34,15 @@ class Stamp(NamedTuple):
 
 def stamp(item: Item) -> Stamp:
     image = _file_state(item.image_file)
+    further = list(map(_file_state, item.further_images))
     label_files = [_file_state(file) for file in item.labels.files] if item.labels else []
     listed = item.key, item.key_is_number, item.file_name, item.size, item.exif, item.video, item.frame
     federated = item.negative_labels, item.non_exhaustive_labels
     labels = item.labels.fingerprint() if item.labels else None
     image_bytes = image.size if isinstance(item.image, Path) else item.image.size
     return Stamp(
-        _digest([listed, federated, image, label_files, labels]),
-        image_bytes + sum(file.size for file in label_files),
+        _digest([listed, federated, image, further, label_files, labels]),
+        image_bytes + sum(file.size for file in (*further, *label_files)),
     )
 
 

@@ -1,29 +1,41 @@
-"""Checking an image, and choosing how to store it."""
+"""Checking an image, and choosing how to store it.
+
+An ordinary picture is 8-bit RGB, and keeps its file or becomes RGB tiles. Any other image is opened as a
+`Raster`, and is stored by `scenes` unless its bands come to 8-bit RGB too.
+"""
 
 from __future__ import annotations
 
-import re
+import os
 import stat
-from collections.abc import Hashable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import ContextDecorator, ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import simplejpeg
 from PIL import Image
 
 from segrecord.config.conversion import ConvertOptions
-from segrecord.conversion.bands import Bands, Loss, Reduced, reduce
+from segrecord.conversion import bands, jpegs
+from segrecord.conversion.bands import Loss, WhiteLevel
 from segrecord.conversion.orientation import Turns
+from segrecord.conversion.scenes import encode_scene
+from segrecord.core.bands import RGB, Bands, BandStatistics
+from segrecord.core.errors import DataError
 from segrecord.core.limits import MAX_ROW_BYTES
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import Encoded
-from segrecord.formats import images
+from segrecord.formats import images, rasters
+from segrecord.formats.rasters import WITH_ALPHA, Hint, Raster
+from segrecord.mindrecord.checksums import file_hash
 from segrecord.sources.base import Item
 from segrecord.store import codecs
+from segrecord.store.codecs import tiles as rgb_tiles
 from segrecord.store.records import image_hash
+from segrecord.store.schema import IN_THE_ROW
+from segrecord.store.tile_files import TileWriter
 
 HUGE_PIXELS = 32_000_000  # An image with more is stored in tiles whatever that costs, even a JPEG.
 
@@ -31,16 +43,18 @@ _LARGE_PIXELS = 4_000_000  # With more, a gray, palette or alpha image is worth 
 _WORTH_RECODING = 1.15  # A file that tiles would outgrow by more than this is kept as it is.
 _MOST_TILE_BYTES = MAX_ROW_BYTES - 2**24  # The labels need room too.
 _LOSSLESS = ("PNG", "BMP", "TIFF", "PPM")
-WITH_ALPHA = ("RGBA", "LA")  # Pillow's modes
-_PREMULTIPLIED = 1  # TIFF's kind of alpha
+_JPEG_START = b"\xff\xd8"
 
-_SURVEYED, _SURVEYED_BYTES = 8, 2**26  # of the files of each form, at most so many are decoded in advance
 
-_LOST_PIXELS = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")  # libjpeg's words
-_LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0x(d[0-79])")  # within or after the pixels
-_ZEROS = bytes(32)
-_ZEROS_AMID_DATA = re.compile(_ZEROS + rb"[^\0\xff]")
-_SCAN, _CODES, _PROGRESSIVE = b"\xda", 0xC4, 0xC2  # JPEG's markers
+class Form(NamedTuple):
+    """What all images of a dataset are stored as. `forms` finds it."""
+
+    bands: Bands
+    colored: frozenset[int] = frozenset()  # the places in a stack at which a gray picture counts as RGB
+    of: str = "the other images"  # for a message about an image that differs
+
+
+PICTURES = Form(RGB)
 
 
 @dataclass(frozen=True)
@@ -50,10 +64,15 @@ class CheckedImage:
     image: Encoded
     height: int
     width: int
-    orientation: int
-    source_bytes: int
-    source_hash: str
-    from_jpeg: bool
+    orientation: int = 1
+    source_bytes: int = 0
+    source_hash: str = ""
+    from_jpeg: bool = False
+    bands: Bands = RGB
+    no_data: tuple[float, ...] = ()
+    georeference: str = ""
+    tiles_start: int = IN_THE_ROW
+    statistics: Sequence[BandStatistics] = ()
 
 
 @dataclass(frozen=True)
@@ -73,182 +92,253 @@ class Pixels:
         return f"{self.values.dtype.str}{np.atleast_3d(self.values).shape}".encode() + self.values.tobytes()
 
 
-class _Opened(NamedTuple):
-    """A file that decodes."""
-
-    probe: images.Probe
-    codec: str  # the codec that stores the file's own bytes, or "" if those would read as other pixels
-    pixels: np.ndarray | None = None  # uint8 RGB, if the image may be stored in tiles
-    loss: Loss | None = None
-
-
 def read_image(
-    item: Item, options: ConvertOptions, report: Report, turns: Turns | None = None, may_stop: bool = False
+    item: Item,
+    options: ConvertOptions,
+    report: Report,
+    turns: Turns | None = None,
+    may_stop: bool = False,
+    form: Form = PICTURES,
+    tiles: TileWriter | None = None,
 ) -> CheckedImage:
     """An item's image, proven to decode and turned to fit its labels. `turns` counts it. Raises `BadItem`.
 
-    With `may_stop`, an image that would lose bands or bits raises a `DataError`, which ends the run. The
-    drop-ins have no flags to answer that with, and get the picture that OpenCV would give their programs.
+    With `may_stop`, an image that `form` cannot hold raises a `DataError`, which ends the run. The drop-ins
+    have no flags to answer that with, and get the picture that OpenCV would give their programs.
     """
-    data, opened = _open_item(item, options, report)
-    if loss := opened.loss:
-        if may_stop:
-            raise loss.error(item.image_file, f"image {item.key}")
-        kind = Kind.EXTRA_BANDS if loss.bands else Kind.DIM_IMAGE
+    reading = _Reading(item, options, report, turns or Turns(), may_stop, form)
+    with _AsBadItem():
+        data = _file_bytes(item) if form.bands == RGB and not item.further_images else None
+        georeference = None if data is None else _picture_georeference(data, options)
+        if data is not None and georeference is not None:
+            return reading.picture(data, georeference)
+    with open_parts(item, form) as parts:
+        return reading.raster(parts, tiles)
+
+
+@contextmanager
+def open_parts(item: Item, form: Form) -> Iterator[list[Raster]]:
+    """The headers of an item's files. What goes wrong in reading them is a `BadItem`."""
+    hint = Hint(item.size, None if item.further_images else form.bands.number)
+    with ExitStack() as stack, _AsBadItem(system_errors=False):
+        parts = []
+        for image in (item.image, *item.further_images):
+            if isinstance(image, Pixels):
+                parts.append(rasters.of_array(image.values, image.alpha))
+                continue
+            file = image if isinstance(image, Path) else ""
+            with _AsBadItem(file):
+                source = _checked(image) if isinstance(image, Path) else image.read_bytes()
+                part = stack.enter_context(rasters.open_raster(source, hint))
+            parts.append(replace(part, read=_AsBadItem(file)(part.read)))
+            hint = Hint(hint.size or part.size)
+        yield parts
+
+
+def combined(parts: Sequence[Raster], options: ConvertOptions, form: Form, level: WhiteLevel) -> Raster:
+    """The bands that the options ask for, of parts of one size. Without `bands`, transparency is dropped."""
+    if len(parts) == 1 and _is_left_alone(parts[0], options):
+        return parts[0]
+    prepared, no_data = [], options.no_data_value()
+    for place, part in enumerate(parts):
+        if no_data is not None and not part.is_picture:
+            part = replace(part, no_data=(no_data,) * part.count)
+        prepared.append(level.applied(_widened(part, place in form.colored, bool(options.bands))))
+    return bands.chosen(bands.stacked(prepared), options.bands)
+
+
+def alpha_loss(parts: Sequence[Raster], options: ConvertOptions, form: Form) -> Loss | None:
+    """For the first alpha band that `combined` would drop, although it holds a picture."""
+    for place, part in enumerate(() if options.bands else parts):
+        if bands.has_transparency(part) and bands.holds_a_picture(part):
+            counts = [_widened(own, at in form.colored, True).count for at, own in enumerate(parts)]
+            return Loss.of_alpha(sum(counts[: place + 1]), sum(counts)) if parts[1:] else Loss.of_alpha()
+    return None
+
+
+def _widened(part: Raster, colored: bool, keeps_alpha: bool) -> Raster:
+    """Without transparency unless it `keeps_alpha`, and with gray three times where it is `colored`."""
+    dropped = bands.has_transparency(part) and not keeps_alpha
+    order = list(range(part.count - dropped))
+    if colored and part.dtype == np.uint8 and part.count - part.alpha == 1:
+        order[:0] = 0, 0
+    return part if order == list(range(part.count)) else bands.picked(part, order)
+
+
+def _is_left_alone(raster: Raster, options: ConvertOptions) -> bool:
+    """Three `--bands` choose a TIFF's or an array's colors. A JPEG or a PNG among those has its own."""
+    is_plain = raster.is_picture and not raster.alpha and not raster.probe.decodes_upright
+    return is_plain and len(options.bands or ()) in (0, 3)
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """The arguments of `read_image`."""
+
+    item: Item
+    options: ConvertOptions
+    report: Report
+    turns: Turns
+    may_stop: bool
+    form: Form
+
+    def picture(self, data: bytes, georeference: str) -> CheckedImage:
+        header = images.open_image(data, load=False)
+        recode = not self.options.keep_bytes and _suits_tiles(header)
+        if is_jpeg := images.is_plain_jpeg(header) and jpegs.decodes(data, self.report):
+            probe, pixels = images.probe(data, header), images.decode_jpeg(data) if recode else None
+        else:
+            loaded = images.open_image(data)
+            images.to_rgb(loaded.crop((0, 0, 1, 1)))  # Some modes have no way to RGB.
+            probe, pixels = images.probe(data, loaded), images.to_rgb(loaded) if recode else None
+            if loaded.mode in WITH_ALPHA:
+                self._tell(alpha_loss([rasters.of_array(np.asarray(loaded), True)], self.options, self.form))
+        image, orientation = Encoded(codecs.JPEG if is_jpeg else codecs.FILE, data), self._orientation(probe)
+        size = images.turned_size(probe.size, orientation)
+        georeference *= orientation == 1
+        if pixels is not None:
+            most = _MOST_TILE_BYTES if size[0] * size[1] > HUGE_PIXELS else len(data) * _WORTH_RECODING
+            strips = [images.orient(pixels, orientation)]
+            if tiled := rgb_tiles.encode_image(strips, size, min(most, _MOST_TILE_BYTES)):
+                image, orientation = Encoded(codecs.TILES, tiled), 1
+        return CheckedImage(
+            image, *size, orientation, len(data), image_hash(data), is_jpeg, georeference=georeference
+        )
+
+    def raster(self, parts: Sequence[Raster], tiles: TileWriter | None) -> CheckedImage:
+        item, form, level = self.item, self.form, WhiteLevel(self.options)
+        parts = self._turned(parts)
+        self._tell(alpha_loss(parts, self.options, form))
+        raster = combined(parts, self.options, form, level)
+        if form.bands == RGB and (bands.stored_as(raster) != RGB or raster.inverted):
+            pixels, loss = bands.as_picture(raster)
+            self._tell(loss)
+            raster = replace(rasters.of_array(pixels), georeference=raster.georeference)
+        elif bands.stored_as(raster) != form.bands:
+            raise DataError(
+                f"it has {bands.stored_as(raster)}, but {form.of} have {form.bands}",
+                "Give all images the same bands and type.",
+                file=item.image_file,
+                item=f"image {item.key}",
+            )
+        checked = self._encoded(
+            bands.picked(raster, [0] * 3) if raster.count < form.bands.number else raster, tiles
+        )
+        level.report(self.report)
+        size, hashed = _size_and_hash(item)
+        return replace(checked, source_bytes=size, source_hash=hashed, georeference=raster.georeference)
+
+    def _encoded(self, raster: Raster, tiles: TileWriter | None) -> CheckedImage:
+        if self.form.bands == RGB:
+            (height, width), step = raster.size, rgb_tiles.IMAGE_TILE[0]
+            rows = ((0, top, width, min(top + step, height)) for top in range(0, height, step))
+            strips = (raster.read(rect).transpose(1, 2, 0) for rect in rows)
+            if tiled := rgb_tiles.encode_image(strips, raster.size, _MOST_TILE_BYTES):
+                return CheckedImage(Encoded(codecs.TILES, tiled), height, width)
+        image, start, no_data, statistics = encode_scene(raster, tiles)
+        checked = CheckedImage(image, *raster.size, bands=self.form.bands, tiles_start=start)
+        return checked if self.form.bands == RGB else replace(checked, no_data=no_data, statistics=statistics)
+
+    def _turned(self, parts: Sequence[Raster]) -> list[Raster]:
+        """Each part the way round that the labels are. A further part goes the first one's way if it can."""
+        orientation = self._orientation(parts[0].probe)
+        turned, as_stored = [parts[0].oriented(orientation)], orientation != parts[0].probe.to_upright
+        for part, file in zip(parts[1:], self.item.further_images):
+            ways = [part.probe.to_upright, part.probe.to_stored][:: -1 if as_stored else 1]
+            fitting = [way for way in ways if images.turned_size(part.size, way) == turned[0].size]
+            if not fitting:
+                (height, width), first = turned[0].size, self.item.image_file.name
+                cause = f"it is {part.size[1]}x{part.size[0]}, but {first} is {width}x{height}"
+                raise BadItem(Kind.WRONG_SIZE, cause, file, "Resample the files of an image to one size.")
+            turned.append(part.oriented(fitting[0]))
+        for image in (self.item.image, *self.item.further_images):
+            if isinstance(image, Path) and image.suffix.lower() in (".jpg", ".jpeg"):
+                with _AsBadItem(image):
+                    if (data := image.read_bytes()).startswith(_JPEG_START):
+                        jpegs.decodes(data, self.report)
+        return turned
+
+    def _orientation(self, probe: images.Probe) -> int:
+        size = self.item.size or (_label_size(self.item, *probe.size) if probe.orientation >= 5 else None)
+        return self.turns.choose(probe, self.item, size, self.options.exif)
+
+    def _tell(self, loss: Loss | None) -> None:
+        if loss is None:
+            return
+        if self.may_stop:
+            raise loss.error(self.item.image_file, f"image {self.item.key}", self.form.of)
         if not loss.has_usual_reading:
-            raise BadItem(Kind.BAD_IMAGE, loss.cause, remedy=kind.remedy)
+            raise BadItem(Kind.BAD_IMAGE, loss.cause, remedy=Kind.EXTRA_BANDS.remedy)
         if loss.bands or loss.white != 65535:
-            report.add(kind, loss.cause)
-    size = item.size or (_label_size(item, *opened.probe.size) if opened.probe.orientation >= 5 else None)
-    orientation = (turns or Turns()).choose(opened.probe, item, size, options.exif)
-    height, width = images.turned_size(opened.probe.size, orientation)
-    image = Encoded(opened.codec, data)
-    if opened.pixels is not None:
-        tiled = codecs.encode_image(images.orient(opened.pixels, orientation))
-        most = _MOST_TILE_BYTES if height * width > HUGE_PIXELS else len(data) * _WORTH_RECODING
-        if not opened.codec or len(tiled.data) <= min(most, _MOST_TILE_BYTES):
-            image, orientation = tiled, 1
-    return CheckedImage(
-        image, height, width, orientation, len(data), image_hash(data), opened.codec == codecs.JPEG
-    )
+            self.report.add(Kind.EXTRA_BANDS, loss.cause)
 
 
-def refuse_losses(items: Sequence[Item], options: ConvertOptions) -> None:
-    """Stop before any work where images would lose bands or bits, even if only the last of many would.
+class _AsBadItem(ContextDecorator):
+    """A block or a function that reads an image. One that also writes must not take `system_errors`."""
 
-    It reads the header of each file that is not named as a JPEG, and decodes a few files of each form.
-    `read_image` stops for any that this overlooks.
-    """
-    forms: dict[Hashable, list[Item]] = {}
-    for item in items:
-        if isinstance(item.image, Path) and item.image.suffix.lower() not in (".jpg", ".jpeg"):
-            with suppress(OSError, ValueError):  # The item's task reports the file.
-                forms.setdefault(_form(item.image), []).append(item)
-    forms.pop(None, None)
-    found: list[tuple[Loss, Item, int]] = []
-    for group in forms.values():
-        budget = _SURVEYED_BYTES
-        for item in group[:: -(-len(group) // _SURVEYED)]:
-            with suppress(BadItem):
-                opened = _open_item(item, options, Report())[1]
-                found += [(opened.loss, item, len(group))] if opened.loss else []
-                budget -= 3 * opened.probe.size[0] * opened.probe.size[1]
-            if budget < 0:
-                break
-    if found:
-        loss, item, count = max(found, key=lambda entry: (bool(entry[0].bands), entry[0].white or 0))
-        loss.white = max((other.white for other, _, _ in found if other.white), default=None)
-        others = f". Of the {len(items):,} images, {count:,} {'is' if count == 1 else 'are'} of this form"
-        raise loss.error(item.image_file, f"image {item.key}", others if count < len(items) else "")
+    def __init__(self, file: Path | str = "", system_errors: bool = True) -> None:
+        self._file, self._system_errors = file, system_errors
 
-
-def _form(path: Path) -> Hashable:
-    """Equal for files of one depth and one set of bands. None for 8-bit gray or RGB, and for rare formats."""
-    if not path.is_file():
+    def __enter__(self) -> None:
         return None
-    with path.open("rb") as file:
-        head = file.read(26)
-        if head.startswith(b"\x89PNG"):
-            depth, color_type = head[24:]
-            return (depth, color_type) if depth > 8 or color_type & 4 else None
-        if not images.is_tiff(head):
-            return None
-        file.seek(0)
-        with images.open_tiff(file) as pages:
-            form = pages[0].bitspersample, pages[0].samplesperpixel, len(pages) > 1
-            return None if form in ((8, 1, False), (8, 3, False)) else (*form, pages[0].dtype)
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, images.TooLarge):
+            raise BadItem(Kind.OVER_LIMIT, str(error), self._file, error.remedy) from None
+        if isinstance(error, ValueError):
+            raise BadItem(Kind.BAD_IMAGE, str(error), self._file) from None
+        if isinstance(error, OSError) and self._system_errors:
+            cause = f"the image is missing or unreadable: {error.strerror}"
+            raise BadItem(Kind.MISSING_FILE, cause, self._file) from None
 
 
-def _open_item(item: Item, options: ConvertOptions, report: Report) -> tuple[bytes, _Opened]:
-    try:
-        data = read_bytes(item)
-        if isinstance(item.image, Pixels):
-            pixels, loss, _ = reduce(Bands.of_array(item.image.values, item.image.alpha), options, report)
-            return data, _Opened(images.Probe((pixels.shape[0], pixels.shape[1])), "", pixels, loss)
-        return data, _open(data, options, report)
-    except OSError as error:
-        raise BadItem(Kind.MISSING_FILE, f"the image is missing or unreadable: {error.strerror}") from None
-    except images.TooLarge as error:
-        raise BadItem(Kind.OVER_LIMIT, str(error)) from None
-    except ValueError as error:
-        raise BadItem(Kind.BAD_IMAGE, str(error)) from None
-
-
-def read_bytes(item: Item) -> bytes:
-    """Raises OSError, ValueError or `BadItem`."""
-    if not isinstance(item.image, Path):
-        return item.image.read_bytes()
-    status = item.image.stat()
+def _checked(file: Path) -> Path:
+    """A file that can be read: either in one piece, or as a TIFF or an array is, by windows."""
+    status = file.stat()
     if not stat.S_ISREG(status.st_mode):
         raise ValueError("it is not a file")
     if status.st_size > MAX_ROW_BYTES:
-        cause = f"the file has {status.st_size:,} bytes, and the limit is {MAX_ROW_BYTES:,}"
-        raise BadItem(Kind.OVER_LIMIT, cause)
-    return item.image.read_bytes()
+        with file.open("rb") as opened:
+            head = opened.read(8)
+        if not (images.is_tiff(head) or images.is_npy(head)):
+            cause = f"the file has {status.st_size:,} bytes, and the limit is {MAX_ROW_BYTES:,}"
+            raise images.TooLarge(cause, "Save it as a TIFF, which may have any size.")
+    return file
 
 
-def _open(data: bytes, options: ConvertOptions, report: Report) -> _Opened:
-    if images.is_tiff(data) and (opened := _open_tiff(data, options, report)):
-        return opened
-    header = images.open_image(data, load=False)
-    deep = header.format != "TIFF" and images.is_deep(data, header)  # Deep TIFFs were checked above.
-    recode = not options.keep_bytes and _suits_tiles(header, deep)
-    if images.is_plain_jpeg(header) and _jpeg_decodes(data, report):
-        pixels = simplejpeg.decode_jpeg(data) if recode else None
-        return _Opened(images.probe(data, header), codecs.JPEG, pixels)
-    loaded = images.open_image(data)
-    probe, loss = images.probe(data, loaded), None
-    images.to_rgb(loaded.crop((0, 0, 1, 1)))  # Some modes have no way to RGB.
-    if (
-        deep
-        or loaded.mode in WITH_ALPHA
-        or (options.bands and (header.format, header.mode) == ("TIFF", "RGB"))
-    ):
-        values = images.decode(data, loaded) if deep else array_of(loaded)
-        if loaded.mode == "I":  # Pillow widens the 16 bits of a PGM, and in older versions of a PNG.
-            values = values.astype(np.uint16)
-        reduced = reduce(Bands.of_array(values, loaded.mode in WITH_ALPHA), options, report)
-        if reduced.by_options:
-            return _Opened(probe, "", reduced.pixels, reduced.loss)
-        loss = reduced.loss
-    return _Opened(probe, codecs.FILE, images.to_rgb(loaded) if recode else None, loss)
+def _file_bytes(item: Item) -> bytes | None:
+    """None for an array, and for a file that is too large for a row."""
+    if not isinstance(item.image, Path):
+        return None if isinstance(item.image, Pixels) else item.image.read_bytes()
+    with _checked(item.image).open("rb") as file:
+        return file.read() if os.fstat(file.fileno()).st_size <= MAX_ROW_BYTES else None
 
 
-def array_of(image: Image.Image) -> np.ndarray:
-    """The values of a Pillow image as gray or RGB, with alpha where the mode has a band for it."""
-    is_plain = image.mode in ("L", "RGB", *WITH_ALPHA) or image.mode[0] in "IF"
-    return np.asarray(image) if is_plain else images.to_rgb(image)
+def _picture_georeference(data: bytes, options: ConvertOptions) -> str | None:
+    """None unless the file is an ordinary picture that no option changes, and that is read in one piece."""
+    if not (options.bands or images.is_tiff(data) or images.is_npy(data)):
+        is_deep = not data.startswith(_JPEG_START) and images.is_deep(
+            data, images.open_image(data, load=False)
+        )
+        return None if is_deep else ""
+    with rasters.open_raster(data) as raster:
+        by_windows = raster.size[0] * raster.size[1] > HUGE_PIXELS and raster.chunk != (1, 1)
+        is_kept = combined([raster], options, PICTURES, WhiteLevel(options)).is_picture
+        return raster.georeference if is_kept and (options.keep_bytes or not by_windows) else None
 
 
-def _open_tiff(data: bytes, options: ConvertOptions, report: Report) -> _Opened | None:
-    """None for a TIFF that is left to Pillow."""
-    with images.open_tiff(data) as pages:
-        bands = Bands.of_tiff(pages)
-        if bands is None:
-            return None
-        reduced, probe = reduce(bands, options, report), images.probe_page(pages[0])
-        premultiplied = bands.alpha and _PREMULTIPLIED in pages[0].extrasamples
-    if not _reads_back_as(data, reduced, premultiplied):
-        return _Opened(probe, "", reduced.pixels, reduced.loss)
-    recode = not options.keep_bytes and not premultiplied and reduced.pixels[..., 0].size > HUGE_PIXELS
-    return _Opened(probe, codecs.FILE, reduced.pixels if recode else None, reduced.loss)
+def _size_and_hash(item: Item) -> tuple[int, str]:
+    """Of an item's file. A stack has the hash of its files' hashes."""
+    sizes, hashes = [], []
+    for image in (item.image, *item.further_images):
+        sizes.append(image.stat().st_size if isinstance(image, Path) else len(data := image.read_bytes()))
+        hashes.append(file_hash(image) if isinstance(image, Path) else image_hash(data))
+    return sum(sizes), image_hash(" ".join(hashes).encode()) if item.further_images else hashes[0]
 
 
-def _reads_back_as(data: bytes, reduced: Reduced, premultiplied: bool) -> bool:
-    """Whether the codec `file` gives these pixels. It uses Pillow, which scrambles some deep TIFFs.
-
-    Pillow rightly divides premultiplied colors by alpha, as it does at 8 bits.
-    """
-    try:
-        pixels = None if reduced.by_options else images.to_rgb(images.open_image(data))
-    except ValueError:
-        return False
-    return pixels is not None and (premultiplied or np.array_equal(pixels, reduced.pixels))
-
-
-def _suits_tiles(header: Image.Image, deep: bool) -> bool:
+def _suits_tiles(header: Image.Image) -> bool:
     pixels = header.height * header.width
-    lossless = header.format in _LOSSLESS and not deep
+    lossless = header.format in _LOSSLESS
     return pixels > HUGE_PIXELS or (lossless and (header.mode == "RGB" or pixels > _LARGE_PIXELS))
 
 
@@ -259,55 +349,3 @@ def _label_size(item: Item, height: int, width: int) -> tuple[int, int] | None:
             label_map = item.labels.read(*size, Report()).label_map if item.labels else None
             return None if label_map is None else (label_map.shape[0], label_map.shape[1])
     return None
-
-
-def _jpeg_decodes(data: bytes, report: Report) -> bool:
-    """Whether the fast decoder takes the file without a complaint. Raises ValueError if pixels are wrong."""
-    complaint = images.jpeg_complaint(data)
-    if any(sign in complaint.lower() for sign in _LOST_PIXELS):
-        raise ValueError(f"it is damaged or truncated ({complaint})")
-    if _is_garbled(data, complaint):
-        raise ValueError(f"it is damaged within its data ({complaint or 'a stretch of it is zeros'})")
-    if "corrupt" in complaint.lower():
-        report.add(Kind.ODD_JPEG, f"the decoder complains: {complaint}")
-    return not complaint
-
-
-def _is_garbled(data: bytes, complaint: str) -> bool:
-    """A heuristic, since JPEG has no checksum. Damage that the decoder gets through shows in two ways:
-
-    1. The picture is complete too early, and compressed data is left over. Cameras leave bytes over too, but
-       only a few, or a filler that repeats.
-    2. A stretch is zeros, in a file whose codes give those no natural meaning.
-
-    It misses other changed bytes that decode to just as many blocks.
-    """
-    start, zeros_are_flat = _jpeg_scan(data)
-    left_over = _LEFT_OVER.search(complaint)
-    if not left_over and (zeros_are_flat or data.find(_ZEROS, start) < 0):
-        return False
-    end = data.find(b"\xff\xd9", start)
-    if left_over and (count := int(left_over[1])) >= 8:
-        tail = data[end - min(count, 128) : end]
-        if left_over[2] != "d9" or 3 * len(set(tail)) > len(tail) + 4:
-            return True
-    return not zeros_are_flat and bool(_ZEROS_AMID_DATA.search(data, start, end))
-
-
-def _jpeg_scan(data: bytes) -> tuple[int, bool]:
-    """Where a JPEG's pixels start, and whether many zero bits in a row may stand for a flat area.
-
-    Zero bits decode to a table's first symbol. In the luminance's AC table, 0 ends a block, and any other
-    would fill block after block with one coefficient. A progressive file has new tables for each scan.
-    """
-    start, ends_block, progressive = 2, False, False
-    while data[start + 1 : start + 2] not in (_SCAN, b""):
-        is_segment = data[start] == 0xFF and data[start + 1] not in (0, 0xFF)
-        end = start + (2 + int.from_bytes(data[start + 2 : start + 4], "big") if is_segment else 1)
-        progressive |= is_segment and data[start + 1] == _PROGRESSIVE
-        tables = data[start + 4 : end] if data[start + 1] == _CODES else b""
-        while len(tables) > 17:  # Each has its number, 16 counts of codes, and their symbols.
-            ends_block |= tables[0] == 0x10 and tables[17] == 0
-            tables = tables[17 + sum(tables[1:17]) :]
-        start = end
-    return start, ends_block or progressive

@@ -10,16 +10,18 @@ from pathlib import Path
 from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion import parts
 from segrecord.conversion.classes import as_label_maps, refuse_typos
+from segrecord.conversion.images import PICTURES, Form
 from segrecord.core.errors import DataError, Error, Stop, UsageError, suggest
 from segrecord.core.problems import Problem, Report
 from segrecord.core.tasks import Task
-from segrecord.formats.directories import listing_once
+from segrecord.formats.directories import listing_once, natural_key, walk
 from segrecord.formats.text_files import encoded_as
-from segrecord.sources.base import Listing, Request, Split
+from segrecord.sources.base import Item, Listing, Request, Split
 from segrecord.sources.detection import Fit, choose
-from segrecord.sources.masks.patterns import is_pattern
+from segrecord.sources.masks.patterns import is_pattern, matches
 from segrecord.sources.named_files import some_of
 from segrecord.sources.split_names import standard_name
+from segrecord.sources.stacks import Stacker
 
 _log = logging.getLogger("segrecord")
 
@@ -36,16 +38,17 @@ class ListedSplit:
     # These have been logged already. Only the first split has them, for its manifest.
     dataset_warnings: Sequence[str]
     description: Sequence[str] = ()  # how the files are read; see `Report.state`
+    form: Form = PICTURES  # that all images are stored in
 
 
 def list_splits(
-    path: Path, images: Path | None, wanted: Sequence[str], options: ConvertOptions
+    path: Path, images: Sequence[Path], wanted: Sequence[str], options: ConvertOptions
 ) -> list[ListedSplit]:
     """The wanted splits, or all, with `train` first because it leads the class table."""
-    if images is not None and not is_pattern(images) and not images.is_dir():
-        raise UsageError(
-            f"--images {images} is not a folder", "Give the folder that holds the images, or a pattern."
-        )
+    for where in images:
+        if not is_pattern(where) and not where.is_dir():
+            remedy = "Give the folder that holds the images, or a pattern."
+            raise UsageError(f"--images {where} is not a folder", remedy)
     dataset_report = Report()
     try:
         with encoded_as(options.encoding), listing_once():
@@ -56,15 +59,17 @@ def list_splits(
 
 
 def _list(
-    path: Path, images: Path | None, wanted: Sequence[str], options: ConvertOptions, dataset_report: Report
+    path: Path, images: Sequence[Path], wanted: Sequence[str], options: ConvertOptions, dataset_report: Report
 ) -> list[ListedSplit]:
-    fit = choose(path, options, images)
+    first = images[0] if images else None
+    fit = choose(path, options, first)
     format, source, root = fit.format, fit.source, fit.path
-    task = options.task or (Task.SEMANTIC if is_pattern(images) else fit.default_task())
+    task = options.task or (Task.SEMANTIC if is_pattern(first) else fit.default_task())
     in_parts = f", in {len(fit.parts):,} parts" if fit.parts else ""
     dataset_report.state("dataset", f"{root}{in_parts}", f"--format {format} --task {task}")
     painted = task not in source.TASKS
-    request = Request(root, Task.INSTANCE if painted else task, images, options, dataset_report)
+    request = Request(root, Task.INSTANCE if painted else task, first, options, dataset_report, images[1:])
+    stacker = Stacker(root, images) if images[1:] else None
     for flag in options.given_for_other_formats(format):  # No error: one config may serve several datasets.
         request.report.warn(f"{flag.name} is only for {flag.format}, and {root} is {format}.")
     by_name: dict[str, Split] = {}
@@ -77,6 +82,12 @@ def _list(
             )
     reports = {name: Report() for name in sorted(by_name, key=lambda it: (it != "train", it != "val", it))}
     listings = [by_name[name].read(report) for name, report in reports.items()]
+    if stacker:
+        stacks = (
+            stacker.stacked(listing.items, report) for listing, report in zip(listings, reports.values())
+        )
+        listings = [replace(listing, items=items) for listing, items in zip(listings, stacks)]
+        request.report.state("stacked", ", then ".join(map(str, images)), "--images A --images B")
     for listing in listings if fit.parts else ():
         parts.refuse_copies(fit, listing.items)
     for other in fit.others:
@@ -99,6 +110,23 @@ def _list(
             description = [*dataset_report.description, *report.description]
             listed.append(ListedSplit(name, origin, format, task, listing, *told, description))
     return listed
+
+
+def loose_images(
+    source: Path, places: Sequence[Path], suffixes: tuple[str, ...], without: Path, report: Report
+) -> list[Item]:
+    """Unlabelled items of a file or a folder, less those below `without`. `places` are any `--images`."""
+    root = places[0] if places and not is_pattern(places[0]) else source if source.is_dir() else source.parent
+    if places and is_pattern(places[0]):
+        paths = list(matches(source, str(places[0]), list(map(str, places[1:]))))
+    else:
+        paths = (
+            [file for file in walk(root) if file.suffix.lower() in suffixes] if source.is_dir() else [source]
+        )
+    kept = (path for path in paths if path == source or not path.parent.resolve().is_relative_to(without))
+    names = sorted((path.relative_to(root).as_posix() for path in kept), key=natural_key)
+    items = [Item(name, root / name, name, None) for name in names]
+    return Stacker(source, places).stacked(items, report) if places[1:] else items
 
 
 def _refuse_more(fit: Fit, other: Fit, request: Request, listings: Sequence[Listing] | None) -> None:

@@ -75,7 +75,7 @@ def writing_tasks(plan: SplitPlan) -> list[ShardTask]:
     tasks = [
         dataclasses.replace(
             task_of(plan, plan.items[rows], number),
-            digest=f"{VERSION}-{plan.digest(rows)}",
+            digest=f"{VERSION}-{plan.digest(rows)}-{plan.split.form.bands}-{sorted(plan.split.form.colored)}",
             target=staging.target(state, number),
         )
         for number, rows in enumerate(_slices(state.ends))
@@ -132,7 +132,8 @@ def _slices(cuts: Sequence[int]) -> list[slice]:
 
 def task_of(plan: SplitPlan, items: Sequence[Item], number: int) -> ShardTask:
     """A task that checks these items, and writes nothing."""
-    return ShardTask(number, items, plan.split.origin, plan.classes, plan.options, plan.may_stop)
+    split = plan.split
+    return ShardTask(number, items, split.origin, plan.classes, plan.options, plan.may_stop, split.form)
 
 
 def _imageless_tasks(plan: SplitPlan, first_number: int) -> list[ShardTask]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +15,7 @@ from segrecord.conversion import orientation
 from segrecord.conversion.images import HUGE_PIXELS
 from segrecord.conversion.plans import SplitPlan
 from segrecord.conversion.shards import Outcome
+from segrecord.core.bands import added
 from segrecord.core.errors import DataError
 from segrecord.core.labels import LabelSpace, is_background
 from segrecord.core.problems import Kind, Problem, Report, describe, errors_in
@@ -182,6 +184,9 @@ def manifest_of(result: SplitResult, shards: Sequence[Shard], whole_run: Sequenc
         federated=labels.federated,
         frequencies=list(labels.frequencies),
         rules=_rules(labels, split.listing),
+        bands=split.form.bands,
+        band_statistics=functools.reduce(added, (outcome.band_statistics for outcome in result.outcomes), []),
+        pixel_options=result.plan.options.for_pixels(),
         shards=list(shards),
         videos=[Video(name, frames) for name, frames in videos.items()],
         statistics=result.statistics,

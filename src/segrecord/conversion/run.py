@@ -14,8 +14,7 @@ from typing import Any, Union, cast
 from segrecord.config import Config, read_config
 from segrecord.config.conversion import ConvertOptions, RunOptions
 from segrecord.config.typed import build, option_fields, to_plain
-from segrecord.conversion import classes, destination, orientation, plans, results
-from segrecord.conversion.images import refuse_losses
+from segrecord.conversion import classes, destination, forms, orientation, plans, results
 from segrecord.conversion.listing import ListedSplit, list_splits
 from segrecord.conversion.plans import SplitPlan
 from segrecord.conversion.results import SplitResult
@@ -24,7 +23,7 @@ from segrecord.conversion.staging import Placement, Staging
 from segrecord.conversion.workers import run_tasks
 from segrecord.core.errors import RunError, UsageError, suggest
 from segrecord.core.files import local_path
-from segrecord.core.problems import Problem
+from segrecord.core.problems import Problem, Report
 from segrecord.core.progress import progress
 from segrecord.sources.masks.patterns import is_pattern
 from segrecord.store import manifest
@@ -52,7 +51,7 @@ def convert(
     out: StrPath,
     *,
     splits: Sequence[str] = (),
-    images: StrPath | None = None,
+    images: StrPath | Sequence[StrPath] | None = None,
     config: StrPath | Config | None = None,
     **options: Any,
 ) -> None:
@@ -67,7 +66,7 @@ def convert_splits(
     src: StrPath,
     out: StrPath,
     splits: Sequence[str],
-    images: StrPath | None,
+    images: StrPath | Sequence[StrPath] | None,
     config: StrPath | Config | None,
     flags: dict[str, Any],
 ) -> list[Converted]:
@@ -75,12 +74,8 @@ def convert_splits(
     options, run = read_options(config, flags)
     source, folder = Path(os.path.abspath(local_path(src))), local_path(out).absolute()
     wanted = [splits] if isinstance(splits, str) else splits
-    where = None if images is None else local_path(images)
-    if where is not None and not is_pattern(where):  # A pattern lies under SRC.
-        where = Path(os.path.abspath(where))
     with _explaining_os_errors():
-        listed = list_splits(source, where, wanted, options)
-        refuse_losses([item for split in listed for item in split.listing.items], options)
+        listed = _with_form(list_splits(source, image_places(images, source), wanted, options), options)
         if run.dry_run:
             return _check_splits(_plan(listed, folder, options, replacing=True), run)
         with destination.locked(folder):
@@ -88,6 +83,27 @@ def convert_splits(
             there = [plan for plan in planned if destination.is_already_there(plan, run.overwrite)]
             written = write_splits([plan for plan in planned if plan not in there], run)
             return [*(_as_it_is(plan.place) for plan in there), *written]
+
+
+def image_places(images: StrPath | Sequence[StrPath] | None, source: Path) -> list[Path]:
+    """Each `--images` as a pattern, or as an absolute folder: from the working directory, else from SRC."""
+    places = []
+    for place in map(local_path, [images] if isinstance(images, (str, os.PathLike)) else images or ()):
+        folder = source / place if not place.exists() and (source / place).is_dir() else place
+        places.append(place if is_pattern(place) else Path(os.path.abspath(folder)))
+    return places
+
+
+def _with_form(listed: Sequence[ListedSplit], options: ConvertOptions) -> list[ListedSplit]:
+    form, report = (
+        forms.common_form([item for split in listed for item in split.listing.items], options),
+        Report(),
+    )
+    forms.describe(form, options, report)
+    return [
+        dataclasses.replace(split, form=form, description=[*split.description, *report.description])
+        for split in listed
+    ]
 
 
 def read_options(config: StrPath | Config | None, flags: dict[str, Any]) -> tuple[ConvertOptions, RunOptions]:

@@ -22,9 +22,9 @@ import numpy as np
 from PIL import Image
 
 from segrecord.config.conversion import ConvertOptions
-from segrecord.conversion import destination, plans, results
+from segrecord.conversion import destination, forms, plans, results
 from segrecord.conversion.classes import match
-from segrecord.conversion.images import WITH_ALPHA, Pixels, array_of
+from segrecord.conversion.images import PICTURES, Pixels, open_parts
 from segrecord.conversion.listing import ListedSplit
 from segrecord.conversion.plans import SplitPlan
 from segrecord.conversion.results import BadItems, SplitResult
@@ -39,6 +39,8 @@ from segrecord.core.limits import MAX_PIXELS
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import BACKGROUND
 from segrecord.core.tasks import Task
+from segrecord.formats.label_images import NO_DATA
+from segrecord.formats.rasters import WITH_ALPHA, array_of
 from segrecord.sources.base import (
     Category,
     Draft,
@@ -51,10 +53,10 @@ from segrecord.sources.base import (
 )
 
 _ORIGIN = Path("samples")  # what messages name in place of a file
-_OPTIONS = ("overwrite", "on_error", "exif", "white_level", "bands", "keep_bytes", "shard_rows")
+_OPTIONS = ("overwrite", "on_error", "exif", "white_level", "bands", "no_data", "keep_bytes", "shard_rows")
 _FIELDS = {Task.SEMANTIC: ("label_map",), Task.INSTANCE: ("masks", "labels", "boxes", "crowd")}
-_NO_DATA = (-1, -9999)  # With NaN, these are ignore in a label map, as they are in a mask file.
 _LONGEST_KEY = 4096
+_MOST_LOOKED_AHEAD = 64  # samples that cannot be used, before the first that shows the bands
 
 
 def write(
@@ -71,7 +73,7 @@ def write(
 
     A sample has `key` and `image`, and either `label_map`, or `masks` and `labels` with optional `boxes` and
     `crowd`. Labels index `classes`. The options are `overwrite`, `on_error`, `exif`, `white_level`, `bands`,
-    `keep_bytes` and `shard_rows`, as for `convert`.
+    `no_data`, `keep_bytes` and `shard_rows`, as for `convert`. All images have the bands of the first.
     """
     for name in options.keys() - set(_OPTIONS):
         raise UsageError(f"write has no option '{name}'", suggest(name, _OPTIONS))
@@ -133,7 +135,11 @@ def _plan(stream: _Stream, place: Placement, options: ConvertOptions) -> SplitPl
     listing = Listing(
         [Category(name, label, task.has_objects) for label, name in numbered], [], stream.ignore
     )
-    split = ListedSplit(place.folder.name, _ORIGIN, "samples", task, listing, [], [], [])
+    form, report = forms.common_form(stream.first_usable(), options), Report()
+    forms.describe(form, options, report)
+    split = ListedSplit(
+        place.folder.name, _ORIGIN, "samples", task, listing, [], [], [], report.description, form
+    )
     return plans.plan_split(split, match(task, listing, table, chosen=False), options, place, may_stop=True)
 
 
@@ -220,13 +226,30 @@ class _Stream:
             self._first_label = len(self.classes) - len(without_background(self.classes))
         return self._task, self.classes[self._first_label :]
 
+    def first_usable(self) -> list[Item]:
+        """The first sample's item, or that of the first with an image that opens, if there is one soon."""
+        for _ in range(_MOST_LOOKED_AHEAD):
+            sample = self._next[-1]
+            with suppress(BadItem, KeyError, TypeError, AttributeError):
+                item = self._item(sample, str(sample["key"]), False)
+                with open_parts(item, PICTURES):
+                    return [item]
+            self._next[-1] = _copied(sample)
+            if not self._fetch():
+                break
+        return []
+
     def has_more(self) -> bool:
+        return bool(self._next) or self._fetch()
+
+    def _fetch(self) -> bool:
         try:
-            self._next = self._next or list(itertools.islice(self._samples, 1))
+            fetched = list(itertools.islice(self._samples, 1))
         except OSError as error:
             self.failure = error
             raise
-        return bool(self._next)
+        self._next += fetched
+        return bool(fetched)
 
     def shard(self, rows: int | None, report: Report) -> Iterator[Item]:
         """The next shard's items. `report` gets the faults of samples that make no item."""
@@ -234,7 +257,7 @@ class _Stream:
         for _ in range(rows or plans.MOST_SHARD_ROWS):
             if (not rows and size >= plans.SHARD_BYTES[1]) or not self.has_more():
                 return
-            sample, item = self._next.pop(), None
+            sample, item = self._next.pop(0), None
             key, is_number = self._checked_key(sample)
             with report.item(_ORIGIN, f"image {key}"):
                 item = self._item(sample, key, is_number)
@@ -323,6 +346,13 @@ class _FileBytes:
         return self.data
 
 
+def _copied(sample: Any) -> Any:
+    """A generator may fill the same arrays again."""
+    if not isinstance(sample, Mapping):
+        return sample
+    return {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in sample.items()}
+
+
 def _bad(cause: str, remedy: str) -> BadItem:
     return BadItem(Kind.BAD_ENTRY, cause, remedy=remedy)
 
@@ -337,14 +367,18 @@ def _image(value: Any, label_size: tuple[int, int] | None) -> Path | Embedded:
         return _FileBytes(bytes(value))
     values = _array(value, "image")
     height, width = (*values.shape, 0, 0)[:2]
-    # Without labels to tell, an image is taken to be taller than 4 pixels and to have at most 4 bands.
+    # Without labels to tell, an image is taken to be taller than 4 pixels.
     bands_first = values.ndim == 3 and (
         values.shape[1:] == label_size != (height, width) if label_size else height <= 4 < values.shape[2]
     )
     if values.ndim not in (2, 3) or not values.size or bands_first:
-        remedy = "Move the bands last: np.moveaxis(image, 0, -1)." if bands_first else "Give one RGB image."
-        raise _bad(f"its image has the shape {values.shape}, and not [H, W, 3] or [H, W]", remedy)
-    if values.dtype == np.int64 and 0 <= values.min() <= values.max() <= 255:  # as nested lists give
+        remedy = "Move the bands last: np.moveaxis(image, 0, -1)." if bands_first else "Give one image."
+        raise _bad(f"its image has the shape {values.shape}, and not [H, W, bands] or [H, W]", remedy)
+    if (
+        values.dtype == np.int64
+        and values.shape[2:] in ((), (3,))
+        and 0 <= values.min() <= values.max() <= 255
+    ):  # as lists give
         values = values.astype(np.uint8)
     return Pixels(_ORIGIN, values, isinstance(value, Image.Image) and value.mode in WITH_ALPHA)
 
@@ -407,7 +441,7 @@ def _label_map(value: Any, ignore: int) -> np.ndarray:
     values = _plane(value, "label_map")
     if values.dtype in (np.uint8, bool):
         return np.ascontiguousarray(values, np.uint8)
-    no_data = np.isin(values, _NO_DATA) | np.isnan(values)
+    no_data = np.isin(values, list(NO_DATA)) | np.isnan(values)
     label_map = _whole(np.where(no_data, 0, values), "label_map")
     label_map[no_data] = ignore
     return np.ascontiguousarray(label_map)

@@ -17,6 +17,7 @@ from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion import images, labels
 from segrecord.conversion.classes import SplitClasses
 from segrecord.conversion.orientation import Turns
+from segrecord.core.bands import BandStatistics, added
 from segrecord.core.files import storable
 from segrecord.core.labels import DROPPED
 from segrecord.core.limits import MAX_PIXELS, MAX_ROW_BYTES
@@ -25,7 +26,7 @@ from segrecord.core.record import NO_OBJECTS, Objects, Record
 from segrecord.formats.text_files import encoded_as
 from segrecord.mindrecord.writer import ledger_hash
 from segrecord.sources.base import Item, Labels
-from segrecord.store import codecs, schema, statistics
+from segrecord.store import codecs, schema, statistics, tile_files
 from segrecord.store.manifest import Statistics
 from segrecord.store.writer import ShardWriter
 
@@ -42,6 +43,7 @@ class ShardTask:
     classes: SplitClasses
     options: ConvertOptions
     may_stop: bool  # see `SplitPlan`
+    form: images.Form
     digest: str = ""  # of all the above, and of the state of the items' files
     target: Path | None = None  # The shard is written in a new folder beside this path. None only checks.
     dry_run: bool = False
@@ -55,9 +57,11 @@ class Outcome(msgspec.Struct):
     digest: str
     folder: str = ""  # where the worker left the shard, within the staging folder; empty if it wrote none
     ledger_hash: str = ""  # see `mindrecord.writer.is_intact`
+    tile_hash: str = ""  # of its file of tiles, if it has one
     rows: int = 0
     problems: list[Problem] = []
     statistics: Statistics = msgspec.field(default_factory=Statistics)
+    band_statistics: list[BandStatistics] = []
     unused: int = 0  # objects of items whose image is bad or lost
     painted: int = 0  # objects that became label maps
     videos: dict[str, int] = {}
@@ -80,6 +84,7 @@ def run_task(task: ShardTask, stream: Iterable[Item] = ()) -> Outcome:
         with ShardWriter(folder / task.target.name, task.number) as writer:
             _fill(task, items, outcome, writer)
         outcome.ledger_hash, outcome.folder = ledger_hash(folder / task.target.name), folder.name
+        outcome.tile_hash = tile_files.state(folder / task.target.name)[1]
     finally:
         if not outcome.folder:
             shutil.rmtree(folder, ignore_errors=True)
@@ -87,11 +92,14 @@ def run_task(task: ShardTask, stream: Iterable[Item] = ()) -> Outcome:
 
 
 def _fill(task: ShardTask, items: Iterable[Item], outcome: Outcome, writer: ShardWriter | None) -> None:
+    tiles = tile_files.TileWriter(None) if writer is None else writer.tiles
     for item in items:
         report, checked, row = Report(), None, None
         with report.item(item.image_file, f"image {item.key}"):
             if not task.imageless:
-                checked = images.read_image(item, task.options, report, outcome.turns, task.may_stop)
+                checked = images.read_image(
+                    item, task.options, report, outcome.turns, task.may_stop, task.form, tiles
+                )
         with report.item(item.image_file, f"image {item.key}"):
             if checked is None:
                 _check_labels_alone(item, task, outcome, report)
@@ -148,7 +156,7 @@ def _row(
         outcome.painted += len(objects)
         objects = NO_OBJECTS
     space, relabelling = task.classes.labels, task.classes.relabelling
-    tiled_image = checked.image.codec == codecs.TILES
+    tiled_image = codecs.is_tiled(checked.image.codec)
     tiled = tiled_image or checked.height * checked.width > _LARGE_MAP_PIXELS
     record = Record(
         key=storable(item.key),
@@ -167,13 +175,17 @@ def _row(
         non_exhaustive_labels=tuple(relabelling.kept(item.non_exhaustive_labels)),
         crowds=labels.check_crowds(read.crowds, checked.width, task.classes) if read.crowds else NO_OBJECTS,
         void=read.void,
+        bands=checked.bands,
+        no_data=checked.no_data,
+        georeference=checked.georeference,
     )
     counts = statistics.of_record(record, space.task, space.ignore, pixels, checked.source_bytes)
-    row = schema.to_row(record, sorted(counts.class_images), checked.source_hash)
+    row = schema.to_row(record, sorted(counts.class_images), checked.source_hash, checked.tiles_start)
     if schema.row_bytes(row) > MAX_ROW_BYTES:
         cause = f"it takes {schema.row_bytes(row):,} bytes, and the limit for a row is {MAX_ROW_BYTES:,}"
         raise BadItem(Kind.OVER_LIMIT, cause)
     outcome.statistics.add(counts)
+    outcome.band_statistics = added(outcome.band_statistics, checked.statistics)
     outcome.tiled_jpegs += tiled_image and checked.from_jpeg
     outcome.images.setdefault(checked.source_hash, record.file_name)
     outcome.other_classes += sum(

@@ -22,7 +22,7 @@ from segrecord.core.errors import DataError
 from segrecord.core.files import atomic_write, sync
 from segrecord.core.problems import Kind, Problem
 from segrecord.mindrecord import layout, writer
-from segrecord.store import manifest
+from segrecord.store import manifest, tile_files
 from segrecord.store.manifest import Manifest
 from segrecord.store.opening import STAGING
 from segrecord.store.records import problems_path
@@ -105,7 +105,11 @@ class Staging:
                 return None
             if not task.target.exists():  # A run that was killed while publishing has moved it out.
                 (self.place.folder / task.target.name).rename(task.target)
-            return outcome if writer.is_intact(task.target, outcome.ledger_hash) else None
+            tiles = tile_files.tiles_path(task.target)
+            if outcome.tile_hash and not tiles.exists():
+                (self.place.folder / tiles.name).rename(tiles)
+            whole = tile_files.state(task.target)[1] == outcome.tile_hash
+            return outcome if whole and writer.is_intact(task.target, outcome.ledger_hash) else None
         except (OSError, msgspec.DecodeError):
             return None
 
@@ -115,6 +119,7 @@ class Staging:
             return
         note = _note_path(task.target)
         note.write_bytes(b"")  # Emptied and not removed: `tidy` takes a note as proof that a shard is ours.
+        tile_files.tiles_path(task.target).unlink(missing_ok=True)  # An earlier try may have needed one.
         folder = self.place.staging / outcome.folder
         for file in folder.iterdir():
             sync(file)  # Here, so that the worker can go on meanwhile.
@@ -167,10 +172,13 @@ class Staging:
         shutil.rmtree(self.place.staging, ignore_errors=True)
 
     def _remove_replaced(self, state: StagingState, current: list[str]) -> None:
-        moved_out = [file.name.removesuffix(".db") for file in self.place.folder.glob(f"{state.stem}[0-9]*")]
+        moved_out = [
+            file.name.removesuffix(".db").removesuffix(tile_files.SUFFIX)
+            for file in self.place.folder.glob(f"{state.stem}[0-9]*")
+        ]
         noted = {note.name.removesuffix(".json") for note in self.place.staging.iterdir()}
         for name in {*state.replaces, *noted.intersection(moved_out)}.difference(current):
-            for file in _with_index(self.place.folder / Path(name).name):
+            for file in _files_of(self.place.folder / Path(name).name):
                 file.unlink(missing_ok=True)
 
     def _is_staged(self, name: str, state: StagingState) -> bool:
@@ -178,7 +186,7 @@ class Staging:
 
     def _move_out(self, names: Sequence[str]) -> None:
         for name in names:
-            for file in _with_index(self.place.staging / name):
+            for file in _files_of(self.place.staging / name):
                 file.replace(self.place.folder / file.name)
 
     def _free_stem(self) -> str:
@@ -207,3 +215,7 @@ def _note_path(shard: Path) -> Path:
 
 def _with_index(shard: Path) -> list[Path]:
     return [shard, layout.index_path(shard)]
+
+
+def _files_of(shard: Path) -> list[Path]:
+    return [*_with_index(shard), *filter(Path.exists, [tile_files.tiles_path(shard)])]

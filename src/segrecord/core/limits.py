@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 MAX_PIXELS = 250_000_000  # per image; run edges are int32
+MAX_BANDS = 1_024  # per image
+MAX_DECODED_BYTES = 2 * 10**9  # that are decoded in one piece: a strip or a tile of a TIFF, or a whole PNG
 MAX_OBJECTS = 100_000  # per image
 MAX_VERTICES = 1_000_000  # per object
 MAX_OUTLINE = 4_000_000  # pixels of outline per object; pycocotools takes 80 bytes for each

@@ -47,7 +47,7 @@ class Kind(enum.Enum):
     NO_LABEL_DRAWN = "no-label-drawn", "repair", "All of it was taken as background."
 
     ODD_JPEG = "odd-jpeg", "warning", "The file was kept as it is. Check that the image looks right."
-    EXTRA_BANDS = "extra-bands", "warning", "Choose three with --bands, such as --bands 1,2,3."
+    EXTRA_BANDS = "extra-bands", "warning", "This program reads only 8-bit RGB. Save the image as that."
     DIM_IMAGE = "dim-image", "warning", "Give the value that is white with --white-level."
 
 

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from segrecord.core.bands import RGB, Bands
+
 BACKGROUND = "background"
 
 
@@ -99,3 +101,6 @@ class Record:
     # No model is taught these two. The official scores need them.
     crowds: Objects = field(default=NO_OBJECTS)  # of a panoptic map, in the source's order
     void: np.ndarray = field(default_factory=lambda: NO_PIXELS)  # the mask of what Cityscapes' AP ignores
+    bands: Bands = RGB
+    no_data: tuple[float, ...] = ()  # each band's value for no data, or NaN; empty if no band has one
+    georeference: str = ""  # the source's GeoTIFF tags; see `formats.geotiff`

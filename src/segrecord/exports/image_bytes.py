@@ -8,8 +8,9 @@ from pathlib import PurePosixPath
 import numpy as np
 from PIL import Image
 
+from segrecord.core.bands import RGB
 from segrecord.core.record import Record
-from segrecord.formats import images
+from segrecord.formats import geotiff, images
 from segrecord.store import codecs
 
 _LOSSLESS = {".bmp": "BMP", ".tif": "TIFF", ".tiff": "TIFF", ".ppm": "PPM"}
@@ -44,6 +45,8 @@ def is_misnamed(record: Record) -> bool:
 
 def upright(record: Record) -> tuple[bytes, str]:
     """A file that shows the labelled image whether or not its reader follows EXIF, and its ending."""
+    if record.bands != RGB or (record.georeference and record.image.codec != codecs.FILE):
+        return geotiff.encode(codecs.decode_image(record), record.georeference, record.no_data), ".tif"
     if record.image.codec in (codecs.JPEG, codecs.FILE) and record.orientation == 1:
         header = images.open_image(record.image.data, load=False)
         if header.format in _ENDINGS and images.exif_code(header) == 1:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+import numpy as np
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".npy")
 _LITTER = {
     "__macosx",
     "thumbs.db",
@@ -97,7 +99,24 @@ def _entries(folder: Path) -> _FolderContent:
             for entry in entries:
                 if entry.name[0] != "." and entry.name.lower() not in _LITTER:
                     (folders if entry.is_dir() else files).append(entry.name)
-    content = _FolderContent(sorted(files), [folder / name for name in sorted(folders, key=natural_key)])
+    content = _FolderContent(
+        _without_caches(folder, sorted(files)), [folder / name for name in sorted(folders, key=natural_key)]
+    )
     if listed is not None:
         listed[folder] = content
     return content
+
+
+def _without_caches(folder: Path, files: list[str]) -> list[str]:
+    """Ultralytics keeps each decoded picture beside its file, as a.npy beside a.jpg. The first such tells."""
+    arrays = [name for name in files if name.endswith(".npy")]
+    pictures = (
+        {name.rpartition(".")[0] for name in files if name.lower().endswith(IMAGE_SUFFIXES[:-1])}
+        if arrays
+        else ()
+    )
+    twins = [name for name in arrays if name[:-4] in pictures]
+    with suppress(OSError, ValueError, EOFError):
+        if twins and (first := np.load(folder / twins[0], "r")).dtype == np.uint8 and first.shape[2:] == (3,):
+            return sorted(set(files).difference(twins))
+    return files

@@ -2,7 +2,7 @@
 
     probe(data)        the size and the orientation, from the header
     open_image(data)   a Pillow image, which is exact up to 8 bits per sample
-    decode(data)       the exact values at any depth, by tifffile and imagecodecs where Pillow falls short
+    decode(data)       the exact values at any depth, by tifffile, imagecodecs or NumPy where Pillow fails
 
 All three refuse more than `MAX_PIXELS`, and raise ValueError with the cause. Decoding turns a TIFF upright,
 as Pillow insists on doing, and leaves every other format as it is stored.
@@ -11,6 +11,7 @@ as Pillow insists on doing, and leaves every other format as it is stored.
 from __future__ import annotations
 
 import io
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
@@ -28,7 +29,7 @@ from PIL import (
     WebPImagePlugin,
 )
 
-from segrecord.core.limits import MAX_PIXELS
+from segrecord.core.limits import MAX_DECODED_BYTES, MAX_PIXELS
 from segrecord.core.problems import BadItem
 
 # Pillow's class for each format, by a file's first two bytes. Any other file is tried as a PPM.
@@ -43,7 +44,6 @@ _READERS: dict[bytes, Callable[[io.BytesIO], Image.Image]] = {
 }
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_SIGNATURE, _PNG_DEPTH_OFFSET = b"\x89PNG", 24
-_MAX_TIFF_BYTES = 8 * MAX_PIXELS  # of all the bands of one page
 _AS_RGBA = [0, 0, 0, 1]  # the samples of gray and alpha
 
 _ORIENTATION_TAG = 0x0112
@@ -51,10 +51,11 @@ _UNDONE_BY = {6: 8, 8: 6}  # Every other EXIF orientation undoes itself.
 
 
 class TooLarge(ValueError):
-    """An image has more pixels than the limit."""
+    """An image is past a limit, which by default is that of pixels."""
 
-    def __init__(self) -> None:
-        super().__init__(f"it has more pixels than the limit of {MAX_PIXELS:,}")
+    def __init__(self, cause: str = "", remedy: str = "") -> None:
+        super().__init__(cause or f"it has more pixels than the limit of {MAX_PIXELS:,}")
+        self.remedy = remedy
 
 
 class Probe(NamedTuple):
@@ -88,6 +89,11 @@ def probe(data: bytes | memoryview, opened: Image.Image | None = None) -> Probe:
 
     A JPEG's header serves as `opened` too.
     """
+    if is_npy(data):  # `rasters` knows better, where the bands may come first.
+        shape = (*npy_header(io.BytesIO(data))[0], 1, 1)
+        return Probe(
+            (shape[1], shape[2]) if len(shape) == 5 and shape[0] < shape[2] else (shape[0], shape[1])
+        )
     if is_tiff(data):  # `opened` is of no use, because loading a TIFF removes its orientation.
         header = open_header(data)
         if header is None:
@@ -136,11 +142,11 @@ def open_image(data: bytes | memoryview, load: bool = True) -> Image.Image:
     """
     if not len(data):
         raise ValueError("the file is empty")
-    with _as_value_error():
+    with as_value_error():
         try:
             image = _READERS.get(bytes(data[:2]), PpmImagePlugin.PpmImageFile)(io.BytesIO(data))
         except SyntaxError:  # This is how Pillow's classes refuse a file of another format.
-            raise _Unreadable("it is not a JPEG, PNG, BMP, TIFF or WebP image") from None
+            raise Unreadable("it is not a JPEG, PNG, BMP, TIFF, WebP or NumPy image") from None
         if image.width * image.height > MAX_PIXELS:
             raise TooLarge
         if load:
@@ -154,11 +160,11 @@ def open_image(data: bytes | memoryview, load: bool = True) -> Image.Image:
 
 
 def open_header(data: bytes | memoryview) -> Image.Image | None:
-    """A file's header. None for a TIFF that Pillow has no mode for, such as one of 64 bits or five bands."""
+    """A file's header. None for `.npy`, and for a TIFF that Pillow has no mode for, as one of five bands."""
     try:
         return open_image(data, load=False)
     except ValueError as error:
-        if isinstance(error, TooLarge) or not is_tiff(data):
+        if isinstance(error, TooLarge) or not (is_tiff(data) or is_npy(data)):
             raise
         return None
 
@@ -192,6 +198,16 @@ def jpeg_complaint(data: bytes | memoryview) -> str:
     return ""
 
 
+def decode_jpeg(data: bytes | memoryview) -> np.ndarray:
+    """uint8 [H, W, 3], of a file that `is_plain_jpeg`."""
+    return simplejpeg.decode_jpeg(data, strict=False)
+
+
+def png_samples(data: bytes | memoryview) -> int:
+    """How many values a pixel has, by the header's color type."""
+    return {0: 1, 4: 2, 6: 4}.get(data[_PNG_DEPTH_OFFSET + 1], 3)
+
+
 def is_deep(data: bytes | memoryview, header: Any) -> bool:
     """Whether a file has more than 8 bits per sample. Pillow's mode does not tell: 16-bit color is "RGB"."""
     if header.format == "PNG":
@@ -207,6 +223,11 @@ def decode(data: bytes | memoryview, loaded: Image.Image | None = None) -> np.nd
     Of a TIFF it gives the first page. In a TIFF or a 16-bit PNG, gray with alpha comes as RGBA. A caller that
     has loaded the file passes it as `loaded`, to save time.
     """
+    if is_npy(data):
+        if math.prod(npy_header(io.BytesIO(data))[0]) > 4 * MAX_PIXELS:
+            raise TooLarge
+        with as_value_error():
+            return np.load(io.BytesIO(data), allow_pickle=False)
     if is_tiff(data):
         with open_tiff(data) as pages:
             values, has_alpha = page_values(pages[0]), any(pages[0].extrasamples)
@@ -216,7 +237,7 @@ def decode(data: bytes | memoryview, loaded: Image.Image | None = None) -> np.nd
         return np.asarray(image)
     import imagecodecs  # Of a 16-bit PNG with color or alpha, Pillow keeps only the high bytes.
 
-    with _as_value_error():
+    with as_value_error():
         values = imagecodecs.png_decode(bytes(data))
     return values[..., _AS_RGBA] if values.shape[2] == 2 else values
 
@@ -225,17 +246,34 @@ def is_tiff(data: bytes | memoryview) -> bool:
     return bytes(data[:4]) in _TIFF_SIGNATURES
 
 
-@contextmanager
-def open_tiff(data: bytes | memoryview | BinaryIO) -> Iterator[Sequence[Any]]:
-    """A TIFF's pages, as tifffile has them. Damage that the block meets in them becomes a ValueError."""
+def is_npy(data: bytes | memoryview) -> bool:
+    return bytes(data[:6]) == np.lib.format.MAGIC_PREFIX
+
+
+def npy_header(file: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """An array's shape, whether it is in Fortran's order, and its type. The file is left at its values."""
+    with as_value_error():
+        major, _ = np.lib.format.read_magic(file)
+        return (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(
+            file
+        )
+
+
+def tiff_file(file: BinaryIO) -> Any:
+    """tifffile's `TiffFile`, with at least one page. Use it within `as_value_error`."""
     import tifffile  # It takes a moment to load, and few datasets need it.
 
-    stream = io.BytesIO(data) if isinstance(data, (bytes, memoryview)) else data
-    with _as_value_error(), tifffile.TiffFile(stream) as file:
-        if not file.pages:
-            raise ValueError("it has no image")
-        pages: Any = file.pages
-        yield pages
+    tiff = tifffile.TiffFile(file)
+    if not tiff.pages:
+        raise ValueError("it has no image")
+    return tiff
+
+
+@contextmanager
+def open_tiff(data: bytes | memoryview) -> Iterator[Sequence[Any]]:
+    """A TIFF's pages, as tifffile has them. Damage that the block meets in them becomes a ValueError."""
+    with as_value_error(), tiff_file(io.BytesIO(data)) as tiff:
+        yield tiff.pages
 
 
 def probe_page(page: Any) -> Probe:
@@ -247,7 +285,7 @@ def probe_page(page: Any) -> Probe:
 
 def page_values(page: Any) -> np.ndarray:
     """One of `open_tiff`'s pages, upright: [H, W] or [H, W, samples]."""
-    if page.imagelength * page.imagewidth > MAX_PIXELS or page.nbytes > _MAX_TIFF_BYTES:
+    if page.imagelength * page.imagewidth > MAX_PIXELS or page.nbytes > MAX_DECODED_BYTES:
         raise TooLarge
     values = page.asarray(maxworkers=1)
     if page.axes not in ("YX", "YXS", "SYX") or values.shape != page.shape or not values.size:
@@ -257,18 +295,18 @@ def page_values(page: Any) -> np.ndarray:
     return orient(values, probe_page(page).orientation)
 
 
-class _Unreadable(ValueError):
+class Unreadable(ValueError):
     """An error whose cause is already worded for the user."""
 
 
 @contextmanager
-def _as_value_error() -> Iterator[None]:
+def as_value_error() -> Iterator[None]:
     """The decoders raise errors of many types on damaged files."""
     try:
         yield
-    except (_Unreadable, TooLarge, BadItem, MemoryError):
+    except (Unreadable, TooLarge, BadItem, MemoryError):
         raise
     except Image.DecompressionBombError:
         raise TooLarge from None
     except Exception as error:
-        raise _Unreadable(f"it is damaged or truncated ({error})") from error
+        raise Unreadable(f"it is damaged or truncated ({error})") from error

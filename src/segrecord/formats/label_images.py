@@ -14,14 +14,13 @@ import numpy as np
 from PIL import Image, TiffImagePlugin
 
 from segrecord.core.problems import BadItem, Kind
-from segrecord.formats import images
+from segrecord.formats import geotiff, images
 
 WHITES = frozenset({255, 65535})
 NO_DATA = frozenset({-1, -9999, -32768})  # as GIS programs write it. NaN is read as -1.
 COLOR = 1 << 30  # `as_values` adds this to a packed color, so that no color is taken for a number.
 
 _MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "F", "I")  # Pillow's, short of an ending such as ";16"
-_GDAL_NODATA = 42113  # a TIFF tag
 _GRAY = 0x010101  # A packed gray is its shade times this.
 _STRETCH = 257  # An editor makes 16 bits of 8 by multiplying with this.
 
@@ -49,7 +48,7 @@ class LabelImage:
 
     @property
     def format(self) -> str:
-        return "TIFF" if self._header is None else str(self._header.format)
+        return str(self._header.format) if self._header else "NPY" if images.is_npy(self._data) else "TIFF"
 
     @property
     def is_lossy(self) -> bool:
@@ -84,8 +83,7 @@ class LabelImage:
         if self.format != "TIFF":
             return None
         with self._as_bad_item(), images.open_tiff(self._data) as pages:
-            text = pages[0].tags.valueof(_GDAL_NODATA)
-            value = float(text) if text else None
+            value = geotiff.no_data(pages[0])
         return None if value is None else int(value) if value.is_integer() and abs(value) < 2**31 else -1
 
     def probe(self) -> images.Probe:
@@ -150,6 +148,8 @@ class LabelImage:
 
     def _has_second_page(self) -> bool:
         """A second page of the same size holds more labels. A smaller one is only a preview."""
+        if self.format == "NPY":
+            return False
         if self._header is None:
             with images.open_tiff(self._data) as tiff_pages:
                 return any(page.shape == tiff_pages[0].shape for page in tiff_pages[1:2])
@@ -196,8 +196,13 @@ def _is_boolean_array(header: Image.Image) -> bool:
 
 def _narrowed(values: np.ndarray) -> np.ndarray:
     """Values of any type as numbers [H, W], or as bytes [H, W, 3 or 4]. Raises ValueError."""
+    values = (
+        values[..., 0] if values.shape[2:] == (1,) else values[0] if values.shape[:-2] == (1,) else values
+    )
+    if values.ndim not in (2, 3) or not values.size or values.dtype.kind not in "biuf":
+        raise ValueError(f"it holds {values.dtype} in the shape {values.shape}, not one for each pixel")
     if values.ndim == 2:
-        return values if values.dtype in (bool, np.uint16) else _as_int32(values)
+        return values if values.dtype in (bool, np.uint8, np.uint16) else _as_int32(values)
     if values.shape[2] not in (3, 4) or values.dtype.kind not in "iu":
         raise ValueError(f"it holds {values.dtype} in the shape {values.shape}, not one for each pixel")
     paint, alpha = values[..., :3], values[..., 3:]

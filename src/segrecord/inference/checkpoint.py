@@ -19,7 +19,9 @@ import xxhash
 from mindspore import Parameter, Tensor
 
 from segrecord.config import Config
+from segrecord.config.output import OutputOptions
 from segrecord.config.typed import to_plain
+from segrecord.core.bands import RGB, Bands, BandStatistics
 from segrecord.core.errors import ConfigError, DataError
 from segrecord.core.files import atomic_write
 from segrecord.core.labels import LabelSpace
@@ -30,7 +32,7 @@ _VERSION = 2
 _USE_ITS_CONFIG = "Use the config that it was trained with, or set training.folder to start a new run."
 
 # With another value, the same weights load without complaint and predict something else.
-PIXEL_KEYS = ("output.mean", "output.std", "output.channels")
+PIXEL_KEYS = ("output.bands", "output.mean", "output.std", "output.channels")
 MEANING_KEYS = (*PIXEL_KEYS, "model.anchor_size")
 
 
@@ -72,6 +74,10 @@ class CheckpointHeader(msgspec.Struct, frozen=True, kw_only=True):
     trained: Optional[TrainedImages] = None
     legacy: bool = True  # The run began in version 1, and keeps the samples that `View` chose then.
     score: Optional[ValidationScore] = None  # in the best checkpoint
+    bands: Bands = RGB  # of the records. `config` has the numbers that normalised them.
+    pixel_options: dict[
+        str, Any
+    ] = {}  # that the records were converted with; see `ConvertOptions.for_pixels`
 
 
 @dataclass(frozen=True)
@@ -98,7 +104,10 @@ class Checkpoint:
             )
 
     def check_settings(self, config: Config, keys: Sequence[str], remedy: str = "") -> None:
-        """Refuse a config that has another value for one of these keys than the weights were trained with."""
+        """Refuse a settled config with other bands, or other values for these keys, than training had."""
+        if config.output.stored_bands != self.header.bands:
+            cause = f"{self.path} was trained on {self.header.bands}, not {config.output.stored_bands}"
+            raise ConfigError(cause, f"Use records of those bands{remedy}.", file=config.path)
         changed = config_changes(self.header.config, config)
         if phrases := [changed[key] for key in keys if key in changed]:
             raise ConfigError(
@@ -107,17 +116,26 @@ class Checkpoint:
                 file=config.path,
             )
 
+    def settled(self, config: Config) -> Config:
+        """The config settled for the weights' bands, with their mean and std in place of `auto`."""
+        levels = self._own_output(OutputOptions()).band_levels()
+        statistics = [BandStatistics(1, mean, std, mean, mean) for mean, std in zip(*levels)]
+        return dataclasses.replace(config, output=config.output.settled(self.header.bands, statistics))
+
     def with_own_settings(self, config: Config) -> Config:
-        """The config, with the values of `MEANING_KEYS` that the weights were trained with."""
-        then = {**flattened(Config()), **self.header.config}
-        mean, std, channels, anchor_size = (then[key] for key in MEANING_KEYS)
-        return dataclasses.replace(
-            config,
-            output=dataclasses.replace(
-                config.output, mean=tuple(mean), std=tuple(std), channels=channels, allow_small_mean_std=True
-            ),
-            model=dataclasses.replace(config.model, anchor_size=anchor_size),
+        """The config, settled, with the values of `MEANING_KEYS` that the weights were trained with."""
+        model = dataclasses.replace(
+            config.model, anchor_size=self.header.config.get("model.anchor_size", Config().model.anchor_size)
         )
+        return dataclasses.replace(config, output=self._own_output(config.output), model=model)
+
+    def _own_output(self, output: OutputOptions) -> OutputOptions:
+        then = {**flattened(Config()), **self.header.config}
+        bands, mean, std, channels = (
+            tuple(value) if isinstance(value, list) else value for value in map(then.get, PIXEL_KEYS)
+        )
+        own: dict[str, Any] = {"bands": bands, "mean": mean, "std": std, "channels": channels}
+        return dataclasses.replace(output, **own, allow_small_mean_std=True).settled(self.header.bands, ())
 
     def fill(self, parameters: Mapping[str, Parameter]) -> None:
         """Set all the model's parameters, and those of the optimizer's that are among `parameters`."""
@@ -173,6 +191,6 @@ def config_changes(then: Mapping[str, Any], config: Config) -> dict[str, str]:
 
     A key that the header lacks, since an earlier release wrote it, had its default.
     """
-    then = {**flattened(Config()), **then}
+    then = {**flattened(Config(output=OutputOptions().settled(RGB, ()))), **then}
     now = msgspec.json.decode(msgspec.json.encode(flattened(config)))  # as a checkpoint would hold it
     return {key: f"{key} was {then[key]} and is {value}" for key, value in now.items() if then[key] != value}

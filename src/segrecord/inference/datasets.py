@@ -7,16 +7,21 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+import numpy as np
+
+from segrecord.core import rle
 from segrecord.core.labels import LabelSpace
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.evaluation.scorers.base import true_labels
 from segrecord.exports import image_bytes
 from segrecord.exports.destination import Destination
-from segrecord.formats import coco, coco_panoptic, voc
+from segrecord.formats import coco, coco_panoptic, geotiff, voc
+from segrecord.formats.label_images import voc_color
 
 _log = logging.getLogger("segrecord")
 _SPLIT = "default"  # CVAT's name for a set without splits
+GEOREFERENCED = "georeferenced"  # the folder of label maps for GIS programs
 _INFO = {"description": "Predicted by a model"}
 
 
@@ -95,6 +100,21 @@ class VocMasks:
         self._destination.claim("labelmap.txt").write_text(voc.labelmap_text(self._labels), "utf-8")
         listed = "".join(f"{stem}\n" for stem in self._stems)
         self._destination.claim(f"ImageSets/Segmentation/{_SPLIT}.txt").write_text(listed, "utf-8")
+
+
+def georeferenced(record: Record, labels: LabelSpace) -> bytes:
+    """A GeoTIFF of the predicted label map, or of each pixel's object, from 1 in the JSON's order."""
+    if not labels.task.has_objects:
+        values = true_labels(record).astype(np.uint8 if labels.void < 2**8 else np.int32)
+        colors = np.array([list(voc_color(label).to_bytes(3, "little")) for label in range(256)], np.uint8)
+        return geotiff.encode(
+            values, record.georeference, [labels.void], colors if values.itemsize == 1 else None
+        )
+    values = np.zeros(record.height * record.width, np.int32)
+    for index in np.argsort(-record.objects.areas, kind="stable").tolist():  # Smaller objects lie on top.
+        edges = record.objects.mask(index)
+        values[edges[0] : edges[-1]][rle.to_mask(edges - edges[0], 1, edges[-1] - edges[0])[0]] = index + 1
+    return geotiff.encode(values.reshape(record.height, record.width), record.georeference, [0])
 
 
 # The files that a reader takes as a part of any of these datasets.

@@ -14,6 +14,7 @@ from mindspore import Tensor, nn
 
 from segrecord.config import Config
 from segrecord.config.typed import to_plain
+from segrecord.core.bands import RGB
 from segrecord.core.errors import ConfigError, RunError
 from segrecord.core.files import atomic_write
 from segrecord.inference.model_files import write_description
@@ -21,6 +22,10 @@ from segrecord.inference.runs import CheckpointChoice
 from segrecord.inference.trained_model import TrainedModel, load_trained
 from segrecord.models import device
 
+_OF_RGB = "(pixel - mean) / std, for pixels from 0 to 255, after the steps and their padding"
+_OF_BANDS = (
+    "(value - mean) / std of each of the source's bands that is listed; 0 for no data, NaN and padding"
+)
 _MEANINGS = {
     "box": "x0, y0, x1, y1 of each detection, in the input's pixels, where pixel i covers [i, i+1)",
     "label": "each detection's index into classes",
@@ -52,7 +57,9 @@ def export_model(
     device.activate(config)
     trained = load_trained(dataclasses.replace(config, batch_size=batch_size), checkpoint)
     frames = (config.clip.frames,) if trained.task.has_tracks else ()
-    image = Tensor(np.zeros((batch_size, *frames, 3, *trained.size), np.float32))
+    image = Tensor(
+        np.zeros((batch_size, *frames, len(trained.config.output.chosen), *trained.size), np.float32)
+    )
     outputs = _outputs_of(trained, image)
     out.parent.mkdir(parents=True, exist_ok=True)
     _write_graph(_ExportedModel(trained.model, tuple(outputs)).set_train(False), image, out)
@@ -91,6 +98,7 @@ def _write_graph(network: nn.Cell, image: Tensor, out: Path) -> None:
 
 def _describe(trained: TrainedModel, image: Tensor, outputs: dict[str, Tensor]) -> dict[str, Any]:
     output, evaluation = trained.config.output, to_plain(trained.config.eval)
+    mean, std = output.levels()
     return {
         "task": trained.task.value,
         "classes": trained.classes,
@@ -99,10 +107,12 @@ def _describe(trained: TrainedModel, image: Tensor, outputs: dict[str, Tensor]) 
             "shape": list(image.shape),
             "dtype": "float32",
             "layout": "NTCHW" if trained.task.has_tracks else "NCHW",
-            "channels": output.channels,
-            "mean": list(output.mean),
-            "std": list(output.std),
-            "meaning": "(pixel - mean) / std, for pixels from 0 to 255, after the steps and their padding",
+            "channels": output.channels if output.stored_bands == RGB and not output.bands else "bands",
+            "bands": [band + 1 for band in output.chosen],
+            "source": {"bands": output.stored_bands.number, "dtype": output.stored_bands.dtype},
+            "mean": mean.tolist(),
+            "std": std.tolist(),
+            "meaning": _OF_RGB if output.stored_bands == RGB else _OF_BANDS,
             "steps": evaluation["steps"],
             "tiles": evaluation.get("tiles"),
         },

@@ -7,50 +7,44 @@ The images go through the loader as unlabelled records, and the predictions are 
 from __future__ import annotations
 
 import dataclasses
-import functools
 import logging
-import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+import shutil
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from segrecord.config import Config
 from segrecord.config.conversion import ConvertOptions
-from segrecord.core import parallel, rle
+from segrecord.config.typed import build, to_plain
+from segrecord.conversion.run import image_places
+from segrecord.core import rle
 from segrecord.core.errors import ConfigError, DataError, UsageError
 from segrecord.core.labels import LabelSpace, ignore_for
-from segrecord.core.problems import Kind, Problem, Report, errors_in
 from segrecord.core.progress import progress
-from segrecord.core.record import Encoded, Objects, Record
+from segrecord.core.record import Objects, Record
 from segrecord.evaluation.canvas import ImageAssembler
 from segrecord.evaluation.predictions import UNSEEN, Detection
 from segrecord.exports import image_bytes
 from segrecord.exports.destination import Export, Stems, earlier_exports, staged
-from segrecord.formats.directories import IMAGE_SUFFIXES, natural_key, walk
-from segrecord.inference.datasets import DATASETS, PATTERNS
+from segrecord.formats.directories import walk
+from segrecord.inference.datasets import DATASETS, GEOREFERENCED, PATTERNS, georeferenced
+from segrecord.inference.image_folder import ImageFolder, find_images
 from segrecord.inference.runs import CheckpointChoice
 from segrecord.inspection.preview.cards import annotated
 from segrecord.inspection.preview.sheet import Fonts
 from segrecord.pipeline.batcher import Batcher
 from segrecord.pipeline.columns import Batch
 from segrecord.store import codecs
-from segrecord.store.records import ColumnName
-from segrecord.views.image_files import ImageFile, ImageFiles
 from segrecord.views.opening import open_view
 
 if TYPE_CHECKING:
     from segrecord.inference.trained_model import TrainedModel
 
 _log = logging.getLogger("segrecord")
-_MOST_THREADS = 4  # for checking the files. Each thread may hold a huge image.
 _FORMAT = "predict"
-# Images that `convert` does not look for. Left out in silence, they would pass for labelled.
-_OTHER_IMAGES = (".gif", ".heic", ".heif", ".avif", ".jfif", ".jp2", ".jxl", ".ppm", ".pgm", ".dng", ".dcm")
 
 
 class LabelCounts(NamedTuple):
@@ -66,8 +60,12 @@ def predict(
     min_score: float,
     overwrite: bool,
     skip_bad: bool,
+    places: Sequence[str] = (),
 ) -> tuple[TrainedModel, LabelCounts]:
-    """Label the images in `source`, and write the dataset and its overlays to `out`."""
+    """Label the images in `source`, and write the dataset and its overlays to `out`.
+
+    `places` are the `--images`. The files are read as the model's records were, unless the config says how.
+    """
     # These import MindSpore, which takes seconds. `check_destination` must be able to refuse before that.
     from segrecord.inference.trained_model import load_trained, predictor
     from segrecord.models import device
@@ -79,8 +77,12 @@ def predict(
             "To score videos, convert them and use `segrecord eval`.",
         )
     model = predictor(trained.config, trained.model, trained.task)
-    files = find_images(source, config.convert, out, skip_bad)
-    images = ImageFolder(source, files, _labels(trained), config.convert)
+    header = trained.checkpoint.header
+    options = build(
+        ConvertOptions, {**to_plain(config.convert), **header.pixel_options, **config.convert.for_pixels()}
+    )
+    files = find_images(source, options, out, skip_bad, header.bands, image_places(places, source))
+    images = ImageFolder(source, files, _labels(trained), options)
     return trained, label_images(images, trained.config, model, out, min_score, overwrite)
 
 
@@ -106,81 +108,6 @@ def _labels(trained: TrainedModel) -> LabelSpace:
     known = open_view(config, "train", warn=False, legacy=trained.checkpoint.header.legacy).labels
     trained.checkpoint.check_labels(known)
     return dataclasses.replace(labels, things=known.things, ignore=known.ignore, divisor=known.divisor)
-
-
-def find_images(
-    source: Path, options: ConvertOptions, without: Path, skip_bad: bool = False
-) -> list[ImageFile]:
-    """The images below a folder, but not those in `without`. All are checked before any is predicted."""
-    root, paths = source.parent, [source]
-    if source.is_dir():
-        root, excluded = source, without.resolve()
-        paths = [file for file in walk(source) if file.suffix.lower() in (*IMAGE_SUFFIXES, *_OTHER_IMAGES)]
-        paths = [file for file in paths if not file.parent.resolve().is_relative_to(excluded)]
-        paths.sort(key=lambda file: natural_key(file.as_posix()))
-
-    def errors_of(image: ImageFile) -> list[Problem]:
-        report = Report()
-        with report.item(image.path, image.name):
-            image.read(options, report)
-        lossy = {Kind.EXTRA_BANDS.label, *([] if options.white_level else [Kind.DIM_IMAGE.label])}
-        advice = "Set convert.bands or convert.white_level in the config, as for the records"
-        losses = [replace(at, cause=f"{at.cause}. {advice}") for at in report.problems if at.kind in lossy]
-        return errors_in(report.problems) + losses
-
-    images, readable, bad = [ImageFile(path, path.relative_to(root).as_posix()) for path in paths], [], []
-    pool = ThreadPoolExecutor(min(parallel.usable_cpus(), _MOST_THREADS))
-    with pool, progress("checking", len(images), "images") as bar:
-        for image, errors in zip(images, pool.map(errors_of, images)):
-            if errors:
-                bad.append(f"{errors[0].file}: {errors[0].cause}.")
-            else:
-                readable.append(image)
-            bar.update()
-    lines = "".join(f"\n  {line}" for line in bad)
-    if not readable:
-        endings = ", ".join(IMAGE_SUFFIXES)
-        raise DataError(
-            f"{source} holds no image that can be read", f"Name a folder of {endings} files.{lines}"
-        )
-    if bad and not skip_bad:
-        raise DataError(
-            f"{len(bad):,} of the {len(images):,} images in {source} cannot be read",
-            f"Replace them, or pass --on-error skip to label the others.{lines}",
-        )
-    for line in bad:
-        _log.warning("%s It is skipped.", line)
-    return readable
-
-
-class ImageFolder(ImageFiles):
-    """Loose image files as unlabelled records, so that the loader feeds them to a model as it does others.
-
-    Keys count from 1, and `record` holds decoded pixels. `labels` are those of the model.
-    """
-
-    def __init__(
-        self, path: Path, files: list[ImageFile], labels: LabelSpace, options: ConvertOptions
-    ) -> None:
-        super().__init__(str(path), "images", labels, files, options)
-        # An image is decoded once for all its tiles, which follow each other.
-        self._lock, self._cached = threading.Lock(), functools.lru_cache(2)(self._decoded)
-
-    def record(self, row: int) -> Record:
-        with self._lock:
-            return self._cached(row)
-
-    def column(self, name: ColumnName) -> list[Any]:
-        return [str(row + 1) for row in range(len(self))] if name == "key" else super().column(name)
-
-    def as_file(self, row: int) -> Record:
-        """The row with its image as `convert` would keep it, and not decoded."""
-        return dataclasses.replace(super().record(row), key=str(row + 1), key_is_number=True)
-
-    def _decoded(self, row: int) -> Record:
-        record = self.as_file(row)
-        pixels = codecs.decode_image(record).reshape(-1).data
-        return dataclasses.replace(record, image=Encoded(codecs.RAW, pixels), orientation=1)
 
 
 def label_images(
@@ -209,7 +136,8 @@ def label_images(
                 if labels.task.has_objects and row in assembler.cropped_rows:
                     raise _cropping_error(config, record.file_name, batcher.spec.size)
                 scores: list[float] = []
-                data, suffix = image_bytes.upright(record)
+                file = images.whole_file(row)
+                data, suffix = (b"", file.suffix) if file else image_bytes.upright(record)
                 stem = stems.take(str(PurePosixPath(record.file_name).with_suffix("")))
                 record = dataclasses.replace(record, file_name=stem + suffix, labelled=True)
                 if isinstance(prediction, list):
@@ -218,7 +146,12 @@ def label_images(
                     record, scores = _with_objects(record, confident)
                 else:
                     record = _with_label_map(record, prediction, labels.void)
-                destination.write(f"{dataset.images}/{record.file_name}", data)
+                if file:
+                    shutil.copyfile(file, destination.claim(f"{dataset.images}/{record.file_name}"))
+                else:
+                    destination.write(f"{dataset.images}/{record.file_name}", data)
+                if record.georeference:
+                    destination.write(f"{GEOREFERENCED}/{stem}.tif", georeferenced(record, labels))
                 dataset.add(record, stem, scores)
                 overlay = annotated(record, labels, fonts, [f"{score:.2f}" for score in scores])
                 overlay.save(destination.claim(f"overlays/{stem}.jpg"), quality=90, subsampling=0)

@@ -27,6 +27,7 @@ from segrecord.models import device
 from segrecord.models.factory import ModelInputs, create_model
 from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.recipe import build_recipe
+from segrecord.views.levels import training_levels
 from segrecord.views.opening import open_view
 
 _log = logging.getLogger("segrecord")
@@ -62,12 +63,15 @@ def load_model(config: Config, checkpoint: CheckpointChoice = None) -> nn.Cell:
     if not isinstance(config, Config):
         raise UsageError(f"expected a config from segrecord.load_config, not {type(config).__name__}.")
     saved = read_checkpoint(find_checkpoint(config, checkpoint))
-    saved.check_settings(config, PIXEL_KEYS)  # The caller makes the batches, from this config.
+    saved.check_settings(saved.settled(config), PIXEL_KEYS)  # The caller makes the batches, from this config.
+    if config.output.needs_statistics(saved.header.bands) and (of_loaders := training_levels(config)):
+        remedy = ", or set output.mean and output.std to the numbers that it was trained with"
+        saved.check_settings(of_loaders, PIXEL_KEYS, remedy)
     return _load(config, saved, half=False).model
 
 
 def load_trained(config: Config, checkpoint: CheckpointChoice = None, half: bool = False) -> TrainedModel:
-    """A model with the config to make its batches from, which has the checkpoint's mean, std and channels.
+    """A model with the config to make its batches from, which has the checkpoint's bands, mean and std.
 
     With `half` the model multiplies in float16.
     """
@@ -75,7 +79,7 @@ def load_trained(config: Config, checkpoint: CheckpointChoice = None, half: bool
 
 
 def _load(config: Config, saved: Checkpoint, half: bool) -> TrainedModel:
-    changed = config_changes(saved.header.config, config)
+    changed = config_changes(saved.header.config, saved.settled(config))
     if keys := [key for key in MEANING_KEYS if key in changed]:
         _log.warning("%s keeps the %s that it was trained with.", saved.path, " and ".join(keys))
     config = saved.with_own_settings(config)

@@ -19,6 +19,7 @@ from segrecord.pipeline.batcher import Batcher
 from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.recipe import build_recipe
 from segrecord.store import codecs
+from segrecord.views.levels import settled
 from segrecord.views.opening import open_view
 
 STAGES = {
@@ -50,7 +51,7 @@ class Measurement:
 def measure(config: Config, seconds: float) -> Measurement:
     """Spends about `seconds` on each figure."""
     view = open_view(config, "train")
-    config = as_trained(config, view.labels, build_recipe(config, "train").size)
+    config = as_trained(settled(config, view, "train"), view.labels, build_recipe(config, "train").size)
     batcher = Batcher(config, "train", records=view)
     stream = itertools.chain.from_iterable(map(batcher.batches, itertools.count()))
     for _ in range(batcher.sampler.steps() if config.cache_mb else 0):

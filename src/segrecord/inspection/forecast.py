@@ -20,6 +20,7 @@ from segrecord.pipeline.columns import ObjectsWriter
 from segrecord.pipeline.recipe import Mode, build_recipe
 from segrecord.pipeline.render.objects import VisibleObjects, count_vanished
 from segrecord.store.records import Records
+from segrecord.views.levels import settled
 from segrecord.views.opening import open_view
 from segrecord.views.statistics import statistics, unlabelled
 from segrecord.views.view import View
@@ -113,7 +114,7 @@ def _forecast(config: Config, mode: Mode, devices: int) -> Forecast:
         forecast.notes.append(
             f"no built-in model learns {view.labels.task} records, so `train` needs model.name."
         )
-    config = as_trained(config, view.labels, build_recipe(config, mode).size)
+    config = as_trained(settled(config, view, mode), view.labels, build_recipe(config, mode).size)
     batcher = Batcher(config, mode, 0, devices, records=view)
     forecast.samples_per_epoch, forecast.steps_per_epoch = (
         batcher.sampler.epoch_length,

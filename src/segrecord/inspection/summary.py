@@ -28,7 +28,7 @@ def as_json(manifest: Manifest) -> dict[str, Any]:
         "empty": statistics.empty,
         "unlabelled": statistics.unlabelled,
         "shards": len(manifest.shards),
-        "bytes": sum(shard.bytes for shard in manifest.shards),
+        "bytes": manifest.bytes,
         "image_sizes": statistics.image_sizes,
         "classes": manifest.classes,
         "source_ids": manifest.source_ids,
@@ -45,7 +45,7 @@ def as_json(manifest: Manifest) -> dict[str, Any]:
 
 def as_text(manifest: Manifest, classes: bool) -> str:
     """What `info` prints for one split."""
-    size = megabytes(sum(shard.bytes for shard in manifest.shards))
+    size = megabytes(manifest.bytes)
     facts = [
         ("task", f"{manifest.task}, from {manifest.source_format}"),
         ("on disk", f"{size} in {plural(len(manifest.shards), 'shard')}"),

@@ -12,7 +12,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 import numpy as np
@@ -43,6 +43,18 @@ def unreadable(path: Path, error: OSError) -> Error:
     return DataError(
         f"cannot read {path}: {error.strerror or error}", "Check the path, its permissions and the disk."
     )
+
+
+def explained(
+    error: Exception, path: Path, damaged: Callable[[str], DataError], index: int | None = None
+) -> Error:
+    """Our own error for one of `FAILURES`, which was met in a file or in one row of it."""
+    if isinstance(error, FileNotFoundError):
+        name = Path(error.filename).name
+        return damaged(f"{'it' if name == path.name else name} is missing")
+    if isinstance(error, OSError):
+        return unreadable(path, error)
+    return damaged(str(error) if index is None else f"in its row {index}, {error}")
 
 
 class MindRecordFile:
@@ -134,12 +146,7 @@ class MindRecordFile:
             raise self.explain(error, index) from None
 
     def explain(self, error: Exception, index: int | None = None) -> Error:
-        if isinstance(error, FileNotFoundError):
-            name = Path(error.filename).name
-            return self.damaged(f"{'it' if name == self.path.name else name} is missing")
-        if isinstance(error, OSError):
-            return unreadable(self.path, error)
-        return self.damaged(str(error) if index is None else f"in its row {index}, {error}")
+        return explained(error, self.path, self.damaged, index)
 
     def damaged(self, cause: str) -> DataError:
         return self._damaged(self.path, cause)
@@ -203,10 +210,16 @@ class MindRecordFile:
             raise ValueError(_WRONG_LENGTHS)
 
 
+class Readable(Protocol):
+    def read(self, start: int, size: int) -> bytes: ...
+
+    def damaged(self, cause: str) -> DataError: ...
+
+
 class Extent:
     """A column of bytes of which only the head has been read. Slicing it reads the rest, with no check."""
 
-    def __init__(self, file: MindRecordFile, span: Span, head: memoryview) -> None:
+    def __init__(self, file: Readable, span: Span, head: memoryview) -> None:
         self.file, self._span, self._head = file, span, head
 
     def __len__(self) -> int:

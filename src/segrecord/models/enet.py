@@ -19,7 +19,7 @@ _CONTEXT = (1, 2, "asymmetric", 4, 1, 8, "asymmetric", 16)  # stages 2 and 3; a 
 
 def build(config: Config, labels: LabelSpace, size: tuple[int, int], class_pixels: Mapping[int, int]) -> ENet:
     pixels = [class_pixels.get(label, 0) for label in range(len(labels.names))]
-    return ENet(config.model.width, _class_weights(np.array(pixels, np.float64)))
+    return ENet(config.model.width, _class_weights(np.array(pixels, np.float64)), len(config.output.chosen))
 
 
 def _class_weights(pixels: np.ndarray) -> np.ndarray:
@@ -122,11 +122,13 @@ class ENet(nn.Cell):
 
     loss_names = ("label_map",)
 
-    def __init__(self, width: int, weights: np.ndarray) -> None:
+    def __init__(self, width: int, weights: np.ndarray, bands: int = 3) -> None:
         super().__init__()
         first, deep = width // 4, width * 2
         self.classes, self.class_weights = len(weights), Tensor(weights, ms.float32)
-        self.stem, self.pool = conv(3, first - 3, 3, 2), ops.MaxPool(2, 2)
+        # The stem sets the pooled image beside its filters. More bands would leave no room for those.
+        self.pools_image = bands <= 3
+        self.stem, self.pool = conv(bands, first - bands * self.pools_image, 3, 2), ops.MaxPool(2, 2)
         self.stem_out = nn.SequentialCell(nn.BatchNorm2d(first), nn.PReLU(first))
         self.down1 = _Down(first, width, 0.01)
         self.stage1 = nn.CellList([_Regular(width, 0.01) for _ in range(4)])
@@ -149,7 +151,9 @@ class ENet(nn.Cell):
         if uneven:
             image = ops.Pad(((0, 0), (0, 0), (0, -height % _STRIDE), (0, -width % _STRIDE)))(image)
         x = self.stem(image)
-        x, fine = self.down1(self.stem_out(ops.concat((x, self.pool(image).astype(x.dtype)), 1)), noise)
+        if self.pools_image:
+            x = ops.concat((x, self.pool(image).astype(x.dtype)), 1)
+        x, fine = self.down1(self.stem_out(x), noise)
         for block in self.stage1:
             x = block(x, noise)
         x, coarse = self.down2(x, noise)

@@ -59,8 +59,7 @@ class ModelInputs:
         self._seed, self._noise_size = config.seed, getattr(model, "noise_size", 0)
         self._noise_per_object = getattr(model, "noise_per_object", 0)
         self._mean, self._std = (
-            Tensor(np.reshape(values, (3, 1, 1)), ms.float32)
-            for values in (config.output.mean, config.output.std)
+            Tensor(np.reshape(values, (-1, 1, 1)), ms.float32) for values in config.output.levels()
         )
 
     def __call__(self, batch: Batch, epoch: int = 0, positions: Iterable[int] = ()) -> dict[str, Tensor]:

@@ -83,10 +83,10 @@ class ResNet(nn.Cell):
     It gives the features at strides 4, 8, 16 and 32, whose widths are in `channels`.
     """
 
-    def __init__(self, depth: int, width: int) -> None:
+    def __init__(self, depth: int, width: int, bands: int = 3) -> None:
         super().__init__()
         block = Bottleneck if depth >= 50 else BasicBlock
-        self.conv1, self.bn1 = conv(3, width, 7, 2), nn.BatchNorm2d(width)
+        self.conv1, self.bn1 = conv(bands, width, 7, 2), nn.BatchNorm2d(width)
         self.pool = ops.MaxPool(3, 2, "valid")
         self.pad = ops.Pad(((0, 0), (0, 0), (1, 1), (1, 1)))
         self.channels = tuple(width * block.expansion << stage for stage in range(4))
@@ -97,12 +97,12 @@ class ResNet(nn.Cell):
             blocks += [block(inputs, width << stage, 1) for _ in range(count - 1)]
             setattr(self, f"layer{stage + 1}", nn.SequentialCell(blocks))
 
-    def freeze(self) -> None:
-        """Hold the stem, the first stage and every batch norm still, as is usual after pretraining."""
+    def freeze(self, stem: bool = True) -> None:
+        """Hold the first stage and every batch norm still, as is usual after pretraining; and the `stem`."""
         norms = [cell for _, cell in self.cells_and_names() if isinstance(cell, nn.BatchNorm2d)]
         for norm in norms:
             norm.use_batch_statistics = False
-        for cell in (self.conv1, self.layer1, *norms):
+        for cell in (*[self.conv1] * stem, self.layer1, *norms):
             for parameter in cell.get_parameters():
                 parameter.requires_grad = False
 

@@ -18,6 +18,7 @@ from mindspore.common.initializer import Normal
 from segrecord.config import Config
 from segrecord.config.experiment import ModelOptions
 from segrecord.config.models import MODELS
+from segrecord.config.output import OutputOptions
 from segrecord.core.labels import LabelSpace
 from segrecord.models.boxes import (
     Suppression,
@@ -32,6 +33,7 @@ from segrecord.models.boxes import (
     take,
 )
 from segrecord.models.layers import ResNet, conv, dense
+from segrecord.models.weights import shows_colors
 
 STRIDES = (4, 8, 16, 32, 64)  # of the pyramid's levels
 BOX_POOL, MASK_POOL, MASK_SIZE = 7, 14, 28  # the sides of the two heads' inputs, and of a predicted mask
@@ -49,7 +51,9 @@ def build(
 ) -> MaskRCNN:
     # A higher limit on the detections that count is of use only if the model gives as many.
     detections = max(config.model.detections, config.eval.max_detections or 0)
-    return MaskRCNN(dataclasses.replace(config.model, detections=detections), len(labels.names), size)
+    return MaskRCNN(
+        dataclasses.replace(config.model, detections=detections), len(labels.names), size, config.output
+    )
 
 
 class MaskRCNN(nn.Cell):
@@ -60,12 +64,14 @@ class MaskRCNN(nn.Cell):
     noise_per_object = 1
     compile_gradients = True
 
-    def __init__(self, options: ModelOptions, classes: int, size: tuple[int, int]) -> None:
+    def __init__(
+        self, options: ModelOptions, classes: int, size: tuple[int, int], output: OutputOptions
+    ) -> None:
         super().__init__()
         self.height, self.width = size
-        self.backbone = ResNet(options.depth, options.width)
+        self.backbone = ResNet(options.depth, options.width, len(output.chosen))
         if options.pretrained:
-            self.backbone.freeze()
+            self.backbone.freeze(stem=shows_colors(output))  # An adapted stem has yet to learn its bands.
         self.pyramid = Pyramid(self.backbone.channels, options.channels)
         self.rpn = ProposalNetwork(options, *size)
         self.align = RoIAlign(*size, _FINEST * options.anchor_size, options.roi_samples)

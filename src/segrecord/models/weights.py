@@ -13,7 +13,8 @@ import numpy as np
 import safetensors
 from mindspore import Tensor, nn
 
-from segrecord.config.experiment import OutputOptions
+from segrecord.config.output import OutputOptions
+from segrecord.core.bands import RGB
 from segrecord.core.errors import ConfigError, DataError, RunError
 from segrecord.core.extras import require
 from segrecord.formats.text_files import read_json
@@ -66,16 +67,38 @@ def load_backbone(backbone: nn.Cell, source: str, output: OutputOptions) -> None
         name: array for name, array in arrays.items() if not re.match(r"fc\.|.*num_batches_tracked", name)
     }
     parameters = {_timm_name(name): parameter for name, parameter in backbone.parameters_and_names()}
+    if np.shape(arrays.get("conv1.weight", ()))[1:2] == (3,) and "bn1.running_mean" in arrays:
+        if shows_colors(output):
+            mean, std = _trained_levels(file)
+            _adapt_stem(arrays, mean, std, output)
+        else:
+            arrays["conv1.weight"] = _spread_stem(arrays["conv1.weight"], len(output.chosen))
     if mismatch := first_mismatch(arrays, parameters):
         raise ConfigError(
             f"{source} does not fit this ResNet: {mismatch}",
             "Use a plain timm ResNet, such as timm/resnet50.a1_in1k, with its model.depth and width 64.",
             item="model.pretrained",
         )
-    mean, std = _trained_levels(file)
-    _adapt_stem(arrays, mean, std, output)
     for name, parameter in parameters.items():
         parameter.set_data(Tensor(np.ascontiguousarray(arrays[name], np.float32)))
+
+
+def shows_colors(output: OutputOptions) -> bool:
+    """Whether a batch holds red, green and blue of 8 bits, in any order."""
+    return output.stored_bands == RGB and sorted(output.chosen) == [0, 1, 2]
+
+
+def _spread_stem(weight: np.ndarray, bands: int) -> np.ndarray:
+    """A stem for other normalised bands. They take the filters for red, green and blue in turn.
+
+    Each color's filter is shared out among its bands, and with fewer than three they are merged. So an image
+    that is equal in all bands gives the features of that gray picture.
+    """
+    turns = np.arange(max(bands, 3))
+    spread = np.zeros((len(weight), bands, *weight.shape[2:]), np.float32)
+    for turn in turns:
+        spread[:, turn % bands] += weight[:, turn % 3] / np.count_nonzero(turns % 3 == turn % 3)
+    return spread
 
 
 def _adapt_stem(
@@ -86,9 +109,9 @@ def _adapt_stem(
     The stem expects (pixel - mean) / std, which is gain × its input + offset. The gain goes into the
     convolution, and the offset into its batch norm. Only the padding differs: it has `output.mean`'s color.
     """
-    order = slice(None, None, -1 if output.channels == "bgr" else 1)
+    order, (our_mean, our_std) = list(output.chosen), output.levels()
     weight, mean, std = arrays["conv1.weight"][:, order], mean[order], std[order]
-    gain, offset = output.std / std, (output.mean - mean) / std
+    gain, offset = our_std / std, (our_mean - mean) / std
     arrays["conv1.weight"] = weight * gain[:, None, None]
     arrays["bn1.running_mean"] = arrays["bn1.running_mean"] - weight.sum((2, 3), np.float64) @ offset
 

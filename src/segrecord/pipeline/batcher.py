@@ -19,6 +19,7 @@ from segrecord.pipeline.sampler import Sampler
 from segrecord.pipeline.samples import PlannedSample, SampleMaker
 from segrecord.pipeline.slots import settle_slots
 from segrecord.store.records import Records
+from segrecord.views.levels import settled
 from segrecord.views.opening import open_view
 from segrecord.views.statistics import unlabelled
 from segrecord.views.view import Member, View
@@ -50,11 +51,11 @@ class Batcher:
             raise UsageError(f"expected a config from segrecord.load_config, not {type(config).__name__}.")
         if mode not in ("train", "eval"):
             raise UsageError(f"the mode must be 'train' or 'eval', not {mode!r}.")
-        self.config, self.mode = config, mode
         if records is None:
             records = open_view(config, mode)
         self.view = records if isinstance(records, View) else View([Member(records)], config, mode)
-        self.records = self.view.records
+        self.records, self.mode = self.view.records, mode
+        self.config = config = settled(config, self.view, mode)
         self.recipe = build_recipe(config, mode, self.records.labels)
         labels_used = mode == "train" or self.HANDS_OUT_LABELS
         slots = settle_slots(config, self.view, self.recipe, labels_used)

@@ -14,7 +14,8 @@ from typing import NamedTuple, Protocol, Union
 import numpy as np
 
 from segrecord.config import Config
-from segrecord.config.experiment import OutputOptions
+from segrecord.config.output import OutputOptions
+from segrecord.core.bands import RGB
 from segrecord.core.errors import ConfigError
 from segrecord.core.labels import LabelSpace
 from segrecord.core.limits import MAX_BATCH_BYTES
@@ -22,9 +23,11 @@ from segrecord.core.stages import stage
 from segrecord.core.tasks import LabelKind, Task
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.recipe import Mode
-from segrecord.pipeline.render.image import Draw, Normalization, prepare_image
+from segrecord.pipeline.render.bands import BandPainter
+from segrecord.pipeline.render.canvas import Draw, Painter
 from segrecord.pipeline.render.label_maps import render_label_map
 from segrecord.pipeline.render.objects import VisibleObjects
+from segrecord.pipeline.render.rgb import RgbPainter
 from segrecord.pipeline.sampler import FILLER
 
 Batch = dict[str, np.ndarray]
@@ -76,19 +79,23 @@ class ColumnWriter(Protocol):
     def prepare(self, plan: Plan, objects: VisibleObjects | None) -> Contents: ...
 
 
+def painter_for(output: OutputOptions) -> Painter:
+    return (RgbPainter if output.stored_bands == RGB else BandPainter)(output)
+
+
 class ImageWriter:
     """The column `image`."""
 
     def __init__(self, layout: BatchLayout) -> None:
-        self._shape, self._reduced = (math.prod(layout.clip), 3, *layout.size), layout.output.reduced_decode
+        planes, self._painter = len(layout.output.chosen), painter_for(layout.output)
+        self._shape = math.prod(layout.clip), planes, *layout.size
         self._bits = np.dtype("uint16" if layout.output.dtype == "float16" else layout.output.dtype)
-        self._normalization = Normalization.of(layout.output)
-        shape = (*layout.clip, 3, *layout.size)
+        shape = (*layout.clip, planes, *layout.size)
         self.columns = {"image": layout.column(shape, layout.output.dtype, dense=True)}
 
     def prepare(self, plan: Plan, objects: VisibleObjects | None) -> Contents:
         frames = range(len(plan.first.frames))
-        calls = [prepare_image(plan, frame, self._normalization, self._reduced) for frame in frames]
+        calls = [self._painter.prepare(plan, frame) for frame in frames]
         return {"image": partial(self._draw, calls)}
 
     @stage("image")
@@ -226,6 +233,8 @@ def check_batch_size(spec: BatchSpec, config: Config, mode: str) -> None:
     keys = [f"batch_size ({config.batch_size:,})"]
     if spec.task.has_tracks:
         keys.append(f"clip.frames ({config.clip.frames:,})")
+    if name == "image" and len(output.chosen) > 3:
+        keys.append(f"the number of output.bands ({len(output.chosen):,})")
     if name != "image" and spec.task.has_objects:
         keys.append(f"output.max_instances ({spec.layout.slots:,})")
     if name == "mask" and output.masks == "roi":

@@ -9,9 +9,8 @@ import numpy as np
 
 from segrecord.core.extras import require
 from segrecord.core.stages import stage
-from segrecord.pipeline.columns import Batch, BatchSpec, Contents, writers_for
+from segrecord.pipeline.columns import Batch, BatchSpec, Contents, painter_for, writers_for
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.render.image import BYTES, prepare_image
 from segrecord.pipeline.render.label_maps import render_label_map
 from segrecord.pipeline.render.objects import VisibleObjects
 from segrecord.pipeline.steps.base import RenderedFrame
@@ -32,7 +31,7 @@ class FusedEngine:
     """Compiled kernels that write each output value once."""
 
     def __init__(self, spec: BatchSpec) -> None:
-        self._spec = spec
+        self._spec, self._painter = spec, painter_for(spec.layout.output)
         self._writers = writers_for(spec.task, spec.layout)
 
     def prepare(self, plan: Plan) -> tuple[Contents, int]:
@@ -58,15 +57,13 @@ class FusedEngine:
 
     def render(self, plan: Plan, frame: int) -> RenderedFrame:
         size, objects, label_map = (plan.height, plan.width), VisibleObjects(plan), None
-        planes, masks = np.empty((3, *size), np.uint8), np.zeros((len(objects), *size), bool)
-        for draw in prepare_image(plan, frame, BYTES, False):
-            draw(planes)
+        image, masks = self._painter.pixels(plan, frame), np.zeros((len(objects), *size), bool)
         objects.paint("dense", masks)
         if self._spec.task.has_label_map:
             label_map = np.empty(size, np.int32)
             render_label_map(plan, frame, self._spec.layout.void, label_map)
         labels, crowd = objects.column("labels"), objects.column("crowd")
-        return RenderedFrame(np.dstack(list(planes)), label_map, objects.boxes(), labels, crowd, masks)
+        return RenderedFrame(image, label_map, objects.boxes(), labels, crowd, masks)
 
 
 def _plain_engine(spec: BatchSpec) -> Engine:

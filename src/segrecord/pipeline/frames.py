@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
+import numpy as np
 
-from segrecord.core.record import Encoded, Record
+from segrecord.core.record import Record
 from segrecord.core.stages import stage
 from segrecord.pipeline import buffers
 from segrecord.pipeline.geometry import Rect, contains
@@ -53,11 +53,16 @@ class SourceFrame:
 @stage("decode")
 def decoded(record: Record) -> Record:
     """The record with its image as raw, upright pixels."""
-    pixels = Encoded(codecs.RAW, codecs.decode_image(record).data)
-    return dataclasses.replace(record, image=pixels, orientation=1)
+    return codecs.with_pixels(record, codecs.decode_image(record))
 
 
 @stage("decode")
 def image_part(record: Record, rect: Rect) -> codecs.ImagePart:
     """Pixels that cover `rect`. They are good until this thread's next call."""
     return codecs.image_part(record, rect, buffers.scratch())
+
+
+@stage("decode")
+def band_part(record: Record, rect: Rect, chosen: np.ndarray) -> codecs.ImagePart:
+    """The chosen bands as planes that cover `rect`. They are good until this thread's next call."""
+    return codecs.band_part(record, rect, chosen, buffers.scratch())

@@ -1,8 +1,8 @@
 """`engine: plain`: the same Plan, drawn with NumPy, mmcv and OpenCV on whole arrays and dense masks.
 
 It is written to be read, and the compiled kernels are tested against it. The engine comes first, then the
-layers, the objects, the colors, and last the operations on single arrays. An image is uint8 RGB [H, W, 3],
-and a size is (width, height).
+layers, the objects, the colors, and last the operations on single arrays. An image is [H, W, bands]: uint8
+for RGB, and float32 in the stored units for all else. A size is (width, height).
 """
 
 from __future__ import annotations
@@ -15,15 +15,19 @@ import cv2
 import mmcv
 import numpy as np
 
+from segrecord.config.output import LARGEST
 from segrecord.core import rle
+from segrecord.core.bands import RGB, has_data
+from segrecord.core.record import Record
 from segrecord.core.stages import stage
 from segrecord.pipeline import geometry
 from segrecord.pipeline.columns import Batch, BatchSpec
 from segrecord.pipeline.frames import reduced_image
 from segrecord.pipeline.geometry import Axis
 from segrecord.pipeline.plan import Drawable, Filter, Group, Interpolation, Layer, Plan, Recolor
+from segrecord.pipeline.render.bands import as_type
 from segrecord.pipeline.steps.base import RenderedFrame
-from segrecord.pipeline.steps.color import BoxBlur, Distortion, HsvGains, SsdChanges
+from segrecord.pipeline.steps.color import BandGains, BoxBlur, Distortion, HsvGains, SsdChanges
 from segrecord.store import codecs
 
 _MOST_RESCALED = 2**27  # pixels. Of a larger result, only what shows is computed.
@@ -35,6 +39,8 @@ _MMCV_NAMES = {"linear": "bilinear", "cubic": "bicubic", "area": "area"}
 class PlainEngine:
     def __init__(self, spec: BatchSpec) -> None:
         self._task, self._layout, self._output = spec.task, spec.layout, spec.layout.output
+        is_rgb = self._output.stored_bands == RGB
+        self._blank = None if is_rgb else self._output.band_levels()[0].astype(np.float32)
 
     def prepare(self, plan: Plan) -> None:
         return None
@@ -52,19 +58,16 @@ class PlainEngine:
 
     def render(self, plan: Plan, frame: int) -> RenderedFrame:
         label_map = draw_label_map(plan, frame, self._layout.void) if self._task.has_label_map else None
-        return RenderedFrame(
-            draw_image(plan, frame, False), label_map, *_stacked(visible_objects(plan), plan)
-        )
+        image = as_type(draw_image(plan, frame, False, self._blank), self._output.stored_bands.dtype)
+        return RenderedFrame(image, label_map, *_stacked(visible_objects(plan), plan))
 
     @stage("image")
     def _images(self, plan: Plan) -> np.ndarray:
         output, images = self._output, []
         for frame in range(len(plan.first.frames)):
-            image = draw_image(plan, frame, output.reduced_decode)
-            if output.channels == "bgr":
-                image = image[..., ::-1]
+            image = draw_image(plan, frame, output.reduced_decode, self._blank)[..., list(output.chosen)]
             if output.dtype != "uint8":
-                image = normalize(image, output.mean, output.std)
+                image = normalize(image, *output.levels()).clip(-LARGEST[output.dtype], LARGEST[output.dtype])
             images.append(transpose(image, output.dtype))
         return self._as_clip(images, images[-1])
 
@@ -159,11 +162,14 @@ def draw_label_map(plan: Plan, frame: int, void: int) -> np.ndarray:
     return label_map
 
 
-def draw_image(plan: Plan, frame: int, reduced: bool, beneath: np.ndarray | None = None) -> np.ndarray:
-    size = plan.width, plan.height
-    canvas = np.zeros((plan.height, plan.width, 3), np.uint8) if beneath is None else beneath.copy()
+def draw_image(
+    plan: Plan, frame: int, reduced: bool, blank: np.ndarray | None = None, beneath: np.ndarray | None = None
+) -> np.ndarray:
+    """`blank` has each band's value for pixels with no data. It is None for RGB."""
+    size, black = (plan.width, plan.height), np.zeros(3, np.uint8) if blank is None else 0 * blank
+    canvas = np.tile(black, (plan.height, plan.width, 1)) if beneath is None else beneath.copy()
     for fill in reversed(plan.fills):
-        pixel = recolor(np.array([[fill.color]], np.uint8), fill.recolors)
+        pixel = recolor(np.array([[fill.color]], canvas.dtype), fill.recolors)
         canvas[PixelSources.of(fill, size).shows] = pixel[0, 0]
     for layer in plan.layers:
         sampling = PixelSources.of(layer, size)
@@ -173,15 +179,17 @@ def draw_image(plan: Plan, frame: int, reduced: bool, beneath: np.ndarray | None
         if not shows.any():
             continue
         if isinstance(layer, Group):
-            image = _draw_group(layer, frame, reduced, canvas)
+            image = _draw_group(layer, frame, reduced, blank, canvas)
         else:
-            image = _draw_layer(layer, frame, reduced, size)
+            image = _draw_layer(layer, frame, reduced, blank, size)
         np.copyto(canvas, recolor(image, layer.recolors), where=shows[..., None])
     return canvas
 
 
-def _draw_group(group: Group, frame: int, reduced: bool, beneath: np.ndarray) -> np.ndarray:
-    image, *others = (draw_image(plan, frame, reduced, beneath) for plan in group.plans)
+def _draw_group(
+    group: Group, frame: int, reduced: bool, blank: np.ndarray | None, beneath: np.ndarray
+) -> np.ndarray:
+    image, *others = (draw_image(plan, frame, reduced, blank, beneath) for plan in group.plans)
     if others:
         image = mix_up(image, others[0], group.share)
     if group.filter is not None:
@@ -190,14 +198,18 @@ def _draw_group(group: Group, frame: int, reduced: bool, beneath: np.ndarray) ->
     return image
 
 
-def _draw_layer(layer: Layer, frame: int, reduced: bool, size: tuple[int, int]) -> np.ndarray:
+def _draw_layer(
+    layer: Layer, frame: int, reduced: bool, blank: np.ndarray | None, size: tuple[int, int]
+) -> np.ndarray:
     """A layer's image, moved onto a canvas of its own."""
     if geometry.only_transposes(layer.warp):
         upright = layer._replace(x=layer.y, y=layer.x, warp=None)
-        return _draw_layer(upright, frame, reduced, size[::-1]).transpose(1, 0, 2)
+        return _draw_layer(upright, frame, reduced, blank, size[::-1]).transpose(1, 0, 2)
     forms = geometry.canvas_forms(layer.x, layer.y, layer.warp)
     shrink = float(np.linalg.norm(forms[:2, :2], -2)) if reduced else 1.0
     image, divisor = reduced_image(layer.frames[frame].record, shrink)
+    if blank is not None:
+        image = _with_blanks(image, layer.frames[frame].record, blank)
     x, y = layer.x, layer.y
     width, height = image.shape[1] * abs(x.scale) * divisor, len(image) * abs(y.scale) * divisor
     rescaled_size = max(round(width), 1), max(round(height), 1)
@@ -212,7 +224,11 @@ def _draw_layer(layer: Layer, frame: int, reduced: bool, size: tuple[int, int]) 
         return crop_and_pad(image, round(left), round(top), size)
 
     shows, columns, rows = PixelSources.of(layer, size)
-    columns, rows, moved = columns / divisor, rows / divisor, np.zeros((*shows.shape, 3), np.uint8)
+    columns, rows, moved = (
+        columns / divisor,
+        rows / divisor,
+        np.zeros((*shows.shape, image.shape[2]), image.dtype),
+    )
     if interpolation in ("nearest", "linear"):
         moved[shows] = (sample_nearest if interpolation == "nearest" else warp)(image, columns, rows)
         return moved
@@ -223,6 +239,12 @@ def _draw_layer(layer: Layer, frame: int, reduced: bool, size: tuple[int, int]) 
     else:
         moved[shows] = sample_rescaled(image, rescaled_size, interpolation, columns, rows)
     return moved
+
+
+def _with_blanks(image: np.ndarray, record: Record, blank: np.ndarray) -> np.ndarray:
+    no_data = record.no_data or [np.nan] * len(blank)
+    usable = np.dstack([has_data(image[..., band], value) for band, value in enumerate(no_data)])
+    return np.where(usable, image, blank).astype(np.float32)
 
 
 @dataclass
@@ -344,7 +366,13 @@ def hsv_gains(image: np.ndarray, gains: HsvGains) -> np.ndarray:
     return _to_rgb(hue, _linear(saturation, gains.saturation), _linear(value, gains.value))
 
 
+def band_gains(image: np.ndarray, gains: BandGains) -> np.ndarray:
+    before, gain, after = gains.levels.T
+    return as_type((image - before) * gain + after, image.dtype.name)
+
+
 _CHANGES: dict[type, Callable[[np.ndarray, Any], np.ndarray]] = {
+    BandGains: band_gains,
     Distortion: photometric_distortion,
     SsdChanges: ssd_color,
     HsvGains: hsv_gains,
@@ -359,9 +387,16 @@ def recolor(image: np.ndarray, changes: Sequence[Recolor]) -> np.ndarray:
 
 def apply_filter(image: np.ndarray, function: Filter) -> np.ndarray:
     image = np.ascontiguousarray(image)
-    return (
-        cv2.blur(image, (function.size, function.size)) if isinstance(function, BoxBlur) else function(image)
-    )
+    if not isinstance(function, BoxBlur):
+        return function(image)
+    return _by_band(lambda part: cv2.blur(part, (function.size, function.size)), image)
+
+
+def _by_band(function: Callable[[np.ndarray], np.ndarray], image: np.ndarray) -> np.ndarray:
+    """Some of OpenCV's functions take no more than four channels."""
+    if image.dtype == np.uint8:
+        return function(image)
+    return np.dstack([function(np.ascontiguousarray(plane)) for plane in image.transpose(2, 0, 1)])
 
 
 def _linear(values: np.ndarray, gain: float, bias: float = 0.0) -> np.ndarray:
@@ -375,7 +410,8 @@ def _to_rgb(hue: np.ndarray, saturation: np.ndarray, value: np.ndarray) -> np.nd
 
 
 def rescale(image: np.ndarray, size: tuple[int, int], interpolation: Interpolation) -> np.ndarray:
-    return mmcv.imresize(image, size, interpolation=_MMCV_NAMES[interpolation], backend="cv2")
+    name = _MMCV_NAMES[interpolation]
+    return _by_band(lambda part: mmcv.imresize(part, size, interpolation=name, backend="cv2"), image)
 
 
 def sample_rescaled(
@@ -393,7 +429,7 @@ def sample_rescaled(
         for rows, y_weights in down
         for columns, x_weights in across
     )
-    return np.rint(total).clip(0, 255).astype(np.uint8)
+    return as_type(np.asarray(total), image.dtype.name)
 
 
 def _taps(
@@ -428,7 +464,8 @@ def crop_and_pad(image: np.ndarray, left: int, top: int, size: tuple[int, int]) 
     """The image with its corner at (left, top) of a black canvas, which it must overlap."""
     (width, height), x0, y0 = size, max(left, 0), max(top, 0)
     image = np.ascontiguousarray(image[y0 - top : height - top, x0 - left : width - left])
-    return mmcv.impad(image, padding=(x0, y0, width - x0 - image.shape[1], height - y0 - len(image)))
+    padding = x0, y0, width - x0 - image.shape[1], height - y0 - len(image)
+    return _by_band(lambda part: mmcv.impad(part, padding=padding), image)
 
 
 def warp(image: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -443,7 +480,7 @@ def warp(image: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     across, down = (x - left)[..., None], (y - top)[..., None]
     upper = image[top, left] * (1 - across) + image[top, right] * across
     lower = image[bottom, left] * (1 - across) + image[bottom, right] * across
-    return np.rint(upper * (1 - down) + lower * down).astype(np.uint8)
+    return as_type(upper * (1 - down) + lower * down, image.dtype.name)
 
 
 def sample_nearest(array: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -453,16 +490,16 @@ def sample_nearest(array: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarra
 
 
 def mix_up(image: np.ndarray, other: np.ndarray, share: float) -> np.ndarray:
-    return np.rint(image * share + other * (1 - share)).astype(np.uint8)
+    return as_type(image * share + other * (1 - share), image.dtype.name)
 
 
-def normalize(image: np.ndarray, mean: Sequence[float], std: Sequence[float]) -> np.ndarray:
+def normalize(image: np.ndarray, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
     return (image - np.array(mean, np.float32)) * (1 / np.array(std)).astype(np.float32)
 
 
 def transpose(image: np.ndarray, dtype: str) -> np.ndarray:
-    """From [H, W, 3] to [3, H, W], in float16 or another type."""
-    return image.transpose(2, 0, 1).astype(dtype)
+    """From [H, W, bands] to [bands, H, W], in float16 or another type."""
+    return as_type(image.transpose(2, 0, 1), dtype)
 
 
 def pad_to_max_instances(values: np.ndarray, max_instances: int, filler: int = 0) -> np.ndarray:

@@ -17,9 +17,9 @@ from segrecord.pipeline.frames import SourceFrame
 from segrecord.pipeline.geometry import Axis, Rect, Warp
 
 Interpolation = Literal["linear", "nearest", "cubic", "area"]
-Color = tuple[int, int, int]
-Recolor = Callable[[np.ndarray], None]  # changes uint8 RGB [3, N] in place, pixel by pixel
-Filter = Callable[[np.ndarray], np.ndarray]  # from uint8 RGB [H, W, 3] to the same shape
+Color = tuple[float, ...]  # a value for each stored band
+Recolor = Callable[[np.ndarray], None]  # changes planes [bands, N] in place, pixel by pixel
+Filter = Callable[[np.ndarray], np.ndarray]  # from [H, W, bands] to the same shape
 Move = tuple[float, float, int]  # along one axis: the scale, the offset and the canvas's new length
 
 

@@ -12,10 +12,11 @@ import numpy as np
 
 from segrecord.config import Config, read_config
 from segrecord.config.typed import BadOption, BadValue, Key, at_least, build
+from segrecord.core.bands import RGB, Bands
 from segrecord.core.errors import ConfigError, suggest
 from segrecord.core.labels import LabelSpace
 from segrecord.pipeline.steps import STEPS
-from segrecord.pipeline.steps.base import Size, Step
+from segrecord.pipeline.steps.base import Size, Step, check_color
 from segrecord.pipeline.steps.geometry import Flip
 from segrecord.pipeline.steps.mixing import CopyPaste
 from segrecord.pipeline.steps.user_step import UserStep
@@ -61,7 +62,7 @@ class Recipe:
         in_place = mode == "eval" and not config.eval.trust_steps
         entries = [_build_step(entry, (*key, n), in_place) for n, entry in enumerate(options.steps)]
         if labels is not None:
-            entries = _for_labels(entries, labels)
+            entries = _for_records(entries, labels, config.output.stored_bands)
         images = _count_images(entries)
         if mode == "eval":
             _check_for_evaluation(entries)
@@ -133,8 +134,6 @@ def extreme_sizes(sizes: Sequence[tuple[int, int]]) -> list[int]:
 
 
 def _check(config: Config) -> None:
-    if config.output.dtype != "uint8":
-        config.output.check_scale()
     modes: tuple[Mode, ...] = ("train", "eval")
     for mode in modes:
         if getattr(config, mode).steps:
@@ -150,7 +149,7 @@ def _stage(entries: list[_ListedStep], epoch: float, size: Size) -> tuple[tuple[
     return steps, size
 
 
-def _for_labels(entries: list[_ListedStep], labels: LabelSpace) -> list[_ListedStep]:
+def _for_records(entries: list[_ListedStep], labels: LabelSpace, bands: Bands) -> list[_ListedStep]:
     swap = next((entry.step.swap for entry in entries if isinstance(entry.step, Flip)), None)
     fitted = []
     for entry in entries:
@@ -159,9 +158,13 @@ def _for_labels(entries: list[_ListedStep], labels: LabelSpace) -> list[_ListedS
             raise BadOption(
                 entry.key, f"the step {entry.name} does not work on {labels.task} records", "Remove it."
             )
+        if step.NEEDS_RGB and bands != RGB:
+            cause = f"the step {entry.name} changes the colors of 8-bit RGB, and the records hold {bands}"
+            raise BadOption(entry.key, cause, "Use band_jitter, which works on any bands.")
         if isinstance(step, CopyPaste) and step.swap is None:
             step = replace(step, swap=swap)
         try:
+            check_color(getattr(step, "color", None), bands)
             fitted.append(entry._replace(step=step.for_labels(labels)))
         except BadValue as error:
             raise BadOption(entry.key, f"{str(error).rstrip('.')}.".replace("?.", "?")) from None

@@ -159,7 +159,7 @@ class SampleMaker:
         labels, render = self._view.labels, self._engine.render
         for done, step in enumerate(steps):
             another = partial(self._another, rng, steps, done, room)
-            plan = step.apply(plan, StepContext(rng, labels, another, render, room))
+            plan = step.apply(plan, StepContext(rng, labels, another, render, room, self._config.output))
             if limit := _limit_passed(plan):
                 size = plan.height, plan.width
                 raise self._bad_size(_key(plan), size, f"past the limit of {limit}", "Lower their ratios.")
@@ -234,7 +234,7 @@ class ImageCache:
 
     def add(self, image: int, record: Record, limit: int) -> Record:
         """The record with its pixels decoded, if all caches of this process then stay within `limit`."""
-        size = 3 * record.height * record.width + _bytes_beside_pixels(record)
+        size = record.bands.pixel_bytes * record.height * record.width + _bytes_beside_pixels(record)
         with _lock:
             if image in self.records or sum(cache.bytes for cache in _caches.values()) + size > limit:
                 return record

@@ -28,6 +28,7 @@ class Request:
     images: Path | None
     options: ConvertOptions
     report: Report = field(default_factory=Report)  # for the description and warnings of the whole dataset
+    further_images: Sequence[Path] = ()  # any further `--images`; see `stacks`
 
     @property
     def will_be_painted(self) -> bool:
@@ -132,6 +133,7 @@ class Item:
     # In a federated dataset, as indices into `Listing.categories`:
     negative_labels: tuple[int, ...] = ()  # the classes that are known to be absent
     non_exhaustive_labels: tuple[int, ...] = ()  # the classes of which only some objects are labelled
+    further_images: tuple[Path, ...] = ()  # whose bands are stacked on those of `image`
 
     @property
     def image_file(self) -> Path:

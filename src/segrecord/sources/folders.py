@@ -104,7 +104,7 @@ def _of_patterns(request: Request) -> Layout:
     root, images, masks = request.path, request.images, request.options.masks or ""
     if not (is_pattern(images) and is_pattern(masks)):
         raise UsageError("only one of --images and --masks is a pattern", groups_and_command(root))
-    layout = Layout(pair_files(root, str(images), masks))
+    layout = Layout(pair_files(root, str(images), masks, list(map(str, request.further_images))))
     if not (paired := layout.joined()).masks:
         cause = f"no mask '{masks}' belongs to an image" if paired.pairs else f"no image is '{images}'"
         raise DataError(cause, groups_and_command(root), file=root)

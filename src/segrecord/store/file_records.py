@@ -48,6 +48,7 @@ class FileRecords(abc.ABC):
     def __init__(self, path: Path, manifest: Manifest) -> None:
         self.path, self.manifest = path, manifest
         self.name, self.split, self.labels = str(path), manifest.split, manifest.labels
+        self.bands = manifest.bands
         self.classes: list[str] = list(manifest.classes)
         ends = itertools.accumulate(video.frames for video in manifest.videos)
         self.videos: dict[str, range] = {
@@ -91,7 +92,9 @@ class FileRecords(abc.ABC):
             return _repeated(frames or [("", len(self))])
         if name == "bytes":
             shards = self.manifest.shards
-            return _repeated([(shard.bytes // max(shard.rows, 1), shard.rows) for shard in shards])
+            return _repeated(
+                [((shard.bytes + shard.tile_bytes) // max(shard.rows, 1), shard.rows) for shard in shards]
+            )
         return self._computed_hashes if name == "image_hash" else read_column(self, name)
 
     @functools.cached_property

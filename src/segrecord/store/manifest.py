@@ -10,6 +10,7 @@ from typing import Any, Optional, Union
 import msgspec
 import xxhash
 
+from segrecord.core.bands import RGB, Bands, BandStatistics
 from segrecord.core.errors import DataError
 from segrecord.core.files import atomic_write
 from segrecord.core.labels import LabelSpace
@@ -18,7 +19,7 @@ from segrecord.mindrecord.reader import unreadable
 
 NAME = "manifest.json"
 FORMAT = "segrecord"
-VERSION = 2
+VERSION = 3
 REMEDY = "Restore it from a copy, or convert again with --overwrite."
 
 
@@ -29,6 +30,8 @@ class Shard(msgspec.Struct, frozen=True):
     bytes: int
     digest: str  # see `checksums.digest`
     file_hash: str = ""  # of every byte; only `verify` takes the time
+    tile_bytes: int = 0  # of its file of tiles, if it has one; see `tile_files`
+    tile_hash: str = ""
 
 
 class Video(msgspec.Struct, frozen=True):
@@ -78,6 +81,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     # Whose rules the rows hold all the labels for: "coco", "lvis" or "cityscapes", or "" if the task has only
     # one score. It is None in records that were written without `Record.crowds` and `Record.void`.
     rules: Optional[str] = None
+    bands: Bands = RGB
+    band_statistics: list[BandStatistics] = []  # Those of 8-bit RGB are not kept: no JPEG is decoded in full.
+    pixel_options: dict[str, Any] = {}  # see `ConvertOptions.for_pixels`
     shards: list[Shard]
     videos: list[Video] = []
     statistics: Statistics = msgspec.field(default_factory=Statistics)
@@ -90,6 +96,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def rows(self) -> int:
         return sum(shard.rows for shard in self.shards)
+
+    @property
+    def bytes(self) -> int:
+        """Of all shards, with their files of tiles."""
+        return sum(shard.bytes + shard.tile_bytes for shard in self.shards)
 
     @property
     def labels(self) -> LabelSpace:
@@ -184,5 +195,7 @@ def _checksum(manifest: Manifest) -> str:
     shards = [(s.name, s.number, s.rows, s.bytes, s.digest, s.file_hash) for s in manifest.shards]
     videos = [(video.name, video.frames) for video in manifest.videos]
     table = manifest.classes, manifest.source_ids, manifest.things, manifest.ignore, manifest.divisor
-    later = [manifest.version, manifest.federated] if manifest.version > 1 else []
+    later: list[object] = [manifest.version, manifest.federated] if manifest.version > 1 else []
+    if manifest.version > 2:
+        later += [manifest.bands, [(shard.tile_bytes, shard.tile_hash) for shard in manifest.shards]]
     return xxhash.xxh3_64_hexdigest(msgspec.json.encode([manifest.task, table, shards, videos, *later]))

@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol
 
 import xxhash
 
+from segrecord.core.bands import Bands
 from segrecord.core.labels import LabelSpace
 from segrecord.core.record import Record
 from segrecord.store import manifest
@@ -33,6 +34,7 @@ class Records(Protocol):
     name: str  # what a message calls the records
     split: str
     labels: LabelSpace
+    bands: Bands  # of every row
 
     def __len__(self) -> int: ...
 

@@ -27,8 +27,8 @@ class Sample:
 
     @cached_property
     def image(self) -> np.ndarray:
-        """uint8 [H, W, 3], RGB."""
-        return np.require(codecs.decode_image(self._record), requirements="W")
+        """[H, W, bands], in the type that is stored: uint8 RGB for an ordinary picture."""
+        return np.require(codecs.decode_image(self._record), requirements=["C", "W"])
 
     @cached_property
     def masks(self) -> np.ndarray:

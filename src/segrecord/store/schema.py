@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from segrecord.core.bands import RGB, Bands
 from segrecord.core.record import NO_OBJECTS, NO_PIXELS, Encoded, Objects, Record
-from segrecord.store.codecs import zstd
+from segrecord.store.codecs import BANDS, zstd
 from segrecord.store.manifest import VERSION
 
 
@@ -60,7 +61,16 @@ _VERSION_2 = {
     "negative_labels": {"type": "string"},
     "non_exhaustive_labels": {"type": "string"},
 }
-SCHEMAS = {1: Schema(_VERSION_1), 2: Schema(_VERSION_2)}
+_VERSION_3 = {
+    **_VERSION_2,
+    "bands": {"type": "int32"},
+    "band_type": {"type": "string"},
+    "no_data": {"type": "string"},
+    "georeference": {"type": "string"},
+    "tiles_start": {"type": "int64"},
+}
+SCHEMAS = {1: Schema(_VERSION_1), 2: Schema(_VERSION_2), 3: Schema(_VERSION_3)}
+IN_THE_ROW = -1  # the `tiles_start` of an image that needs no file of tiles
 CURRENT = SCHEMAS[VERSION]
 INDEXED = ["key", "present"]  # These are also in a shard's .db, where other programs can look them up.
 
@@ -68,7 +78,9 @@ INDEXED = ["key", "present"]  # These are also in a shard's .db, where other pro
 _NOTHING = b"\0"
 
 
-def to_row(record: Record, present: list[int], image_hash: str) -> dict[str, Any]:
+def to_row(
+    record: Record, present: list[int], image_hash: str, tiles_start: int = IN_THE_ROW
+) -> dict[str, Any]:
     """A row without its checksum. `present` lists the classes that the record has examples of.
 
     Crowds and void lie in the columns that the task leaves free: crowds in those of objects, and void in
@@ -94,6 +106,11 @@ def to_row(record: Record, present: list[int], image_hash: str) -> dict[str, Any
         "image_hash": image_hash,
         "negative_labels": _text_of(record.negative_labels),
         "non_exhaustive_labels": _text_of(record.non_exhaustive_labels),
+        "bands": record.bands.number,
+        "band_type": record.bands.dtype,
+        "no_data": _text_of(record.no_data),
+        "georeference": record.georeference,
+        "tiles_start": tiles_start,
         "object_count": len(record.objects),
         "image_codec": record.image.codec,
         "label_codec": record.label_map.codec if record.label_map else "",
@@ -128,6 +145,9 @@ def from_row(row: Mapping[str, Any]) -> Record:
         non_exhaustive_labels=labels_in(row.get("non_exhaustive_labels", "")),
         crowds=_objects(row) if row["label_codec"] and row["crowd"][0] else NO_OBJECTS,
         void=_unpack_edges(row["label_map"], zstd.size_of(row["label_map"]) // 4) if has_void else NO_PIXELS,
+        bands=Bands(row["bands"], row["band_type"]) if row["image_codec"] == BANDS else RGB,
+        no_data=tuple(map(float, row["no_data"].split())) if row.get("no_data") else (),
+        georeference=row.get("georeference", ""),
     )
 
 
@@ -149,8 +169,8 @@ def row_bytes(row: Mapping[str, Any]) -> int:
     return sum(sizes) + 64 * len(CURRENT.blobs)
 
 
-def _text_of(labels: Iterable[int]) -> str:
-    return " ".join(map(str, labels))
+def _text_of(numbers: Iterable[float]) -> str:
+    return " ".join(map(str, numbers))
 
 
 def _pack_edges(edges: np.ndarray) -> bytes:

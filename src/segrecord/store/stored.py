@@ -10,9 +10,10 @@ from segrecord.core.errors import DataError, Error
 from segrecord.core.record import Record
 from segrecord.mindrecord import checksums
 from segrecord.mindrecord.checksums import CheckedFile
-from segrecord.store import manifest, schema
+from segrecord.store import manifest, schema, tile_files
 from segrecord.store.file_records import FileRecords
 from segrecord.store.records import ColumnName, problems_path
+from segrecord.store.tile_files import TileFile, tiles_path
 
 
 class StoredRecords(FileRecords):
@@ -24,6 +25,7 @@ class StoredRecords(FileRecords):
         self._schema = schema.SCHEMAS[self.manifest.version]
         self._damaged = partial(_damaged, manifest_path.absolute(), self.manifest.checksum)
         self._files: dict[int, CheckedFile] = {}  # of the shards that have been used
+        self._tile_files: dict[int, TileFile] = {}
 
     def column(self, name: ColumnName) -> list[Any]:
         if name == "size":
@@ -46,12 +48,20 @@ class StoredRecords(FileRecords):
         pairs = self._scalars("file_name", "image_hash")
         return [name for name, _ in pairs], [value for _, value in pairs]
 
+    def check_shard(self, shard: int) -> None:
+        super().check_shard(shard)
+        if self.manifest.shards[shard].tile_bytes:
+            self._tile_file(shard)
+
     def verify_shard(self, shard: int) -> None:
         super().verify_shard(shard)
         file = self._file(shard)
         with file.reading():
             if checksums.file_hash(file.path) != self.manifest.shards[shard].file_hash:
                 raise ValueError("its rows are whole, but the bytes between them have changed")
+            listed = self.manifest.shards[shard]
+            if listed.tile_bytes and tile_files.state(file.path)[1] != listed.tile_hash:
+                raise self._tile_file(shard).damaged("its bytes have changed")
 
     def _file(self, shard: int) -> CheckedFile:
         if shard not in self._files:  # Two threads may both open it, which is harmless.
@@ -61,7 +71,16 @@ class StoredRecords(FileRecords):
             )
         return self._files[shard]
 
+    def _tile_file(self, shard: int) -> TileFile:
+        if shard not in self._tile_files:
+            listed = self.manifest.shards[shard]
+            path = tiles_path(self.folder / listed.name)
+            self._tile_files[shard] = TileFile(path, listed.tile_bytes, self._damaged)
+        return self._tile_files[shard]
+
     def _record(self, row: dict[str, Any], shard: int, index: int) -> Record:
+        if row.get("tiles_start", schema.IN_THE_ROW) != schema.IN_THE_ROW:
+            row = {**row, "image": self._tile_file(shard).joined(row["image"], row["tiles_start"])}
         return schema.from_row(row)
 
     def _check_fetched(self, row: dict[str, Any], shard: int, index: int) -> None:
@@ -73,8 +92,9 @@ class StoredRecords(FileRecords):
             raise self._damaged(
                 self.folder / "*.mindrecord", f"MindDataset gave an unknown row, '{row['key']}'"
             )
-        self._check_fetched(row, *self._place(self._rows_by_checksum[row["checksum"]]))
-        return schema.from_row(row)
+        place = self._place(self._rows_by_checksum[row["checksum"]])
+        self._check_fetched(row, *place)
+        return self._record(row, *place)
 
     @cached_property
     def _rows_by_checksum(self) -> dict[int, int]:

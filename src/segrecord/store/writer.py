@@ -12,8 +12,7 @@ from segrecord.core import parallel
 from segrecord.core.files import sync
 from segrecord.core.progress import progress
 from segrecord.mindrecord import checksums, layout, writer
-from segrecord.store import codecs, schema
-from segrecord.store.codecs import tiles
+from segrecord.store import codecs, schema, tile_files
 from segrecord.store.manifest import FORMAT, Shard
 
 _WORTH_A_READ = 2**16  # Fewer bytes of tiles than this are read with their row.
@@ -25,11 +24,19 @@ class ShardWriter(writer.Writer):
 
     def __init__(self, path: Path, number: int) -> None:
         super().__init__(path, layout.FileSchema.of(schema.CURRENT.columns, FORMAT), schema.INDEXED)
-        self._number = number
+        self._number, self.tiles = number, tile_files.TileWriter(tile_files.tiles_path(path))
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        try:
+            self.tiles.close()
+        finally:
+            super().__exit__(failure)
 
     def add_row(self, row: dict[str, Any]) -> None:
         checksum = schema.CURRENT.checksum(row, self._number, len(self))
         self.add({**row, "checksum": checksum}, _tile_tables(row))
+        if row["tiles_start"] != schema.IN_THE_ROW:
+            self.tiles.keep()
 
 
 def finish_shards(paths: Mapping[int, Path]) -> list[Shard]:
@@ -44,7 +51,7 @@ def finish_shards(paths: Mapping[int, Path]) -> list[Shard]:
         size, hashes = path.stat().st_size, (checksums.digest(path), checksums.file_hash(path))
         sync(path)
         sync(layout.index_path(path))
-        return Shard(path.name, number, rows, size, *hashes)
+        return Shard(path.name, number, rows, size, *hashes, *tile_files.state(path))
 
     shards, threads = [], min(parallel.usable_cpus(), _MOST_THREADS)  # Hashing releases the GIL.
     bar = progress("finishing", len(paths), "shards", only_if_slow=True)
@@ -60,5 +67,8 @@ def finish_shards(paths: Mapping[int, Path]) -> list[Shard]:
 def _tile_tables(row: dict[str, Any]) -> dict[str, int]:
     """The columns whose tiles are to be read on demand, and the bytes that come before those."""
     columns = {"image": row["image_codec"], "label_map": row["label_codec"]}
-    tiled = (name for name, codec in columns.items() if codecs.is_tiled(codec))
-    return {name: tiles.table_bytes(row[name]) for name in tiled if len(row[name]) >= _WORTH_A_READ}
+    tiled = (
+        name for name, codec in columns.items() if codecs.is_tiled(codec) and len(row[name]) >= _WORTH_A_READ
+    )
+    tables = {name: codecs.table_bytes(columns[name], row[name]) for name in tiled}
+    return {name: size for name, size in tables.items() if size < len(row[name])}

@@ -48,7 +48,7 @@ from segrecord.training.folder import (
 from segrecord.training.step import LossScale, NotFinite, TrainStep, learning_rate
 from segrecord.training.stopping import Stopped, StopRequest
 from segrecord.training.validation import Validator
-from segrecord.training.warm_start import check_resumable, load_weights, training_view
+from segrecord.training.warm_start import check_resumable, load_weights, settled_for_run, training_view
 from segrecord.views.opening import with_absolute_records
 from segrecord.views.statistics import class_pixels
 from segrecord.views.view import View
@@ -76,10 +76,11 @@ class Run:
     """One rank's model, loader and optimizer. Call `start`, and then `finish`."""
 
     def __init__(self, config: Config, cluster: Cluster, target: str, stop: StopRequest) -> None:
-        self.config, self.cluster, self.target, self._stop = config, cluster, target, stop
+        self.cluster, self.target, self._stop = cluster, target, stop
         self.folder, self.progress = run_folder(config), RunProgress()
         self._half = half = device.uses_half(config, target)
         view = training_view(config)
+        self.config = config = settled_for_run(config, view)
         self.labels = view.labels
         # The validator's model comes first, so that it draws none of the random numbers that training sees.
         self.validator = Validator(config, view, cluster, half) if config.training.eval_epochs else None
@@ -219,6 +220,7 @@ class Run:
         return log
 
     def _header(self) -> CheckpointHeader:
+        options = [records.manifest.pixel_options for records in self.batcher.view.stored]
         return CheckpointHeader(
             progress=self.progress,
             loss_scale=(self.train_step.scale.value, self.train_step.scale.good_steps),
@@ -229,6 +231,8 @@ class Run:
             fingerprint=self.batcher.view.fingerprint,
             trained=self._trained,
             legacy=self.batcher.view.legacy,
+            bands=self.batcher.records.bands,
+            pixel_options=options[0] if options and options.count(options[0]) == len(options) else {},
         )
 
     def _resume(self) -> TrainedImages | None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 from mindspore import Tensor, nn
@@ -28,6 +29,7 @@ from segrecord.inference.runs import CHECKPOINT, find_checkpoint, run_folder
 from segrecord.models.factory import create_model
 from segrecord.models.weights import first_mismatch
 from segrecord.pipeline.batcher import Batcher
+from segrecord.views.levels import settled
 from segrecord.views.opening import open_view
 from segrecord.views.view import View
 
@@ -58,6 +60,20 @@ def training_view(config: Config) -> View:
     """The view that the run in the config's folder trains on. A run keeps the rules that it began under."""
     file = run_folder(config) / CHECKPOINT
     return open_view(config, "train", legacy=file.exists() and read_checkpoint(file).header.legacy)
+
+
+def settled_for_run(config: Config, view: View) -> Config:
+    """A mean and a std of `auto` are the records' own, unless the run's weights bring theirs."""
+    if config.output.needs_statistics(view.images.bands):
+        file = run_folder(config) / CHECKPOINT
+        with suppress(Error):  # `Run.start` tells what is wrong with the weights.
+            if file.exists() or config.model.weights:
+                saved = read_checkpoint(
+                    file if file.exists() else find_checkpoint(config, config.model.weights)
+                )
+                if saved.header.bands == view.images.bands:
+                    return saved.settled(config)
+    return settled(config, view)
 
 
 def check_resumable(saved: Checkpoint, config: Config, batcher: Batcher, warn: bool) -> None:

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from segrecord.config.conversion import ConvertOptions
-from segrecord.conversion.images import read_image
+from segrecord.conversion.images import PICTURES, Form, read_image
+from segrecord.core.bands import RGB
 from segrecord.core.errors import DataError
 from segrecord.core.labels import LabelSpace
 from segrecord.core.problems import Report, errors_in
@@ -34,7 +35,13 @@ class ImageFile:
     name: str  # the record's key and file name
     file_bytes: int = 0  # the size of the file
     size: tuple[int, int] | None = None  # the height and width, once the image has been read
+    further: tuple[Path, ...] = ()  # the files whose bands are stacked on its own
+    form: Form | None = None  # Without one it is read as OpenCV would, with a warning of what that loses.
     _packed: bytes | None = None
+
+    @property
+    def item(self) -> Item:
+        return Item(self.name, self.path, self.name, None, further_images=self.further)
 
     def read(
         self, options: ConvertOptions, report: Report, read_objects: ObjectReader | None = None
@@ -43,9 +50,8 @@ class ImageFile:
         if self._packed is not None:
             with suppress(OSError):  # The first read's checks then say what is wrong.
                 return _unpack(self._packed, self.path.read_bytes())
-        image = read_image(
-            Item(self.name, self.path, self.name, None), replace(options, keep_bytes=True), report
-        )
+        options, form = replace(options, keep_bytes=True), self.form or PICTURES
+        image = read_image(self.item, options, report, may_stop=self.form is not None, form=form)
         self.size, self.file_bytes = (image.height, image.width), self.path.stat().st_size
         record = Record(
             self.name,
@@ -54,6 +60,9 @@ class ImageFile:
             file_name=self.name,
             orientation=image.orientation,
             labelled=False,
+            bands=image.bands,
+            no_data=image.no_data,
+            georeference=image.georeference,
         )
         if read_objects:
             record = replace(record, labelled=True, objects=read_objects(self.name, self.size, report))
@@ -81,6 +90,7 @@ class ImageFiles:
         read_objects: ObjectReader | None = None,
     ) -> None:
         self.name, self.split, self.labels = name, split, labels
+        self.bands = (files[0].form or PICTURES).bands if files else RGB
         self._files, self._options, self._read_objects = files, options, read_objects
 
     def __len__(self) -> int:

@@ -56,7 +56,7 @@ class Tiles:
     """
 
     def __init__(self, parent: Records, options: TileOptions) -> None:
-        self.parent, self.options = parent, options
+        self.parent, self.options, self.bands = parent, options, parent.bands
         self.name, self.split, self.labels = parent.name, parent.split, parent.labels
         self._sizes = np.array(parent.column("size"), np.int64).reshape(-1, 2)
         self._tile = np.array([options.height, options.width])
@@ -74,11 +74,7 @@ class Tiles:
         label_part = codecs.label_map_part(whole, window)
         label_map = label_part and Encoded(codecs.RAW, _cut(label_part, window).astype(np.int32).data)
         return dataclasses.replace(
-            whole,
-            height=image.shape[0],
-            width=image.shape[1],
-            orientation=1,
-            image=Encoded(codecs.RAW, image.data),
+            codecs.with_pixels(whole, image),
             label_map=label_map,
             objects=_cut_objects(whole, window),
             crowds=NO_OBJECTS,  # Only whole images are scored.

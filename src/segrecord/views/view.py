@@ -71,6 +71,7 @@ class View:
         self._arguments = config, mode, all_sets, legacy
         self.notes: list[str] = []  # what the config has asked to leave out
         self.warnings: list[str] = []  # what is left out although the config has not asked
+        _check_bands(read, config)
         classes = JointClasses(all_sets or read, read, config, legacy)
         self.labels = classes.labels
         self.relabellings: list[Relabelling | None] = list(map(classes.relabelling, read))
@@ -213,6 +214,16 @@ class View:
 
 def share(count: int, records: Records) -> str:
     return f"{count:,} of the {len(records):,} images of {records.name}"
+
+
+def _check_bands(sets: Sequence[Records], config: Config) -> None:
+    for records in sets:
+        if records.bands != sets[0].bands:
+            raise ConfigError(
+                f"{sets[0].name} holds {sets[0].bands}, but {records.name} holds {records.bands}",
+                "Convert them to the same bands, with --bands or --white-level, or use one of them.",
+                file=config.path,
+            )
 
 
 def _names_clash(sets: Sequence[Records]) -> bool:

@@ -21,8 +21,9 @@ from segrecord.store.records import ColumnName, Records
 class Concat:
     """The rows of several records, end to end.
 
-    It changes no label, so `labels` must hold for every part: put a `Relabel` around those that number their
-    classes otherwise. Keys and the names of videos must be unique, so parts that share some need `prefixes`.
+    All parts have the same bands. It changes no label, so `labels` must hold for every part: put a `Relabel`
+    around those that number their classes otherwise. Keys and the names of videos must be unique, so parts
+    that share some need `prefixes`.
 
         both = Concat([week_1, week_2], week_1.labels, ["week-1/", "week-2/"])
         both.record(len(week_1)).key == "week-2/" + week_2.record(0).key
@@ -30,6 +31,7 @@ class Concat:
 
     def __init__(self, parts: Sequence[Records], labels: LabelSpace, prefixes: Sequence[str] = ()) -> None:
         self.parts, self.labels, self.split = parts, labels, parts[0].split
+        self.bands = parts[0].bands
         self.name = parts[0].name if len(parts) == 1 else f"{parts[0].name} (with {len(parts) - 1:,} more)"
         self._prefixes = prefixes or ["" for _ in parts]
         self._starts = [0, *itertools.accumulate(map(len, parts))]
@@ -68,7 +70,7 @@ class Subset:
     """
 
     def __init__(self, parent: Records, rows: np.ndarray, split: str | None = None) -> None:
-        self.parent, self.rows = parent, rows
+        self.parent, self.rows, self.bands = parent, rows, parent.bands
         self.name, self.split, self.labels = parent.name, split or parent.split, parent.labels
 
     def __len__(self) -> int:
@@ -95,6 +97,7 @@ class Relabel:
     def __init__(self, parent: Records, relabelling: Relabelling, keep_crowds: bool = True) -> None:
         self.parent, self.relabelling, self._keep_crowds = parent, relabelling, keep_crowds
         self.name, self.split, self.labels = parent.name, parent.split, relabelling.target
+        self.bands = parent.bands
 
     def __len__(self) -> int:
         return len(self.parent)

@@ -7,10 +7,11 @@ import mmcv
 import numpy as np
 import pytest
 
+from segrecord.config.output import OutputOptions
 from segrecord.core.record import Encoded, Record
 from segrecord.pipeline import frames
 from segrecord.pipeline.plan import Plan
-from segrecord.pipeline.render.image import BYTES, prepare_layer
+from segrecord.pipeline.render.rgb import RgbPainter
 from segrecord.store import codecs
 from tests.pipeline.sets import hwc, make_record, noise, render
 
@@ -47,7 +48,7 @@ METHODS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC, "area": cv2.INT
 
 def drawn(plan):
     out = np.empty((3, plan.height, plan.width), np.uint8)
-    prepare_layer(plan.layers[0], 0, BYTES, False)(out)
+    RgbPainter(OutputOptions()).draw_upright(plan.layers[0], 0, out)
     return out.transpose(1, 2, 0)
 
 

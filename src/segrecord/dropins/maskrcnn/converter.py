@@ -295,7 +295,7 @@ def list_split(source: CocoSettings, is_training: bool) -> tuple[ListedSplit, Sp
     They index `config.coco_classes`, and without that they are in the order in which eval.py reports them.
     """
     file = _annotation_file(source, is_training)
-    (split,) = list_splits(file, source.images(is_training), (), COCO_OPTIONS)
+    (split,) = list_splits(file, [source.images(is_training)], (), COCO_OPTIONS)
     used = [category.name for category in split.listing.categories if category.used]
     names = source.coco_classes
     if names and names[0] != BACKGROUND and names[0] in used:

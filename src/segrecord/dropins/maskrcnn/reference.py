@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from segrecord.config.experiment import OutputOptions
+from segrecord.config.output import OutputOptions
 from segrecord.config.typed import BadValue
 from segrecord.conversion.classes import SplitClasses
 from segrecord.conversion.images import read_image
@@ -318,7 +318,7 @@ def imnormalize_column(
     img: Array, img_shape: Any, gt_bboxes: Array, gt_label: Array, gt_num: Array, gt_mask: Array
 ) -> Columns:
     """From BGR to float32 RGB, normalised by ImageNet's mean and deviation."""
-    img = _mmcv().imnormalize(img, np.array(OutputOptions.mean), np.array(OutputOptions.std), to_rgb=True)
+    img = _mmcv().imnormalize(img, *OutputOptions().levels(), to_rgb=True)
     return img, img_shape, gt_bboxes, gt_label, gt_num, gt_mask
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from segrecord.config import Config
-from segrecord.config.experiment import OutputOptions
+from segrecord.config.output import OutputOptions
 from segrecord.core import rle
 from segrecord.core.errors import ConfigError, UsageError
 from segrecord.core.labels import LabelSpace

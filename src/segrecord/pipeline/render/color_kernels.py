@@ -125,6 +125,16 @@ def multiply_hsv(pixels: np.ndarray, gains: np.ndarray) -> None:
 
 
 @kernel
+def scale_bands(pixels: np.ndarray, levels: np.ndarray) -> None:
+    """In place on uint8 or float32 [bands, N], as `BandGains` says."""
+    for band in range(len(pixels)):
+        values, before, gain, after = pixels[band], levels[band, 0], levels[band, 1], levels[band, 2]
+        for n in range(len(values)):
+            value = (_f(values[n]) - before) * gain + after
+            values[n] = _byte(np.rint(value)) if pixels.itemsize == 1 else value
+
+
+@kernel
 def _mirrored(index: int, length: int) -> int:
     """An index beyond an edge, mirrored about the outermost pixel."""
     period = max(2 * length - 2, 1)

@@ -1,4 +1,4 @@
-"""The interpolations other than linear: nearest, cubic and area.
+"""The interpolations nearest, cubic and area; and linear too, for images that are not 8-bit RGB.
 
 Each reads and computes only the pixels of the resized image that the canvas shows. The arithmetic follows
 `cv2.resize` on x86 step by step, so that the bytes are the same. *Taps* say for each output pixel along one
@@ -52,6 +52,51 @@ def visible_pixels(record: Record, x: Axis, y: Axis, interpolation: Interpolatio
         gain, bias = 1 / (block[0] * block[1]), 0.1 if block == (2, 2) else 0.0
     taps = (columns - left, x_weights), (rows - top, y_weights)
     return _area(pixels, *taps, np.float32(gain), np.float32(bias))
+
+
+def float_taps(record: Record, x: Axis, y: Axis, interpolation: Interpolation) -> tuple[Taps, Taps]:
+    """For `resample_planes`: the taps across and down of the pixels that the canvas shows."""
+    across, down = _chosen(x, record.width), _chosen(y, record.height)
+    grows = across[2] > record.width or down[2] > record.height
+
+    def along(axis: Axis, chosen: _Chosen) -> Taps:
+        pixels, length, resized = chosen
+        if interpolation == "nearest":
+            sources = label_maps.nearest_sources(axis.borders(), length).astype(np.int64)[:, None]
+            return sources, np.ones(sources.shape, np.float32)
+        if interpolation == "cubic" or (interpolation == "area" and not grows):
+            return (_cubic_taps if interpolation == "cubic" else _area_taps)(*chosen)
+        if interpolation == "area":
+            before = np.floor(pixels * (1 / (resized / length)))
+            share = np.maximum(pixels + 1 - (before + 1) * (resized / length), 0).astype(np.float32) % 1
+        else:
+            before, share = np.divmod((np.arange(*axis.pixels()) + 0.5 - axis.offset) / axis.scale - 0.5, 1)
+        sources = (before[:, None] + (0, 1)).clip(0, length - 1).astype(np.int64)
+        return sources, np.column_stack([1 - share, share]).astype(np.float32)
+
+    return along(x, across), along(y, down)
+
+
+@kernel
+def resample_planes(
+    source: np.ndarray, across: Taps, down: Taps, corner: tuple[int, int], out: np.ndarray
+) -> None:
+    """From float32 [planes, H, W] into the part of such planes whose top left is `corner`."""
+    (columns, x_weights), (rows, y_weights) = across, down
+    line = np.empty(source.shape[2], np.float32)
+    for plane in range(len(source)):
+        for n in range(len(rows)):
+            line[:] = 0
+            for tap in range(rows.shape[1]):
+                row, weight = source[plane, rows[n, tap]], y_weights[n, tap]
+                for x in range(len(line)):
+                    line[x] += row[x] * weight
+            target = out[plane, corner[1] + n, corner[0] :]
+            for x in range(len(columns)):
+                total = _f(0)
+                for tap in range(columns.shape[1]):
+                    total += line[np.uint64(columns[x, tap])] * x_weights[x, tap]
+                target[x] = total
 
 
 def _chosen(axis: Axis, length: int) -> _Chosen:

@@ -1,7 +1,7 @@
 """The compiled loops that write upright images and label maps into a batch, and their vector code.
 
-`out` is [3, H, W] of uint8, float32, or uint16 that holds the bits of float16, which Numba lacks. Its
-plane `c` takes channel `channels[c]`, less `levels[c, 0]` and times `levels[c, 1]`.
+`out` is [planes, H, W] of uint8, float32, or uint16 that holds the bits of float16, which Numba lacks.
+Its plane `c` takes channel `channels[c]`, less `levels[c, 0]` and times `levels[c, 1]`.
 
 The innermost steps, at the end of the file, are LLVM vector code, which LLVM lowers for any processor.
 Written as loops over numbers, they take twice as long. They work on whole vectors from index `at` of flat
@@ -21,12 +21,13 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from segrecord.core.kernels import inner_kernel, kernel
-from segrecord.pipeline.plan import Color, Rect
+from segrecord.pipeline.plan import Rect
 
 _ONE = 2048  # OpenCV's fixed-point weights, so that the result is `cv2.resize`'s, bit for bit
 _STRETCHED, _BLENDED = 16, 32  # pixels in one call of `_stretch_vector` and of `_blend_vector`
 _LINE = 64  # bytes in a line of the cache
 _ROWS_AHEAD = 4
+_LARGEST, _LARGEST_HALF = np.float32(1e30), np.float32(65504)  # The first is `core.bands.LARGEST_VALUE`.
 
 
 @kernel
@@ -114,7 +115,7 @@ def bilinear(
     x_map: tuple[float, float, int],
     y_map: tuple[float, float, int],
     rect: Rect,
-    channels: tuple[int, int, int],
+    channels: tuple[int, ...],
     levels: np.ndarray,
     out: np.ndarray,
 ) -> None:
@@ -131,7 +132,7 @@ def resample(
     across: np.ndarray,
     down: np.ndarray,
     rect: Rect,
-    channels: tuple[int, int, int],
+    channels: tuple[int, ...],
     levels: np.ndarray,
     out: np.ndarray,
 ) -> None:
@@ -160,7 +161,7 @@ def _resample_rows(
     weights: np.ndarray,
     down: np.ndarray,
     rect: Rect,
-    channels: tuple[int, int, int],
+    channels: tuple[int, ...],
     levels: np.ndarray,
     rooms: tuple[np.ndarray, ...],
     out: np.ndarray,
@@ -176,7 +177,7 @@ def _resample_rows(
                 _stretch(rows[y, left:right], starts, weights, room, stretched[y & 1])
         for x in range(_BLENDED):
             shares[x], shares[_BLENDED + x] = _ONE - down[2, n], down[2, n]
-        for plane in range(3):
+        for plane in range(len(channels)):
             upper, lower = stretched[above & 1, channels[plane]], stretched[below & 1, channels[plane]]
             for x in range(0, len(blended), _BLENDED):
                 _blend_vector(upper, lower, shares, x, blended)
@@ -190,7 +191,7 @@ def place(
     corner: tuple[int, int],
     mirrored: tuple[bool, bool],
     rect: Rect,
-    channels: tuple[int, int, int],
+    channels: tuple[int, ...],
     levels: np.ndarray,
     out: np.ndarray,
 ) -> None:
@@ -209,7 +210,7 @@ def _place_rows(
     corner: tuple[int, int],
     mirrored: tuple[bool, bool],
     rect: Rect,
-    channels: tuple[int, int, int],
+    channels: tuple[int, ...],
     levels: np.ndarray,
     rooms: tuple[np.ndarray, np.ndarray],
     out: np.ndarray,
@@ -222,7 +223,7 @@ def _place_rows(
         ]
         for x in range(count):
             red[x], green[x], blue[x] = row[3 * x], row[3 * x + 1], row[3 * x + 2]
-        for plane in range(3):
+        for plane in range(len(channels)):
             values = planes[channels[plane]]
             if mirrored[0]:
                 for x in range(count):
@@ -239,7 +240,7 @@ def _place_rows(
 
 @kernel
 def place_planes(
-    source: np.ndarray, rect: Rect, channels: tuple[int, int, int], levels: np.ndarray, out: np.ndarray
+    source: np.ndarray, rect: Rect, channels: tuple[int, ...], levels: np.ndarray, out: np.ndarray
 ) -> None:
     """Fill `rect` from uint8 [3, H, W] of its size."""
     _place_plane_rows(source, rect, channels, levels, np.empty(rect[2] - rect[0], out.dtype), out)
@@ -249,17 +250,67 @@ def place_planes(
 def _place_plane_rows(
     source: np.ndarray,
     rect: Rect,
-    channels: tuple[int, int, int],
+    channels: tuple[int, ...],
     levels: np.ndarray,
     line: np.ndarray,
     out: np.ndarray,
 ) -> None:
     x0, y0, x1, y1 = rect
-    for plane in range(3):
+    for plane in range(len(channels)):
         for y in range(y0, y1):
             _write_row(
                 source[channels[plane], y - y0], levels[plane], line, out[plane, y, x0:x1], out.strides[1]
             )
+    _fence()
+
+
+@kernel
+def place_bands(
+    source: np.ndarray, mirrored: tuple[bool, bool], rect: Rect, levels: np.ndarray, out: np.ndarray
+) -> None:
+    """Fill `rect` from [planes, H, W] of its size and any type, with values that are finite in `out`'s type.
+
+    In plane `c`, `levels[c, 3]` takes the place of `levels[c, 2]`, of NaN and of absurdly large values.
+    """
+    count = rect[2] - rect[0]
+    _place_band_rows(
+        source, mirrored, rect, levels, np.empty((2, count), np.float32), np.empty(count, out.dtype), out
+    )
+
+
+@inner_kernel
+def _place_band_rows(
+    source: np.ndarray,
+    mirrored: tuple[bool, bool],
+    rect: Rect,
+    levels: np.ndarray,
+    rooms: np.ndarray,
+    line: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    (x0, y0, x1, y1), forward, reverse, count = rect, rooms[0], rooms[1], len(line)
+    top = _LARGEST_HALF if out.itemsize == 2 else _LARGEST if out.itemsize == 4 else np.float32(255)
+    bottom = -top if out.itemsize > 1 else np.float32(0)
+    for plane in range(len(source)):
+        mean, gain, no_data, blank = levels[plane, 0], levels[plane, 1], levels[plane, 2], levels[plane, 3]
+        for y in range(y0, y1):
+            row = source[plane, y1 - 1 - y if mirrored[1] else y - y0]
+            for x in range(count):
+                value = np.float32(row[x])
+                value = ((value if (abs(value) <= _LARGEST) & (value != no_data) else blank) - mean) * gain
+                value = value if value < top else top
+                forward[x] = value if value > bottom else bottom
+            if mirrored[0]:
+                for x in range(count):
+                    reverse[x] = forward[np.uint64(count - 1 - x)]
+            values, target = reverse if mirrored[0] else forward, out[plane, y, x0:x1]
+            if out.itemsize == 2:
+                for x in range(count):
+                    line[x] = _half(values[x])
+                _stream(line, target, out.strides[1])
+            else:
+                for x in range(count):
+                    target[x] = np.rint(values[x]) if out.itemsize == 1 else values[x]
     _fence()
 
 
@@ -285,13 +336,13 @@ def _surround_plane(inner: Rect, outer: Rect, line: np.ndarray, out: np.ndarray)
 def surround_with_color(
     inner: Rect,
     outer: Rect,
-    color: Color,
-    channels: tuple[int, int, int],
+    color: np.ndarray,
+    channels: tuple[int, ...],
     levels: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    values = np.empty(3, out.dtype)
-    for plane in range(3):
+    values = np.empty(len(channels), out.dtype)
+    for plane in range(len(channels)):
         normalise(np.full(1, color[channels[plane]], np.uint8), levels[plane], values[plane : plane + 1])
     surround(inner, outer, values, out)
 

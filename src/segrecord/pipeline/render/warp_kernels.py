@@ -122,6 +122,28 @@ def bilinear(
 
 
 @kernel
+def bilinear_planes(source: np.ndarray, forms: np.ndarray, runs: np.ndarray, out: np.ndarray) -> None:
+    """Fill the runs of float32 [planes, H, W] from float32 planes."""
+    (_, height, width), room = source.shape, out.shape[2]
+    places, weights = np.empty((2, room), np.int32), np.empty((2, room), np.float32)
+    columns, rows, across, down = places[0], places[1], weights[0], weights[1]
+    beside, below = np.uint64(width > 1), np.uint64(width if height > 1 else 0)
+    for run in runs:
+        x0, y, count = run[0], run[1], run[2] - run[0]
+        u = forms[0, 0] * (x0 + 0.5) + forms[0, 1] * (y + 0.5) + forms[0, 2]
+        v = forms[1, 0] * (x0 + 0.5) + forms[1, 1] * (y + 0.5) + forms[1, 2]
+        _locate(u, forms[0, 0], width, columns[:count], across)
+        _locate(v, forms[1, 0], height, rows[:count], down)
+        for plane in range(len(source)):
+            flat, target = source[plane].reshape(-1), out[plane, y, x0:]
+            for n in range(count):
+                at, left = np.uint64(rows[n] * width + columns[n]), _f(1) - across[n]
+                upper = flat[at] * left + flat[at + beside] * across[n]
+                lower = flat[at + below] * left + flat[at + below + beside] * across[n]
+                target[n] = upper * (_f(1) - down[n]) + lower * down[n]
+
+
+@kernel
 def _places(shape: tuple[int, int], forms: np.ndarray, x0: int, y: int, out: np.ndarray) -> None:
     """The flat index of the source pixel under each centre of a run, or of the nearest one at an edge."""
     height, width = shape

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from segrecord.pipeline.steps.base import Step
-from segrecord.pipeline.steps.color import Blur, Hsv, Photometric, SsdColor
+from segrecord.pipeline.steps.color import BandJitter, Blur, Hsv, Photometric, SsdColor
 from segrecord.pipeline.steps.geometry import (
     Affine,
     CenterCrop,
@@ -22,6 +22,7 @@ from segrecord.pipeline.steps.mixing import CopyPaste, Mixup, Mosaic
 
 STEPS: dict[str, type[Step]] = {
     "affine": Affine,
+    "band_jitter": BandJitter,
     "blur": Blur,
     "center_crop": CenterCrop,
     "copy_paste": CopyPaste,

@@ -4,27 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Optional
+from typing import ClassVar, NamedTuple, Optional, Union
 
 import numpy as np
 
+from segrecord.config.output import OutputOptions
 from segrecord.config.typed import BadValue, within
+from segrecord.core.bands import LARGEST_VALUE, RGB, Bands
 from segrecord.core.labels import LabelSpace
 from segrecord.core.limits import MAX_PIXELS
 from segrecord.core.tasks import Task
 from segrecord.pipeline.plan import Color, Plan
 
 Size = Optional[tuple[int, int]]  # height and width; None where it differs from sample to sample
+FillColor = Union[float, tuple[float, ...], None]  # a step's option; see `StepContext.color`
 
 MAX_STEP_SIDE = 1_000_000  # The kernels keep tables for each column and row.
 MAX_RATIO = 100  # of any factor by which a step multiplies sizes or colors
-GRAY = (114.0, 114.0, 114.0)  # what YOLO models are padded with
+BLACK, GRAY = (0, 0, 0), (114, 114, 114)  # The second is what YOLO models are padded with.
+_FOR_RGB = OutputOptions()
 
 
 class RenderedFrame(NamedTuple):
     """One frame of a plan, as whole arrays."""
 
-    image: np.ndarray  # uint8 RGB [H, W, 3]
+    image: np.ndarray  # [H, W, bands], in the type that is stored
     label_map: np.ndarray | None  # int32 [H, W]
     boxes: np.ndarray  # float64 [N, 4], xyxy
     labels: np.ndarray
@@ -40,6 +44,15 @@ class StepContext(NamedTuple):
     another: Callable[[], Plan]  # a random further sample, taken through the steps before this one
     render: Callable[[Plan, int], RenderedFrame]  # a frame of a plan, by the config's engine
     room: int | None = None  # the most objects that combining samples may lead to, if that is limited
+    output: OutputOptions = _FOR_RGB
+
+    def color(self, stated: FillColor, usual: Color) -> Color:
+        """What to fill with, before normalising. Unless it is stated, it is `usual` for RGB, or the mean."""
+        bands = self.output.stored_bands
+        if stated is None:
+            return usual if bands == RGB else tuple(self.output.band_levels()[0].tolist())
+        values = stated if isinstance(stated, tuple) else (stated,) * bands.number
+        return tuple(map(round, values)) if bands == RGB else values
 
 
 class Step:
@@ -47,6 +60,7 @@ class Step:
 
     TASKS: ClassVar[tuple[Task, ...]] = tuple(Task)
     CROPS: ClassVar[bool] = False  # whether it is there to leave out a part of the sample
+    NEEDS_RGB: ClassVar[bool] = False  # whether it has a meaning only for 8-bit RGB
 
     def apply(self, plan: Plan, context: StepContext) -> Plan:
         raise NotImplementedError
@@ -113,8 +127,11 @@ def check_range(step: Step, name: str, least: float, most: float = MAX_RATIO) ->
         raise BadValue(name, f"must be [low, high], not [{low:g}, {high:g}]")
 
 
-def to_color(color: tuple[float, float, float]) -> Color:
-    """Whole RGB values, since a pad is drawn before normalising."""
-    if min(color) < 0 or max(color) > 255:
-        raise BadValue("color", f"must be red, green and blue from 0 to 255, not {list(color)}")
-    return round(color[0]), round(color[1]), round(color[2])
+def check_color(color: FillColor, bands: Bands) -> None:
+    if color is None:
+        return
+    values = color if isinstance(color, tuple) else (color,) * bands.number
+    low, high = (0, 255) if bands.dtype == "uint8" else (-LARGEST_VALUE, LARGEST_VALUE)
+    if len(values) != bands.number or min(values) < low or max(values) > high:
+        wanted = "red, green and blue" if bands == RGB else f"one number, or one for each of {bands}"
+        raise BadValue("color", f"must be {wanted}{' from 0 to 255' * (high == 255)}, not {list(values)}")

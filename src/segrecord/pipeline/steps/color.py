@@ -7,13 +7,14 @@ calls it, and the plain engine reads its fields.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from segrecord.config.typed import BadValue, within
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render import color_kernels
-from segrecord.pipeline.steps.base import Step, StepContext, check_probability, check_range
+from segrecord.pipeline.steps.base import MAX_RATIO, Step, StepContext, check_probability, check_range
 
 _MAX_BLUR_SIZE = 99
 
@@ -21,6 +22,8 @@ _MAX_BLUR_SIZE = 99
 @dataclass(frozen=True)
 class ColorJitter(Step):
     """The ranges that `photometric` and `ssd_color` draw from."""
+
+    NEEDS_RGB: ClassVar[bool] = True
 
     brightness: float = 32.0
     contrast: tuple[float, float] = (0.5, 1.5)
@@ -111,6 +114,8 @@ class SsdChanges:
 class Hsv(Step):
     """YOLO's color augmentation: hue, saturation and value are each multiplied by a random gain."""
 
+    NEEDS_RGB: ClassVar[bool] = True
+
     hue: float = 0.015  # how far each gain may lie from 1
     saturation: float = 0.7
     value: float = 0.4
@@ -138,6 +143,44 @@ class HsvGains:
 
     def __call__(self, pixels: np.ndarray) -> None:
         color_kernels.multiply_hsv(pixels, np.array([self.hue, self.saturation, self.value], np.float32))
+
+
+@dataclass(frozen=True)
+class BandJitter(Step):
+    """A brightness and a contrast of its own for each band, on the scale of the band's mean and std.
+
+    A normalised value v becomes v × contrast + brightness, so the options suit bands of any units.
+    """
+
+    brightness: float = 0.2  # the most that is added or taken, in stds
+    contrast: tuple[float, float] = (0.8, 1.2)
+    prob: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_probability(self.prob)
+        within(self, 0, MAX_RATIO, "brightness")
+        check_range(self, "contrast", 0)
+
+    def apply(self, plan: Plan, context: StepContext) -> Plan:
+        if context.rng.random() >= self.prob:
+            return plan
+        mean, std = context.output.band_levels()
+        gains = context.rng.uniform(*self.contrast, len(mean))
+        shifts = context.rng.uniform(-self.brightness, self.brightness, len(mean)) * std
+        return plan.recolored(BandGains(np.array([mean, gains, mean + shifts], np.float32).T))
+
+
+@dataclass(frozen=True)
+class BandGains:
+    """A value of band b becomes (value - levels[b, 0]) × levels[b, 1] + levels[b, 2]. Bytes are clipped."""
+
+    levels: np.ndarray
+
+    def of(self, bands: np.ndarray) -> BandGains:
+        return BandGains(self.levels[bands])
+
+    def __call__(self, pixels: np.ndarray) -> None:
+        color_kernels.scale_bands(pixels, np.ascontiguousarray(self.levels))
 
 
 @dataclass(frozen=True)
@@ -171,4 +214,8 @@ class BoxBlur:
     size: int
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
+        if image.dtype != np.uint8:
+            import cv2  # It takes a moment to load. Its sums of floats are float64.
+
+            return cv2.blur(image, (self.size, self.size)).reshape(image.shape)
         return color_kernels.box_blur(image.reshape(len(image), -1), self.size).reshape(image.shape)

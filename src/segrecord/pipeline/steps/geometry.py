@@ -15,7 +15,9 @@ from segrecord.pipeline.plan import Interpolation, Layer, Plan, scaled_sides
 from segrecord.pipeline.render.label_maps import count_classes
 from segrecord.pipeline.render.objects import boxes_on_canvas
 from segrecord.pipeline.steps.base import (
+    BLACK,
     GRAY,
+    FillColor,
     Size,
     SizedStep,
     Step,
@@ -23,7 +25,6 @@ from segrecord.pipeline.steps.base import (
     check_probability,
     check_range,
     check_size,
-    to_color,
 )
 from segrecord.pipeline.steps.sides import Swap, swapped, swapping
 
@@ -208,19 +209,15 @@ class CenterCrop(SizedStep):
 class Pad(SizedStep):
     """Padding up to a size, at the right and the bottom or on all sides. A longer side stays."""
 
-    color: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    color: FillColor = None
     align: Literal["top_left", "center"] = "top_left"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        to_color(self.color)
 
     def apply(self, plan: Plan, context: StepContext) -> Plan:
         width, height = max(self.width, plan.width), max(self.height, plan.height)
         left = top = 0
         if self.align == "center":
             left, top = (width - plan.width) // 2, (height - plan.height) // 2
-        return plan.padded(left, top, width, height, to_color(self.color))
+        return plan.padded(left, top, width, height, context.color(self.color, BLACK))
 
     def size_after(self, size: Size) -> Size:
         height, width = size or (0, 0)
@@ -233,12 +230,11 @@ class ExpandCanvas(Step):
 
     prob: float = 0.5
     ratio: tuple[float, float] = (1.0, 4.0)
-    color: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    color: FillColor = None
 
     def __post_init__(self) -> None:
         check_probability(self.prob)
         check_range(self, "ratio", 1)
-        to_color(self.color)
 
     def apply(self, plan: Plan, context: StepContext) -> Plan:
         chance, size, across, down = context.rng.random(4).tolist()
@@ -247,7 +243,7 @@ class ExpandCanvas(Step):
         ratio = self.ratio[0] + size * (self.ratio[1] - self.ratio[0])
         width, height = int(plan.width * ratio), int(plan.height * ratio)
         left, top = int(across * (width - plan.width + 1)), int(down * (height - plan.height + 1))
-        return plan.padded(left, top, width, height, to_color(self.color))
+        return plan.padded(left, top, width, height, context.color(self.color, BLACK))
 
     def size_after(self, size: Size) -> Size:
         return None if self.prob else size
@@ -313,7 +309,7 @@ class Affine(SizedStep):
     scale: tuple[float, float] = (0.5, 1.5)
     shear: float = 0.0  # in degrees
     translate: float = 0.1  # as a share of the new canvas
-    color: tuple[float, float, float] = GRAY
+    color: FillColor = None
     # An object keeps its label only if its new box passes these:
     min_side: float = 0.0  # in pixels
     min_area: float = 0.0  # as a share of its box before, scaled
@@ -328,7 +324,6 @@ class Affine(SizedStep):
         within(self, 0, min(self.width, self.height) - 1, "min_side")
         if self.max_aspect is not None and self.max_aspect <= 1:
             raise BadValue("max_aspect", f"must be above 1, not {self.max_aspect:g}")
-        to_color(self.color)
 
     def apply(self, plan: Plan, context: StepContext) -> Plan:
         turn, size, shear_x, shear_y, across, down = context.rng.uniform(-1, 1, 6).tolist()
@@ -340,7 +335,7 @@ class Affine(SizedStep):
         left = (0.5 + across * self.translate) * self.width - (a * plan.width + b * plan.height) / 2
         top = (0.5 + down * self.translate) * self.height - (c * plan.width + d * plan.height) / 2
         matrix = np.array([[a, b, left], [c, d, top], [0, 0, 1]])
-        moved = plan.warped(matrix, self.width, self.height, to_color(self.color))
+        moved = plan.warped(matrix, self.width, self.height, context.color(self.color, GRAY))
         before = iter(plan.image_layers())
         return moved.with_layers(lambda layer: self._labelled(layer, next(before), scale))
 

@@ -20,12 +20,12 @@ from segrecord.pipeline.render.mask_kernels import fitting_mirrored
 from segrecord.pipeline.render.objects import VisibleObjects, boxes_on_canvas
 from segrecord.pipeline.steps.base import (
     GRAY,
+    FillColor,
     Size,
     SizedStep,
     Step,
     StepContext,
     check_probability,
-    to_color,
 )
 from segrecord.pipeline.steps.geometry import Affine
 from segrecord.pipeline.steps.sides import Swap, swapped, swapping
@@ -46,13 +46,12 @@ class Mosaic(SizedStep):
     )
 
     prob: float = 1.0
-    color: tuple[float, float, float] = GRAY
+    color: FillColor = None
     whole: bool = field(default=False, compare=False)  # not a config key: `followed_by` sets it
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_probability(self.prob)
-        to_color(self.color)
 
     def apply(self, plan: Plan, context: StepContext) -> Plan:
         chance, across, down = context.rng.random(3).tolist()
@@ -70,7 +69,7 @@ class Mosaic(SizedStep):
                 self._placed(below, x - below.width, y),
                 self._placed(last, x, y),
             ]
-        return Plan.side_by_side(_fitting(parts, context.room), to_color(self.color)).with_layers(
+        return Plan.side_by_side(_fitting(parts, context.room), context.color(self.color, GRAY)).with_layers(
             lambda layer: layer._replace(tight=True)
         )
 
@@ -117,7 +116,7 @@ class Mixup(Step):
         share, other = float(context.rng.beta(self.alpha, self.beta)), context.another()
         if (other.width, other.height) != (plan.width, plan.height):
             other = other.rescaled(plan.width, plan.height, plan.first.interpolation)
-            other = other.padded(0, 0, plan.width, plan.height, to_color(GRAY))
+            other = other.padded(0, 0, plan.width, plan.height, context.color(None, GRAY))
         return plan.blended(other, share) if len(_fitting([plan, other], context.room)) == 2 else plan
 
     def images_after(self, images: int) -> int:

@@ -13,6 +13,7 @@ import numpy as np
 
 from segrecord.config import models
 from segrecord.core import rle
+from segrecord.core.bands import RGB
 from segrecord.core.errors import ConfigError, RunError
 from segrecord.core.labels import LabelSpace
 from segrecord.core.limits import MAX_PIXELS
@@ -112,9 +113,10 @@ def _moves_pixels(call: Callable[[RenderedFrame], Record], given: RenderedFrame,
     zoom = np.array(plain.shape[1::-1]) / size
     side = np.maximum(np.ceil(1 / zoom), min(size.min() // 16, 6))  # A resize cannot skip such a spot.
     marked, places, elsewhere = given.image.copy(), [], np.ones(plain.shape[:2], bool)
+    low, high = _range(given.image)
     for corner in np.floor(_SPOTS * size):
         (x0, y0), (x1, y1) = corner.astype(int), (corner + side).astype(int)
-        marked[y0:y1, x0:x1] = np.where(given.image[y0:y1, x0:x1] < 128, 255, 0)
+        marked[y0:y1, x0:x1] = np.where(given.image[y0:y1, x0:x1] < (low + high) / 2, high, low)
         (x0, y0), (x1, y1) = (corner * zoom).astype(int), np.ceil((corner + side) * zoom).astype(int)
         places.append(np.s_[y0:y1, x0:x1])
         elsewhere[places[-1]] = False
@@ -130,16 +132,29 @@ def _moves_pixels(call: Callable[[RenderedFrame], Record], given: RenderedFrame,
 
 
 def _difference(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """uint8 [H, W]: the most by which a channel differs."""
-    return (np.maximum(one, other) - np.minimum(one, other)).max(axis=2)
+    """[H, W]: the most by which a band differs, in 255ths of its range in `other`."""
+    low, high = _range(other)
+    return np.rint(np.nan_to_num(np.abs(one - other.astype(np.float32)) * (255 / (high - low)))).max(axis=2)
+
+
+def _range(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each band, a low value and a higher one: 0 and 255 for bytes, and otherwise those in use."""
+    if image.dtype == np.uint8:
+        return np.zeros(1, np.float32), np.full(1, 255, np.float32)
+    values = np.nan_to_num(image.astype(np.float32), posinf=0, neginf=0)
+    low, high = values.min(axis=(0, 1)), values.max(axis=(0, 1))
+    return np.where(low < high, low, np.minimum(low, 0)), np.where(low < high, high, np.maximum(high, 1))
 
 
 def _to_record(sample: object, given: Record, classes: int) -> Record:
     if not isinstance(sample, Sample):
         raise ValueError(f"it is {type(sample).__name__}, not a sample")
     image = np.asarray(sample.image)
-    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
-        raise ValueError(f"image is {image.dtype} {list(image.shape)}, not uint8 [H, W, 3]")
+    number, dtype = given.bands
+    may_change = given.bands != RGB and image.dtype.kind in "iuf"  # Arithmetic changes the type.
+    if image.shape[2:] != (number,) or not image.size or not (image.dtype == dtype or may_change):
+        raise ValueError(f"image is {image.dtype} {list(image.shape)}, not {dtype} [H, W, {number}]")
+    image = image if image.dtype == dtype else image.astype(np.float32)
     size, count = image.shape[:2], len(sample.labels)
     shapes: dict[str, tuple[int, ...]] = {"labels": (count,), "crowd": (count,)}
     if count:
@@ -192,15 +207,7 @@ def _objects(corners: np.ndarray, labels: np.ndarray, crowd: np.ndarray, masks: 
 
 
 def _in_memory(record: Record, image: np.ndarray, label_map: np.ndarray | None, objects: Objects) -> Record:
-    def raw(array: np.ndarray, dtype: type) -> Encoded:
-        return Encoded(codecs.RAW, np.array(array, dtype, order="C").data)
-
+    labels = None if label_map is None else Encoded(codecs.RAW, np.array(label_map, np.int32, order="C").data)
     return dataclasses.replace(
-        record,
-        height=image.shape[0],
-        width=image.shape[1],
-        orientation=1,
-        image=raw(image, np.uint8),
-        label_map=None if label_map is None else raw(label_map, np.int32),
-        objects=objects,
+        codecs.with_pixels(record, image.copy()), label_map=labels, objects=objects, no_data=()
     )

@@ -38,7 +38,7 @@ def is_pattern(value: object) -> bool:
 
 def _find(top: Path, steps: Sequence[str], fields: Fields, greedy: bool) -> Iterator[tuple[Path, Fields]]:
     """The image files that match, with their fields. A field takes as little as it can, unless `greedy`."""
-    regex, own = "", list(dict.fromkeys(name for name in _fields(steps[0]) if name not in fields))
+    regex, own = "", list(dict.fromkeys(name for name in fields_of(steps[0]) if name not in fields))
     for number, token in enumerate(_TOKEN.split(unicodedata.normalize("NFC", steps[0]))):
         name = token.strip("{}")
         if not number % 2 or name in fields:
@@ -55,14 +55,24 @@ def _find(top: Path, steps: Sequence[str], fields: Fields, greedy: bool) -> Iter
             yield from _find(top / name, steps[1:], known, greedy) if steps[1:] else [(top / name, known)]
 
 
-def _fields(pattern: str) -> list[str]:
+def fields_of(pattern: str) -> list[str]:
     return re.findall(r"\{(\w+)\}", pattern)
 
 
-def pair_files(root: Path, images: str, masks: str) -> dict[str, Pairing]:
-    """The pairs of each split, which is "" where no pattern has `{split}`."""
-    image_steps, mask_steps = (_steps(root, pattern) for pattern in (images, masks))
-    shared = [name for name in dict.fromkeys(_fields(images)) if name in _fields(masks)]
+def matches(root: Path, pattern: str, rivals: Sequence[str] = ()) -> dict[Path, Fields]:
+    """A pattern's files and their fields. One that a rival matches too belongs to whichever says more."""
+    files = dict(_find(root, _steps(root, pattern), {}, False))
+    for rival in rivals:
+        if len(_TOKEN.sub("", rival)) > len(_TOKEN.sub("", pattern)):
+            for path in files.keys() & matches(root, rival).keys():
+                del files[path]
+    return files
+
+
+def pair_files(root: Path, images: str, masks: str, further: Sequence[str] = ()) -> dict[str, Pairing]:
+    """The pairs of each split, which is "" where no pattern has `{split}`. See `stacks` for `further`."""
+    mask_steps = _steps(root, masks)
+    shared = [name for name in dict.fromkeys(fields_of(images)) if name in fields_of(masks)]
     if not set(shared) - {"split"}:
         remedy = "Give both a field for the part of the names that they share, as in 'images/{name}.jpg'."
         raise UsageError(f"'{images}' and '{masks}' have no field in common", remedy)
@@ -71,7 +81,7 @@ def pair_files(root: Path, images: str, masks: str) -> dict[str, Pairing]:
         key = "/".join(fields[name] for name in shared if name != "split")
         return fields["split"] if "split" in shared else "", key
 
-    photos, labels = (dict(_find(root, steps, {}, False)) for steps in (image_steps, mask_steps))
+    photos, labels = (matches(root, pattern, further) for pattern in (images, masks))
     # A file that both patterns match, as a_mask.png does, belongs to the one that says more.
     vaguer = photos if len(_TOKEN.sub("", images)) <= len(_TOKEN.sub("", masks)) else labels
     for path in photos.keys() & labels.keys():
@@ -181,18 +191,30 @@ def groups_and_command(root: Path) -> str:
     ):
         if files := [path for path, _ in islice(_find(root, path_parts(pattern), {}, False), 3)]:
             (masks if all(map(looks_like_mask, files)) else images).append(pattern)
-    tried: Counter[str] = Counter()
+    tried: Counter[tuple[str, str]] = Counter()
     for image, mask in ((image, mask) for image in images for mask in masks):
         if _kinship(image, mask) < max(_kinship(other, mask) for other in images):
             continue
         if "{folder}" in mask and "{folder}" not in image:
             mask = mask.replace("{folder}", "{class}" if "{name}" in mask else "{name}")
-        if set(_fields(image)) & set(_fields(mask)) - {"split"}:
+        if set(fields_of(image)) & set(fields_of(mask)) - {"split"}:
             pairs = (pair for split in pair_files(root, image, mask).values() for pair in split.pairs)
-            command = shlex.join(["convert", str(root), "OUT", "--images", image, "--masks", mask])
-            tried[command] = sum(len(pair.images) == 1 and bool(pair.masks) for pair in pairs)
+            tried[image, mask] = sum(len(pair.images) == 1 and bool(pair.masks) for pair in pairs)
     lines = ["Its files are:", *(f"  {count:>7,}  {pattern}" for pattern, count in groups)]
-    for command, count in (+tried).most_common(5):
-        lines += [f"To pair {count:,} images with masks, try:", f"  segrecord {command}"]
+    best = (+tried).most_common(5)
+    for (image, mask), count in best:
+        lines += [f"To pair {count:,} images with masks, try:", _command(root, [image], mask)]
+    if (
+        len(
+            layers := [image for (image, mask), count in best if (mask, count) == (best[0][0][1], best[0][1])]
+        )
+        > 1
+    ):
+        lines += ["To stack those as the bands of one image, try:", _command(root, layers, best[0][0][1])]
     advice = "If it has masks, give patterns, as in --images 'a/{n}.jpg' --masks 'b/{n}.png'."
     return "\n".join(lines if +tried else [*lines, advice])
+
+
+def _command(root: Path, images: Sequence[str], masks: str) -> str:
+    flags = [word for image in images for word in ("--images", image)]
+    return f"  segrecord {shlex.join(['convert', str(root), 'OUT', *flags, '--masks', masks])}"

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import simplejpeg
 
+from segrecord.core.bands import RGB, Bands
 from segrecord.core.errors import DataError
 from segrecord.core.record import Encoded, Record
 from segrecord.formats import images
-from segrecord.mindrecord.reader import Extent
-from segrecord.store.codecs import tiles, zstd
+from segrecord.mindrecord.reader import Extent, MindRecordFile
+from segrecord.store.codecs import band_tiles, tiles, zstd
 from segrecord.store.codecs.tiles import Rect
 
 JPEG = "jpeg"  # the source file, untouched
 FILE = "file"  # the source file, untouched, in any other format that Pillow reads
 TILES = "tiles"  # see `tiles`
+BANDS = "bands"  # any bands and type; see `band_tiles`
 STRIPS = "strips"  # what format version 1 has in their place; see `strips`
-RAW = "raw"  # bare pixels, or a bare int32 label map: in memory only
+RAW = "raw"  # in memory only: an image from `with_pixels`, or a bare int32 label map
 COMPUTED = "computed"  # a label map as a function, which pickles, from record and rectangle to `ImagePart`
 
 _LABEL_TYPES: dict[str, np.dtype] = {
@@ -29,7 +32,7 @@ _LABEL_TYPES: dict[str, np.dtype] = {
 
 
 class ImagePart(NamedTuple):
-    """A contiguous piece of an image or a label map, and where its first pixel lies in the whole."""
+    """A piece of an image or a label map, and where its first pixel lies in the whole."""
 
     pixels: np.ndarray
     left: int
@@ -37,16 +40,18 @@ class ImagePart(NamedTuple):
 
 
 def image_part(record: Record, rect: Rect, scratch: np.ndarray | None = None) -> ImagePart:
-    """uint8 RGB pixels that cover at least (x0, y0, x1, y1). Those outside it may hold anything.
+    """[h, w, bands] that cover at least (x0, y0, x1, y1). Pixels outside it may hold anything.
 
-    They may lie in `scratch`, a flat uint8 array, if that is large enough.
+    They may lie in `scratch`, a flat uint8 array, if that is large enough. Only RGB pixels are contiguous.
     """
     (codec, data), height, width = record.image, record.height, record.width
+    if codec == BANDS or record.bands != RGB:
+        planes, left, top = band_part(record, rect, np.arange(record.bands.number), scratch)
+        pixels = planes.transpose(1, 2, 0)
+        return ImagePart(np.ascontiguousarray(pixels) if record.bands == RGB else pixels, left, top)
     if codec == TILES:
         rect = x0, y0, x1, y1 = _clipped(rect, record)
-        size = 3 * (y1 - y0) * (x1 - x0)
-        flat = scratch[:size] if scratch is not None and scratch.size >= size else np.empty(size, np.uint8)
-        pixels = flat.reshape(y1 - y0, x1 - x0, 3)
+        pixels = _array((y1 - y0, x1 - x0, 3), "uint8", scratch)
         _from_tiles(tiles.decode_image, record, data, rect, pixels)
         return ImagePart(pixels, x0, y0)
     if codec == RAW:
@@ -64,13 +69,27 @@ def image_part(record: Record, rect: Rect, scratch: np.ndarray | None = None) ->
     return ImagePart(images.orient(pixels, record.orientation), 0, 0)
 
 
+def band_part(record: Record, rect: Rect, chosen: np.ndarray, scratch: np.ndarray | None = None) -> ImagePart:
+    """The same as contiguous planes [len(chosen), h, w], of an image that is not RGB. Bands count from 0."""
+    (codec, data), (number, dtype) = record.image, record.bands
+    rect = x0, y0, x1, y1 = _clipped(rect, record)
+    planes = _array((len(chosen), y1 - y0, x1 - x0), dtype, scratch)
+    if codec == RAW:
+        whole = np.frombuffer(data, dtype).reshape(number, record.height, record.width)
+        for plane, band in zip(planes, chosen):
+            plane[:] = whole[band, y0:y1, x0:x1]
+    else:
+        _from_tiles(band_tiles.decode, record, data, record.bands, chosen, rect, planes)
+    return ImagePart(planes, x0, y0)
+
+
 def label_map_part(record: Record, rect: Rect) -> ImagePart | None:
     """The same of the label map, in uint8 or int32 and not to be written to. None if there is none."""
     return None if record.label_map is None else _label_part(record.label_map, record, rect)
 
 
 def decode_image(record: Record) -> np.ndarray:
-    """uint8 [H, W, 3], RGB."""
+    """[H, W, bands], in the type that is stored."""
     return image_part(record, (0, 0, record.width, record.height)).pixels
 
 
@@ -94,7 +113,16 @@ def decode_reduced(record: Record, shrink: float) -> tuple[np.ndarray, int]:
 
 def encode_image(pixels: np.ndarray) -> Encoded:
     """From uint8 [H, W, 3]."""
-    return Encoded(TILES, tiles.encode_image(pixels))
+    return Encoded(TILES, tiles.encode_image([pixels], (pixels.shape[0], pixels.shape[1]), math.inf))
+
+
+def with_pixels(record: Record, pixels: np.ndarray) -> Record:
+    """The record with [H, W, bands] as its image, held in memory. It shares the array's memory if it can."""
+    bands = Bands.of(pixels)
+    data = np.ascontiguousarray(pixels if bands == RGB else pixels.transpose(2, 0, 1))
+    height, width = pixels.shape[:2]
+    image = Encoded(RAW, data.reshape(-1).view(np.uint8).data)
+    return dataclasses.replace(record, height=height, width=width, orientation=1, image=image, bands=bands)
 
 
 def encode_label_map(label_map: np.ndarray, tiled: bool = False) -> Encoded:
@@ -106,7 +134,12 @@ def encode_label_map(label_map: np.ndarray, tiled: bool = False) -> Encoded:
 
 
 def is_tiled(codec: str) -> bool:
-    return codec.startswith(TILES)
+    return codec.startswith(TILES) or codec == BANDS
+
+
+def table_bytes(codec: str, data: bytes) -> int:
+    """How many bytes of tiled data come before the first tile."""
+    return band_tiles.lengths(data)[0] if codec == BANDS else tiles.table_bytes(data)
 
 
 def relabelled(label_map: Encoded, relabel: Callable[[np.ndarray], np.ndarray]) -> Encoded:
@@ -115,7 +148,10 @@ def relabelled(label_map: Encoded, relabel: Callable[[np.ndarray], np.ndarray]) 
 
 
 def loaded(record: Record) -> Record:
-    """The record with all its tiles read and checked, so that it no longer needs its file."""
+    """The record with all its tiles read and checked, so that it no longer needs its file.
+
+    The image of a scene whose tiles lie in a file of their own stays there, since it may not fit the memory.
+    """
     image, label_map = _loaded(record.image, record), record.label_map and _loaded(record.label_map, record)
     return dataclasses.replace(record, image=image, label_map=label_map)
 
@@ -133,10 +169,10 @@ def _loaded(encoded: Encoded, record: Record) -> Encoded:
     codec, data = encoded
     if isinstance(data, _Relabelled):
         return relabelled(_loaded(data.label_map, record), data.relabel)
-    if not isinstance(data, Extent):
+    if not isinstance(data, Extent) or not isinstance(data.file, MindRecordFile):
         return encoded
-    whole = memoryview(data[:])
-    _from_tiles(lambda _, size: tiles.check(whole, size), record, data)
+    whole, check = memoryview(data[:]), band_tiles.check if codec == BANDS else tiles.check
+    _from_tiles(lambda _, size: check(whole, size), record, data)
     return Encoded(codec, whole)
 
 
@@ -155,6 +191,11 @@ def _label_part(label_map: Encoded, record: Record, rect: Rect) -> ImagePart:
     values = np.empty((y1 - y0, x1 - x0), dtype)
     _from_tiles(tiles.decode_label_map, record, data, rect, values)
     return ImagePart(values, x0, y0)
+
+
+def _array(shape: tuple[int, ...], dtype: str, scratch: np.ndarray | None) -> np.ndarray:
+    fits = scratch is not None and scratch.size >= math.prod(shape) * np.dtype(dtype).itemsize
+    return np.ndarray(shape, dtype, scratch) if fits else np.empty(shape, dtype)
 
 
 def _clipped(rect: Rect, record: Record) -> Rect:

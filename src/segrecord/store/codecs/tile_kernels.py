@@ -1,17 +1,18 @@
 """The loops that put decompressed tiles in their place.
 
-Both take a run of tiles that covers [left, right) × [top, bottom), one tile after another, and write the part
-of it that falls in `out`, whose first pixel is (out_left, out_top).
+`restore_pixels` and `copy_tiles` take a run of tiles that covers [left, right) × [top, bottom), one tile
+after another, and write the part of it that falls in `out`, whose first pixel is (out_left, out_top).
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from segrecord.core.kernels import kernel
+from segrecord.core.kernels import inlined, kernel
 
 _EVEN_BYTES, _EACH_PAIR = np.uint64(0x00FF00FF00FF00FF), np.uint64(0x0001000100010001)
 _8, _48 = np.uint64(8), np.uint64(48)
+_DOWN, _ACROSS, _WHOLE = 1, 2, 4  # as in `band_tiles`
 
 
 @kernel
@@ -94,3 +95,52 @@ def _interleave(red: np.ndarray, green: np.ndarray, blue: np.ndarray, count: int
         out[3 * n] = red[n] + green[n]
         out[3 * n + 1] = green[n]
         out[3 * n + 2] = blue[n] + green[n]
+
+
+@kernel
+def restore_bands(
+    tile: np.ndarray, bands: int, height: int, width: int, chosen: np.ndarray, out: np.ndarray, x: int, y: int
+) -> None:
+    """Write the chosen bands of one of `band_tiles`' tiles into [len(chosen), h, w], as unsigned bits.
+
+    The first pixel of `out` is (x, y) of the tile, which may lie outside it.
+    """
+    kind, plane = out.dtype.type, bands * height * width
+    first, end, rows = max(x, 0), min(width, x + out.shape[2]), min(height, y + out.shape[1])
+    line, sums = np.empty(end, out.dtype), np.empty(end, out.dtype)
+    for n in range(len(chosen)):
+        flags = tile[chosen[n]]
+        sums[:] = 0
+        for row in range(0 if flags & _DOWN else max(y, 0), rows):
+            _gather(tile[bands + (chosen[n] * height + row) * width :], plane, end, line)
+            keep = kind(0) - kind(flags & _DOWN)
+            for at in range(end):
+                sums[at] = (sums[at] & keep) + ((line[at] >> kind(1)) ^ (kind(0) - (line[at] & kind(1))))
+            if row < y:
+                continue
+            target, wanted = out[n, row - y, first - x :], sums[first:]
+            if flags & _ACROSS:
+                total = kind(0)
+                for at in range(first):
+                    total = kind(total + sums[at])
+                for at in range(end - first):
+                    total = kind(total + wanted[at])
+                    target[at] = total
+            else:
+                for at in range(end - first):
+                    target[at] = wanted[at]
+            if flags & _WHOLE:
+                for at in range(end - first):
+                    target[at] = np.float32(np.int32(target[at])).view(np.uint32)
+
+
+@inlined
+def _gather(planes: np.ndarray, plane: int, count: int, out: np.ndarray) -> None:
+    """Put values together from their bytes, which lie `plane` apart."""
+    kind = out.dtype.type
+    for at in range(count):
+        out[at] = planes[at]
+    for byte in range(1, out.itemsize):
+        higher, shift = planes[byte * plane :], kind(8 * byte)
+        for at in range(count):
+            out[at] |= kind(higher[at]) << shift

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,11 +18,11 @@ from segrecord.store.codecs import zstd
 
 Rect = tuple[int, int, int, int]
 
-_IMAGE_TILE, _LABEL_TILE = (128, 256), (256, 256)  # height and width
+IMAGE_TILE, _LABEL_TILE = (128, 256), (256, 256)  # height and width
 _SIZES = struct.Struct("<4I")  # the height and width of the whole, and of a tile
 _ENTRY = struct.Struct("<IIQ")  # the start, end and checksum of a tile's frame
 _RUN_BYTES = 2**20  # decompressed at a time, so that they stay in the processor's cache
-_FLAT = 5  # A tile that shrinks this many times is drawn rather than photographed, and may well repeat.
+FLAT = 5  # A tile that shrinks this many times is drawn rather than photographed, and may well repeat.
 
 _local = threading.local()
 
@@ -38,14 +38,19 @@ class _Run(NamedTuple):
     frames: bytes | memoryview
 
 
-def encode_image(pixels: np.ndarray) -> bytes:
-    """From uint8 [H, W, 3]."""
-    return _encode(pixels, _IMAGE_TILE, _image_frame)
+def encode_image(strips: Iterable[np.ndarray], size: tuple[int, int], most_bytes: float) -> bytes | None:
+    """From uint8 [h, W, 3], each a multiple of `IMAGE_TILE` high but the last. None past `most_bytes`."""
+    frames, total = [], 0
+    for frame in (frame for strip in strips for frame in _frames(strip, IMAGE_TILE, _image_frame)):
+        frames.append(frame)
+        if (total := total + len(frame) + _ENTRY.size) + _SIZES.size > most_bytes:
+            return None
+    return _joined(size, IMAGE_TILE, frames)
 
 
 def encode_label_map(values: np.ndarray) -> bytes:
     """From uint8 or little-endian int32 [H, W]."""
-    return _encode(values, _LABEL_TILE, zstd.compress)
+    return _joined(values.shape, _LABEL_TILE, list(_frames(values, _LABEL_TILE, zstd.compress)))
 
 
 def table_bytes(data: bytes) -> int:
@@ -80,11 +85,16 @@ def check(data: Any, size: tuple[int, int]) -> None:
         pass
 
 
-def _encode(array: np.ndarray, tile: tuple[int, int], frame_of: Callable[[np.ndarray], bytes]) -> bytes:
+def _frames(
+    array: np.ndarray, tile: tuple[int, int], frame_of: Callable[[np.ndarray], bytes]
+) -> Iterator[bytes]:
     (height, width), (rows, columns) = array.shape[:2], tile
-    corners = [(y, x) for y in range(0, height, rows) for x in range(0, width, columns)]
-    frames = [frame_of(array[y : y + rows, x : x + columns]) for y, x in corners]
-    table, at = [_SIZES.pack(height, width, *tile)], _SIZES.size + _ENTRY.size * len(frames)
+    corners = ((y, x) for y in range(0, height, rows) for x in range(0, width, columns))
+    return (frame_of(array[y : y + rows, x : x + columns]) for y, x in corners)
+
+
+def _joined(size: tuple[int, ...], tile: tuple[int, int], frames: list[bytes]) -> bytes:
+    table, at = [_SIZES.pack(*size, *tile)], _SIZES.size + _ENTRY.size * len(frames)
     for frame in frames:
         table.append(_ENTRY.pack(at, at + len(frame), xxh3_64_intdigest(frame)))
         at += len(frame)
@@ -99,7 +109,7 @@ def _image_frame(tile: np.ndarray) -> bytes:
     planes = np.zeros((3, height, _padded(width)), np.uint8)
     planes[..., :width] = np.diff(np.diff(bordered, axis=1), axis=2)
     frame = zstd.compress_noise(planes)
-    return min(frame, zstd.compress(planes), key=len) if _FLAT * len(frame) < planes.size else frame
+    return min(frame, zstd.compress(planes), key=len) if FLAT * len(frame) < planes.size else frame
 
 
 def _padded(width: int) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Sequence
 
 import numpy as np
 import zstandard
@@ -27,9 +28,9 @@ def compress(array: np.ndarray) -> bytes:
     return _contexts.compressor.compress(np.ascontiguousarray(array).data)
 
 
-def compress_noise(planes: np.ndarray) -> bytes:
+def compress_noise(planes: Sequence[np.ndarray] | np.ndarray) -> bytes:
     """One frame for contiguous bytes that hardly repeat, with a code of its own for each plane."""
-    stream = _contexts.huffman.compressobj(planes.size)
+    stream = _contexts.huffman.compressobj(sum(plane.size for plane in planes))
     blocks = [
         stream.compress(plane.data) + stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) for plane in planes
     ]

@@ -1,0 +1,76 @@
+"""What an image's pixels are made of: how many bands, of which type, and which values they take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+# No measurement is this large, and programs write such values for no data: GDAL -3.4e38, netCDF 9.97e36.
+LARGEST_VALUE = 1e30
+
+
+class Bands(NamedTuple):
+    """The bands of every image of a split. Three of uint8 are taken for red, green and blue."""
+
+    number: int
+    dtype: str  # NumPy's name
+
+    @classmethod
+    def of(cls, pixels: np.ndarray) -> Bands:
+        """From [H, W, bands]."""
+        return cls(pixels.shape[2], pixels.dtype.name)
+
+    @property
+    def pixel_bytes(self) -> int:
+        return self.number * np.dtype(self.dtype).itemsize
+
+    def __str__(self) -> str:
+        return "8-bit RGB" if self == RGB else f"{self.number} band{'s' * (self.number > 1)} of {self.dtype}"
+
+
+RGB = Bands(3, "uint8")
+
+
+def has_data(values: np.ndarray, no_data: float = math.nan) -> np.ndarray:
+    """False where one band's values are NaN, past `LARGEST_VALUE`, or the band's own value for no data."""
+    usable = np.abs(values) <= LARGEST_VALUE if values.dtype.kind == "f" else np.ones(values.shape, bool)
+    return usable if math.isnan(no_data) else usable & (values != no_data)
+
+
+class BandStatistics(msgspec.Struct, frozen=True):
+    """Of the pixels of one band that have data. Statistics add up: `a + b` is that of the pixels of both."""
+
+    pixels: int = 0
+    mean: float = 0.0
+    std: float = 0.0
+    min: float = 0.0
+    max: float = 0.0
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> BandStatistics:
+        if not values.size:
+            return cls()
+        spread = values.astype(np.float64).ravel()
+        mean = float(spread.mean())
+        spread -= mean
+        std = math.sqrt(np.einsum("i,i", spread, spread) / values.size)
+        return cls(values.size, mean, std, float(values.min()), float(values.max()))
+
+    def __add__(self, other: BandStatistics) -> BandStatistics:
+        """By Chan's formula, which stays exact where the mean is far larger than the std."""
+        if not (self.pixels and other.pixels):
+            return self if self.pixels else other
+        pixels, gap = self.pixels + other.pixels, other.mean - self.mean
+        share = other.pixels / pixels
+        variance = (1 - share) * self.std**2 + share * other.std**2 + share * (1 - share) * gap**2
+        extremes = min(self.min, other.min), max(self.max, other.max)
+        return BandStatistics(pixels, self.mean + share * gap, math.sqrt(variance), *extremes)
+
+
+def added(one: Sequence[BandStatistics], other: Sequence[BandStatistics]) -> list[BandStatistics]:
+    """Band by band. An empty list stands for no images."""
+    return [a + b for a, b in zip(one, other)] if one and other else list(one or other)

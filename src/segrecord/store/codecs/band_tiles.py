@@ -1,0 +1,149 @@
+"""Lossless tiles of any number of bands and any type. docs/records.md gives the bytes.
+
+Each tile has all bands and a checksum, so a crop reads, checks and decodes only what it covers. Tiles may be
+written in any order, so a scene is encoded in whichever windows suit its file.
+"""
+
+from __future__ import annotations
+
+import struct
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from segrecord.core.bands import Bands
+from segrecord.store.codecs import zstd
+from segrecord.store.codecs.tiles import FLAT, Rect
+
+_SIZES = struct.Struct("<4IQ")  # the height and width of the whole and of a tile, and the bytes of all frames
+_ENTRY = struct.Struct("<3Q")  # the start, end and checksum of a tile's frame, counted from the first frame
+# Smaller tiles waste less around a crop, and larger ones need less Python. 13 bands of 16 bits get 64 × 64.
+_SIDES, _TILE_BYTES = (256, 128, 64, 32), 160_000
+_MOST_TILE_BYTES = 2**24
+_DOWN, _ACROSS, _WHOLE = 1, 2, 4  # the flags of a band in a tile; `tile_kernels` has the same
+
+_local = threading.local()
+
+
+def tile_side(bands: Bands) -> int:
+    return next((side for side in _SIDES if side**2 * bands.pixel_bytes <= _TILE_BYTES), _SIDES[-1])
+
+
+class Encoder:
+    """Takes an image window by window, and hands each tile's frame to `write`. `head` goes before them."""
+
+    def __init__(self, size: tuple[int, int], bands: Bands, write: Callable[[bytes], object]) -> None:
+        self._size, self._write, self._written, self.side = size, write, 0, tile_side(bands)
+        self._table = np.zeros((-(-size[0] // self.side), -(-size[1] // self.side), 3), "<u8")
+
+    def add(self, planes: np.ndarray, left: int, top: int) -> None:
+        """`planes` is [bands, h, w]. The window's edges are those of tiles or of the image."""
+        side = self.side
+        for y in range(0, planes.shape[1], side):
+            for x in range(0, planes.shape[2], side):
+                frame = _frame(np.ascontiguousarray(planes[:, y : y + side, x : x + side]))
+                entry = self._written, self._written + len(frame), xxh3_64_intdigest(frame)
+                self._table[(top + y) // side, (left + x) // side] = np.array(entry, np.uint64)
+                self._write(frame)
+                self._written += len(frame)
+
+    def head(self) -> bytes:
+        return _SIZES.pack(*self._size, self.side, self.side, self._written) + self._table.tobytes()
+
+
+def lengths(data: Any) -> tuple[int, int]:
+    """How many bytes the head has, and how many the frames that follow it."""
+    height, width, rows, columns, frames = _SIZES.unpack(data[: _SIZES.size])
+    return _SIZES.size + _ENTRY.size * -(-height // rows) * -(-width // columns), frames
+
+
+def decode(
+    data: Any, size: tuple[int, int], bands: Bands, chosen: np.ndarray, rect: Rect, out: np.ndarray
+) -> None:
+    """Write a rectangle of the chosen bands into [len(chosen), h, w] of their type. Raises ValueError."""
+    from segrecord.store.codecs import tile_kernels  # Numba takes a moment to load.
+
+    bits, depth = out.view(f"u{out.itemsize}"), bands.pixel_bytes
+    for left, top, height, width, frame in _tiles(data, size, rect, depth):
+        tile = _room(bands.number + height * width * depth)
+        zstd.decompress_into(frame, tile)
+        tile_kernels.restore_bands(
+            tile, bands.number, height, width, chosen, bits, rect[0] - left, rect[1] - top
+        )
+
+
+def check(data: Any, size: tuple[int, int]) -> None:
+    """Raise ValueError unless every tile passes its checksum."""
+    for _ in _tiles(data, size, (0, 0, size[1], size[0]), 1):
+        pass
+
+
+def _frame(tile: np.ndarray) -> bytes:
+    """A flag for each band, and then the lowest byte of every residual, the next byte of each, and so on."""
+    flags, values = np.zeros(len(tile), np.uint8), tile.view(f"i{tile.itemsize}")
+    if (
+        tile.dtype == np.float32
+    ):  # Whole numbers, as a stack of mixed types has them, differ less as integers.
+        with np.errstate(invalid="ignore"):
+            numbers = tile.astype(np.int32)
+        whole = (numbers.astype(np.float32).view(np.int32) == values).all(axis=(1, 2))
+        flags[whole], values = _WHOLE, np.where(whole[:, None, None], numbers, values)
+    flags |= _best_differences(values)
+    down = np.where((flags & _DOWN > 0)[:, None, None], _differences(values, 1), values)
+    residuals = _zigzag(np.where((flags & _ACROSS > 0)[:, None, None], _differences(down, 2), down))
+    planes = np.ascontiguousarray(residuals.view(np.uint8).reshape(-1, tile.itemsize).T)
+    frame = zstd.compress_noise([flags, *planes])
+    if FLAT * len(frame) < planes.size:
+        return min(frame, zstd.compress(np.concatenate([flags, *planes])), key=len)
+    return frame
+
+
+def _best_differences(values: np.ndarray) -> np.ndarray:
+    """For each band, the flags that leave the fewest bits in every seventh row. Noise wants fewer."""
+    if min(values.shape[1:]) < 2:
+        return np.zeros(len(values), np.uint8)
+    plain = values[:, 1::7]
+    down = plain - values[:, :-1:7]
+    choices = np.stack([plain[..., 1:], down[..., 1:], np.diff(plain), np.diff(down)])
+    return np.log2(np.abs(choices.astype(np.float32)) + 0.5).sum(axis=(2, 3)).argmin(axis=0).astype(np.uint8)
+
+
+def _differences(values: np.ndarray, axis: int) -> np.ndarray:
+    return np.diff(values, axis=axis, prepend=values.dtype.type(0))
+
+
+def _zigzag(values: np.ndarray) -> np.ndarray:
+    """0, -1, 1, -2 ... become 0, 1, 2, 3 ..., so that small values of either sign have high bytes of zero."""
+    return (values << 1) ^ (values >> (8 * values.itemsize - 1))
+
+
+def _tiles(
+    data: Any, size: tuple[int, int], rect: Rect, depth: int
+) -> Iterator[tuple[int, int, int, int, Any]]:
+    """The left, top, height, width and checked frame of each tile under a rectangle within the image."""
+    (height, width), (x0, y0, x1, y1) = size, rect
+    *stated, rows, columns, frames = _SIZES.unpack(bytes(data[: _SIZES.size]).ljust(_SIZES.size, b"\0"))
+    if stated != [height, width] or not 0 < rows * columns * depth <= _MOST_TILE_BYTES:
+        raise ValueError("its table of tiles does not fit its size")
+    base, across = lengths(data)[0], -(-width // columns)
+    if len(data) != base + frames:
+        raise ValueError("its tiles are cut short")
+    first, end = x0 // columns, -(-x1 // columns)
+    for top in range(y0 - y0 % rows, y1, rows):
+        at = _SIZES.size + _ENTRY.size * (top // rows * across)
+        entries = _ENTRY.iter_unpack(data[at + _ENTRY.size * first : at + _ENTRY.size * end])
+        for left, (start, stop, checksum) in zip(range(first * columns, x1, columns), entries):
+            frame = data[base + start : base + stop]
+            if xxh3_64_intdigest(frame) != checksum:
+                raise ValueError("a tile fails its checksum")
+            yield left, top, min(rows, height - top), min(columns, width - left), frame
+
+
+def _room(size: int) -> np.ndarray:
+    """This thread's buffer, which is good until its next call."""
+    if len(getattr(_local, "buffer", ())) < size:
+        _local.buffer = np.empty(size, np.uint8)
+    return _local.buffer[:size]
