@@ -22,7 +22,7 @@ from harness import (
     workspace,
 )
 
-RELEASE = "529ac3d"
+RELEASE = os.environ.get("RELEASE", "529ac3d")  # or any other commit
 
 
 def unpack_release(folder: Path) -> list[str]:

@@ -83,7 +83,7 @@ WRONG = {
     "out of range": (TEXT.replace("0.0001", "2"), "line 4: train: repeat_threshold must be from 0 to 1"),
     "not a number": (TEXT.replace("0.0001", ".nan"), "line 4: .*expected a number"),
     "decimal comma": (TEXT.replace("0.0001", "0,5"), "line 4: .*expected a number, not '0,5'"),
-    "short list": (TEXT.replace(", 3]", "]"), "line 9: output.mean: expected a list of 3"),
+    "word in a list": (TEXT.replace(", 3]", ", x]"), "line 9: output.mean.2: expected a number"),
     "bad choice": ("output: {masks: rio}", "line 1: output.masks: 'rio' is not dense or packed or roi"),
     "two documents": (TEXT + "---\nseed: 1\n", "line 10: "),
     "control character": ("seed: 1\nrecords: \x01", "line 2: "),
@@ -112,7 +112,7 @@ def test_a_wrong_file_names_the_line_and_the_cause(read, name):
         ("model:\n  depth: 18\n  width: 17", "line 3: model"),
         ("model:\n  depth: 18\n  proposals: 100", "line 1: model"),  # `rois` is at fault, at its default.
         ("seed: 1\nholdout: 2", "line 2"),
-        ("convert:\n  format: coco\n  bands: [1]", "line 3: convert"),
+        ("convert:\n  format: coco\n  bands: [0]", "line 3: convert"),
         ("training:\n  epochs: 1\n  lr: 0", "line 3: training"),
         (
             "train:\n  steps:\n    - flip\n    - hsv:\n        hue: 0\n        value: 7",
@@ -180,7 +180,7 @@ def test_an_override_of_a_name_or_a_path_is_taken_as_typed(read, text):
         ("batchsize=1", "Did you mean 'batch_size'"),
         ("batch_size=0", "must be at least 1"),
         ("seed=1e299", r"seed must be at most 9,223,372,036,854,775,807, not [\d.]{9,41}$"),
-        ("output={dtype: uint8, std: [1e-40, 1, 1]}", "std is too small"),
+        ("output={dtype: uint8, std: [1e-40, 1, 1]}", "std must be at least"),
         ("batch_size.a=1", "batch_size is a single value"),
         ("train.steps.3.flip=1", "a list of 1, numbered from 0"),
         ("output.mean=[1,", "Correct the YAML"),

@@ -1,4 +1,4 @@
-"""Images with more than 8 bits, or more than three bands."""
+"""Reducing images to 8-bit RGB: on request, and where they lie among ordinary pictures."""
 
 import io
 
@@ -10,9 +10,7 @@ import tifffile
 import segrecord
 from segrecord.core.errors import Stop
 from tests.coco_sets import converted, encoded, pixels, problems, put, write_set
-from tests.conversion.test_images import CUT_OUT, RGB, convert  # noqa: F401
-
-# ruff: noqa: F811
+from tests.conversion.test_images import CUT_OUT, RGB
 
 BANDS = np.dstack([pixels(0), pixels(1)])[..., :5]
 
@@ -31,14 +29,28 @@ def image_of(split):
     return segrecord.open(split)[0].image
 
 
+def beside_a_picture(folder, data):
+    source = write_set(folder / "source", count=2)
+    put(source / "train/1.png", data)
+    annotations = source / "annotations/instances_train.json"
+    annotations.write_text(annotations.read_text().replace("1.jpg", "1.png"))
+    return source
+
+
+@pytest.fixture
+def convert(tmp_path):
+    return lambda data, **options: converted(
+        beside_a_picture(tmp_path, data), tmp_path / "out", overwrite=True, **options
+    )
+
+
 @pytest.fixture
 def answers(tmp_path, run):
     """The stop that an image causes, and the image that each of its readings gives on the command line."""
 
     def answers(data):
-        source = write_set(tmp_path / "source", count=1)
-        put(source / "train/1.jpg", data)
-        with pytest.raises(Stop, match=r"train/1.jpg: image 1: ") as raised:
+        source = beside_a_picture(tmp_path, data)
+        with pytest.raises(Stop, match=r"train/1.png: image 1: ") as raised:
             converted(source, tmp_path / "stopped", on_error="skip")
         images = {}
         for flags in raised.value.readings:
@@ -73,7 +85,6 @@ def test_no_level_is_offered_for_decibels(convert):
 
 
 FIRST_THREE, FOUR = {"--bands 1,2,3": [0, 1, 2]}, BANDS[..., :4]
-ALPHA = {**FIRST_THREE, "--bands 4,4,4": [3, 3, 3]}
 # A file of `BANDS`, the cause of its stop, and the bands that each reading gives.
 MORE_BANDS = {
     "infrared": (tiff(FOUR, photometric="rgb", extrasamples=["unspecified"]), "4 bands", FIRST_THREE),
@@ -81,28 +92,27 @@ MORE_BANDS = {
     "two": (
         tiff(BANDS[..., :2], planarconfig="contig"),
         "2 bands",
-        {"--bands 1,1,1": [0, 0, 0], "--bands 1,2,2": [0, 1, 1]},
+        {"--bands 1,1,1": [0, 0, 0]},
     ),
-    "pages": (tiff(BANDS.transpose(2, 0, 1)), "5 pages", FIRST_THREE),
-    "three pages": (tiff(BANDS.transpose(2, 0, 1)[:3]), "3 pages", FIRST_THREE),
-    "color pages": (tiff(np.stack([BANDS[..., :3], RGB]), photometric="rgb"), "2 pages", FIRST_THREE),
+    "pages": (tiff(BANDS.transpose(2, 0, 1)), "5 bands", FIRST_THREE),
+    "color pages": (tiff(np.stack([BANDS[..., :3], RGB]), photometric="rgb"), "6 bands", FIRST_THREE),
     "deep too": (
         tiff(BANDS.astype(np.uint16), planarconfig="contig"),
         "5 bands, and its values have 16 bits",
         {"--bands 1,2,3 --white-level 255": [0, 1, 2]},
     ),
-    "alpha of a png": (encoded(FOUR, "PNG"), "alpha", ALPHA),
-    "alpha of a webp": (encoded(FOUR, "WEBP", lossless=True, exact=True), "alpha", ALPHA),
-    "alpha of a tiff": (tiff(FOUR, photometric="rgb", extrasamples=["unassalpha"]), "alpha", ALPHA),
+    "alpha of a png": (encoded(FOUR, "PNG"), "alpha", FIRST_THREE),
+    "alpha of a webp": (encoded(FOUR, "WEBP", lossless=True, exact=True), "alpha", FIRST_THREE),
+    "alpha of a tiff": (tiff(FOUR, photometric="rgb", extrasamples=["unassalpha"]), "alpha", FIRST_THREE),
     "alpha of 16 bits": (
         cv2.imencode(".png", FOUR[..., [2, 1, 0, 3]] * np.uint16(257))[1].tobytes(),
         "alpha",
-        ALPHA,
+        FIRST_THREE,
     ),
     "alpha beside grey": (
         encoded(BANDS[..., :2], "PNG"),
         "alpha",
-        {"--bands 1,2,3": [0, 0, 0], "--bands 4,4,4": [1, 1, 1]},
+        {"--bands 1,2,3": [0, 0, 0]},
     ),
 }
 
@@ -115,9 +125,18 @@ def test_bands_that_would_be_lost_are_a_stop(answers, name):
     assert all(np.array_equal(images[flags], BANDS[..., bands]) for flags, bands in expected.items())
 
 
-def test_a_drawing_in_alpha_alone_is_a_stop(answers):
-    images = answers(encoded(np.dstack([0 * RGB, CUT_OUT]), "PNG"))[1]
-    assert np.array_equal(images["--bands 4,4,4"], np.dstack([CUT_OUT] * 3))
+@pytest.mark.parametrize("colors", [RGB, 0 * RGB], ids=["infrared", "a drawing in alpha alone"])
+def test_alpha_that_holds_a_picture_in_every_image_may_be_kept(tmp_path, run, colors):
+    image, source = np.dstack([colors, BANDS[..., 3] if colors.any() else CUT_OUT]), tmp_path / "source"
+    put(source / "images/a.png", encoded(image, "PNG"))
+    put(source / "masks/a.png", encoded(CUT_OUT // 255, "PNG"))
+    with pytest.raises(Stop, match=r"holds a picture and not transparency\. Say") as raised:
+        converted(source, tmp_path / "out")
+    expected = {"--bands 1,2,3": [0, 1, 2], "--bands 1,2,3,4": [0, 1, 2, 3], "--bands 4": [3, 3, 3]}
+    assert list(raised.value.readings) == list(expected)
+    for flags, bands in expected.items():
+        assert run("convert", source, tmp_path / "out", "--overwrite", *flags.split()).status == 0
+        assert np.array_equal(image_of(tmp_path / "out"), image[..., bands])
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
@@ -134,8 +153,8 @@ def test_one_deep_image_among_many_stops_before_any_work(tmp_path, suffix):
 
 
 def test_the_level_that_is_offered_suits_the_brightest_of_several_images(tmp_path):
-    for number, factor in enumerate([1, 16, 4]):
-        put(tmp_path / f"source/images/{number}.png", by_opencv(".png", RGB * np.uint16([factor])))
+    for number, factor in enumerate([np.uint16([1]), np.uint16([16]), np.uint16([4]), np.uint8([1])]):
+        put(tmp_path / f"source/images/{number}.png", by_opencv(".png", RGB * factor))
         put(tmp_path / f"source/masks/{number}.png", encoded(CUT_OUT // 255, "PNG"))
     with pytest.raises(Stop, match="--white-level 4095: "):
         converted(tmp_path / "source", tmp_path / "out")
@@ -203,6 +222,7 @@ NOTHING_LOST = {
     "alpha": tiff(np.dstack([RGB, CUT_OUT]), photometric="rgb", extrasamples=["unassalpha"]),
     "unmarked and opaque": tiff(np.dstack([RGB, CUT_OUT | 255]), photometric="rgb", extrasamples=[0]),
     "evenly translucent": encoded(np.dstack([RGB, CUT_OUT * 0 + 99]), "PNG"),
+    "three pages": tiff(RGB.transpose(2, 0, 1)),
     "three greys": tiff(RGB, planarconfig="contig"),
     "overview": with_overview(RGB),
 }

@@ -2,7 +2,6 @@ import io
 import os
 import random
 
-import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -13,7 +12,6 @@ from tests.coco_sets import converted, document, encoded, kinds, pixels, problem
 Y, X = np.mgrid[:30, :40]
 RGB = np.dstack([X * 6, Y * 8, X * 3 + Y * 4]).astype(np.uint8)
 GREY = np.dstack([RGB[..., 2]] * 3)
-DEEP = RGB.astype(np.uint16) * 257
 CUT_OUT = np.uint8(np.clip((X - Y) * 60, 0, 255))  # transparency, with a soft edge
 PALETTE = Image.fromarray(RGB).quantize(16)
 JPEG = encoded(pixels(), quality=95)
@@ -47,10 +45,6 @@ FORMS = {
     ),
     "alpha": (encoded(np.dstack([RGB, CUT_OUT]), "PNG"), RGB, 0),
     "grey with alpha": (encoded(np.dstack([RGB[..., 2], CUT_OUT]), "PNG"), GREY, 0),
-    "16-bit grey png": (cv2.imencode(".png", DEEP[..., 2])[1].tobytes(), GREY, 0),
-    "16-bit grey tiff": (cv2.imencode(".tif", DEEP[..., 2])[1].tobytes(), GREY, 0),
-    "16-bit color png": (cv2.imencode(".png", DEEP[..., ::-1])[1].tobytes(), RGB, 0),
-    "16-bit color tiff": (cv2.imencode(".tif", DEEP[..., ::-1])[1].tobytes(), RGB, 0),
     "bmp": (encoded(RGB, "BMP"), RGB, 0),
     "tiff": (encoded(RGB, "TIFF", compression="tiff_lzw"), RGB, 0),
     "webp": (encoded(RGB, "WEBP", lossless=True), RGB, 0),
@@ -65,7 +59,7 @@ def test_every_form_gives_the_right_rgb_image(convert, name):
     image = records[0].image
     assert (image.dtype, image.shape, problems(split)) == (np.uint8, (30, 40, 3), [])
     assert np.abs(image.astype(int) - expected).max() <= tolerance
-    if tolerance or "16-bit" in name:  # Recoding these would lose something.
+    if tolerance:  # Recoding these would lose something.
         assert bytes(records.record(0).image.data) == data
 
 

@@ -103,7 +103,8 @@ IMAGES = {
     "lists": (RGB.tolist(), RGB),
     "gray": (RGB[..., 0], GRAY),
     "one band": (RGB[..., :1], GRAY),
-    "opaque": (np.dstack([RGB, LABELS | 255]), RGB),
+    "four bands": (np.dstack([RGB, LABELS | 255]),) * 2,
+    "floats": (RGB / 255,) * 2,
     "png": (encoded(RGB, "PNG"), RGB),
     "jpeg": (bytearray(encoded(RGB)), np.asarray(Image.open(io.BytesIO(encoded(RGB))))),
     "pillow": (Image.open(io.BytesIO(encoded(RGB, "PNG"))), RGB),
@@ -190,11 +191,12 @@ def test_none_stands_for_no_labels(write, make):
     [(RGB / 255, [0, 1, 2]), (RGB.astype(np.uint16), [0, 1, 2]), (np.dstack([RGB, RGB]), [0, 1, 2])],
     ids=["floats", "16 bits", "six bands"],
 )
-def test_a_stop_offers_keywords(write, tmp_path, image, bands):
+def test_a_stop_for_an_image_unlike_the_first_offers_keywords(write, tmp_path, image, bands):
+    samples = semantic(key="first"), semantic(image=image)
     with pytest.raises(Stop, match="samples: image a: ") as raised:
-        write(semantic(image=image), on_error="skip")
+        write(*samples, on_error="skip")
     (keywords,) = raised.value.readings
-    assert np.array_equal(write(semantic(image=image), **eval(f"dict({keywords})"))[0].image, RGB[..., bands])
+    assert np.array_equal(write(*samples, **eval(f"dict({keywords})"))[1].image, RGB[..., bands])
 
 
 BAD = [

@@ -16,7 +16,8 @@ from segrecord.config.conversion import ConvertOptions
 from segrecord.core.errors import ConfigError, DataError, UsageError
 from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
-from segrecord.inference.predict import ImageFolder, check_destination, find_images, label_images
+from segrecord.inference.image_folder import ImageFolder, find_images
+from segrecord.inference.predict import check_destination, label_images
 from tests import coco_sets
 from tests.conftest import unavailable
 from tests.evaluation.runs import as_model, scored

@@ -48,7 +48,8 @@ def test_the_stem_gives_the_features_that_it_was_trained_to(tmp_path, output, st
 
     backbone = ResNet(10, 16).set_train(False)
     load_backbone(backbone, str(tmp_path), output)
-    image = ((pixels[..., ::-1] if output.channels == "bgr" else pixels) - output.mean) / output.std
+    mean, std = output.mean or (123.675, 116.28, 103.53), output.std or (58.395, 57.12, 57.375)
+    image = ((pixels[..., ::-1] if output.channels == "bgr" else pixels) - mean) / std
     features = backbone.bn1(backbone.conv1(Tensor(image.transpose(2, 0, 1)[None].astype(np.float32))))
     expected = normed * arrays["bn1.weight"] + arrays["bn1.bias"]
     np.testing.assert_allclose(features.asnumpy()[0, :, 3, 3], expected, atol=1e-4)

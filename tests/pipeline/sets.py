@@ -8,6 +8,7 @@ import numpy as np
 from segrecord.config import Config
 from segrecord.config.typed import build
 from segrecord.core import rle
+from segrecord.core.bands import RGB
 from segrecord.core.labels import LabelSpace
 from segrecord.core.record import NO_OBJECTS, Encoded, Objects, Record
 from segrecord.core.tasks import Task
@@ -24,7 +25,7 @@ class InMemory:
     def __init__(self, rows, task="instance", videos=(), divisor=None):
         names = [f"class {n}" for n in range(200)]
         self.labels = dataclasses.replace(LabelSpace.of_names(Task(task), names), divisor=divisor)
-        self.rows, self.reads = rows, []
+        self.rows, self.reads, self.bands = rows, [], rows[0].bands if rows else RGB
         self._videos = [name for name, frames in videos for _ in range(frames)]
 
     def __len__(self):

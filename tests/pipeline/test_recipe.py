@@ -100,11 +100,18 @@ def test_evaluation_refuses_what_image_shape_cannot_describe(step):
     [({"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}, "std"), ({"mean": [0.5] * 3}, "mean")],
 )
 def test_a_mean_or_std_for_pixels_from_0_to_1_is_refused_unless_it_is_meant(output, key):
+    def pixel(**options):
+        return first_sample(numbered(2)[1:], [pad(8, 6)], output={"dtype": "float32", **options})["image"][
+            0, 0, 0
+        ]
+
     with pytest.raises(ConfigError, match=rf"output.{key} is below 1.* by 255.*output.allow_small_mean_std"):
-        segrecord.load_config({"output": output})
-    output = {"std": [2, 2, 2], **output, "dtype": "float32", "allow_small_mean_std": True}
-    assert segrecord.load_config({"output": output}).output.mean == tuple(output["mean"])
-    assert segrecord.load_config({"output": {"mean": [0, 0, 0], "std": [1, 1, 1]}}).output.std == (1, 1, 1)
+        pixel(**output)
+    output = {"std": [2, 2, 2], **output}
+    assert pixel(**output, allow_small_mean_std=True) == pytest.approx(
+        (1 - output["mean"][0]) / output["std"][0]
+    )
+    assert pixel(mean=[0, 0, 0], std=[1, 1, 1]) == 1
 
 
 def test_evaluation_has_no_epochs():

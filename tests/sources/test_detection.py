@@ -104,7 +104,7 @@ def test_each_folder_is_listed_once(tmp_path, monkeypatch):
     write(tmp_path, YOLO)
     listed, scandir = [], os.scandir
     monkeypatch.setattr(os, "scandir", lambda folder: listed.append(folder) or scandir(folder))
-    list_splits(tmp_path, None, [], ConvertOptions())
+    list_splits(tmp_path, [], [], ConvertOptions())
     assert len(listed) == len(set(listed)) >= 3
 
 

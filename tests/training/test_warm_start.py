@@ -1,8 +1,11 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from mindspore import Tensor
 
 import segrecord
+from segrecord.core.bands import RGB
 from segrecord.core.errors import ConfigError
 from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
@@ -38,6 +41,7 @@ def fine_tuned(folder, task, classes, options, **changed):
     )
     checkpoint.save_checkpoint(file, header, old.parameters_dict())
     config = segrecord.load_config({"model": {**options, **changed, "weights": str(file)}})
+    config = dataclasses.replace(config, output=config.output.settled(RGB, ()))
     model = create_model(config, LabelSpace.of_names(task, classes), SIZE)
     fresh = arrays(model)
     load_weights(model, config, LabelSpace.of_names(task, classes), SIZE)

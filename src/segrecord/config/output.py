@@ -5,16 +5,18 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Optional, Union
-
-import numpy as np
+from typing import TYPE_CHECKING, Literal, Optional, Union
 
 from segrecord.config.typed import BadOption, BadValue, above_zero, within
 from segrecord.core import limits
 from segrecord.core.bands import LARGEST_VALUE, RGB, Bands, BandStatistics
 
+if TYPE_CHECKING:
+    import numpy as np
+
 Level = Union[Literal["auto"], float, tuple[float, ...], None]  # one number for all bands, or one for each
 
+_LEAST_STD = 1e-30
 IMAGENET = {"mean": (123.675, 116.28, 103.53), "std": (58.395, 57.12, 57.375)}
 LARGEST = {"float16": 65504.0, "float32": LARGEST_VALUE, "uint8": LARGEST_VALUE}  # of a normalised pixel
 
@@ -45,7 +47,7 @@ class OutputOptions:
         within(self, 1, limits.MAX_BANDS, "bands")
         above_zero(self, "std")
         within(self, -LARGEST_VALUE, LARGEST_VALUE, "mean")
-        within(self, 1 / LARGEST_VALUE, LARGEST_VALUE, "std")
+        within(self, _LEAST_STD, LARGEST_VALUE, "std")
         if self.bands is not None and not 0 < len(self.bands) <= limits.MAX_BANDS:
             raise BadValue("bands", "must list band numbers, counted from 1, as in [4, 3, 2]")
         if self.bands and self.channels == "bgr":
@@ -64,17 +66,17 @@ class OutputOptions:
 
     def levels(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the std of each plane."""
+        import numpy as np  # `--help` must not wait for it.
+
         return np.array(self._numbers("mean", ())), np.array(self._numbers("std", ()))
 
     def band_levels(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the std of each stored band, which are 0 and 1 for one that is not chosen."""
-        mean, std, backwards = (
-            np.zeros(self.stored_bands.number),
-            np.ones(self.stored_bands.number),
-            np.s_[::-1],
-        )
-        order = list(self.chosen[backwards])  # Of a band that is chosen twice, the first plane counts.
-        mean[order], std[order] = (values[backwards] for values in self.levels())
+        import numpy as np
+
+        mean, std = np.zeros(self.stored_bands.number), np.ones(self.stored_bands.number)
+        order = list(self.chosen[::-1])  # Of a band that is chosen twice, the first plane counts.
+        mean[order], std[order] = (values[::-1] for values in self.levels())
         return mean, std
 
     def is_auto(self, name: str, bands: Bands) -> bool:
@@ -92,9 +94,12 @@ class OutputOptions:
         ranges = [(own.min, own.max) for own in statistics] or [
             (0, 255 * (bands.dtype == "uint8"))
         ] * bands.number
-        reach = [max(abs(value - at) for value in ranges[band]) for band, at in zip(output.chosen, mean)]
-        if not self.is_auto("std", bands) and (np.divide(reach, std) > LARGEST[self.dtype]).any():
-            low, high = ranges[output.chosen[int(np.divide(reach, std).argmax())]]
+        reach, (low, high) = max(
+            (abs(value - middle) / spread, ranges[band])
+            for band, middle, spread in zip(output.chosen, mean, std)
+            for value in ranges[band]
+        )
+        if reach > LARGEST[self.dtype] and not self.is_auto("std", bands):
             raise BadOption(
                 ("output", "std"),
                 f"output.std is too small for {self.dtype}, as pixels run from {low:g} to {high:g}",
@@ -107,7 +112,7 @@ class OutputOptions:
     def check_scale(self) -> None:
         """For whoever normalises: refuse a settled mean and std that are meant for pixels from 0 to 1."""
         if self.stored and not self.allow_small_mean_std and _looks_scaled(*self.levels(), self.stored):
-            name, top = "std" if self.levels()[1].max() < 1 else "mean", np.iinfo(self.stored.dtype).max
+            name, top = "std" if self.levels()[1].max() < 1 else "mean", self.stored.largest
             raise BadOption(
                 ("output", name),
                 f"output.{name} is below 1, as for pixels from 0 to 1, but they run from 0 to {top}",
@@ -132,10 +137,7 @@ class OutputOptions:
         if self.is_auto(name, self.stored_bands):
             own = (getattr(statistics[band], name) for band in chosen)
             # A band of one value has no spread. Seven digits are all that a batch's arithmetic has.
-            return tuple(
-                1.0 if name == "std" and at < 1 / LARGEST_VALUE else float(np.float32(at).astype(str))
-                for at in own
-            )
+            return tuple(1.0 if name == "std" and at < _LEAST_STD else float(f"{at:.7g}") for at in own)
         if value is None:  # With bgr these stay in their order, as ModelZoo's scripts have them.
             return tuple(IMAGENET[name][band] for band in chosen) if self.bands else IMAGENET[name]
         if isinstance(value, tuple) and len(value) != len(chosen):
@@ -150,4 +152,4 @@ class OutputOptions:
 def _looks_scaled(
     mean: Sequence[float] | np.ndarray, std: Sequence[float] | np.ndarray, bands: Bands
 ) -> bool:
-    return np.dtype(bands.dtype).kind != "f" and bool(max(std) < 1 or 0 < max(mean) < 1)
+    return "int" in bands.dtype and bool(max(std) < 1 or 0 < max(mean) < 1)

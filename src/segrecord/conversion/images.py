@@ -6,7 +6,6 @@ An ordinary picture is 8-bit RGB, and keeps its file or becomes RGB tiles. Any o
 
 from __future__ import annotations
 
-import os
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import ContextDecorator, ExitStack, contextmanager, suppress
@@ -128,7 +127,9 @@ def open_parts(item: Item, form: Form) -> Iterator[list[Raster]]:
                 continue
             file = image if isinstance(image, Path) else ""
             with _AsBadItem(file):
-                source = _checked(image) if isinstance(image, Path) else image.read_bytes()
+                if isinstance(image, Path):
+                    _file_size(image)
+                source = image if isinstance(image, Path) else image.read_bytes()
                 part = stack.enter_context(rasters.open_raster(source, hint))
             parts.append(replace(part, read=_AsBadItem(file)(part.read)))
             hint = Hint(hint.size or part.size)
@@ -292,8 +293,8 @@ class _AsBadItem(ContextDecorator):
             raise BadItem(Kind.MISSING_FILE, cause, self._file) from None
 
 
-def _checked(file: Path) -> Path:
-    """A file that can be read: either in one piece, or as a TIFF or an array is, by windows."""
+def _file_size(file: Path) -> int:
+    """Raises unless the file can be read: either in one piece, or as a TIFF or an array is, by windows."""
     status = file.stat()
     if not stat.S_ISREG(status.st_mode):
         raise ValueError("it is not a file")
@@ -303,15 +304,14 @@ def _checked(file: Path) -> Path:
         if not (images.is_tiff(head) or images.is_npy(head)):
             cause = f"the file has {status.st_size:,} bytes, and the limit is {MAX_ROW_BYTES:,}"
             raise images.TooLarge(cause, "Save it as a TIFF, which may have any size.")
-    return file
+    return status.st_size
 
 
 def _file_bytes(item: Item) -> bytes | None:
     """None for an array, and for a file that is too large for a row."""
     if not isinstance(item.image, Path):
         return None if isinstance(item.image, Pixels) else item.image.read_bytes()
-    with _checked(item.image).open("rb") as file:
-        return file.read() if os.fstat(file.fileno()).st_size <= MAX_ROW_BYTES else None
+    return item.image.read_bytes() if _file_size(item.image) <= MAX_ROW_BYTES else None
 
 
 def _picture_georeference(data: bytes, options: ConvertOptions) -> str | None:

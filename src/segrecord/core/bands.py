@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+import string
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
-import numpy as np
+
+if TYPE_CHECKING:  # A config has `Bands`, and `--help` must not wait for NumPy.
+    import numpy as np
 
 # No measurement is this large, and programs write such values for no data: GDAL -3.4e38, netCDF 9.97e36.
 LARGEST_VALUE = 1e30
@@ -26,7 +29,12 @@ class Bands(NamedTuple):
 
     @property
     def pixel_bytes(self) -> int:
-        return self.number * np.dtype(self.dtype).itemsize
+        return self.number * int(self.dtype.lstrip(string.ascii_lowercase)) // 8
+
+    @property
+    def largest(self) -> int:
+        """Of the values of a type of whole numbers."""
+        return 2 ** (8 * self.pixel_bytes // self.number - self.dtype.startswith("int")) - 1
 
     def __str__(self) -> str:
         return "8-bit RGB" if self == RGB else f"{self.number} band{'s' * (self.number > 1)} of {self.dtype}"
@@ -37,7 +45,7 @@ RGB = Bands(3, "uint8")
 
 def has_data(values: np.ndarray, no_data: float = math.nan) -> np.ndarray:
     """False where one band's values are NaN, past `LARGEST_VALUE`, or the band's own value for no data."""
-    usable = np.abs(values) <= LARGEST_VALUE if values.dtype.kind == "f" else np.ones(values.shape, bool)
+    usable = abs(values) <= LARGEST_VALUE if values.dtype.kind == "f" else values == values
     return usable if math.isnan(no_data) else usable & (values != no_data)
 
 
@@ -54,10 +62,11 @@ class BandStatistics(msgspec.Struct, frozen=True):
     def of(cls, values: np.ndarray) -> BandStatistics:
         if not values.size:
             return cls()
-        spread = values.astype(np.float64).ravel()
+        spread = values.astype("float64")
         mean = float(spread.mean())
         spread -= mean
-        std = math.sqrt(np.einsum("i,i", spread, spread) / values.size)
+        spread *= spread
+        std = math.sqrt(spread.mean())
         return cls(values.size, mean, std, float(values.min()), float(values.max()))
 
     def __add__(self, other: BandStatistics) -> BandStatistics:

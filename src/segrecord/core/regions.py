@@ -49,4 +49,4 @@ def shared_areas(first: np.ndarray, second: np.ndarray) -> dict[tuple[int, int],
 
 def _run_bounds(changes: np.ndarray) -> np.ndarray:
     """Where each run starts, and where the last ends. `changes` tells which pixels differ from the next."""
-    return np.flatnonzero(np.concatenate(([True], changes, [True])))
+    return np.concatenate(([0], np.flatnonzero(changes) + 1, [len(changes) + 1]))

@@ -202,7 +202,7 @@ def _narrowed(values: np.ndarray) -> np.ndarray:
     if values.ndim not in (2, 3) or not values.size or values.dtype.kind not in "biuf":
         raise ValueError(f"it holds {values.dtype} in the shape {values.shape}, not one for each pixel")
     if values.ndim == 2:
-        return values if values.dtype in (bool, np.uint8, np.uint16) else _as_int32(values)
+        return values if values.dtype in (bool, np.uint8, np.uint16, np.int16) else _as_int32(values)
     if values.shape[2] not in (3, 4) or values.dtype.kind not in "iu":
         raise ValueError(f"it holds {values.dtype} in the shape {values.shape}, not one for each pixel")
     paint, alpha = values[..., :3], values[..., 3:]

@@ -71,7 +71,7 @@ def matches(root: Path, pattern: str, rivals: Sequence[str] = ()) -> dict[Path, 
 
 def pair_files(root: Path, images: str, masks: str, further: Sequence[str] = ()) -> dict[str, Pairing]:
     """The pairs of each split, which is "" where no pattern has `{split}`. See `stacks` for `further`."""
-    mask_steps = _steps(root, masks)
+    _, mask_steps = (_steps(root, pattern) for pattern in (images, masks))
     shared = [name for name in dict.fromkeys(fields_of(images)) if name in fields_of(masks)]
     if not set(shared) - {"split"}:
         remedy = "Give both a field for the part of the names that they share, as in 'images/{name}.jpg'."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,7 @@ BLANK, OPAQUE = -1, -2  # for a mask that shows nothing, and for one that has la
 _CHANNELS = ("indices", "colors", "alpha")
 _THREADS, _AHEAD = 4, 256  # The second bounds the results that wait to be added.
 _SMOOTH, _PATCH = 16, 25  # In a mask of more values, smaller flat patches are a part of the smoothing.
+_STRIPE_PIXELS = 2**22
 _MOST_VALUES = 2**20  # Photographs that are taken for masks must not fill the memory.
 
 
@@ -164,10 +166,14 @@ def _read(path: Path, decode: bool) -> _Mask:
 
 def _used_and_solid(values: np.ndarray) -> tuple[list[int], list[int]]:
     used = Regions(values).ids
-    inner = values[flat_areas(values)]
-    least = _PATCH if len(used) > _SMOOTH else 1
-    areas = Regions(inner).areas() if inner.size else {}
-    return used, [value for value, area in areas.items() if area >= least]
+    least, areas = _PATCH if len(used) > _SMOOTH else 1, Counter[int]()
+    rows = max(_STRIPE_PIXELS // values.shape[1], 2)
+    for top in range(0, len(values), rows):  # A scene's mask is large, and `flat_areas` needs copies.
+        above = min(top, 2)
+        flat = flat_areas(values[top - above : top + rows + 1])[above:][:rows]
+        if (inner := values[top : top + rows][flat]).size:
+            areas.update(Regions(inner).areas())
+    return used, [value for value, area in sorted(areas.items()) if area >= least]
 
 
 def looks_like_mask(path: Path) -> bool:
