@@ -6,7 +6,7 @@ import itertools
 import resource
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -15,6 +15,9 @@ import numpy as np
 from segrecord.config import Config
 from segrecord.config.models import as_trained
 from segrecord.core import stages
+from segrecord.core.bands import RGB
+from segrecord.core.record import Record
+from segrecord.inspection.stripes import stripes
 from segrecord.pipeline.batcher import Batcher
 from segrecord.pipeline.columns import Batch
 from segrecord.pipeline.recipe import build_recipe
@@ -30,7 +33,7 @@ STAGES = {
     "steps": "steps, and the rest",
 }
 _WARM_UP_BATCHES = 8
-_HELD_ROWS, _HELD_PIXELS = 128, 400_000_000  # of the rows that are kept in memory to time decoding
+_HELD_ROWS, _HELD_BYTES = 128, 1_200_000_000  # of the rows that are kept in memory to time decoding
 
 
 @dataclass(frozen=True)
@@ -103,11 +106,20 @@ def _stages(stream: Iterator[Batch], batch_size: int, seconds: float) -> dict[st
     return {name: round(spent[name] / count / 1e6, 2) for name in STAGES}
 
 
+def _decode(record: Record, chosen: Sequence[int]) -> None:
+    """As in a loader, only RGB is decoded with the bands that are not chosen."""
+    if record.bands == RGB:
+        codecs.decode_image(record)
+    else:
+        for _ in stripes(record, chosen):
+            pass
+
+
 def decode_rate(batcher: Batcher, seconds: float, write: bool) -> float:
     """Samples a second, if the loader's threads only decoded whole images, and perhaps wrote the output."""
     view, column = batcher.view, batcher.spec.columns["image"]
     first = view.images.record(0)
-    most = max(min(_HELD_ROWS, _HELD_PIXELS // (first.height * first.width)), 1)
+    most = max(min(_HELD_ROWS, _HELD_BYTES // (first.height * first.width * first.bands.pixel_bytes)), 1)
     rows = range(0, len(view.records), -(-len(view.records) // most))
     held = [view.images.record(view.image_row(row)) for row in rows]
     # As in a loader, the output goes into several batches in turn, and so does not stay in the cache.
@@ -118,7 +130,7 @@ def decode_rate(batcher: Batcher, seconds: float, write: bool) -> float:
     def work(thread: int) -> int:
         count = 0
         while time.perf_counter() - start < seconds or not count:
-            codecs.decode_image(held[(thread + count) % len(held)])
+            _decode(held[(thread + count) % len(held)], batcher.config.output.chosen)
             if write:
                 np.copyto(outputs[thread][count % 4], np.uint8(count % 256))
             count += 1

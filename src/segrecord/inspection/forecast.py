@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,8 +14,9 @@ import numpy as np
 from segrecord.config import Config
 from segrecord.config.experiment import TrainingOptions
 from segrecord.config.models import as_trained, default_model
+from segrecord.config.output import OutputOptions
 from segrecord.core.errors import ConfigError, DataError, UsageError, listed, printable
-from segrecord.inspection.summary import plural
+from segrecord.inspection.summary import abridged, figure, plural
 from segrecord.pipeline.batcher import Batcher
 from segrecord.pipeline.columns import ObjectsWriter
 from segrecord.pipeline.recipe import Mode, build_recipe
@@ -25,7 +27,7 @@ from segrecord.views.opening import open_view
 from segrecord.views.statistics import statistics, unlabelled
 from segrecord.views.view import View
 
-_SINK_LIMIT = 256 * 2**20  # what MindSpore's data sinking moves to a device at once
+SINK_LIMIT = 256 * 2**20  # what MindSpore's data sinking moves to a device at once
 _LACKED_SHOWN = 100
 
 _MOST_SAMPLES = 2_000  # Of a longer epoch, this many stand for all.
@@ -42,8 +44,11 @@ class Forecast:
     steps_per_epoch: int = 0  # 0: evaluation cannot run, and a warning says why
     classes: list[str] = field(default_factory=list)
     columns: dict[str, dict[str, Any]] = field(default_factory=dict)
+    bands: list[int] = field(default_factory=list)  # the stored band of each plane, counted from 1
+    mean: list[float] = field(default_factory=list)  # of each plane; empty if the image is not normalised
+    std: list[float] = field(default_factory=list)
     batch_bytes: int = 0
-    sink_limit_bytes: int = _SINK_LIMIT
+    sink_limit_bytes: int = SINK_LIMIT
     objects_lost: int = 0
     crowds_lost: int = 0  # of `objects_lost`
     empty_masks: int = 0  # of `objects_lost`
@@ -77,13 +82,23 @@ def as_text(mode: str, forecast: Forecast, classes: bool) -> str:
             f"{name} {column['dtype']} {column['shape']}" for name, column in forecast.columns.items()
         )
         samples = plural(forecast.samples_per_epoch, "sample")
-        share = forecast.batch_bytes / _SINK_LIMIT
+        share = forecast.batch_bytes / SINK_LIMIT
         lines += [
             f"  epoch     {plural(forecast.steps_per_epoch, 'step')} over {samples}, with "
             f"batch_size {forecast.batch_size} on {plural(forecast.devices, 'device')}",
             f"  columns   {shapes}",
             f"  batch     {_mebibytes(forecast.batch_bytes)}: {share:.0%} of the "
-            f"{_mebibytes(_SINK_LIMIT)} sink limit",
+            f"{_mebibytes(SINK_LIMIT)} sink limit",
+        ]
+        planes: dict[str, Sequence[float]] = {
+            "bands": forecast.bands,
+            "mean": forecast.mean,
+            "std": forecast.std,
+        }
+        lines += [
+            f"  {name:<9} {', '.join(abridged(list(map(figure, values))))}"
+            for name, values in planes.items()
+            if values
         ]
         if classes and forecast.classes:
             lines.append(f"  classes   {listed(forecast.classes)}")
@@ -122,11 +137,18 @@ def _forecast(config: Config, mode: Mode, devices: int) -> Forecast:
     )
     # Some faults of the steps show only on a sample.
     batcher.maker.after_steps(batcher.sampler.rows(0, 0)[0].tolist(), 0, 0)
+    _add_levels(forecast, batcher.config.output)
     _add_bytes(forecast, batcher)
     _add_lost_objects(forecast, batcher)
     _add_missing_classes(forecast, view, config, mode)
     _add_uneven_sets(forecast, view)
     return forecast
+
+
+def _add_levels(forecast: Forecast, output: OutputOptions) -> None:
+    forecast.bands = [band + 1 for band in output.chosen]
+    if output.dtype != "uint8":
+        forecast.mean, forecast.std = (values.tolist() for values in output.levels())
 
 
 def _add_bytes(forecast: Forecast, batcher: Batcher) -> None:
@@ -135,11 +157,13 @@ def _add_bytes(forecast: Forecast, batcher: Batcher) -> None:
         name: {"shape": list(column.shape), "dtype": column.dtype.name} for name, column in columns.items()
     }
     forecast.batch_bytes = batcher.spec.bytes
-    if forecast.batch_bytes > _SINK_LIMIT:
-        fitting = _SINK_LIMIT * config.batch_size // forecast.batch_bytes
+    if forecast.batch_bytes > SINK_LIMIT:
+        fitting = SINK_LIMIT * config.batch_size // forecast.batch_bytes
         remedy = f"Lower batch_size to {fitting}" if fitting else "Make the samples smaller"
         if "mask" in columns and config.output.masks in ("dense", "packed"):
             remedy += ", or set output.masks to roi"
+        if len(config.output.chosen) > 3:
+            remedy += ", or list fewer bands in output.bands"
         forecast.warnings.append(f"a batch is too large for data sinking. {remedy}.")
 
 

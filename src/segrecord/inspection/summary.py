@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from segrecord.core.errors import printable
 from segrecord.core.labels import LabelSpace
 from segrecord.store.manifest import Manifest, Statistics
+from segrecord.store.statistics import image_sizes
 
 _SIZES_SHOWN = 3
+_BANDS_SHOWN, _AT_EACH_END = 24, 8  # Of more bands than the first, only the ends are printed.
+_FIGURES = "min", "max", "mean", "std"
 
 
 def as_json(manifest: Manifest) -> dict[str, Any]:
@@ -30,6 +34,9 @@ def as_json(manifest: Manifest) -> dict[str, Any]:
         "shards": len(manifest.shards),
         "bytes": manifest.bytes,
         "image_sizes": statistics.image_sizes,
+        "bands": manifest.bands.number,
+        "dtype": manifest.bands.dtype,
+        "band_statistics": _band_statistics(manifest),
         "classes": manifest.classes,
         "source_ids": manifest.source_ids,
         "class_images": [statistics.class_images.get(label, 0) for label in labels],
@@ -50,13 +57,14 @@ def as_text(manifest: Manifest, classes: bool) -> str:
         ("task", f"{manifest.task}, from {manifest.source_format}"),
         ("on disk", f"{size} in {plural(len(manifest.shards), 'shard')}"),
         ("sizes", _sizes(manifest)),
+        ("bands", str(manifest.bands)),
         ("labels", _label_values(manifest)),
         ("problems", _problems(manifest)),
         *(("warning", printable(warning)) for warning in manifest.warnings),
     ]
     lines = [f"{manifest.split}: {counts(manifest, manifest.rows)}"]
     lines += [f"  {name:<9} {value}" for name, value in facts if value]
-    return "\n".join(lines + (_class_table(manifest) if classes else []))
+    return "\n".join(lines + _band_table(manifest) + (_class_table(manifest) if classes else []))
 
 
 def counts(manifest: Manifest, rows: int) -> str:
@@ -85,6 +93,46 @@ def megabytes(size: float) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def figure(value: float) -> str:
+    """A band's value, to five digits or as a whole number."""
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e10 else f"{value:.5g}"
+
+
+def abridged(entries: Sequence[str], gap: str = "... {} more ...") -> list[str]:
+    """From an entry for each band. `gap` stands for the middle of a long list."""
+    if len(entries) <= _BANDS_SHOWN:
+        return list(entries)
+    return [*entries[:_AT_EACH_END], gap.format(len(entries) - 2 * _AT_EACH_END), *entries[-_AT_EACH_END:]]
+
+
+def _band_statistics(manifest: Manifest) -> list[dict[str, Any]]:
+    sizes = image_sizes(manifest.statistics)
+    pixels = sum(width * height * count for (width, height), count in sizes.items())
+    return [
+        {
+            **{name: getattr(band, name) if band.pixels else None for name in _FIGURES},
+            "pixels": band.pixels,
+            "no_data_pixels": pixels - band.pixels,
+        }
+        for band in manifest.band_statistics
+    ]
+
+
+def _band_table(manifest: Manifest) -> list[str]:
+    def line(number: object, *cells: str) -> str:
+        return f"  {number:>5}" + "".join(f" {cell:>11}" for cell in cells)
+
+    lines = []
+    for number, band in enumerate(_band_statistics(manifest), 1):
+        figures = (figure(band[name]) if band["pixels"] else "-" for name in _FIGURES)
+        share = band["no_data_pixels"] / (band["no_data_pixels"] + band["pixels"])
+        lines.append(
+            line(number, *figures, "none" if not share else f"{share:.2%}" if share >= 1e-4 else "<0.01%")
+        )
+    gap = "    ... {} more, which --json lists"
+    return ["", line("band", *_FIGURES, "no data"), *abridged(lines, gap)] if lines else []
 
 
 def _sizes(manifest: Manifest) -> str:
