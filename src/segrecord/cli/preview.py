@@ -30,6 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KEY",
         help="only this key, video or pattern with * (repeatable)",
     )
+    parser.add_argument(
+        "--bands",
+        type=_bands,
+        default=(),
+        metavar="R,G,B",
+        help="the three bands to show, or one as gray, counted from 1 (default: by their number)",
+    )
     parser.add_argument("--mode", choices=["train", "eval"], help="whose steps (default: by the split)")
     parser.add_argument("--overwrite", action="store_true", help="replace OUT even if it is not a preview")
     group = parser.add_argument_group("one training batch, with --config")
@@ -56,8 +63,17 @@ def run(args: argparse.Namespace) -> None:
     if config and args.step is not None:
         devices = 1 if args.devices is None else args.devices
         step = TrainingStep(args.step, args.rank or 0, devices, run_folder(config) / "metrics.jsonl")
-    options = PreviewOptions(args.count, args.classes, args.keys, config, args.mode, step, args.overwrite)
+    options = PreviewOptions(
+        args.count, args.classes, args.keys, config, args.mode, step, args.overwrite, args.bands
+    )
     records, keys = preview(path, local_path(out), options)
     print(f"{records.split}: {plural(len(keys), 'sample')} in {out}")
     if step:
         print(f"keys: {', '.join(map(printable, keys))}")
+
+
+def _bands(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(int, text.split(",")))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected band numbers, as in 4,3,2 or 8, not '{text}'") from None

@@ -19,6 +19,8 @@ from segrecord.core.record import Record
 from segrecord.inspection.preview import pictures
 from segrecord.inspection.preview.pictures import Bounds, Card, DrawnObject, MaskSampler, Picture
 from segrecord.inspection.preview.sheet import Fonts, drawn
+from segrecord.inspection.preview.stretch import Stretch, shown_bands
+from segrecord.inspection.stripes import spread
 from segrecord.inspection.summary import plural
 from segrecord.pipeline.batcher import Batcher
 from segrecord.pipeline.columns import Batch, BatchSpec, check_batch_size
@@ -34,29 +36,28 @@ _SHORTEST, _LONGEST = 512, 2048  # the long side of an image that stands alone
 _MOST_PIXELS = 2**26  # of a sample, whose image is copied several times as float32
 
 
-def stored_cards(records: Records, wanted: np.ndarray, count: int) -> Iterator[Card]:
+def stored_cards(
+    records: Records, wanted: np.ndarray, count: int, bands: Sequence[int] = ()
+) -> Iterator[Card]:
     """Up to `count` images or videos, spread evenly over the rows that are `wanted`."""
-    video_rows = videos(records)
+    video_rows, stretch = videos(records), Stretch.of(records, shown_bands(records.bands, bands))
+    frame, caption = partial(frame_of, labels=records.labels, stretch=stretch), stretch.caption("black")
     if not video_rows:
-        for row in _spread(np.flatnonzero(wanted), count):
+        for row in spread(np.flatnonzero(wanted), count):
             record = records.record(row)
-            yield Card(record.key, _stored_note(record, records.labels), [frame_of(record, records.labels)])
+            yield Card(record.key, _stored_note(record, records.labels), [frame(record)], caption)
         return
     chosen = [(name, rows) for name, rows in video_rows.items() if wanted[rows].any()]
-    for name, rows in (chosen[index] for index in _spread(np.arange(len(chosen)), count)):
-        shown = [records.record(rows[at]) for at in _spread(np.flatnonzero(wanted[rows]), _FRAMES_PER_VIDEO)]
+    for name, rows in (chosen[index] for index in spread(np.arange(len(chosen)), count)):
+        shown = [records.record(rows[at]) for at in spread(np.flatnonzero(wanted[rows]), _FRAMES_PER_VIDEO)]
         note = f"{shown[0].width}×{shown[0].height}, {len(shown)} of {plural(len(rows), 'frame')}"
-        yield Card(name, note, [frame_of(record, records.labels) for record in shown])
+        yield Card(name, note, list(map(frame, shown)), caption)
 
 
 def annotated(record: Record, labels: LabelSpace, fonts: Fonts, notes: Sequence[str] = ()) -> Image.Image:
     """A record's image with its labels drawn on, near its own size. Object n's name is followed by note n."""
     side = min(max(record.width, record.height, _SHORTEST), _LONGEST)
     return drawn(frame_of(record, labels, (side, side), notes), fonts)
-
-
-def _spread(values: np.ndarray, count: int) -> list[int]:
-    return values[np.linspace(0, len(values) - 1, min(count, len(values))).round().astype(int)].tolist()
 
 
 def _stored_note(record: Record, labels: LabelSpace) -> str:
@@ -67,10 +68,15 @@ def _stored_note(record: Record, labels: LabelSpace) -> str:
 
 
 def frame_of(
-    record: Record, labels: LabelSpace, bounds: Bounds = pictures.BOUNDS, notes: Sequence[str] = ()
+    record: Record,
+    labels: LabelSpace,
+    bounds: Bounds = pictures.BOUNDS,
+    notes: Sequence[str] = (),
+    stretch: Stretch | None = None,
 ) -> Picture:
-    """A stored record's picture. Object n's name is followed by note n."""
-    image, label_map, objects = codecs.decode_image(record), codecs.decode_label_map(record), record.objects
+    """A stored record's picture, by default with a stretch of its own. Note n follows object n's name."""
+    image = (stretch or Stretch.of_one(record)).stored_picture(record)
+    label_map, objects = codecs.decode_label_map(record), record.objects
     if label_map is not None:
         return pictures.of_label_map(record.key, image, label_map, labels, bounds)
     described = zip(objects.labels.tolist(), objects.crowd.tolist(), objects.corners().tolist())
@@ -94,9 +100,12 @@ def _runs_cover(edges: np.ndarray, width: int, ys: np.ndarray, xs: np.ndarray) -
     return covered
 
 
-def pipeline_cards(view: View, wanted: np.ndarray, count: int, config: Config, mode: Mode) -> Iterator[Card]:
+def pipeline_cards(
+    view: View, wanted: np.ndarray, count: int, config: Config, mode: Mode, bands: Sequence[int] = ()
+) -> Iterator[Card]:
     """The first `count` samples of epoch 0 that have a `wanted` row."""
     batcher = Batcher(dataclasses.replace(config, batch_size=1), mode, records=view)
+    config = dataclasses.replace(batcher.config, batch_size=config.batch_size)
     check_batch_size(
         BatchSpec.of(batcher.records.labels, config, mode, batcher.spec.size, batcher.max_instances),
         config,
@@ -106,12 +115,14 @@ def pipeline_cards(view: View, wanted: np.ndarray, count: int, config: Config, m
     positions = np.flatnonzero((wanted[rows] & (rows != FILLER)).any(axis=1))[:count]
     if not len(positions):
         raise UsageError("the first epoch has none of the chosen samples", "Preview them without --config.")
-    return cards_at(batcher, 0, positions.tolist())
+    return cards_at(batcher, 0, positions.tolist(), bands)
 
 
-def cards_at(batcher: Batcher, epoch: int, positions: Sequence[int]) -> Iterator[Card]:
+def cards_at(
+    batcher: Batcher, epoch: int, positions: Sequence[int], bands: Sequence[int] = ()
+) -> Iterator[Card]:
     """The samples at these positions. Each is rendered alone, which gives the bytes of any batch size."""
-    if math.prod(batcher.spec.columns["image"].shape[1:]) > 3 * _MOST_PIXELS:
+    if math.prod((*batcher.spec.layout.clip, *batcher.spec.size)) > _MOST_PIXELS:
         height, width = batcher.spec.size
         raise ConfigError(
             f"{batcher.mode}.steps end at {width}x{height}, and preview draws samples of up to "
@@ -119,19 +130,23 @@ def cards_at(batcher: Batcher, epoch: int, positions: Sequence[int]) -> Iterator
             "Lower that size.",
             file=batcher.config.path,
         )
-    order = batcher.sampler.order.epoch(epoch)
+    order, images = batcher.sampler.order.epoch(epoch), batcher.view.images
+    stretch = Stretch.of(images, shown_bands(images.bands, bands, batcher.config.output.chosen))
     for position in positions:
         batch, planned = batcher.maker.allocate(), batcher.maker.plan(order, epoch, position)
         dropped = batcher.maker.write(planned, batch, 0)
         sample = {name: column[0] for name, column in batch.items()}
-        yield _pipeline_card(sample, batcher.sampler.samples[order[position]].tolist(), dropped, batcher)
+        yield _pipeline_card(
+            sample, batcher.sampler.samples[order[position]].tolist(), dropped, batcher, stretch
+        )
 
 
-def _pipeline_card(sample: Batch, rows: list[int], dropped: int, batcher: Batcher) -> Card:
+def _pipeline_card(sample: Batch, rows: list[int], dropped: int, batcher: Batcher, stretch: Stretch) -> Card:
     view, output = batcher.view, batcher.config.output
     keys = ["filler" if row == FILLER else view.images.record(view.image_row(row)).key for row in rows]
     height, width = sample["image"].shape[-2:]
-    images = [_to_pixels(image, output) for image in sample["image"].reshape(-1, 3, height, width)]
+    clip = sample["image"].reshape(-1, len(output.chosen), height, width)
+    images = [stretch.picture(_as_stored(image, output, stretch.bands)) for image in clip]
     notes = [f"{width}×{height}"]
     if window := view.window(rows[0]):
         notes.insert(0, f"tile at {window[0]}, {window[1]}")
@@ -145,17 +160,16 @@ def _pipeline_card(sample: Batch, rows: list[int], dropped: int, batcher: Batche
         notes.append(plural(len(shapes), "object") + (f" ({dropped:,} more did not fit)" if dropped else ""))
     if min(sample["image_shape"][2:4]) < 0:
         notes.append("flipped")
-    return Card(keys[0], ", ".join(notes), frames)
+    return Card(keys[0], ", ".join(notes), frames, stretch.caption("its band's mean"))
 
 
-def _to_pixels(image: np.ndarray, output: OutputOptions) -> np.ndarray:
-    """uint8 RGB [H, W, 3], from one [3, H, W] of the column `image`."""
-    pixels = image.transpose(1, 2, 0)
-    if output.dtype != "uint8":
-        mean, std = np.array(output.mean, np.float32), np.array(output.std, np.float32)
-        values = pixels.astype(np.float32) * std + mean
-        pixels = values.round().clip(0, 255).astype(np.uint8)
-    return np.ascontiguousarray(pixels[..., ::-1] if output.channels == "bgr" else pixels)
+def _as_stored(image: np.ndarray, output: OutputOptions, bands: Sequence[int]) -> np.ndarray:
+    """These stored bands in their own units, from one [planes, H, W] of the column `image`."""
+    planes = list(map(output.chosen.index, bands))
+    if output.dtype == "uint8":
+        return image[planes]
+    mean, std = (values[planes, None, None].astype(np.float32) for values in output.levels())
+    return image[planes].astype(np.float32) * std + mean
 
 
 def _drawn_objects(sample: Batch, output: OutputOptions) -> list[DrawnObject]:

@@ -85,7 +85,13 @@ def _fields(card: Card) -> dict[str, Any]:
                 "regions": regions,
             }
         )
-    return {"title": card.title, "note": card.note, "frames": frames, "classes": classes}
+    return {
+        "title": card.title,
+        "note": card.note,
+        "caption": card.caption,
+        "frames": frames,
+        "classes": classes,
+    }
 
 
 def _embedded(image: Image.Image, kind: str, **options: int) -> str:

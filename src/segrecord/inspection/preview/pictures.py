@@ -73,6 +73,7 @@ class Card(NamedTuple):
     title: str
     note: str
     frames: list[Picture]
+    caption: str = ""  # which bands show, and how; a preview prints it once
 
 
 class DrawnObject(NamedTuple):

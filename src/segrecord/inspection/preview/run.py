@@ -67,10 +67,16 @@ class PreviewOptions:
     mode: Mode | None = None
     step: TrainingStep | None = None
     overwrite: bool = False
+    bands: Sequence[int] = ()  # counted from 1
 
     def __post_init__(self) -> None:
         if self.count is not None and not 1 <= self.count <= _MOST:
             raise UsageError(f"--count must be from 1 to {_MOST}, not {self.count}.")
+        if len(self.bands) not in (0, 1, 3):
+            raise UsageError(
+                f"--bands names {len(self.bands)} bands",
+                "Give three for red, green and blue, as in 4,3,2, or one for gray.",
+            )
         if self.mode and not self.config:
             raise UsageError("--mode chooses between a config's steps", "Add --config FILE.")
         if self.step and (self.count or self.classes or self.keys or self.mode == "eval"):
@@ -90,7 +96,7 @@ def preview(path: str | None, out: Path, options: PreviewOptions) -> tuple[Recor
         raise UsageError(f"{out} must be a file that ends in .png, for a contact sheet, or in .html.")
     check_replaceable(out, options.overwrite, seal.is_intact)
     if options.config and options.step:
-        records, sets, cards, how = _of_step(path, options.config, options.step)
+        records, sets, cards, how = _of_step(path, options.config, options.step, options.bands)
     else:
         records, sets, cards, how = _chosen(path, options, _COUNTS[suffix])
     heading = f"{records.split}: {records.labels.task} samples {how}"
@@ -108,12 +114,13 @@ def _chosen(path: str | None, options: PreviewOptions, counts: tuple[int, int]) 
         records = splits[training_split(splits)]
         wanted = wanted_rows(records, options.classes, options.keys)
         count = options.count or counts[records.labels.task.has_tracks]
-        return _Shown(records, [records], stored_cards(records, wanted, count), "as stored")
+        return _Shown(records, [records], stored_cards(records, wanted, count, options.bands), "as stored")
     config = dataclasses.replace(options.config, records=path or options.config.records)
     mode = options.mode or _usual_mode(config)
     view = open_view(config, mode)
     wanted = wanted_rows(view.records, options.classes, options.keys)
-    cards = pipeline_cards(view, wanted, options.count or counts[view.labels.task.has_tracks], config, mode)
+    count = options.count or counts[view.labels.task.has_tracks]
+    cards = pipeline_cards(view, wanted, count, config, mode, options.bands)
     return _Shown(view.records, view.stored, cards, f"after the {mode} steps of {Path(config.path).name}")
 
 
@@ -127,13 +134,13 @@ def _usual_mode(config: Config) -> Mode:
     return "eval" if evaluating and (config.eval.steps or config.eval.tiles) else "train"
 
 
-def _of_step(path: str | None, config: Config, step: TrainingStep) -> _Shown:
+def _of_step(path: str | None, config: Config, step: TrainingStep, bands: Sequence[int]) -> _Shown:
     if path and not _is_listed(path, config):
         config = dataclasses.replace(config, records=path)
     batcher = Batcher(config, "train", step.rank, step.devices)
     epoch, consumed = _position_of_step(step.number, batcher.sampler, step.metrics_log)
     how = f"of step {step.number:,} of {Path(config.path).name}, on rank {step.rank} of {step.devices}"
-    cards = cards_at(batcher, epoch, batcher.sampler.positions(0, consumed))
+    cards = cards_at(batcher, epoch, batcher.sampler.positions(0, consumed), bands)
     return _Shown(batcher.records, batcher.view.stored, cards, how)
 
 

@@ -92,13 +92,17 @@ class _Thumbnail(NamedTuple):
     regions: list[Region]
     title: str
     note: str
+    caption: str
 
 
 def contact_sheet(cards: Iterable[Card], heading: str) -> bytes:
     fonts = Fonts()
     rows = list(_rows(cards))
     tallest = min(max(map(_filling_height, rows[:-1] or rows)), _TALLEST)  # The last row may not be full.
-    strips = [_heading(heading, fonts), *(_row(row, tallest, fonts) for row in rows)]
+    strips = [_words(heading, 18, _LINE + 2 * _GAP, _INK, fonts)]
+    if caption := rows[0][0].caption:
+        strips.append(_words(caption, 14, _LINE + _GAP, _FAINT, fonts))
+    strips += [_row(row, tallest, fonts) for row in rows]
     strips += _legend([region for row in rows for thumbnail in row for region in thumbnail.regions], fonts)
     sheet, top = _paper(sum(strip.height for strip in strips) + _GAP), 0
     for strip in strips:
@@ -126,7 +130,9 @@ def _rows(cards: Iterable[Card]) -> Iterator[list[_Thumbnail]]:
     row: list[_Thumbnail] = []
     for card in cards:
         for number, frame in enumerate(card.frames):
-            thumbnail = _Thumbnail(_tinted(frame), frame.regions, frame.key, "" if number else card.note)
+            thumbnail = _Thumbnail(
+                _tinted(frame), frame.regions, frame.key, "" if number else card.note, card.caption
+            )
             starts_clip = len(card.frames) > 1 and not number
             if row and (starts_clip or _filling_height([*row, thumbnail]) < _LOWEST):
                 yield row
@@ -195,11 +201,11 @@ def _draw_names(image: Image.Image, regions: Sequence[Region], fonts: Fonts) -> 
             _write(image, (x + 3, y + _TAG / 2), text, (0, 0, 0))
 
 
-def _heading(heading: str, fonts: Fonts) -> Image.Image:
-    strip, left = _paper(_LINE + 2 * _GAP), _GAP
-    for word in heading.split():
-        text = fonts.text(f"{word} ", 18)
-        _write(strip, (left, strip.height / 2), text, _INK)
+def _words(line: str, size: int, height: int, color: tuple[int, int, int], fonts: Fonts) -> Image.Image:
+    strip, left = _paper(height), _GAP
+    for word in line.split():
+        text = fonts.text(f"{word} ", size)
+        _write(strip, (left, strip.height / 2), text, color)
         left += text.width
     return strip
 
