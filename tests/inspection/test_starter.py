@@ -8,6 +8,7 @@ from segrecord.inspection import starter
 from segrecord.store.records import videos
 from segrecord.views.opening import open_view
 from tests import coco_sets
+from tests.inspection import band_sets
 from tests.sources import label_sets
 
 
@@ -134,3 +135,37 @@ def test_an_existing_file_is_kept(run, coco128, tmp_path):
     assert (result.status, (tmp_path / "c.yaml").read_text()) == (2, "mine")
     assert run("init", coco128, tmp_path / "c.yaml", "--overwrite").status == 0
     assert segrecord.load_config(tmp_path / "c.yaml").records == str(coco128)
+
+
+@pytest.mark.parametrize("task", ["semantic", "instance"])
+@pytest.mark.parametrize(("bands", "dtype"), [(1, "float32"), (4, "uint8"), (13, "int16")])
+def test_any_bands_are_normalised_by_their_own_levels(run, tmp_path, task, bands, dtype):
+    records = band_sets.written(tmp_path / "records", band_sets.images(bands, dtype, size=(64, 64)), task)
+    config = initialised(run, records, tmp_path)
+    image = next(iter(segrecord.create_loader(config, "eval")))["image"][0].astype(float)
+    assert len(image) == bands and np.allclose(image.mean((1, 2)), 0, atol=0.1)
+    assert np.allclose(image.std((1, 2)), 1, atol=0.1)
+    assert ("# bands: [1, 2, 3]" in (tmp_path / "new/c.yaml").read_text()) == (bands > 1)
+
+
+@pytest.mark.parametrize(
+    ("bands", "task", "side"), [(5, "semantic", 256), (5, "instance", 512), (1, "semantic", None)]
+)
+def test_a_scene_keeps_its_resolution_and_a_scan_is_shrunk(run, tmp_path, bands, task, side):
+    records = band_sets.written(tmp_path / "records", band_sets.images(bands, size=(600, 700), count=1), task)
+    config = initialised(run, records, tmp_path)
+    assert (config.train.tiles and config.train.tiles.width) == side
+    assert config.eval.steps[-1]["pad"]["width"] == (side or 256)
+
+
+def test_a_batch_of_many_bands_fits_data_sinking(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(starter, "SINK_LIMIT", limit := 2**22)
+    records = band_sets.written(tmp_path / "records", band_sets.images(100, size=(128, 128)))
+    batch = next(iter(segrecord.create_loader(initialised(run, records, tmp_path), "train")))
+    assert len(batch["image"]) > 1 and batch["image"].astype(np.float32).nbytes <= limit
+
+
+def test_a_real_chip_is_cut_into_tiles(run, shared, tmp_path):
+    band_sets.chip(shared, tmp_path / "records")
+    config = initialised(run, tmp_path / "records", tmp_path)
+    assert next(iter(segrecord.create_loader(config, "train")))["image"].shape == (4, 15, 256, 256)

@@ -19,8 +19,10 @@ import numpy as np
 from segrecord.config import read_config
 from segrecord.config.models import default_model
 from segrecord.config.yaml_files import inline
+from segrecord.core.bands import RGB
 from segrecord.core.errors import ConfigError, DataError
 from segrecord.core.regions import Regions
+from segrecord.inspection.forecast import SINK_LIMIT
 from segrecord.inspection.summary import plural
 from segrecord.pipeline.sampler import Sampler
 from segrecord.pipeline.slots import fullest
@@ -50,6 +52,7 @@ _STRIDE = 32  # of the models' coarsest features
 _SMALLEST_CANVAS = 64
 _VISIBLE = 16  # the side, on the canvas, of an object that a model finds easily
 _MAPS_READ = 4
+_CAMERA_BANDS = 4  # the most that a photo has, with its depth or infrared
 
 
 class Preset(NamedTuple):
@@ -124,20 +127,28 @@ def starter_config(path: str, run_folder: Path) -> str:
 class _Starter:
     def __init__(self, splits: SplitChoice) -> None:
         self._splits, self._task = splits, splits.records.labels.task
-        self._model, tile = default_model(self._task), _tile_side(splits.records)
+        records, self._model = splits.records, default_model(self._task)
+        self._frames = min(max(map(len, videos(records).values()), default=1), 4)
+        self._cut(tile := _tile_side(records))
+        self._preset: Preset = PRESETS.get(self._model, PRESETS[None])[self._samples >= SMALL_SET]
+        # The pixels that a batch has room for, at four bytes for each band and eight for the labels.
+        room = SINK_LIMIT // (4 * (records.bands.number + 2) * self._frames)
+        longest = min(self._preset.longest_side, math.isqrt(room // 2) // _STRIDE * _STRIDE)
+        width, height, self._scale = _canvas_size(records, tile, self._preset.side, longest)
+        if self._scale < 1 and (finer := _scene_tile_side(records, max(width, height))):
+            self._cut(finer)
+            width, height, self._scale = _canvas_size(records, finer, finer, longest)
+        self._canvas = {"width": width, "height": height}
+        self._batch_size = min(self._preset.batch_size, self._samples, max(room // (width * height), 1))
+
+    def _cut(self, tile: int | None) -> None:
+        """Open the views with tiles of this side, or with whole images, and count their samples."""
         self._tiles = tile and {"width": tile, "height": tile, "overlap": tile // 8}
-        self._frames = min(max(map(len, videos(splits.records).values()), default=1), 4)
-        keys = {**splits.as_keys(self._tiles), "batch_size": 1, "clip": {"frames": self._frames}}
+        keys = {**self._splits.as_keys(self._tiles), "batch_size": 1, "clip": {"frames": self._frames}}
         self._train, self._eval = (open_view(read_config(keys), mode) for mode in ("train", "eval"))
         self._skip_empty = bool(tile and 1 / 2 < np.mean(self._train.empty()) < 1)
         keys["train"]["skip_empty"] = self._skip_empty
         self._samples = Sampler(self._train, read_config(keys), True, 0, 1).epoch_length
-        self._preset: Preset = PRESETS.get(self._model, PRESETS[None])[self._samples >= SMALL_SET]
-        self._batch_size = min(self._preset.batch_size, self._samples)
-        width, height, self._scale = _canvas_size(
-            splits.records, tile, self._preset.side, self._preset.longest_side
-        )
-        self._canvas = {"width": width, "height": height}
 
     def lines(self, run_folder: Path) -> Iterator[str]:
         splits = self._splits
@@ -154,7 +165,7 @@ class _Starter:
             yield _line("clip", {"frames": self._frames})
         yield from self._mode("train", splits.train)
         yield from self._mode("eval", None if splits.holdout else splits.eval or splits.train)
-        if self._task.has_objects:
+        if self._task.has_objects or splits.records.bands != RGB:
             yield from self._output()
         yield from self._model_section()
         yield from self._training(run_folder)
@@ -207,8 +218,15 @@ class _Starter:
 
     def _output(self) -> Iterator[str]:
         yield "output:"
-        yield _line("  masks", "roi")
-        yield _line("  roi_size", 56)
+        if (bands := self._splits.records.bands) != RGB:
+            if bands.number > 1:
+                some = inline(list(range(1, min(bands.number, 4))))
+                yield f"  # bands: {some}  # only these of the {bands}; the default is all"
+            yield _line("  mean", "auto", "each band's own, over the training split")
+            yield _line("  std", "auto")
+        if self._task.has_objects:
+            yield _line("  masks", "roi")
+            yield _line("  roi_size", 56)
 
     def _model_section(self) -> Iterator[str]:
         if not self._model:
@@ -306,6 +324,20 @@ def _tile_side(records: Records) -> int | None:
     widths = [np.median(Regions(label_map).run_lengths) for label_map in maps if label_map is not None]
     wanted = min(4 * float(np.median(widths or [1])), longest / 2)
     return max(2 ** int(math.log2(wanted)), _SMALLEST_TILE)
+
+
+def _scene_tile_side(records: Records, canvas: int) -> int | None:
+    """The side of a tile that keeps a scene's resolution on the canvas, or else holds its larger objects.
+
+    None for photos and scans, which are understood as a whole. A scene is not RGB, and has a georeference or
+    more bands than a camera.
+    """
+    if records.bands == RGB or records.labels.task.has_tracks:
+        return None
+    if records.bands.number <= _CAMERA_BANDS and not records.record(0).georeference:
+        return None
+    side = max(4 * _object_side(records, 0.9), canvas) if records.labels.task.has_objects else canvas
+    return side if side < _long_side(records) else None
 
 
 def _canvas_size(records: Records, tile: int | None, usual: int, most: int) -> tuple[int, int, float]:
