@@ -17,6 +17,9 @@ from segrecord.core import rle
 from segrecord.exports.yolo import single_polygon
 from tests import coco_sets
 from tests.conftest import unavailable
+from tests.inspection import band_sets
+
+BANDS = {"two": 2, "four": 4, "thirteen": 13}
 
 
 def filled(mask):
@@ -103,14 +106,23 @@ def by_ultralytics(exported, odd, coco128, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ultralytics")
     assert main(["export", str(odd), str(folder / "odd"), "--to", "yolo"]) == 0
     assert main(["export", str(coco128), str(folder / "held"), "--to", "yolo", "--holdout", "0.2"]) == 0
+    for name, count in BANDS.items():
+        records = band_sets.written(folder / f"{name} records", band_sets.images(count, "uint8"), "instance")
+        assert main(["export", str(records), str(folder / name), "--to", "yolo"]) == 0
     files = {
         "real": exported / "data.yaml",
-        **{name: folder / name / "data.yaml" for name in ("odd", "held")},
+        **{name: folder / name / "data.yaml" for name in ("odd", "held", *BANDS)},
     }
     own = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_CONFIG_DIR": str(folder)}
     reader = Path(__file__).with_name("ultralytics_reader.py")
     subprocess.run([sys.executable, reader, *files.values()], env={**os.environ, **own}, check=True)
     return {name: pickle.loads(file.with_suffix(".pickle").read_bytes()) for name, file in files.items()}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", BANDS)
+def test_ultralytics_loads_every_band_in_its_order(by_ultralytics, name):
+    assert np.array_equal(by_ultralytics[name]["pixels"], band_sets.images(BANDS[name], "uint8"))
 
 
 @pytest.mark.slow

@@ -21,7 +21,8 @@ settings.update(sync=False)
 utils.check_font = lambda *_: None  # It would download one.
 for file in sys.argv[1:]:
     data = utils.check_det_dataset(file, autodownload=False)
-    dataset = YOLODataset(data["train"], data=data, task="segment", augment=False)
+    side = 640 if data["channels"] == 3 else 64  # The images with other bands are not to be resized.
+    dataset = YOLODataset(data["train"], data=data, task="segment", augment=False, imgsz=side)
     images = {}
     for label in dataset.labels:
         height, width = label["shape"]
@@ -32,5 +33,7 @@ for file in sys.argv[1:]:
         images[Path(label["im_file"]).name] = label["cls"].ravel().astype(int).tolist(), masks
     validated = data["val"] and YOLODataset(data["val"], data=data, task="segment", augment=False).im_files
     read = {"names": list(data["names"].values()), "images": images, "columns": list(dataset[0])}
+    if data["channels"] != 3:
+        read["pixels"] = [dataset.load_image(n)[0] for n in range(len(dataset))]
     read["val"] = sorted(Path(name).name for name in validated or ())
     Path(file).with_suffix(".pickle").write_bytes(pickle.dumps(read))

@@ -13,7 +13,7 @@ from segrecord.core.files import checksum
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
-from segrecord.exports.job import ExportFormat, ExportJob
+from segrecord.exports.job import ExportFormat, ExportJob, Images
 from segrecord.formats.coco import (
     CocoWriter,
     category_entries,
@@ -22,7 +22,6 @@ from segrecord.formats.coco import (
     numeric_id,
     object_entries,
 )
-from segrecord.store import codecs
 from segrecord.views.statistics import unlabelled
 
 _log = logging.getLogger("segrecord")
@@ -67,8 +66,7 @@ class _ImageFolder:
         self._misnamed: list[str] = []
 
     def add(self, record: Record, data: bytes) -> str:
-        suffix = ".jpg" if record.image.codec == codecs.JPEG else ".png"
-        stated = PureWindowsPath(record.file_name or record.key + suffix)  # Reads both kinds of slash.
+        stated = PureWindowsPath(image_bytes.source_name(record))  # Reads both kinds of slash.
         outside = stated.anchor or ".." in stated.parts
         wanted = PurePosixPath(stated.name if outside else stated.as_posix())
         file = wanted, checksum(data)
@@ -110,5 +108,6 @@ FORMAT = ExportFormat(
     write,
     tasks=(Task.INSTANCE,),
     patterns=("annotations/instances_*.json", "{split}/**/*"),
+    images=Images.ANY,
     names_hold_split=True,
 )

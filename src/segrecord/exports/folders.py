@@ -14,7 +14,7 @@ from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
 from segrecord.exports.destination import Destination, Stems
-from segrecord.exports.job import ExportFormat, ExportJob, Splits, shared_classes
+from segrecord.exports.job import ExportFormat, ExportJob, Images, Splits, shared_classes
 from segrecord.sources.masks.table_rows import as_text_cell
 from segrecord.store import codecs
 from segrecord.store.records import Records
@@ -61,6 +61,7 @@ FORMAT = ExportFormat(
     write,
     tasks=(Task.SEMANTIC,),
     patterns=("images/**/*", "masks/**/*"),
+    images=Images.ANY,
     names_hold_split=True,
     describe=describe,
 )

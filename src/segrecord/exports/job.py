@@ -7,28 +7,35 @@ from __future__ import annotations
 
 import glob
 import importlib
+import math
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
 from pathlib import Path
 from typing import Callable, NamedTuple, TypeVar
 
 from tqdm import tqdm
 
 from segrecord.core import parallel
-from segrecord.core.errors import UsageError
+from segrecord.core.bands import RGB, Bands
+from segrecord.core.errors import UsageError, listed
 from segrecord.core.parallel import prefetch
 from segrecord.core.progress import progress
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
-from segrecord.exports import FORMATS
+from segrecord.exports import FORMATS, image_bytes
 from segrecord.exports.destination import Destination, staged
 from segrecord.store.file_records import FileRecords
 from segrecord.store.records import Records
+from segrecord.store.statistics import image_sizes
+from segrecord.views.statistics import statistics
 
 T = TypeVar("T")
 
 _MOST_THREADS = 16
+_BYTES_AT_ONCE = 2**31  # of the images that threads decode side by side
 
 
 @dataclass(frozen=True)
@@ -70,10 +77,29 @@ class ExportJob:
 
     def map(self, work: Callable[[Record], T], rows: range | None = None) -> Iterator[T]:
         """As `read`, through `work` on several threads: in order, and only a few rows ahead."""
-        threads = min(parallel.usable_cpus(), _MOST_THREADS)
+        threads = min(parallel.usable_cpus(), _MOST_THREADS, max(_BYTES_AT_ONCE // self._largest_image, 1))
+        undeclared: list[str] = []
+
+        def checked(record: Record) -> T:
+            if image_bytes.loses_no_data(record):
+                undeclared.append(record.key)
+            return work(record)
+
         with ThreadPoolExecutor(threads) as pool:
-            for future in prefetch((pool.submit(work, record) for record in self.read(rows)), threads):
+            for future in prefetch((pool.submit(checked, record) for record in self.read(rows)), threads):
                 yield future.result()
+        if undeclared:
+            self.notes.append(
+                f"{self.split}: the TIFFs of {listed(sorted(undeclared))} declare no value for no data, "
+                "since their bands differ in it and a TIFF has one for all. Their pixels keep those values."
+            )
+
+    @cached_property
+    def _largest_image(self) -> int:
+        """In bytes. RGB is small enough not to count."""
+        bands = self.records.bands
+        sizes = () if bands == RGB else image_sizes(statistics(self.records))
+        return max(map(math.prod, sizes), default=1) * bands.pixel_bytes
 
     def write(self, name: str, data: bytes, owner: str) -> None:
         """Write what will be OUT/`name`. `owner` is the key that the name came from."""
@@ -90,12 +116,24 @@ class ExportJob:
 Splits = Mapping[str, Records]
 
 
+class Images(Enum):
+    """The images that a format can hold. Each value is how a message names them."""
+
+    RGB = "8-bit RGB"
+    BYTES = "bands of uint8"
+    ANY = "any bands"
+
+    def include(self, bands: Bands) -> bool:
+        return self is Images.ANY or bands == RGB or (self is Images.BYTES and bands.dtype == "uint8")
+
+
 @dataclass(frozen=True)
 class ExportFormat:
     write: Callable[[ExportJob], None]
     tasks: tuple[Task, ...]
     patterns: tuple[str, ...]  # globs for the files that its readers take; they may hold {split}
     options: tuple[str, ...] = ()  # the fields of `ExportOptions` that it reads
+    images: Images = Images.RGB
     names_hold_split: bool = False  # If not, each of several splits gets a folder of its own.
     # Chooses the rows of each split, and may add notes.
     arrange: Callable[[Splits, ExportOptions, list[str]], Splits] | None = None
@@ -137,6 +175,7 @@ def export(
                 f"{records.labels.task} records",
                 f"Use --to {fitting}, or convert with another --task.",
             )
+        _check_bands(records, to)
         records.check_files()
     notes: list[str] = []
     written = chosen.arrange(splits, options, notes) if chosen.arrange else splits
@@ -154,6 +193,21 @@ def export(
         for records in splits.values():
             destination.spare(records.path)
         return Exported(written, destination.publish(), notes)
+
+
+def _check_bands(records: Records, to: str) -> None:
+    if (images := _format(to).images).include(records.bands):
+        return
+    fitting = [
+        name
+        for name in FORMATS
+        if records.labels.task in _format(name).tasks and _format(name).images.include(records.bands)
+    ]
+    start = f"Use --to {' or '.join(fitting)}, or convert" if fitting else "Convert"
+    raise UsageError(
+        f"--to {to} takes only {images.value}, and {records.name} holds {records.bands}",
+        f"{start} again to 8-bit RGB: --bands R,G,B chooses three bands, and --white-level N scales them.",
+    )
 
 
 def _format(name: str) -> ExportFormat:

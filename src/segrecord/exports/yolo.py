@@ -14,12 +14,13 @@ import cv2
 import numpy as np
 
 from segrecord.core import rle
+from segrecord.core.bands import RGB
 from segrecord.core.errors import DataError, UsageError
 from segrecord.core.record import Record
 from segrecord.core.tasks import Task
 from segrecord.exports import image_bytes
 from segrecord.exports.destination import Destination, Stems
-from segrecord.exports.job import ExportFormat, ExportJob, ExportOptions, Splits, shared_classes
+from segrecord.exports.job import ExportFormat, ExportJob, ExportOptions, Images, Splits, shared_classes
 from segrecord.formats.yolo import polygon_line, write_description
 from segrecord.sources.split_names import split_kind
 from segrecord.views import holdout, identity
@@ -89,7 +90,18 @@ def describe(splits: Splits, destination: Destination) -> None:
     """Write data.yaml. Ultralytics needs the keys train and val, which are empty where no split suits."""
     roles = {**{name: name for name in splits}, **dict(zip(("train", "val"), _roles(splits)))}
     folders = {role: name and f"images/{name}" for role, name in roles.items()}
-    write_description(destination.claim("data.yaml"), folders, shared_classes(splits)[1:])
+    first, *others = splits.values()
+    for records in others:
+        if records.bands != first.bands:
+            raise UsageError(
+                f"{first.name} holds {first.bands} and {records.name} {records.bands}, and data.yaml "
+                "states one number of bands for all splits",
+                "Export each to a folder of its own.",
+            )
+    write_description(path := destination.claim("data.yaml"), folders, shared_classes(splits)[1:])
+    if first.bands != RGB:
+        with path.open("a") as file:
+            file.write(f"channels: {first.bands.number}\n")
 
 
 def _roles(splits: Splits) -> tuple[str | None, str | None]:
@@ -108,7 +120,8 @@ def _files(record: Record) -> tuple[Record, tuple[bytes, str], str]:
     for index in np.flatnonzero(~objects.crowd & (np.diff(objects.starts) > 0)):
         points = single_polygon(objects.mask(index), record.width)
         lines.append(polygon_line(objects.labels[index] - 1, points, record.height, record.width))
-    return record, image_bytes.upright(record), "".join(lines)
+    image = image_bytes.upright(record) if record.bands == RGB else (image_bytes.as_pages(record), ".tif")
+    return record, image, "".join(lines)
 
 
 def single_polygon(edges: np.ndarray, width: int) -> np.ndarray:
@@ -176,6 +189,7 @@ FORMAT = ExportFormat(
     tasks=(Task.INSTANCE,),
     patterns=("images/**/*", "labels/**/*.txt"),
     options=("holdout",),
+    images=Images.BYTES,  # Ultralytics keeps only the high byte of 16 bits, and divides any value by 255.
     names_hold_split=True,
     arrange=arrange,
     describe=describe,
