@@ -88,6 +88,7 @@ class SegDataset:
         task = records.labels.task
         if task.has_objects or task.has_tracks:
             raise UsageError(f"{records.name} holds {task} records", "Convert with --task semantic.")
+        samples.check_rgb(records, "DeepLabv3")
         records.check_files()
         used = set(class_pixels(records)) - {records.labels.ignore}
         if self.ignore_label in used:

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from segrecord.config.conversion import ConvertOptions
+from segrecord.core.bands import RGB
 from segrecord.core.errors import ConfigError, DataError, UsageError, listed
 from segrecord.core.labels import LabelSpace
 from segrecord.core.tasks import Task
@@ -123,6 +124,16 @@ def for_training(records: Records, evaluation: Sequence[Records], setting: str) 
     causes = (f"{count:,} {cause}" for count, cause in zip(counts, ("unlabelled", "evaluated on")) if count)
     _log.warning("training leaves out images of %s: %s.", records.name, ", and ".join(causes))
     return Subset(records, rows)
+
+
+def check_rgb(records: Records, client: str) -> None:
+    """A client's networks, its mean and std and its color steps are all made for 8-bit RGB."""
+    if records.bands != RGB:
+        raise UsageError(
+            f"{client} takes only 8-bit RGB, and {records.name} holds {records.bands}",
+            "Use `segrecord train` or segrecord.create_dataset, or convert again to 8-bit RGB: --bands R,G,B "
+            "chooses three bands, and --white-level N scales them.",
+        )
 
 
 def check_sides(names: Sequence[str], swap: Swap, how: str) -> None:

@@ -103,6 +103,7 @@ def _open_set(
         raise UsageError(
             f"{records.name} holds {records.labels.task} records", "Convert with --task instance."
         )
+    samples.check_rgb(records, "ModelZoo's Mask R-CNN")
     records.check_files()
     return records
 

@@ -133,6 +133,7 @@ def _open_view(paths: Sequence[Path], training: bool, settings: DataSettings) ->
         raise UsageError(
             f"{view.records.name} holds {view.labels.task} records", "Convert with --task instance."
         )
+    samples.check_rgb(view.records, "MindYOLO")
     return view
 
 
