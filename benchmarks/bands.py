@@ -43,7 +43,9 @@ def write_scenes(folder: Path, layout: dict[str, Any]) -> Path:
         (folder / kind).mkdir(parents=True)
         with rasterio.open(next((CHIP / part).glob("*.tif"))) as file:
             chip, profile = file.read(), file.profile
-        profile.update(height=SIDE, width=SIDE, blockxsize=256, blockysize=256, compress="deflate", **layout)
+        profile.update(
+            height=SIDE, width=SIDE, tiled=True, blockxsize=256, blockysize=256, compress="deflate", **layout
+        )
         for number in range(SCENES):
             with rasterio.open(folder / kind / f"{number}.tif", "w", **profile) as file:
                 file.write(mosaic(chip, number))

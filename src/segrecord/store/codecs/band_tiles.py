@@ -16,13 +16,16 @@ from xxhash import xxh3_64_intdigest
 
 from segrecord.core.bands import Bands
 from segrecord.store.codecs import zstd
-from segrecord.store.codecs.tiles import FLAT, Rect
+from segrecord.store.codecs.tiles import FLAT, Rect, Run, checked_frames
 
 _SIZES = struct.Struct("<4IQ")  # the height and width of the whole and of a tile, and the bytes of all frames
 _ENTRY = struct.Struct("<3Q")  # the start, end and checksum of a tile's frame, counted from the first frame
 # Smaller tiles waste less around a crop, and larger ones need less Python. 13 bands of 16 bits get 64 × 64.
 _SIDES, _TILE_BYTES = (256, 128, 64, 32), 160_000
-_MOST_TILE_BYTES = 2**24
+_MOST_TILE_BYTES, _RUN_BYTES = 2**24, 2**20
+# A plane in which a smaller share of the bytes is not zero, as of high bytes, is stored as a bit for each and
+# then just those. zstd is slow to decode scattered runs of zeros, and packs them less well.
+_SPARSE = 0.5
 _DOWN, _ACROSS, _WHOLE = 1, 2, 4  # the flags of a band in a tile; `tile_kernels` has the same
 
 _local = threading.local()
@@ -66,23 +69,22 @@ def decode(
     """Write a rectangle of the chosen bands into [len(chosen), h, w] of their type. Raises ValueError."""
     from segrecord.store.codecs import tile_kernels  # Numba takes a moment to load.
 
-    bits, depth = out.view(f"u{out.itemsize}"), bands.pixel_bytes
-    for left, top, height, width, frame in _tiles(data, size, rect, depth):
-        tile = _room(bands.number + height * width * depth)
-        zstd.decompress_into(frame, tile)
-        tile_kernels.restore_bands(
-            tile, bands.number, height, width, chosen, bits, rect[0] - left, rect[1] - top
-        )
+    bits = out.view(f"u{out.itemsize}")
+    for run in _runs(data, size, rect, bands.pixel_bytes):
+        tiles = _room(2 * (run.bottom - run.top) * (run.right - run.left) * bands.pixel_bytes + 2**15)
+        tiles = tiles[: zstd.decompress_up_to(run.frames, tiles)]
+        if not tile_kernels.restore_bands(tiles, *run[:5], bands.number, chosen, bits, *rect[:2]):
+            raise ValueError("a tile does not hold the bytes that its size needs")
 
 
 def check(data: Any, size: tuple[int, int]) -> None:
     """Raise ValueError unless every tile passes its checksum."""
-    for _ in _tiles(data, size, (0, 0, size[1], size[0]), 1):
+    for _ in _runs(data, size, (0, 0, size[1], size[0]), 1):
         pass
 
 
 def _frame(tile: np.ndarray) -> bytes:
-    """A flag for each band, and then the lowest byte of every residual, the next byte of each, and so on."""
+    """A flag for each band and for each plane, and then the planes: every residual's lowest byte, etc."""
     flags, values = np.zeros(len(tile), np.uint8), tile.view(f"i{tile.itemsize}")
     if (
         tile.dtype == np.float32
@@ -95,10 +97,20 @@ def _frame(tile: np.ndarray) -> bytes:
     down = np.where((flags & _DOWN > 0)[:, None, None], _differences(values, 1), values)
     residuals = _zigzag(np.where((flags & _ACROSS > 0)[:, None, None], _differences(down, 2), down))
     planes = np.ascontiguousarray(residuals.view(np.uint8).reshape(-1, tile.itemsize).T)
-    frame = zstd.compress_noise([flags, *planes])
+    sparse = np.count_nonzero(planes, axis=1) < _SPARSE * planes.shape[1]
+    blocks = [np.concatenate([flags, sparse], dtype=np.uint8)]
+    for plane, is_sparse in zip(planes, sparse):
+        blocks += [_bitmap(plane), plane[plane > 0]] if is_sparse else [plane]
+    frame = zstd.compress_noise(blocks)
     if FLAT * len(frame) < planes.size:
-        return min(frame, zstd.compress(np.concatenate([flags, *planes])), key=len)
+        return min(frame, zstd.compress(np.concatenate(blocks)), key=len)
     return frame
+
+
+def _bitmap(plane: np.ndarray) -> np.ndarray:
+    """A bit for each byte that is not zero, in whole words of 64."""
+    bits = np.packbits(plane, bitorder="little")
+    return np.concatenate([bits, np.zeros(-len(bits) % 8, np.uint8)])
 
 
 def _best_differences(values: np.ndarray) -> np.ndarray:
@@ -120,10 +132,8 @@ def _zigzag(values: np.ndarray) -> np.ndarray:
     return (values << 1) ^ (values >> (8 * values.itemsize - 1))
 
 
-def _tiles(
-    data: Any, size: tuple[int, int], rect: Rect, depth: int
-) -> Iterator[tuple[int, int, int, int, Any]]:
-    """The left, top, height, width and checked frame of each tile under a rectangle within the image."""
+def _runs(data: Any, size: tuple[int, int], rect: Rect, depth: int) -> Iterator[Run]:
+    """The checked tiles under a rectangle within the image, in runs whose frames lie end to end."""
     (height, width), (x0, y0, x1, y1) = size, rect
     *stated, rows, columns, frames = _SIZES.unpack(bytes(data[: _SIZES.size]).ljust(_SIZES.size, b"\0"))
     if stated != [height, width] or not 0 < rows * columns * depth <= _MOST_TILE_BYTES:
@@ -131,15 +141,15 @@ def _tiles(
     base, across = lengths(data)[0], -(-width // columns)
     if len(data) != base + frames:
         raise ValueError("its tiles are cut short")
-    first, end = x0 // columns, -(-x1 // columns)
+    first, end, longest = x0 // columns, -(-x1 // columns), max(_RUN_BYTES // (rows * columns * depth), 1)
     for top in range(y0 - y0 % rows, y1, rows):
         at = _SIZES.size + _ENTRY.size * (top // rows * across)
-        entries = _ENTRY.iter_unpack(data[at + _ENTRY.size * first : at + _ENTRY.size * end])
-        for left, (start, stop, checksum) in zip(range(first * columns, x1, columns), entries):
-            frame = data[base + start : base + stop]
-            if xxh3_64_intdigest(frame) != checksum:
-                raise ValueError("a tile fails its checksum")
-            yield left, top, min(rows, height - top), min(columns, width - left), frame
+        entries = list(_ENTRY.iter_unpack(data[at + _ENTRY.size * first : at + _ENTRY.size * end]))
+        cuts = [n for n, entry in enumerate(entries) if not n % longest or entry[0] != entries[n - 1][1]]
+        for start, stop in zip(cuts, [*cuts[1:], len(entries)]):
+            left, right = (first + start) * columns, min((first + stop) * columns, width)
+            frames = checked_frames(data, base, entries[start:stop])
+            yield Run(left, top, right, min(top + rows, height), columns, frames)
 
 
 def _room(size: int) -> np.ndarray:

@@ -1,14 +1,19 @@
 """The loops that put decompressed tiles in their place.
 
-`restore_pixels` and `copy_tiles` take a run of tiles that covers [left, right) × [top, bottom), one tile
-after another, and write the part of it that falls in `out`, whose first pixel is (out_left, out_top).
+Each takes a run of tiles that covers [left, right) × [top, bottom), one tile after another, and writes the
+part of it that falls in `out`, whose first pixel is (out_left, out_top).
 """
 
 from __future__ import annotations
 
-import numpy as np
+from typing import Any
 
-from segrecord.core.kernels import inlined, kernel
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from segrecord.core.kernels import inner_kernel, kernel
 
 _EVEN_BYTES, _EACH_PAIR = np.uint64(0x00FF00FF00FF00FF), np.uint64(0x0001000100010001)
 _8, _48 = np.uint64(8), np.uint64(48)
@@ -99,48 +104,111 @@ def _interleave(red: np.ndarray, green: np.ndarray, blue: np.ndarray, count: int
 
 @kernel
 def restore_bands(
-    tile: np.ndarray, bands: int, height: int, width: int, chosen: np.ndarray, out: np.ndarray, x: int, y: int
-) -> None:
-    """Write the chosen bands of one of `band_tiles`' tiles into [len(chosen), h, w], as unsigned bits.
+    tiles: np.ndarray,
+    left: int,
+    top: int,
+    right: int,
+    bottom: int,
+    tile_width: int,
+    bands: int,
+    chosen: np.ndarray,
+    out: np.ndarray,
+    out_left: int,
+    out_top: int,
+) -> bool:
+    """The chosen bands of `band_tiles`, into [len(chosen), h, w] as unsigned bits. False for bad bytes."""
+    height, at = bottom - top, 0
+    planes, sums = (
+        np.empty((out.itemsize, bands * height * tile_width), np.uint8),
+        np.empty(height * tile_width, out.dtype),
+    )
+    for x in range(left, right, tile_width):
+        width, flags = min(tile_width, right - x), tiles[at : at + bands + out.itemsize]
+        at += bands + out.itemsize
+        for byte in range(out.itemsize):
+            if at > len(tiles):
+                return False
+            at += _unpack_plane(tiles[at:], flags[bands + byte], planes[byte, : bands * height * width])
+        if at > len(tiles):
+            return False
+        rows = min(height, out_top + out.shape[1] - top)
+        for n in range(len(chosen)):
+            _residuals(planes, chosen[n] * height * width, sums[: rows * width])
+            _restore_band(sums, rows, width, flags[chosen[n]], out[n], out_left - x, out_top - top)
+    return at == len(tiles)
 
-    The first pixel of `out` is (x, y) of the tile, which may lie outside it.
-    """
-    kind, plane = out.dtype.type, bands * height * width
-    first, end, rows = max(x, 0), min(width, x + out.shape[2]), min(height, y + out.shape[1])
-    line, sums = np.empty(end, out.dtype), np.empty(end, out.dtype)
-    for n in range(len(chosen)):
-        flags = tile[chosen[n]]
-        sums[:] = 0
-        for row in range(0 if flags & _DOWN else max(y, 0), rows):
-            _gather(tile[bands + (chosen[n] * height + row) * width :], plane, end, line)
-            keep = kind(0) - kind(flags & _DOWN)
-            for at in range(end):
-                sums[at] = (sums[at] & keep) + ((line[at] >> kind(1)) ^ (kind(0) - (line[at] & kind(1))))
-            if row < y:
-                continue
-            target, wanted = out[n, row - y, first - x :], sums[first:]
-            if flags & _ACROSS:
-                total = kind(0)
-                for at in range(first):
-                    total = kind(total + sums[at])
-                for at in range(end - first):
-                    total = kind(total + wanted[at])
-                    target[at] = total
-            else:
-                for at in range(end - first):
-                    target[at] = wanted[at]
-            if flags & _WHOLE:
-                for at in range(end - first):
-                    target[at] = np.float32(np.int32(target[at])).view(np.uint32)
+
+@inner_kernel
+def _unpack_plane(data: np.ndarray, sparse: int, out: np.ndarray) -> int:
+    """Returns how many bytes the plane takes, which is more than there are if some are missing."""
+    if not sparse:
+        for n in range(min(len(out), len(data))):
+            out[n] = data[n]
+        return len(out)
+    at = bitmap = (len(out) + 63) // 64 * 8
+    if at > len(data):
+        return at
+    for n in range(len(out)):
+        out[n] = 0
+    for start in range(0, bitmap, 8):
+        word = np.uint64(0)
+        for byte in range(8):
+            word |= np.uint64(data[np.uint64(start + byte)]) << np.uint64(8 * byte)
+        while word:
+            place = 8 * start + _lowest_bit(word)
+            if at >= len(data) or place >= len(out):
+                return len(data) + 1
+            out[np.uint64(place)] = data[np.uint64(at)]
+            at, word = at + 1, word & (word - np.uint64(1))
+    return at
 
 
-@inlined
-def _gather(planes: np.ndarray, plane: int, count: int, out: np.ndarray) -> None:
-    """Put values together from their bytes, which lie `plane` apart."""
-    kind = out.dtype.type
-    for at in range(count):
-        out[at] = planes[at]
+@intrinsic
+def _lowest_bit(_: Any, word: Any) -> Any:
+    """The place of the lowest bit that is set, in one instruction."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(1))
+
+    return types.int64(types.uint64), generate
+
+
+@inner_kernel
+def _residuals(planes: np.ndarray, start: int, out: np.ndarray) -> None:
+    """Put values together from their bytes, from `start` of each plane on, and undo the zigzag."""
+    kind, lowest = out.dtype.type, planes[0, start:]
+    for n in range(len(out)):
+        out[n] = lowest[n]
     for byte in range(1, out.itemsize):
-        higher, shift = planes[byte * plane :], kind(8 * byte)
-        for at in range(count):
-            out[at] |= kind(higher[at]) << shift
+        higher, shift = planes[byte, start:], kind(8 * byte)
+        for n in range(len(out)):
+            out[n] |= kind(kind(higher[n]) << shift)
+    for n in range(len(out)):
+        out[n] = kind(out[n] >> kind(1)) ^ kind(kind(0) - (out[n] & kind(1)))
+
+
+@inner_kernel
+def _restore_band(
+    sums: np.ndarray, rows: int, width: int, flags: int, out: np.ndarray, x: int, y: int
+) -> None:
+    """Undo the differences of one band's residuals. The first pixel of `out` is (x, y) of the tile."""
+    kind, first, end = out.dtype.type, max(x, 0), min(width, x + out.shape[1])
+    for row in range(1, rows if flags & _DOWN else 0):
+        above, own = sums[(row - 1) * width :], sums[row * width :]
+        for n in range(width):
+            own[n] += above[n]
+    for row in range(max(y, 0), rows):
+        target, own, total = out[row - y, first - x :], sums[row * width :], kind(0)
+        wanted = own[first:]
+        if flags & _ACROSS:
+            for n in range(first):
+                total = kind(total + own[n])
+            for n in range(end - first):
+                total = kind(total + wanted[n])
+                target[n] = total
+        else:
+            for n in range(end - first):
+                target[n] = wanted[n]
+        if flags & _WHOLE:
+            for n in range(end - first):
+                target[n] = np.float32(np.int32(target[n])).view(np.uint32)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import struct
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +27,7 @@ FLAT = 5  # A tile that shrinks this many times is drawn rather than photographe
 _local = threading.local()
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     """Tiles that lie side by side: the pixels that they cover, their width, and their frames."""
 
     left: int
@@ -85,6 +85,16 @@ def check(data: Any, size: tuple[int, int]) -> None:
         pass
 
 
+def checked_frames(data: Any, base: int, entries: Sequence[tuple[int, ...]]) -> memoryview:
+    """Frames that lie end to end, in one read. An entry has a start and an end from `base`, and a hash."""
+    first = entries[0][0]
+    frames = memoryview(data[base + first : base + entries[-1][1]])
+    for start, end, checksum in entries:
+        if xxh3_64_intdigest(frames[start - first : end - first]) != checksum:
+            raise ValueError("a tile fails its checksum")
+    return frames
+
+
 def _frames(
     array: np.ndarray, tile: tuple[int, int], frame_of: Callable[[np.ndarray], bytes]
 ) -> Iterator[bytes]:
@@ -116,7 +126,7 @@ def _padded(width: int) -> int:
     return (width + 7) & -8
 
 
-def _runs(data: Any, size: tuple[int, int], rect: Rect, depth: int) -> Iterator[_Run]:
+def _runs(data: Any, size: tuple[int, int], rect: Rect, depth: int) -> Iterator[Run]:
     """The checked tiles under a rectangle that lies within the image. A pixel has `depth` bytes."""
     (height, width), (x0, y0, x1, y1) = size, rect
     *stated, rows, columns = _unpack(_SIZES, data[: _SIZES.size])[0]
@@ -129,13 +139,9 @@ def _runs(data: Any, size: tuple[int, int], rect: Rect, depth: int) -> Iterator[
             count = min(longest, end_column - first)
             at = _SIZES.size + _ENTRY.size * (band * across + first)
             entries = _unpack(_ENTRY, data[at : at + _ENTRY.size * count], count)
-            base = entries[0][0]
-            frames = memoryview(data[base : entries[-1][1]])
-            for start, end, checksum in entries:
-                if xxh3_64_intdigest(frames[start - base : end - base]) != checksum:
-                    raise ValueError("a tile fails its checksum")
+            frames = checked_frames(data, 0, entries)
             right, bottom = min((first + count) * columns, width), min((band + 1) * rows, height)
-            yield _Run(first * columns, band * rows, right, bottom, columns, frames)
+            yield Run(first * columns, band * rows, right, bottom, columns, frames)
 
 
 def _unpack(form: struct.Struct, data: bytes | memoryview, count: int = 1) -> list[tuple[int, ...]]:

@@ -54,12 +54,16 @@ def decompress(data: bytes | memoryview, size: int) -> np.ndarray:
 
 def decompress_into(frames: bytes | memoryview, out: np.ndarray) -> None:
     """Fill a flat uint8 array from frames that lie end to end. Raises ValueError if they hold too little."""
+    if decompress_up_to(frames, out) != out.size:
+        raise _wrong_size(out.size)
+
+
+def decompress_up_to(frames: bytes | memoryview, out: np.ndarray) -> int:
+    """The same for frames that may hold less. Returns how many bytes they have filled."""
     try:
-        filled = _contexts.decompressor.stream_reader(frames, read_across_frames=True).readinto(out)
+        return _contexts.decompressor.stream_reader(frames, read_across_frames=True).readinto(out)
     except zstandard.ZstdError as error:
         raise ValueError(f"a compressed block is damaged ({error})") from None
-    if filled != out.size:
-        raise _wrong_size(out.size)
 
 
 def _wrong_size(size: int) -> ValueError:
