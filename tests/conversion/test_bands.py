@@ -16,6 +16,7 @@ from segrecord.core.errors import DataError, Stop
 from segrecord.formats import rasters
 from segrecord.store import codecs
 from tests.coco_sets import converted, encoded, problems, put, write_set
+from tests.store.test_format import read_as_documented
 
 HEIGHT, WIDTH = 150, 135
 LABELS = np.tri(HEIGHT, WIDTH, dtype=np.uint8)
@@ -411,3 +412,23 @@ def test_the_real_chip_reads_back_as_tifffile_reads_it(shared, tmp_path, parts):
     sample = segrecord.open(split)[0]
     assert_same(sample.image, np.concatenate(planes).transpose(1, 2, 0))
     assert np.array_equal(sample.label_map, np.where(labels < 0, 255, labels))
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_the_program_in_the_docs_reads_any_bands(convert, tmp_path, dtype):
+    image = values(6, dtype)
+    convert(tiff(image))
+    assert_same(read_as_documented(tmp_path / "out/train")[0][1], image)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
+def test_any_window_of_any_bands_decodes_alone(convert, dtype):
+    image, rng = values(20, dtype), np.random.default_rng(0)
+    record = convert(tiff(image)).record(0)
+    for _ in range(40):
+        (x0, x1), (y0, y1) = (
+            sorted(rng.choice(side + 1, 2, replace=False).tolist()) for side in (WIDTH, HEIGHT)
+        )
+        chosen = rng.integers(20, size=3)
+        planes = codecs.band_part(record, (x0, y0, x1, y1), chosen).pixels
+        assert_same(planes.transpose(1, 2, 0), image[y0:y1, x0:x1, chosen])
