@@ -432,3 +432,15 @@ def test_any_window_of_any_bands_decodes_alone(convert, dtype):
         chosen = rng.integers(20, size=3)
         planes = codecs.band_part(record, (x0, y0, x1, y1), chosen).pixels
         assert_same(planes.transpose(1, 2, 0), image[y0:y1, x0:x1, chosen])
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (2, 0, 1)], ids=["last", "first"])
+def test_a_cube_with_more_bands_than_rows_takes_its_axes_from_the_labelled_images(convert, tmp_path, axes):
+    cube = values(200, "uint8")
+    files = {f"images/{name}.npy": saved(np.save, cube.transpose(axes).copy()) for name in "ab"}
+    (dataset(tmp_path / "cubes", files) / "masks/b.png").unlink()
+    split = converted(tmp_path / "cubes", tmp_path / "out", no_mask="unlabelled")
+    assert_same(segrecord.open(split)[1].image, cube)
+    sample = {"key": 1, "image": tmp_path / "cubes/images/b.npy", "label_map": None}
+    with pytest.raises(DataError, match="nothing tells which axis holds the bands"):
+        segrecord.write([sample], tmp_path / "alone", classes=["a"])

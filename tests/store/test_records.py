@@ -180,8 +180,8 @@ def test_no_flipped_bit_reaches_mindspore(split):
     ("edit", "message"),
     [
         (
-            lambda text: text.replace('"version": 2', '"version": 3, "new": 0'),
-            "format version 3.*Upgrade segrecord",
+            lambda text: text.replace('"version": 3', '"version": 4, "new": 0'),
+            "format version 4.*Upgrade segrecord",
         ),
         (lambda text: text.replace('"cat"', '"cow"'), "manifest.json was edited or damaged"),
         (lambda text: text.replace('"rows": 2', '"rows": 1', 1), "manifest.json was edited or damaged"),

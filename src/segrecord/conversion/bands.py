@@ -6,7 +6,7 @@ It also tells what 8-bit RGB would lose of an image, for a set whose other image
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from segrecord.core.errors import DataError, Stop
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.formats.rasters import Raster, Rect
 
+_PIECE_BYTES = 2**25
 _MOST_SAMPLED = 2**20  # pixels that a heuristic looks at
 
 _HOT_PIXELS = 0.001  # the share of values that may lie above a proposed white level
@@ -178,12 +179,18 @@ class Loss:
         return Stop(cause, self.readings, file=file, item=item)
 
 
-def as_picture(raster: Raster) -> tuple[np.ndarray, Loss | None]:
-    """uint8 [H, W, 1 or 3], and what that loses. With a loss they are the first bands and the high byte."""
+def as_picture(raster: Raster) -> tuple[Raster, Loss | None]:
+    """One or three bands of uint8, and what that loses. With a loss they are the first bands' high bytes."""
     loss = Loss()
-    values = picked(raster, _usual_bands(raster, loss)).whole()
-    if values.dtype != np.uint8:
-        values = _high_bytes(values, loss)
+    shown = picked(raster, _usual_bands(raster, loss))
+    if shown.dtype != np.uint8:
+        _note_depth(shown, loss)
+
+    def read(rect: Rect) -> np.ndarray:
+        values = shown.read(rect)
+        values = (values >> 8).astype(np.uint8) if values.dtype == np.uint16 else values
+        return ~values if raster.inverted else values
+
     if loss.white is not None:  # The level must suit whichever bands are then chosen.
         offered = {int(number) - 1 for flag in loss.bands for number in flag.split(",")}
         sample = _sample(raster)[
@@ -192,7 +199,7 @@ def as_picture(raster: Raster) -> tuple[np.ndarray, Loss | None]:
         below = sample[sample < 0]  # One value over a large area stands for no data.
         loss.white = _white_level(sample)
         loss.negative = 5 * below.size > sample.size and len(np.unique(below)) > 8
-    return ~values if raster.inverted else values, loss if loss.causes else None
+    return replace(shown, dtype=np.dtype("uint8"), read=read, inverted=False), loss if loss.causes else None
 
 
 def _usual_bands(raster: Raster, loss: Loss) -> Sequence[int]:
@@ -203,7 +210,7 @@ def _usual_bands(raster: Raster, loss: Loss) -> Sequence[int]:
         if holds_a_picture(raster):
             loss.causes, loss.bands = Loss.of_alpha().causes, {"1,2,3": "alpha is left out"}
         return range(raster.count - 1)
-    if raster.is_rgb and raster.count == 4 and (fourth := picked(raster, [3]).whole()).min() == fourth.max():
+    if raster.is_rgb and raster.count == 4 and _is_constant(picked(raster, [3])):
         return range(3)  # Some programs write an opaque alpha, and do not mark it.
     loss.causes.append(f"it has {raster.count} bands")
     loss.has_usual_reading = raster.is_rgb or raster.paged
@@ -217,22 +224,28 @@ def _usual_bands(raster: Raster, loss: Loss) -> Sequence[int]:
 def _sample(raster: Raster) -> np.ndarray:
     """[bands, pixels], spread evenly over the image."""
     step = math.ceil(math.sqrt(raster.size[0] * raster.size[1] * max(raster.count / 4, 1) / _MOST_SAMPLED))
-    parts = (raster.read(window)[:, ::step, ::step] for window in raster.windows(step, 2**25))
+    parts = (planes[:, ::step, ::step] for planes in _pieces(raster, step))
     return np.concatenate([part.reshape(raster.count, -1) for part in parts], axis=1)
 
 
-def _high_bytes(values: np.ndarray, loss: Loss) -> np.ndarray:
+def _pieces(raster: Raster, step: int = 1) -> Iterator[np.ndarray]:
+    return map(raster.read, raster.windows(step, _PIECE_BYTES))
+
+
+def _is_constant(raster: Raster) -> bool:
+    first = raster.read((0, 0, 1, 1))
+    return all((planes == first).all() for planes in _pieces(raster))
+
+
+def _note_depth(raster: Raster, loss: Loss) -> None:
     """Nothing is lost where each 16-bit value is one byte twice, as in an 8-bit image that was widened."""
-    if values.dtype != np.uint16:
-        kind = {"f": "floating-point", "i": "signed"}.get(values.dtype.kind, "unsigned")
-        loss.causes.append(f"its values are {8 * values.itemsize}-bit {kind} numbers")
+    if raster.dtype != np.uint16:
+        kind = {"f": "floating-point", "i": "signed"}.get(raster.dtype.kind, "unsigned")
+        loss.causes.append(f"its values are {8 * raster.dtype.itemsize}-bit {kind} numbers")
         loss.white, loss.has_usual_reading = 0, False
-        return np.zeros(values.shape, np.uint8)
-    pixels = (values >> 8).astype(np.uint8)
-    if (values.astype(np.uint8) != pixels).any():
+    elif any((planes >> 8 != planes & 255).any() for planes in _pieces(raster)):
         loss.causes.append("its values have 16 bits")
         loss.white = 0
-    return pixels
 
 
 def _white_level(values: np.ndarray) -> float:

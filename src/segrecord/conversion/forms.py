@@ -78,6 +78,7 @@ def _kinds(items: Sequence[Item], options: ConvertOptions, form: Form) -> Iterat
             with suppress(BadItem), images.open_parts(item, form) as parts:
                 raster = images.combined(parts, options, form, bands.WhiteLevel(options))
                 kind = bands.stored_as(raster), not options.bands and any(map(bands.has_transparency, parts))
+                form = form._replace(bands=kind[0]) if item.size else form  # for unlabelled arrays' axes
                 embedded = embedded if isinstance(item.image, Path) else kind
                 yield item, kind
 

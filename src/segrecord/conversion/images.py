@@ -108,7 +108,7 @@ def read_image(
     reading = _Reading(item, options, report, turns or Turns(), may_stop, form)
     with _AsBadItem():
         data = _file_bytes(item) if form.bands == RGB and not item.further_images else None
-        georeference = None if data is None else _picture_georeference(data, options)
+        georeference = None if data is None else _picture_georeference(data, item, options)
         if data is not None and georeference is not None:
             return reading.picture(data, georeference)
     with open_parts(item, form) as parts:
@@ -212,9 +212,8 @@ class _Reading:
         self._tell(alpha_loss(parts, self.options, form))
         raster = combined(parts, self.options, form, level)
         if form.bands == RGB and (bands.stored_as(raster) != RGB or raster.inverted):
-            pixels, loss = bands.as_picture(raster)
+            raster, loss = bands.as_picture(raster)
             self._tell(loss)
-            raster = replace(rasters.of_array(pixels), georeference=raster.georeference)
         elif bands.stored_as(raster) != form.bands:
             raise DataError(
                 f"it has {bands.stored_as(raster)}, but {form.of} have {form.bands}",
@@ -284,10 +283,9 @@ class _AsBadItem(ContextDecorator):
         return None
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if isinstance(error, images.TooLarge):
-            raise BadItem(Kind.OVER_LIMIT, str(error), self._file, error.remedy) from None
         if isinstance(error, ValueError):
-            raise BadItem(Kind.BAD_IMAGE, str(error), self._file) from None
+            problem = Kind.OVER_LIMIT if isinstance(error, images.TooLarge) else Kind.BAD_IMAGE
+            raise BadItem(problem, str(error), self._file, getattr(error, "remedy", "")) from None
         if isinstance(error, OSError) and self._system_errors:
             cause = f"the image is missing or unreadable: {error.strerror}"
             raise BadItem(Kind.MISSING_FILE, cause, self._file) from None
@@ -314,14 +312,13 @@ def _file_bytes(item: Item) -> bytes | None:
     return item.image.read_bytes() if _file_size(item.image) <= MAX_ROW_BYTES else None
 
 
-def _picture_georeference(data: bytes, options: ConvertOptions) -> str | None:
+def _picture_georeference(data: bytes, item: Item, options: ConvertOptions) -> str | None:
     """None unless the file is an ordinary picture that no option changes, and that is read in one piece."""
     if not (options.bands or images.is_tiff(data) or images.is_npy(data)):
-        is_deep = not data.startswith(_JPEG_START) and images.is_deep(
-            data, images.open_image(data, load=False)
-        )
-        return None if is_deep else ""
-    with rasters.open_raster(data) as raster:
+        if data.startswith(_JPEG_START):
+            return ""
+        return None if images.is_deep(data, images.open_image(data, load=False)) else ""
+    with rasters.open_raster(data, Hint(item.size)) as raster:
         by_windows = raster.size[0] * raster.size[1] > HUGE_PIXELS and raster.chunk != (1, 1)
         is_kept = combined([raster], options, PICTURES, WhiteLevel(options)).is_picture
         return raster.georeference if is_kept and (options.keep_bytes or not by_windows) else None
@@ -338,8 +335,9 @@ def _size_and_hash(item: Item) -> tuple[int, str]:
 
 def _suits_tiles(header: Image.Image) -> bool:
     pixels = header.height * header.width
-    lossless = header.format in _LOSSLESS
-    return pixels > HUGE_PIXELS or (lossless and (header.mode == "RGB" or pixels > _LARGE_PIXELS))
+    return pixels > HUGE_PIXELS or (
+        header.format in _LOSSLESS and (header.mode == "RGB" or pixels > _LARGE_PIXELS)
+    )
 
 
 def _label_size(item: Item, height: int, width: int) -> tuple[int, int] | None:

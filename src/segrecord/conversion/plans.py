@@ -18,7 +18,7 @@ from segrecord.conversion.listing import ListedSplit
 from segrecord.conversion.shards import ShardTask
 from segrecord.conversion.staging import Placement, Staging
 from segrecord.core.problems import Kind, Problem, Report
-from segrecord.formats import images
+from segrecord.formats.rasters import probe_file
 from segrecord.sources.base import Item
 from segrecord.store.manifest import VERSION
 
@@ -168,5 +168,5 @@ def _sized_by_video(items: list[Item]) -> list[Item]:
             items[index] = dataclasses.replace(item, size=sizes[item.video])
             continue
         with suppress(OSError, ValueError):  # The frame's task reports the file.
-            sizes[item.video] = images.probe(item.image_file.read_bytes()).size
+            sizes[item.video] = probe_file(item.image_file).size
     return items

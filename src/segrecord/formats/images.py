@@ -50,12 +50,19 @@ _ORIENTATION_TAG = 0x0112
 _UNDONE_BY = {6: 8, 8: 6}  # Every other EXIF orientation undoes itself.
 
 
-class TooLarge(ValueError):
+class Unreadable(ValueError):
+    """An error whose cause is already worded for the user. It may have a remedy of its own."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause)
+        self.remedy = remedy
+
+
+class TooLarge(Unreadable):
     """An image is past a limit, which by default is that of pixels."""
 
     def __init__(self, cause: str = "", remedy: str = "") -> None:
-        super().__init__(cause or f"it has more pixels than the limit of {MAX_PIXELS:,}")
-        self.remedy = remedy
+        super().__init__(cause or f"it has more pixels than the limit of {MAX_PIXELS:,}", remedy)
 
 
 class Probe(NamedTuple):
@@ -89,7 +96,7 @@ def probe(data: bytes | memoryview, opened: Image.Image | None = None) -> Probe:
 
     A JPEG's header serves as `opened` too.
     """
-    if is_npy(data):  # `rasters` knows better, where the bands may come first.
+    if is_npy(data):  # of labels; `rasters.probe_file` knows where an image has its bands
         shape = (*npy_header(io.BytesIO(data))[0], 1, 1)
         return Probe(
             (shape[1], shape[2]) if len(shape) == 5 and shape[0] < shape[2] else (shape[0], shape[1])
@@ -295,16 +302,12 @@ def page_values(page: Any) -> np.ndarray:
     return orient(values, probe_page(page).orientation)
 
 
-class Unreadable(ValueError):
-    """An error whose cause is already worded for the user."""
-
-
 @contextmanager
 def as_value_error() -> Iterator[None]:
     """The decoders raise errors of many types on damaged files."""
     try:
         yield
-    except (Unreadable, TooLarge, BadItem, MemoryError):
+    except (Unreadable, BadItem, MemoryError):
         raise
     except Image.DecompressionBombError:
         raise TooLarge from None

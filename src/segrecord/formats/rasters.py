@@ -30,6 +30,7 @@ Reader = Callable[[Rect], np.ndarray]
 WITH_ALPHA = ("RGBA", "LA")  # Pillow's modes
 _INVERTED, _GRAY, _RGB, _CMYK = 0, 1, 2, 5  # TIFF's photometric interpretations
 _MASK_PAGE = 4  # the flag of a page that only says which pixels have data
+_LONG_AXIS = 32
 _MOST_PAGES = 2**15  # that are looked at
 
 
@@ -78,8 +79,8 @@ class Raster:
         rows, least_columns = (
             -(-min(chunk, side) // step) * step for chunk, side in zip(self.chunk, self.size)
         )
-        if self.chunk[1] >= width:  # A strip that has been decoded serves several windows.
-            rows = max(most_bytes // (depth * width) // step, 1) * step
+        rows = step if self.chunk[1] >= width else rows  # A decoded strip serves several windows.
+        rows *= max(most_bytes // (depth * rows * width), 1)
         columns = max(most_bytes // (depth * rows) // least_columns, 1) * least_columns
         for top, left in itertools.product(range(0, height, rows), range(0, width, columns)):
             yield left, top, min(left + columns, width), min(top + rows, height)
@@ -100,10 +101,20 @@ class Hint(NamedTuple):
     bands: int | None = None
 
     def bands_first(self, shape: Sequence[int]) -> bool:
-        """The axis that leaves the known size, else has the known count, else is shorter; else the last."""
+        """Whether the first axis holds them, and not the last. It is the first of these that tells:
+
+        1. The one that leaves the known size, or else has the known number of bands, or else leaves a square.
+        2. The shorter, unless both are long enough for a side of an image, and nothing else is known.
+        """
         size = (tuple(shape[1:]) == self.size) - (tuple(shape[:2]) == self.size)
         count = (shape[0] == self.bands) - (shape[2] == self.bands)
-        return (size or count or shape[2] - shape[0]) > 0
+        told = size or count or (shape[1] == shape[2]) - (shape[0] == shape[1])
+        if not (told or self.size) and min(shape[0], shape[2]) > _LONG_AXIS and len(set(shape)) > 1:
+            raise images.Unreadable(
+                f"its array has the shape {tuple(shape)}, and nothing tells which axis holds the bands",
+                "Save it as a TIFF, with planarconfig='contig' if they are last and 'separate' if first.",
+            )
+        return (told or shape[2] - shape[0]) > 0
 
 
 _NO_HINT = Hint()
@@ -130,6 +141,12 @@ def open_raster(source: Path | bytes, hint: Hint = _NO_HINT) -> Iterator[Raster]
         else:
             raster = _of_npy(file, hint) if images.is_npy(head) else _of_picture(file)
         yield raster
+
+
+def probe_file(path: Path, size: tuple[int, int] | None = None) -> images.Probe:
+    """The size and orientation of an image's file, however large. `size` is that of its labels, if known."""
+    with open_raster(path, Hint(size)) as raster:
+        return raster.probe
 
 
 def array_of(image: Image.Image) -> np.ndarray:

@@ -27,7 +27,7 @@ from segrecord.core.tasks import Task
 from segrecord.formats import coco
 from segrecord.formats.coco import CocoCategory, CocoEntry, CocoImage, Id, annotation_name, id_text, plain_id
 from segrecord.formats.directories import names_in
-from segrecord.formats.images import probe
+from segrecord.formats.rasters import probe_file
 from segrecord.formats.text_files import peek, read_entry
 from segrecord.sources import annotation_files
 from segrecord.sources.annotation_files import MOST_OPENED, annotation_folders, split_name
@@ -258,6 +258,6 @@ def _sample(
     sample = []
     for item in owners:
         with suppress(OSError, ValueError):  # A bad image is reported when it is converted.
-            size = item.size or probe(item.image_file.read_bytes()).upright_size
+            size = item.size or probe_file(item.image_file).upright_size
             sample += [(raw, size) for raw in annotations[item.key][: SAMPLE // len(owners)]]
     return sample

@@ -23,7 +23,7 @@ from segrecord.core.errors import Stop, UsageError, suggest
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.tasks import Task
 from segrecord.formats.directories import natural_key
-from segrecord.formats.images import probe
+from segrecord.formats.rasters import probe_file
 from segrecord.formats.text_files import read_entry, read_json
 from segrecord.sources import shapes
 from segrecord.sources.annotation_files import files_that, image_index, name_files, relative
@@ -174,7 +174,7 @@ def _check_size(image: Path, stated: float | str | None) -> None:
     """VIA stores no width or height, so only this shows a resized image."""
     with suppress(OSError, ValueError):  # A bad image is reported when it is converted.
         size, length = float(stated or 0), image.stat().st_size
-        if 0 < size != length and size != math.prod(probe(image.read_bytes()).size):
+        if 0 < size != length and size != math.prod(probe_file(image).size):
             cause = f"it has {length:,} bytes, and VIA recorded {size:,.0f}. If it was resized, restore it"
             raise Stop(cause, {"--via-size ignore": "the images kept their width and height"}, file=image)
 

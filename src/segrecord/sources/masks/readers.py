@@ -15,8 +15,9 @@ import numpy as np
 from segrecord.core.errors import Stop
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.regions import Regions
-from segrecord.formats.images import orient, probe, turned_size
+from segrecord.formats.images import orient, turned_size
 from segrecord.formats.label_images import LabelImage, as_values, check_size, jpeg_error, rgb_of
+from segrecord.formats.rasters import probe_file
 from segrecord.sources.base import Item, Labels
 from segrecord.sources.masks.class_tables import ClassTable
 from segrecord.sources.masks.survey import Survey, flat_areas
@@ -81,7 +82,7 @@ class MaskDecoder:
         if header is None or header.orientation == 1:
             return replace(item, size=header and header.size), self
         try:
-            image = probe(item.image_file.read_bytes())
+            image = probe_file(item.image_file, header.upright_size)
         except (OSError, ValueError):
             return item, self  # The image's own check reports it.
         stored, upright = turned_size(header.size, header.to_stored), header.upright_size
