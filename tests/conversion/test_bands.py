@@ -1,6 +1,7 @@
 """Images of any bands and type are stored whole. The arrays that were saved are the oracle."""
 
 import io
+import itertools
 import json
 import shutil
 
@@ -9,11 +10,12 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
+from PIL import Image
 
 import segrecord
 from segrecord.conversion import scenes
 from segrecord.core.errors import DataError, Stop
-from segrecord.formats import rasters
+from segrecord.formats import windows
 from segrecord.store import codecs
 from tests.coco_sets import converted, encoded, problems, put, write_set
 from tests.store.test_format import read_as_documented
@@ -86,6 +88,12 @@ FILES = {
     "bigtiff, packbits": lambda image: tiff(image, bigtiff=True, compression="packbits"),
     "pages": lambda image: saved(tifffile.imwrite, image.transpose(2, 0, 1), photometric="minisblack"),
     "bare array in a tiff": lambda image: saved(tifffile.imwrite, image),
+    "array with named axes": lambda image: saved(tifffile.imwrite, image, metadata={"axes": "YXC"}),
+    "one page listed": lambda image: saved(tifffile.imwrite, image.transpose(2, 0, 1), truncate=True),
+    "volume": lambda image: saved(
+        tifffile.imwrite, image.transpose(2, 0, 1), volumetric=True, tile=(2, 16, 16)
+    ),
+    "npy of a batch": lambda image: saved(np.save, image[None]),
     "npy": lambda image: saved(np.save, image),
     "npy, bands first": lambda image: saved(np.save, image.transpose(2, 0, 1).copy()),
     "npy, fortran": lambda image: saved(np.save, np.asfortranarray(image)),
@@ -110,30 +118,20 @@ def test_a_16_bit_png_or_tiff_keeps_all_its_bands(convert, count):
     assert_same(convert(tiff(image), keep_bytes=True)[0].image, image)
 
 
-def test_files_that_gdal_wrote_read_as_gdal_reads_them(convert, tmp_path):
-    rasterio = pytest.importorskip("rasterio")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"tiled": True, "blockxsize": 32, "blockysize": 32, "sparse_ok": True},
+        {"interleave": "band", "compress": "deflate", "predictor": 2},
+        {"driver": "COG", "blocksize": 128, "compress": "lerc_zstd"},
+    ],
+)
+def test_files_that_gdal_wrote_keep_their_values_and_tags(convert, by_gdal, options):
     image = values(6, "int16")
     image[:64, :64] = -7
-    profile = {
-        "height": HEIGHT,
-        "width": WIDTH,
-        "count": 6,
-        "dtype": "int16",
-        "nodata": -7,
-        "crs": "EPSG:32633",
-    }
-    for options in (
-        {"driver": "GTiff", "tiled": True, "blockxsize": 32, "blockysize": 32, "sparse_ok": True},
-        {"driver": "GTiff", "interleave": "band", "compress": "deflate", "predictor": 2},
-        {"driver": "COG", "blocksize": 128, "compress": "lerc_zstd"},
-    ):
-        with rasterio.open(
-            tmp_path / "a.tif", "w", transform=rasterio.Affine(10, 0, 5, 0, -10, 9), **profile, **options
-        ) as file:
-            file.write(image.transpose(2, 0, 1))
-        records = convert((tmp_path / "a.tif").read_bytes())
-        assert_same(records[0].image, image)
-        assert records.record(0).no_data == (-7,) * 6 and "33550" in records.record(0).georeference
+    records = convert(by_gdal(image, nodata=-7, **options))
+    assert_same(records[0].image, image)
+    assert records.record(0).no_data == (-7,) * 6 and "33550" in records.record(0).georeference
 
 
 def test_imagej_stacks_read_whole_even_if_only_the_first_page_is_listed(convert):
@@ -162,7 +160,7 @@ BAD_FILES = {
     "cut npy": (saved(np.save, values(4))[:-9], "truncated"),
     "pickled npy": (saved(np.save, np.full((HEIGHT, WIDTH), None)), "holds object|truncated"),
     "complex": (tiff(values(2, "float32").astype("complex64")), "holds complex64"),
-    "four axes": (saved(np.save, values(4)[None]), r"shape \(1, 150, 135, 4\)"),
+    "four axes": (saved(np.save, np.stack([values(4)] * 2)), r"shape \(2, 150, 135, 4\)"),
     "cut tiles": (tiff(values(4), tile=(32, 32), compression="zlib")[:-4000], "damaged or truncated"),
     "other size": (tiff(values(4)[1:]), "the image is 135x149"),
 }
@@ -306,10 +304,7 @@ def test_a_change_to_a_further_file_is_another_conversion(convert, tmp_path):
         converted(tmp_path / "source", tmp_path / "out", images=["images", "depth"])
 
 
-def test_arrays_that_cache_pictures_are_no_images_and_arrays_may_be_masks(convert, tmp_path):
-    assert_same(
-        convert({"images/a.png": encoded(RGB, "PNG"), "images/a.npy": saved(np.save, ~RGB)})[0].image, RGB
-    )
+def test_arrays_may_be_masks(tmp_path):
     arrays = {"images/a.npy": saved(np.save, values(7)), "masks/a.npy": saved(np.save, LABELS.astype("i8"))}
     for name, data in arrays.items():
         put(tmp_path / "arrays" / name, data)
@@ -334,9 +329,9 @@ def test_write_takes_arrays_of_any_bands_and_holds_all_to_the_first(tmp_path):
 
 
 def test_a_large_scene_is_never_read_whole(convert, monkeypatch):
-    image, reads, array_at = values(13), [], rasters._array_at
+    image, reads, array_at = values(13), [], windows.array_at
     monkeypatch.setattr(scenes, "_WINDOW_BYTES", 1)
-    monkeypatch.setattr(rasters, "_array_at", lambda *given: reads.append(array_at(*given)) or reads[-1])
+    monkeypatch.setattr(windows, "array_at", lambda *given: reads.append(array_at(*given)) or reads[-1])
     for name in ("planar", "interleaved", "npy", "tiles, lzw, predictor", "bare array in a tiff"):
         reads.clear()
         assert_same(convert(FILES[name](image))[0].image, image)
@@ -444,3 +439,115 @@ def test_a_cube_with_more_bands_than_rows_takes_its_axes_from_the_labelled_image
     sample = {"key": 1, "image": tmp_path / "cubes/images/b.npy", "label_map": None}
     with pytest.raises(DataError, match="nothing tells which axis holds the bands"):
         segrecord.write([sample], tmp_path / "alone", classes=["a"])
+
+
+@pytest.fixture
+def by_gdal(tmp_path):
+    rasterio = pytest.importorskip("rasterio")
+
+    def by_gdal(image, left=5, mask=None, driver="GTiff", **options):
+        place = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, left, 0, -10, 9)}
+        shape = dict(zip(("height", "width", "count"), image.shape))
+        with (
+            rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True),
+            rasterio.open(
+                tmp_path / "gdal.tif", "w", driver, dtype=image.dtype, **shape, **place, **options
+            ) as file,
+        ):
+            file.write(image.transpose(2, 0, 1))
+            if mask is not None:
+                file.write_mask(mask)
+        return (tmp_path / "gdal.tif").read_bytes()
+
+    return by_gdal
+
+
+@pytest.mark.parametrize("options", [{}, {"interleave": "band", "tiled": True}])
+@pytest.mark.parametrize("count", [1, 2])
+def test_lerc_keeps_nan(convert, by_gdal, count, options):
+    image = np.float32(values(count))
+    image[20:50] = np.nan
+    np.testing.assert_array_equal(convert(by_gdal(image, compress="lerc_zstd", **options))[0].image, image)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"compress": "lerc"},
+        {"compress": "webp", "webp_lossless": True},
+        {"compress": "zstd"},
+        {"nbits": 6},
+        {"sparse_ok": True},
+        {"sparse_ok": True, "compress": "deflate"},
+    ],
+    ids=str,
+)
+def test_rgb_that_pillow_cannot_read_is_read_all_the_same(convert, by_gdal, options):
+    image = RGB // 4
+    image[:64, :64] = 0
+    assert_same(convert(by_gdal(image, tiled=True, blockxsize=32, blockysize=32, **options))[0].image, image)
+
+
+def test_the_value_under_gdals_mask_is_no_data_and_many_values_are_a_stop(convert, by_gdal):
+    image, valid = values(2) | 1, np.ones((HEIGHT, WIDTH), bool)
+    valid[100:] = False
+    with pytest.raises(Stop, match=r"(?s)a\.tif: its mask marks pixels of many values.*--no-data none"):
+        convert(by_gdal(image, mask=valid))
+    assert_same(convert(by_gdal(image, mask=valid), no_data="none")[0].image, image)
+    image[100:] = 0
+    assert statistics_of(convert(by_gdal(image, mask=valid))) == by_numpy(
+        image[:100, :, 0], image[:100, :, 1]
+    )
+
+
+def test_infrared_that_is_marked_as_alpha_is_a_stop_however_wide_the_collar(convert, by_gdal):
+    image = values(4, "uint8")
+    image[:110] = 0
+    with pytest.raises(Stop, match="its alpha band holds a picture"):
+        convert(by_gdal(image))
+
+
+def test_geotiffs_of_different_places_are_not_stacked(convert, by_gdal):
+    files = {"images/a.tif": by_gdal(DEPTH), "more/a.tif": by_gdal(DEPTH, left=5.01)}
+    assert convert(files, images=["images", "more"]).bands == (2, "uint16")
+    with pytest.raises(DataError, match=r"more/a\.tif: image a: its georeference is not that of a\.tif"):
+        convert({**files, "more/a.tif": by_gdal(DEPTH, left=15)}, images=["images", "more"])
+
+
+def test_pages_of_other_samples_are_bands_too_and_pages_with_a_palette_are_refused(convert):
+    def pages(first, second):
+        return saved(first.save, "TIFF", save_all=True, append_images=[second])
+
+    photo = Image.fromarray(RGB)
+    assert_same(convert(pages(photo, Image.fromarray(DEPTH[..., 0])))[0].image, np.dstack([RGB, DEPTH]))
+    with pytest.raises(DataError, match="several pages, with a palette"):
+        convert(pages(photo.quantize(), photo.quantize()))
+
+
+@pytest.mark.parametrize(
+    "stray", ["images/a.npy", "images/gone.npy", "masks/a.npy", "masks/sub/train.cache.npy"]
+)
+def test_arrays_beside_pictures_count_only_where_a_pattern_names_them(tmp_path, stray):
+    source = dataset(tmp_path / "source", {"images/a.png": encoded(RGB, "PNG")})
+    put(source / stray, saved(np.save, DEPTH))
+    (sample,) = segrecord.open(converted(source, tmp_path / "out"))
+    assert_same(sample.image, RGB)
+    if stray == "images/a.npy":
+        split = converted(source, tmp_path / "named", images="images/{n}.npy", masks="masks/{n}.png")
+        assert_same(segrecord.open(split)[0].image, DEPTH)
+
+
+def test_the_splits_of_a_folder_take_their_bands_alike(tmp_path):
+    for split, name in itertools.product(("train", "val"), "ab"):
+        put(tmp_path / f"source/{split}/{name}/1.tif", tiff(values(2)))
+        put(tmp_path / f"source/{split}/masks/1.png", encoded(LABELS, "PNG"))
+    a, b = "{split}/a/{n}.tif", "{split}/b/{n}.tif"
+    options = {"images": [a, b], "masks": "{split}/masks/{n}.png", "bands": [3, 1], "overwrite": True}
+    converted(tmp_path / "source", tmp_path / "out", **options)
+    converted(tmp_path / "source", tmp_path / "out", splits=["val"], **options)
+    for changed, cause in (
+        ({"bands": [1, 3]}, "--bands 3,1, and not --bands 1,3"),
+        ({"images": [b, a]}, "the --images in the order"),
+    ):
+        with pytest.raises(segrecord.Error, match=f"the split 'train' of .* was converted with {cause}"):
+            converted(tmp_path / "source", tmp_path / "out", splits=["val"], **{**options, **changed})

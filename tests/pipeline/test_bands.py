@@ -245,7 +245,9 @@ def test_sets_and_splits_of_other_bands_and_levels_that_overflow_are_refused(tmp
     written(tmp_path / "a", "val", [IMAGE[..., :2]])
     with pytest.raises(ConfigError, match="holds 2 bands of float32, but the images for training hold 5"):
         first_image("eval", records=one)
-    with pytest.raises(ConfigError, match=r"output.std is too small for float16, as pixels run from"):
+    with pytest.raises(
+        ConfigError, match=r"output.std is too small for float16 and this mean, as pixels run from"
+    ):
         first_image("train", records=one, output={"mean": 0, "std": 0.5})
 
 

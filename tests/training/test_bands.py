@@ -181,6 +181,9 @@ def test_the_real_chip_trains_and_its_prediction_lies_where_the_chip_does(shared
     losses = [line["loss"] for line in metrics(tmp_path / "run")]
     assert np.mean(losses[-10:]) < 0.8 * np.mean(losses[:5])
 
+    if images[1:]:
+        refusal = run("predict", config, source, tmp_path / "out", *images[::-1]).err
+        assert "trained on a stack of 13 bands of int16 + 2 bands of float32, and not of 2 bands" in refusal
     succeeds(run, "predict", config, source, tmp_path / "out", *images)
     (predicted,), chip = (
         (tmp_path / "out/georeferenced").rglob("*.tif"),

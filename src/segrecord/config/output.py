@@ -99,13 +99,14 @@ class OutputOptions:
             for band, middle, spread in zip(output.chosen, mean, std)
             for value in ranges[band]
         )
-        if reach > LARGEST[self.dtype] and not self.is_auto("std", bands):
+        are_own = self.is_auto("mean", bands) and self.is_auto("std", bands)
+        if reach > LARGEST[self.dtype] and not are_own:
             raise BadOption(
                 ("output", "std"),
-                f"output.std is too small for {self.dtype}, as pixels run from {low:g} to {high:g}",
+                f"output.std is too small for {self.dtype} and this mean, as pixels run from {low:g} to "
+                f"{high:g}",
                 "Give output.mean and output.std in those units, or set them to auto.",
             )
-        are_own = self.is_auto("mean", bands) and self.is_auto("std", bands)
         allowed = self.allow_small_mean_std or (are_own and _looks_scaled(mean, std, bands))
         return dataclasses.replace(output, mean=mean, std=std, allow_small_mean_std=allowed)
 

@@ -16,7 +16,8 @@ from segrecord.config.conversion import ConvertOptions
 from segrecord.core.bands import RGB, Bands
 from segrecord.core.errors import DataError, Stop
 from segrecord.core.problems import BadItem, Kind, Report
-from segrecord.formats.rasters import Raster, Rect
+from segrecord.formats.rasters import Raster
+from segrecord.formats.windows import Rect
 
 _PIECE_BYTES = 2**25
 _MOST_SAMPLED = 2**20  # pixels that a heuristic looks at
@@ -83,6 +84,21 @@ def chosen(raster: Raster, numbers: Sequence[int] | None) -> Raster:
     return picked(raster, [number - 1 for number in numbers])
 
 
+def with_masked_value(raster: Raster, file: Path) -> Raster:
+    """Where GDAL's mask alone says which pixels have no data, the value that they hold stands for that."""
+    if raster.valid is None or raster.is_picture or any(value is not None for value in raster.no_data):
+        return raster
+    fillers = None
+    for window in raster.windows(1, _PIECE_BYTES):
+        if (masked := raster.valid(window)[0] == 0).any():
+            values = raster.read(window)[:, masked]
+            fillers = values[:, :1] if fillers is None else fillers
+            if not np.array_equal(values, np.broadcast_to(fillers, values.shape), equal_nan=True):
+                cause = "its mask marks pixels of many values as no data, and records keep one such value"
+                raise Stop(cause, {"--no-data none": "the mask is passed over"}, file=file)
+    return raster if fillers is None else replace(raster, no_data=tuple(map(float, fillers[:, 0])))
+
+
 class WhiteLevel:
     """`--white-level`, for the files of one item. It leaves those of 8 bits alone."""
 
@@ -120,9 +136,11 @@ def holds_a_picture(raster: Raster) -> bool:
     1. most pixels are neither clear nor opaque, and they have many levels; or
     2. it varies, while the colors do not.
 
+    The empty collar around a georeferenced scene does not count.
     It takes a photograph that fades out from one side to the other for such a picture too.
     """
-    *colors, alpha = _sample(raster)
+    sample = _sample(raster)
+    *colors, alpha = sample[:, sample.any(axis=0)] if raster.georeference and sample.any() else sample
     if alpha.min() == alpha.max():
         return False
     opaque = np.iinfo(alpha.dtype).max if alpha.dtype.kind in "iu" else max(alpha.max(), 1)

@@ -7,12 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from segrecord.conversion import identity
+from segrecord.conversion.listing import ListedSplit
 from segrecord.conversion.plans import SplitPlan
 from segrecord.conversion.staging import Placement, Staging
 from segrecord.core import files
 from segrecord.core.errors import RunError, UsageError
 from segrecord.core.tasks import Task
 from segrecord.store import manifest
+from segrecord.store.manifest import Manifest
 from segrecord.store.records import problems_path
 
 
@@ -32,12 +34,26 @@ def locked(folder: Path) -> Iterator[None]:
 
 def fixed_classes(folder: Path, task: Task, replaced: Sequence[Placement]) -> list[str] | None:
     """The class table of the splits that stay, if there are any."""
-    going = [place.manifest_path for place in replaced]
-    staying = [path for path in sorted(folder.glob(f"*/{manifest.NAME}")) if path not in going]
-    others = [manifest.read(path) for path in staying if manifest.is_ours(path)]
+    others = _staying(folder, replaced)
     if any(other.task != task for other in others):
         raise UsageError(f"{folder} holds {others[0].task} records, not {task}", "Convert into a new folder.")
     return others[0].classes if others else None
+
+
+def check_bands(folder: Path, split: ListedSplit, written: Sequence[Placement]) -> None:
+    """Refuse a split whose bands would mean something else than those of the other splits."""
+    for other in _staying(folder, written):
+        if difference := other.band_source.difference(split.band_source) * (other.version > 2):
+            raise UsageError(
+                f"the split '{other.split}' of {folder} was converted with {difference}",
+                "Convert all splits alike, or this one into another folder.",
+            )
+
+
+def _staying(folder: Path, replaced: Sequence[Placement]) -> list[Manifest]:
+    going = [place.manifest_path for place in replaced]
+    staying = [path for path in sorted(folder.glob(f"*/{manifest.NAME}")) if path not in going]
+    return [manifest.read(path) for path in staying if manifest.is_ours(path)]
 
 
 def holds_records(place: Placement) -> bool:

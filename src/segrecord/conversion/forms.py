@@ -9,7 +9,7 @@ from pathlib import Path
 from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion import bands, images
 from segrecord.conversion.images import PICTURES, Form
-from segrecord.core.bands import RGB, Bands
+from segrecord.core.bands import RGB, Bands, BandSource
 from segrecord.core.errors import DataError, Stop
 from segrecord.core.problems import BadItem, Report
 from segrecord.sources.base import Item
@@ -44,6 +44,20 @@ def common_form(items: Sequence[Item], options: ConvertOptions) -> Form:
     loss.bands = dict(list(loss.bands.items())[:1])  # The other images have no alpha to keep.
     others = f". Of the {len(items):,} images, {count:,} {'is' if count == 1 else 'are'} of this form"
     raise loss.error(item.image_file, f"image {item.key}", form.of, others)
+
+
+def band_source(
+    items: Sequence[Item], form: Form, options: ConvertOptions, places: Sequence[Path] = ()
+) -> BandSource:
+    """The first stack that opens stands for all."""
+    for item in items if places[1:] else ():
+        with suppress(BadItem), images.open_parts(item, form) as parts:
+            widened = (images.widened(part, at in form.colored, False) for at, part in enumerate(parts))
+            names = [place.name if place.is_dir() else str(place) for place in places]
+            return BandSource(
+                options.for_pixels(), [Bands(part.count, part.dtype.name) for part in widened], names
+            )
+    return BandSource(options.for_pixels())
 
 
 def describe(form: Form, options: ConvertOptions, report: Report) -> None:

@@ -26,7 +26,7 @@ from segrecord.core.errors import DataError
 from segrecord.core.limits import MAX_ROW_BYTES
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import Encoded
-from segrecord.formats import images, rasters
+from segrecord.formats import geotiff, images, rasters
 from segrecord.formats.rasters import WITH_ALPHA, Hint, Raster
 from segrecord.mindrecord.checksums import file_hash
 from segrecord.sources.base import Item
@@ -144,7 +144,7 @@ def combined(parts: Sequence[Raster], options: ConvertOptions, form: Form, level
     for place, part in enumerate(parts):
         if no_data is not None and not part.is_picture:
             part = replace(part, no_data=(no_data,) * part.count)
-        prepared.append(level.applied(_widened(part, place in form.colored, bool(options.bands))))
+        prepared.append(level.applied(widened(part, place in form.colored, bool(options.bands))))
     return bands.chosen(bands.stacked(prepared), options.bands)
 
 
@@ -152,12 +152,12 @@ def alpha_loss(parts: Sequence[Raster], options: ConvertOptions, form: Form) -> 
     """For the first alpha band that `combined` would drop, although it holds a picture."""
     for place, part in enumerate(() if options.bands else parts):
         if bands.has_transparency(part) and bands.holds_a_picture(part):
-            counts = [_widened(own, at in form.colored, True).count for at, own in enumerate(parts)]
+            counts = [widened(own, at in form.colored, True).count for at, own in enumerate(parts)]
             return Loss.of_alpha(sum(counts[: place + 1]), sum(counts)) if parts[1:] else Loss.of_alpha()
     return None
 
 
-def _widened(part: Raster, colored: bool, keeps_alpha: bool) -> Raster:
+def widened(part: Raster, colored: bool, keeps_alpha: bool) -> Raster:
     """Without transparency unless it `keeps_alpha`, and with gray three times where it is `colored`."""
     dropped = bands.has_transparency(part) and not keeps_alpha
     order = list(range(part.count - dropped))
@@ -193,7 +193,8 @@ class _Reading:
             images.to_rgb(loaded.crop((0, 0, 1, 1)))  # Some modes have no way to RGB.
             probe, pixels = images.probe(data, loaded), images.to_rgb(loaded) if recode else None
             if loaded.mode in WITH_ALPHA:
-                self._tell(alpha_loss([rasters.of_array(np.asarray(loaded), True)], self.options, self.form))
+                values = replace(rasters.of_array(np.asarray(loaded), True), georeference=georeference)
+                self._tell(alpha_loss([values], self.options, self.form))
         image, orientation = Encoded(codecs.JPEG if is_jpeg else codecs.FILE, data), self._orientation(probe)
         size = images.turned_size(probe.size, orientation)
         georeference *= orientation == 1
@@ -210,6 +211,8 @@ class _Reading:
         item, form, level = self.item, self.form, WhiteLevel(self.options)
         parts = self._turned(parts)
         self._tell(alpha_loss(parts, self.options, form))
+        if form.bands != RGB and self.options.no_data is None:
+            parts = list(map(bands.with_masked_value, parts, (item.image_file, *item.further_images)))
         raster = combined(parts, self.options, form, level)
         if form.bands == RGB and (bands.stored_as(raster) != RGB or raster.inverted):
             raster, loss = bands.as_picture(raster)
@@ -250,6 +253,9 @@ class _Reading:
                 (height, width), first = turned[0].size, self.item.image_file.name
                 cause = f"it is {part.size[1]}x{part.size[0]}, but {first} is {width}x{height}"
                 raise BadItem(Kind.WRONG_SIZE, cause, file, "Resample the files of an image to one size.")
+            if geotiff.lie_apart(parts[0].georeference, part.georeference):
+                cause = f"its georeference is not that of {self.item.image_file.name}"
+                raise BadItem(Kind.WRONG_SIZE, cause, file, "Warp the files of an image onto one grid.")
             turned.append(part.oriented(fitting[0]))
         for image in (self.item.image, *self.item.further_images):
             if isinstance(image, Path) and image.suffix.lower() in (".jpg", ".jpeg"):
@@ -320,7 +326,9 @@ def _picture_georeference(data: bytes, item: Item, options: ConvertOptions) -> s
         return None if images.is_deep(data, images.open_image(data, load=False)) else ""
     with rasters.open_raster(data, Hint(item.size)) as raster:
         by_windows = raster.size[0] * raster.size[1] > HUGE_PIXELS and raster.chunk != (1, 1)
-        is_kept = combined([raster], options, PICTURES, WhiteLevel(options)).is_picture
+        is_kept = (
+            raster.suits_pillow and combined([raster], options, PICTURES, WhiteLevel(options)).is_picture
+        )
         return raster.georeference if is_kept and (options.keep_bytes or not by_windows) else None
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from segrecord.config.conversion import ConvertOptions
 from segrecord.conversion import parts
 from segrecord.conversion.classes import as_label_maps, refuse_typos
 from segrecord.conversion.images import PICTURES, Form
+from segrecord.core.bands import BandSource
 from segrecord.core.errors import DataError, Error, Stop, UsageError, suggest
 from segrecord.core.problems import Problem, Report
 from segrecord.core.tasks import Task
@@ -39,6 +40,7 @@ class ListedSplit:
     dataset_warnings: Sequence[str]
     description: Sequence[str] = ()  # how the files are read; see `Report.state`
     form: Form = PICTURES  # that all images are stored in
+    band_source: BandSource = field(default_factory=BandSource)
 
 
 def list_splits(

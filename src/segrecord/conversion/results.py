@@ -186,7 +186,7 @@ def manifest_of(result: SplitResult, shards: Sequence[Shard], whole_run: Sequenc
         rules=_rules(labels, split.listing),
         bands=split.form.bands,
         band_statistics=functools.reduce(added, (outcome.band_statistics for outcome in result.outcomes), []),
-        pixel_options=result.plan.options.for_pixels(),
+        band_source=split.band_source,
         shards=list(shards),
         videos=[Video(name, frames) for name, frames in videos.items()],
         statistics=result.statistics,

@@ -75,7 +75,8 @@ def convert_splits(
     source, folder = Path(os.path.abspath(local_path(src))), local_path(out).absolute()
     wanted = [splits] if isinstance(splits, str) else splits
     with _explaining_os_errors():
-        listed = _with_form(list_splits(source, image_places(images, source), wanted, options), options)
+        places = image_places(images, source)
+        listed = _with_form(list_splits(source, places, wanted, options), options, places)
         if run.dry_run:
             return _check_splits(_plan(listed, folder, options, replacing=True), run)
         with destination.locked(folder):
@@ -94,14 +95,15 @@ def image_places(images: StrPath | Sequence[StrPath] | None, source: Path) -> li
     return places
 
 
-def _with_form(listed: Sequence[ListedSplit], options: ConvertOptions) -> list[ListedSplit]:
-    form, report = (
-        forms.common_form([item for split in listed for item in split.listing.items], options),
-        Report(),
-    )
+def _with_form(
+    listed: Sequence[ListedSplit], options: ConvertOptions, places: Sequence[Path]
+) -> list[ListedSplit]:
+    items, report = [item for split in listed for item in split.listing.items], Report()
+    form = forms.common_form(items, options)
     forms.describe(form, options, report)
+    source, lines = forms.band_source(items, form, options, places), report.description
     return [
-        dataclasses.replace(split, form=form, description=[*split.description, *report.description])
+        dataclasses.replace(split, form=form, band_source=source, description=[*split.description, *lines])
         for split in listed
     ]
 
@@ -138,6 +140,7 @@ def _plan(
     """The splits that stay in `folder` fix the class table. With `replacing`, the listed ones do not stay."""
     places, task = [Placement(folder / split.name) for split in listed], listed[0].task
     existing = destination.fixed_classes(folder, task, places if replacing else [])
+    destination.check_bands(folder, listed[0], places)
     table = classes.class_table(task, [split.listing for split in listed], options.classes, existing)
     chosen = options.classes is not None
     return [

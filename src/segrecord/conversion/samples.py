@@ -138,8 +138,19 @@ def _plan(stream: _Stream, place: Placement, options: ConvertOptions) -> SplitPl
     form, report = forms.common_form(stream.first_usable(), options), Report()
     forms.describe(form, options, report)
     split = ListedSplit(
-        place.folder.name, _ORIGIN, "samples", task, listing, [], [], [], report.description, form
+        place.folder.name,
+        _ORIGIN,
+        "samples",
+        task,
+        listing,
+        [],
+        [],
+        [],
+        report.description,
+        form,
+        forms.band_source([], form, options),
     )
+    destination.check_bands(place.folder.parent, split, [place])
     return plans.plan_split(split, match(task, listing, table, chosen=False), options, place, may_stop=True)
 
 

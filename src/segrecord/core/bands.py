@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import string
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -83,3 +83,33 @@ class BandStatistics(msgspec.Struct, frozen=True):
 def added(one: Sequence[BandStatistics], other: Sequence[BandStatistics]) -> list[BandStatistics]:
     """Band by band. An empty list stands for no images."""
     return [a + b for a, b in zip(one, other)] if one and other else list(one or other)
+
+
+class BandSource(msgspec.Struct, frozen=True):
+    """How files became the stored bands. Other splits, and loose images for a model, must be read alike."""
+
+    options: dict[str, Any] = {}  # see `ConvertOptions.for_pixels`
+    stack: list[Bands] = []  # of each file of an image, if it has several
+    places: list[str] = []  # the pattern or the folder's name of each of those
+
+    def difference(self, other: BandSource) -> str:
+        """A phrase such as "--bands 3,2,1, and not --bands 1,2,3", or nothing if the bands are alike."""
+        for name in sorted({*self.options, *other.options}):
+            ours, theirs = (_flag(name, source.options.get(name)) for source in (self, other))
+            if ours != theirs:
+                return f"{ours}, and not {theirs}"
+        if self.stack and other.stack and self.stack != other.stack:
+            ours, theirs = (" + ".join(map(str, source.stack)) for source in (self, other))
+            return f"a stack of {ours}, and not of {theirs}"
+        if self.places != other.places and sorted(self.places) == sorted(other.places):
+            return f"the --images in the order {', '.join(self.places)}"
+        return ""
+
+
+def _flag(name: str, value: Any) -> str:
+    flag = f"--{name.replace('_', '-')}"
+    if isinstance(value, (list, tuple)):
+        return f"{flag} {','.join(map(str, value))}"
+    if value in (None, "none"):
+        return f"{flag} none" if value else f"the default of {flag}"
+    return f"{flag} {float(value):.12g}"

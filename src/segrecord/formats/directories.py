@@ -5,13 +5,11 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
-
-import numpy as np
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".npy")
 _LITTER = {
@@ -28,6 +26,7 @@ _LITTER = {
 class _FolderContent(NamedTuple):
     files: list[str]
     folders: list[Path]  # in natural order
+    aside: list[str]  # `.npy` files that count only where a pattern or an annotation names them
 
 
 _LISTED: ContextVar[dict[Path, _FolderContent] | None] = ContextVar("listed", default=None)
@@ -53,16 +52,21 @@ def folders_in(folder: Path) -> list[Path]:
     return list(_entries(folder).folders)
 
 
-def walk(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def arrays_aside(folder: Path) -> list[str]:
+    """The names of the `.npy` files that the other functions pass over."""
+    return _entries(folder).aside
+
+
+def walk(folder: Path, every_array: bool = False, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """Every file below a folder. Links are followed, except back up into a loop."""
     real = folder.resolve()
     if real in _above:
         return
-    files, folders = _entries(folder)
+    files, folders, aside = _entries(folder)
     inner = {at.name for at in folders}
-    for name in sorted([*files, *inner]):
+    for name in sorted([*files, *inner, *(aside if every_array else ())]):
         if name in inner:
-            yield from walk(folder / name, _above | {real})
+            yield from walk(folder / name, every_array, _above | {real})
         else:
             yield folder / name
 
@@ -99,24 +103,18 @@ def _entries(folder: Path) -> _FolderContent:
             for entry in entries:
                 if entry.name[0] != "." and entry.name.lower() not in _LITTER:
                     (folders if entry.is_dir() else files).append(entry.name)
-    content = _FolderContent(
-        _without_caches(folder, sorted(files)), [folder / name for name in sorted(folders, key=natural_key)]
-    )
+    files.sort()
+    aside = _arrays_aside(files)
+    files = sorted(set(files).difference(aside)) if aside else files
+    content = _FolderContent(files, [folder / name for name in sorted(folders, key=natural_key)], aside)
     if listed is not None:
         listed[folder] = content
     return content
 
 
-def _without_caches(folder: Path, files: list[str]) -> list[str]:
-    """Ultralytics keeps each decoded picture beside its file, as a.npy beside a.jpg. The first such tells."""
+def _arrays_aside(files: list[str]) -> list[str]:
+    """Arrays beside pictures are caches, embeddings or a tool's notes. MindYOLO leaves a cache anywhere."""
     arrays = [name for name in files if name.endswith(".npy")]
-    pictures = (
-        {name.rpartition(".")[0] for name in files if name.lower().endswith(IMAGE_SUFFIXES[:-1])}
-        if arrays
-        else ()
-    )
-    twins = [name for name in arrays if name[:-4] in pictures]
-    with suppress(OSError, ValueError, EOFError):
-        if twins and (first := np.load(folder / twins[0], "r")).dtype == np.uint8 and first.shape[2:] == (3,):
-            return sorted(set(files).difference(twins))
-    return files
+    if arrays and any(name.lower().endswith(IMAGE_SUFFIXES[:-1]) for name in files):
+        return arrays
+    return [name for name in arrays if name.endswith(".cache.npy")]

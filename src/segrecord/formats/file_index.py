@@ -69,7 +69,7 @@ class FileIndex:
 
     @cached_property
     def files(self) -> list[Path]:
-        below = (path for root in self._roots for path in walk(root))
+        below = (path for root in self._roots for path in walk(root, every_array=True))
         return list(dict.fromkeys(below if self._among is None else self._among))
 
     @cached_property

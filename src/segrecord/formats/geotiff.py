@@ -1,7 +1,7 @@
 """What makes a TIFF a GeoTIFF: the tags that place it on the earth, and GDAL's tag for no data.
 
 A *georeference* is those tags as JSON, as in `{"33550": [10.0, 10.0, 0.0], "34737": "WGS 84|"}`. It is
-carried from file to file and never interpreted, so it holds only for an image of the same pixels.
+carried from file to file as it is, so it holds only for an image of the same pixels.
 """
 
 from __future__ import annotations
@@ -28,6 +28,23 @@ def georeference(page: Any) -> str:
         text = value.decode("latin-1") if isinstance(value, bytes) else value
         values[code] = text if _TAGS[code] == "s" else np.atleast_1d(value).ravel().tolist()
     return json.dumps(values, separators=(",", ":")) if values else ""
+
+
+def lie_apart(one: str, other: str) -> bool:
+    """Whether two georeferences clearly differ: by half a pixel at a tie point, or by 1% in a pixel's size.
+
+    It compares only those that have the same keys, a pixel scale, and one tie point at the same pixel.
+    """
+    ours, theirs = (json.loads(text or "{}") for text in (one, other))
+    scales, ties = ([tags.get(code, ()) for tags in (ours, theirs)] for code in ("33550", "33922"))
+    if (
+        ours.get("34735") != theirs.get("34735")
+        or [*map(len, scales + ties)] != [3, 3, 6, 6]
+        or ties[0][:2] != ties[1][:2]
+    ):
+        return False
+    pixel, gap = np.abs(scales[0][:2]), np.abs(np.subtract(*ties)[3:5])
+    return bool((gap > pixel / 2).any() or (np.abs(np.subtract(*scales)[:2]) > pixel / 100).any())
 
 
 def no_data(page: Any) -> float | None:

@@ -31,6 +31,7 @@ from PIL import (
 
 from segrecord.core.limits import MAX_DECODED_BYTES, MAX_PIXELS
 from segrecord.core.problems import BadItem
+from segrecord.formats.windows import page_reader
 
 # Pillow's class for each format, by a file's first two bytes. Any other file is tried as a PPM.
 _READERS: dict[bytes, Callable[[io.BytesIO], Image.Image]] = {
@@ -294,11 +295,10 @@ def page_values(page: Any) -> np.ndarray:
     """One of `open_tiff`'s pages, upright: [H, W] or [H, W, samples]."""
     if page.imagelength * page.imagewidth > MAX_PIXELS or page.nbytes > MAX_DECODED_BYTES:
         raise TooLarge
-    values = page.asarray(maxworkers=1)
-    if page.axes not in ("YX", "YXS", "SYX") or values.shape != page.shape or not values.size:
-        raise ValueError(f"its values have the shape {values.shape}")
-    if page.axes == "SYX":
-        values = np.moveaxis(values, 0, -1)
+    if page.axes not in ("YX", "YXS", "SYX") or not page.size:
+        raise ValueError(f"its values have the shape {page.shape}")
+    planes = page_reader(page)((0, 0, page.imagewidth, page.imagelength)).astype(page.dtype, copy=False)
+    values = planes[0] if page.axes == "YX" else planes.transpose(1, 2, 0)
     return orient(values, probe_page(page).orientation)
 
 

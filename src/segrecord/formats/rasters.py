@@ -23,12 +23,14 @@ from PIL import Image
 
 from segrecord.core.limits import MAX_BANDS, MAX_DECODED_BYTES, MAX_PIXELS
 from segrecord.formats import geotiff, images
-
-Rect = tuple[int, int, int, int]  # x0, y0, x1, y1
-Reader = Callable[[Rect], np.ndarray]
+from segrecord.formats.windows import Reader, Rect, array_at, page_reader, rows_reader
 
 WITH_ALPHA = ("RGBA", "LA")  # Pillow's modes
-_INVERTED, _GRAY, _RGB, _CMYK = 0, 1, 2, 5  # TIFF's photometric interpretations
+_INVERTED, _GRAY, _RGB, _PALETTE, _CMYK = 0, 1, 2, 3, 5  # TIFF's photometric interpretations
+_JPEG = 6, 7  # The interpretation YCbCr with the compression JPEG, which decodes to RGB.
+_PILLOWS_COMPRESSIONS = (1, 5, 6, 7, 8, 32773, 32946)  # none, LZW, JPEG, deflate and PackBits
+_READABLE_BITS = (*range(1, 17), 32, 64, 128)  # tifffile misreads GDAL's values of 24 bits.
+_SAVE_AGAIN = "Save it again, as with `gdal_translate -co COMPRESS=DEFLATE`."
 _MASK_PAGE = 4  # the flag of a page that only says which pixels have data
 _LONG_AXIS = 32
 _MOST_PAGES = 2**15  # that are looked at
@@ -49,15 +51,21 @@ class Raster:
     is_rgb: bool = False  # The first three bands are known to be red, green and blue.
     inverted: bool = False  # Zero is white.
     paged: bool = False  # A viewer shows only the first of its pages.
-    is_picture: bool = False  # One gray or color picture of 8 bits, which Pillow reads from the file's bytes.
+    is_picture: bool = False  # It is one gray or color picture of 8 bits.
+    suits_pillow: bool = True  # Pillow reads such a picture rightly from the file's bytes.
+    valid: Reader | None = None  # the mask in which GDAL marks the pixels that have data
 
     def __post_init__(self) -> None:
         if self.size[0] * self.size[1] > MAX_PIXELS:
             raise images.TooLarge
         if self.count > MAX_BANDS:
-            raise images.TooLarge(f"it has {self.count:,} bands, and the limit is {MAX_BANDS:,}")
+            raise images.TooLarge(
+                f"it has {self.count:,} bands, and the limit is {MAX_BANDS:,}", "Save fewer in each file."
+            )
         if self.dtype.kind not in "iuf" or self.dtype.itemsize > 8 or not self.count * min(self.size):
-            raise images.Unreadable(f"it holds {self.dtype} in the shape {(*self.size, self.count)}")
+            raise images.Unreadable(
+                f"it holds {self.dtype} in the shape {(*self.size, self.count)}", "Save it as real numbers."
+            )
 
     @property
     def size(self) -> tuple[int, int]:
@@ -211,152 +219,149 @@ def _samples(header: Image.Image) -> int:
 
 def _of_npy(file: BinaryIO, hint: Hint) -> Raster:
     shape, fortran_order, dtype = images.npy_header(file)
+    return _of_block(file, file.tell(), shape, dtype, hint.bands_first, fortran_order)
+
+
+def _of_block(
+    file: BinaryIO,
+    start: int,
+    shape: Sequence[int],
+    dtype: np.dtype,
+    bands_first: Callable[[Sequence[int]], bool],
+    fortran_order: bool = False,
+) -> Raster:
+    """An array that lies in a file as it is. Leading axes of length 1, as of a batch, are passed over."""
+    while len(shape) > 3 and shape[0] == 1:
+        shape = shape[1:]
     if len(shape) not in (2, 3):
-        raise ValueError(f"its array has the shape {shape}, and not [H, W, bands] or [H, W]")
-    first = len(shape) == 3 and hint.bands_first(shape)
-    count, height, width = shape if first else (*shape[2:], 1)[:1] + shape[:2]
-    start, planar = file.tell(), first or count == 1
-    if file.seek(0, io.SEEK_END) < start + math.prod(shape) * dtype.itemsize:
+        cause = f"its array has the shape {tuple(shape)}, and not [H, W, bands] or [H, W]"
+        raise images.Unreadable(cause, "Save each image as an array of its own.")
+    first = len(shape) == 3 and bands_first(shape)
+    count, height, width = shape if first else ((*shape, 1)[2], shape[0], shape[1])
+    if file.seek(0, io.SEEK_END) < start + (size := math.prod(shape) * dtype.itemsize):
         raise ValueError("it is damaged or truncated (its array ends early)")
+    if fortran_order and size > MAX_DECODED_BYTES:
+        raise _too_large_a_piece(size)
 
     def whole() -> np.ndarray:
-        values = _array_at(file, start, shape[::-1], dtype).T
+        values = array_at(file, start, shape[::-1], dtype).T
         return values.transpose(1, 2, 0) if first else values
 
-    read = _from_whole(whole) if fortran_order else _rows(file, start, (count, height, width), dtype, planar)
-    return _raster((height, width), count, dtype, read, chunk=(1, width))
-
-
-def _rows(file: BinaryIO, start: int, shape: tuple[int, int, int], dtype: np.dtype, planar: bool) -> Reader:
-    """For values that lie in a file as they are. `shape` is the number of bands, the height and the width."""
-    count, height, width = shape
-
-    def read(rect: Rect) -> np.ndarray:
-        (x0, y0, x1, y1), line = rect, width * dtype.itemsize
-        if not planar:
-            return _array_at(file, start + y0 * line * count, (y1 - y0, width, count), dtype)[
-                :, x0:x1
-            ].transpose(2, 0, 1)
-        starts = (start + (band * height + y0) * line for band in range(count))
-        return np.stack([_array_at(file, at, (y1 - y0, width), dtype)[:, x0:x1] for at in starts])
-
-    return read
-
-
-def _array_at(file: BinaryIO, start: int, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
-    if (size := math.prod(shape) * dtype.itemsize) > MAX_DECODED_BYTES:
-        raise _too_large_a_piece(size)
-    file.seek(start)
-    if len(data := file.read(size)) < size:
-        raise ValueError("its values end early")
-    return np.frombuffer(data, dtype).reshape(shape)
+    rows = rows_reader(file, start, (count, height, width), dtype, first or count == 1)
+    return _raster(
+        (height, width), count, dtype, _from_whole(whole) if fortran_order else rows, chunk=(1, width)
+    )
 
 
 def _of_tiff(tiff: Any, file: BinaryIO, hint: Hint) -> Raster:
-    first, samples = tiff.pages[0], tiff.pages[0].samplesperpixel
-    probe, stored = images.probe_page(first), (first.imagelength, first.imagewidth)
+    first = tiff.pages[0]
+    probe, size = images.probe_page(first), (first.imagelength, first.imagewidth)
     # Pages of another size are thumbnails and overviews.
-    looked_at = itertools.islice(tiff.pages, _MOST_PAGES)
-    pages = [page for page in looked_at if page.shape == first.shape and not page.subfiletype & _MASK_PAGE]
-    pages = pages or [first]
-    colors = {_INVERTED: 1, _GRAY: 1, _RGB: 3, _CMYK: 4}.get(first.photometric, min(samples, 3))
-    alpha = len(pages) == 1 and samples == colors + 1 and any(first.extrasamples)
-    is_one = len(pages) == 1 and samples == colors + alpha
-    fits_bytes = first.dtype is None or (first.dtype in (np.uint8, bool) and first.bitspersample <= 8)
-    fields: dict[str, Any] = {
-        "probe": probe,
-        "alpha": alpha,
-        "georeference": geotiff.georeference(first) * (probe.orientation == 1),
-    }
-    if is_one and (
-        first.photometric not in (_INVERTED, _GRAY, _RGB) or (fits_bytes and first.bitspersample != 8)
-    ):
-        file.seek(0)  # Only Pillow knows how to show a palette, CMYK or packed bits.
-        return replace(_of_picture(file), georeference=fields["georeference"])
-    if first.dtype is None or first.imagedepth > 1:
-        raise ValueError(f"its values have the shape {first.shape} and {first.bitspersample} bits")
-    dtype, count = np.result_type(*{page.dtype for page in pages}), samples * len(pages)
-    shape = _array_shape(tiff, pages)
-    if shape and not hint.bands_first(shape):  # tifffile saves [H, W, bands] as H pages of W × bands.
-        whole_page = 0, 0, shape[2], shape[1]
+    alike = [
+        page
+        for page in itertools.islice(tiff.pages, _MOST_PAGES)
+        if (page.imagelength, page.imagewidth) == size
+    ]
+    pages = [page for page in alike if not page.subfiletype & _MASK_PAGE] or [first]
+    georeference = geotiff.georeference(first) * (probe.orientation == 1)
+    raster = _of_saved_array(tiff, pages, file, hint)
+    if raster is None and _needs_pillow(pages):
+        file.seek(0)
+        return replace(_of_picture(file), georeference=georeference)
+    if raster is None:
+        raster = _of_pages(pages, tiff.is_imagej)
+        masks = (page for page in alike if page.subfiletype & _MASK_PAGE and probe.orientation == 1)
+        raster = replace(raster, valid=next(map(page_reader, masks), None))
+    turned = raster.oriented(probe.orientation)
+    return replace(turned, probe=probe._replace(size=turned.size), georeference=georeference)
 
-        def read_rows(rect: Rect) -> np.ndarray:
-            rows = [
-                _page_reader(page, file)(whole_page)[0, rect[0] : rect[2]]
-                for page in pages[rect[1] : rect[3]]
-            ]
-            return np.stack(rows).transpose(2, 0, 1)
 
-        return _raster(shape[:2], shape[2], dtype, read_rows, chunk=(1, shape[1]))
-    readers = [_page_reader(page, file) for page in pages[: MAX_BANDS + 1]]
-    if (tiff.imagej_metadata or {}).get("images", 1) > len(pages) and first.is_final and samples == 1:
-        count = tiff.imagej_metadata["images"]  # Past 4 GB, ImageJ lists only the first page.
-        kind = dtype.newbyteorder(tiff.byteorder)
-        readers = [_rows(file, first.dataoffsets[0], (count, *stored), kind, True)]
-    chunk = (first.tilelength, first.tilewidth) if first.is_tiled else (first.rowsperstrip, stored[1])
-    if not first.is_final and (piece := math.prod(chunk) * count * dtype.itemsize) > MAX_DECODED_BYTES:
+def _of_saved_array(tiff: Any, pages: Sequence[Any], file: BinaryIO, hint: Hint) -> Raster | None:
+    """For an array that tifffile or ImageJ has saved in such a way that the pages are not its bands."""
+    first, described = pages[0], (tiff.shaped_metadata or [{}])[0] if tiff.is_shaped else {}
+    shape, axes = tuple(described.get("shape", ())), described.get("axes", "")
+    listed = (tiff.imagej_metadata or {}).get("images", 1)
+
+    def bands_first(shape: Sequence[int]) -> bool:
+        return not axes.startswith("YX") if axes else hint.bands_first(shape)
+
+    if first.is_final and (described.get("truncated") or listed > len(pages)):  # Only one page is listed.
+        start, dtype = first.dataoffsets[0], first.dtype.newbyteorder(tiff.byteorder)
+        if described:
+            return _of_block(file, start, shape, dtype, bands_first)
+        return _of_block(file, start, (listed, *first.shape), dtype, lambda _: True)
+    if len(shape) != 3 or shape != (len(pages), *first.shape) or len(pages) == 1 or bands_first(shape):
+        return None
+
+    def read(rect: Rect) -> np.ndarray:
+        """[H, W, bands] is H pages of W × bands."""
+        rows = (page_reader(page)((0, rect[0], shape[2], rect[2]))[0] for page in pages[rect[1] : rect[3]])
+        return np.stack(list(rows)).transpose(2, 0, 1)
+
+    return _raster(shape[:2], shape[2], first.dtype, read, chunk=(1, shape[1]))
+
+
+def _needs_pillow(pages: Sequence[Any]) -> bool:
+    """Whether the file is one picture that only Pillow shows: in a palette, CMYK or packed gray."""
+    page, is_packed = pages[0], pages[0].bitspersample in (1, 2, 4) and pages[0].samplesperpixel == 1
+    is_plain = page.photometric in (_INVERTED, _GRAY, _RGB) or (page.photometric, page.compression) == _JPEG
+    return len(pages) == 1 and (is_packed or (page.bitspersample == 8 and not is_plain))
+
+
+def _of_pages(pages: Sequence[Any], is_imagej: bool) -> Raster:
+    """The samples of all pages as bands. ImageJ's palettes only tint the values, which count."""
+    first, count = pages[0], sum(page.samplesperpixel * page.imagedepth for page in pages)
+    for page in pages:
+        if (
+            page.dtype is None
+            or page.bitspersample not in _READABLE_BITS
+            or page.compression not in _decodable()
+        ):
+            compression = getattr(page.compression, "name", page.compression)
+            kind = f"{page.bitspersample} bits and the compression {compression}"
+            raise images.Unreadable(f"its values have {kind}, which cannot be read", _SAVE_AGAIN)
+        if page.photometric == _PALETTE and page.bitspersample <= 8 and not is_imagej:
+            raise images.Unreadable(
+                "it has several pages, with a palette", "Save each page as a file of its own."
+            )
+    dtype, size = np.result_type(*{page.dtype for page in pages}), (first.imagelength, first.imagewidth)
+    chunk = (first.tilelength, first.tilewidth) if first.is_tiled else (first.rowsperstrip, size[1])
+    piece = math.prod(size if first.imagedepth > 1 else chunk) * count * dtype.itemsize
+    if piece > MAX_DECODED_BYTES and not (first.is_final and first.imagedepth == 1):
         raise _too_large_a_piece(piece)
-    raster = _raster(
-        stored,
+    readers = list(map(_volume_or_page, pages[: MAX_BANDS + 1]))
+    colors = {_INVERTED: 1, _GRAY: 1, _RGB: 3, _CMYK: 4}.get(first.photometric, min(count, 3))
+    alpha = len(pages) == 1 and count == colors + 1 and any(first.extrasamples)
+    is_picture = (
+        len(pages) == 1 and count == colors + alpha and first.bitspersample == 8 and dtype == np.uint8
+    )
+    return _raster(
+        size,
         count,
         dtype,
         lambda rect: np.concatenate([read(rect) for read in readers]) if readers[1:] else readers[0](rect),
         chunk=chunk,
         no_data=(geotiff.no_data(first),) * count,
+        alpha=alpha,
         is_rgb=colors == 3,
         inverted=first.photometric == _INVERTED,
         paged=len(pages) > 1,
-        is_picture=is_one and fits_bytes,
+        is_picture=is_picture,
+        # Pillow leaves stray bytes where GDAL has left out a tile.
+        suits_pillow=first.compression in _PILLOWS_COMPRESSIONS and all(first.databytecounts),
     )
-    return replace(raster.oriented(probe.orientation), **fields)
 
 
-def _array_shape(tiff: Any, pages: Sequence[Any]) -> tuple[int, ...] | None:
-    """The shape of a bare three-dimensional array that tifffile has saved as pages, naming no axes."""
-    described = (tiff.shaped_metadata or [{}])[0] if len(pages) > 1 and tiff.is_shaped else {}
-    shape = tuple(described.get("shape", ()))
-    is_bare = len(shape) == 3 and shape == (len(pages), *pages[0].shape) and "axes" not in described
-    return shape if is_bare else None
+def _volume_or_page(page: Any) -> Reader:
+    if page.imagedepth == 1:
+        return page_reader(page)
+    shape = -1, page.imagelength, page.imagewidth
+    return _from_whole(
+        lambda: np.moveaxis(page.asarray(squeeze=False), -1, 2).reshape(shape).transpose(1, 2, 0)
+    )
 
 
-def _page_reader(page: Any, file: BinaryIO) -> Reader:
-    """Reads the strips or the tiles under a window, and keeps those that the next window may need too."""
-    planes, _, height, width, samples = page.shaped
-    if page.is_final:
-        dtype = page.dtype.newbyteorder(page.parent.byteorder)
-        return _rows(file, page.dataoffsets[0], (planes * samples, height, width), dtype, samples == 1)
-    rows, columns = (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, width)
-    down, across = -(-height // rows), -(-width // columns)
-    held: dict[int, np.ndarray] = {}
+def _decodable() -> Any:
+    import tifffile
 
-    def segment(index: int) -> np.ndarray:
-        """[samples, h, w]. GDAL leaves out a segment that holds nothing but no data."""
-        if not page.databytecounts[index]:
-            return np.full((samples, rows, columns), _blank(page), page.dtype)
-        data = _array_at(
-            file, page.dataoffsets[index], [page.databytecounts[index]], np.dtype("u1")
-        ).tobytes()
-        return page.decode(data, index, jpegtables=page.jpegtables)[0][0].transpose(2, 0, 1)
-
-    def read(rect: Rect) -> np.ndarray:
-        x0, y0, x1, y1 = rect
-        out, earlier = np.empty((planes, samples, y1 - y0, x1 - x0), page.dtype), dict(held)
-        held.clear()
-        tops, lefts = range(y0 - y0 % rows, y1, rows), range(x0 - x0 % columns, x1, columns)
-        for plane, top, left in itertools.product(range(planes), tops, lefts):
-            index = (plane * down + top // rows) * across + left // columns
-            values = earlier.pop(index) if index in earlier else segment(index)
-            bottom, right = min(top + rows, height), min(left + columns, width)
-            if bottom > y1 or right > x1:
-                held[index] = values
-            x, y, x_end, y_end = max(left, x0), max(top, y0), min(right, x1), min(bottom, y1)
-            part = values[:, y - top : y_end - top, x - left : x_end - left]
-            out[plane, :, y - y0 : y_end - y0, x - x0 : x_end - x0] = part
-        return out.reshape(-1, y1 - y0, x1 - x0)
-
-    return read
-
-
-def _blank(page: Any) -> float:
-    value = geotiff.no_data(page) or 0
-    return 0 if math.isnan(value) and page.dtype.kind != "f" else value
+    return tifffile.TIFF.DECOMPRESSORS

@@ -21,7 +21,7 @@ from mindspore import Parameter, Tensor
 from segrecord.config import Config
 from segrecord.config.output import OutputOptions
 from segrecord.config.typed import to_plain
-from segrecord.core.bands import RGB, Bands, BandStatistics
+from segrecord.core.bands import RGB, Bands, BandSource, BandStatistics
 from segrecord.core.errors import ConfigError, DataError
 from segrecord.core.files import atomic_write
 from segrecord.core.labels import LabelSpace
@@ -75,9 +75,7 @@ class CheckpointHeader(msgspec.Struct, frozen=True, kw_only=True):
     legacy: bool = True  # The run began in version 1, and keeps the samples that `View` chose then.
     score: Optional[ValidationScore] = None  # in the best checkpoint
     bands: Bands = RGB  # of the records. `config` has the numbers that normalised them.
-    pixel_options: dict[
-        str, Any
-    ] = {}  # that the records were converted with; see `ConvertOptions.for_pixels`
+    band_source: BandSource = BandSource()  # of the records, unless their sets differ in it
 
 
 @dataclass(frozen=True)

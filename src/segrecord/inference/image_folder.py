@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from segrecord.config.conversion import ConvertOptions
-from segrecord.conversion.forms import colored_parts
+from segrecord.conversion.forms import band_source, colored_parts
 from segrecord.conversion.images import Form
 from segrecord.conversion.listing import loose_images
 from segrecord.core import parallel
-from segrecord.core.bands import RGB, Bands
-from segrecord.core.errors import DataError
+from segrecord.core.bands import RGB, Bands, BandSource
+from segrecord.core.errors import DataError, UsageError
 from segrecord.core.labels import LabelSpace
 from segrecord.core.problems import Report, errors_in
 from segrecord.core.progress import progress
@@ -41,14 +41,18 @@ def find_images(
     skip_bad: bool = False,
     bands: Bands = RGB,
     places: Sequence[Path] = (),
+    trained: BandSource | None = None,
 ) -> list[ImageFile]:
     """The images below a folder, but not those in `without`. All are checked before any is predicted.
 
-    Each must have the model's `bands`. `places` are the `--images`, if any.
+    Each must have the model's `bands`. `places` are any `--images`, to be stacked as the `trained` were.
     """
     excluded, unpaired = without.resolve(), Report()
     items = loose_images(source, places, (*IMAGE_SUFFIXES, *_OTHER_IMAGES), excluded, unpaired)
     form = Form(bands, colored_parts(items), "the model's images")
+    given = band_source(items, form, options, places)
+    if trained and (difference := BandSource(given.options, trained.stack, trained.places).difference(given)):
+        raise UsageError(f"the model was trained on {difference}", "Give the --images as convert had them.")
 
     def fault_of(image: ImageFile) -> str:
         report = Report()

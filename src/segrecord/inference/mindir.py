@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import mindspore as ms
+import msgspec
 import numpy as np
 from mindspore import Tensor, nn
 
@@ -24,7 +25,7 @@ from segrecord.models import device
 
 _OF_RGB = "(pixel - mean) / std, for pixels from 0 to 255, after the steps and their padding"
 _OF_BANDS = (
-    "(value - mean) / std of each of the source's bands that is listed; 0 for no data, NaN and padding"
+    "(value - mean) / std of each of the records' bands that is listed; 0 for no data, NaN and padding"
 )
 _MEANINGS = {
     "box": "x0, y0, x1, y1 of each detection, in the input's pixels, where pixel i covers [i, i+1)",
@@ -109,7 +110,8 @@ def _describe(trained: TrainedModel, image: Tensor, outputs: dict[str, Tensor]) 
             "layout": "NTCHW" if trained.task.has_tracks else "NCHW",
             "channels": output.channels if output.stored_bands == RGB and not output.bands else "bands",
             "bands": [band + 1 for band in output.chosen],
-            "source": {"bands": output.stored_bands.number, "dtype": output.stored_bands.dtype},
+            "records": {"bands": output.stored_bands.number, "dtype": output.stored_bands.dtype},
+            "converted_with": msgspec.to_builtins(trained.checkpoint.header.band_source),
             "mean": mean.tolist(),
             "std": std.tolist(),
             "meaning": _OF_RGB if output.stored_bands == RGB else _OF_BANDS,

@@ -79,9 +79,12 @@ def predict(
     model = predictor(trained.config, trained.model, trained.task)
     header = trained.checkpoint.header
     options = build(
-        ConvertOptions, {**to_plain(config.convert), **header.pixel_options, **config.convert.for_pixels()}
+        ConvertOptions,
+        {**to_plain(config.convert), **header.band_source.options, **config.convert.for_pixels()},
     )
-    files = find_images(source, options, out, skip_bad, header.bands, image_places(places, source))
+    files = find_images(
+        source, options, out, skip_bad, header.bands, image_places(places, source), header.band_source
+    )
     images = ImageFolder(source, files, _labels(trained), options)
     return trained, label_images(images, trained.config, model, out, min_score, overwrite)
 

@@ -10,7 +10,7 @@ from typing import Any, Optional, Union
 import msgspec
 import xxhash
 
-from segrecord.core.bands import RGB, Bands, BandStatistics
+from segrecord.core.bands import RGB, Bands, BandSource, BandStatistics
 from segrecord.core.errors import DataError
 from segrecord.core.files import atomic_write
 from segrecord.core.labels import LabelSpace
@@ -83,7 +83,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     rules: Optional[str] = None
     bands: Bands = RGB
     band_statistics: list[BandStatistics] = []  # Those of 8-bit RGB are not kept: no JPEG is decoded in full.
-    pixel_options: dict[str, Any] = {}  # see `ConvertOptions.for_pixels`
+    band_source: BandSource = BandSource()
     shards: list[Shard]
     videos: list[Video] = []
     statistics: Statistics = msgspec.field(default_factory=Statistics)

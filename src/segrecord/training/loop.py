@@ -14,6 +14,7 @@ from typing import Any
 
 from segrecord.config import Config
 from segrecord.config.models import config_for
+from segrecord.core.bands import BandSource
 from segrecord.core.errors import RunError
 from segrecord.core.files import local_path
 from segrecord.core.progress import announce, progress
@@ -220,7 +221,7 @@ class Run:
         return log
 
     def _header(self) -> CheckpointHeader:
-        options = [records.manifest.pixel_options for records in self.batcher.view.stored]
+        first, *others = [records.manifest.band_source for records in self.batcher.view.stored]
         return CheckpointHeader(
             progress=self.progress,
             loss_scale=(self.train_step.scale.value, self.train_step.scale.good_steps),
@@ -232,7 +233,7 @@ class Run:
             trained=self._trained,
             legacy=self.batcher.view.legacy,
             bands=self.batcher.records.bands,
-            pixel_options=options[0] if options and options.count(options[0]) == len(options) else {},
+            band_source=BandSource() if any(map(first.difference, others)) else first,
         )
 
     def _resume(self) -> TrainedImages | None:

@@ -15,7 +15,7 @@ from itertools import islice
 from pathlib import Path
 
 from segrecord.core.errors import UsageError
-from segrecord.formats.directories import folders_in, names_in, natural_key, shared_depth, walk
+from segrecord.formats.directories import arrays_aside, folders_in, names_in, natural_key, shared_depth, walk
 from segrecord.formats.file_index import path_parts
 from segrecord.sources.masks.folder_names import PREVIEW_WORD, says, says_images, says_masks
 from segrecord.sources.masks.pairs import MaskPair, Pairing
@@ -49,7 +49,8 @@ def _find(top: Path, steps: Sequence[str], fields: Fields, greedy: bool) -> Iter
         else:
             regex += "[^.]*" if regex.endswith(r"\.") else ".*"
     matches = re.compile(regex, re.I).fullmatch
-    for name in [at.name for at in folders_in(top)] if steps[1:] else names_in(top, LABEL_SUFFIXES):
+    files = [] if steps[1:] else names_in(top, LABEL_SUFFIXES) + arrays_aside(top) * steps[0].endswith(".npy")
+    for name in [at.name for at in folders_in(top)] if steps[1:] else files:
         if match := matches(unicodedata.normalize("NFC", name)):
             known = {**fields, **dict(zip(own, match.groups()))}
             yield from _find(top / name, steps[1:], known, greedy) if steps[1:] else [(top / name, known)]
@@ -180,7 +181,7 @@ def _kinship(image: str, mask: str) -> tuple[int, bool]:
 
 def groups_and_command(root: Path) -> str:
     """For an error: the folder's own groups of files, and the flags that pair the most images with masks."""
-    paths = [path.parts[len(root.parts) :] for path in islice(walk(root), _MOST_FILES)]
+    paths = [path.parts[len(root.parts) :] for path in islice(walk(root, every_array=True), _MOST_FILES)]
     groups = file_groups(paths).most_common(_MOST_GROUPS)
     if not groups:
         return "It holds no files."
