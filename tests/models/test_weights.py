@@ -14,6 +14,7 @@ from mindspore import Tensor
 from safetensors.numpy import save, save_file
 
 from segrecord.config.output import OutputOptions
+from segrecord.core.bands import Bands
 from segrecord.core.errors import DataError
 from segrecord.models.layers import ResNet
 from segrecord.models.weights import load_backbone
@@ -112,3 +113,15 @@ def test_the_weights_come_from_the_mirror_and_not_through_xet(mirror, shapes, tm
     assert "some/resnet does not fit" in train() and "/where-is-xet" not in mirror.asked
     (snapshot,) = tmp_path.glob("hub/*/snapshots/*")
     assert sorted(path.name for path in snapshot.iterdir()) == ["config.json", "model.safetensors"]
+
+
+@pytest.mark.parametrize("count", [1, 2, 4, 13])
+def test_a_stem_for_other_bands_sees_equal_bands_as_that_gray_picture(tmp_path, count):
+    arrays, gray = timm_weights(), np.random.default_rng(0).normal(size=(15, 15)).astype(np.float32)
+    save_file(arrays, tmp_path / "model.safetensors")
+    backbone = ResNet(10, 16, count).set_train(False)
+    load_backbone(backbone, str(tmp_path), OutputOptions(stored=Bands(count, "uint16")))
+    features = backbone.conv1(Tensor(np.tile(gray, (1, count, 1, 1)))).asnumpy()[0, :, 3, 3]
+    np.testing.assert_allclose(
+        features, np.einsum("ocyx,yx->o", arrays["conv1.weight"], gray[3:10, 3:10]), atol=1e-4
+    )
