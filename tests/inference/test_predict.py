@@ -240,3 +240,18 @@ def test_an_image_of_12_bits_needs_the_white_level(tmp_path):
     with pytest.raises(segrecord.Error, match=r"convert\.white_level"):
         find_images(tmp_path, ConvertOptions(), tmp_path / "out", False)
     assert len(find_images(tmp_path, ConvertOptions(white_level=4095), tmp_path / "out", False)) == 1
+
+
+@pytest.mark.parametrize(("task", "no_data"), [("semantic", 255), ("instance", 0)])
+def test_only_a_geotiff_gets_a_prediction_that_lies_where_it_does(tmp_path, task, no_data):
+    rasterio = pytest.importorskip("rasterio")
+    pixels = RED[..., None] * np.array([255, 0, 0], np.uint8)
+    coco_sets.put(tmp_path / "in/plain.png", coco_sets.encoded(pixels, "PNG"))
+    place = {"crs": rasterio.CRS.from_epsg(32633), "transform": rasterio.Affine(3, 1, 500, 1, -3, 900)}
+    with rasterio.open(tmp_path / "in/map.tif", "w", "GTiff", 64, 48, 3, dtype="uint8", **place) as file:
+        file.write(pixels.transpose(2, 0, 1))
+    labelled(tmp_path / "in", tmp_path / "out", task)
+    assert os.listdir(tmp_path / "out/georeferenced") == ["map.tif"]
+    with rasterio.open(tmp_path / "out/georeferenced/map.tif") as file:
+        assert (file.crs, file.transform, file.nodata) == (*place.values(), no_data)
+        assert np.array_equal(file.read(1), RED)
