@@ -49,7 +49,7 @@ def random_records(rng, task, count, dtype):
     return records
 
 
-def without_color(step, count):
+def with_color_for(step, count):
     ((name, options),) = step.items()
     return {name: {**options, "color": list(range(20, 20 + count))}} if "color" in options else step
 
@@ -60,7 +60,7 @@ def test_the_engines_agree_under_any_steps(task):
         rng = np.random.default_rng([seed, len(task)])
         count, dtype = [(1, "uint16"), (2, "float32"), (4, "uint8"), (13, "int16"), (3, "float32")][seed % 5]
         choices = [*STEPS.get(task, test_engines.ANY_TASK), *[{"band_jitter": {}}] * 3]
-        steps = [without_color(step, count) for step in (*random_steps(rng, choices), *END)]
+        steps = [with_color_for(step, count) for step in (*random_steps(rng, choices), *END)]
         bands = None if seed % 2 else (1 + rng.permutation(count)[:3]).tolist()
         output = {"dtype": "float16" if seed % 3 else "float32", "bands": bands, "max_instances": 12}
         for fused, plain in both(random_records(rng, task, count, dtype), steps, seed=seed, output=output):

@@ -15,6 +15,7 @@ from segrecord.pipeline.render import pixel_kernels
 from segrecord.pipeline.render.label_maps import _end_of_run
 from segrecord.pipeline.steps.color import BoxBlur
 from tests.conftest import ROOT
+from tests.pipeline import test_bands
 from tests.pipeline.render import test_pixel_kernels
 from tests.pipeline.sets import make_batches, noise, samples_of
 from tests.pipeline.test_engines import ANY_TASK, COLORS, END, STEPS, random_records, random_steps
@@ -59,11 +60,27 @@ def render_random_samples():
             BoxBlur(size)(noise(rng, height, width))
 
 
+def render_random_bands():
+    """The same for `test_bands`. Its tiles go through the codec's kernels too."""
+    for seed in range(150):
+        rng, (count, dtype) = np.random.default_rng(seed), [(1, "uint8"), (5, "float32")][seed % 2]
+        steps = [
+            test_bands.with_color_for(step, count)
+            for step in random_steps(rng, [*STEPS["instance"], {"band_jitter": {}}])
+        ]
+        interpolation = str(rng.choice(["linear", "nearest", "cubic", "area"]))
+        steps += [{"scale": {"ratio": [0.4, 2], "interpolation": interpolation}}] * (seed % 3 == 0)
+        records = test_bands.random_records(rng, "instance", count, dtype)
+        output = {"dtype": "float16" if seed % 2 else "uint8", "max_instances": 64}
+        samples_of(make_batches(records, [*steps, *END], seed=seed, output=output))
+
+
 if __name__ == "__main__":
     with pytest.raises(IndexError):
         _end_of_run(np.zeros(1, np.uint8), 1)
     assert "f16c" not in pixel_kernels.normalise.targetctx.codegen().magic_tuple()[2]
     test_pixel_kernels.test_rounding_equals_numpy_at_every_magnitude()
     render_random_samples()
+    render_random_bands()
     unused = [each for each in kernels() if not each.signatures]
     assert len(list(kernels())) > 40 and not unused, unused
