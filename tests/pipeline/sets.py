@@ -51,6 +51,10 @@ def sample_centres(array, width, height):
     return array[..., rows[:, None], columns]
 
 
+def as_tiles(image):
+    return Encoded(codecs.TILES, codecs.tiles.encode_image([image], image.shape[:2], np.inf))
+
+
 def make_record(image, masks=(), labels=None, crowd=None, boxes=None, label_map=None, key="image"):
     objects = NO_OBJECTS
     if len(masks):

@@ -8,7 +8,17 @@ import pytest
 
 from segrecord.core.record import Encoded
 from segrecord.store import codecs
-from tests.pipeline.sets import InMemory, blobs, make_batches, make_record, noise, pad, samples_of, tight_box
+from tests.pipeline.sets import (
+    InMemory,
+    as_tiles,
+    blobs,
+    make_batches,
+    make_record,
+    noise,
+    pad,
+    samples_of,
+    tight_box,
+)
 
 ANY_TASK = [
     {"expand": {"prob": 0.7, "ratio": [1, 2], "color": [200, 0, 90]}},
@@ -56,7 +66,7 @@ def random_records(rng, task, count=3, tiled=False):
         rows.append(make_record(image, masks, None, crowd, boxes, label_map))
         if rng.integers(2) or tiled:  # Of tiles, the fused engine gets exactly the part that it asks for.
             tiles = None if label_map is None else codecs.encode_label_map(label_map, tiled=True)
-            rows[-1] = dataclasses.replace(rows[-1], image=codecs.encode_image(image), label_map=tiles)
+            rows[-1] = dataclasses.replace(rows[-1], image=as_tiles(image), label_map=tiles)
     return InMemory(
         rows, task, [("one", count)] if task == "video" else (), 1000 if task == "panoptic" else None
     )

@@ -19,6 +19,7 @@ from segrecord.core.record import Record
 from segrecord.mindrecord.reader import MindRecordFile
 from segrecord.store import codecs
 from tests.coco_sets import converted, encoded, pixels, put
+from tests.pipeline.sets import as_tiles
 
 HEIGHT, WIDTH = 1100, 1500
 IMAGE = pixels(0, HEIGHT, WIDTH) // 16 + (np.arange(WIDTH) // 8).astype(np.uint8)[:, None]
@@ -36,9 +37,7 @@ def cut(part, rect):
 def test_any_rectangle_comes_back(height, width, wide_labels, data):
     image = pixels(height * width, height, width) // data.draw(st.sampled_from([1, 128]))
     labels = image[..., 0].astype(np.int32) * (-70001 if wide_labels else 1)
-    record = Record(
-        "", height, width, codecs.encode_image(image), label_map=codecs.encode_label_map(labels, True)
-    )
+    record = Record("", height, width, as_tiles(image), label_map=codecs.encode_label_map(labels, True))
     assert np.array_equal(codecs.decode_image(record), image)
     assert np.array_equal(codecs.decode_label_map(record), labels)
     x0, y0 = data.draw(st.integers(0, width - 1)), data.draw(st.integers(0, height - 1))
@@ -62,7 +61,7 @@ def test_the_kernels_stay_in_bounds(tmp_path):
 
 def test_a_flipped_bit_in_tiles_that_are_in_memory_is_an_error_or_harmless():
     image, rng = pixels(0, 130, 260), np.random.default_rng(0)
-    whole = codecs.encode_image(image)
+    whole = as_tiles(image)
     for at in [*range(80), *rng.integers(80, len(whole.data), 50)]:
         data = bytearray(whole.data)
         data[at] ^= 1 << int(rng.integers(8))

@@ -29,8 +29,7 @@ _BLACK, _OPAQUE = 4, 240  # of 255
 
 def stored_as(raster: Raster) -> Bands:
     """One band of 8 bits is a gray picture, which is stored as RGB."""
-    bands = Bands(raster.count, raster.dtype.name)
-    return RGB if bands == Bands(1, "uint8") else bands
+    return RGB if raster.bands == Bands(1, "uint8") else raster.bands
 
 
 def picked(raster: Raster, numbers: Sequence[int]) -> Raster:

@@ -54,9 +54,7 @@ def band_source(
         with suppress(BadItem), images.open_parts(item, form) as parts:
             widened = (images.widened(part, at in form.colored, False) for at, part in enumerate(parts))
             names = [place.name if place.is_dir() else str(place) for place in places]
-            return BandSource(
-                options.for_pixels(), [Bands(part.count, part.dtype.name) for part in widened], names
-            )
+            return BandSource(options.for_pixels(), [part.bands for part in widened], names)
     return BandSource(options.for_pixels())
 
 

@@ -123,9 +123,7 @@ def paint(
         order.sort(key=lambda index: (not objects.crowd[index], -rle.area(masks[index])))
     flat = np.full(size[0] * size[1], uncovered, np.uint8 if ignore < 256 else np.int32)
     for index in order:
-        first, last = int(masks[index][0]), int(masks[index][-1])
-        covered = rle.to_mask(masks[index] - first, 1, last - first)[0]
-        flat[first:last][covered] = ignore if objects.crowd[index] else objects.labels[index]
+        rle.paint(masks[index], ignore if objects.crowd[index] else objects.labels[index], flat)
     return flat.reshape(size), Regions(flat).areas()
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segrecord.core.bands import Bands, BandStatistics, has_data
+from segrecord.core.bands import BandStatistics, has_data
 from segrecord.core.record import Encoded
 from segrecord.formats.rasters import Raster
 from segrecord.store import codecs
@@ -32,7 +32,7 @@ def encode_scene(raster: Raster, tiles: TileWriter | None) -> Scene:
     """Without `tiles`, a scene of any size is held in memory."""
     frames: list[bytes] = []
     outside = tiles if raster.nbytes > _MOST_IN_A_ROW else None
-    start, bands = outside.begin() if outside else IN_THE_ROW, Bands(raster.count, raster.dtype.name)
+    start, bands = outside.begin() if outside else IN_THE_ROW, raster.bands
     encoder = band_tiles.Encoder(raster.size, bands, outside.write if outside else frames.append)
     surveys = [_BandSurvey(value, raster.dtype) for value in raster.no_data or [None] * raster.count]
     for window in raster.windows(encoder.side, _WINDOW_BYTES):

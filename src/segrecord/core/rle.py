@@ -36,6 +36,12 @@ def to_mask(edges: np.ndarray, height: int, width: int) -> np.ndarray:
     return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(height, width)
 
 
+def paint(edges: np.ndarray, value: int, flat: np.ndarray) -> None:
+    """Set the pixels of a mask, which must have some, in a flattened image."""
+    first, last = int(edges[0]), int(edges[-1])
+    flat[first:last][to_mask(edges - first, 1, last - first)[0]] = value
+
+
 def from_patch(patch: np.ndarray, left: int, top: int, height: int, width: int) -> np.ndarray:
     """The edges of a dense mask whose corner is at (left, top). What lies outside the image is cut off."""
     inside = patch[max(-top, 0) : max(height - top, 0), max(-left, 0) : max(width - left, 0)]

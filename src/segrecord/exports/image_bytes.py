@@ -79,7 +79,7 @@ def as_pages(record: Record) -> bytes:
 
 def loses_no_data(record: Record) -> bool:
     """Whether its TIFF cannot declare which pixels have no data."""
-    return len(np.unique(record.no_data)) > 1 and not _shared_no_data(record, codecs.decode_image(record))
+    return len(np.unique(record.no_data)) > 1 and _shared_no_data(record, codecs.decode_image(record)) is None
 
 
 def is_plain_jpeg(record: Record) -> bool:
@@ -111,16 +111,16 @@ def _as_tiff(record: Record) -> bytes:
     return geotiff.encode(pixels, record.georeference, _shared_no_data(record, pixels))
 
 
-def _shared_no_data(record: Record, pixels: np.ndarray) -> list[float]:
+def _shared_no_data(record: Record, pixels: np.ndarray) -> float | None:
     """A TIFF has one value for all bands. This one marks the same pixels as their own, if any does."""
     values = np.unique(record.no_data).tolist()
     if len(values) < 2:
-        return values
+        return values[0] if values else None
     bands = list(zip(pixels.transpose(2, 0, 1), record.no_data))
     for value in values:
         if all(np.array_equal(has_data(plane, value), has_data(plane, own)) for plane, own in bands):
-            return [value]
-    return []
+            return value
+    return None
 
 
 def _ending(record: Record) -> str:

@@ -98,10 +98,8 @@ def describe(splits: Splits, destination: Destination) -> None:
                 "states one number of bands for all splits",
                 "Export each to a folder of its own.",
             )
-    write_description(path := destination.claim("data.yaml"), folders, shared_classes(splits)[1:])
-    if first.bands != RGB:
-        with path.open("a") as file:
-            file.write(f"channels: {first.bands.number}\n")
+    channels = None if first.bands == RGB else first.bands.number
+    write_description(destination.claim("data.yaml"), folders, shared_classes(splits)[1:], channels)
 
 
 def _roles(splits: Splits) -> tuple[str | None, str | None]:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import io
 import json
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -56,12 +55,12 @@ def no_data(page: Any) -> float | None:
 def encode(
     values: np.ndarray,
     georeference: str = "",
-    no_data: Sequence[float] = (),
+    no_data: float | None = None,
     palette: np.ndarray | None = None,
 ) -> bytes:
     """A tiled, deflated TIFF of [H, W, bands] or [H, W]. `palette` is uint8 [256, 3], for one band of bytes.
 
-    `no_data` has a value for each band. GDAL's tag holds one for all, so it is written only if they agree.
+    `no_data` is for all bands, since GDAL's tag holds only one value.
     """
     import tifffile
 
@@ -69,8 +68,8 @@ def encode(
         (int(code), _TAGS[int(code)], len(value), value.encode() if isinstance(value, str) else value, True)
         for code, value in json.loads(georeference or "{}").items()
     ]
-    if len({repr(float(value)) for value in no_data}) == 1:
-        tags.append((_NO_DATA, "s", 0, f"{no_data[0]:.17g}", True))
+    if no_data is not None:
+        tags.append((_NO_DATA, "s", 0, f"{no_data:.17g}", True))
     values, file = np.atleast_3d(values), io.BytesIO()
     is_rgb = values.shape[2] == 3 and values.dtype == np.uint8
     tifffile.imwrite(

@@ -21,6 +21,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from PIL import Image
 
+from segrecord.core.bands import Bands
 from segrecord.core.limits import MAX_BANDS, MAX_DECODED_BYTES, MAX_PIXELS
 from segrecord.formats import geotiff, images
 from segrecord.formats.windows import Reader, Rect, array_at, page_reader, rows_reader
@@ -70,6 +71,10 @@ class Raster:
     @property
     def size(self) -> tuple[int, int]:
         return self.probe.size
+
+    @property
+    def bands(self) -> Bands:
+        return Bands(self.count, self.dtype.name)
 
     @property
     def nbytes(self) -> int:

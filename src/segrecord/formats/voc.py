@@ -50,14 +50,14 @@ def labelmap_names(labels: LabelSpace) -> dict[int, str]:
 
 
 def labelmap_text(labels: LabelSpace) -> str:
-    colors = _colors(labels.ignore)
+    colors = palette(labels.ignore)
     lines = ["{}:{},{},{}::".format(name, *colors[label]) for label, name in labelmap_names(labels).items()]
     return "\n".join(["# label:color_rgb:parts:actions", *lines, ""])
 
 
 def encode_mask(label_map: np.ndarray, labels: LabelSpace) -> bytes:
     """A PNG in the colors of `labelmap_text`. If the labels fit 8 bits, they are its palette's indices."""
-    colors, buffer = _colors(labels.ignore), io.BytesIO()
+    colors, buffer = palette(labels.ignore), io.BytesIO()
     if len(colors) <= 2**8:
         mask = Image.fromarray(label_map.astype(np.uint8, copy=False))
         mask.putpalette(colors.tobytes())
@@ -68,7 +68,7 @@ def encode_mask(label_map: np.ndarray, labels: LabelSpace) -> bytes:
 
 
 @functools.cache
-def _colors(highest: int) -> np.ndarray:
+def palette(highest: int) -> np.ndarray:
     """uint8 [highest + 1, 3]: VOC's colors, whose unused low bits tell the labels past 255 apart."""
     pages = (divmod(label, 256) for label in range(highest + 1))
     packed = (voc_color(index) | page % 16 | page // 16 << 8 for page, index in pages)

@@ -178,11 +178,14 @@ def read_description(path: Path, is_split: Callable[[str], bool]) -> YoloDescrip
     return YoloDescription(names, int(count), "".join(_texts(content.get("path"))), splits)
 
 
-def write_description(path: Path, splits: Mapping[str, str | None], names: Sequence[str]) -> None:
+def write_description(
+    path: Path, splits: Mapping[str, str | None], names: Sequence[str], channels: int | None
+) -> None:
     """`splits` has each one's folder of images. There is no `path`, so that the dataset can be moved."""
     yaml = YAML()
     yaml.version = (1, 1)  # As Ultralytics reads it, so that a class named "no" or "on" is put in quotes.
-    yaml.dump({**splits, "names": dict(enumerate(names))}, path)
+    stated = {} if channels is None else {"channels": channels}
+    yaml.dump({**splits, "names": dict(enumerate(names)), **stated}, path)
 
 
 def _texts(value: Any) -> list[str]:

@@ -17,7 +17,6 @@ from segrecord.evaluation.scorers.base import true_labels
 from segrecord.exports import image_bytes
 from segrecord.exports.destination import Destination
 from segrecord.formats import coco, coco_panoptic, geotiff, voc
-from segrecord.formats.label_images import voc_color
 
 _log = logging.getLogger("segrecord")
 _SPLIT = "default"  # CVAT's name for a set without splits
@@ -106,15 +105,12 @@ def georeferenced(record: Record, labels: LabelSpace) -> bytes:
     """A GeoTIFF of the predicted label map, or of each pixel's object, from 1 in the JSON's order."""
     if not labels.task.has_objects:
         values = true_labels(record).astype(np.uint8 if labels.void < 2**8 else np.int32)
-        colors = np.array([list(voc_color(label).to_bytes(3, "little")) for label in range(256)], np.uint8)
-        return geotiff.encode(
-            values, record.georeference, [labels.void], colors if values.itemsize == 1 else None
-        )
+        palette = voc.palette(255) if values.itemsize == 1 else None
+        return geotiff.encode(values, record.georeference, labels.void, palette)
     values = np.zeros(record.height * record.width, np.int32)
     for index in np.argsort(-record.objects.areas, kind="stable").tolist():  # Smaller objects lie on top.
-        edges = record.objects.mask(index)
-        values[edges[0] : edges[-1]][rle.to_mask(edges - edges[0], 1, edges[-1] - edges[0])[0]] = index + 1
-    return geotiff.encode(values.reshape(record.height, record.width), record.georeference, [0])
+        rle.paint(record.objects.mask(index), index + 1, values)
+    return geotiff.encode(values.reshape(record.height, record.width), record.georeference, 0)
 
 
 # The files that a reader takes as a part of any of these datasets.

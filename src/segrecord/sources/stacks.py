@@ -18,7 +18,7 @@ from pathlib import Path
 from segrecord.core.errors import UsageError
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.sources.base import Item
-from segrecord.sources.masks.patterns import fields_of, is_pattern, matches
+from segrecord.sources.masks.patterns import is_pattern, matches, shared_fields
 from segrecord.sources.named_files import images_below, only, stem
 
 
@@ -55,10 +55,7 @@ _Pairs = tuple[dict[Path, Hashable], dict[Hashable, list[Path]]]
 
 
 def _by_fields(root: Path, first: Path, other: Path) -> _Pairs:
-    shared = [name for name in fields_of(str(first)) if name in fields_of(str(other))]
-    if not set(shared) - {"split"}:
-        remedy = "Give both a field for the part of the names that they share, as in 'depth/{name}.png'."
-        raise UsageError(f"'{first}' and '{other}' have no field in common", remedy)
+    shared = shared_fields(str(first), str(other), "depth/{name}.png")
     ours, theirs = (
         {
             path: tuple(fields[name] for name in shared)

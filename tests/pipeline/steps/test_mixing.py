@@ -8,6 +8,7 @@ import pytest
 from segrecord.store import codecs
 from tests.pipeline.sets import (
     InMemory,
+    as_tiles,
     blobs,
     first_sample,
     hwc,
@@ -88,7 +89,7 @@ def test_only_the_parts_that_show_are_decoded_and_each_once(degrees, monkeypatch
     dot = np.pad(np.ones((6, 6), bool), ((2, 56), (2, 56)))
     images = (np.full((64, 64, 3), n, np.uint8) for n in range(100))
     rows = [
-        dataclasses.replace(make_record(each, [dot], key=str(n)), image=codecs.encode_image(each))
+        dataclasses.replace(make_record(each, [dot], key=str(n)), image=as_tiles(each))
         for n, each in enumerate(images)
     ]
     mosaic = {"mosaic": {"width": 64, "height": 64, "color": [200] * 3}}

@@ -19,7 +19,7 @@ from segrecord.pipeline import frames, geometry
 from segrecord.pipeline.geometry import Rect
 from segrecord.pipeline.plan import Drawable, Fill, Filter, Layer, Plan
 from segrecord.pipeline.render import filters, pixel_kernels, warp_kernels
-from segrecord.pipeline.render.canvas import Draw, Painter, cropped_to, first_read, is_only_moved
+from segrecord.pipeline.render.canvas import Draw, Painter, cropped_to, first_read, is_only_moved, pads_around
 from segrecord.store.codecs import ImagePart
 
 _STRIPE_VALUES = 2**23  # that are decoded at a time, where a large scene is resized
@@ -41,15 +41,13 @@ class BandPainter(Painter):
 
     def prepare(self, plan: Plan, frame: int) -> list[Draw]:
         layer = plan.layers[0]
-        is_alone = len(plan.layers) == 1 and isinstance(layer, Layer) and layer.warp is None
+        is_alone = len(plan.layers) == 1 and layer.warp is None
         if not (is_alone and isinstance(layer, Layer) and is_only_moved(layer) and not layer.recolors):
             return [partial(self._draw_composed, plan, frame)]
-        calls, inner = [partial(self._place, layer, frame, self._normalised)], layer.rect()
-        for fill in plan.fills:
-            if (outer := fill.rect()) != inner:
-                calls.append(partial(self._surround, inner, outer, self.color(fill)))
-            inner = outer
-        return list(calls)
+        calls: list[Draw] = [partial(self._place, layer, frame, self._normalised)]
+        for inner, outer, fill in pads_around(layer, plan):
+            calls.append(partial(self._surround, inner, outer, self.color(fill)))
+        return calls
 
     def pixels(self, plan: Plan, frame: int) -> np.ndarray:
         stored = self._output.stored_bands

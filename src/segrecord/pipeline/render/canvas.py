@@ -7,7 +7,7 @@ What depends on the kind of pixel is left to a subclass of `Painter`: `rgb` has 
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -126,6 +126,15 @@ class Painter(abc.ABC):
         self.recolor(group, planes)
         if not in_place:
             _copy_area(planes, (x0, y0), _visible_area(group), canvas)
+
+
+def pads_around(layer: Layer, plan: Plan) -> Iterator[tuple[Rect, Rect, Fill]]:
+    """The inner and the outer rectangle of each fill that shows around a plan's only layer."""
+    inner = layer.rect()
+    for fill in plan.fills:
+        if (outer := fill.rect()) != inner:
+            yield inner, outer, fill
+        inner = outer
 
 
 def is_only_moved(layer: Layer) -> bool:

@@ -16,7 +16,7 @@ from segrecord.pipeline import frames, geometry
 from segrecord.pipeline.geometry import Rect
 from segrecord.pipeline.plan import Drawable, Fill, Filter, Layer, Plan
 from segrecord.pipeline.render import filters, pixel_kernels, warp_kernels
-from segrecord.pipeline.render.canvas import Draw, Painter, cropped_to, first_read, is_only_moved
+from segrecord.pipeline.render.canvas import Draw, Painter, cropped_to, first_read, is_only_moved, pads_around
 from segrecord.store import codecs
 
 
@@ -47,13 +47,11 @@ class RgbPainter(Painter):
         if len(plan.layers) > 1 or not isinstance(layer, Layer) or layer.warp is not None:
             return [partial(self._draw_composed, plan, frame)]
         # One upright image within its pads: each output value is written once.
-        calls, inner = [self._prepare_layer(layer, frame, normalization)], layer.rect()
-        for fill in plan.fills:
-            if (outer := fill.rect()) != inner:
-                calls.append(
-                    partial(pixel_kernels.surround_with_color, inner, outer, self.color(fill), *normalization)
-                )
-            inner = outer
+        calls = [self._prepare_layer(layer, frame, normalization)]
+        for inner, outer, fill in pads_around(layer, plan):
+            calls.append(
+                partial(pixel_kernels.surround_with_color, inner, outer, self.color(fill), *normalization)
+            )
         return calls
 
     def pixels(self, plan: Plan, frame: int) -> np.ndarray:

@@ -37,14 +37,21 @@ def visible_runs(forms: np.ndarray, rect: Rect) -> np.ndarray:
     return runs[:count]
 
 
+@inlined
+def _source_point(forms: np.ndarray, x: Any, y: int) -> tuple[float, float]:
+    """Where the centre of a pixel of the canvas lies in the source."""
+    u = forms[0, 0] * (x + 0.5) + forms[0, 1] * (y + 0.5) + forms[0, 2]
+    v = forms[1, 0] * (x + 0.5) + forms[1, 1] * (y + 0.5) + forms[1, 2]
+    return u, v
+
+
 @kernel
 def source_window(forms: np.ndarray, runs: np.ndarray, width: int, height: int) -> Rect:
     """The source pixels under some runs, and one more on each side."""
     left, top, right, bottom = np.inf, np.inf, -np.inf, -np.inf
     for run in runs:
-        for x in (run[0] + 0.5, run[2] - 0.5):
-            u = forms[0, 0] * x + forms[0, 1] * (run[1] + 0.5) + forms[0, 2]
-            v = forms[1, 0] * x + forms[1, 1] * (run[1] + 0.5) + forms[1, 2]
+        for x in (np.int64(run[0]), np.int64(run[2] - 1)):
+            u, v = _source_point(forms, x, run[1])
             left, top, right, bottom = min(left, u), min(top, v), max(right, u), max(bottom, v)
     return (
         min(max(math.floor(left) - 1, 0), width - 1),
@@ -104,8 +111,7 @@ def bilinear(
     below = stride if height > 1 else 0
     for run in runs:
         x0, y, count = run[0], run[1], run[2] - run[0]
-        u = forms[0, 0] * (x0 + 0.5) + forms[0, 1] * (y + 0.5) + forms[0, 2]
-        v = forms[1, 0] * (x0 + 0.5) + forms[1, 1] * (y + 0.5) + forms[1, 2]
+        u, v = _source_point(forms, x0, y)
         _locate(u, forms[0, 0], width, columns[:count], across)
         _locate(v, forms[1, 0], height, rows[:count], down)
         for n in range(count):
@@ -130,8 +136,7 @@ def bilinear_planes(source: np.ndarray, forms: np.ndarray, runs: np.ndarray, out
     beside, below = np.uint64(width > 1), np.uint64(width if height > 1 else 0)
     for run in runs:
         x0, y, count = run[0], run[1], run[2] - run[0]
-        u = forms[0, 0] * (x0 + 0.5) + forms[0, 1] * (y + 0.5) + forms[0, 2]
-        v = forms[1, 0] * (x0 + 0.5) + forms[1, 1] * (y + 0.5) + forms[1, 2]
+        u, v = _source_point(forms, x0, y)
         _locate(u, forms[0, 0], width, columns[:count], across)
         _locate(v, forms[1, 0], height, rows[:count], down)
         for plane in range(len(source)):
@@ -147,8 +152,7 @@ def bilinear_planes(source: np.ndarray, forms: np.ndarray, runs: np.ndarray, out
 def _places(shape: tuple[int, int], forms: np.ndarray, x0: int, y: int, out: np.ndarray) -> None:
     """The flat index of the source pixel under each centre of a run, or of the nearest one at an edge."""
     height, width = shape
-    u = forms[0, 0] * (x0 + 0.5) + forms[0, 1] * (y + 0.5) + forms[0, 2]
-    v = forms[1, 0] * (x0 + 0.5) + forms[1, 1] * (y + 0.5) + forms[1, 2]
+    u, v = _source_point(forms, x0, y)
     along_u, along_v = forms[0, 0], forms[1, 0]
     for n in range(len(out)):
         column = np.floor(_clipped(u + along_u * np.int32(n), width - 1.0))

@@ -48,16 +48,28 @@ def _find(top: Path, steps: Sequence[str], fields: Fields, greedy: bool) -> Iter
             regex += f"(?P={group})" if f"<{group}>" in regex else f"(?P<{group}>.+{'' if greedy else '?'})"
         else:
             regex += "[^.]*" if regex.endswith(r"\.") else ".*"
-    matches = re.compile(regex, re.I).fullmatch
-    files = [] if steps[1:] else names_in(top, LABEL_SUFFIXES) + arrays_aside(top) * steps[0].endswith(".npy")
-    for name in [at.name for at in folders_in(top)] if steps[1:] else files:
-        if match := matches(unicodedata.normalize("NFC", name)):
+    if steps[1:]:
+        names = [at.name for at in folders_in(top)]
+    else:
+        names = names_in(top, LABEL_SUFFIXES) + (arrays_aside(top) if steps[0].endswith(".npy") else [])
+    fits = re.compile(regex, re.I).fullmatch
+    for name in names:
+        if match := fits(unicodedata.normalize("NFC", name)):
             known = {**fields, **dict(zip(own, match.groups()))}
             yield from _find(top / name, steps[1:], known, greedy) if steps[1:] else [(top / name, known)]
 
 
 def fields_of(pattern: str) -> list[str]:
     return re.findall(r"\{(\w+)\}", pattern)
+
+
+def shared_fields(one: str, other: str, example: str) -> list[str]:
+    """The fields that pair the files of two patterns. Raises `UsageError` if there are none."""
+    shared = [name for name in dict.fromkeys(fields_of(one)) if name in fields_of(other)]
+    if not set(shared) - {"split"}:
+        remedy = f"Give both a field for the part of the names that they share, as in '{example}'."
+        raise UsageError(f"'{one}' and '{other}' have no field in common", remedy)
+    return shared
 
 
 def matches(root: Path, pattern: str, rivals: Sequence[str] = ()) -> dict[Path, Fields]:
@@ -73,10 +85,7 @@ def matches(root: Path, pattern: str, rivals: Sequence[str] = ()) -> dict[Path, 
 def pair_files(root: Path, images: str, masks: str, further: Sequence[str] = ()) -> dict[str, Pairing]:
     """The pairs of each split, which is "" where no pattern has `{split}`. See `stacks` for `further`."""
     _, mask_steps = (_steps(root, pattern) for pattern in (images, masks))
-    shared = [name for name in dict.fromkeys(fields_of(images)) if name in fields_of(masks)]
-    if not set(shared) - {"split"}:
-        remedy = "Give both a field for the part of the names that they share, as in 'images/{name}.jpg'."
-        raise UsageError(f"'{images}' and '{masks}' have no field in common", remedy)
+    shared = shared_fields(images, masks, "images/{name}.jpg")
 
     def link(fields: Fields) -> tuple[str, str]:
         key = "/".join(fields[name] for name in shared if name != "split")
@@ -205,12 +214,8 @@ def groups_and_command(root: Path) -> str:
     best = (+tried).most_common(5)
     for (image, mask), count in best:
         lines += [f"To pair {count:,} images with masks, try:", _command(root, [image], mask)]
-    if (
-        len(
-            layers := [image for (image, mask), count in best if (mask, count) == (best[0][0][1], best[0][1])]
-        )
-        > 1
-    ):
+    layers = [image for (image, mask), count in best if (mask, count) == (best[0][0][1], best[0][1])]
+    if len(layers) > 1:
         lines += ["To stack those as the bands of one image, try:", _command(root, layers, best[0][0][1])]
     advice = "If it has masks, give patterns, as in --images 'a/{n}.jpg' --masks 'b/{n}.png'."
     return "\n".join(lines if +tried else [*lines, advice])

@@ -22,7 +22,7 @@ JPEG = "jpeg"  # the source file, untouched
 FILE = "file"  # the source file, untouched, in any other format that Pillow reads
 TILES = "tiles"  # see `tiles`
 BANDS = "bands"  # any bands and type; see `band_tiles`
-STRIPS = "strips"  # what format version 1 has in their place; see `strips`
+STRIPS = "strips"  # what format version 1 has in place of `tiles`; see `strips`
 RAW = "raw"  # in memory only: an image from `with_pixels`, or a bare int32 label map
 COMPUTED = "computed"  # a label map as a function, which pickles, from record and rectangle to `ImagePart`
 
@@ -109,11 +109,6 @@ def decode_reduced(record: Record, shrink: float) -> tuple[np.ndarray, int]:
     if pixels.shape[:2] != (height, width) or min(height, width) < 8:  # Tiny sizes fit several divisors.
         return decode_image(record), 1
     return pixels, divisor
-
-
-def encode_image(pixels: np.ndarray) -> Encoded:
-    """From uint8 [H, W, 3]."""
-    return Encoded(TILES, tiles.encode_image([pixels], (pixels.shape[0], pixels.shape[1]), math.inf))
 
 
 def with_pixels(record: Record, pixels: np.ndarray) -> Record:
