@@ -103,6 +103,8 @@ def activate(config: Config) -> str:
         ms.set_device(target, None if target == "CPU" else device_number())
         if target == "CPU":
             # MindSpore's threads spin while they wait, so every spare one takes a core from the work.
+            # With its JIT pipeline, the main thread would spin on a core of its own while a graph runs.
+            os.environ.setdefault("MS_DEV_JIT_PIPELINE", "0")
             ms.runtime.launch_blocking()
             ms.runtime.dispatch_threads_num(1)
             ms.device_context.cpu.op_tuning.threads_num(config.training.cpu_threads)
