@@ -14,6 +14,7 @@ from segrecord.core.tasks import Task
 from segrecord.models.enet import ENet
 from segrecord.models.factory import ModelInputs, create_model
 from segrecord.models.layers import ResNet
+from segrecord.models.unet import UNet
 from segrecord.models.weights import load_backbone
 from segrecord.pipeline.loader import Loader
 from tests.training.runs import weights
@@ -118,3 +119,21 @@ def test_weights_that_do_not_fit_or_are_absent_are_refused(tmp_path):
     save_file(timm_weights(), tmp_path / "model.safetensors")
     with pytest.raises(ConfigError, match=r"layer1\.1\.bn1\.bias is absent there"):
         load_backbone(ResNet(18, 16), str(tmp_path), OutputOptions())
+
+
+def test_the_unet_takes_any_canvas_and_its_losses_pass_over_ignored_pixels():
+    model, rng = UNet(10, 16, np.arange(1.0, 5), bands=2).set_train(False), np.random.default_rng(0)
+    labels = rng.choice([0, 1, 3, 255], (1, 19, 45)).astype(np.int32)
+    batch = {"image": Tensor(rng.random((1, 2, 19, 45), np.float32)), "label_map": Tensor(labels)}
+    logits = model.logits(batch["image"]).asnumpy()[0].astype(np.float64)
+    wanted = labels[labels != 255]
+    chances = np.exp(logits[:, labels[0] != 255])
+    chances /= chances.sum(0)
+    entropy = np.average(-np.log(chances[wanted, np.arange(len(wanted))]), weights=wanted + 1)
+    dice = [
+        2 * chances[n, wanted == n].sum() / (chances[n].sum() + (wanted == n).sum() + 1) for n in (0, 1, 3)
+    ]
+    assert list(map(float, model(batch))) == pytest.approx([entropy, 1 - np.mean(dice)], rel=1e-4)
+    assert (model.predict(batch)["label_map"].asnumpy()[0] == logits.argmax(0)).all()
+    batch["label_map"] = Tensor(np.full_like(labels, 255))
+    assert list(map(float, model(batch))) == [0, 0]

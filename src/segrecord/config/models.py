@@ -36,6 +36,7 @@ MODELS = {  # The first model of a task is its default.
         "segrecord.models.maskrcnn", Task.INSTANCE, {"masks": "roi"}, takes_pretrained=True
     ),
     "enet": BuiltInModel("segrecord.models.enet", Task.SEMANTIC, {}),
+    "unet": BuiltInModel("segrecord.models.unet", Task.SEMANTIC, {}, takes_pretrained=True),
 }
 
 
@@ -51,10 +52,10 @@ def built_in_model(config: Config, labels: LabelSpace, size: tuple[int, int]) ->
     built_in = MODELS.get(name or "")
     if not name or (built_in and built_in.task is not labels.task):
         cause = f"{name or 'a built-in model'} cannot learn from {labels.task} records"
-        choice = f"{default}, or to " if default else ""
+        choice = "".join(f"{own}, or to " for own, model in MODELS.items() if model.task is labels.task)
         remedy = f"Set model.name to {choice}a model of your own, as module:factory."
     elif options.pretrained and not (built_in and built_in.takes_pretrained):
-        cause, remedy = "model.pretrained is for the built-in Mask R-CNN only", "Remove it."
+        cause, remedy = "model.pretrained is for maskrcnn and unet", "Remove it, or set model.name to one."
     elif built_in and options.options:
         cause, remedy = f"model.options is for a module:factory model, not {name}", "Remove it."
     elif built_in and labels.task.has_objects and len(labels.names) < 2:

@@ -12,19 +12,14 @@ from mindspore.common.initializer import HeNormal
 from segrecord.config import Config
 from segrecord.core.labels import LabelSpace
 from segrecord.models.layers import conv
+from segrecord.models.pixel_losses import by_pixel, class_weights, cross_entropy
 
 _STRIDE = 8
 _CONTEXT = (1, 2, "asymmetric", 4, 1, 8, "asymmetric", 16)  # stages 2 and 3; a number is a dilation
 
 
 def build(config: Config, labels: LabelSpace, size: tuple[int, int], class_pixels: Mapping[int, int]) -> ENet:
-    pixels = [class_pixels.get(label, 0) for label in range(len(labels.names))]
-    return ENet(config.model.width, _class_weights(np.array(pixels, np.float64)), len(config.output.chosen))
-
-
-def _class_weights(pixels: np.ndarray) -> np.ndarray:
-    """The paper's weights, 1 / ln(1.02 + share), from each class's count of pixels."""
-    return 1 / np.log(1.02 + pixels / max(pixels.sum(), 1))
+    return ENet(config.model.width, class_weights(labels, class_pixels, 1.02), len(config.output.chosen))
 
 
 def _same(
@@ -166,14 +161,8 @@ class ENet(nn.Cell):
         return x[:, :, :height, :width] if uneven else x
 
     def construct(self, batch: dict[str, Tensor]) -> Tensor:
-        logits = self.logits(batch["image"], batch["noise"]).transpose(0, 2, 3, 1).reshape(-1, self.classes)
-        labels = batch["label_map"].reshape(-1)
-        known = ops.logical_and(labels >= 0, labels < self.classes)
-        labels = labels * known.astype(ms.int32)
-        weights = ops.gather(self.class_weights, labels, 0) * known.astype(ms.float32)
-        wanted = ops.gather(ops.eye(self.classes, dtype=ms.float32), labels, 0)
-        errors = ops.SoftmaxCrossEntropyWithLogits()(logits, wanted)[0]
-        return (errors * weights).sum() / ops.maximum(weights.sum(), 1.0)
+        logits, labels = by_pixel(self.logits(batch["image"], batch["noise"]), batch["label_map"])
+        return cross_entropy(logits, labels, self.class_weights)
 
     def predict(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         """Each pixel's likeliest class."""

@@ -107,8 +107,15 @@ class ResNet(nn.Cell):
                 parameter.requires_grad = False
 
     def construct(self, image: Tensor) -> tuple[Tensor, ...]:
+        return self.stages(self.stem(image))
+
+    def stem(self, image: Tensor) -> Tensor:
+        """The features at stride 2."""
+        return ops.relu(self.bn1(self.conv1(image)))
+
+    def stages(self, stride2: Tensor) -> tuple[Tensor, ...]:
         # Zeros are a neutral border for the maximum, as nothing is negative after a ReLU.
-        stride4 = self.layer1(self.pool(self.pad(ops.relu(self.bn1(self.conv1(image))))))
+        stride4 = self.layer1(self.pool(self.pad(stride2)))
         stride8 = self.layer2(stride4)
         stride16 = self.layer3(stride8)
         return stride4, stride8, stride16, self.layer4(stride16)
