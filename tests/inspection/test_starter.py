@@ -60,7 +60,7 @@ def test_large_label_maps_get_tiles(run, tmp_path):
     files = {"images/a.jpg": np.dstack([labels * 99 + 50] * 3), "masks/a.png": labels}
     segrecord.convert(label_sets.write(tmp_path / "source", files), tmp_path / "records", workers=1)
     config = initialised(run, tmp_path / "records", tmp_path)
-    assert (config.model.name, config.train.tiles.width) == ("enet", 512)
+    assert (config.model.name, config.train.tiles.width) == ("unet", 512)
     assert vars(config.eval.tiles) == vars(config.train.tiles)
 
 
@@ -149,13 +149,13 @@ def test_any_bands_are_normalised_by_their_own_levels(run, tmp_path, task, bands
 
 
 @pytest.mark.parametrize(
-    ("bands", "task", "side"), [(5, "semantic", 256), (5, "instance", 512), (1, "semantic", None)]
+    ("bands", "task", "side"), [(5, "semantic", 224), (5, "instance", 512), (1, "semantic", None)]
 )
 def test_a_scene_keeps_its_resolution_and_a_scan_is_shrunk(run, tmp_path, bands, task, side):
     records = band_sets.written(tmp_path / "records", band_sets.images(bands, size=(600, 700), count=1), task)
     config = initialised(run, records, tmp_path)
-    assert (config.train.tiles and config.train.tiles.width) == side
-    assert config.eval.steps[-1]["pad"]["width"] == (side or 256)
+    tiles, canvas = config.train.tiles, config.eval.steps[-1]["pad"]["width"]
+    assert (tiles and tiles.width) == side and canvas == (side or canvas) < 700
 
 
 def test_a_batch_of_many_bands_fits_data_sinking(run, tmp_path, monkeypatch):
@@ -165,7 +165,70 @@ def test_a_batch_of_many_bands_fits_data_sinking(run, tmp_path, monkeypatch):
     assert len(batch["image"]) > 1 and batch["image"].astype(np.float32).nbytes <= limit
 
 
-def test_a_real_chip_is_cut_into_tiles(run, shared, tmp_path):
+def test_one_real_chip_fills_a_batch_with_crops(run, shared, tmp_path):
     band_sets.chip(shared, tmp_path / "records")
     config = initialised(run, tmp_path / "records", tmp_path)
-    assert next(iter(segrecord.create_loader(config, "train")))["image"].shape == (4, 15, 256, 256)
+    assert next(iter(segrecord.create_loader(config, "train")))["image"].shape == (8, 15, 192, 192)
+
+
+def maps(tmp_path, draw, count=24, side=448):
+    """Semantic records whose label maps `draw(rng, side)` gives, under pictures that show nothing of them."""
+    rng = np.random.default_rng(0)
+    samples = [
+        {"key": n, "image": coco_sets.pixels(n, side, side), "label_map": draw(rng, side).astype(np.uint8)}
+        for n in range(count)
+    ]
+    segrecord.write(samples, tmp_path / "records", classes=["ground", "a", "b"])
+    return tmp_path / "records"
+
+
+def squares(width):
+    def draw(rng, side):
+        return rng.integers(3, size=(side // width,) * 2).repeat(width, 0).repeat(width, 1)
+
+    return draw
+
+
+def steps_of(config):
+    return {name: options for step in config.train.steps for name, options in step.items()}
+
+
+@pytest.mark.parametrize(("width", "canvas", "crop"), [(4, 448, 192), (112, 224, 224)])
+def test_thin_classes_keep_their_pixels_and_are_learned_from_crops(run, tmp_path, width, canvas, crop):
+    config = initialised(run, maps(tmp_path, squares(width)), tmp_path)
+    assert (config.model.name, config.model.pretrained) == ("unet", "timm/resnet18.a1_in1k")
+    assert (config.eval.steps[0]["rescale"]["width"], steps_of(config)["crop"]["width"]) == (canvas, crop)
+
+
+@pytest.mark.parametrize(
+    ("layout", "flips", "reason"),
+    [
+        ("anywhere", {"flip", "rot90"}, "no up and down"),
+        ("a on top", {"flip"}, "keeps to the"),
+        ("a left of b", set(), "'a' keeps to the left and 'b' to the right"),
+    ],
+)
+def test_the_flips_follow_where_the_classes_lie(run, tmp_path, layout, flips, reason):
+    def draw(rng, side):
+        labels = np.zeros((side, side))
+        if layout == "a on top":
+            labels[: rng.integers(10, 30)] = 1
+        labels[20:40, 5:25], labels[20:40, 35 : rng.integers(50, 60)] = 1, 2
+        if layout == "a on top":
+            return labels[:, :: rng.choice([-1, 1])]
+        return squares(8)(rng, side) if layout == "anywhere" else labels
+
+    records = maps(tmp_path, draw, side=64)
+    assert {"flip", "rot90"} & set(steps_of(initialised(run, records, tmp_path))) == flips
+    lines = dict(
+        line.split(": ", 1) for line in run("init", records, tmp_path / "d.yaml").out.splitlines()[:5]
+    )
+    assert list(lines) == ["model", "size", "crops", "flips", "schedule"] and reason in lines["flips"]
+
+
+def test_the_device_can_be_stated(run, tmp_path, monkeypatch):
+    records = maps(tmp_path, squares(8), side=64)
+    monkeypatch.setattr(starter, "SMALL_SET", 5)
+    for device, depth in (("cpu", 18), ("accelerator", 50)):
+        assert run("init", records, tmp_path / f"{device}.yaml", "--for", device).status == 0
+        assert segrecord.load_config(tmp_path / f"{device}.yaml").model.depth == depth

@@ -7,29 +7,37 @@ import shlex
 from pathlib import Path
 
 from segrecord.cli.common import add_records_argument
-from segrecord.core.errors import UsageError
+from segrecord.core.errors import UsageError, printable
 from segrecord.core.files import atomic_write, check_replaceable, local_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_records_argument(parser)
     parser.add_argument("config", metavar="CONFIG", type=local_path, help="the YAML file to write")
+    parser.add_argument(
+        "--for",
+        dest="device",
+        choices=["cpu", "accelerator"],
+        help="what is to train it (default: by the number of images)",
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace CONFIG if it exists")
 
 
 def run(args: argparse.Namespace) -> None:
     from segrecord.config import read_config
-    from segrecord.inspection.starter import starter_config
+    from segrecord.inspection.starter import Starter
 
     file: Path = args.config
     if file.is_dir():
         raise UsageError(f"{file} is a folder", f"Name the file to write, as in {file / 'config.yaml'}.")
     check_replaceable(file, args.overwrite)
-    text = starter_config(args.records, file.parent / "runs" / file.stem)
+    starter = Starter(args.records, file.parent / "runs" / file.stem, args.device and args.device == "cpu")
     file.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(file) as out:
-        out.write(text.encode())
+        out.write(starter.text.encode())
     name = shlex.quote(str(file))
+    for topic, reason in starter.reasons.items():
+        print(f"{topic}: {printable(reason)}")
     print(f"Wrote {file}. Next:")
     print(f"  segrecord preview preview.png --config {name}")
     model = "" if read_config(file).model.name else " --set model.name=MODULE:FACTORY"

@@ -1,7 +1,7 @@
 """The first config for a set of records, which `segrecord init` writes.
 
-The splits come from their names and labels, the tiles and the canvas from the sizes of images and objects,
-and the model and the schedule from a `Preset` for the task.
+The tiles, the canvas and the crops come from the sizes of images, objects and regions, the flips from where
+the classes lie, and the model and the schedule from a `Preset` for the task. Each choice has its reason.
 """
 
 from __future__ import annotations
@@ -17,100 +17,75 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from segrecord.config import read_config
-from segrecord.config.models import default_model
 from segrecord.config.yaml_files import inline
 from segrecord.core.bands import RGB
-from segrecord.core.errors import ConfigError, DataError
+from segrecord.core.errors import printable
 from segrecord.core.regions import Regions
+from segrecord.core.tasks import Task
 from segrecord.inspection.forecast import SINK_LIMIT
+from segrecord.inspection.layout import Layout
+from segrecord.inspection.split_choice import choose_splits
 from segrecord.inspection.summary import plural
 from segrecord.pipeline.sampler import Sampler
 from segrecord.pipeline.slots import fullest
 from segrecord.pipeline.steps.sides import side_pairs
 from segrecord.store import codecs
-from segrecord.store.opening import open_splits
 from segrecord.store.records import Records, videos
 from segrecord.store.statistics import image_sizes
-from segrecord.views import holdout
 from segrecord.views.opening import open_view
 from segrecord.views.statistics import statistics
 
-SMALL_SET = 1_000  # Fewer samples than this get a model that a CPU can train.
+SMALL_SET = 5_000  # Fewer samples than this get a model that a CPU can train.
 
 _MOST_DETECTIONS, _USUAL_DETECTIONS = 512, 100  # The second is as many as COCO's scores count.
 _VALIDATIONS = 5  # in a run, at least
+_MOST_PASSES = 300  # over the pixels of a tiny set
 _COMMENTS = {
     "pretrained": "ImageNet weights from the Hugging Face hub; HF_ENDPOINT names a mirror",
     "lr_batch_size": "lr is for a total batch of this size, and scales with it; null never scales it",
 }
-
-_FOR_EVALUATION = ("val", "test")  # the best first
 
 _LARGE_IMAGE = 2048  # Past this long side, shrinking an image onto a canvas loses its detail.
 _SMALLEST_TILE = 512
 _STRIDE = 32  # of the models' coarsest features
 _SMALLEST_CANVAS = 64
 _VISIBLE = 16  # the side, on the canvas, of an object that a model finds easily
+_THINNEST = 12  # the width, on the canvas, that a label map's thin classes are to keep
 _MAPS_READ = 4
 _CAMERA_BANDS = 4  # the most that a photo has, with its depth or infrared
 
 
 class Preset(NamedTuple):
-    """The model and the schedule for one task and one size of set."""
+    """The model and the schedule for one task and one kind of device."""
 
     side: int  # the canvas's long side
-    longest_side: int  # the most that it grows to, where objects are small
+    longest_side: int  # the most that it grows to, where objects are small or classes thin
     batch_size: int
-    epochs: int  # at least
+    passes: int  # over the training set's pixels, at least
     steps: int  # at least
     model: dict[str, Any]
     training: dict[str, Any]
-    note: str = ""
-
-
-class SplitChoice(NamedTuple):
-    path: str
-    records: Records  # of the training split
-    train: str
-    eval: str | None  # None: a holdout, or else there is nothing to evaluate on
-    holdout: float
-
-    def as_keys(self, tiles: object = None) -> dict[str, Any]:
-        return {
-            "records": self.path,
-            "holdout": self.holdout,
-            "train": {"split": self.train, "tiles": tiles},
-            "eval": {"split": self.eval or self.train, "tiles": tiles},
-        }
+    crop: int | None = None  # the side of the windows to train on, in place of the whole canvas
 
 
 def _adamw(lr: float) -> dict[str, Any]:
     return {"optimizer": "adamw", "lr": lr, "lr_batch_size": None, "weight_decay": 0.01, "schedule": "cosine"}
 
 
-_SMALL_MASKRCNN = {
-    "depth": 18,
-    "pretrained": "timm/resnet18.a1_in1k",
-    "channels": 64,
-    "proposals": 256,
-    "rois": 96,
-    "roi_samples": 1,
-    "mask_convs": 2,
-}
-_LARGE_MASKRCNN = {"depth": 50, "pretrained": "timm/resnet50.a1_in1k"}
+_RESNET_18 = {"depth": 18, "pretrained": "timm/resnet18.a1_in1k"}
+_RESNET_50 = {"depth": 50, "pretrained": "timm/resnet50.a1_in1k"}
+_SMALL_HEADS = {"channels": 64, "proposals": 256, "rois": 96, "roi_samples": 1, "mask_convs": 2}
 _SGD = {"optimizer": "sgd", "lr": 0.02, "lr_batch_size": 16, "schedule": "step"}
-_FOR_A_CPU = "Small enough for a CPU. An accelerator has room for a larger canvas and model."
-_FOR_A_DEVICE = "A set of this size needs an accelerator."
 
-# By the built-in model's name: for a small set, and for a large one.
-PRESETS: dict[str | None, tuple[Preset, Preset]] = {
-    "maskrcnn": (
-        Preset(320, 512, 2, 12, 400, _SMALL_MASKRCNN, _adamw(0.0005), _FOR_A_CPU),
-        Preset(1024, 1344, 2, 12, 20_000, _LARGE_MASKRCNN, _SGD, _FOR_A_DEVICE),
+# For a CPU, and for an accelerator.
+_PRESETS: dict[Task | None, tuple[Preset, Preset]] = {
+    Task.INSTANCE: (
+        Preset(320, 512, 2, 3, 1280, {"name": "maskrcnn", **_RESNET_18, **_SMALL_HEADS}, _adamw(0.0005)),
+        Preset(1024, 1344, 2, 12, 20_000, {"name": "maskrcnn", **_RESNET_50}, _SGD),
     ),
-    "enet": (
-        Preset(256, 256, 4, 20, 500, {"width": 32}, _adamw(0.005), _FOR_A_CPU),
-        Preset(1024, 1024, 8, 40, 40_000, {"width": 64}, _adamw(0.001), _FOR_A_DEVICE),
+    Task.SEMANTIC: (
+        Preset(224, 1024, 8, 2, 400, {"name": "unet", **_RESNET_18}, _adamw(0.002), crop=192),
+        Preset(512, 2048, 8, 20, 20_000, {"name": "unet", **_RESNET_50}, _adamw(0.0003), crop=512),
     ),
     None: (
         Preset(512, 512, 2, 40, 500, {}, _adamw(0.001)),
@@ -119,27 +94,78 @@ PRESETS: dict[str | None, tuple[Preset, Preset]] = {
 }
 
 
-def starter_config(path: str, run_folder: Path) -> str:
-    """A short, commented config that suits the records at `path`."""
-    return "\n".join(_Starter(_choose_splits(path)).lines(run_folder)) + "\n"
+class Starter:
+    """The `text` of a config for the records at `path`, and by topic the `reasons` for its choices.
 
+    `on_cpu` says which device it is for. With None, that goes by the number of samples.
+    """
 
-class _Starter:
-    def __init__(self, splits: SplitChoice) -> None:
-        self._splits, self._task = splits, splits.records.labels.task
-        records, self._model = splits.records, default_model(self._task)
-        self._frames = min(max(map(len, videos(records).values()), default=1), 4)
-        self._cut(tile := _tile_side(records))
-        self._preset: Preset = PRESETS.get(self._model, PRESETS[None])[self._samples >= SMALL_SET]
+    def __init__(self, path: str, run_folder: Path, on_cpu: bool | None = None) -> None:
+        self._splits = splits = choose_splits(path)
+        self._task, self.reasons = splits.records.labels.task, dict[str, str]()
+        self._frames = min(max(map(len, videos(splits.records).values()), default=1), 4)
+        self._cut(tile := _tile_side(splits.records))
+        self._layout = Layout(self._train.records)
+        self._choose_preset(on_cpu)
+        self._choose_canvas(tile)
+        self.text = "\n".join(self._lines(run_folder)) + "\n"
+
+    def _choose_preset(self, on_cpu: bool | None) -> None:
+        self._on_cpu = self._samples < SMALL_SET if on_cpu is None else on_cpu
+        self._preset = _PRESETS.get(self._task, _PRESETS[None])[not self._on_cpu]
+        if self._on_cpu:
+            self.reasons["model"] = "small enough for a CPU; `init --for accelerator` writes a larger one"
+        else:
+            self.reasons["model"] = "which needs an accelerator; `init --for cpu` writes a smaller one"
+
+    def _choose_canvas(self, tile: int | None) -> None:
+        records, preset = self._splits.records, self._preset
         # The pixels that a batch has room for, at four bytes for each band and eight for the labels.
         room = SINK_LIMIT // (4 * (records.bands.number + 2) * self._frames)
-        longest = min(self._preset.longest_side, math.isqrt(room // 2) // _STRIDE * _STRIDE)
-        width, height, self._scale = _canvas_size(records, tile, self._preset.side, longest)
-        if self._scale < 1 and (finer := _scene_tile_side(records, max(width, height))):
-            self._cut(finer)
-            width, height, self._scale = _canvas_size(records, finer, finer, longest)
-        self._canvas = {"width": width, "height": height}
-        self._batch_size = min(self._preset.batch_size, self._samples, max(room // (width * height), 1))
+        longest = min(preset.longest_side, math.isqrt(room // 2) // _STRIDE * _STRIDE)
+        source = tile or _long_side(records)
+        side, why = self._long_side_on_canvas(source, longest)
+        if side < source and (finer := _scene_tile_side(records, side)):
+            self._cut(tile := finer)
+            side, source, why = min(finer, longest), finer, "a scene keeps its resolution"
+        width, height = _canvas_size(records, tile, side)
+        self._scale, self._canvas = side / source, {"width": width, "height": height}
+        self.reasons["size"] = f"{width}x{height}, at {self._scale:.0%} of a typical image's size: {why}"
+        self._window = self._canvas
+        self.reasons["crops"] = "the whole canvas, which shows everything in its surroundings"
+        if preset.crop and max(width, height) > 1.5 * preset.crop:
+            self._window = {name: min(length, preset.crop) for name, length in self._canvas.items()}
+            self.reasons["crops"] = "{width}x{height}, so that a step is quick and its batch varied".format(
+                **self._window
+            )
+        self._batch_size, self._repeat = min(preset.batch_size, max(room // (width * height), 1)), 1
+        if preset.crop:  # A step keeps its cost, and the U-Net's batch norms get a full batch from any set.
+            fitting = round(preset.batch_size * preset.crop**2 / math.prod(self._window.values()))
+            self._batch_size = min(self._batch_size, fitting)
+            self._repeat = math.ceil(self._batch_size / self._samples)
+        self._batch_size = min(self._batch_size, self._samples * self._repeat)
+
+    def _long_side_on_canvas(self, source: int, longest: int) -> tuple[int, str]:
+        """The long side that an image or a tile of the long side `source` gets, and the reason."""
+        preset, records = self._preset, self._splits.records
+        needed, why = 0.0, "the usual size for this model, since nothing labelled is too small for it"
+        if self._task.has_objects:
+            needed = _VISIBLE * source / _object_side(records, 0.5) / math.sqrt(2)
+            small = "the objects are small"
+        elif preset.crop and (thin := self._layout.thinness()):
+            needed = _THINNEST / thin[1]
+            small = f"the class '{thin[0]}' is only about {plural(round(thin[1] * source), 'pixel')} wide"
+            # The least steps are to make the least passes.
+            affordable = preset.crop * math.sqrt(
+                preset.steps * preset.batch_size / preset.passes / self._samples
+            )
+            if self._on_cpu and max(affordable, preset.side) < min(needed, longest, source) / 1.25:
+                needed, small = affordable * 1.25, f"{small}, but a CPU has no time for more"
+        if needed > preset.side:
+            why = small
+        if source <= preset.side:
+            why = "the images are small, and are not shrunk"
+        return _rounded(min(max(preset.side, needed), longest, source)), why
 
     def _cut(self, tile: int | None) -> None:
         """Open the views with tiles of this side, or with whole images, and count their samples."""
@@ -150,11 +176,12 @@ class _Starter:
         keys["train"]["skip_empty"] = self._skip_empty
         self._samples = Sampler(self._train, read_config(keys), True, 0, 1).epoch_length
 
-    def lines(self, run_folder: Path) -> Iterator[str]:
+    def _lines(self, run_folder: Path) -> Iterator[str]:
         splits = self._splits
         noun = "clip" if self._task.has_tracks else "tile" if self._tiles else "image"
         yield f"# Trains on {plural(self._samples, noun)}. docs/config.md describes every key."
-        yield _line("records", splits.path, "paths are relative to the working directory")
+        records = [{"path": splits.path, "repeat": self._repeat}] if self._repeat > 1 else splits.path
+        yield _line("records", records, "paths are relative to the working directory")
         if splits.holdout:
             held = plural(len(self._eval.images), "frame" if self._task.has_tracks else "image")
             yield _line(
@@ -189,22 +216,47 @@ class _Starter:
             )
         yield "  steps:"
         if mode == "train":
-            yield from self._flip()
-            yield _line("    - scale_jitter", {**self._canvas, "ratio": [0.8, 1.25]})
-            yield _line("    - crop", self._canvas)
+            yield from self._training_steps()
         else:
             yield _line("    - rescale", self._canvas)
-        yield _line("    - pad", self._canvas)
+            yield _line("    - pad", self._canvas)
 
-    def _flip(self) -> Iterator[str]:
+    def _training_steps(self) -> Iterator[str]:
         pairs = side_pairs(self._train.labels.names)
-        if not pairs:
-            yield _line("    - flip", {"prob": 0.5})
-            return
-        yield "    - flip:"
-        yield _line("        prob", 0.5)
-        yield "        swap:  # A mirror makes each class of a pair the other. Remove a pair if it does not."
-        yield from (f"          - {inline(list(pair))}" for pair in pairs)
+        mirrors, turns = self._choose_flips(pairs)
+        if pairs and mirrors:
+            yield f"    - flip:  # {self.reasons['flips']}"
+            yield _line("        prob", 0.5)
+            yield "        swap:  # A mirror makes each of a pair the other. Remove a pair if it does not."
+            yield from (f"          - {inline(list(pair))}" for pair in pairs)
+        elif mirrors:
+            yield _line("    - flip", {"prob": 0.5}, self.reasons["flips"])
+        else:
+            yield f"    # flip: {printable(self.reasons['flips'])}"
+        yield _line("    - scale_jitter", {**self._canvas, "ratio": [0.8, 1.25]}, self.reasons["size"])
+        if turns:
+            yield _line("    - rot90", {"prob": 0.75})
+        yield _line("    - crop", self._window, self.reasons["crops"])
+        yield _line("    - pad", self._window)
+
+    def _choose_flips(self, pairs: list[tuple[str, str]]) -> tuple[bool, bool]:
+        """Whether to mirror, and whether to make quarter turns too."""
+        if not self._task.has_tracks and (sided := self._layout.sided_pair(set(itertools.chain(*pairs)))):
+            self.reasons["flips"] = (
+                f"none, since '{sided[0]}' keeps to the left and '{sided[1]}' to the right, and a mirror may "
+                "make each the other"
+            )
+            return False, False
+        if pairs:
+            self.reasons["flips"] = "mirrors, which swap the classes that are named left and right"
+        elif self._task is not Task.SEMANTIC:
+            self.reasons["flips"] = "mirrors, since no class keeps to a side that another mirrors"
+        elif upright := self._layout.sign_of_up():
+            self.reasons["flips"] = f"mirrors and no turns, since {upright}"
+        else:
+            self.reasons["flips"] = "mirrors and quarter turns, since the images seem to have no up and down"
+            return True, True
+        return True, False
 
     def _why_this_split(self, mode: str) -> str:
         if mode == "train":
@@ -214,7 +266,7 @@ class _Starter:
     @cached_property
     def _detections(self) -> int:
         most = max(map(fullest, (self._train, self._eval)))
-        return min(max(2 * most, 20), max(most, _USUAL_DETECTIONS), _MOST_DETECTIONS)
+        return min(max(4 * most, 20), max(most, _USUAL_DETECTIONS), _MOST_DETECTIONS)
 
     def _output(self) -> Iterator[str]:
         yield "output:"
@@ -229,12 +281,14 @@ class _Starter:
             yield _line("  roi_size", 56)
 
     def _model_section(self) -> Iterator[str]:
-        if not self._model:
+        if not self._preset.model:
+            self.reasons["model"] = f"none, since no built-in model learns {self._task} records"
             yield f"# No built-in model learns {self._task} records. Name your own; see docs/training.md."
             yield "# model: {name: 'my_model:Net'}"
             return
-        yield f"model:  # {self._preset.note}"
-        yield _line("  name", self._model)
+        model = "{name} on a pretrained ResNet-{depth}".format(**self._preset.model)
+        self.reasons["model"] = f"{model}, {self.reasons['model']}"
+        yield f"model:  # {self.reasons['model']}"
         for key, value in self._preset.model.items():
             yield _line(f"  {key}", value, _COMMENTS.get(key, ""))
         if self._task.has_objects:
@@ -242,70 +296,35 @@ class _Starter:
             anchor = min(max(2 ** round(math.log2(small)), 8), 32)
             yield _line("  anchor_size", anchor, "suits the smaller objects")
             yield _line("  detections", self._detections)
+            yield _line("  min_score", 0.01, "AP counts unsure detections too; `predict` leaves them out")
 
     def _training(self, run_folder: Path) -> Iterator[str]:
-        steps = self._samples // self._batch_size
-        epochs = max(self._preset.epochs, math.ceil(self._preset.steps / steps))
+        preset, steps = self._preset, self._samples * self._repeat // self._batch_size
+        windows = math.prod(self._canvas.values()) / math.prod(self._window.values())  # in a sample
+        fewest, most = (
+            math.ceil(passes * windows / self._repeat) for passes in (preset.passes, _MOST_PASSES)
+        )
+        epochs = max(fewest, min(math.ceil(preset.steps / steps), most))
+        why = "about as many as this model needs to settle"
+        if epochs in (fewest, most):
+            why = (
+                "enough to learn from every image" if epochs == fewest else "all that so small a set can use"
+            )
+        self.reasons["schedule"] = f"{plural(epochs * steps, 'step')} on one device, {why}"
         yield "training:"
         yield _line("  folder", str(run_folder))
-        yield _line("  epochs", epochs, f"{plural(epochs * steps, 'step')} on one device")
+        yield _line("  epochs", epochs, self.reasons["schedule"])
         if self._splits.eval or self._splits.holdout:
             often = max(epochs // _VALIDATIONS, 1)
             yield _line("  eval_epochs", often, "validate this often, and keep the best checkpoint")
         for key, value in self._preset.training.items():
             yield _line(f"  {key}", value, _COMMENTS.get(key, ""))
         yield _line("  warmup_steps", "auto", "a tenth of the run, and at most 500")
-        yield _line("  checkpoint_steps", 100 if self._samples < SMALL_SET else 1000)
+        yield _line("  checkpoint_steps", 100 if self._on_cpu else 1000)
 
 
 def _line(key: str, value: Any, comment: str = "") -> str:
-    return f"{key}: {inline(value)}" + (f"  # {comment}" if comment else "")
-
-
-def _choose_splits(path: str) -> SplitChoice:
-    labelled = {
-        name: records for name, records in open_splits(path).items() if statistics(records).class_images
-    }
-    if not labelled:
-        raise DataError(f"{path} has no labels to train on", "Convert a split that has some.")
-    train = training_split(labelled)
-    alone = SplitChoice(path, labelled[train], train, None, 0.0)
-    # trainval holds the images of val.
-    others = (alone._replace(eval=name) for name in _FOR_EVALUATION if name in labelled and name not in train)
-    holdouts = (alone._replace(holdout=share) for share in _holdout_shares(alone.records))
-    return next(filter(_can_validate, itertools.chain(others, holdouts)), alone)
-
-
-def _can_validate(splits: SplitChoice) -> bool:
-    """Whether both sides have examples, under the same classes. A val that is a copy of train leaves none."""
-    try:
-        train, held = (
-            open_view(read_config(splits.as_keys()), mode, warn=False) for mode in ("train", "eval")
-        )
-    except (ConfigError, DataError):
-        return False
-    have_examples = all(any(view.images.column("present")) for view in (train, held))
-    return have_examples and train.labels.names == held.labels.names
-
-
-def training_split(splits: Mapping[str, Records]) -> str:
-    """`train`, or else the largest split with labels, if possible one that is not meant for evaluation."""
-
-    def rank(name: str) -> tuple[bool, bool, bool, int]:
-        labelled = bool(statistics(splits[name]).class_images)
-        return name == "train", labelled, name not in _FOR_EVALUATION, len(splits[name])
-
-    return max(splits, key=rank)
-
-
-def _holdout_shares(records: Records) -> Iterator[float]:
-    """The usual holdout first, or for a small set the nearest one that really holds out about that share."""
-    usual = 0.2 if len(records) < 2_000 else 0.1 if len(records) < 20_000 else 0.05
-    scores = np.sort(holdout.scores([records])[0])
-    shares = sorted((n / 100 for n in range(1, 100)), key=lambda share: abs(share - usual))
-    held = {share: scores.searchsorted(share) / len(scores) for share in shares}
-    possible = [share for share in shares if 0 < held[share] < 1]
-    yield from sorted(possible, key=lambda share: max(abs(held[share] - usual), usual / 3))
+    return f"{key}: {inline(value)}" + (f"  # {printable(comment)}" if comment else "")
 
 
 def _tile_side(records: Records) -> int | None:
@@ -340,21 +359,13 @@ def _scene_tile_side(records: Records, canvas: int) -> int | None:
     return side if side < _long_side(records) else None
 
 
-def _canvas_size(records: Records, tile: int | None, usual: int, most: int) -> tuple[int, int, float]:
-    """The width, the height, and the scale at which a typical image or tile lies on it.
-
-    Its long side is `usual`, or up to `most` for small objects, and no longer than the images'.
-    """
-    source = tile or _long_side(records)
-    needed = 0.0
-    if records.labels.task.has_objects:
-        needed = _VISIBLE * source / _object_side(records, 0.5) / math.sqrt(2)
-    side = _rounded(min(max(usual, needed), most, source))
+def _canvas_size(records: Records, tile: int | None, side: int) -> tuple[int, int]:
+    """The width and the height that hold nine images in ten, each at this long side."""
     widths, heights = Counter[float](), Counter[float]()
     for (width, height), count in ({(tile, tile): 1} if tile else image_sizes(statistics(records))).items():
         widths[side * width / max(width, height)] += count
         heights[side * height / max(width, height)] += count
-    return _rounded(_quantile(widths, 0.9)), _rounded(_quantile(heights, 0.9)), side / source
+    return _rounded(_quantile(widths, 0.9)), _rounded(_quantile(heights, 0.9))
 
 
 def _object_side(records: Records, share: float) -> int:

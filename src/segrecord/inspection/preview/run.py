@@ -23,7 +23,7 @@ from segrecord.inspection.preview.cards import cards_at, pipeline_cards, stored_
 from segrecord.inspection.preview.page import html_page
 from segrecord.inspection.preview.pictures import Card
 from segrecord.inspection.preview.sheet import contact_sheet
-from segrecord.inspection.starter import training_split
+from segrecord.inspection.split_choice import training_split
 from segrecord.pipeline.batcher import Batcher
 from segrecord.pipeline.recipe import Mode
 from segrecord.pipeline.sampler import Sampler
