@@ -104,6 +104,7 @@ def test_a_plain_install_converts_inspects_exports_and_scores(plain, tmp_path):
     command("convert demo/source records --workers 2 --shard-rows 8")
     command("init records config.yaml")
     command("preview records/val sheet.png")
+    assert "duplicates: none" in command("audit records audit.html")
     command("bench demo/config.yaml --seconds 0.1")
     for format in ("coco", "yolo", "modelzoo"):
         command(f"export records/val {format} --to {format}")

@@ -38,6 +38,11 @@ def preview(*paths, words, output):
         assert Image.open(paths[-1]).convert("L").entropy() > 2
 
 
+def audit(*paths, words, output):
+    assert output.startswith("36 images: 32 in train, 4 in val") and "Duplicates" in paths[-1].read_text("utf-8")
+    assert ("among 36 images" in output) == ("--config" in words)
+
+
 def train(config, words, output):
     settings = re.findall(r"--set[ =](\S+)", " ".join(words))
     folder = Path(segrecord.load_config(config, settings).training.folder)
@@ -79,6 +84,7 @@ def prints(pattern):
 CHECKS = {
     "convert": convert,
     "init": init,
+    "audit": audit,
     "preview": preview,
     "train": train,
     "eval": evaluate,

@@ -58,10 +58,12 @@ def test_the_examples_run(pages, tmp_path, monkeypatch, run):
         for words in (each for each in commands(block) if each[0] not in SET_UP):
             given = arguments(words)
             assert given, f"{words} is no command of segrecord's. Mark its block as text."
-            short = SHORT.get(given[0], [])
+            runs_a_model = given[0] == "audit" and "--config" in given
+            short = SHORT.get("eval" if runs_a_model else given[0], [])
             if words[0] in SCRIPTS:
                 output = succeeds([ROOT / words[0], *words[1:], *short])
-            elif given[0] in ("train", "eval", "predict", "export-model"):  # They set up MindSpore for good.
+            elif runs_a_model or given[0] in ("train", "eval", "predict", "export-model"):
+                # They set up MindSpore for good.
                 output = succeeds([sys.executable, "-m", "segrecord", *given, *short])
             else:
                 result = run(*given, *short)

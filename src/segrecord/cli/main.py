@@ -26,6 +26,7 @@ _COMMANDS = {
     "eval": "evaluate",
     "score": "score",
     "predict": "predict",
+    "audit": "audit",
     "export-model": "export_model",
     "bench": "bench",
     "demo": "demo",

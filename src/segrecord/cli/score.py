@@ -10,21 +10,6 @@ from segrecord.cli.common import add_records_or_config
 from segrecord.core.errors import UsageError, printable
 from segrecord.core.files import local_path
 
-_TITLES = {
-    "box_ap": "box AP",
-    "box_ap50": "box AP50",
-    "mask_ap": "mask AP",
-    "mask_ap50": "mask AP50",
-    "miou": "mIoU",
-    "pq": "PQ",
-    "sq": "SQ",
-    "rq": "RQ",
-    "pq_things": "PQ of things",
-    "pq_stuff": "PQ of stuff",
-    "j_and_f": "J&F",
-    "j": "J",
-    "f": "F",
-}
 _RULES = {"coco": "COCO's", "lvis": "LVIS's", "cityscapes": "Cityscapes'"}
 
 
@@ -45,13 +30,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--allow-missing", action="store_true", help="count images and classes without predictions as missed"
     )
+    add_reading_arguments(parser)
+    add_json_argument(parser)
+
+
+def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
+    """The flags that settle how files of predictions are read."""
     parser.add_argument(
         "--as-numbered", action="store_true", help="go on where the classes or objects seem misnumbered"
     )
     parser.add_argument(
         "--named-by", choices=["key", "file"], help="what a name such as 2.png means, where both would fit"
     )
-    add_json_argument(parser)
 
 
 def add_json_argument(parser: argparse.ArgumentParser) -> None:
@@ -77,12 +67,13 @@ def run(args: argparse.Namespace) -> None:
 
 
 def describe(scores: dict[str, Any]) -> str:
+    from segrecord.evaluation.scorers.base import TITLES
     from segrecord.inspection.summary import plural
 
     rows = [
         *scores.get("iou", {}).items(),
         *((name, value) for name, value in scores.get("class_pq", {}).items() if value is not None),
-        *((title, scores[key]) for key, title in _TITLES.items() if key in scores),
+        *((title, scores[key]) for key, title in TITLES.items() if key in scores),
     ]
     rows = [(printable(name), value) for name, value in rows]
     width = max(len(name) for name, _ in rows)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import os
+from collections.abc import Set
 from pathlib import Path
 from typing import Union
 
@@ -37,7 +38,7 @@ from segrecord.views.view import Member, View
 _CHECKED_IMAGES = 500  # about how many show how the classes are numbered
 
 # A reader has the `rows` that it can `read`, and has `listed` the labels of any classes that the files name.
-_Reader = Union[CocoResults, PanopticResults, LabelFolder]
+Reader = Union[CocoResults, PanopticResults, LabelFolder]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,10 +66,13 @@ def score_files(path: str | None, config: Config | None, predictions: Path, opti
         raise DataError(f"{records.name} has no labels to score against", "Name another split.")
     stated = options.max_detections or (config.eval.max_detections if config else None)
     tally = Tally(records, detection_limit(view, stated))
-    files = _open(predictions, _finder(view, member, records, options.named_by))
+    prefix = "" if member is None else view.prefixes[member]
+    files = open_predictions(
+        predictions, RowFinder(records, left_out_images(view, records, member), options.named_by, prefix)
+    )
     if not options.allow_missing:
-        _check_images(predictions, records, files, config is not None)
-    numbering = _Tracks(records, files) if records.labels.task.has_tracks else _Classes(records, files)
+        check_images(predictions, records, files.rows, config is not None, "count those images as missed")
+    numbering = numbering_check(records, files)
     with progress("scoring", len(records), "images") as bar:
         for row in range(len(records)):
             record = records.record(row)
@@ -127,15 +131,15 @@ def _real(path: str) -> Path:
     return Path(os.path.realpath(path))
 
 
-def _finder(view: View, chosen: int | None, records: Records, named_by: NamedBy | None) -> RowFinder:
-    """It passes over the stored images that are not scored. A key without a set's name is of the `chosen`."""
+def left_out_images(view: View, records: Records, chosen: int | None = None) -> list[tuple[str, str]]:
+    """The key and file of each stored image that is not scored. The `chosen` set's keys need no prefix."""
     scored, left_out = set(records.column("key")), []
     for number, (member, prefix) in enumerate(zip(view.members, view.prefixes)):
         for key, file_name in zip(member.records.column("key"), member.records.column("file_name")):
             keys = {prefix + key, key} if number == chosen else {prefix + key}
             if scored.isdisjoint(keys):
                 left_out += [(key, file_name) for key in keys]
-    return RowFinder(records, left_out, named_by, "" if chosen is None else view.prefixes[chosen])
+    return left_out
 
 
 def _nothing(records: Records, record: Record) -> Prediction:
@@ -145,8 +149,8 @@ def _nothing(records: Records, record: Record) -> Prediction:
     return np.broadcast_to(np.int16(UNSEEN), (record.height, record.width))
 
 
-def _check_images(path: Path, records: Records, files: _Reader, has_config: bool) -> None:
-    """A model may find no object in an image, but it gives a label map for each."""
+def check_images(path: Path, records: Records, rows: Set[int], has_config: bool, otherwise: str) -> None:
+    """Refuse too few predicted `rows`. A model may find no object in an image, but gives each a label map."""
     if records.labels.task.has_objects:
         wanted = {row for row, labels in enumerate(records.column("present")) if labels}
         kind, most_missing = "images with objects", len(wanted) // 2
@@ -154,7 +158,7 @@ def _check_images(path: Path, records: Records, files: _Reader, has_config: bool
         wanted = set(np.flatnonzero(records.column("labelled")).tolist())
         wanted -= {rows[end] for rows in videos(records).values() for end in (0, -1)}  # J&F passes over them.
         kind, most_missing = "images", 0
-    missing = wanted - files.rows
+    missing = wanted - rows
     if len(missing) > most_missing:
         scope = (
             "Check that --config names the model's config"
@@ -164,12 +168,12 @@ def _check_images(path: Path, records: Records, files: _Reader, has_config: bool
         raise DataError(
             f"it has no prediction for {len(missing):,} of the {len(wanted):,} {kind} in {records.name}, "
             f"such as '{records.record(min(missing)).key}'",
-            f"{scope}. To count those images as missed, pass --allow-missing.",
+            f"{scope}. To {otherwise}, pass --allow-missing.",
             file=path,
         )
 
 
-def _check_classes(path: Path, records: Records, files: _Reader) -> None:
+def _check_classes(path: Path, records: Records, files: Reader) -> None:
     """Files that list their classes show which ones the model knows."""
     if not files.listed:
         return
@@ -182,10 +186,15 @@ def _check_classes(path: Path, records: Records, files: _Reader) -> None:
         )
 
 
+def numbering_check(records: Records, files: Reader) -> _Classes | _Tracks:
+    """`add` each image to it, and then `check` how the predictions are numbered."""
+    return _Tracks(records, files) if records.labels.task.has_tracks else _Classes(records, files)
+
+
 class _Classes:
     """Checks how the classes are numbered, on images that are spread over the records."""
 
-    def __init__(self, records: Records, files: _Reader) -> None:
+    def __init__(self, records: Records, files: Reader) -> None:
         self._records, self._agreement = records, ClassAgreement(records.labels)
         self._stride, self._count = max(len(files.rows) // _CHECKED_IMAGES, 1), 0
         self._is_bare = records.labels.task.has_segments and isinstance(files, LabelFolder)
@@ -230,7 +239,7 @@ class _Tracks:
        them there, so it has had no time to confuse them.
     """
 
-    def __init__(self, records: Records, files: _Reader) -> None:
+    def __init__(self, records: Records, files: Reader) -> None:
         assert isinstance(files, LabelFolder)
         self._records, self._files, self._void = records, files, records.labels.void
         self._predicted: dict[str, set[int]] = collections.defaultdict(set)
@@ -288,7 +297,7 @@ class _Tracks:
         return any((true_labels(frame) == self._void).any() for frame in frames if frame.labelled)
 
 
-def _open(path: Path, finder: RowFinder) -> _Reader:
+def open_predictions(path: Path, finder: RowFinder) -> Reader:
     """The reader of the predictions at `path`."""
     records = finder.records
     task = records.labels.task

@@ -50,10 +50,10 @@ def check_whole_images(batcher: Batcher) -> None:
     for row in {int(sizes.argmax()) for sizes in (heights, widths, heights / widths, widths / heights)}:
         image_shape = maker.prepare(maker.after_steps([row], 0, row), [row]).image_shape
         if is_cropped(view, row, image_shape, batcher.spec.size):
-            _check_cropped(batcher, [view.image_row(row)])
+            check_cropped(batcher, [view.image_row(row)])
 
 
-def _check_cropped(batcher: Batcher, rows: Collection[int]) -> None:
+def check_cropped(batcher: Batcher, rows: Collection[int]) -> None:
     """What a model is not shown costs less than what it gets wrong, so a crop can even raise a score."""
     if rows and batcher.config.eval.cropped == "error":
         raise ConfigError(
@@ -116,17 +116,10 @@ class Evaluation:
 
     def run(self, batcher: Batcher, predict: Callable[[Batch], Batch], shown: bool) -> None:
         """Add the predictions for all of this rank's share, with a progress bar if it is `shown`."""
-        if self._view.labels.task.has_tracks:
-            tracking = Tracking(batcher)
-            steps, predicted = len(tracking), tracking.predicted(predict)
-        else:
-            steps, predicted = batcher.sampler.steps(), _predicted(batcher, predict)
-        bar = progress("evaluating", steps, "steps", shown=shown)
-        with bar, closing(predicted):
+        with closing(model_outputs(batcher, predict, "evaluating", shown)) as predicted:
             for batch, outputs in predicted:
                 self._take(self._assembler.add(batch, outputs))
-                _check_cropped(batcher, self._assembler.cropped_rows)
-                bar.update()
+                check_cropped(batcher, self._assembler.cropped_rows)
 
     def part(self) -> Any:
         """All that this rank contributes, as a JSON value."""
@@ -160,6 +153,21 @@ class Evaluation:
             if not self._in_training:
                 raise
             self._fault = str(error)
+
+
+def model_outputs(
+    batcher: Batcher, predict: Callable[[Batch], Batch], verb: str, shown: bool = True
+) -> Generator[tuple[Batch, Batch], None, None]:
+    """Each batch with the model's outputs, under a progress bar. Videos follow DAVIS's protocol."""
+    if batcher.view.labels.task.has_tracks:
+        tracking = Tracking(batcher)
+        steps, predicted = len(tracking), tracking.predicted(predict)
+    else:
+        steps, predicted = batcher.sampler.steps(), _predicted(batcher, predict)
+    with progress(verb, steps, "steps", shown=shown) as bar, closing(predicted):
+        for pair in predicted:
+            yield pair
+            bar.update()
 
 
 def _predicted(

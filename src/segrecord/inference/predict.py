@@ -14,19 +14,15 @@ from contextlib import closing
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
 from segrecord.config import Config
 from segrecord.config.conversion import ConvertOptions
 from segrecord.config.typed import build, to_plain
 from segrecord.conversion.run import image_places
-from segrecord.core import rle
 from segrecord.core.errors import ConfigError, DataError, UsageError
 from segrecord.core.labels import LabelSpace, ignore_for
 from segrecord.core.progress import progress
-from segrecord.core.record import Objects, Record
 from segrecord.evaluation.canvas import ImageAssembler
-from segrecord.evaluation.predictions import UNSEEN, Detection
+from segrecord.evaluation.predictions import with_label_map, with_objects
 from segrecord.exports import image_bytes
 from segrecord.exports.destination import Export, Stems, earlier_exports, staged
 from segrecord.formats.directories import walk
@@ -37,7 +33,6 @@ from segrecord.inspection.preview.cards import annotated
 from segrecord.inspection.preview.sheet import Fonts
 from segrecord.pipeline.batcher import Batcher
 from segrecord.pipeline.columns import Batch
-from segrecord.store import codecs
 from segrecord.views.opening import open_view
 
 if TYPE_CHECKING:
@@ -146,9 +141,9 @@ def label_images(
                 if isinstance(prediction, list):
                     best_score = max([best_score, *(detection.score for detection in prediction)])
                     confident = [detection for detection in prediction if detection.score >= min_score]
-                    record, scores = _with_objects(record, confident)
+                    record, scores = with_objects(record, confident)
                 else:
-                    record = _with_label_map(record, prediction, labels.void)
+                    record = with_label_map(record, prediction, labels.void)
                 if file:
                     shutil.copyfile(file, destination.claim(f"{dataset.images}/{record.file_name}"))
                 else:
@@ -182,24 +177,3 @@ def _cropping_error(config: Config, name: str, size: tuple[int, int]) -> ConfigE
         f"Show it whole, as with --set 'eval.steps=[{{rescale: {canvas}}}, {{pad: {canvas}}}]'.",
         file=config.path,
     )
-
-
-def _with_objects(record: Record, detections: list[Detection]) -> tuple[Record, list[float]]:
-    """The record with these objects, and their scores.
-
-    Each box is that of its mask, which is what a person will correct. An empty mask is no object.
-    """
-    texts = [str(detection.counts).encode() for detection in detections]
-    rows, scores = [], []
-    for detection, edges in zip(detections, rle.from_pycocotools(texts, record.height, record.width)):
-        if len(edges):
-            x0, y0, x1, y1 = rle.bounds(edges, record.width)
-            rows.append(((x0, y0, x1 - x0, y1 - y0), detection.label, False, rle.area(edges), edges))
-            scores.append(detection.score)
-    return dataclasses.replace(record, objects=Objects.of(*zip(*rows))), scores
-
-
-def _with_label_map(record: Record, label_map: np.ndarray, void: int) -> Record:
-    values = label_map.astype(np.uint8 if void < 2**8 else np.int32)
-    values[label_map == UNSEEN] = void
-    return dataclasses.replace(record, label_map=codecs.encode_label_map(values))

@@ -131,6 +131,13 @@ def of_evaluation(saved: Checkpoint, config: Config) -> ScoredView:
     return ScoredView(view, {})
 
 
+def known_rows(view: View, trained: TrainedImages) -> np.ndarray:
+    """For each of a view's images, whether the weights were trained on it or on a relative."""
+    tables = [identity.marks(member.records, trained.by_pixels) for member in view.members]
+    related = identity.relatives(tables, _marks(trained))
+    return np.concatenate([own[rows] for own, rows in zip(related, view.rows)])
+
+
 def checked(view: View, trained: TrainedImages, config: Config, subject: str) -> ScoredView:
     """An evaluation view in which trained images are scored on purpose, are left out, or raise `ConfigError`.
 

@@ -28,7 +28,7 @@ def excluded_rows(config: Config, sets: Mapping[str, str]) -> dict[str, list[int
     Only an entry that is none of these is a pattern for them. "17" names that key everywhere, and "val/17",
     "week-1/17" and "val/week-1/17" name it in one split, in one set, or in both.
     """
-    entries = _entries(config)
+    entries = exclusions(config)
     if not entries:
         return {}
     splits = [
@@ -57,7 +57,8 @@ def excluded_rows(config: Config, sets: Mapping[str, str]) -> dict[str, list[int
     return {split.records.name: np.flatnonzero(split.excluded).tolist() for split in splits}
 
 
-def _entries(config: Config) -> list[str]:
+def exclusions(config: Config) -> list[str]:
+    """The entries of `exclude`, from its list or its file."""
     entries: Iterable[object] = config.exclude or ()
     if isinstance(config.exclude, str):
         path = local_path(config.exclude).expanduser()

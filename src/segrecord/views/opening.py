@@ -28,7 +28,7 @@ def open_view(config: Config, mode: str, warn: bool = True, legacy: bool = False
     """The records that `config` names for 'train' or 'eval'. With `warn`, the view's warnings are logged."""
     entries, training = record_paths(config), mode == "train"
     paths = [entry.path for entry in entries]
-    names = _names(paths)
+    names = set_names(paths)
     if training or config.holdout:
         read = {path: open_split(path, config.train.split) for path in paths}
     elif config.eval.split is None:
@@ -165,7 +165,7 @@ def _matches(pattern: str, config: Config) -> list[str]:
     return list(filter(os.path.isdir, paths)) or paths
 
 
-def _names(paths: list[str]) -> list[str]:
+def set_names(paths: list[str]) -> list[str]:
     """The shortest endings of the paths that tell them apart."""
     parts = [Path(path).resolve().parts[1:] for path in paths]
     endings = (["/".join(own[-length:]) for own in parts] for length in range(1, max(map(len, parts)) + 2))

@@ -1,54 +1,27 @@
 """The HTML page, in a real browser."""
 
-import importlib.util
-import shutil
-
 import pytest
 
 from segrecord.cli.main import main
-from tests.conftest import unavailable
+from tests import browser as chromium
+from tests.browser import offline_page
 from tests.inspection.preview.conftest import CHINESE, MARKUP, ODD_KEY
 
 pytestmark = pytest.mark.slow
-
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if program is None or importlib.util.find_spec("playwright") is None:
-        unavailable("playwright, and chromium on PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET)
+browser = chromium.browser
 
 
 @pytest.fixture
 def show(browser, tmp_path):
-    """Opens the preview of some records. The page must fetch nothing, and raise nothing."""
-    page, file = browser.new_page(), tmp_path / "page.html"
-    requests, errors = [], []
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("console", lambda message: errors.append(message.text))
+    """Opens the preview of some records."""
+    with offline_page(browser, file := tmp_path / "page.html") as page:
 
-    def show(records):
-        assert main(["preview", str(records), str(file)]) == 0
-        page.goto(file.as_uri())
-        return page
+        def show(records):
+            assert main(["preview", str(records), str(file)]) == 0
+            page.goto(file.as_uri())
+            return page
 
-    yield show
-    page.close()
-    assert (requests, errors) == ([file.as_uri()], [])
+        yield show
 
 
 def titles(page):

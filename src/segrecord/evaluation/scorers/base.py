@@ -15,6 +15,21 @@ from segrecord.store.records import Records
 
 _BAND_PIXELS = 2**22  # compared at once, so that a large image needs no large temporary arrays
 Scores = dict[str, Any]  # by the keys of `eval --json`: from 0 to 1, or None if there is nothing to score
+TITLES = {
+    "box_ap": "box AP",
+    "box_ap50": "box AP50",
+    "mask_ap": "mask AP",
+    "mask_ap50": "mask AP50",
+    "miou": "mIoU",
+    "pq": "PQ",
+    "sq": "SQ",
+    "rq": "RQ",
+    "pq_things": "PQ of things",
+    "pq_stuff": "PQ of stuff",
+    "j_and_f": "J&F",
+    "j": "J",
+    "f": "F",
+}
 
 
 class Scorer(Protocol):

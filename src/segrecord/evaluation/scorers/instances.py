@@ -75,16 +75,12 @@ class InstanceScorer:
 
     def summarize(self, compared: dict[int, Any]) -> Scores:
         """A class counts if it has objects to find."""
-        # Equal scores are ranked by their images' ids, as the official evaluators rank them.
-        images = sorted(compared.values(), key=lambda image: (isinstance(image["id"], str), image["id"]))
-        of_masks = cityscapes.average_precisions if self._rules == CITYSCAPES else _precisions
         values: Scores = {}
-        for name, precisions in (("box", _precisions), ("mask", of_masks)):
-            outcomes = [image[name] for image in images]
-            classes = [] if None in outcomes else [precisions(*columns) for columns in _by_class(outcomes)]
+        for name in ("box", "mask"):
+            classes = list(self.precisions(compared, name).values())
             values[f"{name}_ap"] = float(np.dstack(classes).ravel().mean()) if classes else None
             values[f"{name}_ap50"] = float(np.dstack(classes)[0].ravel().mean()) if classes else None
-        over_limit = sum(image["is_over_limit"] for image in images)
+        over_limit = sum(image["is_over_limit"] for image in compared.values())
         if over_limit and self._rules == COCO:
             _log.warning(
                 "%s images have more objects of one class than the %s detections that count, so no model can "
@@ -94,6 +90,18 @@ class InstanceScorer:
                 f"{self._limit:,}",
             )
         return {**values, "rules": self._rules}
+
+    def precisions(self, compared: dict[int, Any], shape: str) -> dict[int, np.ndarray]:
+        """By label, the precisions of "box" or "mask", with a row for each IoU threshold from 0.5."""
+        # Equal scores are ranked by their images' ids, as the official evaluators rank them.
+        images = sorted(compared.values(), key=lambda image: (isinstance(image["id"], str), image["id"]))
+        outcomes = [image[shape] for image in images]
+        of_class = (
+            cityscapes.average_precisions if (self._rules, shape) == (CITYSCAPES, "mask") else _precisions
+        )
+        return (
+            {} if None in outcomes else {label: of_class(*columns) for label, columns in _by_class(outcomes)}
+        )
 
     def _match_boxes(self, record: Record, detections: list[Detection]) -> _Bits:
         boxes = np.array([detection.box for detection in detections[: self._limit]], float)
@@ -135,8 +143,8 @@ def _outcomes(
     }
 
 
-def _by_class(images: list[Any]) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, int]]:
-    """From all images' `_outcomes`, the arguments of `_precisions` for each class that has objects."""
+def _by_class(images: list[Any]) -> Iterator[tuple[int, tuple[np.ndarray, np.ndarray, np.ndarray, int]]]:
+    """From all images' `_outcomes`, each label that has objects, with the arguments of `_precisions`."""
     counts: collections.Counter[int] = collections.Counter()
     matches: dict[int, list[Any]] = collections.defaultdict(list)
     for image in images:
@@ -145,7 +153,7 @@ def _by_class(images: list[Any]) -> Iterator[tuple[np.ndarray, np.ndarray, np.nd
             matches[label] += rows
     for label, count in sorted(counts.items()):
         scores, hits, ignored = np.array(matches[label]).reshape(-1, 3).T
-        yield scores, hits.astype(np.int64), ignored.astype(np.int64), count
+        yield label, (scores, hits.astype(np.int64), ignored.astype(np.int64), count)
 
 
 def _match(ious: np.ndarray, crowd: np.ndarray) -> _Bits:

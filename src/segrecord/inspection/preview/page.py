@@ -17,7 +17,7 @@ from segrecord.core.errors import DataError
 from segrecord.core.labels import LabelSpace
 from segrecord.core.problems import Problem
 from segrecord.inspection import summary
-from segrecord.inspection.preview.pictures import IGNORE, MOST_NAMES, Card, color_of, overlay
+from segrecord.inspection.preview.pictures import IGNORE, MOST_NAMES, Card, Picture, color_of, overlay
 from segrecord.inspection.summary import plural
 from segrecord.store.file_records import FileRecords
 from segrecord.store.manifest import Statistics
@@ -47,16 +47,8 @@ def html_page(cards: Iterable[Card], records: Records, stored: Sequence[FileReco
     """`stored` are the sets that `records` come from, whose conversions' problems and warnings are listed."""
     counts, video_rows = statistics(records), videos(records)
     shown = [_fields(card) for card in cards]
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("segrecord.inspection.preview", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["color"] = lambda label: f"rgb{color_of(label)}"
-    environment.filters["percent"] = lambda share: f"{share:.3%}"
-    page = environment.get_template("page.html.jinja").render(
+    return rendered(
+        "inspection/preview/page.html.jinja",
         heading=heading,
         task=records.labels.task,
         counts=summary.count_line(records.labels, counts, len(records), len(video_rows)),
@@ -67,30 +59,45 @@ def html_page(cards: Iterable[Card], records: Records, stored: Sequence[FileReco
         charts=_charts(records.labels, counts, video_rows.values()),
         problems=_problems(stored),
     )
-    return page.encode(errors="backslashreplace")
+
+
+def rendered(template: str, **fields: Any) -> bytes:
+    """A template of this package, filled in. Every field is escaped, so a user's text stays text."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("segrecord", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["color"] = lambda label: f"rgb{color_of(label)}"
+    environment.filters["percent"] = lambda share: f"{share:.3%}"
+    return environment.get_template(template).render(**fields).encode(errors="backslashreplace")
 
 
 def _fields(card: Card) -> dict[str, Any]:
-    classes: Counter[tuple[int, str]] = Counter()
-    frames = []
-    for frame in card.frames:
-        regions = [region for n, region in enumerate(frame.regions) if region.box or n < MOST_NAMES]
-        classes |= Counter((region.label, region.name) for region in regions)
-        frames.append(
-            {
-                "key": frame.key,
-                "aspect": frame.image.width / frame.image.height,
-                "image": _embedded(frame.image, "jpeg", quality=82),
-                "overlay": _embedded(overlay(frame), "png"),
-                "regions": regions,
-            }
-        )
+    frames, classes = list(map(frame_fields, card.frames)), Counter[tuple[int, str]]()
+    for frame in frames:
+        classes |= frame["classes"]
     return {
         "title": card.title,
         "note": card.note,
         "caption": card.caption,
         "frames": frames,
         "classes": classes,
+    }
+
+
+def frame_fields(frame: Picture) -> dict[str, Any]:
+    """What a template draws a picture from."""
+    regions = [region for n, region in enumerate(frame.regions) if region.box or n < MOST_NAMES]
+    return {
+        "key": frame.key,
+        "aspect": frame.image.width / frame.image.height,
+        "image": _embedded(frame.image, "jpeg", quality=82),
+        "overlay": _embedded(overlay(frame), "png"),
+        "regions": regions,
+        "classes": Counter((region.label, region.name) for region in regions),
     }
 
 
@@ -123,20 +130,24 @@ def _add_problems(path: Path, kinds: dict[str, list[Problem]]) -> None:
 
 def _charts(labels: LabelSpace, statistics: Statistics, video_rows: Iterable[range]) -> list[Chart]:
     """The page's plots, from the counts over the whole split. `video_rows` has the rows of each video."""
+    frames = _counted("Frames per video", "videos", _binned(Counter(map(len, video_rows))))
+    charts = [_class_balance(labels, statistics), *size_charts(statistics), frames]
+    return [chart for chart in charts if any(bar.value for bar in chart.bars)]
+
+
+def size_charts(statistics: Statistics) -> list[Chart]:
     sides = statistics.object_sides
     doublings = [
         2**power
         for power in range(min(sides, default=1).bit_length() - 1, max(sides, default=0).bit_length())
     ]
     charts = [
-        _class_balance(labels, statistics),
         _counted(
             "Object sizes",
             "objects, by √area in pixels",
             {f"{side}–{2 * side}": sides.get(side, 0) for side in doublings},
         ),
         _counted("Objects per image", "images", _binned(statistics.objects_per_image)),
-        _counted("Frames per video", "videos", _binned(Counter(map(len, video_rows)))),
         _counted("Image sizes", "images", _commonest(statistics.image_sizes)),
     ]
     return [chart for chart in charts if any(bar.value for bar in chart.bars)]

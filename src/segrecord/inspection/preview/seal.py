@@ -1,4 +1,4 @@
-"""A preview ends in a checksum of itself. By that, the next preview knows a file that it may replace.
+"""A preview or an audit ends in a checksum of itself. By that, the next one knows a file that it may replace.
 
 A PNG has it in a text chunk before its last chunk, and a page in a comment.
 """

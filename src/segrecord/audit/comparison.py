@@ -1,0 +1,209 @@
+"""One image's labels against its prediction: the confusions, the outcomes by size, and the evidence."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from pycocotools import mask as coco_mask
+
+from segrecord.core import rle
+from segrecord.core.labels import LabelSpace
+from segrecord.core.record import BACKGROUND, Record
+from segrecord.core.regions import shared_areas
+from segrecord.evaluation.predictions import UNSEEN, Detection
+from segrecord.evaluation.scorers.base import overlaps, true_labels
+
+SIZES = ("small", "medium", "large")
+FOUND, MISSED, WRONG_CLASS, POOR_MASK, FALSE_ALARM = OUTCOMES = (
+    "found",
+    "missed",
+    "wrong class",
+    "poor mask",
+    "false alarm",
+)
+UNLABELLED = -1  # in place of a true label: an ignored pixel
+
+_SIZE_LIMITS = 32**2, 96**2  # COCO's, in pixels
+_MATCH_IOU, _NEAR_IOU = 0.5, 0.1
+_REGION_GRID, _CLUE_GRID = 2048, 192  # the longest sides at which regions are measured, and clues taken
+_FAINTEST = 0.1  # the least score of a detection that is a clue
+
+
+class Clue(NamedTuple):
+    """How much of an image is labelled `true` and predicted as `predicted`.
+
+    For pixels, `amount` is a share of the image. For objects, the label 0 stands for none: see `of_objects`.
+    """
+
+    true: int
+    predicted: int
+    amount: float
+
+
+class Evidence(NamedTuple):
+    """What tells whether an image's labels are wrong."""
+
+    clues: list[Clue]
+    fit: float  # the share of the pixels, or of the objects, that the prediction bears out
+    mirrored_fit: float  # the same, were the labels mirrored
+
+
+class Comparison(NamedTuple):
+    confusion: collections.Counter[tuple[int, int]]  # by true and predicted label
+    outcomes: collections.Counter[tuple[int, int, str]]  # by label, index into `SIZES` and outcome
+    evidence: Evidence
+
+
+def class_names(labels: LabelSpace) -> tuple[str, ...]:
+    """The rows and the columns of the confusion matrix. The objects of videos have no class."""
+    return (BACKGROUND, "object") if labels.task.has_tracks else labels.names
+
+
+def of_label_maps(record: Record, prediction: np.ndarray, labels: LabelSpace) -> Comparison:
+    """Counts pixels. A pixel's size is that of its connected region."""
+    confusion: collections.Counter[tuple[int, int]] = collections.Counter()
+    pairs = np.array(overlaps(record, prediction))
+    for (true, predicted), pixels in zip(_classes(pairs[:, :2], labels).tolist(), pairs[:, 2].tolist()):
+        if min(true, predicted) >= 0:
+            confusion[true, predicted] += pixels
+    maps = true_labels(record), prediction
+    truth, guess = (_classes(_on_grid(values, _REGION_GRID), labels) for values in maps)
+    outcomes = _by_region(truth, guess, record.height * record.width / truth.size)
+    truth, guess = _on_grid(truth, _CLUE_GRID), _on_grid(guess, _CLUE_GRID)
+    fit, *mirrored = (_agreement(values, guess) for values in (truth, truth[:, ::-1], truth[::-1]))
+    return Comparison(confusion, outcomes, Evidence(_pixel_clues(truth, guess), fit, max(mirrored)))
+
+
+def _classes(values: np.ndarray, labels: LabelSpace) -> np.ndarray:
+    """Indices into `class_names`, and -1 for what is ignored or unseen."""
+    values = values.astype(np.int32)
+    classes = np.sign(values) if labels.task.has_tracks else values // (labels.divisor or 1)
+    return np.where((values == labels.void) | (values == UNSEEN), UNLABELLED, classes)
+
+
+def _on_grid(values: np.ndarray, longest: int) -> np.ndarray:
+    """The values at the centers of a grid with at most this long side."""
+    zoom = min(longest / max(values.shape), 1)
+    counts = (max(round(side * zoom), 1) for side in values.shape)
+    rows, columns = (
+        ((np.arange(count) + 0.5) * side / count).astype(int) for count, side in zip(counts, values.shape)
+    )
+    return values if zoom == 1 else values[rows[:, None], columns]
+
+
+def _by_region(
+    truth: np.ndarray, guess: np.ndarray, cell: float
+) -> collections.Counter[tuple[int, int, str]]:
+    """`cell` is how many of the image's pixels each one of these maps stands for."""
+    outcomes: collections.Counter[tuple[int, int, str]] = collections.Counter()
+    for label in np.flatnonzero(np.bincount(truth.ravel() + 1)[1:]).tolist():
+        own = truth == label
+        count, regions = cv2.connectedComponents(own.view(np.uint8))
+        areas, hits = (
+            np.bincount(regions[chosen], minlength=count) * cell for chosen in (own, own & (guess == label))
+        )
+        sizes = np.digitize(areas, _SIZE_LIMITS)
+        for size in np.unique(sizes[1:]).tolist():
+            outcomes[label, size, FOUND] = round(hits[sizes == size].sum())
+            outcomes[label, size, MISSED] = round((areas - hits)[sizes == size].sum())
+    return outcomes
+
+
+def _agreement(truth: np.ndarray, guess: np.ndarray) -> float:
+    return np.count_nonzero((truth == guess) & (truth >= 0)) / max(np.count_nonzero(truth >= 0), 1)
+
+
+def _pixel_clues(truth: np.ndarray, guess: np.ndarray) -> list[Clue]:
+    """Counts only the pixels around which neither map changes, since models always differ at outlines."""
+    pairs = (truth * 2**12 + guess).astype(np.float32)
+    is_deep = (cv2.erode(pairs, None) == cv2.dilate(pairs, None)) & (guess >= 0)
+    areas = shared_areas(truth[is_deep], guess[is_deep]) if is_deep.any() else {}
+    return [Clue(true, predicted, area / truth.size) for (true, predicted), area in areas.items()]
+
+
+def of_objects(
+    record: Record, prediction: list[Detection], labels: LabelSpace, min_score: float
+) -> Comparison:
+    """Counts objects, and the detections that score `min_score`. The label 0 is that of no object.
+
+    Each object gives the clue (its label, its label, the best score of a detection that bears it out). Each
+    detection that bears out none gives (the label of an object under it or 0, its label, its score).
+    """
+    detections = sorted(
+        (each for each in prediction if each.score >= min(_FAINTEST, min_score)), key=lambda each: -each.score
+    )
+    objects = record.objects
+    ious = _ious(record, detections)
+    guesses = np.array([detection.label for detection in detections], int)
+    scores = np.array([detection.score for detection in detections], float)
+    same = guesses[:, None] == objects.labels
+    excused = ((ious >= _MATCH_IOU) & same & objects.crowd).any(1)
+    if labels.federated:
+        checked = {*objects.labels.tolist(), *record.negative_labels} - set(record.non_exhaustive_labels)
+        excused |= ~np.isin(guesses, list(checked))
+    real = ~objects.crowd
+    trues, ious, same = objects.labels[real], ious[:, real], same[:, real]
+    true_sizes = np.digitize(objects.areas[real], _SIZE_LIMITS)
+
+    confusion: collections.Counter[tuple[int, int]] = collections.Counter()
+    outcomes: collections.Counter[tuple[int, int, str]] = collections.Counter()
+    spare, free = scores >= min_score, np.ones(len(trues), bool)
+    for outcome, fitting, least in (
+        (FOUND, same, _MATCH_IOU),
+        (WRONG_CLASS, ~same, _MATCH_IOU),
+        (POOR_MASK, same, _NEAR_IOU),
+    ):
+        for at in np.flatnonzero(spare & (~excused | (outcome == FOUND))).tolist():
+            fits = ious[at] * (fitting[at] & free)
+            if fits.max(initial=0) >= least:
+                match, predicted = fits.argmax(), int(guesses[at])
+                true, spare[at], free[match] = int(trues[match]), False, False
+                outcomes[true, int(true_sizes[match]), outcome] += 1
+                confusion.update([(true, 0), (0, predicted)] if outcome == POOR_MASK else [(true, predicted)])
+    for true, size in zip(trues[free].tolist(), true_sizes[free].tolist()):
+        outcomes[true, size, MISSED] += 1
+        confusion[true, 0] += 1
+    for at in np.flatnonzero(spare & ~excused).tolist():
+        outcomes[
+            detections[at].label, int(np.digitize(_area(detections[at], record), _SIZE_LIMITS)), FALSE_ALARM
+        ] += 1
+        confusion[0, detections[at].label] += 1
+
+    close = ious >= _MATCH_IOU
+    support = (scores[:, None] * (close & same)).max(0, initial=0)
+    clues = [Clue(true, true, score) for true, score in zip(trues.tolist(), support.tolist())]
+    for at in np.flatnonzero(~excused & ~((ious >= _NEAR_IOU) & same).any(1)).tolist():
+        under = int(ious[at].argmax()) if close[at].any() else None
+        if under is None or scores[at] > support[under]:  # Else it is the model's second guess.
+            clues.append(Clue(0 if under is None else int(trues[under]), int(guesses[at]), float(scores[at])))
+    boxes = np.array([each.box for each in detections if each.score >= min_score], float).reshape(-1, 4)
+    mirrored = objects.boxes[real] * (-1, 1, 1, 1)
+    mirrored[:, 0] += record.width - mirrored[:, 2]
+    fits = _box_fit(boxes, objects.boxes[real]), _box_fit(boxes, mirrored)
+    return Comparison(confusion, outcomes, Evidence(clues, *fits))
+
+
+def _ious(record: Record, detections: list[Detection]) -> np.ndarray:
+    """[detections, objects], of masks if all have one. For a crowd it is the share of the detection in it."""
+    objects, size = record.objects, (record.height, record.width)
+    if not (detections and len(objects)):
+        return np.zeros((len(detections), len(objects)))
+    iou: Any = coco_mask.iou
+    if any(detection.counts is None for detection in detections):
+        return iou(np.array([detection.box for detection in detections], float), objects.boxes, objects.crowd)
+    masks = [rle.to_coco(objects.mask(index), *size) for index in range(len(objects))]
+    return iou([detection.segmentation(*size) for detection in detections], masks, objects.crowd)
+
+
+def _area(detection: Detection, record: Record) -> float:
+    mask: Any = detection.segmentation(record.height, record.width)
+    return detection.box[2] * detection.box[3] if detection.counts is None else float(coco_mask.area(mask))
+
+
+def _box_fit(predicted: np.ndarray, true: np.ndarray) -> float:
+    """The objects' mean IoU with their best detection, of any class."""
+    iou: Any = coco_mask.iou
+    return float(iou(predicted, true, [0] * len(true)).max(0).mean()) if len(predicted) and len(true) else 0.0

@@ -1,0 +1,98 @@
+"""Find duplicates, outliers and wrong labels, and show them on an HTML page."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+from contextlib import nullcontext
+
+from segrecord.cli.common import add_records_or_config, config_from
+from segrecord.cli.score import add_reading_arguments
+from segrecord.cli.train import add_checkpoint_argument, running_a_model
+from segrecord.core.errors import UsageError, printable
+from segrecord.core.extras import require
+from segrecord.core.files import check_replaceable, local_path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    # With nargs="?" a flag could not stand between the two, so `run` moves a lone argument to OUT.
+    config_help = "use this config's classes, and its run's model unless --predictions is given"
+    add_records_or_config(parser, config_help, metavar="[RECORDS]")
+    parser.add_argument("out", metavar="OUT", help="the .html file to write").required = False
+    add_checkpoint_argument(parser)
+    parser.add_argument(
+        "--predictions",
+        action="append",
+        default=[],
+        metavar="[SPLIT=]PATH",
+        help="any model's predictions, in a form that `score` reads (repeatable)",
+    )
+    parser.add_argument(
+        "--no-model", action="store_true", help="use only the config's classes, holdout and exclude"
+    )
+    parser.add_argument(
+        "--min-score",
+        type=float,
+        default=0.5,
+        metavar="S",
+        help="count and draw surer objects only (default: 0.5)",
+    )
+    parser.add_argument(
+        "--allow-missing", action="store_true", help="pass over the images that a results file lacks"
+    )
+    add_reading_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print all findings as JSON")
+    parser.add_argument("--overwrite", action="store_true", help="replace OUT even if it is not an audit")
+
+
+def run(args: argparse.Namespace) -> None:
+    from segrecord.audit.page import html_page, summary
+    from segrecord.audit.predictions import Model
+    from segrecord.audit.report import audit
+    from segrecord.config import Config, read_config
+    from segrecord.evaluation.file_scores import ScoreOptions
+    from segrecord.inspection.preview import seal
+
+    path, written = (None, args.records) if args.out is None else (args.records, args.out)
+    has_model = bool(args.config) and not (args.predictions or args.no_model)
+    _check_flags(args, path, has_model)
+    out = local_path(written)
+    if out.suffix.lower() != ".html" or out.is_dir():
+        raise UsageError(
+            f"{out} must be a file that ends in .html, as in `segrecord audit RECORDS audit.html`."
+        )
+    check_replaceable(out, args.overwrite, seal.is_intact)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    if has_model:
+        require("mindspore", "`segrecord audit` with a run's model")
+    options = ScoreOptions(None, args.allow_missing, args.as_numbered, args.named_by)
+    with running_a_model() if has_model else nullcontext():
+        config = (
+            config_from(args)
+            if has_model
+            else read_config(args.config, args.set)
+            if args.config
+            else Config()
+        )
+        model = Model(config, args.checkpoint) if has_model else None
+        with audit(path, config, model, args.predictions, options, args.min_score) as report:
+            name = os.path.basename(os.path.abspath(path or args.config))
+            seal.write(out, html_page(report, f"Audit of {name}"))
+    lines = [*map(printable, summary(report)), f"The page is {out}"]
+    print(json.dumps(report.as_json()) if args.json else "\n".join(lines))
+
+
+def _check_flags(args: argparse.Namespace, path: str | None, has_model: bool) -> None:
+    if not (path or args.config):
+        raise UsageError(
+            "name the records and the page to write, as in `segrecord audit RECORDS audit.html`."
+        )
+    if args.set and not args.config:
+        raise UsageError("--set goes with a config", "Add --config FILE.")
+    if args.checkpoint and not has_model:
+        raise UsageError("--checkpoint chooses the weights of a run's model", "Give it with --config alone.")
+    if args.no_model and args.predictions:
+        raise UsageError("--no-model and --predictions exclude each other", "Leave one out.")
+    if not 0 <= args.min_score <= 1:
+        raise UsageError(f"--min-score must be from 0 to 1, not {args.min_score}.")
