@@ -1,12 +1,11 @@
 """Shows that the built-in models learn from the pipeline. Each figure is one command, and prints JSON.
 
-roboflow   the Mask R-CNN that `init` sets up, on 8 photographs      held-out mask AP50 >= untrained + 0.1
-facades    ENet from scratch, on the same ones as label maps         held-out mIoU >= untrained + 0.2
+facades    ENet from scratch, on 8 photographs as label maps         held-out mIoU >= untrained + 0.2
 maskrcnn   the demo's Mask R-CNN, from scratch, on drawn shapes      held-out mask AP50 >= 0.7
 enet       the demo's ENet, from scratch, on drawn shapes            held-out mIoU >= 0.7
 resnet50   config/maskrcnn_coco.yaml at full size, for three steps   finite losses
 
-`facades` takes about 4 minutes of one core, and `roboflow` several times as long.
+`facades` takes about 4 minutes of one core. `starting.py` measures the configs that `init` writes.
 """
 
 from __future__ import annotations
@@ -36,9 +35,9 @@ import sys, segrecord
 from segrecord.cli import process
 process.tune()
 from segrecord.models import device
-from segrecord.training import cluster, loop
+from segrecord.training import cluster, loop, stopping
 config = segrecord.load_config(sys.argv[1], sys.argv[2:])
-run = loop.Run(config, cluster.Cluster(), device.activate(config))
+run = loop.Run(config, cluster.Cluster(), device.activate(config), stopping.StopRequest())
 run.folder.mkdir()
 run.start()
 run.save()
@@ -109,11 +108,6 @@ def convert_first_images(count: int, folder: Path) -> None:
 
 
 def measure(figure: str, folder: Path, settings: list[str]) -> dict[str, Any]:
-    if figure == "roboflow":
-        segrecord("convert", _ROBOFLOW, folder / "records")
-        segrecord("init", folder / "records", folder / "config.yaml")
-        result = learn_from_untrained(folder / "config.yaml", folder, settings)
-        return {**result, "met": result["mask_ap50"] >= result["untrained"]["mask_ap50"] + 0.1}
     if figure == "facades":
         convert_facades(folder / "source", folder / "records")
         result = learn_from_untrained(HERE / "learning-facades.yaml", folder, settings)
@@ -135,7 +129,7 @@ def measure(figure: str, folder: Path, settings: list[str]) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("figure", choices=["roboflow", "facades", "maskrcnn", "enet", "resnet50"])
+    parser.add_argument("figure", choices=["facades", "maskrcnn", "enet", "resnet50"])
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change a config key")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -158,3 +158,14 @@ def test_a_video_is_compared_as_object_and_background(audit, shared, tmp_path):
     found = audit(tmp_path / "r", "--predictions", save_maps(tmp_path / "p", maps))
     assert (found["classes"], found["confusion"][1][0]) == (["background", "object"], pixels)
     assert [each["key"] for each in found["suspects"]] == [wrong]
+
+
+def test_panoptic_truth_with_crowds_has_no_suspect(audit, shared, tmp_path):
+    file = shared / "data/coco-panoptic/sample_data/panoptic_examples.json"
+    segrecord.convert(file, tmp_path / "r", images=str(file.with_name("input_images")), workers=1)
+    found = audit(tmp_path / "r", "--predictions", file)
+    matrix = np.array(found["confusion"])
+    assert (found["suspects"], found["scores"]["train"]["pq"]) == (
+        [],
+        1,
+    ) and matrix.trace() == matrix.sum() > 0

@@ -39,7 +39,9 @@ def preview(*paths, words, output):
 
 
 def audit(*paths, words, output):
-    assert output.startswith("36 images: 32 in train, 4 in val") and "Duplicates" in paths[-1].read_text("utf-8")
+    assert output.startswith("36 images: 32 in train, 4 in val") and "Duplicates" in paths[-1].read_text(
+        "utf-8"
+    )
     assert ("among 36 images" in output) == ("--config" in words)
 
 

@@ -74,7 +74,9 @@ def of_label_maps(record: Record, prediction: np.ndarray, labels: LabelSpace) ->
     outcomes = _by_region(truth, guess, record.height * record.width / truth.size)
     truth, guess = _on_grid(truth, _CLUE_GRID), _on_grid(guess, _CLUE_GRID)
     fit, *mirrored = (_agreement(values, guess) for values in (truth, truth[:, ::-1], truth[::-1]))
-    return Comparison(confusion, outcomes, Evidence(_pixel_clues(truth, guess), fit, max(mirrored)))
+    # What a panoptic map ignores is often a crowd, which is labelled all the same.
+    clues = [clue for clue in _pixel_clues(truth, guess) if clue.true >= 0 or not labels.task.has_segments]
+    return Comparison(confusion, outcomes, Evidence(clues, fit, max(mirrored)))
 
 
 def _classes(values: np.ndarray, labels: LabelSpace) -> np.ndarray:

@@ -61,6 +61,7 @@ class Dataset:
         self.labels = next(iter(self.views.values())).labels
         self.images = Concat([view.images for view in self.views.values()], self.labels)
         self.keys: list[str] = self.images.column("key")
+        self.videos: list[str] = self.images.column("video")
         self.rows: dict[str, range] = {}  # of each split
         self.splits: list[str] = []  # for each row, as are the `parts`
         self.parts: list[str] = []
@@ -84,9 +85,9 @@ class Dataset:
 
     def entry(self, row: int) -> str:
         """A line for `exclude` that names this image, or its whole video, and no later set's correction."""
-        member, record = self._members[row], self.images.record(row)
+        member = self._members[row]
         prefix = f"{member.name}/" if any(self.views[self.splits[row]].prefixes) else ""
-        own = (record.video or record.key).removeprefix(prefix)
+        own = (self.videos[row] or self.keys[row]).removeprefix(prefix)
         # The name of a set that is one split would change if a config named its folder.
         entry = "/".join((self.splits[row], *[member.name] * (bool(prefix) or not member.names_split), own))
         if entry.splitlines() == [entry.strip()]:

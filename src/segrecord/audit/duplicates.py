@@ -46,7 +46,7 @@ def duplicates(dataset: Dataset, thumbnails: np.ndarray) -> list[list[int]]:
     """Each group's rows. Groups that span several parts come first."""
     equal, blank = _equal_images(dataset, thumbnails)
     rows = np.array([row for row in equal if row not in blank], np.int64)
-    videos, judge = dataset.images.column("video"), _Judge(dataset, thumbnails)
+    videos, judge = dataset.videos, _Judge(dataset, thumbnails)
 
     def scene(row: int) -> object:
         """The frames of one video are alike by nature."""

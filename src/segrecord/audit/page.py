@@ -81,7 +81,11 @@ def _page(report: Report, heading: str, limits: _Limits, cards: _Cards) -> bytes
         summary=[line[:1000] for line in summary(report)[: 4 + limits.parts]],
         task=dataset.labels.task,
         shown=shown,
-        totals={"duplicates": len(report.duplicates), "outliers": len(report.outliers)},
+        totals={
+            "suspects": len(results.suspects) if results else 0,
+            "duplicates": len(report.duplicates),
+            "outliers": len(report.outliers),
+        },
         kinds=list(dict.fromkeys(card["kind"] for card in every)),
         parts=sorted({image["part"] for card in every for image in card["images"]}),
         classes=sorted({named for card in every for image in card["images"] for named in image["classes"]}),

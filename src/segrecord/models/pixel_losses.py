@@ -34,13 +34,8 @@ def cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
 def dice(logits: Tensor, labels: Tensor) -> Tensor:
     """1 - the soft Dice coefficient, as a mean over the batch's classes. A rare class counts as any other."""
     wanted, chances = _one_hot(labels, logits.shape[1]), ops.softmax(logits, -1)
-    known = (labels < logits.shape[1]).astype(ms.float32).reshape(1, -1)
-    # On a CPU, a matrix product sums the columns many times as fast as `sum` does.
-    shared, true, predicted = (
-        ops.matmul(known, chances * wanted),
-        ops.matmul(known, wanted),
-        ops.matmul(known, chances),
-    )
+    known = (labels < logits.shape[1]).astype(ms.float32).reshape(-1, 1)
+    shared, true, predicted = (chances * wanted).sum(0), wanted.sum(0), (chances * known).sum(0)
     present = (true > 0).astype(ms.float32)
     return ((1 - 2 * shared / (true + predicted + 1)) * present).sum() / ops.maximum(present.sum(), 1.0)
 
