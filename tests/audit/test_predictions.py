@@ -169,3 +169,13 @@ def test_panoptic_truth_with_crowds_has_no_suspect(audit, shared, tmp_path):
         [],
         1,
     ) and matrix.trace() == matrix.sum() > 0
+
+
+def test_wrong_labels_of_thin_lines_are_found(audit, tmp_path):
+    lines = [box(5 + 2 * n, 10, 1, 70) for n in range(24)]
+    samples = [sample(n, n, masks=[line[:, ::-1] if n == 4 else line]) for n, line in enumerate(lines)]
+    predicted = {str(n): painted([np.roll(line, 1, 1)]) for n, line in enumerate(lines)}
+    found = audit(
+        written(tmp_path / "r", train=samples), "--predictions", save_maps(tmp_path / "p", predicted)
+    )
+    assert [each["key"] for each in found["suspects"]] == ["4"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import cv2
@@ -29,13 +30,14 @@ UNLABELLED = -1  # in place of a true label: an ignored pixel
 _SIZE_LIMITS = 32**2, 96**2  # COCO's, in pixels
 _MATCH_IOU, _NEAR_IOU = 0.5, 0.1
 _REGION_GRID, _CLUE_GRID = 2048, 192  # the longest sides at which regions are measured, and clues taken
+_LEEWAY = 2  # cells of the clues' grid
 _FAINTEST = 0.1  # the least score of a detection that is a clue
 
 
 class Clue(NamedTuple):
     """How much of an image is labelled `true` and predicted as `predicted`.
 
-    For pixels, `amount` is a share of the image. For objects, the label 0 stands for none: see `of_objects`.
+    For pixels, `amount` is a share of the image. For objects, see `_object_clues`.
     """
 
     true: int
@@ -119,73 +121,98 @@ def _agreement(truth: np.ndarray, guess: np.ndarray) -> float:
 
 
 def _pixel_clues(truth: np.ndarray, guess: np.ndarray) -> list[Clue]:
-    """Counts only the pixels around which neither map changes, since models always differ at outlines."""
-    pairs = (truth * 2**12 + guess).astype(np.float32)
-    is_deep = (cv2.erode(pairs, None) == cv2.dilate(pairs, None)) & (guess >= 0)
-    areas = shared_areas(truth[is_deep], guess[is_deep]) if is_deep.any() else {}
-    return [Clue(true, predicted, area / truth.size) for (true, predicted), area in areas.items()]
+    """Models always differ at outlines, so classes that are only a little out of place count as agreeing."""
+    is_excused = _occurs_nearby(truth, guess) & _occurs_nearby(guess, truth)
+    areas = shared_areas(truth, np.where(is_excused, truth, guess))
+    return [
+        Clue(true, predicted, area / truth.size)
+        for (true, predicted), area in areas.items()
+        if predicted >= 0
+    ]
+
+
+def _occurs_nearby(values: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """For each pixel, whether the other map has its value within `_LEEWAY`."""
+    around = np.lib.stride_tricks.sliding_window_view(np.pad(other, _LEEWAY, "edge"), values.shape)
+    return np.logical_or.reduce([values == shifted for row in around for shifted in row])
+
+
+class _Pairs(NamedTuple):
+    """An image's detections, the surest first, against its objects that are no crowds."""
+
+    detections: list[Detection]
+    labels: np.ndarray  # of the objects
+    ious: np.ndarray  # [detections, objects], as is `same`
+    same: np.ndarray  # whether the two have one class
+    excused: np.ndarray  # for each detection, whether its object need not be labelled
 
 
 def of_objects(
     record: Record, prediction: list[Detection], labels: LabelSpace, min_score: float
 ) -> Comparison:
-    """Counts objects, and the detections that score `min_score`. The label 0 is that of no object.
-
-    Each object gives the clue (its label, its label, the best score of a detection that bears it out). Each
-    detection that bears out none gives (the label of an object under it or 0, its label, its score).
-    """
-    detections = sorted(
-        (each for each in prediction if each.score >= min(_FAINTEST, min_score)), key=lambda each: -each.score
-    )
-    objects = record.objects
-    ious = _ious(record, detections)
+    """Counts objects, and the detections that score `min_score`. The label 0 is that of no object."""
+    detections = [detection for detection in prediction if detection.score >= min(_FAINTEST, min_score)]
+    detections.sort(key=lambda detection: -detection.score)
+    objects, real, ious = record.objects, ~record.objects.crowd, _ious(record, detections)
     guesses = np.array([detection.label for detection in detections], int)
-    scores = np.array([detection.score for detection in detections], float)
     same = guesses[:, None] == objects.labels
     excused = ((ious >= _MATCH_IOU) & same & objects.crowd).any(1)
     if labels.federated:
         checked = {*objects.labels.tolist(), *record.negative_labels} - set(record.non_exhaustive_labels)
         excused |= ~np.isin(guesses, list(checked))
-    real = ~objects.crowd
-    trues, ious, same = objects.labels[real], ious[:, real], same[:, real]
-    true_sizes = np.digitize(objects.areas[real], _SIZE_LIMITS)
+    pairs = _Pairs(detections, objects.labels[real], ious[:, real], same[:, real], excused)
 
     confusion: collections.Counter[tuple[int, int]] = collections.Counter()
     outcomes: collections.Counter[tuple[int, int, str]] = collections.Counter()
-    spare, free = scores >= min_score, np.ones(len(trues), bool)
-    for outcome, fitting, least in (
-        (FOUND, same, _MATCH_IOU),
-        (WRONG_CLASS, ~same, _MATCH_IOU),
-        (POOR_MASK, same, _NEAR_IOU),
-    ):
-        for at in np.flatnonzero(spare & (~excused | (outcome == FOUND))).tolist():
-            fits = ious[at] * (fitting[at] & free)
-            if fits.max(initial=0) >= least:
-                match, predicted = fits.argmax(), int(guesses[at])
-                true, spare[at], free[match] = int(trues[match]), False, False
-                outcomes[true, int(true_sizes[match]), outcome] += 1
-                confusion.update([(true, 0), (0, predicted)] if outcome == POOR_MASK else [(true, predicted)])
-    for true, size in zip(trues[free].tolist(), true_sizes[free].tolist()):
-        outcomes[true, size, MISSED] += 1
-        confusion[true, 0] += 1
-    for at in np.flatnonzero(spare & ~excused).tolist():
-        outcomes[
-            detections[at].label, int(np.digitize(_area(detections[at], record), _SIZE_LIMITS)), FALSE_ALARM
-        ] += 1
-        confusion[0, detections[at].label] += 1
+    areas = objects.areas[real]
+    for outcome, index, detection in _matched(pairs, min_score):
+        true, predicted = (
+            0 if index is None else int(pairs.labels[index]),
+            detection.label if detection else 0,
+        )
+        area = _area(detection, record) if detection and index is None else areas[index]
+        outcomes[true or predicted, int(np.digitize(area, _SIZE_LIMITS)), outcome] += 1
+        confusion.update([(true, 0), (0, predicted)] if outcome == POOR_MASK else [(true, predicted)])
 
-    close = ious >= _MATCH_IOU
-    support = (scores[:, None] * (close & same)).max(0, initial=0)
-    clues = [Clue(true, true, score) for true, score in zip(trues.tolist(), support.tolist())]
-    for at in np.flatnonzero(~excused & ~((ious >= _NEAR_IOU) & same).any(1)).tolist():
-        under = int(ious[at].argmax()) if close[at].any() else None
-        if under is None or scores[at] > support[under]:  # Else it is the model's second guess.
-            clues.append(Clue(0 if under is None else int(trues[under]), int(guesses[at]), float(scores[at])))
-    boxes = np.array([each.box for each in detections if each.score >= min_score], float).reshape(-1, 4)
-    mirrored = objects.boxes[real] * (-1, 1, 1, 1)
-    mirrored[:, 0] += record.width - mirrored[:, 2]
+    boxes = np.array([detection.box for detection in detections if detection.score >= min_score], float)
+    mirrored = objects.boxes[real]
+    mirrored[:, 0] = record.width - mirrored[:, 0] - mirrored[:, 2]
     fits = _box_fit(boxes, objects.boxes[real]), _box_fit(boxes, mirrored)
-    return Comparison(confusion, outcomes, Evidence(clues, *fits))
+    return Comparison(confusion, outcomes, Evidence(list(_object_clues(pairs)), *fits))
+
+
+def _matched(pairs: _Pairs, min_score: float) -> Iterator[tuple[str, int | None, Detection | None]]:
+    """Each outcome with its object and its detection. All hits are taken before any error."""
+    spare = np.array([detection.score >= min_score for detection in pairs.detections], bool)
+    free = np.ones(len(pairs.labels), bool)
+    for outcome, fitting, least in (
+        (FOUND, pairs.same, _MATCH_IOU),
+        (WRONG_CLASS, ~pairs.same, _MATCH_IOU),
+        (POOR_MASK, pairs.same, _NEAR_IOU),
+    ):
+        for at in np.flatnonzero(spare).tolist():
+            fits = pairs.ious[at] * (fitting[at] & free)
+            if fits.max(initial=0) >= least:
+                spare[at] = free[fits.argmax()] = False
+                yield outcome, int(fits.argmax()), pairs.detections[at]
+        spare &= ~pairs.excused  # Such a detection may be a hit, and is never an error.
+    yield from ((MISSED, index, None) for index in np.flatnonzero(free).tolist())
+    yield from ((FALSE_ALARM, None, pairs.detections[at]) for at in np.flatnonzero(spare).tolist())
+
+
+def _object_clues(pairs: _Pairs) -> Iterator[Clue]:
+    """An object gives its label twice, and the best score of a detection that bears it out.
+
+    A detection that is near no object of its class gives the label of an object under it or 0, its own label
+    and its score.
+    """
+    scores, close = np.array([detection.score for detection in pairs.detections]), pairs.ious >= _MATCH_IOU
+    support = (scores[:, None] * (close & pairs.same)).max(0, initial=0)
+    yield from (Clue(true, true, score) for true, score in zip(pairs.labels.tolist(), support.tolist()))
+    for at in np.flatnonzero(~pairs.excused & ~((pairs.ious >= _NEAR_IOU) & pairs.same).any(1)).tolist():
+        detection, under = pairs.detections[at], int(pairs.ious[at].argmax()) if close[at].any() else None
+        if under is None or detection.score > support[under]:  # Otherwise it is the model's second guess.
+            yield Clue(0 if under is None else int(pairs.labels[under]), detection.label, detection.score)
 
 
 def _ious(record: Record, detections: list[Detection]) -> np.ndarray:

@@ -52,8 +52,8 @@ def suspects(evidence: Mapping[int, Evidence], dataset: Dataset) -> list[Finding
             why = habits.reason(max(weights[row])[1], evidence[row].clues)
             if mirrored - fit > _MIRROR_GAIN:
                 score += _MIRROR_SCORE * (mirrored - fit)
-                if 1 - mirrored < (1 - fit) * 2 / 3:
-                    why = "mirrored labels", f"the labels fit to {fit:.0%}, and mirrored to {mirrored:.0%}"
+            if 1 - mirrored < (1 - fit) * 2 / 3:
+                why = "mirrored labels", f"the labels fit to {fit:.1%}, and mirrored to {mirrored:.1%}"
             findings.append(Finding(row, *why, round(score, 4)))
     return sorted(findings, key=lambda finding: (-finding.score, finding.row))
 
@@ -105,7 +105,7 @@ class _Pixels:
             amounts[one, other] > min(labelled.get(one, 1), predicted.get(other, 1)) / 2
             for one, other in ((true, guess), (guess, true))
         )
-        if is_mutual and amount + amounts[guess, true] > wrong / 2:
+        if is_mutual and amount + amounts[guess, true] > wrong / 3:
             return "swapped classes", _SWAPPED.format(name, found)
         large = [label for label, area in labelled.items() if label != UNLABELLED and area > _FULL_SAY]
         doubted = [label for label in large if amounts[label, label] < labelled[label] * 2 / 3]
