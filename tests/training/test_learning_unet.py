@@ -19,7 +19,7 @@ def test_the_unet_learns_exports_and_points_to_the_wrong_labels_that_it_was_trai
         for number, sample in enumerate(stored):
             samples.append({"key": sample.key, "image": sample.image, "label_map": sample.label_map})
             if number % 40 == 7:
-                samples[-1]["label_map"] = stored[number + 1].label_map
+                samples[-1]["label_map"] = np.roll(sample.label_map, (90, 90), (0, 1))
                 spoiled.add((split, sample.key))
         segrecord.write(samples, tmp_path / "records", split=split, classes=stored.classes)
     folder = tmp_path / "run"

@@ -128,7 +128,7 @@ def saved(shapes, tmp_path_factory):
         ("model.name=tests.training.own_models:Tinny", 2, "Did you mean 'Tiny'?"),
         ("model.options={depth: 3}", 2, "unexpected keyword argument 'depth'"),
         ("model.name=maskrcnn", 2, "maskrcnn cannot learn from semantic records"),
-        ("model.pretrained=somewhere", 2, "built-in Mask R-CNN only"),
+        ("model.pretrained=somewhere", 2, "is for maskrcnn and unet"),
         ("model.weights=other.safetensors", 2, "model.weights starts a new run"),
         ("training.lr=0", 2, "lr must be above 0"),
         ("training.epochs=10000000000", 2, "epochs must be at most"),

@@ -130,33 +130,46 @@ class _Judge:
         )
 
     def are_copies(self, one: int, other: int) -> bool:
-        first, second = (_standardised(self._thumbnails[row]) for row in (one, other))
-        fits = {turn: float(np.vdot(first, orient(second, turn))) / first.size for turn in _ORIENTATIONS}
+        is_resized = sorted(self._sizes[one]) != sorted(self._sizes[other])
+        first, second = _levelled(self._thumbnails[one], self._thumbnails[other])
+        least = _COARSE_CORRELATION * np.vdot(first, first)
+        # A thumbnail's pixel is a mean already, so thumbnails that differ much anywhere need no second look.
         turns = [
-            turn for turn in sorted(fits, key=lambda turn: -fits[turn]) if fits[turn] >= _COARSE_CORRELATION
+            turn
+            for turn in _ORIENTATIONS
+            if np.vdot(first, turned := orient(second, turn)) >= least
+            and _are_close(first, turned, is_resized, 1)
         ]
         if not turns:
             return False
         # Resizing without a filter leaves noise in a copy's pixels, so three are averaged along each axis.
         shortest = min(*self._sizes[one], *self._sizes[other])
         side = max(side for side in _FINE_SIDES if 3 * side <= shortest or side == _FINE_SIDES[0])
-        is_resized = sorted(self._sizes[one]) != sorted(self._sizes[other])
-        first, second = self._fine(one, side), self._fine(other, side)
-        return any(_agree_in_detail(first, orient(second, turn), is_resized) for turn in turns)
+        first, second = _levelled(self._fine(one, side), self._fine(other, side))
+        return any(
+            _share_texture(first, turned) and _are_close(first, turned, is_resized, 3)
+            for turned in (orient(second, turn) for turn in turns)
+        )
 
 
-def _agree_in_detail(first: np.ndarray, second: np.ndarray, is_resized: bool) -> bool:
-    """Whether two gray pictures have the same texture, and differ much at no place."""
+def _levelled(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two gray pictures about a mean of 0, both with the higher contrast of the two."""
     contrast = max(float(first.std()), float(second.std()))
-    first, second = _standardised(first) * contrast, _standardised(second) * contrast
+    return _standardised(first) * contrast, _standardised(second) * contrast
+
+
+def _share_texture(first: np.ndarray, second: np.ndarray) -> bool:
     details = [_standardised(picture - cv2.blur(picture, (5, 5))) for picture in (first, second)]
-    if np.vdot(*details) < _FINE_CORRELATION * first.size:
-        return False
+    return bool(np.vdot(*details) >= _FINE_CORRELATION * first.size)
+
+
+def _are_close(first: np.ndarray, second: np.ndarray, is_resized: bool, window: int) -> bool:
+    """Whether two levelled pictures differ little within every square of this side."""
     difference = np.abs(first - second)
     if is_resized:  # An edge may have moved by a part of a pixel.
         both = first + second
         difference -= 0.5 * np.hypot(cv2.Sobel(both, -1, 1, 0), cv2.Sobel(both, -1, 0, 1)) / 16
-    return bool(cv2.blur(difference, (3, 3)).max() <= _NOISE + _NOISE_PER_CONTRAST * contrast)
+    return bool(cv2.blur(difference, (window, window)).max() <= _NOISE + _NOISE_PER_CONTRAST * first.std())
 
 
 def _standardised(picture: np.ndarray) -> np.ndarray:

@@ -72,9 +72,9 @@ class _Pixels:
             for side in (0, 1):
                 areas = _areas(clues, side)
                 for clue in clues:
-                    vote = clue.amount * min(_FULL_SAY / areas[clue[side]], 1)
+                    vote = clue.amount * min(_FULL_SAY / areas[clue[:2][side]], 1)
                     self._votes[side][clue[:2]] += vote
-                    self._all[side][clue[side]] += vote
+                    self._all[side][clue[:2][side]] += vote
 
     def weights(self, clues: list[Clue]) -> _Weights:
         """For each confusion: the side of its area, by its share of each class, by its surprise in nats."""
@@ -85,9 +85,9 @@ class _Pixels:
                 continue
             surprise = 0.0
             for side in (1,) if clue.true == UNLABELLED else (0, 1):
-                area = areas[side][clue[side]]
+                area = areas[side][clue[:2][side]]
                 share, say = clue.amount / area, min(area, _FULL_SAY)
-                others = self._votes[side][clue[:2]] - share * say, self._all[side][clue[side]] - say
+                others = self._votes[side][clue[:2]] - share * say, self._all[side][clue[:2][side]] - say
                 surprise -= share * math.log((others[0] + 1e-4) / (others[1] + 1e-2))
             weights.append((math.sqrt(clue.amount) * max(surprise, 1e-3), clue))
         return weights
@@ -105,7 +105,7 @@ class _Pixels:
             amounts[one, other] > min(labelled.get(one, 1), predicted.get(other, 1)) / 2
             for one, other in ((true, guess), (guess, true))
         )
-        if is_mutual and amount + amounts[guess, true] > wrong / 3:
+        if is_mutual and amount + amounts[guess, true] > wrong / 2:
             return "swapped classes", _SWAPPED.format(name, found)
         large = [label for label, area in labelled.items() if label != UNLABELLED and area > _FULL_SAY]
         doubted = [label for label in large if amounts[label, label] < labelled[label] * 2 / 3]
