@@ -22,7 +22,7 @@ SETS = {
         "model.detections=5",
         "model.min_score=0",
     ],
-    "formats/roboflow-masks": ["model.width=16"],
+    "formats/roboflow-masks": ["model.pretrained=null", "model.width=16"],
 }
 
 
