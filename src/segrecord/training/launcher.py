@@ -238,8 +238,10 @@ def _failure(logs: Path, failed: dict[int, RankReport], stop: StopRequest) -> Er
     rank = min(failed, key=lambda rank: _report_of(logs, rank).stat().st_mtime_ns)
     print(file=sys.stderr)
     if not failed[rank].error:
+        # Of ranks that have all died without a word since the last look, nothing tells which was first.
+        silent = " or ".join(f"rank {own}" for own in sorted(failed) if not failed[own].error)
         return RunError(
-            f"rank {rank} was killed or crashed, perhaps for lack of memory.{_log_tail(_log_of(logs, rank))}"
+            f"{silent} was killed or crashed, perhaps for lack of memory.{_log_tail(_log_of(logs, rank))}"
         )
     error = RunError(("" if failed[rank].shared else f"rank {rank} failed: ") + failed[rank].error)
     error.exit_status = failed[rank].status or 1
