@@ -6,7 +6,7 @@ import dataclasses
 import glob
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -82,6 +82,17 @@ class Dataset:
 
     def name(self, row: int) -> str:
         return f"{self.splits[row]}/{self.keys[row]}"
+
+    def by_part(self, rows: Iterable[int]) -> list[list[int]]:
+        """These rows, in a list for each part that has some."""
+        parts: dict[str, list[int]] = {}
+        for row in rows:
+            parts.setdefault(self.parts[row], []).append(row)
+        return list(parts.values())
+
+    def is_leak(self, rows: Iterable[int]) -> bool:
+        """Whether these copies of one image lie in several parts."""
+        return len(self.by_part(rows)) > 1
 
     def entry(self, row: int) -> str:
         """A line for `exclude` that names this image, or its whole video, and no later set's correction."""

@@ -62,7 +62,7 @@ def duplicates(dataset: Dataset, thumbnails: np.ndarray) -> list[list[int]]:
         for firsts in _grouped(list(equal), pairs, judge)
     ]
     groups = [group for group in groups if len(set(map(scene, group))) > 1]
-    return sorted(groups, key=lambda group: (len({dataset.parts[row] for row in group}) == 1, group))
+    return sorted(groups, key=lambda group: (not dataset.is_leak(group), group))
 
 
 def _equal_images(dataset: Dataset, thumbnails: np.ndarray) -> tuple[dict[int, list[int]], set[int]]:
@@ -108,13 +108,14 @@ def _grouped(rows: list[int], pairs: list[_Pair], judge: _Judge) -> list[list[in
             smaller, larger = sorted((groups[other], groups[one]), key=len)
             if smaller is not larger and judge.are_copies(one, other):
                 matches += [(one, other), (other, one)]
-                if all(judge.are_copies(larger[0], row) for row in smaller):
+                if all(
+                    (larger[0], row) == (one, other) or judge.are_copies(larger[0], row) for row in smaller
+                ):
                     larger += smaller
                     groups.update(dict.fromkeys(smaller, larger))
             bar.update()
-    alone = {row for row in rows if len(groups[row]) == 1}
     for row, match in matches:
-        if row in alone and len(groups[row]) == 1:
+        if len(groups[row]) == 1:
             groups[row] = groups[match]
             groups[row].append(row)
     return [group for row, group in groups.items() if group[0] == row]

@@ -6,12 +6,13 @@ import collections
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from segrecord.audit.comparison import OUTCOMES, SIZES
+from segrecord.audit.dataset import Dataset
 from segrecord.audit.report import Report
 from segrecord.audit.results import Results
 from segrecord.audit.survey import OUTLIERS, Finding
@@ -56,10 +57,10 @@ def _page(report: Report, heading: str, limits: _Limits, cards: _Cards) -> bytes
     dataset, results = report.dataset, report.results
     # Past a fifth of the images, the suspects are mostly the model's own mistakes.
     suspects = results.suspects[: min(limits.suspects, max(len(dataset.images) // 5, 24))] if results else []
-    by_kind = {kind: [outlier for outlier in report.outliers if outlier.kind == kind] for kind in OUTLIERS}
-    outliers = [
-        outlier for own in by_kind.values() for outlier in _from_each_part(report, own, limits.outliers)
+    by_kind = [
+        {outlier.row: outlier for outlier in report.outliers if outlier.kind == kind} for kind in OUTLIERS
     ]
+    outliers = [own[row] for own in by_kind for row in _from_each_part(dataset, own, limits.outliers)]
     groups = report.duplicates[: limits.groups]
     jobs: list[tuple[str, Callable[[], dict[str, Any]]]] = [
         *(("suspects", functools.partial(cards.suspect, suspect)) for suspect in suspects),
@@ -104,7 +105,7 @@ def summary(report: Report) -> list[str]:
     dataset, results = report.dataset, report.results
     sizes = collections.Counter(dataset.parts)
     parts = ", ".join(f"{sizes[part]:,} in {part}" for part in dataset.part_names)
-    leaks = sum(map(report.is_leak, report.duplicates))
+    leaks = sum(map(dataset.is_leak, report.duplicates))
     groups = f"{plural(len(report.duplicates), 'group')}, {leaks:,} of them across splits"
     kinds = collections.Counter(outlier.kind for outlier in report.outliers)
     lines = [
@@ -123,13 +124,10 @@ def summary(report: Report) -> list[str]:
     return lines + [f"{part} lacks {listed(names)}" for part, names in lacks.items() if names]
 
 
-def _from_each_part(report: Report, findings: Sequence[Finding], count: int) -> list[Finding]:
+def _from_each_part(dataset: Dataset, rows: Iterable[int], count: int) -> list[int]:
     """The first few, with the parts taking turns."""
-    by_part = collections.defaultdict(list)
-    for finding in findings:
-        by_part[report.dataset.parts[finding.row]].append(finding)
-    turns = itertools.chain.from_iterable(itertools.zip_longest(*by_part.values()))
-    return sorted(itertools.islice(filter(None, turns), count))
+    turns = itertools.chain.from_iterable(itertools.zip_longest(*dataset.by_part(rows)))
+    return sorted(itertools.islice((row for row in turns if row is not None), count))
 
 
 class _Cards:
@@ -149,13 +147,10 @@ class _Cards:
         return {**outlier._asdict(), "images": [self._image(outlier.row, False)]}
 
     def group(self, rows: list[int], limits: _Limits) -> dict[str, Any]:
-        drawn = [
-            each.row
-            for each in _from_each_part(self._report, [Finding(row, "", "") for row in rows], limits.copies)
-        ]
+        drawn = _from_each_part(self._dataset, rows, limits.copies)
         others = [row for row in rows if row not in drawn]
         return {
-            "kind": f"duplicate {'across splits' if self._report.is_leak(rows) else 'within a split'}",
+            "kind": f"duplicate {'across splits' if self._dataset.is_leak(rows) else 'within a split'}",
             "images": [self._image(row, False) for row in drawn],
             "count": len(rows),
             "others": list(map(self._dataset.entry, others[: limits.copies_listed])),

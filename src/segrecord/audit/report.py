@@ -39,9 +39,6 @@ class Report:
         is_labelled = self.counts[part].unlabelled < self.dataset.parts.count(part)
         return [self.dataset.labels.names[label] for label in amounts if is_labelled and not amounts[label]]
 
-    def is_leak(self, group: Sequence[int]) -> bool:
-        return len({self.dataset.parts[row] for row in group}) > 1
-
     def as_json(self) -> dict[str, Any]:
         dataset, results = self.dataset, self.results
 

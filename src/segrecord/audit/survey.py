@@ -71,11 +71,9 @@ def is_blank(picture: np.ndarray) -> bool:
     return bool(np.ptp(picture) <= _FLAT)
 
 
-def class_name(label: int, labels: LabelSpace) -> str:
+def _class_name(label: int, labels: LabelSpace) -> str:
     """In quotes. The labels of a video are the ids of its objects."""
-    if labels.task.has_tracks:
-        return f"object {label}" if label else "the background"
-    return f"'{labels.names[label]}'"
+    return f"object {label}" if labels.task.has_tracks else f"'{labels.names[label]}'"
 
 
 def _label_faults(record: Record, counts: Statistics, labels: LabelSpace) -> Iterator[tuple[str, str]]:
@@ -85,7 +83,7 @@ def _label_faults(record: Record, counts: Statistics, labels: LabelSpace) -> Ite
         objects = record.objects
         sizes = [(label, rle.area(objects.mask(n))) for n, label in enumerate(objects.labels.tolist())]
         for one, other, iou in _overlapping(objects):
-            names = (class_name(int(objects.labels[n]), labels) for n in (one, other))
+            names = (_class_name(int(objects.labels[n]), labels) for n in (one, other))
             yield TWICE, "the masks of {} and {} are nearly the same (IoU {:.2f})".format(*names, iou)
             break
     else:
@@ -99,11 +97,11 @@ def _label_faults(record: Record, counts: Statistics, labels: LabelSpace) -> Ite
         yield EMPTY, "nothing is labelled"
     for label, pixels in sizes:
         if not pixels:
-            yield EMPTY, f"a mask of {class_name(label, labels)} has no pixel"
+            yield EMPTY, f"a mask of {_class_name(label, labels)} has no pixel"
         elif pixels >= _WHOLE * record.height * record.width:
-            yield WHOLE, f"{class_name(label, labels)} covers the whole image"
+            yield WHOLE, f"{_class_name(label, labels)} covers the whole image"
         elif pixels < _SPECK:
-            yield SPECK, f"{class_name(label, labels)} covers only {plural(pixels, 'pixel')}"
+            yield SPECK, f"{_class_name(label, labels)} covers only {plural(pixels, 'pixel')}"
 
 
 def _overlapping(objects: Objects) -> Iterator[tuple[int, int, float]]:

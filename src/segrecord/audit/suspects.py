@@ -36,12 +36,9 @@ _Weights = list[tuple[float, Clue]]
 
 def suspects(evidence: Mapping[int, Evidence], dataset: Dataset) -> list[Finding]:
     """Every image that disagrees with its prediction, the likeliest wrong label first."""
-    by_part = collections.defaultdict(list)
-    for row in evidence:
-        by_part[dataset.parts[row]].append(row)
     kind = _Objects if dataset.labels.task.has_objects else _Pixels
     findings = []
-    for rows in by_part.values():
+    for rows in dataset.by_part(evidence):
         peers = rows if len(rows) >= _FEWEST_PEERS else list(evidence)
         habits = kind((evidence[row].clues for row in peers), dataset.labels)
         weights = {row: habits.weights(evidence[row].clues) for row in peers}
@@ -139,9 +136,7 @@ class _Objects:
         self._names = labels.names
         self._objects: collections.Counter[int] = collections.Counter()
         self._doubt: dict[int, float] = collections.defaultdict(float)  # summed over a class's objects
-        self._alarms: dict[int, float] = collections.defaultdict(
-            float
-        )  # the scores of its detections of nothing
+        self._alarms: dict[int, float] = collections.defaultdict(float)  # the scores of its false alarms
         for clues in images:
             for true, predicted, amount in clues:
                 if true == predicted:
@@ -169,10 +164,7 @@ class _Objects:
         wrong = {clue[:2]: clue.amount for clue in clues if clue.true not in (0, clue.predicted)}
         if swapped := [pair for pair in wrong if pair[::-1] in wrong]:
             one, other = (self._names[label] for label in max(swapped, key=wrong.__getitem__))
-            return (
-                "swapped classes",
-                f"the model finds '{one}' and '{other}', each where the other is labelled",
-            )
+            return "swapped classes", _SWAPPED.format(f"'{one}'", f"'{other}'")
         borne_out = sum(support > 0.3 for support in supports)
         if (
             len(supports) >= 3

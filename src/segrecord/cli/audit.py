@@ -68,13 +68,10 @@ def run(args: argparse.Namespace) -> None:
         require("mindspore", "`segrecord audit` with a run's model")
     options = ScoreOptions(None, args.allow_missing, args.as_numbered, args.named_by)
     with running_a_model() if has_model else nullcontext():
-        config = (
-            config_from(args)
-            if has_model
-            else read_config(args.config, args.set)
-            if args.config
-            else Config()
-        )
+        if has_model:
+            config = config_from(args)
+        else:  # No step runs, so none is loaded.
+            config = read_config(args.config, args.set) if args.config else Config()
         model = Model(config, args.checkpoint) if has_model else None
         with audit(path, config, model, args.predictions, options, args.min_score) as report:
             name = os.path.basename(os.path.abspath(path or args.config))

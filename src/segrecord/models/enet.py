@@ -19,7 +19,7 @@ _CONTEXT = (1, 2, "asymmetric", 4, 1, 8, "asymmetric", 16)  # stages 2 and 3; a 
 
 
 def build(config: Config, labels: LabelSpace, size: tuple[int, int], class_pixels: Mapping[int, int]) -> ENet:
-    return ENet(config.model.width, class_weights(labels, class_pixels, 1.02), len(config.output.chosen))
+    return ENet(config.model.width, class_weights(labels, class_pixels), len(config.output.chosen))
 
 
 def _same(
@@ -120,7 +120,7 @@ class ENet(nn.Cell):
     def __init__(self, width: int, weights: np.ndarray, bands: int = 3) -> None:
         super().__init__()
         first, deep = width // 4, width * 2
-        self.classes, self.class_weights = len(weights), Tensor(weights, ms.float32)
+        self.class_weights = Tensor(weights, ms.float32)
         # The stem sets the pooled image beside its filters. More bands would leave no room for those.
         self.pools_image = bands <= 3
         self.stem, self.pool = conv(bands, first - bands * self.pools_image, 3, 2), ops.MaxPool(2, 2)
@@ -133,7 +133,7 @@ class ENet(nn.Cell):
         self.stage4 = nn.CellList([_Regular(width, 0.1) for _ in range(2)])
         self.up5 = _Up(width, first, 0.1)
         self.stage5 = _Regular(first, 0.1)
-        self.out = _doubling(first, self.classes, bias=True)
+        self.out = _doubling(first, len(weights), bias=True)
         self.noise_size = 0
         for _, cell in self.cells_and_names():
             if isinstance(cell, _Block):

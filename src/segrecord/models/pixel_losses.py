@@ -11,10 +11,10 @@ from mindspore import Tensor, ops
 from segrecord.core.labels import LabelSpace
 
 
-def class_weights(labels: LabelSpace, class_pixels: Mapping[int, int], floor: float) -> np.ndarray:
-    """1 / ln(`floor` + a class's share of the pixels), as ENet's paper has it with a floor of 1.02."""
+def class_weights(labels: LabelSpace, class_pixels: Mapping[int, int]) -> np.ndarray:
+    """1 / ln(1.02 + a class's share of the pixels), as ENet's paper has it."""
     pixels = np.array([class_pixels.get(label, 0) for label in range(len(labels.names))], np.float64)
-    return 1 / np.log(floor + pixels / max(pixels.sum(), 1))
+    return 1 / np.log(1.02 + pixels / max(pixels.sum(), 1))
 
 
 def by_pixel(logits: Tensor, label_map: Tensor) -> tuple[Tensor, Tensor]:

@@ -25,7 +25,7 @@ from segrecord.models.pixel_losses import by_pixel, class_weights, cross_entropy
 
 
 def build(config: Config, labels: LabelSpace, size: tuple[int, int], class_pixels: Mapping[int, int]) -> UNet:
-    weights = class_weights(labels, class_pixels, 1.02)
+    weights = class_weights(labels, class_pixels)
     return UNet(config.model.depth, config.model.width, weights, len(config.output.chosen))
 
 
