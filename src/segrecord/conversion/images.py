@@ -26,23 +26,24 @@ from segrecord.core.errors import DataError
 from segrecord.core.limits import MAX_ROW_BYTES
 from segrecord.core.problems import BadItem, Kind, Report
 from segrecord.core.record import Encoded
-from segrecord.formats import geotiff, images, rasters
+from segrecord.formats import geotiff, images, jpeg, rasters
 from segrecord.formats.rasters import WITH_ALPHA, Hint, Raster
 from segrecord.mindrecord.checksums import file_hash
 from segrecord.sources.base import Item
 from segrecord.store import codecs
+from segrecord.store.codecs import LARGE_PIXELS, jpeg_index
 from segrecord.store.codecs import tiles as rgb_tiles
 from segrecord.store.records import image_hash
 from segrecord.store.schema import IN_THE_ROW
 from segrecord.store.tile_files import TileWriter
 
-HUGE_PIXELS = 32_000_000  # An image with more is stored in tiles whatever that costs, even a JPEG.
+HUGE_PIXELS = (
+    32_000_000  # An image with more is stored in tiles whatever that costs, unless it is an indexed JPEG.
+)
 
-_LARGE_PIXELS = 4_000_000  # With more, a gray, palette or alpha image is worth tiles as an RGB one is.
 _WORTH_RECODING = 1.15  # A file that tiles would outgrow by more than this is kept as it is.
 _MOST_TILE_BYTES = MAX_ROW_BYTES - 2**24  # The labels need room too.
 _LOSSLESS = ("PNG", "BMP", "TIFF", "PPM")
-_JPEG_START = b"\xff\xd8"
 
 
 class Form(NamedTuple):
@@ -103,14 +104,15 @@ def read_image(
     """An item's image, proven to decode and turned to fit its labels. `turns` counts it. Raises `BadItem`.
 
     With `may_stop`, an image that `form` cannot hold raises a `DataError`, which ends the run. The drop-ins
-    have no flags to answer that with, and get the picture that OpenCV would give their programs.
+    have no flags to answer that with, and get the picture that OpenCV would give their programs. Only an
+    image for records has `tiles`.
     """
     reading = _Reading(item, options, report, turns or Turns(), may_stop, form)
     with _AsBadItem():
         data = _file_bytes(item) if form.bands == RGB and not item.further_images else None
         georeference = None if data is None else _picture_georeference(data, item, options)
         if data is not None and georeference is not None:
-            return reading.picture(data, georeference)
+            return reading.picture(data, georeference, for_records=tiles is not None)
     with open_parts(item, form) as parts:
         return reading.raster(parts, tiles)
 
@@ -183,10 +185,12 @@ class _Reading:
     may_stop: bool
     form: Form
 
-    def picture(self, data: bytes, georeference: str) -> CheckedImage:
-        header = images.open_image(data, load=False)
-        recode = not self.options.keep_bytes and _suits_tiles(header)
-        if is_jpeg := images.is_plain_jpeg(header) and jpegs.decodes(data, self.report):
+    def picture(self, data: bytes, georeference: str, for_records: bool) -> CheckedImage:
+        header, index = images.open_image(data, load=False), b""
+        if for_records and images.is_plain_jpeg(header):
+            index = jpeg_index.of_file(data, in_strips=header.height * header.width > LARGE_PIXELS)
+        recode = not (self.options.keep_bytes or index) and _suits_tiles(header)
+        if is_jpeg := images.is_plain_jpeg(header) and jpegs.decodes(data, self.report, bool(index)):
             probe, pixels = images.probe(data, header), images.decode_jpeg(data) if recode else None
         else:
             loaded = images.open_image(data)
@@ -195,7 +199,8 @@ class _Reading:
             if loaded.mode in WITH_ALPHA:
                 values = replace(rasters.of_array(np.asarray(loaded), True), georeference=georeference)
                 self._tell(alpha_loss([values], self.options, self.form))
-        image, orientation = Encoded(codecs.JPEG if is_jpeg else codecs.FILE, data), self._orientation(probe)
+        image = Encoded(codecs.JPEG if is_jpeg else codecs.FILE, data, index)
+        orientation = self._orientation(probe)
         size = images.turned_size(probe.size, orientation)
         georeference *= orientation == 1
         if pixels is not None:
@@ -260,7 +265,7 @@ class _Reading:
         for image in (self.item.image, *self.item.further_images):
             if isinstance(image, Path) and image.suffix.lower() in (".jpg", ".jpeg"):
                 with _AsBadItem(image):
-                    if (data := image.read_bytes()).startswith(_JPEG_START):
+                    if (data := image.read_bytes()).startswith(jpeg.START):
                         jpegs.decodes(data, self.report)
         return turned
 
@@ -321,7 +326,7 @@ def _file_bytes(item: Item) -> bytes | None:
 def _picture_georeference(data: bytes, item: Item, options: ConvertOptions) -> str | None:
     """None unless the file is an ordinary picture that no option changes, and that is read in one piece."""
     if not (options.bands or images.is_tiff(data) or images.is_npy(data)):
-        if data.startswith(_JPEG_START):
+        if data.startswith(jpeg.START):
             return ""
         return None if images.is_deep(data, images.open_image(data, load=False)) else ""
     with rasters.open_raster(data, Hint(item.size)) as raster:
@@ -344,7 +349,7 @@ def _size_and_hash(item: Item) -> tuple[int, str]:
 def _suits_tiles(header: Image.Image) -> bool:
     pixels = header.height * header.width
     return pixels > HUGE_PIXELS or (
-        header.format in _LOSSLESS and (header.mode == "RGB" or pixels > _LARGE_PIXELS)
+        header.format in _LOSSLESS and (header.mode == "RGB" or pixels > LARGE_PIXELS)
     )
 
 

@@ -30,10 +30,6 @@ from segrecord.store import codecs, schema, statistics, tile_files
 from segrecord.store.manifest import Statistics
 from segrecord.store.writer import ShardWriter
 
-# A label map is tiled where a crop would otherwise spend much of its time on it: beside an image in tiles,
-# and past this size. A smaller one decodes faster as one frame.
-_LARGE_MAP_PIXELS = 4_000_000
-
 
 @dataclass(frozen=True)
 class ShardTask:
@@ -157,7 +153,8 @@ def _row(
         objects = NO_OBJECTS
     space, relabelling = task.classes.labels, task.classes.relabelling
     tiled_image = codecs.is_tiled(checked.image.codec)
-    tiled = tiled_image or checked.height * checked.width > _LARGE_MAP_PIXELS
+    # Any other label map takes a small share of a crop's time, and decodes faster as one frame.
+    tiled = tiled_image or checked.height * checked.width > codecs.LARGE_PIXELS
     record = Record(
         key=storable(item.key),
         height=checked.height,

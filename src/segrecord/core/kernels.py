@@ -31,6 +31,12 @@ def inner_kernel(function: Callable[..., Any]) -> Any:
     return _cached(numba.njit(nogil=True, error_model="numpy", _nrt=False)(function))
 
 
+def helper(function: Callable[..., Any]) -> Any:
+    return numba.njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)(
+        function
+    )
+
+
 def inlined(function: Callable[..., Any]) -> Any:
     """A helper that is compiled into each kernel that calls it, so that their loops can be vectorised."""
     return numba.njit(inline="always")(function)

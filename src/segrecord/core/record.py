@@ -18,10 +18,15 @@ class Encoded(NamedTuple):
 
     codec: str
     data: Any  # bytes or a memoryview; `store.codecs` alone knows the forms of tiles and computed maps
+    jpeg_index: Any = b""  # bytes or a memoryview; see `store.codecs.jpeg_index`
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy holds its own bytes, and not a view of a row or of a file."""
-        return Encoded, (self.codec, self.data if callable(self.data) else bytes(self.data))
+        return Encoded, (
+            self.codec,
+            self.data if callable(self.data) else bytes(self.data),
+            bytes(self.jpeg_index),
+        )
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def encode(pixels: np.ndarray, kind: str = "PNG") -> bytes:
 def as_in_source(record: Record) -> bytes:
     """The source's own file where it was kept, and otherwise its pixels in the format that it had."""
     if record.image.codec in (codecs.JPEG, codecs.FILE):
-        return bytes(record.image.data)
+        return bytes(codecs.file_bytes(record))
     if _needs_tiff(record):
         return _as_tiff(record)
     return encode(codecs.decode_image(record), _LOSSLESS.get(_ending(record), "PNG"))
@@ -57,10 +57,10 @@ def upright(record: Record) -> tuple[bytes, str]:
     if _needs_tiff(record):
         return _as_tiff(record), ".tif"
     if record.image.codec in (codecs.JPEG, codecs.FILE) and record.orientation == 1:
-        header = images.open_image(record.image.data, load=False)
+        header = images.open_image(data := as_in_source(record), load=False)
         if header.format in _ENDINGS and images.exif_code(header) == 1:
             endings, own = _ENDINGS[header.format], PurePosixPath(record.file_name).suffix
-            return bytes(record.image.data), own if own.lower() in endings else endings[0]
+            return data, own if own.lower() in endings else endings[0]
     return encode(codecs.decode_image(record)), ".png"
 
 
@@ -89,7 +89,7 @@ def is_plain_jpeg(record: Record) -> bool:
 
 def jpeg_or_png(record: Record) -> bytes:
     """Of 8-bit RGB, for a reader that ignores EXIF."""
-    return bytes(record.image.data) if is_plain_jpeg(record) else as_png(record)
+    return as_in_source(record) if is_plain_jpeg(record) else as_png(record)
 
 
 def as_png(record: Record) -> bytes:

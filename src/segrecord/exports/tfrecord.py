@@ -105,7 +105,7 @@ def _segments(record: Record, space: LabelSpace, numbering: _Numbering) -> np.nd
 def _video(job: ExportJob, name: str, rows: range) -> bytes:
     frames, labels = zip(*job.map(lambda record: (record, _label_png(record)), rows))
     jpeg = all(map(image_bytes.is_plain_jpeg, frames))  # A video states one format for all its frames.
-    images = [bytes(frame.image.data) if jpeg else image_bytes.as_png(frame) for frame in frames]
+    images = [image_bytes.as_in_source(frame) if jpeg else image_bytes.as_png(frame) for frame in frames]
     size = sum(map(len, [*images, *labels])) + _ROOM_PER_FRAME * len(frames)
     if size > tfrecord.MAX_MESSAGE_BYTES:
         raise DataError(

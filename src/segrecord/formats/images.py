@@ -31,7 +31,7 @@ from PIL import (
 
 from segrecord.core.limits import MAX_DECODED_BYTES, MAX_PIXELS
 from segrecord.core.problems import BadItem
-from segrecord.formats.windows import page_reader
+from segrecord.formats.windows import Rect, page_reader
 
 # Pillow's class for each format, by a file's first two bytes. Any other file is tried as a PPM.
 _READERS: dict[bytes, Callable[[io.BytesIO], Image.Image]] = {
@@ -48,7 +48,6 @@ _PNG_SIGNATURE, _PNG_DEPTH_OFFSET = b"\x89PNG", 24
 _AS_RGBA = [0, 0, 0, 1]  # the samples of gray and alpha
 
 _ORIENTATION_TAG = 0x0112
-_UNDONE_BY = {6: 8, 8: 6}  # Every other EXIF orientation undoes itself.
 
 
 class Unreadable(ValueError):
@@ -85,7 +84,7 @@ class Probe(NamedTuple):
     @property
     def to_stored(self) -> int:
         """The code that turns the decoded pixels into what a program shows that ignores EXIF."""
-        return _UNDONE_BY.get(self.orientation, self.orientation) if self.decodes_upright else 1
+        return undoing(self.orientation) if self.decodes_upright else 1
 
     @property
     def upright_size(self) -> tuple[int, int]:
@@ -129,6 +128,22 @@ def exif_code(header: Image.Image) -> int:
 def turned_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
     """The height and width after `orient`."""
     return (size[1], size[0]) if orientation >= 5 else size
+
+
+def undoing(orientation: int) -> int:
+    """The code that turns pixels back. All but the two quarter turns undo themselves."""
+    return {6: 8, 8: 6}.get(orientation, orientation)
+
+
+def turned_rect(rect: Rect, size: tuple[int, int], orientation: int) -> Rect:
+    """Where `orient` takes (x0, y0, x1, y1) of an image of this height and width."""
+    x0, y0, x1, y1 = (rect[1], rect[0], rect[3], rect[2]) if orientation >= 5 else rect
+    height, width = turned_size(size, orientation)
+    if orientation in (2, 3, 6, 7):
+        x0, x1 = width - x1, width - x0
+    if orientation in (3, 4, 7, 8):
+        y0, y1 = height - y1, height - y0
+    return x0, y0, x1, y1
 
 
 def orient(pixels: np.ndarray, orientation: int) -> np.ndarray:

@@ -29,6 +29,6 @@ def _of_jpeg(record: Record, side: int) -> np.ndarray:
     most = min(height, width) / max(_OVERSAMPLING * side, 8)
     divisor = next((factor for factor in (8, 4, 2) if factor <= most), 1)
     least = {"min_height": -(-height // divisor), "min_width": -(-width // divisor)} if divisor > 1 else {}
-    gray = simplejpeg.decode_jpeg(record.image.data, "gray", strict=False, **least)[..., 0]
+    gray = simplejpeg.decode_jpeg(codecs.file_bytes(record), "gray", strict=False, **least)[..., 0]
     box = 0, 0, width / divisor, height / divisor  # The last row and column are only partly the image's.
     return np.asarray(Image.fromarray(gray).resize((side, side), Image.Resampling.BILINEAR, box))

@@ -28,7 +28,8 @@ class ReadAhead:
     """
 
     def __init__(self, images: Records, batch_size: int, per_sample: int, sample_bytes: int) -> None:
-        self.has_tiles = any(map(codecs.is_tiled, set(images.column("codec"))))
+        has_large = max(height * width for height, width in images.column("size")) > codecs.LARGE_PIXELS
+        self.has_tiles = has_large or any(map(codecs.is_tiled, set(images.column("codec"))))
         stored = per_sample * sum(images.column("bytes")) // len(images)
         fitting = _AHEAD_BYTES // (min(stored, sample_bytes) if self.has_tiles else stored)
         self.samples = min(max(fitting, _FEWEST_AHEAD), MAX_REQUESTS)  # that are asked for at once

@@ -68,6 +68,7 @@ _VERSION_3 = {
     "no_data": {"type": "string"},
     "georeference": {"type": "string"},
     "tiles_start": {"type": "int64"},
+    "jpeg_index": {"type": "bytes"},
 }
 SCHEMAS = {1: Schema(_VERSION_1), 2: Schema(_VERSION_2), 3: Schema(_VERSION_3)}
 IN_THE_ROW = -1  # the `tiles_start` of an image that needs no file of tiles
@@ -115,6 +116,7 @@ def to_row(
         "image_codec": record.image.codec,
         "label_codec": record.label_map.codec if record.label_map else "",
         "image": bytes(record.image.data),
+        "jpeg_index": bytes(record.image.jpeg_index) or _NOTHING,
         "label_map": bytes(record.label_map.data) if record.label_map else void,
         "masks": _pack_edges(objects.edges) if len(objects) else _NOTHING,
         "boxes": padded(objects.boxes, np.float64),
@@ -132,7 +134,7 @@ def from_row(row: Mapping[str, Any]) -> Record:
         key=row["key"],
         height=row["height"],
         width=row["width"],
-        image=Encoded(row["image_codec"], row["image"]),
+        image=image_of(row),
         key_is_number=bool(row["key_is_number"]),
         file_name=row["file_name"],
         orientation=row["orientation"],
@@ -149,6 +151,11 @@ def from_row(row: Mapping[str, Any]) -> Record:
         no_data=tuple(map(float, row["no_data"].split())) if row.get("no_data") else (),
         georeference=row.get("georeference", ""),
     )
+
+
+def image_of(row: Mapping[str, Any]) -> Encoded:
+    index = row.get("jpeg_index", _NOTHING)
+    return Encoded(row["image_codec"], row["image"], index if len(index) > len(_NOTHING) else b"")
 
 
 def _objects(row: Mapping[str, Any]) -> Objects:

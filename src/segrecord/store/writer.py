@@ -11,6 +11,7 @@ from typing import Any
 from segrecord.core import parallel
 from segrecord.core.files import sync
 from segrecord.core.progress import progress
+from segrecord.core.record import Encoded
 from segrecord.mindrecord import checksums, layout, writer
 from segrecord.store import codecs, schema, tile_files
 from segrecord.store.manifest import FORMAT, Shard
@@ -65,10 +66,9 @@ def finish_shards(paths: Mapping[int, Path]) -> list[Shard]:
 
 
 def _tile_tables(row: dict[str, Any]) -> dict[str, int]:
-    """The columns whose tiles are to be read on demand, and the bytes that come before those."""
-    columns = {"image": row["image_codec"], "label_map": row["label_codec"]}
-    tiled = (
-        name for name, codec in columns.items() if codecs.is_tiled(codec) and len(row[name]) >= _WORTH_A_READ
-    )
-    tables = {name: codecs.table_bytes(columns[name], row[name]) for name in tiled}
+    """The columns whose tiles or strips are to be read on demand, and the bytes that come before those."""
+    columns = {"image": schema.image_of(row), "label_map": Encoded(row["label_codec"], row["label_map"])}
+    tables = {
+        name: codecs.head_bytes(part) for name, part in columns.items() if len(part.data) >= _WORTH_A_READ
+    }
     return {name: size for name, size in tables.items() if size < len(row[name])}

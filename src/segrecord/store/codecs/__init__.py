@@ -16,16 +16,20 @@ from segrecord.core.errors import DataError
 from segrecord.core.record import Encoded, Record
 from segrecord.formats import images
 from segrecord.mindrecord.reader import Extent, MindRecordFile
-from segrecord.store.codecs import band_tiles, tiles, zstd
+from segrecord.store.codecs import band_tiles, jpeg_index, tiles, zstd
 from segrecord.store.codecs.tiles import Rect
 
-JPEG = "jpeg"  # the source file, untouched
+JPEG = "jpeg"  # the source file, untouched; see also `jpeg_index`
 FILE = "file"  # the source file, untouched, in any other format that Pillow reads
 TILES = "tiles"  # see `tiles`
 BANDS = "bands"  # any bands and type; see `band_tiles`
 STRIPS = "strips"  # what format version 1 has in place of `tiles`; see `strips`
 RAW = "raw"  # in memory only: an image from `with_pixels`, or a bare int32 label map
 COMPUTED = "computed"  # a label map as a function, which pickles, from record and rectangle to `ImagePart`
+
+LARGE_PIXELS = (
+    4_000_000  # An image or a label map with more is stored so that a crop reads only a part of it.
+)
 
 _LABEL_TYPES: dict[str, np.dtype] = {
     f"{form}-{dtype.name}": dtype for form in ("zstd", TILES) for dtype in (np.dtype("u1"), np.dtype("<i4"))
@@ -45,7 +49,7 @@ def image_part(record: Record, rect: Rect, scratch: np.ndarray | None = None) ->
 
     They may lie in `scratch`, a flat uint8 array, if that is large enough. Only RGB pixels are contiguous.
     """
-    (codec, data), height, width = record.image, record.height, record.width
+    (codec, data, _), height, width = record.image, record.height, record.width
     if codec == BANDS or record.bands != RGB:
         planes, left, top = band_part(record, rect, np.arange(record.bands.number), scratch)
         pixels = planes.transpose(1, 2, 0)
@@ -58,9 +62,8 @@ def image_part(record: Record, rect: Rect, scratch: np.ndarray | None = None) ->
     if codec == RAW:
         return ImagePart(np.frombuffer(data, np.uint8).reshape(height, width, 3), 0, 0)
     if codec == JPEG:
-        buffer = scratch if scratch is not None and scratch.size >= 3 * height * width else None
-        pixels = simplejpeg.decode_jpeg(data, buffer=buffer, strict=False)
-    elif codec == STRIPS:
+        return _jpeg_part(record, rect, scratch)
+    if codec == STRIPS:
         from segrecord.store.codecs import strips  # Numba takes a moment to load.
 
         stored = (width, height) if record.orientation >= 5 else (height, width)
@@ -72,7 +75,7 @@ def image_part(record: Record, rect: Rect, scratch: np.ndarray | None = None) ->
 
 def band_part(record: Record, rect: Rect, chosen: np.ndarray, scratch: np.ndarray | None = None) -> ImagePart:
     """The same as contiguous planes [len(chosen), h, w], of an image that is not RGB. Bands count from 0."""
-    (codec, data), (number, dtype) = record.image, record.bands
+    (codec, data, _), (number, dtype) = record.image, record.bands
     rect = x0, y0, x1, y1 = _clipped(rect, record)
     planes = _array((len(chosen), y1 - y0, x1 - x0), dtype, scratch)
     if codec == RAW:
@@ -107,7 +110,7 @@ def decode_reduced(record: Record, shrink: float) -> tuple[np.ndarray, int]:
     if divisor == 1 or record.image.codec != JPEG or record.orientation != 1:
         return decode_image(record), 1
     height, width = -(-record.height // divisor), -(-record.width // divisor)
-    pixels = simplejpeg.decode_jpeg(record.image.data, min_height=height, min_width=width, strict=False)
+    pixels = simplejpeg.decode_jpeg(file_bytes(record), min_height=height, min_width=width, strict=False)
     if pixels.shape[:2] != (height, width) or min(height, width) < 8:  # Tiny sizes fit several divisors.
         return decode_image(record), 1
     return pixels, divisor
@@ -134,9 +137,17 @@ def is_tiled(codec: str) -> bool:
     return codec.startswith(TILES) or codec == BANDS
 
 
-def table_bytes(codec: str, data: bytes) -> int:
-    """How many bytes of tiled data come before the first tile."""
-    return band_tiles.lengths(data)[0] if codec == BANDS else tiles.table_bytes(data)
+def head_bytes(encoded: Encoded) -> int:
+    """How many of the bytes are read with their row. Any others are tiles or strips, with their own checks."""
+    codec, data, index = encoded
+    if is_tiled(codec):
+        return band_tiles.lengths(data)[0] if codec == BANDS else tiles.table_bytes(data)
+    return 0 if jpeg_index.is_in_strips(index) else len(data)
+
+
+def file_bytes(record: Record) -> bytes | memoryview:
+    """The source's file, of an image with the codec `JPEG` or `FILE`."""
+    return _loaded(record.image, record).data if isinstance(record.image.data, Extent) else record.image.data
 
 
 def relabelled(label_map: Encoded, relabel: Callable[[np.ndarray], np.ndarray]) -> Encoded:
@@ -164,7 +175,25 @@ def is_remote(encoded: Encoded | None) -> bool:
 def with_image_fetched(record: Record, rect: Rect) -> Record:
     """The record with the remote tiles of this part of its image in memory."""
     data = _fetched(record.image, record, _clipped(rect, record))
-    return dataclasses.replace(record, image=Encoded(record.image.codec, data))
+    return dataclasses.replace(record, image=record.image._replace(data=data))
+
+
+def _jpeg_part(record: Record, rect: Rect, scratch: np.ndarray | None) -> ImagePart:
+    (_, data, index), orientation = record.image, record.orientation
+    part, covered = None, (0, 0, record.width, record.height)
+    if len(index) and rect != covered:
+        with _naming(record, data):
+            part = jpeg_index.part(data, index, _as_stored(_clipped(rect, record), record))
+    if part:
+        covered = images.turned_rect(part[1], images.turned_size(covered[:1:-1], orientation), orientation)
+    x0, y0, x1, y1 = covered
+    buffer = scratch if scratch is not None and scratch.size >= 3 * (y1 - y0) * (x1 - x0) else None
+    pixels = simplejpeg.decode_jpeg(part[0] if part else file_bytes(record), buffer=buffer, strict=False)
+    return ImagePart(pixels if orientation == 1 else images.orient(pixels, orientation), x0, y0)
+
+
+def _as_stored(rect: Rect, record: Record) -> Rect:
+    return images.turned_rect(rect, (record.height, record.width), images.undoing(record.orientation))
 
 
 class _Relabelled(NamedTuple):
@@ -177,13 +206,15 @@ class _Relabelled(NamedTuple):
 
 
 def _loaded(encoded: Encoded, record: Record) -> Encoded:
-    codec, data = encoded
+    codec, data, index = encoded
     if isinstance(data, _Relabelled):
         return relabelled(_loaded(data.label_map, record), data.relabel)
     if not isinstance(data, Extent) or not isinstance(data.file, MindRecordFile):
         return encoded
     whole = memoryview(data[:])
     with _naming(record, data):
+        if codec == JPEG:
+            return Encoded(codec, jpeg_index.checked(whole, index), index)
         for run in _runs(Encoded(codec, whole), record, (0, 0, record.width, record.height)):
             run.frames(whole)
     return Encoded(codec, whole)
@@ -199,11 +230,14 @@ def _fetched(encoded: Encoded, record: Record, rect: Rect) -> Any:
     if not is_remote(encoded):
         return encoded.data
     with _naming(record, encoded.data):
+        if encoded.codec == JPEG:
+            strips = jpeg_index.strips_under(encoded.jpeg_index, _as_stored(rect, record))
+            return encoded.data.holding([strips.stretch if strips else (0, len(encoded.data))])
         return encoded.data.holding([run.stretch for run in _runs(encoded, record, rect)])
 
 
 def _label_part(label_map: Encoded, record: Record, rect: Rect) -> ImagePart:
-    (codec, data), size = label_map, (record.height, record.width)
+    (codec, data, _), size = label_map, (record.height, record.width)
     if codec == COMPUTED:
         return data(record, rect)
     if codec == RAW:
