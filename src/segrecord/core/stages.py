@@ -6,7 +6,7 @@ import functools
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
@@ -38,6 +38,11 @@ def stage(name: str) -> Callable[[F], F]:
         return cast(F, timed)
 
     return decorate
+
+
+def staged(name: str, calls: Iterable[F]) -> Iterable[F]:
+    """Calls that are about to be made, each as a `stage`. They stay bare unless a `timing` block is open."""
+    return map(stage(name), calls) if _timings else calls
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from segrecord.config.models import as_trained, default_model
 from segrecord.config.output import OutputOptions
 from segrecord.core.errors import ConfigError, DataError, UsageError, listed, printable
 from segrecord.inspection.summary import abridged, figure, plural
+from segrecord.pipeline import buffers
 from segrecord.pipeline.batcher import Batcher
 from segrecord.pipeline.columns import ObjectsWriter
 from segrecord.pipeline.recipe import Mode, build_recipe
@@ -208,7 +209,8 @@ def _count_objects(batcher: Batcher) -> np.ndarray:
         objects = VisibleObjects(plan)
         crowd = objects.column("crowd")
         fitting = len(crowd) - objects.limit(batcher.max_instances)
-        writer.prepare(plan, objects)
+        batch = {name: buffers.zeros((1, *it.shape[1:]), it.dtype) for name, it in writer.columns.items()}
+        writer.write(plan, objects, batch, 0, [])
         emptied = fitting - len(objects)
         return len(crowd), int(crowd.sum()), emptied + sum(map(count_vanished, plan.image_layers()))
 

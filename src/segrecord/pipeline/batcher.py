@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 import logging
 from collections import deque
-from collections.abc import Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Optional
 
 from segrecord.config import Config
 from segrecord.core.errors import DataError, UsageError
@@ -27,8 +28,10 @@ from segrecord.views.statistics import unlabelled
 from segrecord.views.view import Member, View
 
 _log = logging.getLogger("segrecord")
-_GROUP_BYTES, _GROUP_SAMPLES = 3 * 2**19, 8  # the most stored bytes and samples that one task plans
-_RUN_SAMPLES = 2  # the most samples that one task renders
+# The most that one task takes on: samples, their stored bytes, and the bytes of their images and label maps.
+_GROUP_SAMPLES, _GROUP_STORED, _GROUP_OUTPUT = 8, 3 * 2**19, 3 * 2**23
+
+_Planning = Callable[[], Optional[PlannedSample]]
 
 
 def check_arguments(config: Config, mode: Mode) -> None:
@@ -82,59 +85,62 @@ class Batcher:
 
     def batches(self, epoch: int = 0, consumed: int = 0) -> Generator[Batch, None, None]:
         """One epoch's batches, from position `consumed` on."""
-        sampler, maker, size, group = self.sampler, self.maker, self.config.batch_size, self._group_size()
-        order, steps = sampler.order.epoch(epoch), range(sampler.steps(consumed))
-        plan, run = partial(maker.plan, order, epoch), min(size, group, _RUN_SAMPLES)
+        sampler, maker, size = self.sampler, self.maker, self.config.batch_size
+        order, steps = sampler.order.epoch(epoch), sampler.steps(consumed)
+        plan = partial(maker.plan, order, epoch)
         pool = planners = ThreadPoolExecutor(self.workers, thread_name_prefix="segrecord")
 
-        positions: Iterator[int] = (at for step in steps for at in sampler.positions(step, consumed))
-        depth = min(1 + _RUN_SAMPLES * self.workers // size, max(MAX_BATCH_BYTES // self.spec.bytes, 2))
-        ahead = 1 + (size + min(self.workers, depth * size)) // group
+        positions: Iterator[int] = (at for step in range(steps) for at in sampler.positions(step, consumed))
+        plans: Iterator[_Planning] = (partial(plan, position) for position in positions)
         held: deque[object] = deque()
         if remote := self._read_ahead:
-            positions = remote.of(positions, partial(maker.expect, order), held)
+            expected = remote.of(positions, partial(maker.expect, order), held)
+            plans = (partial(plan, position) for position in expected)
             # Only the steps can tell which further rows and which tiles they need, so those are planned on
             # threads that may wait. A user's step stays within `workers`.
             if (remote.has_tiles or self.recipe.images > 1) and not self.recipe.has_user_step:
                 planners = ThreadPoolExecutor(remote.samples, thread_name_prefix="segrecord-plans")
-                group, ahead = 1, size + remote.samples
-        groups = iter(lambda: list(itertools.islice(positions, group)), [])
-        planning = (planners.submit(list, map(plan, together)) for together in groups)
-        planned = (sample for task in prefetch(planning, ahead) for sample in task.result())
+                plans = prefetch((planners.submit(plan, at).result for at in expected), size + remote.samples)
+        slots = ((batch, slot) for batch in (maker.allocate() for _ in range(steps)) for slot in range(size))
+        samples = ((planning, *place) for planning, place in zip(plans, slots))
 
-        def start(_: int) -> tuple[Batch, list[Future[int]]]:
-            batch, samples = maker.allocate(), list(itertools.islice(planned, size))
-            return batch, [
-                pool.submit(write, samples[at : at + run], batch, at) for at in range(0, size, run)
-            ]
+        def write(group: list[tuple[_Planning, Batch, int]]) -> int:
+            return maker.write_all([(planning(), batch, slot) for planning, batch, slot in group])
 
-        def write(samples: list[PlannedSample | None], batch: Batch, first: int) -> int:
-            return sum([maker.write(sample, batch, slot) for slot, sample in enumerate(samples, first)])
-
+        together, ahead = self._shares()
+        groups = (list(itertools.islice(samples, count)) for count in self._counts(steps * size, together))
         dropped = 0
         try:
-            for batch, tasks in prefetch(map(start, steps), depth):
-                # The last task first, so that this thread is mostly woken once.
-                before, dropped = dropped, dropped + sum(task.result() for task in reversed(tasks))
+            for task, group in prefetch(((pool.submit(write, group), group) for group in groups), ahead):
+                before, dropped = dropped, dropped + task.result()
                 if dropped and not before:
                     self._warn_of_dropped(f"{dropped:,} objects in a batch")
-                yield batch
+                yield from [batch for _, batch, slot in group if slot == size - 1]
         finally:
             for threads in (pool, planners):
                 threads.shutdown(wait=False, cancel_futures=True)
         if dropped:
             self._warn_of_dropped(f"{dropped:,} objects in all of epoch {epoch}")
 
-    def _group_size(self) -> int:
-        """How many samples one task plans.
+    def _shares(self) -> tuple[int, int]:
+        """How many samples one task makes, and how many tasks are started ahead of the one that is needed.
 
-        Python is slower once rendering has emptied the processor's caches. So small rows are read and planned
-        several in a row. A user's step is heavy itself, and gains nothing.
+        Python is slower once rendering has emptied the processor's caches. So small samples are read and
+        planned several in a row, across batches too. A user's step is heavy itself, and gains nothing.
         """
-        if self.recipe.has_user_step:
-            return 1
-        row_bytes = sum(self.view.images.column("bytes")) // len(self.records) + 1
-        return min(max(_GROUP_BYTES // (row_bytes * self.sampler.samples.shape[1]), 1), _GROUP_SAMPLES)
+        size, columns = self.config.batch_size, self.spec.columns.values()
+        rows = self.sampler.samples.shape[1] * sum(self.view.images.column("bytes")) // len(self.records)
+        output = sum(column.bytes for column in columns if column.dense) // size
+        most = size * max(MAX_BATCH_BYTES // self.spec.bytes, 2)  # samples that are started ahead
+        limits = _GROUP_SAMPLES, _GROUP_STORED // (rows + 1), _GROUP_OUTPUT // output, most // self.workers
+        together = 1 if self.recipe.has_user_step else max(min(limits), 1)
+        return together, min(-(-size // together) + self.workers, most // together)
+
+    def _counts(self, samples: int, together: int) -> Iterator[int]:
+        """The samples of each task. An epoch's last tasks are smaller, so that the threads end together."""
+        while samples:
+            yield (count := min(max(samples // (2 * self.workers), 1), together))
+            samples -= count
 
     def _warn_of_dropped(self, what: str) -> None:
         """Only crowds and the objects of a crop are dropped without being asked for."""

@@ -12,7 +12,7 @@ from collections import deque
 import numpy as np
 
 _WORTH_MAPPING = 8 * 2**20
-_SPARES = 4
+_SPARES = 8
 _SCRATCH_BYTES = 8 * 2**20
 
 _local = threading.local()

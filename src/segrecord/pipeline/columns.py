@@ -7,9 +7,10 @@ row, so a batch that is too large is refused before any memory is asked for.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Protocol, Union
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,20 +20,19 @@ from segrecord.core.bands import RGB
 from segrecord.core.errors import ConfigError
 from segrecord.core.labels import LabelSpace
 from segrecord.core.limits import MAX_BATCH_BYTES
-from segrecord.core.stages import stage
+from segrecord.core.stages import stage, staged
 from segrecord.core.tasks import LabelKind, Task
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.recipe import Mode
 from segrecord.pipeline.render.bands import BandPainter
-from segrecord.pipeline.render.canvas import Draw, Painter
+from segrecord.pipeline.render.canvas import Painter
 from segrecord.pipeline.render.label_maps import render_label_map
 from segrecord.pipeline.render.objects import VisibleObjects
 from segrecord.pipeline.render.rgb import RgbPainter
 from segrecord.pipeline.sampler import FILLER
 
 Batch = dict[str, np.ndarray]
-# For each column, the values that a sample's slot begins with, or a function that draws into the slot.
-Contents = dict[str, Union[np.ndarray, Draw]]
+Later = list[Callable[[], None]]  # calls that finish what has been written so far
 
 
 class BatchLayout(NamedTuple):
@@ -66,17 +66,19 @@ class ColumnSpec(NamedTuple):
 
 
 class ColumnWriter(Protocol):
-    """Declares the columns of one kind of content, and says what a sample puts into them.
+    """Declares the columns of one kind of content, and writes a sample into its slot of them.
 
     Python is several times slower just after a decoder or a kernel has emptied the processor's caches. So
-    `prepare` does all that is small, for several samples in a row, and leaves only bare calls for later.
+    `write` does all that is small, for several samples in a row, and leaves only bare calls for later.
     """
 
     columns: dict[str, ColumnSpec]
 
     def __init__(self, layout: BatchLayout) -> None: ...
 
-    def prepare(self, plan: Plan, objects: VisibleObjects | None) -> Contents: ...
+    def write(
+        self, plan: Plan, objects: VisibleObjects | None, batch: Batch, slot: int, later: Later
+    ) -> None: ...
 
 
 def painter_for(output: OutputOptions) -> Painter:
@@ -93,19 +95,15 @@ class ImageWriter:
         shape = (*layout.clip, planes, *layout.size)
         self.columns = {"image": layout.column(shape, layout.output.dtype, dense=True)}
 
-    def prepare(self, plan: Plan, objects: VisibleObjects | None) -> Contents:
-        frames = range(len(plan.first.frames))
-        calls = [self._painter.prepare(plan, frame) for frame in frames]
-        return {"image": partial(self._draw, calls)}
-
-    @stage("image")
-    def _draw(self, frames: list[list[Draw]], out: np.ndarray) -> None:
-        images: np.ndarray = np.ndarray(self._shape, self._bits, out)
-        for frame, calls in enumerate(frames):
-            for call in calls:
-                call(images[frame])
-        if len(frames) < len(images):  # A clip that runs past its video holds the last frame.
-            images[len(frames) :] = images[len(frames) - 1]
+    def write(
+        self, plan: Plan, objects: VisibleObjects | None, batch: Batch, slot: int, later: Later
+    ) -> None:
+        images: np.ndarray = np.ndarray(self._shape, self._bits, batch["image"][slot])
+        real = len(plan.first.frames)
+        calls = [partial(draw, images[n]) for n in range(real) for draw in self._painter.prepare(plan, n)]
+        if real < len(images):  # A clip that runs past its video holds the last frame.
+            calls.append(partial(np.copyto, images[real:], images[real - 1]))
+        later += staged("image", calls)
 
 
 class LabelMapWriter:
@@ -116,8 +114,10 @@ class LabelMapWriter:
         shape = (*layout.clip, *layout.size)
         self.columns = {"label_map": layout.column(shape, "int32", layout.void, dense=True)}
 
-    def prepare(self, plan: Plan, objects: VisibleObjects | None) -> Contents:
-        return {"label_map": partial(self._draw, plan)}
+    def write(
+        self, plan: Plan, objects: VisibleObjects | None, batch: Batch, slot: int, later: Later
+    ) -> None:
+        later.append(partial(self._draw, plan, batch["label_map"][slot]))
 
     @stage("labels")
     def _draw(self, plan: Plan, out: np.ndarray) -> None:
@@ -141,7 +141,6 @@ class ObjectsWriter:
             "index": ((-(-height // stride), -(-width // stride)), "int32"),
         }
         self._form, self._stride, self._keep_empty = output.masks, stride, output.keep_empty_masks
-        self._no_labels = np.full(most, -1, np.int32)
         self.columns = {
             "box": layout.column((most, 4), "float32"),
             "label": layout.column((most,), "int32", -1),
@@ -150,33 +149,33 @@ class ObjectsWriter:
         }
 
     @stage("labels")
-    def prepare(self, plan: Plan, objects: VisibleObjects | None) -> Contents:
+    def write(
+        self, plan: Plan, objects: VisibleObjects | None, batch: Batch, slot: int, later: Later
+    ) -> None:
         """Takes the objects whose mask would be empty out of `objects`, crowds aside."""
         assert objects is not None
-        masks, has_pixels = self._masks(objects)
-        crowd = objects.column("crowd")
-        if not (self._keep_empty or has_pixels.all()):
+        masks, labels = batch["mask"][slot], batch["label"][slot]
+        has_pixels, crowd = self._paint_small(objects, masks), objects.column("crowd")
+        if not (self._keep_empty or all(has_pixels.tolist())):
             objects.keep(has_pixels | crowd)
-            masks, crowd = self._masks(objects)[0], objects.column("crowd")
-        labels = self._no_labels.copy()
-        labels[: len(objects)] = objects.column("labels")
-        return {"box": objects.boxes(), "label": labels, "valid_num": ~crowd, "mask": masks}
+            if self._form in ("roi", "index"):
+                masks.fill(0)
+                self._paint_small(objects, masks)
+            crowd = objects.column("crowd")
+        count = len(crowd)
+        labels[:count], labels[count:] = objects.column("labels"), -1
+        batch["box"][slot, :count], batch["valid_num"][slot, :count] = objects.boxes(), ~crowd
+        if self._form in ("dense", "packed"):
+            later += staged("labels", [partial(objects.paint, self._form, masks)])
 
-    def _masks(self, objects: VisibleObjects) -> tuple[np.ndarray | Draw, np.ndarray]:
-        """The masks, and whether each has a pixel. The two small forms are drawn at once."""
-        shape = self.columns["mask"].shape
-        if self._form == "roi":
-            rois = np.zeros((len(objects), *shape[2:]), bool)
-            objects.paint("roi", rois)
-            return rois, rois.any(axis=(1, 2))
+    def _paint_small(self, objects: VisibleObjects, out: np.ndarray) -> np.ndarray:
+        """Paint the masks if their form is one of the two small ones. Returns whether each has a pixel."""
         if self._form == "index":
-            index = np.zeros(shape[1:], np.int32)
-            return index, objects.paint_index(self._stride, index)
-        return partial(self._draw_masks, objects), objects.have_pixels()
-
-    @stage("labels")
-    def _draw_masks(self, objects: VisibleObjects, out: np.ndarray) -> None:
-        objects.paint(self._form, out)
+            return objects.paint_index(self._stride, out)
+        if self._form != "roi":
+            return objects.have_pixels()
+        objects.paint("roi", out)
+        return np.logical_or.reduce(out[: len(objects)], (1, 2))
 
 
 WRITERS: dict[LabelKind, type[ColumnWriter]] = {

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from segrecord.core.extras import require
 from segrecord.core.stages import stage
-from segrecord.pipeline.columns import Batch, BatchSpec, Contents, painter_for, writers_for
+from segrecord.pipeline.columns import Batch, BatchSpec, Later, painter_for, writers_for
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.render.label_maps import render_label_map
 from segrecord.pipeline.render.objects import VisibleObjects
@@ -17,11 +17,8 @@ from segrecord.pipeline.steps.base import RenderedFrame
 
 
 class Engine(Protocol):
-    def prepare(self, plan: Plan) -> Any:
-        """Whatever `write` needs that is cheap to work out beside the plan."""
-
-    def write(self, plan: Plan, prepared: Any, batch: Batch, slot: int) -> int:
-        """Write the image and the labels into their slot. Returns how many objects did not fit."""
+    def write(self, plan: Plan, batch: Batch, slot: int, later: Later) -> int:
+        """Write a sample into its slot, but for what it adds to `later`. Returns how many objects did not fit."""
 
     def render(self, plan: Plan, frame: int) -> RenderedFrame:
         """One frame as whole arrays, for a step that needs pixels."""
@@ -34,20 +31,10 @@ class FusedEngine:
         self._spec, self._painter = spec, painter_for(spec.layout.output)
         self._writers = writers_for(spec.task, spec.layout)
 
-    def prepare(self, plan: Plan) -> tuple[Contents, int]:
+    def write(self, plan: Plan, batch: Batch, slot: int, later: Later) -> int:
         objects, dropped = self._objects(plan) if self._spec.task.has_objects else (None, 0)
-        contents: Contents = {}
         for writer in reversed(self._writers):  # The image comes last, since it empties the caches.
-            contents.update(writer.prepare(plan, objects))
-        return contents, dropped
-
-    def write(self, plan: Plan, prepared: tuple[Contents, int], batch: Batch, slot: int) -> int:
-        contents, dropped = prepared
-        for name, content in contents.items():
-            if isinstance(content, np.ndarray):
-                batch[name][slot, : len(content)] = content
-            else:
-                content(batch[name][slot])
+            writer.write(plan, objects, batch, slot, later)
         return dropped
 
     @stage("labels")

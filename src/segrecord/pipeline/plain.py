@@ -21,7 +21,7 @@ from segrecord.core.bands import RGB, has_data
 from segrecord.core.record import Record
 from segrecord.core.stages import stage
 from segrecord.pipeline import geometry
-from segrecord.pipeline.columns import Batch, BatchSpec
+from segrecord.pipeline.columns import Batch, BatchSpec, Later
 from segrecord.pipeline.frames import reduced_image
 from segrecord.pipeline.geometry import Axis
 from segrecord.pipeline.plan import Drawable, Filter, Group, Interpolation, Layer, Plan, Recolor
@@ -42,10 +42,7 @@ class PlainEngine:
         is_rgb = self._output.stored_bands == RGB
         self._blank = None if is_rgb else self._output.band_levels()[0].astype(np.float32)
 
-    def prepare(self, plan: Plan) -> None:
-        return None
-
-    def write(self, plan: Plan, prepared: None, batch: Batch, slot: int) -> int:
+    def write(self, plan: Plan, batch: Batch, slot: int, later: Later) -> int:
         columns, dropped = {"image": self._images(plan)}, 0
         if self._task.has_label_map:
             columns["label_map"] = self._label_maps(plan)

@@ -10,7 +10,7 @@ import threading
 import weakref
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from segrecord.core.errors import ConfigError
 from segrecord.core.record import Record
 from segrecord.core.stages import stage
 from segrecord.pipeline import buffers
-from segrecord.pipeline.columns import Batch, BatchSpec
+from segrecord.pipeline.columns import Batch, BatchSpec, Later
 from segrecord.pipeline.engines import ENGINES
 from segrecord.pipeline.fetching import fetch_tiles
 from segrecord.pipeline.frames import decoded
@@ -48,8 +48,7 @@ class PlannedSample(NamedTuple):
 
     plan: Plan
     rows: Sequence[int]
-    image_shape: np.ndarray
-    prepared: Any  # by the engine
+    image_shape: tuple[float, ...]
 
 
 class SampleMaker:
@@ -116,11 +115,21 @@ class SampleMaker:
         if self._view.images.is_remote:
             fetch_tiles(plan)
         (height, width), x, y = plan.placement()
-        image_shape = np.array((height, width, y.scale, x.scale, y.offset, x.offset), np.float32)
-        return PlannedSample(plan, rows, image_shape, self._engine.prepare(plan))
+        return PlannedSample(plan, rows, (height, width, y.scale, x.scale, y.offset, x.offset))
 
     def write(self, sample: PlannedSample | None, batch: Batch, slot: int) -> int:
         """Render a sample, or else filler, into its slot. Returns how many objects did not fit."""
+        return self.write_all([(sample, batch, slot)])
+
+    def write_all(self, samples: Sequence[tuple[PlannedSample | None, Batch, int]]) -> int:
+        """As `write`, with all the Python for all samples before any of their pixels. See `ColumnWriter`."""
+        later: Later = []
+        dropped = sum([self._start(*sample, later) for sample in samples])
+        for call in later:
+            call()
+        return dropped
+
+    def _start(self, sample: PlannedSample | None, batch: Batch, slot: int, later: Later) -> int:
         if sample is None:
             for name, column in self._spec.columns.items():
                 if column.dense or column.filler:
@@ -129,7 +138,7 @@ class SampleMaker:
         batch["image_shape"][slot] = sample.image_shape
         if "index" in batch:
             batch["index"].reshape(-1, len(sample.rows))[slot] = sample.rows
-        return self._engine.write(sample.plan, sample.prepared, batch, slot)
+        return self._engine.write(sample.plan, batch, slot, later)
 
     def _check_sizes(self) -> None:
         """Refuse steps that can leave a stored image at another size than the batch's.

@@ -78,7 +78,7 @@ def render_random_bands():
 if __name__ == "__main__":
     with pytest.raises(IndexError):
         _end_of_run(np.zeros(1, np.uint8), 1)
-    assert "f16c" not in pixel_kernels.normalise.targetctx.codegen().magic_tuple()[2]
+    assert "f16c" not in pixel_kernels.resample.targetctx.codegen().magic_tuple()[2]
     test_pixel_kernels.test_rounding_equals_numpy_at_every_magnitude()
     render_random_samples()
     render_random_bands()

@@ -110,7 +110,9 @@ def _growing_area(record: Record, across: _Chosen, down: _Chosen) -> np.ndarray:
     pixels, left, top = _source_part(record, columns[:2], rows[:2])
     height, width = rows.shape[1], columns.shape[1]
     planes = np.empty((3, height, width), np.uint8)
-    pixel_kernels.resample(pixels, (left, top), columns, rows, (0, 0, width, height), *_AS_BYTES, planes)
+    pixel_kernels.resample(
+        pixels, (left, top), np.hstack([columns, rows]), (0, 0, width, height), *_AS_BYTES, planes
+    )
     return np.dstack(list(planes))
 
 

@@ -11,65 +11,74 @@ import math
 
 import numpy as np
 
-from segrecord.core.kernels import kernel
+from segrecord.core.kernels import helper, kernel
+
+_Borders = tuple[float, float, float, float]  # see `Axis.borders`
 
 
-@kernel
-def _span(first: int, last: int, borders: np.ndarray) -> tuple[int, int]:
-    """The canvas pixels that read source pixels from `first` to before `last`. See `Axis.borders`."""
-    scale, shift, low, high = borders[0], borders[1], borders[2], borders[3]
-    one = math.ceil(min(max(first * scale + shift, low), high))
-    other = math.ceil(min(max(last * scale + shift, low), high))
-    return min(one, other), max(one, other)
+@helper
+def _span(first: int, last: int, borders: _Borders) -> tuple[int, int]:
+    """The canvas pixels that read source pixels from `first` to before `last`."""
+    scale, shift, low, high = borders
+    one, other = first * scale + shift, last * scale + shift
+    one, other = (one, other) if one < other else (other, one)
+    one, other = low if one < low else one, low if other < low else other
+    return math.ceil(high if one > high else one), math.ceil(high if other > high else other)
 
 
-@kernel
-def _project(
-    edges: np.ndarray, starts: np.ndarray, chosen: np.ndarray, width: int, borders: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """`borders` is [1 or N, 2, 4]: for all or for each, x and then y."""
-    most = 0
-    for index in chosen:
-        if starts[index] < starts[index + 1]:  # Each run is one rectangle, and one more for each row's end.
-            rows = (edges[starts[index + 1] - 1] - edges[starts[index]]) // width + 1
-            most += (starts[index + 1] - starts[index]) // 2 + rows
-    rects, offsets = np.empty((most, 4), np.int32), np.zeros(len(chosen) + 1, np.int64)
-    count = 0
-    for shape, index in enumerate(chosen):
-        across, down = borders[shape % len(borders), 0], borders[shape % len(borders), 1]
-        y, row_start, y0, y1 = -1, -width, 0, 0
-        for n in range(starts[index], starts[index + 1] - 1, 2):
-            start, end = int(edges[n]), int(edges[n + 1])
-            while start < end:
-                if start >= row_start + width:  # Dividing is slow, and mostly this is the next row.
-                    y = y + 1 if start < row_start + 2 * width else start // width
-                    row_start = y * width
-                    y0, y1 = _span(y, y + 1, down)
-                stop = min(end, row_start + width)
-                if y0 < y1:
-                    x0, x1 = _span(start - row_start, stop - row_start, across)
-                    if x0 < x1:
-                        rects[count, 0], rects[count, 1], rects[count, 2], rects[count, 3] = x0, y0, x1, y1
-                        count += 1
-                start = stop
-        offsets[shape + 1] = count
-    return rects[:count], offsets
+@helper
+def _room(edges: np.ndarray, first: int, last: int, width: int) -> int:
+    """The most rectangles of the mask between these edges: one for each run, and one for each row's end."""
+    return (last - first) // 2 + (edges[last - 1] - edges[first]) // width + 1 if first < last else 0
+
+
+@helper
+def _add_shape(
+    edges: np.ndarray,
+    first: int,
+    last: int,
+    width: int,
+    across: _Borders,
+    down: _Borders,
+    rects: np.ndarray,
+    count: int,
+) -> int:
+    """Append that mask's rectangles to the `count` that there are. Returns the new count."""
+    y, row_start, y0, y1 = -1, -width, 0, 0
+    for n in range(first, last - 1, 2):
+        start, end = np.int64(edges[n]), np.int64(edges[n + 1])
+        while start < end:
+            if start >= row_start + width:  # Dividing is slow, and mostly this is the next row.
+                y = y + 1 if start < row_start + 2 * width else start // width
+                row_start = y * width
+                y0, y1 = _span(y, y + 1, down)
+            stop = end if end < row_start + width else row_start + width
+            if y0 < y1:
+                x0, x1 = _span(start - row_start, stop - row_start, across)
+                if x0 < x1:
+                    rects[count, 0], rects[count, 1], rects[count, 2], rects[count, 3] = x0, y0, x1, y1
+                    count += 1
+            start = stop
+    return count
 
 
 @kernel
 def project(
-    edges: np.ndarray, starts: np.ndarray, chosen: np.ndarray, width: int, axes: np.ndarray
+    edges: np.ndarray, starts: np.ndarray, chosen: np.ndarray, width: int, across: _Borders, down: _Borders
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The shapes of the chosen masks."""
-    borders = np.empty((1, 2, 4), np.float64)
-    for axis in range(2):
-        scale, offset, start, end, nudge = axes[5 * axis : 5 * axis + 5]
-        borders[0, axis, 0], borders[0, axis, 1] = scale, offset - 0.5 - nudge
-        borders[0, axis, 2], borders[0, axis, 3] = np.ceil(start - 0.5 - nudge), np.ceil(end - 0.5 - nudge)
-    return _project(edges, starts, chosen, width, borders)
+    """The shapes of the chosen masks. Their array may have unused room at its end."""
+    most = 0
+    for n in range(len(chosen)):
+        most += _room(edges, starts[chosen[n]], starts[chosen[n] + 1], width)
+    rects, offsets = np.empty((most, 4), np.int32), np.empty(len(chosen) + 1, np.int64)
+    offsets[0] = 0
+    for n in range(len(chosen)):
+        first, last = starts[chosen[n]], starts[chosen[n] + 1]
+        offsets[n + 1] = _add_shape(edges, first, last, width, across, down, rects, offsets[n])
+    return rects, offsets
 
 
-@kernel
+@helper
 def _open_runs(row: np.ndarray, level: int, x0: int, y: int, out: np.ndarray, count: int) -> tuple[int, bool]:
     """Append the runs where a row is not above `level`. Returns the new count, and whether any of it is."""
     hidden, start = False, 0
@@ -120,24 +129,34 @@ def fit_boxes(
     """
     kept, placed = np.empty(len(chosen), np.int64), np.empty((len(chosen), 4), np.float64)
     count = 0
-    for shape, index in enumerate(chosen):
-        cut, box = known_cut[shape], placed[count]
+    for shape in range(len(chosen)):
+        cut = known_cut[shape]
         for axis in range(2):
-            scale, offset, start, end = axes[5 * axis : 5 * axis + 4]
-            one = max(boxes[index, axis], 0.0) * scale + offset
-            other = min(boxes[index, axis] + boxes[index, axis + 2], size[axis]) * scale + offset
-            low, high = min(one, other), max(one, other)
+            scale, offset, start, end = (
+                axes[5 * axis],
+                axes[5 * axis + 1],
+                axes[5 * axis + 2],
+                axes[5 * axis + 3],
+            )
+            one, other = (
+                boxes[chosen[shape], axis],
+                boxes[chosen[shape], axis] + boxes[chosen[shape], axis + 2],
+            )
+            one = (one if one > 0 else 0.0) * scale + offset
+            other = (other if other < size[axis] else size[axis]) * scale + offset
+            low, high = (one, other) if one < other else (other, one)
             cut |= low < start - 1e-6 or high > end + 1e-6
-            box[axis], box[axis + 2] = max(low, start), min(high, end)
-        if cut:
-            if offsets[shape] == offsets[shape + 1]:
-                continue
-            box[0], box[1], box[2], box[3] = np.inf, np.inf, 0, 0
-            for rect in rects[offsets[shape] : offsets[shape + 1]]:
-                box[0], box[1] = min(box[0], rect[0]), min(box[1], rect[1])
-                box[2], box[3] = max(box[2], rect[2]), max(box[3], rect[3])
+            placed[count, axis], placed[count, axis + 2] = (
+                low if low > start else start,
+                high if high < end else end,
+            )
+        for side in range(4 if cut and offsets[shape] < offsets[shape + 1] else 0):
+            edge = rects[offsets[shape], side]
+            for n in range(offsets[shape], offsets[shape + 1]):
+                edge = rects[n, side] if (rects[n, side] < edge) == (side < 2) else edge
+            placed[count, side] = edge
         kept[count] = shape
-        count += 1
+        count += not cut or offsets[shape] < offsets[shape + 1]
     return kept[:count], placed[:count]
 
 
@@ -152,15 +171,22 @@ def paint_rois(
     out: np.ndarray,
 ) -> None:
     """Sample each mask at the centres of a square grid over its canvas box, into uint8 [N, S, S]."""
-    size, borders = out.shape[1], np.zeros((len(boxes), 2, 4), np.float64)
-    for n in range(len(boxes)):
-        for axis in range(2):
-            zoom = size / max(boxes[n, axis + 2] - boxes[n, axis], 1e-6)
-            borders[n, axis, 0] = axes[5 * axis] * zoom
-            borders[n, axis, 1] = (axes[5 * axis + 1] - boxes[n, axis]) * zoom - 0.5 - axes[5 * axis + 4]
-            borders[n, axis, 3] = size
-    rects, offsets = _project(edges, starts, chosen, width, borders)
-    paint(rects, offsets, np.arange(len(boxes)), 1, out)
+    for slot in range(len(chosen)):
+        first, last, size = starts[chosen[slot]], starts[chosen[slot] + 1], out.shape[1]
+        across = _grid(axes[0], axes[1], axes[4], boxes[slot, 0], boxes[slot, 2], size)
+        down = _grid(axes[5], axes[6], axes[9], boxes[slot, 1], boxes[slot, 3], size)
+        rects = np.empty((_room(edges, first, last, width), 4), np.int32)
+        for n in range(_add_shape(edges, first, last, width, across, down, rects, np.int64(0))):
+            for y in range(rects[n, 1], rects[n, 3]):
+                for x in range(rects[n, 0], rects[n, 2]):
+                    out[slot, y, np.uint64(x)] = 1
+
+
+@helper
+def _grid(scale: float, offset: float, nudge: float, start: float, end: float, size: int) -> _Borders:
+    """An axis onto a grid of this size, from `start` to `end` on the canvas."""
+    zoom = size / (end - start if end - start > 1e-6 else 1e-6)
+    return scale * zoom, (offset - start) * zoom - 0.5 - nudge, 0.0, np.float64(size)
 
 
 @kernel
@@ -205,7 +231,7 @@ def paint_packed(rects: np.ndarray, offsets: np.ndarray, shapes: np.ndarray, out
                     row[last] |= tail
 
 
-@kernel
+@helper
 def _cells(first: int, last: int, length: int, stride: int) -> tuple[int, int]:
     """The cells whose middle pixel is from `first` to before `last`.
 

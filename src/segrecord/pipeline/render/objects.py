@@ -66,7 +66,8 @@ def project(layer: Layer) -> LayerShapes:
     sources = np.arange(len(objects.labels)) if layer.chosen is None else layer.chosen
     masks, tight = (objects.edges, objects.starts, sources, record.width), layer.tight
     if layer.warp is None:
-        rects, offsets = mask_kernels.project(*masks, axes)
+        rects, offsets = mask_kernels.project(*masks, layer.x.borders(), layer.y.borders())
+        rects = rects[: offsets[-1]]
     else:
         forms, rect = geometry.canvas_forms(layer.x, layer.y, layer.warp), layer.rect()
         runs, window = warp_kernels.visible_runs(forms, rect), (0, 0, 0, 0)

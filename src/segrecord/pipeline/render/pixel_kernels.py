@@ -4,14 +4,14 @@
 Its plane `c` takes channel `channels[c]`, less `levels[c, 0]` and times `levels[c, 1]`.
 
 The innermost steps, at the end of the file, are LLVM vector code, which LLVM lowers for any processor.
-Written as loops over numbers, they take twice as long. They work on whole vectors from index `at` of flat
-arrays, which must have room for that. NUMBA_BOUNDSCHECK=1 checks these accesses too.
+Written as loops over numbers, they take twice as long. They take contiguous arrays as flat, and work on whole
+vectors from an index on, so the arrays must have room for that. NUMBA_BOUNDSCHECK=1 checks these accesses too.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from segrecord.core.kernels import inner_kernel, kernel
+from segrecord.core.kernels import helper, inner_kernel, kernel
 from segrecord.pipeline.plan import Rect
 
 _ONE = 2048  # OpenCV's fixed-point weights, so that the result is `cv2.resize`'s, bit for bit
@@ -31,157 +31,65 @@ _LARGEST, _LARGEST_HALF = np.float32(1e30), np.float32(65504)  # The first is `c
 
 
 @kernel
-def _taps(scale: float, offset: float, first: int, last: int, length: int) -> np.ndarray:
-    """For each output pixel: two source pixels and the weight of the second."""
-    taps = np.empty((3, last - first), np.int64)
-    for n in range(last - first):
-        position = np.float32((first + n + 0.5 - offset) / scale - 0.5)
-        before = math.floor(position)
-        taps[0, n] = min(max(before, 0), length - 1)
-        taps[1, n] = min(max(before + 1, 0), length - 1)
-        taps[2, n] = np.rint((position - np.float32(before)) * np.float32(_ONE))
+def linear_taps(maps: tuple[tuple[float, float, float], ...], rect: Rect) -> np.ndarray:
+    """For each column of `rect` and then for each row: two source pixels, and the weight of the second.
+
+    Along x and along y, canvas = source × map[0] + map[1], and the source's last pixel is number map[2].
+    """
+    taps, n = np.empty((3, rect[2] - rect[0] + rect[3] - rect[1]), np.int64), 0
+    for axis in range(2):
+        scale, offset, last = maps[axis]
+        for pixel in range(rect[axis], rect[axis + 2]):
+            position = np.float32((pixel + 0.5 - offset) / scale - 0.5)
+            before = math.floor(position)
+            for side in range(2):
+                taps[side, n] = 0 if before + side < 0 else last if before + side > last else before + side
+            taps[2, n], n = np.rint((position - np.float32(before)) * np.float32(_ONE)), n + 1
     return taps
-
-
-@inner_kernel
-def _stretch(
-    row: np.ndarray, starts: np.ndarray, weights: np.ndarray, room: np.ndarray, out: np.ndarray
-) -> None:
-    """Resample one row into three planes. It is copied to `room`, which can be read past its end."""
-    for x in range(len(row)):
-        room[x] = row[x]
-    red, green, blue = out[0], out[1], out[2]
-    for x in range(0, len(starts), _STRETCHED):
-        _stretch_vector(room, starts, weights, x, red, green, blue)
-
-
-def _half_by_steps(value: np.float32) -> np.uint16:
-    """The bits of the nearest float16, for a value within its range, by steps that every processor has."""
-    size = np.float32(abs(value))
-    bits = np.float32(size).view(np.uint32)
-    # Move the exponent's bias from 127 to 15, and drop 13 bits, rounding ties to even.
-    odd = np.uint32(np.uint32(bits >> np.uint32(13)) & np.uint32(1))
-    normal = np.uint32(np.uint32(bits + odd + np.uint32(0xC8000FFF)) >> np.uint32(13))
-    # Below 2⁻¹⁴, adding ½ leaves the answer in the low bits.
-    tiny = np.float32(size + np.float32(0.5)).view(np.uint32)
-    sign = np.uint32(np.uint32(np.float32(value).view(np.uint32) >> np.uint32(16)) & np.uint32(0x8000))
-    return np.uint16(sign | np.uint32(tiny if size < np.float32(2.0**-14) else normal))
-
-
-@intrinsic
-def _half(_: Any, value: Any) -> Any:
-    """As `_half_by_steps`, in one instruction where the processor has one."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        triple, _, features = context.codegen().magic_tuple()
-        if triple.startswith("aarch64") or "+f16c" in features.split(","):
-            return builder.bitcast(builder.fptrunc(arguments[0], ir.HalfType()), ir.IntType(16))
-        return context.compile_internal(builder, _half_by_steps, signature, arguments)
-
-    return types.uint16(types.float32), generate
-
-
-@inner_kernel
-def normalise(values: np.ndarray, levels: np.ndarray, out: np.ndarray) -> None:
-    """One row of bytes. This arithmetic compiles to vector instructions, and a look-up table does not."""
-    mean, gain = levels[0], levels[1]
-    if out.itemsize == 1:
-        for x in range(len(out)):
-            out[x] = values[x]
-    elif out.itemsize == 2:
-        for x in range(len(out)):
-            out[x] = _half((np.float32(values[x]) - mean) * gain)
-    else:
-        for x in range(len(out)):
-            out[x] = (np.float32(values[x]) - mean) * gain
-
-
-@inner_kernel
-def _write_row(
-    values: np.ndarray, levels: np.ndarray, room: np.ndarray, out: np.ndarray, stride: int
-) -> None:
-    """`room` has the length and the type of `out`. Bytes stay in the cache, as most are read again."""
-    if out.itemsize == 1:
-        normalise(values, levels, out)
-    else:
-        normalise(values, levels, room)
-        _stream(room, out, stride)
-
-
-@kernel
-def bilinear(
-    source: np.ndarray,
-    corner: tuple[int, int],
-    x_map: tuple[float, float, int],
-    y_map: tuple[float, float, int],
-    rect: Rect,
-    channels: tuple[int, ...],
-    levels: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Fill `rect`, where canvas = source × map[0] + map[1], and the whole source is map[2] pixels long."""
-    across = _taps(x_map[0], x_map[1], rect[0], rect[2], x_map[2])
-    down = _taps(y_map[0], y_map[1], rect[1], rect[3], y_map[2])
-    resample(source, corner, across, down, rect, channels, levels, out)
 
 
 @kernel
 def resample(
     source: np.ndarray,
     corner: tuple[int, int],
-    across: np.ndarray,
-    down: np.ndarray,
+    taps: np.ndarray,
     rect: Rect,
     channels: tuple[int, ...],
     levels: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """Fill `rect` by these taps from uint8 [H, W, 3], the part of an image whose top left is `corner`."""
-    x0, _, x1, _ = rect
-    height, width = source.shape[:2]
-    first, last = across[0].min(), across[1].max() + 1
-    count = -(-(x1 - x0) // _BLENDED) * _BLENDED
-    starts, weights = np.zeros(count, np.uint32), np.zeros(2 * count, np.int16)
-    for x in range(x1 - x0):
-        weight = across[2, x] if across[0, x] != across[1, x] else 0
-        starts[x], weights[2 * x], weights[2 * x + 1] = 3 * (across[0, x] - first), _ONE - weight, weight
-    rows, room = source.reshape(height, 3 * width), np.zeros(3 * (last - first) + 8, np.uint8)
-    left, right = 3 * (first - corner[0]), 3 * (last - corner[0])
-    stretched = np.empty((2, 3, count), np.uint16)  # an even and an odd source row
-    blended, shares = np.empty(count, np.uint8), np.empty(2 * _BLENDED, np.uint16)
-    rooms = room, stretched, shares, blended, np.empty(x1 - x0, out.dtype)
-    _resample_rows(rows, (left, right, corner[1]), starts, weights, down, rect, channels, levels, rooms, out)
-
-
-@inner_kernel
-def _resample_rows(
-    rows: np.ndarray,
-    part: tuple[int, int, int],
-    starts: np.ndarray,
-    weights: np.ndarray,
-    down: np.ndarray,
-    rect: Rect,
-    channels: tuple[int, ...],
-    levels: np.ndarray,
-    rooms: tuple[np.ndarray, ...],
-    out: np.ndarray,
-) -> None:
-    """`part` is the range of bytes to read in each row, and the first row's number in the whole image."""
-    (left, right, top), (x0, y0, x1, y1), (room, stretched, shares, blended, line) = part, rect, rooms
+    (x0, y0, x1, _), (left, top), (_, height, width) = rect, corner, out.shape
+    # The taps rise or fall, so their ends have the columns that are read.
+    first = taps[0, 0] if taps[0, 0] < taps[0, x1 - x0 - 1] else taps[0, x1 - x0 - 1]
+    last = taps[1, 0] if taps[1, 0] > taps[1, x1 - x0 - 1] else taps[1, x1 - x0 - 1]
+    count, length = -(-(x1 - x0) // _BLENDED) * _BLENDED, 3 * (last + 1 - first)
+    starts, weights = np.empty(count, np.uint32), np.empty(2 * count, np.uint16)
+    row, blended = np.empty(length + 8, np.uint8), np.empty(count, np.uint8)  # The row is read past its end.
+    stretched = np.empty(6 * count, np.uint16)  # the three planes of an even and of an odd source row
+    shares = np.empty(2 * _BLENDED, np.uint16)
+    for x in range(count):
+        tap = x if x < x1 - x0 else 0
+        weight = taps[2, tap] if taps[0, tap] != taps[1, tap] else 0
+        starts[x], weights[2 * x], weights[2 * x + 1] = 3 * (taps[0, tap] - first), _ONE - weight, weight
     even = odd = -1  # the rows that `stretched` holds
-    for n in range(y1 - y0):
-        above, below = down[0, n] - top, down[1, n] - top
-        for y in (above, below):
+    for n in range(x1 - x0, taps.shape[1]):
+        for side in range(2):
+            y = taps[side, n] - top
             if y != even and y != odd:
                 even, odd = (even, y) if y & 1 else (y, odd)
-                _stretch(rows[y, left:right], starts, weights, room, stretched[y & 1])
+                _copy(source, 3 * (y * source.shape[1] + first - left), length, row)
+                for x in range(0, count, _STRETCHED):
+                    _stretch_vector(row, starts, weights, x, stretched, 3 * (y & 1) * count + x, count)
         for x in range(_BLENDED):
-            shares[x], shares[_BLENDED + x] = _ONE - down[2, n], down[2, n]
+            shares[x], shares[_BLENDED + x] = _ONE - taps[2, n], taps[2, n]
         for plane in range(len(channels)):
-            upper, lower = stretched[above & 1, channels[plane]], stretched[below & 1, channels[plane]]
-            for x in range(0, len(blended), _BLENDED):
-                _blend_vector(upper, lower, shares, x, blended)
-            _write_row(blended, levels[plane], line, out[plane, y0 + n, x0:x1], out.strides[1])
+            upper = (3 * (taps[0, n] - top & 1) + channels[plane]) * count
+            lower = (3 * (taps[1, n] - top & 1) + channels[plane]) * count
+            for x in range(0, count, _BLENDED):
+                _blend_vector(stretched, upper + x, lower + x, shares, blended, x)
+            at = (plane * height + y0 + n - (x1 - x0)) * width + x0
+            _normalise(blended, 0, levels[plane, 0], levels[plane, 1], out, at, x1 - x0)
     _fence()
 
 
@@ -199,68 +107,31 @@ def place(
 
     `mirrored` is for x and for y.
     """
-    count, rows = rect[2] - rect[0], source.reshape(source.shape[0], 3 * source.shape[1])
-    rooms = np.empty((4, count), np.uint8), np.empty(count, out.dtype)
-    _place_rows(rows, corner, mirrored, rect, channels, levels, rooms, out)
-
-
-@inner_kernel
-def _place_rows(
-    rows: np.ndarray,
-    corner: tuple[int, int],
-    mirrored: tuple[bool, bool],
-    rect: Rect,
-    channels: tuple[int, ...],
-    levels: np.ndarray,
-    rooms: tuple[np.ndarray, np.ndarray],
-    out: np.ndarray,
-) -> None:
-    (x0, y0, x1, y1), (planes, line) = rect, rooms
-    red, green, blue, reverse, count = planes[0], planes[1], planes[2], planes[3], x1 - x0
-    for n in range(y1 - y0):
-        row = rows[
-            corner[1] + (y1 - y0 - 1 - n if mirrored[1] else n), 3 * corner[0] : 3 * (corner[0] + count)
-        ]
-        for x in range(count):
-            red[x], green[x], blue[x] = row[3 * x], row[3 * x + 1], row[3 * x + 2]
+    (x0, y0, x1, y1), (_, height, width) = rect, out.shape
+    count = x1 - x0
+    row, planes = np.empty(3 * count + 3 * _BLENDED, np.uint8), np.empty(3 * (count + _BLENDED), np.uint8)
+    for y in range(y0, y1):
+        source_y = corner[1] + (y1 - 1 - y if mirrored[1] else y - y0)
+        _copy(source, 3 * (source_y * source.shape[1] + corner[0]), 3 * count, row)
+        for x in range(0, count, _BLENDED):
+            _split_vector(row, 3 * x, mirrored[0], planes, count - x if mirrored[0] else x, count + _BLENDED)
         for plane in range(len(channels)):
-            values = planes[channels[plane]]
-            if mirrored[0]:
-                for x in range(count):
-                    reverse[x] = values[np.uint64(count - 1 - x)]
-            _write_row(
-                reverse if mirrored[0] else values,
-                levels[plane],
-                line,
-                out[plane, y0 + n, x0:x1],
-                out.strides[1],
-            )
+            first = channels[plane] * (count + _BLENDED) + mirrored[0] * _BLENDED
+            at = (plane * height + y) * width + x0
+            _normalise(planes, first, levels[plane, 0], levels[plane, 1], out, at, count)
     _fence()
 
 
-@kernel
+@inner_kernel
 def place_planes(
     source: np.ndarray, rect: Rect, channels: tuple[int, ...], levels: np.ndarray, out: np.ndarray
 ) -> None:
     """Fill `rect` from uint8 [3, H, W] of its size."""
-    _place_plane_rows(source, rect, channels, levels, np.empty(rect[2] - rect[0], out.dtype), out)
-
-
-@inner_kernel
-def _place_plane_rows(
-    source: np.ndarray,
-    rect: Rect,
-    channels: tuple[int, ...],
-    levels: np.ndarray,
-    line: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    x0, y0, x1, y1 = rect
+    (x0, y0, x1, y1), (_, height, width) = rect, out.shape
     for plane in range(len(channels)):
         for y in range(y0, y1):
-            _write_row(
-                source[channels[plane], y - y0], levels[plane], line, out[plane, y, x0:x1], out.strides[1]
-            )
+            first, at = (channels[plane] * (y1 - y0) + y - y0) * (x1 - x0), (plane * height + y) * width + x0
+            _normalise(source, first, levels[plane, 0], levels[plane, 1], out, at, x1 - x0)
     _fence()
 
 
@@ -278,7 +149,7 @@ def place_bands(
     )
 
 
-@inner_kernel
+@helper
 def _place_band_rows(
     source: np.ndarray,
     mirrored: tuple[bool, bool],
@@ -307,7 +178,7 @@ def _place_band_rows(
             if out.itemsize == 2:
                 for x in range(count):
                     line[x] = _half(values[x])
-                _stream(line, target, out.strides[1])
+                _stream(line, out, (plane * out.shape[1] + y) * out.shape[2] + x0, count)
             else:
                 for x in range(count):
                     target[x] = np.rint(values[x]) if out.itemsize == 1 else values[x]
@@ -317,34 +188,17 @@ def _place_band_rows(
 @kernel
 def surround(inner: Rect, outer: Rect, values: np.ndarray, out: np.ndarray) -> None:
     """Set what is in `outer` and not in `inner` to `values[c]`, in each plane `c`."""
-    for plane in range(len(out)):
-        _surround_plane(inner, outer, np.full(outer[2] - outer[0], values[plane], out.dtype), out[plane])
-
-
-@inner_kernel
-def _surround_plane(inner: Rect, outer: Rect, line: np.ndarray, out: np.ndarray) -> None:
-    for y in range(outer[1], outer[3]):
-        if inner[1] <= y < inner[3]:
-            _stream(line, out[y, outer[0] : inner[0]], out.strides[0])
-            _stream(line, out[y, inner[2] : outer[2]], out.strides[0])
-        else:
-            _stream(line, out[y, outer[0] : outer[2]], out.strides[0])
+    (x0, y0, x1, y1), (planes, height, width) = outer, out.shape
+    line = np.empty(x1 - x0, out.dtype)
+    for plane in range(planes):
+        for x in range(x1 - x0):
+            line[x] = values[plane]
+        for y in range(y0, y1):
+            left, right = (inner[0], inner[2]) if inner[1] <= y < inner[3] else (x1, x1)
+            for side in range(2):
+                start, end = (right, x1) if side else (x0, left)
+                _stream(line, out, (plane * height + y) * width + start, end - start)
     _fence()
-
-
-@kernel
-def surround_with_color(
-    inner: Rect,
-    outer: Rect,
-    color: np.ndarray,
-    channels: tuple[int, ...],
-    levels: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    values = np.empty(len(channels), out.dtype)
-    for plane in range(len(channels)):
-        normalise(np.full(1, color[channels[plane]], np.uint8), levels[plane], values[plane : plane + 1])
-    surround(inner, outer, values, out)
 
 
 @kernel
@@ -356,7 +210,7 @@ def gather_labels(
     _gather_rows(source, columns, rows, straight, rect, np.empty(len(columns), out.dtype), out)
 
 
-@inner_kernel
+@helper
 def _gather_rows(
     source: np.ndarray,
     columns: np.ndarray,
@@ -377,22 +231,23 @@ def _gather_rows(
             else:
                 for x in range(len(line)):
                     line[x] = row[columns[x]]
-        _stream(line, out[y0 + n, x0:x1], out.strides[0])
+        _stream(line, out, (y0 + n) * out.shape[1] + x0, x1 - x0)
     _fence()
 
 
 @intrinsic
 def _stretch_vector(
-    _: Any, row: Any, starts: Any, weights: Any, at: Any, red: Any, green: Any, blue: Any
+    _: Any, row: Any, starts: Any, weights: Any, at: Any, out: Any, place: Any, stride: Any
 ) -> Any:
-    """Mix the pixel at `row[starts[n]]` and the next by `weights[2n]` and `weights[2n + 1]`, over 16.
+    """From `n = at` on, mix the pixel at `row[starts[n]]` and the next by `weights[2n : 2n + 2]`, over 16.
 
-    `row` is RGB bytes, of which eight are read at each start. `weights` is int16, and the planes uint16.
+    `row` is RGB bytes, of which eight are read at each start. `out` is uint16, and takes the red at `place`,
+    and the green and the blue each a `stride` further.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        row, starts, weights, _, *planes = _arrays(context, builder, signature, arguments)
-        at, pairs = arguments[3], _vector(64, _STRETCHED)(ir.Undefined)
+        row, starts, weights, at, out, place, stride = _arrays(context, builder, signature, arguments)
+        pairs = _vector(64, _STRETCHED)(ir.Undefined)
         for lane in range(_STRETCHED):
             start = builder.bitcast(starts.load(builder.add(at, at.type(lane)), 1), ir.IntType(32))
             pair = builder.bitcast(row.load(builder.zext(start, at.type), 8), ir.IntType(64))
@@ -400,60 +255,151 @@ def _stretch_vector(
         pairs = builder.bitcast(pairs, _vector(8, 8 * _STRETCHED))
         wide = _vector(32, 2 * _STRETCHED)
         factors = builder.sext(weights.load(builder.add(at, at), wide.count), wide)
-        for channel, plane in enumerate(planes):
+        for channel in range(3):
             lanes = [8 * lane + channel + side for lane in range(_STRETCHED) for side in (0, 3)]
             parts = builder.mul(builder.zext(_pick(builder, pairs, lanes), wide), factors)
             total = builder.add(*(_pick(builder, parts, range(side, wide.count, 2)) for side in (0, 1)))
-            plane.store(at, _shifted(builder, total, 4, 16))
+            out.store(
+                builder.add(place, builder.mul(stride, at.type(channel))), _shifted(builder, total, 4, 16)
+            )
 
-    return types.void(row, starts, weights, types.intp, red, green, blue), generate
+    return types.void(row, starts, weights, types.intp, out, types.intp, types.intp), generate
 
 
 @intrinsic
-def _blend_vector(_: Any, upper: Any, lower: Any, weights: Any, at: Any, out: Any) -> Any:
-    """Mix two rows from `_stretch_vector` into bytes. `weights` is uint16: a vector of each row's."""
+def _blend_vector(_: Any, rows: Any, upper: Any, lower: Any, shares: Any, out: Any, at: Any) -> Any:
+    """Mix two places of `_stretch_vector`'s into bytes. `shares` is uint16: a vector of each one's weight."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        *rows, weights, _, out = _arrays(context, builder, signature, arguments)
-        at, wide, total = arguments[3], _vector(32, _BLENDED), _vector(16, _BLENDED)(2)
-        for side, row in enumerate(rows):
-            factors = row.load(at, _BLENDED), weights.load(at.type(side * _BLENDED), _BLENDED)
+        rows, upper, lower, shares, out, at = _arrays(context, builder, signature, arguments)
+        wide, total = _vector(32, _BLENDED), _vector(16, _BLENDED)(2)
+        for side, place in enumerate((upper, lower)):
+            factors = rows.load(place, _BLENDED), shares.load(at.type(side * _BLENDED), _BLENDED)
             product = builder.mul(*(builder.zext(factor, wide) for factor in factors))
             total = builder.add(total, _shifted(builder, product, 16, 16))
         out.store(at, _shifted(builder, total, 2, 8))
 
-    return types.void(upper, lower, weights, types.intp, out), generate
+    return types.void(rows, types.intp, types.intp, shares, out, types.intp), generate
 
 
 @intrinsic
-def _stream(_: Any, row: Any, out: Any, stride: Any) -> Any:
-    """Fill `out` from the start of `row`, past the processor's caches. A kernel must end with `_fence`.
-
-    An ordinary store first reads its line from memory, and pushes out what the next sample needs. A line
-    that a row only partly covers still needs that read, so it is begun a few rows of `stride` bytes early.
-    """
+def _split_vector(_: Any, row: Any, at: Any, reverse: Any, out: Any, place: Any, stride: Any) -> Any:
+    """Of RGB bytes, put the red at `place`, and the green and the blue each a `stride` further."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        row, out, _ = _arrays(context, builder, signature, arguments)
-        (source, _), (target, size) = row.bytes(out.length), out.bytes(out.length)
-        line, number = _vector(64, _LINE // 8), size.type
-        to_line = builder.and_(builder.neg(builder.ptrtoint(target, number)), number(_LINE - 1))
-        start = builder.select(builder.icmp_unsigned("<", to_line, size), to_line, size)
-        end = builder.add(start, builder.and_(builder.sub(size, start), number(-_LINE)))
-        later = builder.gep(target, [builder.mul(arguments[2], number(_ROWS_AHEAD))])
-        for edge in (later, builder.gep(later, [size])):
-            _prefetch_if_within_line(builder, edge, number)
-        cgutils.raw_memcpy(builder, target, source, start, 1)
-        with cgutils.for_range_slice(builder, start, end, number(_LINE)) as (at, _):
-            old, new = (
-                builder.bitcast(builder.gep(address, [at]), line.as_pointer()) for address in (source, target)
-            )
-            store = builder.store(builder.load(old, align=1), new, align=_LINE)
-            store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
-        rest = (builder.gep(address, [end]) for address in (target, source))
-        cgutils.raw_memcpy(builder, *rest, builder.sub(size, end), 1)
+        row, at, reverse, out, place, stride = _arrays(context, builder, signature, arguments)
+        pixels = row.load(at, 3 * _BLENDED)
+        for channel in range(3):
+            values = _pick(builder, pixels, range(channel, 3 * _BLENDED, 3))
+            values = builder.select(reverse, _pick(builder, values, range(_BLENDED)[::-1]), values)
+            out.store(builder.add(place, builder.mul(stride, at.type(channel))), values)
 
-    return (types.void(row, out, types.intp), generate) if row.dtype == out.dtype else None
+    return types.void(row, types.intp, types.boolean, out, types.intp, types.intp), generate
+
+
+@intrinsic
+def _half(_: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _half_bits(context, builder, arguments[0])
+
+    return types.uint16(types.float32), generate
+
+
+def _half_bits(context: Any, builder: Any, value: Any) -> Any:
+    """The bits of the nearest float16, for a float32 within its range or for a vector of them."""
+
+    def like(kind: Any) -> Any:
+        return ir.VectorType(kind, value.type.count) if isinstance(value.type, ir.VectorType) else kind
+
+    triple, _, features = context.codegen().magic_tuple()
+    if triple.startswith("aarch64") or "+f16c" in features.split(","):
+        return builder.bitcast(builder.fptrunc(value, like(ir.HalfType())), like(ir.IntType(16)))
+    word = like(ir.IntType(32))
+    signed = builder.bitcast(value, word)
+    bits, sign = (
+        builder.and_(signed, word(2**31 - 1)),
+        builder.and_(builder.lshr(signed, word(16)), word(2**15)),
+    )
+    # Move the exponent's bias from 127 to 15, and drop 13 bits, rounding ties to even.
+    odd = builder.and_(builder.lshr(bits, word(13)), word(1))
+    normal = builder.lshr(builder.add(builder.add(bits, odd), word(0xFFF - (112 << 23))), word(13))
+    # Below 2⁻¹⁴, adding ½ leaves the answer in the low bits.
+    tiny = builder.bitcast(builder.fadd(builder.bitcast(bits, value.type), value.type(0.5)), word)
+    size = builder.select(builder.icmp_unsigned("<", bits, word(113 << 23)), tiny, normal)
+    return builder.trunc(builder.or_(sign, size), like(ir.IntType(16)))
+
+
+@intrinsic
+def _copy(_: Any, source: Any, at: Any, count: Any, out: Any) -> Any:
+    """Fill the start of `out` with so many values from `at` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        source, at, count, out = _arrays(context, builder, signature, arguments)
+        cgutils.raw_memcpy(builder, out.bytes(at.type(0), count)[0], *source.bytes(at, count), 1)
+
+    return types.void(source, types.intp, types.intp, out), generate
+
+
+@intrinsic
+def _normalise(_: Any, row: Any, first: Any, mean: Any, gain: Any, out: Any, at: Any, count: Any) -> Any:
+    """As `_stream`, from the bytes of `row` from `first` on, which become output values on their way."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        row, first, mean, gain, out, at, count = _arrays(context, builder, signature, arguments)
+
+        def convert(values: Any) -> Any:
+            values = builder.uitofp(values, ir.VectorType(ir.FloatType(), values.type.count))
+            values = builder.fsub(values, _spread(builder, mean, values.type.count))
+            values = builder.fmul(values, _spread(builder, gain, values.type.count))
+            return _half_bits(context, builder, values) if out.itemsize == 2 else values
+
+        _write(builder, row, first, out, at, count, convert)
+
+    index, level = types.intp, types.float32
+    return types.void(row, index, level, level, out, index, index), generate
+
+
+@intrinsic
+def _stream(_: Any, row: Any, out: Any, at: Any, count: Any) -> Any:
+    """Copy the start of `row` to `at` in `out`, past the processor's caches. A kernel must end with `_fence`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        row, out, at, count = _arrays(context, builder, signature, arguments)
+        _write(builder, row, at.type(0), out, at, count, lambda values: values)
+
+    return (types.void(row, out, types.intp, types.intp), generate) if row.dtype == out.dtype else None
+
+
+def _write(
+    builder: Any, row: Any, first: Any, out: Any, at: Any, count: Any, convert: Callable[[Any], Any]
+) -> None:
+    """Fill `out` a line of the cache at a time. Bytes are only copied and stay there, as most are read again.
+
+    An ordinary store first reads its line from memory, and pushes out what the next sample needs. A line
+    that a row only partly covers still needs that read, so it is begun a few rows early.
+    """
+    (source, _), (target, size), number = row.bytes(first, count), out.bytes(at, count), at.type
+    if out.itemsize == 1:
+        cgutils.raw_memcpy(builder, target, source, size, 1)
+        return
+    lanes = _LINE // out.itemsize
+    to_line = builder.and_(builder.neg(builder.ptrtoint(target, number)), number(_LINE - 1))
+    start = builder.udiv(
+        builder.select(builder.icmp_unsigned("<", to_line, size), to_line, size), number(out.itemsize)
+    )
+    end = builder.add(start, builder.and_(builder.sub(count, start), number(-lanes)))
+    later = builder.gep(target, [builder.mul(out.row_bytes, number(_ROWS_AHEAD))])
+    for edge in (later, builder.gep(later, [size])):
+        _prefetch_if_within_line(builder, edge, number)
+    with cgutils.for_range_slice(builder, start, end, number(lanes)) as (done, _):
+        store = out.store(builder.add(at, done), convert(row.load(builder.add(first, done), lanes)), _LINE)
+        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+    old, new = (cgutils.alloca_once(builder, array.vector(lanes)) for array in (row, out))
+    for done, left in ((number(0), start), (end, builder.sub(count, end))):  # the two lines at its ends
+        with builder.if_then(cgutils.is_true(builder, left)):
+            cgutils.raw_memcpy(builder, old, *row.bytes(builder.add(first, done), left), 1)
+            builder.store(convert(builder.load(old)), new)
+            cgutils.raw_memcpy(builder, out.bytes(builder.add(at, done), left)[0], new, left, out.itemsize)
 
 
 @intrinsic
@@ -467,44 +413,50 @@ def _fence(_: Any) -> Any:
 
 
 class _VectorArray:
-    """A flat, contiguous array, read and written in vectors."""
+    """A contiguous array, taken as flat, and read and written in vectors."""
 
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
-        if (kind.ndim, kind.layout) != (1, "C"):
-            raise TypeError(f"expected a flat, contiguous array, not {kind}")
+        if kind.layout != "C":
+            raise TypeError(f"expected a contiguous array, not {kind}")
         self._context, self._builder = context, builder
         self._array = context.make_array(kind)(context, builder, value)
-        self._element = context.get_data_type(kind.dtype)
+        self._element, self.itemsize = context.get_data_type(kind.dtype), kind.dtype.bitwidth // 8
 
     @property
-    def length(self) -> Any:
-        return self._array.nitems
+    def row_bytes(self) -> Any:
+        return cgutils.unpack_tuple(self._builder, self._array.strides)[-2]
 
-    def bytes(self, count: Any) -> tuple[Any, Any]:
-        """The address and the size in bytes of the first `count` elements."""
+    def bytes(self, at: Any, count: Any) -> tuple[Any, Any]:
+        """The address and the size in bytes of so many elements."""
         builder = self._builder
         if self._context.enable_boundscheck:
-            cgutils.do_boundscheck(self._context, builder, count, builder.add(self.length, count.type(1)))
-        return builder.bitcast(self._array.data, cgutils.voidptr_t), builder.mul(count, self._array.itemsize)
+            for index in (at, count, builder.add(at, count)):
+                cgutils.do_boundscheck(
+                    self._context, builder, index, builder.add(self._array.nitems, at.type(1))
+                )
+        address = builder.bitcast(builder.gep(self._array.data, [at]), cgutils.voidptr_t)
+        return address, builder.mul(count, count.type(self.itemsize))
 
     def load(self, at: Any, count: int) -> Any:
         return self._builder.load(self._pointer(at, count), align=1)
 
-    def store(self, at: Any, vector: Any) -> None:
-        self._builder.store(vector, self._pointer(at, vector.type.count), align=1)
+    def store(self, at: Any, vector: Any, align: int = 1) -> Any:
+        return self._builder.store(vector, self._pointer(at, vector.type.count), align=align)
+
+    def vector(self, count: int) -> Any:
+        return ir.VectorType(self._element, count)
 
     def _pointer(self, at: Any, count: int) -> Any:
         builder = self._builder
         if self._context.enable_boundscheck:
             for index in (at, builder.add(at, at.type(count - 1))):
                 cgutils.do_boundscheck(self._context, builder, index, self._array.nitems)
-        vector = ir.VectorType(self._element, count)
-        return builder.bitcast(builder.gep(self._array.data, [at]), vector.as_pointer())
+        return builder.bitcast(builder.gep(self._array.data, [at]), self.vector(count).as_pointer())
 
 
 def _arrays(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
     return [
-        _VectorArray(context, builder, kind, value) if isinstance(kind, types.Array) else None
+        _VectorArray(context, builder, kind, value) if isinstance(kind, types.Array) else value
         for kind, value in zip(signature.args, arguments)
     ]
 
@@ -526,6 +478,11 @@ def _vector(bits: int, count: int) -> Any:
 
 def _pick(builder: Any, vector: Any, lanes: Sequence[int]) -> Any:
     return builder.shuffle_vector(vector, vector, _vector(32, len(lanes))(list(lanes)))
+
+
+def _spread(builder: Any, value: Any, count: int) -> Any:
+    single = builder.insert_element(ir.VectorType(value.type, 1)(ir.Undefined), value, ir.IntType(32)(0))
+    return _pick(builder, single, [0] * count)
 
 
 def _shifted(builder: Any, vector: Any, places: int, bits: int) -> Any:

@@ -5,8 +5,7 @@ One upright image within its pads goes straight into the batch. Anything else is
 
 from __future__ import annotations
 
-from functools import partial
-from typing import NamedTuple
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -20,26 +19,31 @@ from segrecord.pipeline.render.canvas import Draw, Painter, cropped_to, first_re
 from segrecord.store import codecs
 
 
-class Normalization(NamedTuple):
+class Normalization:
     """How a byte of each channel becomes an output value."""
 
-    channels: tuple[int, ...]
-    levels: np.ndarray  # float32 [planes, 2]: each plane's mean, and 1 / std
-
-    @classmethod
-    def of(cls, output: OutputOptions) -> Normalization:
+    def __init__(self, output: OutputOptions) -> None:
         mean, std = output.levels()
-        return cls(output.chosen, np.column_stack([mean, 1 / std]).astype(np.float32))
+        self.channels, self._dtype = output.chosen, output.dtype
+        self.levels = np.column_stack([mean, 1 / std]).astype(np.float32)  # each plane's mean, and 1 / std
+
+    @lru_cache(maxsize=16)  # noqa: B019
+    def of_color(self, color: tuple[int, ...]) -> np.ndarray:
+        """A value for each plane, as the kernels write it."""
+        values = np.array(color, np.float32)[list(self.channels)]
+        if self._dtype != "uint8":
+            values = (values - self.levels[:, 0]) * self.levels[:, 1]
+        return values.astype(self._dtype).view("uint16" if self._dtype == "float16" else self._dtype)
 
 
-BYTES = Normalization.of(OutputOptions(dtype="uint8"))
+BYTES = Normalization(OutputOptions(dtype="uint8"))
 
 
 class RgbPainter(Painter):
     planes, dtype = 3, np.dtype("uint8")
 
     def __init__(self, output: OutputOptions) -> None:
-        self._normalization, self._reduced = Normalization.of(output), output.reduced_decode
+        self._normalization, self._reduced = Normalization(output), output.reduced_decode
         self.shares_decoding = not self._reduced
 
     def prepare(self, plan: Plan, frame: int) -> list[Draw]:
@@ -49,9 +53,8 @@ class RgbPainter(Painter):
         # One upright image within its pads: each output value is written once.
         calls = [self._prepare_layer(layer, frame, normalization)]
         for inner, outer, fill in pads_around(layer, plan):
-            calls.append(
-                partial(pixel_kernels.surround_with_color, inner, outer, self.color(fill), *normalization)
-            )
+            color = tuple(self.color(fill).tolist()) if fill.recolors else fill.color
+            calls.append(partial(pixel_kernels.surround, inner, outer, normalization.of_color(color)))
         return calls
 
     def pixels(self, plan: Plan, frame: int) -> np.ndarray:
@@ -94,8 +97,7 @@ class RgbPainter(Painter):
         warp_kernels.bilinear(words, (pixels.shape[1], len(pixels)), forms, runs, canvas)
 
     def _draw_composed(self, plan: Plan, frame: int, out: np.ndarray) -> None:
-        whole = 0, 0, plan.width, plan.height
-        pixel_kernels.place_planes(self.composed(plan, frame), whole, *self._normalization, out)
+        _place_planes(self.composed(plan, frame), (0, 0, plan.width, plan.height), self._normalization, out)
 
     def _prepare_layer(self, layer: Layer, frame: int, normalization: Normalization) -> Draw:
         """Works out the geometry, and gives the function that decodes the layer and draws it."""
@@ -112,7 +114,7 @@ class RgbPainter(Painter):
             planes = np.empty((3, y1 - y0, x1 - x0), np.uint8)
             resample(planes)
             self.recolor(layer, planes)
-            pixel_kernels.place_planes(planes, rect, *normalization, out)
+            _place_planes(planes, rect, normalization, out)
 
         return draw
 
@@ -120,30 +122,36 @@ class RgbPainter(Painter):
 _IN_BYTES = RgbPainter(OutputOptions(dtype="uint8"))
 
 
+def _place_planes(planes: np.ndarray, rect: Rect, normalization: Normalization, out: np.ndarray) -> None:
+    pixel_kernels.place_planes(planes, rect, normalization.channels, normalization.levels, out)
+
+
 def _resampling(
     record: Record, layer: Layer, rect: Rect, normalization: Normalization, reduced: bool
 ) -> Draw:
-    x, y, (channels, levels) = layer.x, layer.y, normalization
+    x, y, channels, levels = layer.x, layer.y, normalization.channels, normalization.levels
     if reduced and (shrink := 1 / max(abs(x.scale), abs(y.scale))) >= 2 and record.image.codec == codecs.JPEG:
         return partial(_draw_reduced, record, layer, shrink, rect, normalization)
-    reach = 0 if is_only_moved(layer) else 1  # One more pixel may cost a ring of stored tiles.
-    (x0, x1), (y0, y1) = x.source_range(record.width, reach), y.source_range(record.height, reach)
-    x_map, y_map = (x.scale, x.offset, record.width), (y.scale, y.offset, record.height)
+    is_resized = not is_only_moved(layer)  # One more pixel on each side may cost a ring of stored tiles.
+    (x0, x1), (y0, y1) = x.source_range(record.width, is_resized), y.source_range(record.height, is_resized)
 
     def place(out: np.ndarray) -> None:
         pixels, left, top = frames.image_part(record, (x0, y0, x1, y1))
         corner = first_read(x, rect[0], rect[2]) - left, first_read(y, rect[1], rect[3]) - top
         pixel_kernels.place(pixels, corner, (x.scale < 0, y.scale < 0), rect, channels, levels, out)
 
-    def bilinear(out: np.ndarray) -> None:
+    def bilinear(taps: np.ndarray, out: np.ndarray) -> None:
         pixels, left, top = frames.image_part(record, (x0, y0, x1, y1))
-        pixel_kernels.bilinear(pixels, (left, top), x_map, y_map, rect, channels, levels, out)
+        pixel_kernels.resample(pixels, (left, top), taps, rect, channels, levels, out)
 
     def filtered(out: np.ndarray) -> None:
         pixels = filters.visible_pixels(record, x, y, layer.interpolation)
         pixel_kernels.place(pixels, (0, 0), (False, False), rect, channels, levels, out)
 
-    return place if not reach else bilinear if layer.interpolation == "linear" else filtered
+    if not is_resized or layer.interpolation != "linear":
+        return filtered if is_resized else place
+    maps = (x.scale, x.offset, record.width - 1.0), (y.scale, y.offset, record.height - 1.0)
+    return partial(bilinear, pixel_kernels.linear_taps(maps, rect))
 
 
 def _draw_reduced(
