@@ -29,7 +29,7 @@ from segrecord.views.view import Member, View
 
 _log = logging.getLogger("segrecord")
 # The most that one task takes on: samples, their stored bytes, and the bytes of their images and label maps.
-_GROUP_SAMPLES, _GROUP_STORED, _GROUP_OUTPUT = 8, 3 * 2**19, 3 * 2**23
+_GROUP_SAMPLES, _GROUP_STORED, _GROUP_OUTPUT = 8, 3 * 2**19, 2**25
 
 _Planning = Callable[[], Optional[PlannedSample]]
 

@@ -141,11 +141,12 @@ class ObjectsWriter:
             "index": ((-(-height // stride), -(-width // stride)), "int32"),
         }
         self._form, self._stride, self._keep_empty = output.masks, stride, output.keep_empty_masks
+        self._is_small = self._form in ("roi", "index")  # Those are drawn at once, and into used memory.
         self.columns = {
             "box": layout.column((most, 4), "float32"),
             "label": layout.column((most,), "int32", -1),
             "valid_num": layout.column((most,), "bool"),
-            "mask": layout.column(*masks[self._form]),
+            "mask": layout.column(*masks[self._form], dense=self._is_small),
         }
 
     @stage("labels")
@@ -158,24 +159,27 @@ class ObjectsWriter:
         has_pixels, crowd = self._paint_small(objects, masks), objects.column("crowd")
         if not (self._keep_empty or all(has_pixels.tolist())):
             objects.keep(has_pixels | crowd)
-            if self._form in ("roi", "index"):
-                masks.fill(0)
-                self._paint_small(objects, masks)
+            self._paint_small(objects, masks)
             crowd = objects.column("crowd")
         count = len(crowd)
         labels[:count], labels[count:] = objects.column("labels"), -1
         batch["box"][slot, :count], batch["valid_num"][slot, :count] = objects.boxes(), ~crowd
-        if self._form in ("dense", "packed"):
+        if self._form == "roi":
+            later += staged("labels", [partial(masks[count:].fill, 0)])
+        elif not self._is_small:
             later += staged("labels", [partial(objects.paint, self._form, masks)])
 
     def _paint_small(self, objects: VisibleObjects, out: np.ndarray) -> np.ndarray:
-        """Paint the masks if their form is one of the two small ones. Returns whether each has a pixel."""
-        if self._form == "index":
-            return objects.paint_index(self._stride, out)
-        if self._form != "roi":
+        """Paint the masks if their form is small. Returns whether each has a pixel."""
+        if not self._is_small:
             return objects.have_pixels()
-        objects.paint("roi", out)
-        return np.logical_or.reduce(out[: len(objects)], (1, 2))
+        if self._form == "index":
+            out.fill(0)
+            return objects.paint_index(self._stride, out)
+        rois = out[: len(objects)]
+        rois.fill(0)
+        objects.paint("roi", rois)
+        return np.logical_or.reduce(rois, (1, 2))
 
 
 WRITERS: dict[LabelKind, type[ColumnWriter]] = {

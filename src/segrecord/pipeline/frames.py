@@ -26,9 +26,13 @@ class SourceFrame:
         self._labels: tuple[Rect, codecs.ImagePart] | None = None
 
     def decode_if_shared(self) -> None:
-        """Hold the pixels in the record, so that all layers which show it share one decoding."""
+        """Hold the pixels of an image that is decoded only whole, so that all its layers share one decoding."""
         record = self.record
-        if self.shared and record.image.codec != codecs.RAW and record.width * record.height <= _MOST_SHARED:
+        if (
+            self.shared
+            and not codecs.decodes_parts(record.image)
+            and record.width * record.height <= _MOST_SHARED
+        ):
             self.record = decoded(record)
 
     def label_map_part(self, rect: Rect) -> codecs.ImagePart | None:

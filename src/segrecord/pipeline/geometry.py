@@ -7,7 +7,8 @@ two give the source's x and y. Each further one is a border, and the source show
 
 from __future__ import annotations
 
-import math
+from functools import lru_cache
+from math import ceil, floor
 from typing import NamedTuple, Optional
 
 import numpy as np
@@ -31,9 +32,10 @@ class Axis(NamedTuple):
     end: float
     nudge: float = _NUDGE
 
-    @classmethod
-    def whole(cls, length: int) -> Axis:
-        return cls(1.0, 0.0, 0.0, float(length))
+    @staticmethod
+    @lru_cache(maxsize=4096)
+    def whole(length: int) -> Axis:
+        return Axis(1.0, 0.0, 0.0, float(length))
 
     def then(self, scale: float, offset: float, length: int) -> Axis:
         """This map followed by another, onto a canvas of this length."""
@@ -49,23 +51,27 @@ class Axis(NamedTuple):
 
     def pixels(self) -> tuple[int, int]:
         """The range of canvas pixels whose centres are visible."""
-        return math.ceil(self.start - 0.5 - self.nudge), math.ceil(self.end - 0.5 - self.nudge)
+        _, _, start, end, nudge = self
+        return ceil(start - 0.5 - nudge), ceil(end - 0.5 - nudge)
 
     def borders(self) -> tuple[float, float, float, float]:
         """(a, b, low, high): source border s lies at canvas border clip(ceil(a × s + b), low, high)."""
-        low, high = self.pixels()
-        return self.scale, self.offset - 0.5 - self.nudge, float(low), float(high)
+        scale, offset, start, end, nudge = self
+        return scale, offset - 0.5 - nudge, ceil(start - 0.5 - nudge) + 0.0, ceil(end - 0.5 - nudge) + 0.0
 
     def source_range(self, length: int, margin: int) -> tuple[int, int]:
         """The source pixels that are visible, and `margin` more on each side."""
-        first, last = sorted(((self.start - self.offset) / self.scale, (self.end - self.offset) / self.scale))
-        return max(math.floor(first) - margin, 0), min(math.ceil(last) + margin, length)
+        scale, offset, start, end, _ = self
+        if scale < 0:
+            start, end = end, start
+        first, last = floor((start - offset) / scale) - margin, ceil((end - offset) / scale) + margin
+        return first if first > 0 else 0, last if last < length else length
 
 
 def rect_of(x: Axis, y: Axis) -> Rect:
     """The visible pixels, or under a warp a rectangle around them."""
-    (x0, x1), (y0, y1) = x.pixels(), y.pixels()
-    return x0, y0, x1, y1
+    (_, _, x0, x1, across), (_, _, y0, y1, down) = x, y
+    return ceil(x0 - 0.5 - across), ceil(y0 - 0.5 - down), ceil(x1 - 0.5 - across), ceil(y1 - 0.5 - down)
 
 
 def is_empty(rect: Rect) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from segrecord.core.kernels import inlined, kernel
 
 _f = np.float32
+_CHUNK = 1024  # pixels
 _Three = tuple[np.float32, np.float32, np.float32]
 
 
@@ -19,6 +20,17 @@ _Three = tuple[np.float32, np.float32, np.float32]
 def _clip(value: np.float32, top: float) -> np.float32:
     value = value if value > _f(0) else _f(0)
     return value if value < _f(top) else _f(top)
+
+
+@inlined
+def _below(value: np.float32, top: float) -> np.float32:
+    return value if value < _f(top) else _f(top)
+
+
+@inlined
+def _rounded(value: np.float32) -> np.uint8:
+    """For a value from 0 to 255. Adding 2²³ leaves the nearest whole number in the low bits."""
+    return np.uint8(_f(value + _f(2**23)).view(np.int32))
 
 
 @inlined
@@ -52,7 +64,7 @@ def _levels(value: np.uint8, brightness: np.float32, contrast: np.float32) -> np
 @inlined
 def _ratio(top: np.float32, unit: float, bottom: np.float32) -> np.float32:
     """top × unit / bottom, in the fixed-point steps of OpenCV's conversion of bytes to HSV."""
-    factor = np.rint(_f(unit * 4096) / (bottom if bottom > _f(0) else _f(1)))
+    factor = np.rint(_f(unit * 4096) / (bottom if bottom > _f(1) else _f(1)))
     return np.floor((top * factor + _f(2048)) * _f(1 / 4096))
 
 
@@ -108,20 +120,29 @@ def jitter_in_floats(pixels: np.ndarray, jitter: np.ndarray) -> None:
 
 @kernel
 def multiply_hsv(pixels: np.ndarray, gains: np.ndarray) -> None:
-    """In place on uint8 [3, N]. The three float32 gains are from 0 to 2."""
-    reds, greens, blues = pixels[0], pixels[1], pixels[2]
+    """In place on uint8 [3, N]. The three float32 gains are from 0 to 2.
+
+    It takes a chunk through four short loops. In one long loop, each step would wait for the one before.
+    """
     hue_gain, saturation_gain, value_gain = gains[0], gains[1], gains[2]
-    for n in range(len(reds)):
-        value, chroma, angle = _hexagon(_f(reds[n]), _f(greens[n]), _f(blues[n]))
-        hue = _ratio(angle, 30, chroma)
-        hue = np.floor((hue + _f(180) if hue < _f(0) else hue) * hue_gain)
-        sixths = (hue - _f(180) if hue >= _f(180) else hue) * _f(1 / 30)
-        saturation = np.floor(_clip(_ratio(chroma, 255, value) * saturation_gain, 255))
-        value = np.floor(_clip(value * value_gain, 255))
-        chroma = value * saturation * _f(1 / 255)
-        reds[n] = _byte(np.rint(_channel(value, chroma, sixths, 0)))
-        greens[n] = _byte(np.rint(_channel(value, chroma, sixths, 2)))
-        blues[n] = _byte(np.rint(_channel(value, chroma, sixths, 4)))
+    values, chromas, sixths = np.empty(_CHUNK, _f), np.empty(_CHUNK, _f), np.empty(_CHUNK, _f)
+    for start in range(0, pixels.shape[1], _CHUNK):
+        reds, greens, blues = pixels[0, start : start + _CHUNK], pixels[1, start:], pixels[2, start:]
+        for n in range(len(reds)):
+            values[n], chromas[n], sixths[n] = _hexagon(_f(reds[n]), _f(greens[n]), _f(blues[n]))
+        for n in range(len(reds)):
+            hue = _ratio(sixths[n], 30, chromas[n])
+            hue = np.floor((hue + _f(180) if hue < _f(0) else hue) * hue_gain)
+            sixths[n] = (hue - _f(180) if hue >= _f(180) else hue) * _f(1 / 30)
+        for n in range(len(reds)):
+            saturation = np.floor(_below(_ratio(chromas[n], 255, values[n]) * saturation_gain, 255))
+            values[n] = np.floor(_below(values[n] * value_gain, 255))
+            chromas[n] = values[n] * saturation * _f(1 / 255)
+        for n in range(len(reds)):
+            value, chroma, hue = values[n], chromas[n], sixths[n]
+            reds[n] = _rounded(value - chroma * _clip(_f(2) - abs(hue - _f(3)), 1))
+            greens[n] = _rounded(value - chroma * _clip(abs(hue - _f(2)) - _f(1), 1))
+            blues[n] = _rounded(value - chroma * _clip(abs(hue - _f(4)) - _f(1), 1))
 
 
 @kernel

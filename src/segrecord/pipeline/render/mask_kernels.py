@@ -78,6 +78,34 @@ def project(
     return rects, offsets
 
 
+@kernel
+def tight_boxes(
+    edges: np.ndarray, starts: np.ndarray, chosen: np.ndarray, width: int, across: _Borders, down: _Borders
+) -> np.ndarray:
+    """float64 [N, 4]: the xyxy box of each shape that `project` would give, or zeros for an empty one."""
+    boxes = np.empty((len(chosen), 4), np.float64)
+    for n in range(len(chosen)):
+        first, last = starts[chosen[n]], starts[chosen[n] + 1]
+        rects = np.empty((_room(edges, first, last, width), 4), np.int32)
+        _bound(
+            rects,
+            np.int64(0),
+            _add_shape(edges, first, last, width, across, down, rects, np.int64(0)),
+            boxes,
+            n,
+        )
+    return boxes
+
+
+@helper
+def _bound(rects: np.ndarray, first: int, last: int, boxes: np.ndarray, box: int) -> None:
+    for side in range(4):
+        edge = rects[first, side] if first < last else 0
+        for n in range(first, last):
+            edge = rects[n, side] if (rects[n, side] < edge) == (side < 2) else edge
+        boxes[box, side] = edge
+
+
 @helper
 def _open_runs(row: np.ndarray, level: int, x0: int, y: int, out: np.ndarray, count: int) -> tuple[int, bool]:
     """Append the runs where a row is not above `level`. Returns the new count, and whether any of it is."""
@@ -150,11 +178,8 @@ def fit_boxes(
                 low if low > start else start,
                 high if high < end else end,
             )
-        for side in range(4 if cut and offsets[shape] < offsets[shape + 1] else 0):
-            edge = rects[offsets[shape], side]
-            for n in range(offsets[shape], offsets[shape + 1]):
-                edge = rects[n, side] if (rects[n, side] < edge) == (side < 2) else edge
-            placed[count, side] = edge
+        if cut:
+            _bound(rects, offsets[shape], offsets[shape + 1], placed, np.int64(count))
         kept[count] = shape
         count += not cut or offsets[shape] < offsets[shape + 1]
     return kept[:count], placed[:count]

@@ -61,10 +61,8 @@ class LayerShapes(NamedTuple):
 
 def project(layer: Layer) -> LayerShapes:
     """The shapes of all the layer's objects, or of a pasted layer's chosen ones."""
-    record = layer.frames[0].record
-    objects, axes = record.objects, np.array(layer.x + layer.y, np.float64)
-    sources = np.arange(len(objects.labels)) if layer.chosen is None else layer.chosen
-    masks, tight = (objects.edges, objects.starts, sources, record.width), layer.tight
+    record, masks, tight = layer.frames[0].record, _masks(layer), layer.tight
+    axes, sources = np.array(layer.x + layer.y, np.float64), masks[2]
     if layer.warp is None:
         rects, offsets = mask_kernels.project(*masks, layer.x.borders(), layer.y.borders())
         rects = rects[: offsets[-1]]
@@ -80,8 +78,24 @@ def project(layer: Layer) -> LayerShapes:
     return LayerShapes(layer, axes, sources, rects, offsets, cut)
 
 
+def _masks(layer: Layer) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    """As the kernels take them: the edges, their starts, the objects that the layer shows, and the width."""
+    record = layer.frames[0].record
+    objects = record.objects
+    sources = np.arange(len(objects.labels)) if layer.chosen is None else layer.chosen
+    return objects.edges, objects.starts, sources, record.width
+
+
 def boxes_on_canvas(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
     """A layer's labelled objects that have a pixel on the canvas, whatever covers them, and their boxes."""
+    if layer.tight and layer.warp is None:  # A mosaic asks this several times of each part.
+        masks = _masks(layer)
+        boxes = mask_kernels.tight_boxes(*masks, layer.x.borders(), layer.y.borders())
+        dropped, placed = set(layer.dropped), zip(masks[2].tolist(), boxes[:, 2].tolist())
+        kept = np.array(
+            [n for n, (source, right) in enumerate(placed) if right and source not in dropped], int
+        )
+        return masks[2].take(kept), boxes.take(kept, 0)
     shapes = project(layer)
     kept, boxes = shapes.boxes()
     if not layer.tight:  # An object that is whole keeps its box, even if it has shrunk to no pixel.

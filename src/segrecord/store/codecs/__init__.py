@@ -137,6 +137,11 @@ def is_tiled(codec: str) -> bool:
     return codec.startswith(TILES) or codec == BANDS
 
 
+def decodes_parts(image: Encoded) -> bool:
+    """Whether a part of the image costs about its own pixels."""
+    return image.codec == RAW or is_tiled(image.codec) or len(image.jpeg_index) > 0
+
+
 def head_bytes(encoded: Encoded) -> int:
     """How many of the bytes are read with their row. Any others are tiles or strips, with their own checks."""
     codec, data, index = encoded
