@@ -74,11 +74,14 @@ def _numbers(text: str) -> list[int]:
 
 
 def run(args: argparse.Namespace) -> None:
-    from segrecord.conversion.run import convert_splits
-    from segrecord.core.problems import errors_in
+    from segrecord.conversion.pool import Pool
 
     flags = {name: getattr(args, name) for name in args.option_names}
-    results = convert_splits(args.src, args.out, args.split, args.images, args.config, flags)
+    with Pool.starting_early(args.src, 1 if args.scheduler else args.workers):
+        from segrecord.conversion.run import convert_splits
+        from segrecord.core.problems import errors_in
+
+        results = convert_splits(args.src, args.out, args.split, args.images, args.config, flags)
     for line in dict.fromkeys(line for result in results for line in result.manifest.description):
         print(printable(line))
     for result in results:

@@ -37,16 +37,20 @@ def _is_garbled(data: bytes, complaint: str) -> bool:
 
     It misses other changed bytes that decode to just as many blocks.
     """
-    start, zeros_are_flat = _jpeg_scan(data)
     left_over = _LEFT_OVER.search(complaint)
-    if not left_over and (zeros_are_flat or data.find(_ZEROS, start) < 0):
+    if not left_over and data.find(_ZEROS, data.find(bytes([0xFF, jpeg.SCAN]))) < 0:
         return False
+    start, zeros_are_flat = _jpeg_scan(data)
     end = data.find(jpeg.END, start)
     if left_over and (count := int(left_over[1])) >= 8:
         tail = data[end - min(count, 128) : end]
         if left_over[2] != "d9" or 3 * len(set(tail)) > len(tail) + 4:
             return True
-    return not zeros_are_flat and bool(_ZEROS_AMID_DATA.search(data, start, end))
+    return (
+        not zeros_are_flat
+        and data.find(_ZEROS, start, end) >= 0
+        and bool(_ZEROS_AMID_DATA.search(data, start, end))
+    )
 
 
 def _jpeg_scan(data: bytes) -> tuple[int, bool]:

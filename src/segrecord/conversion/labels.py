@@ -30,12 +30,14 @@ def check_objects(
     check_object_count(len(drafts))
     kept = []
     edge_count = 0
+    masked = [draft for draft in drafts if draft.edges is not None and len(draft.edges)]
+    extents = dict(zip(map(id, masked), rle.bounds_of_all([draft.edges for draft in masked], size[1])))
     for draft in drafts:
         with report.item("", draft.name):
             label = classes.label_of(draft.label)
             if label == DROPPED:
                 continue
-            box, edges = _shape(draft, *size, report)
+            box, edges = _shape(draft, extents.get(id(draft)), *size, report)
             area = draft.area if draft.area and 0 < draft.area < math.inf else rle.area(edges)
             kept.append((box, label, draft.crowd and not clear_crowd, area, edges))
             edge_count += len(edges)
@@ -53,8 +55,10 @@ def refuse_misread(drafts: int, report: Report) -> None:
         )
 
 
-def _shape(draft: Draft, height: int, width: int, report: Report) -> tuple[Box, np.ndarray]:
-    """A box and a mask that both have area and lie inside the image."""
+def _shape(
+    draft: Draft, extent: tuple[int, int, int, int] | None, height: int, width: int, report: Report
+) -> tuple[Box, np.ndarray]:
+    """A box and a mask that both have area and lie inside the image. `extent` bounds the draft's mask."""
     stated, edges = draft.box, draft.edges
     box = None if stated is None else _inside(stated, height, width)
     if edges is None and stated is not None:
@@ -67,7 +71,7 @@ def _shape(draft: Draft, height: int, width: int, report: Report) -> tuple[Box, 
             report.add(Kind.BOX_AS_MASK, "it has a box and no segmentation")
     if edges is None or not len(edges):
         raise BadItem(Kind.EMPTY_OBJECT, "its mask is empty")
-    left, top, right, bottom = rle.bounds(edges, width)
+    left, top, right, bottom = extent or rle.bounds(edges, width)
     tight = (left, top, right - left, bottom - top)
     if stated is not None and (box is None or _is_stray(stated, box, tight, draft.box_is_doubtful)):
         rounded = [round(side, 1) for side in stated]
@@ -81,11 +85,11 @@ def _shape(draft: Draft, height: int, width: int, report: Report) -> tuple[Box, 
 def _inside(box: Box, height: int, width: int) -> Box | None:
     """The part of a box that is in the image, if it has any area."""
     reach = 10 * max(height, width) + 100
-    if not all(abs(number) <= reach for number in box):
+    x, y, w, h = box
+    if not (abs(x) <= reach and abs(y) <= reach and abs(w) <= reach and abs(h) <= reach):
         cause = f"its bbox is {list(box)}, in a {width}x{height} image"
         raise BadItem(Kind.BAD_BOX, cause.replace("nan", "NaN"))
-    x, y, w, h = box
-    if min(x, y) < 0 or max(x + w - width, y + h - height) > _ROUNDING:
+    if x < 0 or y < 0 or x + w - width > _ROUNDING or y + h - height > _ROUNDING:
         left, top = max(x, 0), max(y, 0)
         box = (left, top, min(x + w, width) - left, min(y + h, height) - top)
     return box if box[2] > 0 and box[3] > 0 else None
@@ -98,8 +102,9 @@ def _is_stray(stated: Box, box: Box, tight: Box, doubtful: bool) -> bool:
     margins = (left - x, top - y, x + w - right, y + h - bottom)
     if min(margins) < -_SLACK or x >= right or y >= bottom or x + w <= left or y + h <= top:
         return True
-    as_corners = max(abs(a - b) for a, b in zip(stated, (left, top, right, bottom))) <= 1
-    return max(margins) > _SLACK and (doubtful or as_corners)
+    if max(margins) <= _SLACK:
+        return False
+    return doubtful or max(abs(a - b) for a, b in zip(stated, (left, top, right, bottom))) <= 1  # as corners
 
 
 def check_crowds(crowds: Sequence[tuple[int, np.ndarray]], width: int, classes: SplitClasses) -> Objects:

@@ -5,33 +5,21 @@ from __future__ import annotations
 import asyncio
 import itertools
 import logging
-import os
 import queue
-import signal
-import threading
-import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent import futures
 from contextlib import contextmanager
+from functools import partial
 from importlib import metadata
-from multiprocessing import resource_tracker
 from typing import Any
 
+from segrecord.conversion.pool import Pool, worker_count
 from segrecord.conversion.shards import Outcome, ShardTask, run_task
-from segrecord.core import parallel
 from segrecord.core.errors import RunError
 from segrecord.core.extras import require
 
-_MOST_WORKERS = 16  # by default
 _POLL = 5  # seconds
 _PATIENCE = 60  # seconds that a cluster may have no worker
-_ENVIRONMENT = {
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    # Each image takes and frees buffers of megabytes, so glibc should keep the last image's pages.
-    "MALLOC_TRIM_THRESHOLD_": str(2**29),
-    "MALLOC_MMAP_THRESHOLD_": str(2**25),
-}
 _RESUME = "Run the same command again to resume"
 _TIMEOUTS = (TimeoutError, asyncio.TimeoutError)  # two classes before Python 3.11
 _LOST = (futures.CancelledError, asyncio.CancelledError, ConnectionError, *_TIMEOUTS)
@@ -44,7 +32,7 @@ def run_tasks(tasks: Sequence[ShardTask], workers: int | None, scheduler: str | 
     if scheduler is not None:
         return _on_cluster(tasks, scheduler)
     worth_a_worker = sum(not task.imageless or len(task.items) > 256 for task in tasks)
-    count = min(workers or min(parallel.usable_cpus(), _MOST_WORKERS), worth_a_worker)
+    count = min(worker_count(workers), worth_a_worker)
     if count > 1:
         return _in_workers(tasks, count)
     return ((n, run_task(task)) for n, task in enumerate(tasks))
@@ -81,49 +69,16 @@ def _windowed(
 
 
 def _in_workers(tasks: Sequence[ShardTask], count: int) -> Finished:
-    # Unlike multiprocessing, loky neither forks a process that may hold MindSpore's threads nor imports
-    # the user's main script again.
     import loky
 
-    pool = loky.ProcessPoolExecutor(count, initializer=_prepare, initargs=(os.getpid(),), env=_ENVIRONMENT)
-
-    def submit(task: ShardTask) -> futures.Future:
-        with _interrupts_held():
-            return pool.submit(run_task, task)
-
     try:
-        yield from _windowed(tasks, submit, lambda: count + 1)
+        with Pool.of(count) as pool:
+            yield from _windowed(tasks, partial(pool.submit, run_task), lambda: count + 1)
     except loky.BrokenProcessPool:
         raise RunError(
             "a worker process died, most likely killed for lack of memory",
             f"{_RESUME}, with fewer --workers.",
         ) from None
-    finally:
-        pool.shutdown(kill_workers=True)
-
-
-@contextmanager
-def _interrupts_held() -> Iterator[None]:
-    """Workers started here inherit the block, so Ctrl-C reaches only the parent, which ends them."""
-    resource_tracker.ensure_running()  # Left to start with the first worker, it would lift the block.
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def _prepare(parent: int) -> None:
-    """Set up a worker. It ends when its parent does, however that dies."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # A damaged file is reported with its name.
-    threading.Thread(target=watch, daemon=True).start()
 
 
 def _on_cluster(tasks: Sequence[ShardTask], address: str) -> Finished:

@@ -91,18 +91,9 @@ class Report:
     _file: str = ""
     _item: str = ""
 
-    @contextmanager
-    def item(self, file: Path | str, name: str) -> Iterator[None]:
+    def item(self, file: Path | str, name: str) -> _Item:
         """A block about one item. A `BadItem` inside it is noted and ends the block, not the run."""
-        outer = self._file, self._item
-        self._file = str(file) or self._file
-        self._item = f"{self._item}, {name}" if self._item else name
-        try:
-            yield
-        except BadItem as bad:
-            self.add(bad.kind, bad.cause, bad.file, bad.remedy)
-        finally:
-            self._file, self._item = outer
+        return _Item(self, file, name)
 
     @contextmanager
     def file(self, file: Path) -> Iterator[None]:
@@ -134,6 +125,25 @@ class Report:
         line = storable(f"{part}: {text}{f' ({flag})' if flag else ''}")
         if line not in self.description:
             self.description.append(line)
+
+
+class _Item:
+    """`Report.item`. It is entered for every annotation, and a generator would take three times as long."""
+
+    __slots__ = "_inner", "_outer", "_report"
+
+    def __init__(self, report: Report, file: Path | str, name: str) -> None:
+        self._report, self._outer = report, (report._file, report._item)
+        self._inner = str(file) or report._file, f"{report._item}, {name}" if report._item else name
+
+    def __enter__(self) -> None:
+        self._report._file, self._report._item = self._inner
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        if isinstance(error, BadItem):
+            self._report.add(error.kind, error.cause, error.file, error.remedy)
+        self._report._file, self._report._item = self._outer
+        return isinstance(error, BadItem)
 
 
 def errors_in(problems: Iterable[Problem]) -> list[Problem]:

@@ -64,12 +64,21 @@ def area(edges: np.ndarray) -> int:
 
 def bounds(edges: np.ndarray, width: int) -> tuple[int, int, int, int]:
     """The tight box (x0, y0, x1, y1) of a mask that is not empty."""
-    top, bottom = int(edges[0]) // width, (int(edges[-1]) - 1) // width + 1
-    lefts = edges[0::2] % width
-    right = int((lefts + (edges[1::2] - edges[0::2])).max())
-    if right > width:  # A run goes on into the next row.
-        return 0, top, width, bottom
-    return int(lefts.min()), top, right, bottom
+    return bounds_of_all([edges], width)[0]
+
+
+def bounds_of_all(masks: Sequence[np.ndarray], width: int) -> list[tuple[int, int, int, int]]:
+    """The `bounds` of each. NumPy's cost for each call outweighs that of a small mask."""
+    if not masks:
+        return []
+    edges, cuts = np.concatenate(masks), [0, *itertools.accumulate(len(mask) // 2 for mask in masks)]
+    lefts, starts = edges[0::2] % width, np.array(cuts[:-1])
+    rights = np.maximum.reduceat(lefts + (edges[1::2] - edges[0::2]), starts).tolist()
+    sides = zip(np.minimum.reduceat(lefts, starts).tolist(), rights, masks)
+    return [  # A run that passes the right edge goes on in the next row.
+        (left * (right <= width), mask.item(0) // width, min(right, width), (mask.item(-1) - 1) // width + 1)
+        for left, right, mask in sides
+    ]
 
 
 def union(*masks: np.ndarray) -> np.ndarray:
@@ -85,16 +94,8 @@ def union(*masks: np.ndarray) -> np.ndarray:
 def transpose(edges: np.ndarray, height: int, width: int, most: float = math.inf) -> np.ndarray:
     """The edges of the transposed mask, at a cost in proportion to its outline and not its area.
 
-    Raises `TooIntricate` rather than make more than `most` edges.
-    """
-    y, x = _unlike_above(edges, width, most)
-    return _cancel_pairs(x * np.int32(height) + y)
-
-
-def _unlike_above(edges: np.ndarray, width: int, most: float = math.inf) -> tuple[np.ndarray, np.ndarray]:
-    """The row and column of each pixel that differs from the one above it: the transposed mask's edges.
-
-    They are the mask XOR itself moved down a row, and the edges of an XOR are those of both, less pairs.
+    An edge of that is a pixel which differs from the one above it. Those are the mask XOR itself moved down a
+    row, and the edges of an XOR are those of both, less pairs. Raises `TooIntricate` past `most` edges.
     """
     narrow = edges.astype(np.int32, copy=False)
     changed = _cancel_pairs(np.concatenate((narrow, narrow + np.int32(width))))
@@ -105,7 +106,7 @@ def _unlike_above(edges: np.ndarray, width: int, most: float = math.inf) -> tupl
         raise TooIntricate
     pixels = (changed[1::2] - ends).repeat(lengths) + np.arange(count, dtype=np.int32)
     y = pixels // np.int32(width)
-    return y, pixels - y * np.int32(width)
+    return _cancel_pairs((pixels - y * np.int32(width)) * np.int32(height) + y)
 
 
 def from_coco_counts(counts: np.ndarray, height: int, width: int, most: float = math.inf) -> np.ndarray:
@@ -115,25 +116,14 @@ def from_coco_counts(counts: np.ndarray, height: int, width: int, most: float = 
 
 
 def from_pycocotools(texts: Sequence[bytes], height: int, width: int) -> list[np.ndarray]:
-    """The edges of masks that pycocotools itself compressed.
-
-    NumPy's cost for each call outweighs that of a small mask. So the masks are laid side by side, each with a
-    blank column after it, and transposed as one.
-    """
+    """The edges of masks that pycocotools itself compressed."""
     if not texts:
         return []
-    stride = (width + 1) * height
-    fitting = (2**31 - 1) // stride
-    if len(texts) > fitting:
-        parts = (texts[first : first + fitting] for first in range(0, len(texts), fitting))
-        return [edges for part in parts for edges in from_pycocotools(part, height, width)]
-    each = _parse_strings(texts)
-    ends = [counts[: len(counts) // 2 * 2].cumsum() + n * stride for n, counts in enumerate(each)]
-    column, y = _unlike_above(np.concatenate(ends), height)
-    mask, x = np.divmod(column, np.int32(width + 1))
-    edges = _cancel_pairs(mask * np.int32(stride) + y * np.int32(width) + x)
-    cuts = [0, *edges.searchsorted(np.arange(1, len(texts) + 1) * stride).tolist()]
-    edges %= np.int32(stride)
+    from segrecord.core import rle_kernels  # Numba takes a moment to load.
+
+    ends = np.array(list(itertools.accumulate(map(len, texts))))
+    edges, starts = rle_kernels.from_strings(np.frombuffer(b"".join(texts), np.uint8), ends, height, width)
+    cuts = starts.tolist()
     return [edges[start:end] for start, end in zip(cuts, cuts[1:])]
 
 
@@ -154,30 +144,24 @@ def to_coco(edges: np.ndarray, height: int, width: int) -> dict[str, Any]:
 
 
 def parse_coco_string(text: bytes) -> np.ndarray:
-    """The run lengths in a compressed RLE string. Raises ValueError where pycocotools would misread."""
+    """The run lengths in a compressed RLE string. Raises ValueError where pycocotools would misread.
+
+    Each character holds five bits and a "more follows" flag, offset by 48. Numbers are signed, and from the
+    fourth on are differences from the number two places back.
+    """
     if not text or text.translate(None, _LETTERS) or text[-1] >= _MORE_FOLLOWS:
         raise ValueError("it is not a compressed RLE string")
     if _TOO_LONG.search(text):
         raise ValueError("it holds a run longer than any image")
-    return _parse_strings([text])[0]
-
-
-def _parse_strings(texts: Sequence[bytes]) -> list[np.ndarray]:
-    """Each character holds five bits and a "more follows" flag, offset by 48. Numbers are signed, and from
-    the fourth on are differences from the number two places back."""
-    codes = np.frombuffer(b"".join(texts), np.uint8)
+    codes = np.frombuffer(text, np.uint8)
     first = np.ones(len(codes), bool)
     np.less(codes[:-1], _MORE_FOLLOWS, out=first[1:])
     shifts = np.arange(0, 5 * len(codes), 5, dtype=np.int32)
     shifts -= np.maximum.accumulate(shifts * first)
-    starts = first.nonzero()[0]
-    numbers = np.add.reduceat(_DIGITS.take(codes) << shifts, starts)
-    cuts = [0, *starts.searchsorted(list(itertools.accumulate(map(len, texts)))).tolist()]
-    each = [numbers[start:end] for start, end in zip(cuts, cuts[1:])]
-    for counts in each:
-        for alternate in (counts[1::2], counts[2::2]):
-            np.add.accumulate(alternate, out=alternate)
-    return each
+    counts = np.add.reduceat(_DIGITS.take(codes) << shifts, first.nonzero()[0])
+    for alternate in (counts[1::2], counts[2::2]):
+        np.add.accumulate(alternate, out=alternate)
+    return counts
 
 
 def _lengths(edges: np.ndarray, total: int) -> np.ndarray:

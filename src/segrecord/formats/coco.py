@@ -14,9 +14,11 @@ from __future__ import annotations
 import itertools
 import json
 import math
+import operator
 import re
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, NamedTuple, Optional, Union
 
@@ -274,24 +276,23 @@ def _polygons(
     overhangs = False
     vertices, outline = 0, 0.0
     for number, part in enumerate(parts):
-        points = _points(part)
+        numbers = _coordinates(part)
         if fractions:
             with np.errstate(over="ignore"):
-                points = (points * (width, height)).round(3)
-        if len(points) < 3:
-            report.add(Kind.SHORT_POLYGON, f"part {number + 1} of its polygon has {len(points)} points")
+                numbers = (np.reshape(numbers, (-1, 2)) * (width, height)).round(3).ravel().tolist()
+        if (points := len(numbers) // 2) < 3:
+            report.add(Kind.SHORT_POLYGON, f"part {number + 1} of its polygon has {points} points")
             continue
-        numbers = points.ravel().tolist()
         xs, ys = numbers[0::2], numbers[1::2]
         left, top, right, bottom = min(xs), min(ys), max(xs), max(ys)
         if math.isnan(sum(numbers)) or max(-left, -top, right - width, bottom - height) > reach:
-            worst = points.flat[np.argmax(np.abs(points))]
+            worst = numbers[np.argmax(np.abs(numbers))]
             value = "NaN" if math.isnan(worst) else f"{worst:g}"
             cause = f"its polygon has the coordinate {value}, in a {width}x{height} image"
             raise BadItem(Kind.BAD_POLYGON, cause)
         overhangs |= left < 0 or top < 0 or right > width or bottom > height
-        vertices += len(points)
-        outline += np.abs(points[1:] - points[:-1]).sum() + (right - left) + (bottom - top)
+        vertices += points
+        outline += sum(map(abs, map(operator.sub, numbers[2:], numbers))) + (right - left) + (bottom - top)
         if vertices > MAX_VERTICES or outline > MAX_OUTLINE:
             limits = f"{MAX_VERTICES:,} vertices or {MAX_OUTLINE:,} pixels of outline"
             raise BadItem(Kind.OVER_LIMIT, f"its polygon is past the limit of {limits}")
@@ -299,18 +300,22 @@ def _polygons(
     return Segmentation(None, polygons, outline, overhangs)
 
 
-def _points(part: Any) -> np.ndarray:
+def _coordinates(part: Any) -> list[float]:
+    """x and y of each vertex in turn."""
+    if type(part) is list and len(part) % 2 == 0:
+        with suppress(ValueError, TypeError, OverflowError):  # The usual form is quicker without NumPy.
+            return list(map(float, part))
     try:
         numbers = np.array(part, np.float64)
     except (ValueError, TypeError, OverflowError):
         numbers = np.array(0.0)
     if numbers.shape[1:] == (2,):
-        return numbers
+        return numbers.ravel().tolist()
     if numbers.ndim != 1:
         raise BadItem(Kind.BAD_POLYGON, f"its polygon is not a flat list of numbers: {reprlib.repr(part)}")
     if len(numbers) % 2:
         raise BadItem(Kind.BAD_POLYGON, f"its polygon has an odd count of numbers, {len(numbers)}")
-    return numbers.reshape(-1, 2)
+    return numbers.tolist()
 
 
 # Writing

@@ -5,8 +5,8 @@ Scripts often write boxes as corners or centers, or everything as fractions of t
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple, Optional
@@ -40,7 +40,9 @@ _FITTING = 0.75  # the mean IoU between boxes and their masks' extents that show
 _FEWEST_BARE_BOXES = 5  # that can show a form with no masks
 _GROUP_OUTLINE = 100_000  # pixels of outline that are filled in one call
 _NOT_CROWDS, _CROWDS = (None, "", 0, "0", "false"), (1, "1", "true")
-_Unfilled = tuple[Draft, Segmentation]  # a draft that lacks its `edges`, and where they come from
+_Unfilled = tuple[
+    Callable[[Optional[np.ndarray]], Draft], Segmentation
+]  # a draft, given its edges; their source
 
 
 class Notation(NamedTuple):
@@ -84,7 +86,7 @@ class CocoLabels:
         for group in self._groups(height, width, report):
             masks = coco.filled([segmentation for _, segmentation in group], height, width)
             for (draft, _), mask in zip(group, masks):
-                drafts.append(replace(draft, edges=mask))
+                drafts.append(draft(mask))
                 edges += 0 if mask is None else len(mask)
             check_edge_count(edges)
         return Labels(drafts)
@@ -129,8 +131,8 @@ class CocoLabels:
             segmentation, pixels = read_segmentation(polygon, height, width, report), None
         crowd = self.crowds and flag in _CROWDS
         area = _area(annotation.area) if notation == _STANDARD else None
-        draft = Draft(name, label, None, pixels, crowd, area, segmentation.overhangs, notation.doubtful)
-        return draft, segmentation
+        rest = pixels, crowd, area, segmentation.overhangs, notation.doubtful
+        return lambda edges: Draft(name, label, edges, *rest), segmentation
 
 
 def _area(stated: float | str | None) -> float | None:
