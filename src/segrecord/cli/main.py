@@ -39,9 +39,9 @@ _DESKTOP_LIBRARIES = ("libGL", "libglib", "libgthread", "libxcb")
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     own_process = argv is None  # A caller that passes arguments shares this process.
-    if own_process:
-        process.tune()
     words = sys.argv[1:] if argv is None else argv
+    if own_process:
+        process.tune(*words[:1])
     try:
         with output.shown_safely():
             args = _parser(words[0] if words else "").parse_args(words)

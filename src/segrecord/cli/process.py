@@ -8,6 +8,7 @@ with a model is inside `dying_on_interrupt`, where the kernel ends the process.
 from __future__ import annotations
 
 import ctypes
+import gc
 import logging
 import os
 import signal
@@ -36,8 +37,10 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _REUSED_BYTES = 32 * 2**20  # the highest threshold that glibc takes
 
 
-def tune() -> None:
+def tune(command: str = "") -> None:
     """For a process that is ours, before it imports MindSpore or OpenCV."""
+    if command == "convert":  # Listing a dataset makes millions of objects, and no cycles to free.
+        gc.set_threshold(50_000)
     set_environment()
     _reuse_large_blocks()
     # tifffile logs damage without the file's name, and conversion reports the same damage with it.

@@ -170,7 +170,7 @@ class Config:
     batch_size: int = 2
     workers: Union[Literal["auto"], int] = "auto"
     engine: Literal["fused", "plain"] = "fused"
-    cache_mb: int = 0
+    cache_mb: Union[Literal["auto"], int] = 0
     device: Literal["auto", "Ascend", "GPU", "CPU"] = "auto"
     convert: ConvertOptions = field(default_factory=ConvertOptions)
     train: TrainOptions = field(default_factory=TrainOptions)

@@ -61,7 +61,8 @@ class Pool:
             yield
             return
         with cls(worker_count(workers)) as pool:
-            pool.submit(int)  # The first task starts them all.
+            for _ in range(worker_count(workers)):
+                pool.submit(_load)
             cls._waiting.append(pool)
             try:
                 yield
@@ -75,7 +76,7 @@ class Pool:
         self._executor.shutdown(kill_workers=True)
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future:
-        """Workers that start here inherit a blocked SIGINT, so Ctrl-C reaches only the parent, which ends them."""
+        """Workers that start here inherit a blocked SIGINT, so Ctrl-C reaches only their parent."""
         resource_tracker.ensure_running()  # Left to start with the first worker, it would lift the block.
         before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
@@ -110,4 +111,8 @@ def _prepare(parent: int) -> None:
     gc.set_threshold(50_000)  # Loading modules and parsing labels make many objects, and no cycles to free.
     modules: dict[str, Any] = sys.modules
     modules.setdefault("scipy", None)  # Numba would load it, which takes as long as Numba does itself.
+
+
+def _load() -> None:
     importlib.import_module("segrecord.conversion.shards")
+    importlib.import_module("segrecord.core.kernels").load_numba()

@@ -21,6 +21,7 @@ import numba
 import numpy as np
 from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 
 from segrecord.core.progress import announce
 
@@ -54,6 +55,12 @@ def inlined(function: Callable[..., Any]) -> Any:
     return numba.njit(inline="always")(function)
 
 
+def load_numba() -> None:
+    """The part of Numba's start that it leaves until the first kernel is called, and that needs no turn."""
+    with global_compiler_lock:
+        cpu_target.target_context.refresh()
+
+
 def _cached(compiled: Any) -> Any:
     """Processes that share a cache take turns at each kernel, so one compiles it and the others load it."""
     with contextlib.suppress(RuntimeError):
@@ -62,10 +69,11 @@ def _cached(compiled: Any) -> Any:
 
     def in_turn(signature: Any) -> Any:
         with global_compiler_lock, contextlib.ExitStack() as stack:
+            load_numba()
             if folder:
                 with contextlib.suppress(OSError, NotImplementedError):  # Some file systems have no locks.
                     name = f"{compiled.__module__.rpartition('.')[2]}.{compiled.__name__}.lock"
-                    stack.enter_context(filelock.FileLock(Path(folder, name), _PATIENCE))
+                    stack.enter_context(filelock.FileLock(Path(folder, name)).acquire(_PATIENCE, 0.005))
             with event.install_listener("numba:compile", _Notice(bool(folder))):
                 return load_or_compile(signature)
 

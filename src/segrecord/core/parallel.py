@@ -1,4 +1,4 @@
-"""How many cores there are, and keeping a pool of threads busy on them."""
+"""How many cores and how much memory there are, and keeping a pool of threads busy."""
 
 from __future__ import annotations
 
@@ -27,20 +27,39 @@ def host_cpus() -> int:
     return min([os.cpu_count() or 1, *_quotas()])
 
 
+def free_memory() -> int:
+    """The bytes that this host can still give, within this process's control groups. Cached files are free."""
+    import psutil
+
+    free = psutil.virtual_memory().available
+    for folder, is_v1 in _groups("memory"):
+        used, files = ("usage_in_bytes", "total_") if is_v1 else ("current", "")
+        for limit in ("limit_in_bytes",) if is_v1 else ("max", "high"):
+            with contextlib.suppress(OSError, ValueError):  # A group with no limit has no file, or "max".
+                most, now = (int((folder / f"memory.{name}").read_text()) for name in (limit, used))
+                counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                cached = sum(int(counts.get(f"{files}{age}_file", 0)) for age in ("active", "inactive"))
+                free = min(free, most - now + cached)
+    return max(free, 0)
+
+
 def _quotas() -> Iterator[int]:
-    """The limit of each control group that this process is in, in cores, for both versions of cgroups."""
+    """The limit of each control group that this process is in, in cores."""
+    for folder, is_v1 in _groups("cpu"):
+        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if is_v1 else ("cpu.max",)
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
+            if quota > 0:
+                yield math.ceil(quota / period)
+
+
+def _groups(controller: str) -> Iterator[tuple[Path, bool]]:
+    """The folders of this process's control groups and of those around them, and whether each is version 1."""
     for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else []:
         _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        own = Path(path.lstrip("/"))
-        for group in (own, *own.parents):
-            with contextlib.suppress(OSError, ValueError):  # A group with no limit has no file, or "max".
-                text = " ".join((_GROUPS / controllers / group / name).read_text() for name in names)
-                quota, period = map(int, text.split())
-                if quota > 0:
-                    yield math.ceil(quota / period)
+        if not controllers or controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            yield from ((_GROUPS / controllers / group, bool(controllers)) for group in (own, *own.parents))
 
 
 def prefetch(tasks: Iterator[T], count: int) -> Iterator[T]:

@@ -33,7 +33,7 @@ def from_strings(
 
 @helper
 def _parse(text: np.ndarray, start: int, end: int, flips: np.ndarray) -> int:
-    """Write the places at which a mask turns on and off. Returns their number. See `rle.parse_coco_string`."""
+    """Write the places at which a mask turns on and off. Returns their number."""
     count = place = number = shift = earlier = last = 0
     for at in range(start, end):
         code = np.int64(text[at]) - 48

@@ -11,6 +11,7 @@ as Pillow insists on doing, and leaves every other format as it is stored.
 from __future__ import annotations
 
 import io
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -154,7 +155,16 @@ def orient(pixels: np.ndarray, orientation: int) -> np.ndarray:
         pixels = pixels[:, ::-1]
     if orientation in (3, 4, 7, 8):
         pixels = pixels[::-1]
-    return np.ascontiguousarray(pixels)
+    if orientation == 1 or pixels.shape[2:] != (3,):
+        return np.ascontiguousarray(pixels)
+    turned = np.empty(pixels.shape, pixels.dtype)
+    # NumPy is four times as fast with more than 3 values in its innermost loop, while they fit the cache.
+    for top, left, channel in itertools.product(
+        *(range(0, side, 640) for side in turned.shape[:2]), range(3)
+    ):
+        block = slice(top, top + 640), slice(left, left + 640), channel
+        turned[block] = pixels[block]
+    return turned
 
 
 def open_image(data: bytes | memoryview, load: bool = True) -> Image.Image:

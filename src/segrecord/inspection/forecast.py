@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -131,7 +132,7 @@ def _forecast(config: Config, mode: Mode, devices: int) -> Forecast:
             f"no built-in model learns {view.labels.task} records, so `train` needs model.name."
         )
     config = as_trained(settled(config, view, mode), view.labels, build_recipe(config, mode).size)
-    batcher = Batcher(config, mode, 0, devices, records=view)
+    batcher = Batcher(dataclasses.replace(config, cache_mb=0), mode, 0, devices, records=view)
     forecast.samples_per_epoch, forecast.steps_per_epoch = (
         batcher.sampler.epoch_length,
         batcher.sampler.steps(),

@@ -26,6 +26,7 @@ from segrecord.inspection.forecast import SINK_LIMIT
 from segrecord.inspection.layout import Layout
 from segrecord.inspection.split_choice import choose_splits
 from segrecord.inspection.summary import plural
+from segrecord.pipeline.cache import AUTO_SHARE
 from segrecord.pipeline.sampler import Sampler
 from segrecord.pipeline.slots import fullest
 from segrecord.pipeline.steps.sides import side_pairs
@@ -188,6 +189,7 @@ class Starter:
                 "holdout", splits.holdout, f"there is no split to evaluate on, so this sets {held} aside"
             )
         yield _line("batch_size", self._batch_size, "on each device")
+        yield _line("cache_mb", "auto", f"keep decoded images in up to {AUTO_SHARE:.0%} of the free memory")
         if self._task.has_tracks:
             yield _line("clip", {"frames": self._frames})
         yield from self._mode("train", splits.train)

@@ -18,7 +18,7 @@ from segrecord.pipeline.steps.base import RenderedFrame
 
 class Engine(Protocol):
     def write(self, plan: Plan, batch: Batch, slot: int, later: Later) -> int:
-        """Write a sample into its slot, but for what it adds to `later`. Returns how many objects did not fit."""
+        """Write a sample, but for what it adds to `later`. Returns how many objects did not fit."""
 
     def render(self, plan: Plan, frame: int) -> RenderedFrame:
         """One frame as whole arrays, for a step that needs pixels."""

@@ -26,7 +26,7 @@ class SourceFrame:
         self._labels: tuple[Rect, codecs.ImagePart] | None = None
 
     def decode_if_shared(self) -> None:
-        """Hold the pixels of an image that is decoded only whole, so that all its layers share one decoding."""
+        """Hold the pixels of an image that is decoded only whole, so that its layers share one decoding."""
         record = self.record
         if (
             self.shared

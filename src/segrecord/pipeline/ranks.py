@@ -86,10 +86,14 @@ def _unknown_rank(cause: str, remedy: str) -> UsageError:
 
 def auto_workers() -> int:
     """A thread for each core of this process's share. A rank that is pinned to its share keeps all of it."""
+    return max(min(parallel.usable_cpus(), parallel.host_cpus() // on_this_host(), _MOST_WORKERS), 1)
+
+
+def on_this_host(world_size: int = 1) -> int:
+    """How many ranks share this host: as the launcher says, or else all of them up to a host's devices."""
     stated = next((_number(name) for name in _LOCAL_RANKS if os.environ.get(name)), None)
     sizes = (_number(size) for _, size in _LAUNCHERS if os.environ.get(size))
-    local = stated or min(next(sizes, 1), _DEVICES_PER_HOST)
-    return max(min(parallel.usable_cpus(), parallel.host_cpus() // max(local, 1), _MOST_WORKERS), 1)
+    return stated or min(max(next(sizes, 1), world_size), _DEVICES_PER_HOST)
 
 
 def _number(name: str) -> int:

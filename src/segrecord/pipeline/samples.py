@@ -1,13 +1,7 @@
-"""The way of one sample: its rows are read, the steps edit its Plan, and an engine renders it.
-
-With `cache_mb`, the decoded images of rows are kept in memory.
-"""
+"""The way of one sample: its rows are read, the steps edit its Plan, and an engine renders it."""
 
 from __future__ import annotations
 
-import logging
-import threading
-import weakref
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -16,31 +10,22 @@ import numpy as np
 
 from segrecord.config import Config
 from segrecord.core.errors import ConfigError
-from segrecord.core.record import Record
-from segrecord.core.stages import stage
 from segrecord.pipeline import buffers
+from segrecord.pipeline.cache import RowReader
 from segrecord.pipeline.columns import Batch, BatchSpec, Later
 from segrecord.pipeline.engines import ENGINES
 from segrecord.pipeline.fetching import fetch_tiles
-from segrecord.pipeline.frames import decoded
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.recipe import Mode, Recipe, extreme_sizes
 from segrecord.pipeline.render.objects import VisibleObjects
 from segrecord.pipeline.sampler import FILLER, Sampler, sample_rng
 from segrecord.pipeline.slots import Overfull, Slots, too_many_objects
 from segrecord.pipeline.steps.base import Step, StepContext
-from segrecord.store import codecs
-from segrecord.views import wrappers
 from segrecord.views.view import View
 
 # The limits of a canvas between two steps. That canvas is never drawn, but a step may look at its labels:
 # those of an upright image along each axis, and those of a turned one pixel by pixel.
 _MAX_SIDE, _MAX_TURNED_PIXELS = 2**24, 4 * 10**9
-
-_log = logging.getLogger("segrecord")
-_ROW_OVERHEAD = 4096  # bytes of Python objects
-_caches: weakref.WeakKeyDictionary[View, ImageCache] = weakref.WeakKeyDictionary()
-_lock = threading.Lock()
 
 
 class PlannedSample(NamedTuple):
@@ -69,7 +54,7 @@ class SampleMaker:
         self._slots = slots
         self._check_sizes()
         self._engine = ENGINES[config.engine](spec)
-        self._read = RowReader(view, config)
+        self._read = RowReader(view, config, sampler)
         self._pools = {
             name: buffers.BufferPool(column.shape, column.dtype)
             for name, column in spec.columns.items()
@@ -211,63 +196,3 @@ def _limit_passed(plan: Plan) -> str | None:
     if width * height > _MAX_TURNED_PIXELS and any(layer.warp is not None for layer in plan.image_layers()):
         return f"{_MAX_TURNED_PIXELS:,} pixels for a turned image"
     return None
-
-
-class RowReader:
-    """Gives the record of the whole image that a row shows. Threads may share it."""
-
-    def __init__(self, view: View, config: Config) -> None:
-        self._view, self._fetch, self._limit = view, view.images.record, config.cache_mb * 10**6
-        self._reduced = config.output.reduced_decode
-        if self._limit and self._reduced:  # The batches are the same either way.
-            _log.warning(
-                "cache_mb keeps no JPEG images while output.reduced_decode is on. Choose one of them."
-            )
-
-    def expect(self, row: int) -> object:
-        image, cache = self._view.image_row(row), self._limit and _caches.get(self._view)
-        return None if cache and image in cache.records else wrappers.expect(self._view.images, image)
-
-    @stage("read")
-    def __call__(self, row: int) -> Record:
-        image = self._view.image_row(row)
-        if not self._limit:
-            return self._fetch(image)
-        with _lock:  # Loaders of the same view share its cache, and so do the tiles of an image.
-            cache = _caches.get(self._view) or _caches.setdefault(self._view, ImageCache())
-        if (record := cache.records.get(image)) is not None:
-            return record
-        record = self._fetch(image)
-        if self._reduced and record.image.codec == codecs.JPEG:
-            return record
-        return cache.add(image, record, self._limit)
-
-
-class ImageCache:
-    """Keeps the first rows that fit, and never evicts one.
-
-    An epoch visits every row once and in a new order, so no row is likelier to come next than another. With
-    eviction, most rows would be gone again before their next turn.
-    """
-
-    def __init__(self) -> None:
-        self.records: dict[int, Record | None] = {}  # None while a thread decodes it
-        self.bytes = 0
-
-    def add(self, image: int, record: Record, limit: int) -> Record:
-        """The record with its pixels decoded, if all caches of this process then stay within `limit`."""
-        size = record.bands.pixel_bytes * record.height * record.width + _bytes_beside_pixels(record)
-        with _lock:
-            if image in self.records or sum(cache.bytes for cache in _caches.values()) + size > limit:
-                return record
-            self.records[image] = None
-            self.bytes += size
-        self.records[image] = record = decoded(record)
-        return record
-
-
-def _bytes_beside_pixels(record: Record) -> int:
-    """The labels may be views of the row as it was read, which then stays in memory whole."""
-    parts = (part for part in (record.image, record.label_map) if part and not codecs.is_tiled(part.codec))
-    stored = sum(len(part.data) for part in parts)
-    return stored + record.objects.edges.nbytes + 64 * len(record.objects) + _ROW_OVERHEAD

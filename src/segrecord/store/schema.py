@@ -183,7 +183,7 @@ def _text_of(numbers: Iterable[float]) -> str:
 def _pack_edges(edges: np.ndarray) -> bytes:
     steps = edges.astype("<i4")
     steps[1:] -= edges[:-1]
-    return zstd.compress(steps)
+    return zstd.compress(steps, quickly=True)  # That makes these no larger.
 
 
 def _unpack_edges(data: bytes | memoryview, count: int) -> np.ndarray:

@@ -32,7 +32,7 @@ class COCODataset:
     """The images, labels and transforms of one stage, to give to `create_loader`.
 
     `dataset_path` names records, a list of images or a folder of images, or is a list of these. `cache_mb` is
-    the memory that a process may use for decoded images; its default is $SEGRECORD_CACHE_MB, or 0. `data` is
+    the memory that a process may use for decoded images, or "auto"; its default is $SEGRECORD_CACHE_MB, or 0. `data` is
     that section of MindYOLO's config; its default is the calling script's `args.data`.
     `batch_size`, `stride`, `num_cls`, `pad`, `nkpt` and `ndim` have no effect.
     """
@@ -55,7 +55,7 @@ class COCODataset:
         nkpt: int = 0,
         ndim: int = 0,
         *,
-        cache_mb: int | None = None,
+        cache_mb: int | str | None = None,
         data: Mapping[str, Any] | None = None,
     ) -> None:
         if rect or return_keypoints:
@@ -190,11 +190,13 @@ def create_loader(
     return batches if epoch_size == 1 else batches.repeat(epoch_size)
 
 
-def _cache_mb_from_environment() -> int:
+def _cache_mb_from_environment() -> int | str:
     text = os.environ.get(CACHE_VARIABLE, "").strip() or "0"
-    if not text.isdecimal():
-        raise UsageError(f"{CACHE_VARIABLE} must be a whole number of megabytes, such as 4000, not {text!r}.")
-    return int(text)
+    if not (text.isdecimal() or text == "auto"):
+        raise UsageError(
+            f"{CACHE_VARIABLE} must be auto or a whole number of megabytes, such as 4000, not {text!r}."
+        )
+    return int(text) if text.isdecimal() else text
 
 
 def _output_keys(form: SampleForm, labels: bool, masks: bool) -> dict[str, Any]:

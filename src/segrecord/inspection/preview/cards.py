@@ -104,7 +104,7 @@ def pipeline_cards(
     view: View, wanted: np.ndarray, count: int, config: Config, mode: Mode, bands: Sequence[int] = ()
 ) -> Iterator[Card]:
     """The first `count` samples of epoch 0 that have a `wanted` row."""
-    batcher = Batcher(dataclasses.replace(config, batch_size=1), mode, records=view)
+    batcher = Batcher(dataclasses.replace(config, batch_size=1, cache_mb=0), mode, records=view)
     config = dataclasses.replace(batcher.config, batch_size=config.batch_size)
     check_batch_size(
         BatchSpec.of(batcher.records.labels, config, mode, batcher.spec.size, batcher.max_instances),

@@ -5,7 +5,7 @@ Its plane `c` takes channel `channels[c]`, less `levels[c, 0]` and times `levels
 
 The innermost steps, at the end of the file, are LLVM vector code, which LLVM lowers for any processor.
 Written as loops over numbers, they take twice as long. They take contiguous arrays as flat, and work on whole
-vectors from an index on, so the arrays must have room for that. NUMBA_BOUNDSCHECK=1 checks these accesses too.
+vectors from an index on, so the arrays must have room for that. NUMBA_BOUNDSCHECK=1 checks those too.
 """
 
 from __future__ import annotations
@@ -361,7 +361,7 @@ def _normalise(_: Any, row: Any, first: Any, mean: Any, gain: Any, out: Any, at:
 
 @intrinsic
 def _stream(_: Any, row: Any, out: Any, at: Any, count: Any) -> Any:
-    """Copy the start of `row` to `at` in `out`, past the processor's caches. A kernel must end with `_fence`."""
+    """Copy the start of `row` to `at` in `out`, past the caches. A kernel must end with `_fence`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         row, out, at, count = _arrays(context, builder, signature, arguments)

@@ -143,7 +143,7 @@ def decodes_parts(image: Encoded) -> bool:
 
 
 def head_bytes(encoded: Encoded) -> int:
-    """How many of the bytes are read with their row. Any others are tiles or strips, with their own checks."""
+    """How many of the bytes are read with their row. Any others have checksums of their own."""
     codec, data, index = encoded
     if is_tiled(codec):
         return band_tiles.lengths(data)[0] if codec == BANDS else tiles.table_bytes(data)

@@ -70,9 +70,9 @@ def cut(
 ) -> np.ndarray:
     """A file of `header` and the MCUs in a window. `data` has the source's bytes from `offset` on.
 
-    A row's bits are copied as they are, but for the DC codes of its first MCU and of any after a restart. Only
-    the MCUs between the window's edges and the marks beside them are walked through. The file is empty if the
-    marks do not fit the data.
+    A row's bits are copied as they are, but for the DC codes of its first MCU and of any after a restart.
+    Only the MCUs between the window's edges and the marks beside them are walked through. The file is empty
+    if the marks do not fit the data.
     """
     (interval, across, step), (left, top, right, bottom) = grid, window
     in_a_row, before, after = -(-across // step), left // step, -(-right // step)  # in marks
@@ -139,26 +139,22 @@ def _unstuff(
     """
     length = zeros = restarts = 0
     while at < end:
-        if at + 8 <= end and not _has_ff(_load(data, at)):
+        if at + 8 <= end:
             _store(stream, length, _load(data, at))
-            at, length = at + 8, length + 8
-            continue
-        while at < end - 1 and data[at] != 0xFF:
-            stream[length], at, length = data[at], at + 1, length + 1
+            found = _bytes_of_ff(_load(data, at))
+            if not found:
+                at, length = at + 8, length + 8
+                continue
+            at, length = at + _first_byte(found), length + _first_byte(found)
+        stream[length] = data[at]
         if data[at] == 0xFF and at + 1 < len(data):
             if data[at + 1] == 0:
-                stream[length], stuffed[zeros], at, length, zeros = (
-                    0xFF,
-                    length,
-                    at + 2,
-                    length + 1,
-                    zeros + 1,
-                )
-                continue
-            if data[at + 1] & 0xF8 != 0xD0:
+                stuffed[zeros], zeros, at = length, zeros + 1, at + 1
+            elif data[at + 1] & 0xF8 == 0xD0:
+                restarts += 1
+            else:
                 break
-            restarts += 1
-        stream[length], at, length = data[at], at + 1, length + 1
+        at, length = at + 1, length + 1
     return length, zeros, restarts
 
 
@@ -168,15 +164,16 @@ def _join(header: np.ndarray, stream: np.ndarray, length: int, file: np.ndarray)
     for n in range(len(header)):
         file[n] = header[n]
     at, filled = 0, len(header)
+    _store(stream, length, np.uint64(0))
     while at < length:
-        if at + 8 <= length and not _has_ff(_load(stream, at)):
-            _store(file, filled, _load(stream, at))
+        _store(file, filled, _load(stream, at))
+        found = _bytes_of_ff(_load(stream, at))
+        if found:
+            at, filled = at + _first_byte(found) + 1, filled + _first_byte(found) + 2
+            file[filled - 1] = 0
+        else:
             at, filled = at + 8, filled + 8
-            continue
-        for n in range(at, min(at + 8, length)):
-            file[filled], file[filled + 1] = stream[n], 0
-            filled += 1 + (stream[n] == 0xFF)
-        at += 8
+    filled -= at - length
     file[filled], file[filled + 1] = 0xFF, 0xD9
     return filled + 2
 
@@ -337,19 +334,21 @@ def _advance(symbol: int) -> int:
 
 @helper
 def _copy(stream: np.ndarray, start: int, end: int, out: np.ndarray, filled: int) -> int:
-    for at in range(start, end, 56):
-        count = min(end - at, 56)
-        filled = _put(_peek(stream, at) >> np.uint64(64 - count), count, out, filled)
+    """Append the bits between two places. Once `out` is at a byte's border, no word waits for the one before."""
+    first = min(-filled & 7, end - start)
+    filled = _put(_peek(stream, start) >> np.uint64(56) >> np.uint64(8 - first), first, out, filled)
+    for at in range(start + first, end, 56):
+        _store(out, filled + at - start - first >> 3, _peek(stream, at))
+    filled += end - start - first
+    out[filled >> 3] &= 0xFF00 >> (filled & 7)
     return filled
 
 
 @helper
 def _put(bits: np.uint64, count: int, out: np.ndarray, filled: int) -> int:
-    """Append 1 to 56 bits. All bits of a byte after `filled` are zero."""
-    word = np.uint64(out[np.uint64(filled >> 3)]) << np.uint64(56) | bits << np.uint64(
-        64 - count - (filled & 7)
-    )
-    _store(out, filled >> 3, word)
+    """Append up to 56 bits. All bits of a byte after `filled` are zero."""
+    held, shift = np.uint64(out[np.uint64(filled >> 3)]), 64 - count - (filled & 7) & 63
+    _store(out, filled >> 3, held << np.uint64(56) | bits << np.uint64(shift))
     return filled + count
 
 
@@ -360,8 +359,19 @@ def _peek(stream: np.ndarray, at: int) -> np.uint64:
 
 
 @helper
-def _has_ff(word: np.uint64) -> bool:
-    return bool((~word - _LOW_BITS) & word & _HIGH_BITS)
+def _bytes_of_ff(word: np.uint64) -> np.uint64:
+    """The top bit of each byte that is 0xFF."""
+    return (word & ~_HIGH_BITS) + _LOW_BITS & word & _HIGH_BITS
+
+
+@intrinsic
+def _first_byte(_: Any, word: Any) -> Any:
+    """How many bytes at the top of a word are zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.lshr(builder.ctlz(arguments[0], cgutils.false_bit), arguments[0].type(3))
+
+    return types.int64(types.uint64), generate
 
 
 @intrinsic

@@ -18,14 +18,15 @@ class _Contexts(threading.local):
     def __init__(self) -> None:
         self.decompressor = zstandard.ZstdDecompressor()
         self.compressor = zstandard.ZstdCompressor(level=3)
+        self.quick = zstandard.ZstdCompressor(level=1)
         self.huffman = zstandard.ZstdCompressor(compression_params=_HUFFMAN)
 
 
 _contexts = _Contexts()
 
 
-def compress(array: np.ndarray) -> bytes:
-    return _contexts.compressor.compress(np.ascontiguousarray(array).data)
+def compress(array: np.ndarray, quickly: bool = False) -> bytes:
+    return (_contexts.quick if quickly else _contexts.compressor).compress(np.ascontiguousarray(array).data)
 
 
 def compress_noise(planes: Sequence[np.ndarray] | np.ndarray) -> bytes:
