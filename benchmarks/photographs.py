@@ -1,4 +1,4 @@
-"""Tiles of 512 × 512 from 20-megapixel JPEGs: with no cache, with one, and by decoding each photograph whole."""
+"""Tiles of 512 × 512 from 20-megapixel JPEGs: with no cache, with one, and by decoding each file whole."""
 
 from __future__ import annotations
 

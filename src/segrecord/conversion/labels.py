@@ -30,14 +30,14 @@ def check_objects(
     check_object_count(len(drafts))
     kept = []
     edge_count = 0
-    masked = [draft for draft in drafts if draft.edges is not None and len(draft.edges)]
-    extents = dict(zip(map(id, masked), rle.bounds_of_all([draft.edges for draft in masked], size[1])))
-    for draft in drafts:
+    masks = {n: draft.edges for n, draft in enumerate(drafts) if draft.edges is not None and len(draft.edges)}
+    extents = dict(zip(masks, rle.bounds_of_all(list(masks.values()), size[1])))
+    for number, draft in enumerate(drafts):
         with report.item("", draft.name):
             label = classes.label_of(draft.label)
             if label == DROPPED:
                 continue
-            box, edges = _shape(draft, extents.get(id(draft)), *size, report)
+            box, edges = _shape(draft, extents.get(number), *size, report)
             area = draft.area if draft.area and 0 < draft.area < math.inf else rle.area(edges)
             kept.append((box, label, draft.crowd and not clear_crowd, area, edges))
             edge_count += len(edges)

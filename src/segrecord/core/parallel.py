@@ -28,7 +28,7 @@ def host_cpus() -> int:
 
 
 def free_memory() -> int:
-    """The bytes that this host can still give, within this process's control groups. Cached files are free."""
+    """The bytes that this process can still have, within its control groups. Cached files count as free."""
     import psutil
 
     free = psutil.virtual_memory().available
@@ -54,7 +54,7 @@ def _quotas() -> Iterator[int]:
 
 
 def _groups(controller: str) -> Iterator[tuple[Path, bool]]:
-    """The folders of this process's control groups and of those around them, and whether each is version 1."""
+    """The folders of this process's control groups and of their parents, and whether each is version 1."""
     for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else []:
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):

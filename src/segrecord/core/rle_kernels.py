@@ -36,7 +36,7 @@ def _parse(text: np.ndarray, start: int, end: int, flips: np.ndarray) -> int:
     """Write the places at which a mask turns on and off. Returns their number."""
     count = place = number = shift = earlier = last = 0
     for at in range(start, end):
-        code = np.int64(text[at]) - 48
+        code = int(text[at]) - 48
         number, shift = number | (code & 31) << shift, shift + 5
         if not code & 32:
             number += (earlier if count > 2 else 0) - ((code >> 4 & 1) << shift)

@@ -52,7 +52,7 @@ def check_whole_images(batcher: Batcher) -> None:
     view, maker = batcher.view, batcher.maker
     heights, widths = np.array(view.records.column("size")).T
     for row in {int(sizes.argmax()) for sizes in (heights, widths, heights / widths, widths / heights)}:
-        image_shape = np.float32(maker.prepare(maker.after_steps([row], 0, row), [row]).image_shape)
+        image_shape = np.array(maker.prepare(maker.after_steps([row], 0, row), [row]).image_shape, np.float32)
         if is_cropped(view, row, image_shape, batcher.spec.size):
             check_cropped(batcher, [view.image_row(row)])
 

@@ -32,8 +32,8 @@ class COCODataset:
     """The images, labels and transforms of one stage, to give to `create_loader`.
 
     `dataset_path` names records, a list of images or a folder of images, or is a list of these. `cache_mb` is
-    the memory that a process may use for decoded images, or "auto"; its default is $SEGRECORD_CACHE_MB, or 0. `data` is
-    that section of MindYOLO's config; its default is the calling script's `args.data`.
+    the memory that a process may use for decoded images, or "auto"; its default is $SEGRECORD_CACHE_MB, or 0.
+    `data` is that section of MindYOLO's config; its default is the calling script's `args.data`.
     `batch_size`, `stride`, `num_cls`, `pad`, `nkpt` and `ndim` have no effect.
     """
 

@@ -8,11 +8,13 @@ Shapes come as one int32 [R, 4] array, and the int64 [N + 1] offsets at which ea
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from segrecord.core.kernels import helper, kernel
 
+_int: Any = np.int64  # Numba keeps an int32's type in `int`, and compiles a callee again for each literal.
 _Borders = tuple[float, float, float, float]  # see `Axis.borders`
 
 
@@ -46,7 +48,7 @@ def _add_shape(
     """Append that mask's rectangles to the `count` that there are. Returns the new count."""
     y, row_start, y0, y1 = -1, -width, 0, 0
     for n in range(first, last - 1, 2):
-        start, end = np.int64(edges[n]), np.int64(edges[n + 1])
+        start, end = _int(edges[n]), _int(edges[n + 1])
         while start < end:
             if start >= row_start + width:  # Dividing is slow, and mostly this is the next row.
                 y = y + 1 if start < row_start + 2 * width else start // width
@@ -89,8 +91,8 @@ def tight_boxes(
         rects = np.empty((_room(edges, first, last, width), 4), np.int32)
         _bound(
             rects,
-            np.int64(0),
-            _add_shape(edges, first, last, width, across, down, rects, np.int64(0)),
+            _int(0),
+            _add_shape(edges, first, last, width, across, down, rects, _int(0)),
             boxes,
             n,
         )
@@ -179,7 +181,7 @@ def fit_boxes(
                 high if high < end else end,
             )
         if cut:
-            _bound(rects, offsets[shape], offsets[shape + 1], placed, np.int64(count))
+            _bound(rects, offsets[shape], offsets[shape + 1], placed, _int(count))
         kept[count] = shape
         count += not cut or offsets[shape] < offsets[shape + 1]
     return kept[:count], placed[:count]
@@ -201,7 +203,7 @@ def paint_rois(
         across = _grid(axes[0], axes[1], axes[4], boxes[slot, 0], boxes[slot, 2], size)
         down = _grid(axes[5], axes[6], axes[9], boxes[slot, 1], boxes[slot, 3], size)
         rects = np.empty((_room(edges, first, last, width), 4), np.int32)
-        for n in range(_add_shape(edges, first, last, width, across, down, rects, np.int64(0))):
+        for n in range(_add_shape(edges, first, last, width, across, down, rects, _int(0))):
             for y in range(rects[n, 1], rects[n, 3]):
                 for x in range(rects[n, 0], rects[n, 2]):
                     out[slot, y, np.uint64(x)] = 1
@@ -211,7 +213,7 @@ def paint_rois(
 def _grid(scale: float, offset: float, nudge: float, start: float, end: float, size: int) -> _Borders:
     """An axis onto a grid of this size, from `start` to `end` on the canvas."""
     zoom = size / (end - start if end - start > 1e-6 else 1e-6)
-    return scale * zoom, (offset - start) * zoom - 0.5 - nudge, 0.0, np.float64(size)
+    return scale * zoom, (offset - start) * zoom - 0.5 - nudge, 0.0, 1.0 * size
 
 
 @kernel

@@ -22,6 +22,7 @@ from numba.extending import intrinsic
 
 from segrecord.core.kernels import helper, inlined, kernel
 
+_int: Any = np.int64  # Numba keeps an int32's type in `int`, and compiles a callee again for each literal.
 _PEEK = 10  # bits that one look-up sees
 _ONE, _SEVERAL, _TABLE = 0, 1 << _PEEK, 2 << _PEEK  # the halves of a look-up table, and its length
 _END = 128  # an advance that stands for the end of a block
@@ -43,7 +44,7 @@ def index(data: np.ndarray, start: int, codes: np.ndarray, grid: _Grid, marks: n
         return False
     _fill_tables(data, codes, tables)
     sums[0] = sums[1] = sums[2] = 0
-    at = done = passed = np.int64(0)
+    at = done = passed = _int(0)
     for mark in range(count):
         until = mark // in_a_row * across + mark % in_a_row * step
         at, done = _skip(stream, at, 8 * length, done, until, interval, data, codes, tables, sums), until
@@ -84,7 +85,7 @@ def cut(
     out, file = np.empty(most + _SLACK, np.uint8), np.empty(len(header) + 2 * (most + _SLACK), np.uint8)
     tables, sums = np.empty((2 * len(codes), _TABLE), np.uint16), np.empty((2, 3), np.int32)
     _fill_tables(header, codes, tables)
-    read, written, filled = sums[0], sums[1], np.int64(0)
+    read, written, filled = sums[0], sums[1], _int(0)
     written[0] = written[1] = written[2] = out[0] = 0
     for row in range(top, bottom):
         base, mark = row * across, row * in_a_row
@@ -113,19 +114,19 @@ def cut(
                 return file[:0]
             filled = _copy(stream, copied, at, out, filled)
             written[0], written[1], written[2] = read[0], read[1], read[2]
-    return file[: _join(header, out, _put(np.uint64(127), np.int64(7), out, filled) >> 3, file)]
+    return file[: _join(header, out, _put(np.uint64(127), _int(7), out, filled) >> 3, file)]
 
 
 @helper
 def _place(marks: np.ndarray, mark: int) -> int:
-    return np.int64(_load(marks, 8 * mark) >> np.uint64(33))
+    return _int(_load(marks, 8 * mark) >> np.uint64(33))
 
 
 @helper
 def _go_to(marks: np.ndarray, mark: int, sums: np.ndarray) -> int:
     """Set the sums to a mark's, and return its place."""
     for component in range(3):
-        sums[component] = (np.int64(_load(marks, 8 * mark)) >> 22 - 11 * component & 2047) - 1024
+        sums[component] = (_int(_load(marks, 8 * mark)) >> 22 - 11 * component & 2047) - 1024
     return _place(marks, mark)
 
 
@@ -289,10 +290,10 @@ def _block(
     if at > end:
         return _BAD, _BAD
     word = _peek(stream, at)
-    entry = np.int64(tables[2 * component, word >> np.uint64(64 - _PEEK)])
+    entry = _int(tables[2 * component, word >> np.uint64(64 - _PEEK)])
     entry = entry or _long_code(word, header, codes[component, 1])
     length, size = entry & 255, entry >> 8 & 15
-    value = np.int64(word << np.uint64(length) >> np.uint64(1) >> np.uint64(63 - size))
+    value = _int(word << np.uint64(length) >> np.uint64(1) >> np.uint64(63 - size))
     sums[component] += value - (2 * value < 1 << size) * (
         (1 << size) - 1
     )  # A leading 0 means a negative one.
@@ -303,9 +304,9 @@ def _block(
     # The next word is loaded while the table is read, and is shifted only then, so neither waits.
     while done < 64:
         fresh, peek = _peek(stream, at), word >> np.uint64(64 - _PEEK)
-        entry = np.int64(tables[2 * component + 1, peek + np.uint64(_SEVERAL)])
+        entry = _int(tables[2 * component + 1, peek + np.uint64(_SEVERAL)])
         if done + (entry >> 8 & _END - 1) >= 64:  # The block may end among these codes.
-            entry = np.int64(tables[2 * component + 1, peek]) or _long_code(word, header, codes[component, 2])
+            entry = _int(tables[2 * component + 1, peek]) or _long_code(word, header, codes[component, 2])
             advance = _advance(entry >> 8)
             if not entry or 64 < done + advance < _END:
                 return _BAD, _BAD
@@ -319,7 +320,7 @@ def _long_code(word: np.uint64, header: np.ndarray, counts: int) -> int:
     """What `_ONE` would have for the code at the top of a word, whatever its length. 0 if it is no code."""
     first, symbol = 0, counts + 16
     for length in range(1, 17):
-        rank, count = np.int64(word >> np.uint64(64 - length)) - first, header[counts + length - 1]
+        rank, count = _int(word >> np.uint64(64 - length)) - first, header[counts + length - 1]
         if rank < count:
             return length | header[symbol + rank] << 8
         first, symbol = (first + count) << 1, symbol + count
@@ -334,7 +335,7 @@ def _advance(symbol: int) -> int:
 
 @helper
 def _copy(stream: np.ndarray, start: int, end: int, out: np.ndarray, filled: int) -> int:
-    """Append the bits between two places. Once `out` is at a byte's border, no word waits for the one before."""
+    """Append the bits between two places. From a byte's border on, no word waits for the one before."""
     first = min(-filled & 7, end - start)
     filled = _put(_peek(stream, start) >> np.uint64(56) >> np.uint64(8 - first), first, out, filled)
     for at in range(start + first, end, 56):
