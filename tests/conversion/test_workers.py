@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -97,6 +98,27 @@ def test_a_dead_worker_is_an_error_and_more_workers_resume_to_the_same_rows(
     assert "Traceback" not in messages
     wait_for(lambda: all_ended(children))
     assert contents(converted(source, tmp_path, shard_rows=1, workers=3)) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["converted", "refused", "interrupted"])
+def test_the_workers_of_many_files_start_first_and_end_with_the_command(
+    start, source, expected, tmp_path, ending
+):
+    crowded = shutil.copytree(source, tmp_path / "source")
+    (crowded / ".notes").mkdir()
+    for number in range(1000):
+        (crowded / f".notes/{number}").touch()
+    flags = ["--workers", 2, *(["--split", "absent"] if ending == "refused" else [])]
+    process, seen = start_converting(start, crowded, tmp_path / "out", *flags), set()
+    wait_for(lambda: seen.update(workers_of(process)) or len(seen) == 2)
+    if ending == "interrupted":
+        os.killpg(process.pid, signal.SIGINT)
+    messages = process.communicate()[1]
+    assert process.returncode == {"converted": 0, "refused": 2, "interrupted": 130}[ending], messages
+    assert "Traceback" not in messages and "leaked" not in messages
+    wait_for(lambda: all_ended(seen))
+    assert ending != "converted" or contents(tmp_path / "out/train") == expected
 
 
 @pytest.mark.parametrize("moment", ["starting", "writing"])

@@ -1,10 +1,15 @@
-"""Numba's cache goes by a kernel's own file, so code from another file would go stale within it."""
+"""Numba's cache goes by a kernel's own file, so code from another file would go stale. Ranks share it."""
 
 import ast
+import os
+import subprocess
+import sys
+
+import pytest
 
 from tests.conftest import ROOT
 
-DECORATORS = {"kernel", "inner_kernel", "inlined", "intrinsic"}
+DECORATORS = {"kernel", "inner_kernel", "helper", "inlined", "intrinsic"}
 
 
 def names_in(nodes):
@@ -48,3 +53,35 @@ def caller(): unused()
 def draw(rect: Rect): _helper(_STEP)
 """
     assert compiled_imports(source) == {"LANES", "vectors"}
+
+
+_RANK = """
+import numpy as np
+from segrecord.core.kernels import load_numba, look_up
+load_numba()
+input("ready\\n")
+assert look_up(np.array([5, 7]), np.array([1, 0], np.uint8)).tolist() == [7, 5]
+print(sum(look_up.stats.cache_misses.values()))
+"""
+
+
+def compiled_by(ranks, **variables):
+    """For ranks that call a kernel at the same moment: how often each compiled it, and what they said."""
+    options = {
+        **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
+        "env": {**os.environ, **variables},
+    }
+    processes = [subprocess.Popen([sys.executable, "-c", _RANK], text=True, **options) for _ in range(ranks)]
+    assert [process.stdout.readline() for process in processes] == ["ready\n"] * ranks
+    for process in processes:
+        print(file=process.stdin, flush=True)
+    counts, messages = zip(*(process.communicate() for process in processes))
+    return sorted(map(int, counts)), "".join(messages)
+
+
+@pytest.mark.slow
+def test_one_of_the_ranks_compiles_and_says_so_and_later_starts_are_silent(tmp_path):
+    counts, said = compiled_by(4, NUMBA_CACHE_DIR=str(tmp_path))
+    assert counts == [0, 0, 0, 1] and said.count("\n") == 1
+    assert said.startswith("segrecord: compiling kernels") and "Later starts load them" in said
+    assert compiled_by(1, NUMBA_CACHE_DIR=str(tmp_path)) == ([0], "")

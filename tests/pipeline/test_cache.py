@@ -1,5 +1,6 @@
 """`cache_mb`."""
 
+import dataclasses
 import gc
 import tracemalloc
 
@@ -7,9 +8,11 @@ import numpy as np
 import pytest
 
 import segrecord
+from segrecord.core import parallel
+from segrecord.pipeline import cache
 from segrecord.store import codecs
 from tests.conftest import ROOT
-from tests.pipeline.sets import InMemory, make_batches, numbered, pad
+from tests.pipeline.sets import InMemory, as_tiles, make_batches, make_record, numbered, pad
 
 
 @pytest.fixture(autouse=True)
@@ -61,3 +64,36 @@ def test_all_loaders_of_a_process_stay_within_the_bound(coco128):
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert 6e6 < held < 11e6  # Each loader reads over 15 MB of pixels.
+
+
+_PIXELS = np.zeros((500, 660, 3), np.uint8)
+MEGABYTE = dataclasses.replace(make_record(_PIXELS), image=as_tiles(_PIXELS))
+
+
+@pytest.mark.parametrize(
+    ("mode", "variables", "world_size", "kept"),
+    [
+        ("train", {}, 1, 12),
+        ("train", {}, 2, 6),
+        ("train", {"LOCAL_WORLD_SIZE": "4"}, 8, 3),
+        ("eval", {}, 1, 0),
+    ],
+)
+def test_auto_takes_a_quarter_of_a_ranks_free_memory(monkeypatch, mode, variables, world_size, kept):
+    monkeypatch.setattr(parallel, "free_memory", lambda: 48 * 10**6)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    records = InMemory([MEGABYTE] * 16 * world_size)
+    loader = make_batches(records, [pad(660, 500)], mode, 0, world_size, cache_mb="auto")
+    list(loader), list(loader)
+    assert len(records.reads) == 32 - kept
+
+
+def test_auto_stops_early_where_the_model_takes_the_memory_later(monkeypatch):
+    free = iter([10**9, *[0] * 99])
+    monkeypatch.setattr(parallel, "free_memory", lambda: next(free))
+    monkeypatch.setattr(cache, "_LOOK_AGAIN", 5 * 10**6)
+    records = InMemory([MEGABYTE] * 16)
+    loader = make_batches(records, [pad(660, 500)], cache_mb="auto")
+    list(loader), list(loader)
+    assert len(records.reads) == 32 - 5

@@ -1,5 +1,7 @@
 """Ranks and threads, from a launcher's variables."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from segrecord.core import parallel
@@ -113,3 +115,27 @@ def test_workers_have_a_cap_and_a_pinned_rank_keeps_its_cores(host, variables, c
 def test_workers_keep_within_a_cgroup_s_quota(host, variables, own, files, workers):
     host(variables, 192, own=own, files=files)
     assert ranks.auto_workers() == workers
+
+
+V2 = {"job/memory.current": "700\n", "job/memory.stat": "anon 400\nactive_file 100\ninactive_file 200\n"}
+V1 = {
+    "memory/memory.usage_in_bytes": "700\n",
+    "memory/memory.stat": "inactive_file 9\ntotal_inactive_file 50\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("own", "files", "free"),
+    [
+        ("", {}, 5000),
+        ("0::/job/task", {**V2, "job/memory.max": "1000\n", "job/task/memory.max": "max\n"}, 600),
+        ("0::/job", {**V2, "job/memory.max": "max\n", "job/memory.high": "900\n"}, 500),
+        ("0::/job", {**V2, "job/memory.max": "90000\n"}, 5000),
+        ("0::/job", {**V2, "job/memory.high": "300\n"}, 0),
+        ("4:memory:/docker/1\n1:cpu:/", {**V1, "memory/memory.limit_in_bytes": "1000\n"}, 350),
+    ],
+)
+def test_free_memory_is_within_every_control_group(host, monkeypatch, own, files, free):
+    host({}, own=own, files=files)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=5000))
+    assert parallel.free_memory() == free

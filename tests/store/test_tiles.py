@@ -135,11 +135,11 @@ def test_a_relabelled_map_is_decoded_in_parts_and_pickles(split):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("format", "image"), [("JPEG", IMAGE), ("PNG", IMAGE[..., 0] // 64)])
-def test_a_huge_image_of_any_kind_becomes_tiles_of_the_same_pixels(
+def test_a_huge_image_with_no_index_becomes_tiles_of_the_same_pixels(
     tmp_path, monkeypatch, caplog, format, image
 ):
     monkeypatch.setattr(images, "HUGE_PIXELS", HEIGHT * WIDTH - 1)
-    source = write_pair(tmp_path / "source", encoded(image, format), format.lower())
+    source = write_pair(tmp_path / "source", encoded(image, format, progressive=True), format.lower())
     tiled, kept = (
         segrecord.open(converted(source, tmp_path / str(keep), keep_bytes=keep)) for keep in (False, True)
     )

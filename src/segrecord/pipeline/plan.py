@@ -128,7 +128,9 @@ class Plan(NamedTuple):
 
     def resized(self, width: int, height: int, interpolation: Interpolation = "linear") -> Plan:
         width, height = max(width, 1), max(height, 1)
-        moved = self.moved((width / self.width, 0.0, width), (height / self.height, 0.0, height))
+        moved = self
+        if (width, height) != (self.width, self.height):
+            moved = self.moved((width / self.width, 0.0, width), (height / self.height, 0.0, height))
         if interpolation == self.first.interpolation:
             return moved
         return moved.with_layers(lambda layer: layer._replace(interpolation=interpolation))

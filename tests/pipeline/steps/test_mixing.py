@@ -5,7 +5,9 @@ import dataclasses
 import numpy as np
 import pytest
 
+from segrecord.core.record import Encoded
 from segrecord.store import codecs
+from tests.coco_sets import encoded
 from tests.pipeline.sets import (
     InMemory,
     as_tiles,
@@ -97,8 +99,12 @@ def test_only_the_parts_that_show_are_decoded_and_each_once(degrees, monkeypatch
     wide = {"affine": {**affine["affine"], "width": 128, "height": 128}}
     mirror = {"copy_paste": {"source": "mirror", "prob": 1}}
     seen = []
-    for steps in ([mosaic, affine], [mosaic, mirror, wide]):
-        loader = make_batches(rows, steps)
+    files = [
+        dataclasses.replace(row, image=Encoded(codecs.FILE, encoded(codecs.decode_image(row), "PNG")))
+        for row in rows
+    ]  # These are decoded only whole, so a mirror image must share its original's pixels.
+    for records, steps in ((rows, [mosaic, affine]), (files, [mosaic, mirror, wide])):
+        loader = make_batches(records, steps)
         for position in range(20):
             asked.clear()
             batch, planned = loader.maker.allocate(), loader.maker.plan(np.arange(100), 0, position)
