@@ -331,11 +331,15 @@ def _half_bits(context: Any, builder: Any, value: Any) -> Any:
 
 @intrinsic
 def _copy(_: Any, source: Any, at: Any, count: Any, out: Any) -> Any:
-    """Fill the start of `out` with so many values from `at` on."""
+    """Fill the start of `out` with so many bytes of an image from `at` on, and prefetch two rows down."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         source, at, count, out = _arrays(context, builder, signature, arguments)
-        cgutils.raw_memcpy(builder, out.bytes(at.type(0), count)[0], *source.bytes(at, count), 1)
+        (start, size), number = source.bytes(at, count), at.type
+        cgutils.raw_memcpy(builder, out.bytes(number(0), count)[0], start, size, 1)
+        later = builder.gep(start, [builder.mul(source.stride(0), number(2))])
+        with cgutils.for_range_slice(builder, number(0), size, number(_LINE)) as (done, _):
+            _prefetch(builder, builder.gep(later, [done]), to_write=False)
 
     return types.void(source, types.intp, types.intp, out), generate
 
@@ -388,9 +392,11 @@ def _write(
         builder.select(builder.icmp_unsigned("<", to_line, size), to_line, size), number(out.itemsize)
     )
     end = builder.add(start, builder.and_(builder.sub(count, start), number(-lanes)))
-    later = builder.gep(target, [builder.mul(out.row_bytes, number(_ROWS_AHEAD))])
+    later = builder.gep(target, [builder.mul(out.stride(-2), number(_ROWS_AHEAD))])
     for edge in (later, builder.gep(later, [size])):
-        _prefetch_if_within_line(builder, edge, number)
+        within_line = builder.and_(builder.ptrtoint(edge, number), number(_LINE - 1))
+        with builder.if_then(cgutils.is_true(builder, within_line)):
+            _prefetch(builder, edge, to_write=True)
     with cgutils.for_range_slice(builder, start, end, number(lanes)) as (done, _):
         store = out.store(builder.add(at, done), convert(row.load(builder.add(first, done), lanes)), _LINE)
         store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
@@ -422,9 +428,8 @@ class _VectorArray:
         self._array = context.make_array(kind)(context, builder, value)
         self._element, self.itemsize = context.get_data_type(kind.dtype), kind.dtype.bitwidth // 8
 
-    @property
-    def row_bytes(self) -> Any:
-        return cgutils.unpack_tuple(self._builder, self._array.strides)[-2]
+    def stride(self, axis: int) -> Any:
+        return cgutils.unpack_tuple(self._builder, self._array.strides)[axis]
 
     def bytes(self, at: Any, count: Any) -> tuple[Any, Any]:
         """The address and the size in bytes of so many elements."""
@@ -461,15 +466,12 @@ def _arrays(context: Any, builder: Any, signature: Any, arguments: Any) -> list[
     ]
 
 
-def _prefetch_if_within_line(builder: Any, address: Any, number: Any) -> None:
+def _prefetch(builder: Any, address: Any, to_write: bool) -> None:
     """A prefetch never faults, wherever it points."""
     word = ir.IntType(32)
     kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
     prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    with builder.if_then(
-        cgutils.is_true(builder, builder.and_(builder.ptrtoint(address, number), number(_LINE - 1)))
-    ):
-        builder.call(prefetch, [address, word(1), word(3), word(1)])  # to write, to keep, and data
+    builder.call(prefetch, [address, word(int(to_write)), word(3), word(1)])  # to keep, and data
 
 
 def _vector(bits: int, count: int) -> Any:
