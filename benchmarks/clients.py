@@ -1,6 +1,7 @@
 """DeepLabv3's, MindYOLO's and Ultralytics' own loaders beside the drop-ins, on the same images and cores.
 
-Each loader runs in a process of its own, with a worker for each core, and is read as its train.py reads it.
+Each loader runs in a process of its own, and is read as its train.py reads it. It has a worker for each core,
+and Ultralytics' has two if that is faster.
 Ultralytics is measured if it is installed. The set is coco128, four times over, so that MindYOLO's and
 Ultralytics' buffers of recent images hold only a part of it.
 """
@@ -27,7 +28,7 @@ from tests.dropins import deeplab_sets
 from tests.dropins.clients import client_folder
 from tests.dropins.mindyolo import yolo_sets
 
-WORKERS = len(os.sched_getaffinity(0))
+WORKERS = harness.PEER_WORKERS
 BATCH, EPOCHS, COPIES, CACHE_MB = 16, 100, 4, 1000
 
 
@@ -84,14 +85,18 @@ def ultralytics(path: str, cache: str = "") -> Iterator[int]:
 
 def compare(title: str, contenders: dict[str, tuple[object, ...]]) -> None:
     """The first contender is the baseline."""
-    figures = harness.in_turns({name: partial(run, __file__, *each) for name, each in contenders.items()})
+    runs = {name: partial(run, __file__, *each) for name, each in contenders.items()}
+    runs.update({name: harness.at_its_best(runs[name]) for name in runs if "Ultralytics" in name})
+    figures = harness.in_turns(runs)
     baseline = next(iter(figures.values()))["rate"]
-    rows = ([name, each["rate"], each["rate"] / baseline, each["peak_mb"]] for name, each in figures.items())
-    table([title, "samples/s", "Ratio", "Peak MB"], *rows)
+    rows = (
+        [name, it["rate"], it["rate"] / baseline, it["peak_mb"], it.get("workers", WORKERS)]
+        for name, it in figures.items()
+    )
+    table([title, "samples/s", "Ratio", "Peak MB", "Workers"], *rows)
 
 
 def main() -> None:
-    harness.ROUNDS = int(os.environ.get("ROUNDS", 1))
     with workspace(__doc__) as folder:
         harness.require_clients()
         coco = repeated_coco(folder, COPIES)

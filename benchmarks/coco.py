@@ -25,26 +25,27 @@ def reading(folder: Path) -> None:
     run(ORIGINAL, "convert", COCO128, folder / "original")
     ours, decode = partial(read, COCO_CONFIG, folder / "ours"), partial(run, HERE / "reading.py", "decode")
     original = partial(run, HERE / "reading.py", "original", folder / "original")
+    dense = partial(ours, "output.masks=dense", "--dataset")
+    results = in_turns({"The original": partial(original, "--copy"), "segrecord": partial(dense, "--copy")})
+    baseline = results["The original"]["rate"]
+    rows = ([name, each["rate"], each["rate"] / baseline, each["peak_mb"]] for name, each in results.items())
+    table(["Dense masks, every byte copied", "samples/s", "× the original", "peak MB"], *rows)
     results = in_turns(
         {
-            "original": original,
             "JPEG decoding alone": partial(decode, COCO128),
             "floor": partial(decode, COCO128, 3 * 768 * 1280 * 2),
             "roi": partial(ours, "output.masks=roi"),
             "roi, create_dataset": partial(ours, "output.masks=roi", "--dataset"),
+            "roi, create_dataset, copied": partial(ours, "output.masks=roi", "--dataset", "--copy"),
             "roi, cache_mb": partial(ours, "output.masks=roi", "cache_mb=200"),
             "roi, plain engine": partial(ours, "output.masks=roi", "engine=plain"),
-            "dense, create_dataset": partial(ours, "output.masks=dense", "--dataset"),
-            "original, copied": partial(original, "--copy"),
-            "dense, create_dataset, copied": partial(ours, "output.masks=dense", "--dataset", "--copy"),
         }
     )
-    rows = []
-    for name, each in results.items():
-        baseline = results["original, copied" if "copied" in name else "original"]["rate"]
-        share = f"{each['rate'] / results['floor']['rate']:.0%}"
-        rows.append([name, each["rate"], each["rate"] / baseline, share, each["peak_mb"]])
-    table(["Reading", "samples/s", "× the original", "share of the floor", "peak MB"], *rows)
+    floor = results["floor"]["rate"]
+    rows = (
+        [name, each["rate"], f"{each['rate'] / floor:.0%}", each["peak_mb"]] for name, each in results.items()
+    )
+    table(["Reading", "samples/s", "share of the floor", "peak MB"], *rows)
     show_stages(COCO_CONFIG, folder / "ours")
 
 

@@ -12,7 +12,8 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,9 @@ COCO128 = SHARED / "data/coco128"
 ORIGINAL = SHARED / "tools/original.py"
 COCO_CONFIG = ROOT / "config/maskrcnn_coco.yaml"
 SECONDS = 4.0  # of steady running, for each rate
-ROUNDS = int(os.environ.get("ROUNDS", 5))  # Contenders take turns, and each figure is the median.
+ROUNDS = int(os.environ.get("ROUNDS", 3))  # Contenders take turns, and each figure is the median.
+CORES = len(os.sched_getaffinity(0))
+PEER_WORKERS = int(os.environ.get("PEER_WORKERS", CORES))
 
 Figures = dict[str, float]
 
@@ -43,7 +46,7 @@ def workspace(description: str | None) -> Iterator[Path]:
     scratch = parser.parse_args().scratch
     if not COCO128.is_dir():
         sys.exit(f"The benchmarks need the real datasets and the original programs in {SHARED}.")
-    print(f"{len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.1f} at the start")
+    print(f"{CORES} cores, load {os.getloadavg()[0]:.1f} at the start")
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         yield Path(folder)
 
@@ -95,6 +98,30 @@ def in_turns(contenders: dict[str, Callable[[], Figures]], rounds: int = ROUNDS)
         name: {key: statistics.median(each[name][key] for each in results) for key in results[0][name]}
         for name in contenders
     }
+
+
+def at_its_best(measure: Callable[..., Figures]) -> Callable[[], Figures]:
+    """A peer with the number of workers that suits it, of one or two for each core. It reads PEER_WORKERS."""
+    tries = {
+        workers: partial(measure, prefix=["env", f"PEER_WORKERS={workers}"]) for workers in (CORES, 2 * CORES)
+    }
+    best = max(tries, key=lambda workers: tries[workers]()["rate"])
+    return lambda: {**tries[best](), "workers": best}
+
+
+def copier() -> Callable[[Iterable[Any]], None]:
+    """A consumer that reads every byte of some arrays, as a transfer to a device does."""
+    import numpy as np
+
+    room = [np.ones(0, np.uint8)]
+
+    def copy(arrays: Iterable[Any]) -> None:
+        for array in map(np.asarray, arrays):
+            if array.nbytes > room[0].size:
+                room[0] = np.ones(array.nbytes, np.uint8)
+            np.copyto(room[0][: array.nbytes].view(array.dtype).reshape(array.shape), array)
+
+    return copy
 
 
 def rate(counts: Iterator[int], seconds: float = SECONDS, warm_up: int = 24) -> float:

@@ -1,13 +1,12 @@
 """One peer's rate on crops of Cityscapes frames, in a process of its own: `peer_crops.py dali|torch SOURCE`.
 
 Each takes a random 1024×512 crop of an image and of its label map, flips half of them, and normalises to CHW
-float16, in batches of 4 on a worker for each core. Prints JSON.
+float16, in batches of 4, of which every byte is then copied. Prints JSON.
 """
 
 from __future__ import annotations
 
 import json
-import os
 import random
 import sys
 from collections.abc import Iterator
@@ -15,18 +14,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import endless, rate
+from harness import PEER_WORKERS, copier, endless, rate
 
 WIDTH, HEIGHT, BATCH = 1024, 512, 4
 MEAN, STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
-CORES = len(os.sched_getaffinity(0))
+copy = copier()
 
 
 def with_dali(images: list[Path], labels: list[Path]) -> Iterator[int]:
     """On the CPU, with the crop passed to the decoder."""
     from nvidia.dali import fn, pipeline_def, types
 
-    @pipeline_def(batch_size=BATCH, num_threads=CORES, device_id=None)
+    @pipeline_def(batch_size=BATCH, num_threads=PEER_WORKERS, device_id=None)
     def pipeline() -> tuple[Any, Any]:
         place = {name: fn.random.uniform(range=(0, 1)) for name in ("crop_pos_x", "crop_pos_y")}
 
@@ -42,7 +41,8 @@ def with_dali(images: list[Path], labels: list[Path]) -> Iterator[int]:
     running = pipeline()
     running.build()
     while True:
-        yield len(running.run()[0])
+        copy(np.asarray(sample) for output in running.run() for sample in output)
+        yield BATCH
 
 
 class Crops:
@@ -75,8 +75,10 @@ class Crops:
 def with_torch(images: list[Path], labels: list[Path]) -> Iterator[int]:
     from torch.utils.data import DataLoader
 
-    options = {"num_workers": CORES, "persistent_workers": True, "prefetch_factor": 2}
-    return (len(batch[0]) for batch in endless(DataLoader(Crops(images, labels), BATCH, True, **options)))
+    options = {"num_workers": PEER_WORKERS, "persistent_workers": True, "prefetch_factor": 2}
+    for batch in endless(DataLoader(Crops(images, labels), BATCH, True, **options)):
+        copy(batch)
+        yield BATCH
 
 
 if __name__ == "__main__":

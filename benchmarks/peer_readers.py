@@ -1,7 +1,7 @@
 """One peer's rate on ModelZoo's recipe, in a process of its own. Prints JSON.
 
 Each decodes, expands half of the images, rescales, pads to 1280×768, flips, and normalises to CHW
-float16, in batches of 2 on a worker for each core. Each is spared what it can be: files are in memory,
+float16, in batches of 2, of which every byte is then copied. Each is spared what it can be: files are in memory,
 polygons are already RLE, an image is shrunk before it is padded rather than expanded first, and masks
 are not padded to 128.
 """
@@ -17,11 +17,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import COCO128, endless, rate
+from harness import COCO128, PEER_WORKERS, copier, endless, rate
 
 WIDTH, HEIGHT = 1280, 768
 MEAN, STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
-CORES = len(os.sched_getaffinity(0))
 
 
 def placement(width: int, height: int) -> tuple[int, int, int, int]:
@@ -113,7 +112,9 @@ def collate(samples: list[tuple[Any, ...]]) -> tuple[Any, ...]:
 def data_loader(transform: Callable[..., tuple[Any, ...]]) -> Any:
     from torch.utils.data import DataLoader
 
-    return DataLoader(Coco(transform), batch_size=2, shuffle=True, num_workers=CORES, collate_fn=collate)
+    return DataLoader(
+        Coco(transform), batch_size=2, shuffle=True, num_workers=PEER_WORKERS, collate_fn=collate
+    )
 
 
 def mindspore_images(records: str) -> Any:
@@ -132,7 +133,11 @@ def mindspore_images(records: str) -> Any:
         transforms.TypeCast(mindspore.float16),
     ]
     dataset = MindDataset(shards, ["image"], num_parallel_workers=1)
-    return dataset.map(operations, num_parallel_workers=CORES).batch(2).create_tuple_iterator(num_epochs=-1)
+    return (
+        dataset.map(operations, num_parallel_workers=PEER_WORKERS)
+        .batch(2)
+        .create_tuple_iterator(num_epochs=-1)
+    )
 
 
 if __name__ == "__main__":
@@ -143,4 +148,10 @@ if __name__ == "__main__":
         batches = data_loader(
             {"torchvision": with_torchvision, "albumentations": with_albumentations}[sys.argv[1]]
         )
-    print(json.dumps({"rate": rate(batch[0].shape[0] for batch in endless(batches))}))
+    copy = copier()
+
+    def consume(batch: Any) -> int:
+        copy([batch[0].asnumpy()] if len(batch) == 1 else [batch[0], *batch[1], *batch[2]])
+        return batch[0].shape[0]
+
+    print(json.dumps({"rate": rate(map(consume, endless(batches)))}))

@@ -16,8 +16,10 @@ from pathlib import Path
 from harness import (
     COCO128,
     COCO_CONFIG,
+    CORES,
     HERE,
     Figures,
+    at_its_best,
     convert,
     in_turns,
     read,
@@ -29,22 +31,22 @@ from harness import (
 
 
 def compare(title: str, contenders: dict[str, Callable[[], Figures]]) -> None:
-    rates = {name: each["rate"] for name, each in in_turns(contenders).items()}
-    table(
-        [title, "samples/s", "segrecord ÷ this"],
-        *([name, rate, rates["segrecord"] / rate] for name, rate in rates.items()),
-    )
+    """The first is the one that the others are held to."""
+    results = in_turns(contenders)
+    ours = next(iter(results.values()))["rate"]
+    rows = ([name, it["rate"], ours / it["rate"], it.get("workers", CORES)] for name, it in results.items())
+    table([title, "samples/s", "segrecord ÷ this", "workers"], *rows)
 
 
 def coco(folder: Path, python: str) -> None:
     convert(COCO128, folder / "coco")
     ours, peer = partial(read, COCO_CONFIG, folder / "coco"), partial(run, HERE / "peer_readers.py")
     contenders = {
-        "segrecord": partial(ours, "output.masks=roi"),
-        "segrecord, dense masks": partial(ours, "output.masks=dense"),
-        "DataLoader, torchvision transforms.v2": partial(peer, "torchvision", python=python),
-        "DataLoader, Albumentations": partial(peer, "albumentations", python=python),
-        "MindSpore's C++ operators, images alone": partial(peer, "mindspore", folder / "coco"),
+        "segrecord, dense masks": partial(ours, "output.masks=dense", "--copy-used"),
+        "segrecord, roi masks": partial(ours, "output.masks=roi", "--copy-used"),
+        "DataLoader with torchvision": at_its_best(partial(peer, "torchvision", python=python)),
+        "DataLoader with Albumentations": at_its_best(partial(peer, "albumentations", python=python)),
+        "MindSpore's operators, images alone": partial(peer, "mindspore", folder / "coco"),
     }
     compare("COCO", contenders)
 
@@ -56,9 +58,9 @@ def crops(folder: Path, python: str) -> None:
     config.write_text(json.dumps({"batch_size": 4, "train": {"steps": steps}}))
     peer = partial(run, HERE / "peer_crops.py", python=python)
     contenders = {
-        "segrecord": partial(read, config, folder / "cityscapes"),
-        "NVIDIA DALI, on the CPU": partial(peer, "dali", source),
-        "DataLoader, OpenCV": partial(peer, "torch", source),
+        "segrecord": partial(read, config, folder / "cityscapes", "--copy"),
+        "NVIDIA DALI, on the CPU": at_its_best(partial(peer, "dali", source)),
+        "DataLoader, OpenCV": at_its_best(partial(peer, "torch", source)),
     }
     compare("Crops of Cityscapes", contenders)
 

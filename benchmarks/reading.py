@@ -1,6 +1,6 @@
 """One reader's rate, in a process of its own. Prints JSON.
 
-reading.py ours CONFIG [key=value ...] [--dataset] [--copy] [--seconds=N]
+reading.py ours CONFIG [key=value ...] [--dataset] [--copy | --copy-used] [--seconds=N]
 reading.py original RECORDS [--copy]
 reading.py decode FOLDER [BYTES]    the JPEG files there, from memory, on a thread for each core
 
@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 import psutil
-from harness import SECONDS, SHARED, Figures, endless, rate
+from harness import SECONDS, SHARED, Figures, copier, endless, rate
 
 
 def ours(config_file: str, *settings: str) -> Any:
@@ -44,17 +44,20 @@ def original(records: str) -> Any:
     )
 
 
-def drain(source: Any, copy: bool, seconds: float) -> Figures:
-    """A dataset is read through its tensor iterator. `copy` reads every byte, as a transfer does."""
-    tensors, targets = hasattr(source, "create_tuple_iterator"), []
+def drain(source: Any, seconds: float) -> Figures:
+    """A dataset is read through its tensor iterator.
+
+    `--copy` reads every byte, as a transfer does, and `--copy-used` all but the masks of unused slots.
+    """
+    tensors, copy = hasattr(source, "create_tuple_iterator"), copier()
 
     def consume(batch: Any) -> int:
         columns = batch if tensors else list(batch.values())
-        if copy:
-            arrays = [column.asnumpy() for column in columns] if tensors else columns
-            targets.extend(np.ones_like(array) for array in arrays[len(targets) :])
-            for target, array in zip(targets, arrays):
-                np.copyto(target, array)
+        if "--copy" in sys.argv:
+            copy([column.asnumpy() for column in columns] if tensors else columns)
+        if "--copy-used" in sys.argv:
+            used = (masks[: (labels >= 0).sum()] for masks, labels in zip(batch["mask"], batch["label"]))
+            copy([batch["image"], batch["box"], *used])
         return int(columns[0].shape[0])
 
     counts = map(consume, endless(source.create_tuple_iterator(num_epochs=-1) if tensors else source))
@@ -88,4 +91,4 @@ if __name__ == "__main__":
     else:
         duration = next((float(each[10:]) for each in sys.argv if each.startswith("--seconds=")), SECONDS)
         source = {"ours": ours, "original": original}[reader](*arguments)
-        print(json.dumps(drain(source, "--copy" in sys.argv, duration)))
+        print(json.dumps(drain(source, duration)))

@@ -1,4 +1,4 @@
-"""This checkout beside the last release. Each converts three datasets, and reads its own records of them."""
+"""This checkout beside the last release. Each converts some datasets, and reads its own records of them."""
 
 from __future__ import annotations
 
@@ -43,6 +43,7 @@ def compare(folder: Path) -> None:
     prefixes = {"release": unpack_release(folder), "checkout": []}
     datasets = {
         "COCO, 2,560 images": (repeated_coco(folder, 20), "maskrcnn_coco", ["roi", "dense"]),
+        "COCO, 10,240 images": (repeated_coco(folder, 80), "maskrcnn_coco", []),
         "Cityscapes, 64 frames": (real_frames(folder / "frames", 64), "pointrend_cityscapes", [""]),
         "DAVIS, 300 frames a video": (make_videos(folder / "videos", 300), "davis_clips", [""]),
     }
@@ -57,7 +58,8 @@ def compare(folder: Path) -> None:
         converters = {
             name: partial(converting, source, folder / name, each) for name, each in prefixes.items()
         }
-        in_turns(converters, rounds=1)  # Both compile their modules and kernels.
+        if forms:
+            in_turns(converters, rounds=1)  # Both compile their modules and kernels.
         add_row(f"Converting {dataset}", in_turns(converters))
         for masks in forms:
             path, settings = ROOT / f"config/{config}.yaml", [f"output.masks={masks}"] if masks else []

@@ -6,18 +6,12 @@ import time
 from functools import partial
 
 import numpy as np
+from compiling import FIRST_BATCH
 from harness import COCO_CONFIG, convert, in_turns, read, repeated_coco, run, size_of, table, workspace
 
 from segrecord.pipeline.sampler import Order
 
 SIZES = {92: 11_776, 925: 118_400}
-FIRST_BATCH = """
-import os, sys, segrecord
-config = segrecord.load_config(sys.argv[1], ["records=" + sys.argv[2]])
-loader = segrecord.create_loader(config, "train", epoch=3, consumed=int(sys.argv[3]))
-next(iter(loader))
-os._exit(0)
-"""
 
 if __name__ == "__main__":
     with workspace(__doc__) as scratch:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import sys
 import time
 from functools import partial
 from pathlib import Path
 
-from harness import COCO128, COCO_CONFIG, HERE, convert, in_turns, read, run, table, workspace
+from harness import COCO128, COCO_CONFIG, HERE, Figures, convert, in_turns, read, run, table, workspace
 
 CORES = sorted(os.sched_getaffinity(0))
 
@@ -18,8 +19,12 @@ def pinned(cores: int) -> list[str]:
     return ["taskset", "-c", ",".join(map(str, CORES[:cores]))]
 
 
-def gil_share(records: Path) -> float:
-    """With one worker busy on one core, the share of py-spy's samples at which some thread holds the GIL."""
+def gil_share(records: Path) -> Figures:
+    """With one worker busy on one core, the share of py-spy's samples at which some thread holds the GIL.
+
+    py-spy fails to read a stack that changes under it, and only a thread that holds the GIL changes its
+    stack. So those errors count too.
+    """
     command = [
         sys.executable,
         HERE / "reading.py",
@@ -28,8 +33,8 @@ def gil_share(records: Path) -> float:
         f"records={records}",
         "output.masks=roi",
     ]
-    output, rate, seconds = records.parent / "gil.txt", 200, 20
-    with subprocess.Popen([*pinned(1), *command, "--seconds=25"], stdout=subprocess.DEVNULL) as reader:
+    output, rate, seconds = records.parent / "gil.txt", 500, 10
+    with subprocess.Popen([*pinned(1), *command, "--seconds=15"], stdout=subprocess.DEVNULL) as reader:
         time.sleep(4)
         spy = [
             str(Path(sys.executable).with_name("py-spy")),
@@ -39,9 +44,9 @@ def gil_share(records: Path) -> float:
             "--format=raw",
         ]
         limits = [f"--pid={reader.pid}", f"--rate={rate}", f"--duration={seconds}", f"--output={output}"]
-        subprocess.run(["taskset", "-c", str(CORES[1]), *spy, *limits], check=True, capture_output=True)
-    stacks = [line.rsplit(" ", 1) for line in output.read_text().splitlines()]
-    return sum(int(count) for _, count in stacks) / (rate * seconds)
+        said = subprocess.check_output(["taskset", "-c", str(CORES[1]), *spy, *limits], text=True)
+    read_well, torn = map(int, re.findall(r"Samples: (\d+) Errors: (\d+)", said)[0])
+    return {"share": (read_well + torn) / (rate * seconds), "without errors": read_well / (rate * seconds)}
 
 
 if __name__ == "__main__":
@@ -59,6 +64,6 @@ if __name__ == "__main__":
             ["samples/s", "one core", "two", "ratio"],
             *([name, one, two, two / one] for name, (one, two) in rates.items()),
         )
-        share = gil_share(scratch / "records")
-        print(f"The GIL is held for {share:.0%} of the time, so one process can reach at most ", end="")
-        print(f"{rates['roi masks'][0] / share:,.0f} samples/s, on {1 / share:.1f} such cores.")
+        share, lower = in_turns({"": partial(gil_share, scratch / "records")})[""].values()
+        print(f"The GIL is held for {share:.1%} of the time ({lower:.1%} without py-spy's errors), ", end="")
+        print(f"so one process can keep at most {1 / share:.0f} such cores busy.")

@@ -9,7 +9,7 @@ import pytest
 
 from tests.conftest import ROOT
 
-DECORATORS = {"kernel", "inner_kernel", "helper", "inlined", "intrinsic"}
+DECORATORS = {"kernel", "brief_kernel", "inner_kernel", "helper", "inlined", "intrinsic"}
 
 
 def names_in(nodes):

@@ -22,7 +22,7 @@ from segrecord.sources.base import Item, Listing
 
 # Raise this whenever the same files and options would give other rows: when a reader or a check is corrected,
 # or a default changes. `convert` then asks for --overwrite, where it would have said "already converted".
-READERS_REVISION = 4
+READERS_REVISION = 5
 
 
 class Stamp(NamedTuple):

@@ -37,6 +37,11 @@ def kernel(function: Callable[..., Any]) -> Any:
     return _cached(numba.njit(nogil=True, **_OPTIONS)(function))
 
 
+def brief_kernel(function: Callable[..., Any]) -> Any:
+    """A `kernel` of some microseconds, which keeps the GIL. Getting that back would take longer."""
+    return _cached(numba.njit(nogil=False, **_OPTIONS)(function))
+
+
 def inner_kernel(function: Callable[..., Any]) -> Any:
     """A `kernel` that makes no array of its own, and so need not count references to those it is given.
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from segrecord.core.kernels import helper, kernel
+from segrecord.core.kernels import brief_kernel, helper, kernel
 
 _int: Any = np.int64  # Numba keeps an int32's type in `int`, and compiles a callee again for each literal.
 _Borders = tuple[float, float, float, float]  # see `Axis.borders`
@@ -46,7 +46,12 @@ def _add_shape(
     count: int,
 ) -> int:
     """Append that mask's rectangles to the `count` that there are. Returns the new count."""
-    y, row_start, y0, y1 = -1, -width, 0, 0
+    if first == last:
+        return count
+    y, row_start = -1, -width
+    y0, y1 = _span(edges[first] // width, (edges[last - 1] - 1) // width + 1, down)
+    if y0 == y1:  # Most objects of a scene lie above or below a tile.
+        return count
     for n in range(first, last - 1, 2):
         start, end = _int(edges[n]), _int(edges[n + 1])
         while start < end:
@@ -80,7 +85,7 @@ def project(
     return rects, offsets
 
 
-@kernel
+@brief_kernel
 def tight_boxes(
     edges: np.ndarray, starts: np.ndarray, chosen: np.ndarray, width: int, across: _Borders, down: _Borders
 ) -> np.ndarray:
@@ -301,7 +306,7 @@ def paint_index(
                         row[x] = first + slot
 
 
-@kernel
+@brief_kernel
 def fitting_mirrored(boxes: np.ndarray, tried: np.ndarray, width: int, most: float) -> np.ndarray:
     """For each tried xyxy box, whether its mirror image covers less than this share of every box.
 
