@@ -1,9 +1,8 @@
 """DeepLabv3's, MindYOLO's and Ultralytics' own loaders beside the drop-ins, on the same images and cores.
 
 Each loader runs in a process of its own, and is read as its train.py reads it. It has a worker for each core,
-and Ultralytics' has two if that is faster.
-Ultralytics is measured if it is installed. The set is coco128, four times over, so that MindYOLO's and
-Ultralytics' buffers of recent images hold only a part of it.
+and Ultralytics' has two if that is faster. Ultralytics is measured if it is installed. The set is coco128,
+four times over, so that MindYOLO's and Ultralytics' buffers of recent images hold only a part of it.
 """
 
 from __future__ import annotations

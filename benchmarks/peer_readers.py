@@ -1,9 +1,9 @@
 """One peer's rate on ModelZoo's recipe, in a process of its own. Prints JSON.
 
 Each decodes, expands half of the images, rescales, pads to 1280×768, flips, and normalises to CHW
-float16, in batches of 2, of which every byte is then copied. Each is spared what it can be: files are in memory,
-polygons are already RLE, an image is shrunk before it is padded rather than expanded first, and masks
-are not padded to 128.
+float16, in batches of 2, of which every byte is then copied. Each is spared what it can be: files are in
+memory, polygons are already RLE, an image is shrunk before it is padded rather than expanded first, and
+masks are not padded to 128.
 """
 
 from __future__ import annotations
