@@ -29,9 +29,8 @@ def starts(folder: Path, prefix: list[str]) -> Figures:
     with ThreadPoolExecutor(4) as pool:
         together = max(pool.map(lambda _: start()["wall"], range(4)))
     shutil.rmtree(cache)
-    first, _, later = (
-        start()["wall"] for _ in range(3)
-    )  # The second may meet a kernel that the first did not.
+    # The second start may meet a kernel that the first did not.
+    first, _, later = (start()["wall"] for _ in range(3))
     return {"first": first, "later": later, "together": together}
 
 

@@ -121,6 +121,13 @@ def test_the_workers_of_many_files_start_first_and_end_with_the_command(
     assert ending != "converted" or contents(tmp_path / "out/train") == expected
 
 
+@pytest.mark.slow
+def test_workers_that_compile_say_so_once_and_leave_no_warning(start, source, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "kernels"))
+    messages = start_converting(start, source, tmp_path / "out", "--workers", 2).communicate()[1]
+    assert messages.count("compiling kernels") == 1 and "Warning" not in messages
+
+
 @pytest.mark.parametrize("moment", ["starting", "writing"])
 @pytest.mark.slow
 def test_ctrl_c_leaves_no_process_and_no_traceback(start, source, expected, tmp_path, moment):

@@ -85,3 +85,9 @@ def test_one_of_the_ranks_compiles_and_says_so_and_later_starts_are_silent(tmp_p
     assert counts == [0, 0, 0, 1] and said.count("\n") == 1
     assert said.startswith("segrecord: compiling kernels") and "Later starts load them" in said
     assert compiled_by(1, NUMBA_CACHE_DIR=str(tmp_path)) == ([0], "")
+
+
+def test_with_numba_switched_off_the_error_names_the_variable():
+    command, variables = [sys.executable, "-c", _RANK], {**os.environ, "NUMBA_DISABLE_JIT": "1"}
+    said = subprocess.run(command, env=variables, capture_output=True, text=True).stderr
+    assert "UsageError: NUMBA_DISABLE_JIT is set" in said

@@ -50,6 +50,7 @@ WRITERS = {
     "a restart for each row": lambda image: by_opencv(image, 0x221111, -(-image.shape[1] // 16)),
     "a restart for each MCU": lambda image: by_opencv(image, 0x211111, 1),
     "restarts amid rows": lambda image: by_opencv(image, 0x111111, 23),
+    "fill bytes before its end": lambda image: encoded(image)[:-2] + b"\xff\xff\xff\xd9",
     "a second picture at its end": lambda image: encoded(image) + encoded(image[:50]),
 }
 

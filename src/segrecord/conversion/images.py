@@ -37,9 +37,7 @@ from segrecord.store.records import image_hash
 from segrecord.store.schema import IN_THE_ROW
 from segrecord.store.tile_files import TileWriter
 
-HUGE_PIXELS = (
-    32_000_000  # An image with more is stored in tiles whatever that costs, unless it is an indexed JPEG.
-)
+HUGE_PIXELS = 32_000_000  # An image with more is stored in tiles at any cost, unless it is an indexed JPEG.
 
 _WORTH_RECODING = 1.15  # A file that tiles would outgrow by more than this is kept as it is.
 _MOST_TILE_BYTES = MAX_ROW_BYTES - 2**24  # The labels need room too.

@@ -57,7 +57,7 @@ class Pool:
     @contextmanager
     def starting_early(cls, source: str, workers: int | None) -> Iterator[None]:
         """For a command: the workers of a large dataset load while the command loads and lists the files."""
-        if worker_count(workers) < 2 or not _has_many_files(source):
+        if not 2 <= worker_count(workers) <= parallel.usable_cpus() or not _has_many_files(source):
             yield
             return
         with cls(worker_count(workers)) as pool:

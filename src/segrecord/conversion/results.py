@@ -225,9 +225,9 @@ def _warnings(result: SplitResult) -> Iterator[str]:
         yield f"{count:,} images look black or mostly white with --white-level {level:g}."
     if count := sum(outcome.tiled_jpegs for outcome in result.outcomes):
         yield (
-            f"{count:,} JPEG images have over {HUGE_PIXELS // 10**6} megapixels and are not baseline JPEGs. "
-            "They were stored as lossless tiles, so that a crop decodes only its own part, and take several "
-            "times the room. --keep-bytes stores the files as they are."
+            f"{count:,} progressive or unusual JPEG images have over {HUGE_PIXELS // 10**6} megapixels, and "
+            "were stored as lossless tiles so that a crop decodes only its own part. They take several times "
+            "the room; --keep-bytes stores the files as they are."
         )
     if count := result.objects_of_other_classes:
         yield f"{count:,} objects were left out because their class was not chosen."

@@ -23,6 +23,7 @@ from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
+from segrecord.core.errors import UsageError
 from segrecord.core.progress import announce
 
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
@@ -68,6 +69,8 @@ def load_numba() -> None:
 
 def _cached(compiled: Any) -> Any:
     """Processes that share a cache take turns at each kernel, so one compiles it and the others load it."""
+    if numba.config.DISABLE_JIT:
+        raise UsageError("NUMBA_DISABLE_JIT is set, and segrecord's kernels run only compiled", "Unset it.")
     with contextlib.suppress(RuntimeError):
         compiled.enable_caching()
     load_or_compile, folder = compiled.compile, compiled.stats.cache_path
@@ -101,10 +104,8 @@ class _Notice(event.Listener):
 
 @functools.cache
 def _say_why(is_cached: bool) -> None:
-    later = (
-        "Later starts load them." if is_cached else "Set NUMBA_CACHE_DIR to a writable folder to keep them."
-    )
-    announce(f"segrecord: compiling kernels for this processor, which takes some seconds. {later}")
+    later = "Later starts load them" if is_cached else "Set NUMBA_CACHE_DIR to a writable folder to keep them"
+    announce(f"segrecord: compiling kernels for this processor, which takes some seconds. {later}.")
 
 
 @kernel

@@ -41,7 +41,7 @@ def progress(
 def announce(line: str) -> None:
     """Print a line, if there is one, above any bar."""
     if line:
-        tqdm.write(line, file=sys.stderr)
+        tqdm.write(line, file=sys.stderr, nolock=True)  # A worker that is killed would leak the lock.
 
 
 class _Lines:

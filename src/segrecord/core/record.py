@@ -22,11 +22,8 @@ class Encoded(NamedTuple):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy holds its own bytes, and not a view of a row or of a file."""
-        return Encoded, (
-            self.codec,
-            self.data if callable(self.data) else bytes(self.data),
-            bytes(self.jpeg_index),
-        )
+        data = self.data if callable(self.data) else bytes(self.data)
+        return Encoded, (self.codec, data, bytes(self.jpeg_index))
 
 
 @dataclass(frozen=True)

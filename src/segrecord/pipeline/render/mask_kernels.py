@@ -167,24 +167,16 @@ def fit_boxes(
     for shape in range(len(chosen)):
         cut = known_cut[shape]
         for axis in range(2):
-            scale, offset, start, end = (
-                axes[5 * axis],
-                axes[5 * axis + 1],
-                axes[5 * axis + 2],
-                axes[5 * axis + 3],
-            )
-            one, other = (
-                boxes[chosen[shape], axis],
-                boxes[chosen[shape], axis] + boxes[chosen[shape], axis + 2],
-            )
+            scale, offset = axes[5 * axis], axes[5 * axis + 1]
+            start, end = axes[5 * axis + 2], axes[5 * axis + 3]
+            one = boxes[chosen[shape], axis]
+            other = one + boxes[chosen[shape], axis + 2]
             one = (one if one > 0 else 0.0) * scale + offset
             other = (other if other < size[axis] else size[axis]) * scale + offset
             low, high = (one, other) if one < other else (other, one)
             cut |= low < start - 1e-6 or high > end + 1e-6
-            placed[count, axis], placed[count, axis + 2] = (
-                low if low > start else start,
-                high if high < end else end,
-            )
+            placed[count, axis] = low if low > start else start
+            placed[count, axis + 2] = high if high < end else end
         if cut:
             _bound(rects, offsets[shape], offsets[shape + 1], placed, _int(count))
         kept[count] = shape

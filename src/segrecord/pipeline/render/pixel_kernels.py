@@ -316,10 +316,8 @@ def _half_bits(context: Any, builder: Any, value: Any) -> Any:
         return builder.bitcast(builder.fptrunc(value, like(ir.HalfType())), like(ir.IntType(16)))
     word = like(ir.IntType(32))
     signed = builder.bitcast(value, word)
-    bits, sign = (
-        builder.and_(signed, word(2**31 - 1)),
-        builder.and_(builder.lshr(signed, word(16)), word(2**15)),
-    )
+    bits = builder.and_(signed, word(2**31 - 1))
+    sign = builder.and_(builder.lshr(signed, word(16)), word(2**15))
     # Move the exponent's bias from 127 to 15, and drop 13 bits, rounding ties to even.
     odd = builder.and_(builder.lshr(bits, word(13)), word(1))
     normal = builder.lshr(builder.add(builder.add(bits, odd), word(0xFFF - (112 << 23))), word(13))

@@ -27,9 +27,7 @@ STRIPS = "strips"  # what format version 1 has in place of `tiles`; see `strips`
 RAW = "raw"  # in memory only: an image from `with_pixels`, or a bare int32 label map
 COMPUTED = "computed"  # a label map as a function, which pickles, from record and rectangle to `ImagePart`
 
-LARGE_PIXELS = (
-    4_000_000  # An image or a label map with more is stored so that a crop reads only a part of it.
-)
+LARGE_PIXELS = 4_000_000  # An image or a label map with more is stored so that a crop reads only a part.
 
 _LABEL_TYPES: dict[str, np.dtype] = {
     f"{form}-{dtype.name}": dtype for form in ("zstd", TILES) for dtype in (np.dtype("u1"), np.dtype("<i4"))

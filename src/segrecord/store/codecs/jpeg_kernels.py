@@ -24,7 +24,7 @@ from segrecord.core.kernels import helper, inlined, kernel
 
 _int: Any = np.int64  # Numba keeps an int32's type in `int`, and compiles a callee again for each literal.
 _PEEK = 10  # bits that one look-up sees
-_ONE, _SEVERAL, _TABLE = 0, 1 << _PEEK, 2 << _PEEK  # the halves of a look-up table, and its length
+_SEVERAL, _TABLE = 1 << _PEEK, 2 << _PEEK  # where the second half of a look-up table starts, and its length
 _END = 128  # an advance that stands for the end of a block
 _SLACK = 512  # bytes. A block has up to 64 codes of 31 bits.
 _BAD = 1 << 62  # in place of a place, after a wrong code
@@ -40,7 +40,10 @@ def index(data: np.ndarray, start: int, codes: np.ndarray, grid: _Grid, marks: n
     stream, stuffed = np.empty(len(data) + _SLACK, np.uint8), np.empty(len(data) // 2 + 1, np.int32)
     tables, sums = np.empty((2 * len(codes), _TABLE), np.uint16), np.empty((1, 3), np.int32)[0]
     length, zeros, restarts = _unstuff(data, start, len(data), stream, stuffed)
-    if start + length + zeros + 1 >= len(data) or data[start + length + zeros + 1] != 0xD9:
+    marker = start + length + zeros
+    while marker < len(data) and data[marker] == 0xFF:  # Any number of these may come before a marker.
+        marker += 1
+    if marker >= len(data) or data[marker] != 0xD9:
         return False
     _fill_tables(data, codes, tables)
     sums[0] = sums[1] = sums[2] = 0
@@ -106,13 +109,10 @@ def cut(
                 at, done = _go_to(marks, mark + within, read) - 8 * (offset + first), inner
                 for zero in range(zeros):
                     at -= 8 * (stuffed[zero] + 1 < at >> 3)
-            at, done = (
-                _skip(stream, max(at, 0), end, done, until, interval, header, codes, tables, read),
-                until,
-            )
+            at = _skip(stream, max(at, 0), end, done, until, interval, header, codes, tables, read)
             if not copied <= at <= end or filled + at - copied > 8 * most:
                 return file[:0]
-            filled = _copy(stream, copied, at, out, filled)
+            filled, done = _copy(stream, copied, at, out, filled), until
             written[0], written[1], written[2] = read[0], read[1], read[2]
     return file[: _join(header, out, _put(np.uint64(127), _int(7), out, filled) >> 3, file)]
 
@@ -183,8 +183,8 @@ def _join(header: np.ndarray, stream: np.ndarray, length: int, file: np.ndarray)
 def _fill_tables(header: np.ndarray, codes: np.ndarray, tables: np.ndarray) -> None:
     """Each component's DC and AC look-up table, by the next `_PEEK` bits.
 
-    `_ONE` has the length of the code there and its symbol × 256, or 0 for a longer code. `_SEVERAL` has the
-    bits of as many AC codes as can be told, with their values, and 256 × how far they advance in the block.
+    The first half has the length of the code there and its symbol × 256, or 0 for a longer code. The second
+    has the bits of as many AC codes as can be told, with their values, and 256 × their advance in the block.
     """
     for number in range(len(tables)):
         table, counts = tables[number], codes[number // 2, 1 + number % 2]
@@ -267,12 +267,8 @@ def _restarted(stream: np.ndarray, at: int, mcu: int, interval: int, sums: np.nd
     if not mcu or mcu % interval:
         return at
     sums[0] = sums[1] = sums[2] = 0
-    byte = (at + 7) >> 3
-    return (
-        8 * byte + 16
-        if stream[byte] == 0xFF and stream[byte + 1] == 0xD0 + (mcu // interval - 1) % 8
-        else _BAD
-    )
+    byte, marker = (at + 7) >> 3, 0xD0 + (mcu // interval - 1) % 8
+    return 8 * byte + 16 if stream[byte] == 0xFF and stream[byte + 1] == marker else _BAD
 
 
 @inlined
@@ -294,9 +290,8 @@ def _block(
     entry = entry or _long_code(word, header, codes[component, 1])
     length, size = entry & 255, entry >> 8 & 15
     value = _int(word << np.uint64(length) >> np.uint64(1) >> np.uint64(63 - size))
-    sums[component] += value - (2 * value < 1 << size) * (
-        (1 << size) - 1
-    )  # A leading 0 means a negative one.
+    is_negative = 2 * value < 1 << size  # Its first bit is 0.
+    sums[component] += value - is_negative * ((1 << size) - 1)
     if not (entry and -1024 <= sums[component] < 1024):
         return _BAD, _BAD
     start = at = at + length + size
@@ -317,7 +312,7 @@ def _block(
 
 @helper
 def _long_code(word: np.uint64, header: np.ndarray, counts: int) -> int:
-    """What `_ONE` would have for the code at the top of a word, whatever its length. 0 if it is no code."""
+    """As in a table's first half, for the code of any length at the top of a word. 0 if it is no code."""
     first, symbol = 0, counts + 16
     for length in range(1, 17):
         rank, count = _int(word >> np.uint64(64 - length)) - first, header[counts + length - 1]
