@@ -11,7 +11,6 @@ as Pillow insists on doing, and leaves every other format as it is stored.
 from __future__ import annotations
 
 import io
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -147,24 +146,16 @@ def turned_rect(rect: Rect, size: tuple[int, int], orientation: int) -> Rect:
     return x0, y0, x1, y1
 
 
-def orient(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """The pixels turned as an EXIF orientation code says."""
+def oriented(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """A view of the pixels, turned as an EXIF orientation code says."""
     if orientation >= 5:
         pixels = pixels.swapaxes(0, 1)
-    if orientation in (2, 3, 6, 7):
-        pixels = pixels[:, ::-1]
-    if orientation in (3, 4, 7, 8):
-        pixels = pixels[::-1]
-    if orientation == 1 or pixels.shape[2:] != (3,):
-        return np.ascontiguousarray(pixels)
-    turned = np.empty(pixels.shape, pixels.dtype)
-    # NumPy is four times as fast with more than 3 values in its innermost loop, while they fit the cache.
-    for top, left, channel in itertools.product(
-        *(range(0, side, 640) for side in turned.shape[:2]), range(3)
-    ):
-        block = slice(top, top + 640), slice(left, left + 640), channel
-        turned[block] = pixels[block]
-    return turned
+    return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+
+
+def orient(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """The same as a contiguous array."""
+    return np.ascontiguousarray(oriented(pixels, orientation))
 
 
 def open_image(data: bytes | memoryview, load: bool = True) -> Image.Image:

@@ -24,6 +24,7 @@ from segrecord.core.stages import stage, staged
 from segrecord.core.tasks import LabelKind, Task
 from segrecord.pipeline.plan import Plan
 from segrecord.pipeline.recipe import Mode
+from segrecord.pipeline.render import pixel_kernels
 from segrecord.pipeline.render.bands import BandPainter
 from segrecord.pipeline.render.canvas import Painter
 from segrecord.pipeline.render.label_maps import render_label_map
@@ -33,6 +34,8 @@ from segrecord.pipeline.sampler import FILLER
 
 Batch = dict[str, np.ndarray]
 Later = list[Callable[[], None]]  # calls that finish what has been written so far
+
+_ZERO = np.zeros(1, np.uint16)
 
 
 class BatchLayout(NamedTuple):
@@ -165,7 +168,7 @@ class ObjectsWriter:
         labels[:count], labels[count:] = objects.column("labels"), -1
         batch["box"][slot, :count], batch["valid_num"][slot, :count] = objects.boxes(), ~crowd
         if self._form == "roi":
-            later += staged("labels", [partial(masks[count:].fill, 0)])
+            later += staged("labels", [_clearing(masks[count:])])
         elif not self._is_small:
             later += staged("labels", [partial(objects.paint, self._form, masks)])
 
@@ -180,6 +183,15 @@ class ObjectsWriter:
         rois.fill(0)
         objects.paint("roi", rois)
         return np.logical_or.reduce(rois, (1, 2))
+
+
+def _clearing(planes: np.ndarray) -> Callable[[], None]:
+    """A call that sets contiguous bool planes to zero, past the processor's caches if it can."""
+    count, (pairs, is_odd) = len(planes), divmod(planes.strides[0], 2)
+    if is_odd or not count:
+        return partial(planes.fill, 0)
+    words: np.ndarray = np.ndarray((1, count, pairs), np.uint16, planes)
+    return partial(pixel_kernels.surround, (0, 0, 0, 0), (0, 0, pairs, count), _ZERO, words)
 
 
 WRITERS: dict[LabelKind, type[ColumnWriter]] = {

@@ -192,7 +192,11 @@ def _jpeg_part(record: Record, rect: Rect, scratch: np.ndarray | None) -> ImageP
     x0, y0, x1, y1 = covered
     buffer = scratch if scratch is not None and scratch.size >= 3 * (y1 - y0) * (x1 - x0) else None
     pixels = simplejpeg.decode_jpeg(part[0] if part else file_bytes(record), buffer=buffer, strict=False)
-    return ImagePart(pixels if orientation == 1 else images.orient(pixels, orientation), x0, y0)
+    if orientation != 1:
+        from segrecord.store.codecs import tile_kernels  # Numba takes a moment to load.
+
+        pixels = tile_kernels.contiguous(images.oriented(pixels, orientation))
+    return ImagePart(pixels, x0, y0)
 
 
 def _as_stored(rect: Rect, record: Record) -> Rect:

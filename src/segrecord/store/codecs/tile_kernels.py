@@ -212,3 +212,16 @@ def _restore_band(
         if flags & _WHOLE:
             for n in range(end - first):
                 target[n] = np.float32(np.int32(target[n])).view(np.uint32)
+
+
+@kernel
+def contiguous(view: np.ndarray) -> np.ndarray:
+    """A copy of a turned view of uint8 [H, W, 3], several times as fast as NumPy's."""
+    height, width = view.shape[:2]
+    out = np.empty((height, width, 3), np.uint8)
+    for left in range(0, width, 64):  # So many rows of the source stay in the processor's cache.
+        for y in range(height):
+            for x in range(left, min(left + 64, width)):
+                at = np.uint64(x)
+                out[y, at, 0], out[y, at, 1], out[y, at, 2] = view[y, at, 0], view[y, at, 1], view[y, at, 2]
+    return out
