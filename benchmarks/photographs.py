@@ -22,7 +22,7 @@ def mirrored(file: Path) -> Image.Image:
 
 
 def patchwork() -> Image.Image:
-    """COCO's images side by side, which have more detail in a pixel than any camera gives."""
+    """COCO's images side by side, whose detail makes a large file."""
     whole, files = Image.new("RGB", (WIDTH, HEIGHT)), itertools.cycle(sorted(COCO128.rglob("*.jpg")))
     for top, left in itertools.product(range(0, HEIGHT, 330), range(0, WIDTH, 420)):
         whole.paste(Image.open(next(files)), (left, top))
