@@ -7,7 +7,6 @@ rasterio. A scene is a mosaic of the real chip, turned and mirrored, with seams 
 from __future__ import annotations
 
 import json
-import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ from typing import Any
 
 import numpy as np
 import rasterio
-from harness import SHARED, Figures, convert, endless, in_turns, rate, run, size_of, table, workspace
+from harness import CORES, SHARED, Figures, convert, endless, in_turns, rate, run, size_of, table, workspace
 
 CHIP = SHARED / "data/sen1floods11"
 SCENES, SIDE, CROP, BATCH = 8, 2048, 256, 16
@@ -85,7 +84,7 @@ class RasterioCrops:
 def by_rasterio(folder: Path) -> float:
     from torch.utils.data import DataLoader
 
-    workers = len(os.sched_getaffinity(0))
+    workers = CORES
     loader = DataLoader(RasterioCrops(folder), BATCH, True, num_workers=workers, persistent_workers=True)
     return rate(len(images) for images, _ in endless(loader))
 

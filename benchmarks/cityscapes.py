@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -13,6 +12,7 @@ from time import perf_counter
 import cv2
 import numpy as np
 from harness import (
+    CORES,
     ROOT,
     SECONDS,
     Figures,
@@ -77,7 +77,7 @@ def plain_rate(library: str, source: Path) -> Figures:
     images, labels = sorted(source.rglob("*_leftImg8bit.png")), sorted(source.rglob("*_labelTrainIds.png"))
     cv2.setNumThreads(0)
     plain_sample(library, images[0], labels[0], np.random.default_rng(0))
-    threads, start = len(os.sched_getaffinity(0)), perf_counter()
+    threads, start = CORES, perf_counter()
 
     def work(seed: int) -> int:
         rng, count = np.random.default_rng(seed), 0

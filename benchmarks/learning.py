@@ -24,7 +24,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import COCO128, COCO_CONFIG, HERE, SHARED
+from harness import COCO128, COCO_CONFIG, CORES, HERE, SHARED
 from PIL import Image
 from pycocotools import mask as coco_mask
 
@@ -134,7 +134,7 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         result = measure(args.figure, Path(folder), args.set)
-    machine = {"cores": len(os.sched_getaffinity(0)), "load": round(os.getloadavg()[1], 1)}
+    machine = {"cores": CORES, "load": round(os.getloadavg()[1], 1)}
     print(json.dumps({"figure": args.figure, **result, **machine}))
     sys.exit(not result["met"])
 

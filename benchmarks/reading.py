@@ -10,7 +10,6 @@ With BYTES, `decode` also writes that much output for each image, which makes it
 from __future__ import annotations
 
 import json
-import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +18,7 @@ from typing import Any
 
 import numpy as np
 import psutil
-from harness import SECONDS, SHARED, Figures, copier, endless, rate
+from harness import CORES, SECONDS, SHARED, Figures, copier, endless, rate
 
 
 def ours(config_file: str, *settings: str) -> Any:
@@ -38,7 +37,7 @@ def original(records: str) -> Any:
     sys.path.insert(0, str(SHARED / "tools"))
     import original as tool
 
-    workers = len(os.sched_getaffinity(0))
+    workers = CORES
     return tool.load().create_maskrcnn_dataset(
         f"{records}/maskrcnn.mindrecord0", num_parallel_workers=workers
     )
@@ -68,7 +67,7 @@ def decode(folder: str, output_bytes: str = "0") -> Figures:
     import simplejpeg
 
     files = [file.read_bytes() for file in sorted(Path(folder).rglob("*.jpg"))[:512]]
-    threads = len(os.sched_getaffinity(0))
+    threads = CORES
     outputs = np.ones((threads, 4, int(output_bytes)), np.uint8)  # several, as a loader has several batches
     start = time.perf_counter()
 

@@ -19,7 +19,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from harness import SHARED, run
+from harness import CORES, SHARED, run
 from learning import learn, segrecord
 
 DATA = {"dubai": SHARED / "data/layouts/dubai", "cars": SHARED / "data/layouts/car-parts"}
@@ -73,7 +73,7 @@ def main() -> None:
     args = parsed(__doc__, list(_MINUTES))
     with tempfile.TemporaryDirectory() as folder:
         result = measure(args.figure, args.data, Path(folder))
-    machine = {"cores": len(os.sched_getaffinity(0)), "load": round(os.getloadavg()[1], 1)}
+    machine = {"cores": CORES, "load": round(os.getloadavg()[1], 1)}
     print(json.dumps({"figure": args.figure, **result, **machine}))
     sys.exit(not result["met"])
 

@@ -15,6 +15,7 @@ from typing import Any
 from harness import (
     COCO128,
     COCO_CONFIG,
+    CORES,
     convert,
     endless,
     in_turns,
@@ -54,7 +55,7 @@ def reference(recipe: str, backend: str) -> Any:
     import presets
     import utils
 
-    use_v2, workers = backend.endswith("v2"), len(os.sched_getaffinity(0))
+    use_v2, workers = backend.endswith("v2"), CORES
     steps = presets.DetectionPresetTrain(data_augmentation=recipe, backend=backend.split()[0], use_v2=use_v2)
     images = coco_utils.get_coco(COCO128, "train", steps, use_v2=use_v2, with_masks=True)
     repeated = data.ConcatDataset([images] * 100)

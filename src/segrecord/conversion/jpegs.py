@@ -46,11 +46,7 @@ def _is_garbled(data: bytes, complaint: str) -> bool:
         tail = data[end - min(count, 128) : end]
         if left_over[2] != "d9" or 3 * len(set(tail)) > len(tail) + 4:
             return True
-    return (
-        not zeros_are_flat
-        and data.find(_ZEROS, start, end) >= 0
-        and bool(_ZEROS_AMID_DATA.search(data, start, end))
-    )
+    return not zeros_are_flat and bool(_ZEROS_AMID_DATA.search(data, start, end))
 
 
 def _jpeg_scan(data: bytes) -> tuple[int, bool]:

@@ -57,11 +57,12 @@ class Pool:
     @contextmanager
     def starting_early(cls, source: str, workers: int | None) -> Iterator[None]:
         """For a command: the workers of a large dataset load while the command loads and lists the files."""
-        if not 2 <= worker_count(workers) <= parallel.usable_cpus() or not _has_many_files(source):
+        count = worker_count(workers)
+        if not 2 <= count <= parallel.usable_cpus() or not _has_many_files(source):
             yield
             return
-        with cls(worker_count(workers)) as pool:
-            for _ in range(worker_count(workers)):
+        with cls(count) as pool:
+            for _ in range(count):
                 pool.submit(_load)
             cls._waiting.append(pool)
             try:

@@ -145,7 +145,7 @@ class PieceJoiner:
     ) -> None:
         self._windows, self._pieces = np.array(windows), pieces
         self._height, self._width = height, width
-        self._bounds = np.array([rle.bounds(piece.edges, width) for piece in pieces]).reshape(-1, 4)
+        self._bounds = np.array(rle.bounds_of_all([piece.edges for piece in pieces], width)).reshape(-1, 4)
         self._labels = np.array([piece.label for piece in pieces])
         tiles = np.array([piece.tile for piece in pieces])
         self._in_tile = [np.flatnonzero(tiles == tile) for tile in range(len(windows))]

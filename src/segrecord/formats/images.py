@@ -31,11 +31,12 @@ from PIL import (
 
 from segrecord.core.limits import MAX_DECODED_BYTES, MAX_PIXELS
 from segrecord.core.problems import BadItem
+from segrecord.formats import jpeg
 from segrecord.formats.windows import Rect, page_reader
 
 # Pillow's class for each format, by a file's first two bytes. Any other file is tried as a PPM.
 _READERS: dict[bytes, Callable[[io.BytesIO], Image.Image]] = {
-    b"\xff\xd8": JpegImagePlugin.JpegImageFile,
+    jpeg.START: JpegImagePlugin.JpegImageFile,
     b"\x89P": PngImagePlugin.PngImageFile,
     b"BM": BmpImagePlugin.BmpImageFile,
     b"II": TiffImagePlugin.TiffImageFile,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 START, END = b"\xff\xd8", b"\xff\xd9"
 BASELINE, PROGRESSIVE = (0xC0, 0xC1), 0xC2  # the markers of a frame, which has the size and the components
-HUFFMAN, QUANTISATION, RESTARTS, SCAN, FIRST_EXTRA = 0xC4, 0xDB, 0xDD, 0xDA, 0xE0
+HUFFMAN, QUANTISATION, RESTARTS, SCAN = 0xC4, 0xDB, 0xDD, 0xDA
 AC = 16  # is added to the number of a Huffman table that is not for DC values
 
 

@@ -56,8 +56,8 @@ class Axis(NamedTuple):
 
     def borders(self) -> tuple[float, float, float, float]:
         """(a, b, low, high): source border s lies at canvas border clip(ceil(a × s + b), low, high)."""
-        scale, offset, start, end, nudge = self
-        return scale, offset - 0.5 - nudge, ceil(start - 0.5 - nudge) + 0.0, ceil(end - 0.5 - nudge) + 0.0
+        low, high = self.pixels()
+        return self.scale, self.offset - 0.5 - self.nudge, float(low), float(high)
 
     def source_range(self, length: int, margin: int) -> tuple[int, int]:
         """The source pixels that are visible, and `margin` more on each side."""
@@ -70,8 +70,8 @@ class Axis(NamedTuple):
 
 def rect_of(x: Axis, y: Axis) -> Rect:
     """The visible pixels, or under a warp a rectangle around them."""
-    (_, _, x0, x1, across), (_, _, y0, y1, down) = x, y
-    return ceil(x0 - 0.5 - across), ceil(y0 - 0.5 - down), ceil(x1 - 0.5 - across), ceil(y1 - 0.5 - down)
+    (x0, x1), (y0, y1) = x.pixels(), y.pixels()
+    return x0, y0, x1, y1
 
 
 def is_empty(rect: Rect) -> bool:

@@ -40,9 +40,8 @@ _FITTING = 0.75  # the mean IoU between boxes and their masks' extents that show
 _FEWEST_BARE_BOXES = 5  # that can show a form with no masks
 _GROUP_OUTLINE = 100_000  # pixels of outline that are filled in one call
 _NOT_CROWDS, _CROWDS = (None, "", 0, "0", "false"), (1, "1", "true")
-_Unfilled = tuple[
-    Callable[[Optional[np.ndarray]], Draft], Segmentation
-]  # a draft, given its edges; their source
+# What makes a draft from its edges, and where those come from.
+_Unfilled = tuple[Callable[[Optional[np.ndarray]], Draft], Segmentation]
 
 
 class Notation(NamedTuple):

@@ -150,7 +150,7 @@ def head_bytes(encoded: Encoded) -> int:
 
 def file_bytes(record: Record) -> bytes | memoryview:
     """The source's file, of an image with the codec `JPEG` or `FILE`."""
-    return _loaded(record.image, record).data if isinstance(record.image.data, Extent) else record.image.data
+    return _loaded(record.image, record).data
 
 
 def relabelled(label_map: Encoded, relabel: Callable[[np.ndarray], np.ndarray]) -> Encoded:

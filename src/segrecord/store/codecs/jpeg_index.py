@@ -85,9 +85,8 @@ def of_file(data: bytes, in_strips: bool) -> bytes:
     file = np.frombuffer(data, np.uint8)
     if not jpeg_kernels.index(file, scan.start, scan.codes, head.grid, marks.view(np.uint8)):
         return b""
-    if images.jpeg_complaint(
-        scan.up_to(int(marks[1]) >> 33)
-    ):  # libjpeg judges the segments before the codes.
+    # libjpeg judges the segments before the codes.
+    if images.jpeg_complaint(scan.up_to(int(marks[1]) >> 33)):
         return b""
     places, view = (marks[::in_a_row] >> 33).tolist() if in_strips else [], memoryview(data)
     strips = [(start // 8, -(-end // 8)) for start, end in zip(places, places[1:])]
